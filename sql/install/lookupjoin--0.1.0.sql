@@ -1,0 +1,1 @@
+\echo Use "CREATE EXTENSION lookupjoin" to load this file. \quit
