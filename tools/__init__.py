@@ -1,0 +1,1 @@
+"""Throwaway PostgreSQL servers that hold the current build, for tests and benchmarks."""
