@@ -2,17 +2,73 @@ EXTENSION = lookupjoin
 MODULE_big = lookupjoin
 PGFILEDESC = "lookupjoin - lookup joins and named lookup tables"
 
-# The source tree, also when make runs in another directory.
-HERE := $(dir $(firstword $(MAKEFILE_LIST)))
-in_tree = $(sort $(patsubst $(HERE)%,%,$(wildcard $(addprefix $(HERE),$(1)))))
+names = $(sort $(basename $(notdir $(wildcard $(1)))))
 
-OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c))
-DATA = $(call in_tree,sql/install/*.sql)
-REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
-PG_CPPFLAGS = -I$(HERE)src
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
+DATA = $(wildcard sql/install/*.sql)
+REGRESS = $(call names,sql/*.sql)
+ISOLATION = $(call names,test/isolation/specs/*.spec)
+ISOLATION_OPTS = --inputdir=test/isolation
+PG_CPPFLAGS = -Isrc
+EXTRA_CLEAN = build $(EXTENSION)-*.zip
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
-include $(PGXS)
+export PG_CONFIG
 
-$(OBJS): $(wildcard $(HERE)src/*.h $(HERE)src/*/*.h)
+# These goals install what they need, so they must not ask for PGXS first.
+STANDALONE = demo test bench lint dist help
+
+ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PostgreSQL's development files are missing. Install them (on Debian, postgresql-server-dev-N), or set PG_CONFIG)
+endif
+include $(PGXS)
+$(OBJS): $(wildcard src/*.h src/*/*.h)
+endif
+
+# Debian's interpreter, which sees the modules that Debian's packages install.
+PYTHON3 = /usr/bin/python3
+NEED = tools/need-packages build-essential libxxhash-dev postgresql-MAJOR \
+	postgresql-server-dev-MAJOR python3-psycopg2
+MARIADB = mariadb-server libmariadb-dev postgresql-MAJOR-mysql-fdw
+RELEASE = $(EXTENSION)-$(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
+
+.PHONY: $(STANDALONE)
+
+demo:
+	@$(NEED) ieee-data
+	@$(PYTHON3) -m tools.demo
+
+test:
+	@$(NEED) $(MARIADB) postgresql-MAJOR-ogr-fdw git ieee-data python3-pytest
+	$(PYTHON3) -m pytest $(ARGS)
+
+bench:
+	@$(NEED) $(MARIADB) python3-matplotlib
+	@$(PYTHON3) -m bench $(ARGS)
+
+lint:
+	@$(NEED) black clang-format clang-tidy flake8 mypy shellcheck
+	@tools/lint
+
+dist:
+	git archive --prefix=$(RELEASE)/ --output=$(RELEASE).zip HEAD
+
+define HELP
+make               build the extension for the PostgreSQL that PG_CONFIG names
+make install       install it there; DESTDIR is honored
+make uninstall     remove it again
+make installcheck  run the regression and isolation tests on your running server
+make clean         remove what was built
+make dist          pack the last commit as $(RELEASE).zip
+
+These install missing Debian packages, and use throwaway servers only:
+make demo          show lookup joins at work on real data
+make test          run all tests; ARGS goes to pytest, as in ARGS='-k regress'
+make bench         run the benchmark; ARGS=--help lists its workloads and options
+make lint          run the linters
+endef
+
+help:
+	@: $(info $(HELP))

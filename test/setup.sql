@@ -7,6 +7,7 @@
  * for "remote" tables; and ext, where CALL expose() shows them as foreign tables of the
  * postgres_fdw server "loop", which is this database again.
  */
+RESET ALL;
 SET client_min_messages = warning;
 DROP EXTENSION IF EXISTS lookupjoin, postgres_fdw, file_fdw, dblink CASCADE;
 DROP SCHEMA IF EXISTS src, ext, loc, support, lookupjoin CASCADE;
@@ -67,6 +68,12 @@ LANGUAGE sql AS $$
 	FROM support.lookup_nodes(statement) n
 $$;
 
+-- The settings that must all give the same answer.  NULL is the default batch size.
+CREATE VIEW modes AS
+	SELECT mode, batch_size
+	FROM unnest('{once, reload, cached, auto}'::text[]) mode,
+		 unnest('{1, 3, NULL}'::int[]) batch_size;
+
 -- Until the transaction ends, uses the node in a mode; NULL means stock PostgreSQL.
 CREATE PROCEDURE use_mode(mode text, batch_size int) LANGUAGE plpgsql AS $$
 BEGIN
@@ -119,24 +126,20 @@ DECLARE
 	ordered boolean := statements[cardinality(statements)] ~* 'ORDER BY[^)]*$';
 	stock text[];
 	answer text[];
-	mode text;
-	batch_size int;
+	m record;
 BEGIN
-	FOREACH mode IN ARRAY '{NULL, once, reload, cached, auto}'::text[] LOOP
-		FOREACH batch_size IN ARRAY '{NULL, 1, 3}'::int[] LOOP
-			answer := support.answer_in(mode, batch_size, VARIADIC statements);
-			IF NOT ordered THEN
-				answer := ARRAY(SELECT r COLLATE "C" FROM unnest(answer) r ORDER BY 1);
-			END IF;
-			IF mode IS NULL THEN
-				stock := answer;
-				EXIT;
-			ELSIF answer <> stock THEN
-				RAISE WARNING 'mode %, batch size %: wrong rows %', mode, batch_size, answer;
-			ELSIF NOT support.node_runs_in(mode, batch_size, statements[1]) THEN
-				RAISE WARNING 'mode %, batch size %: no LookupJoin ran', mode, batch_size;
-			END IF;
-		END LOOP;
+	FOR m IN SELECT NULL AS mode, NULL AS batch_size UNION ALL TABLE support.modes LOOP
+		answer := support.answer_in(m.mode, m.batch_size, VARIADIC statements);
+		IF NOT ordered THEN
+			answer := ARRAY(SELECT r COLLATE "C" FROM unnest(answer) r ORDER BY 1);
+		END IF;
+		IF m.mode IS NULL THEN
+			stock := answer;
+		ELSIF answer <> stock THEN
+			RAISE WARNING 'mode and batch size %: wrong rows %', m, answer;
+		ELSIF NOT support.node_runs_in(m.mode, m.batch_size, statements[1]) THEN
+			RAISE WARNING 'mode and batch size %: no LookupJoin ran', m;
+		END IF;
 	END LOOP;
 	RETURN QUERY SELECT unnest(stock);
 END $$;

@@ -55,8 +55,8 @@ class Installation:
         """Run make against this installation; conda keeps its compiler in bindir."""
         env = environment()
         env["PATH"] = f"{self.bindir}{os.pathsep}{env['PATH']}"
-        settings = (f"PG_CONFIG={self.pg_config}", "with_llvm=no")
-        return run("make", "-s", *settings, *arguments, cwd=folder, env=env)
+        choice = f"PG_CONFIG={self.pg_config}"
+        return run("make", "-s", choice, *arguments, cwd=folder, env=env)
 
     def install(self, source: Path) -> None:
         """Build the PGXS module in a folder, incrementally, and add it to the copy."""
@@ -65,7 +65,7 @@ class Installation:
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             link_sources(source, folder)
-            self.make(folder, "install", f"DESTDIR={self.stage}")
+            self.make(folder, "install", f"DESTDIR={self.stage}", "with_llvm=no")
 
 
 def link_sources(source: Path, folder: Path) -> None:

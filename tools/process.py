@@ -22,7 +22,9 @@ class CommandFailed(Exception):
 def environment() -> dict[str, str]:
     """Ours, without what would steer a child to the user's cluster or to our make."""
     foreign = ("PG", "MAKE", "MFLAGS", "MYSQL", "MARIADB")
-    return {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+    # PostgreSQL's programs leave memory for exit to free.
+    return {"ASAN_OPTIONS": "detect_leaks=0"} | kept
 
 
 def run(*command: object, **options: Any) -> str:

@@ -112,9 +112,11 @@ class Server:
     def connect(self, dbname: str = "postgres", user: str = "postgres") -> Session:
         return Session(self.conninfo(dbname, user))
 
+    def client_variables(self) -> dict[str, str]:
+        return dict(PGHOST=HOST, PGPORT=str(self.port), PGUSER="postgres")
+
     def client_environment(self, dbname: str = "postgres") -> dict[str, str]:
-        target = dict(PGHOST=HOST, PGPORT=str(self.port), PGDATABASE=dbname)
-        return environment() | target | {"PGUSER": "postgres"}
+        return environment() | self.client_variables() | {"PGDATABASE": dbname}
 
     def client(self, name: str, *arguments: object, dbname: str = "postgres") -> str:
         """Run psql, pg_dump, pgbench or the like against this server."""
