@@ -45,7 +45,7 @@ test:
 	$(PYTHON3) -m pytest $(ARGS)
 
 bench:
-	@$(NEED) $(MARIADB) python3-matplotlib
+	@$(NEED) $(MARIADB)
 	@$(PYTHON3) -m bench $(ARGS)
 
 lint:

@@ -38,16 +38,21 @@ BEGIN
 					FROM pg_class WHERE relnamespace = 'ext'::regnamespace));
 END $$;
 
--- The LookupJoin nodes of a statement's JSON plan.  With "run", the statement runs.
-CREATE FUNCTION lookup_nodes(statement text, run boolean DEFAULT true)
-RETURNS SETOF jsonb LANGUAGE plpgsql AS $$
+-- A statement's plan.  With "run", the statement runs.
+CREATE FUNCTION plan_of(statement text, run boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
 	plan jsonb;
 BEGIN
 	EXECUTE format('EXPLAIN (ANALYZE %s, FORMAT JSON) %s', run::text, statement) INTO plan;
-	RETURN QUERY SELECT jsonb_path_query(plan,
-		'strict $.** ? (@."Custom Plan Provider" == "LookupJoin")') - 'Plans';
+	RETURN plan;
 END $$;
+
+-- The LookupJoin nodes of that plan.
+CREATE FUNCTION lookup_nodes(statement text, run boolean DEFAULT true)
+RETURNS SETOF jsonb LANGUAGE sql AS $$
+	SELECT jsonb_path_query(support.plan_of(statement, run),
+		'strict $.** ? (@."Custom Plan Provider" == "LookupJoin")') - 'Plans'
+$$;
 
 -- What was planned: a row for each node.  The statement does not run.
 CREATE FUNCTION lookup_plan(statement text)

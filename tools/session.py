@@ -21,6 +21,19 @@ def lookup_nodes(plan: Node) -> list[Node]:
     return [n for n in nodes if n.get("Custom Plan Provider") == "LookupJoin"]
 
 
+def remote_traffic(plan: Node) -> tuple[int, int]:
+    """Requests made and rows fetched by an analyzed plan with one foreign table."""
+    counts = [
+        (n["Lookup Requests"], n["Lookup Rows Fetched"]) for n in lookup_nodes(plan)
+    ]
+    counts += [
+        (n["Actual Loops"], round(n["Actual Loops"] * n["Actual Rows"]))
+        for n in plan_nodes(plan)
+        if n["Node Type"] == "Foreign Scan"
+    ]
+    return counts[0]
+
+
 class Session:
     """In autocommit, like psql.  Arguments after a statement fill its %s marks."""
 
@@ -39,7 +52,7 @@ class Session:
         """Run statements and return the last one's rows, if it has any."""
         with self.connection.cursor() as cursor:
             cursor.execute(sql, arguments or None)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else list(cursor)
 
     def value(self, sql: str, *arguments: object) -> Any:
         ((value,),) = self.run(sql, *arguments)

@@ -1,0 +1,1 @@
+"""The benchmark: lookupjoin beside stock PostgreSQL, on throwaway servers."""

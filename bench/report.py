@@ -1,0 +1,107 @@
+"""The figures as Markdown tables, and the speedups as an SVG chart."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+from bench.model import Medians, Target, Workload
+from bench.workloads import GROUPS
+from tools.process import ROOT, CommandFailed
+
+Results = dict[str, Medians]  # by workload
+
+PAGE = ROOT / "docs" / "benchmarks.md"
+HEADER = (
+    "| Workload | Measured | Against | Result | Target | Also measured |\n"
+    "|---|---|---|--:|---|---|"
+)
+
+
+def quantity(value: float, unit: str) -> str:
+    if unit != "s":
+        return f"{value:,.0f} {unit}"
+    factor, name = (
+        (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
+    )
+    return f"{value * factor:.3g} {name}"
+
+
+def verdict(workload: Workload, target: Target, medians: Medians) -> list[str]:
+    """The cells for a target's result and for the target itself."""
+    ratio = target.ratio(medians)
+    if not target.references:
+        result, goal = quantity(ratio, workload.unit), f"≤ {target.bound:g}"
+    elif target.speedup:
+        result, goal = f"{ratio:.1f}× as fast", f"≥ {target.bound:g}×"
+    else:
+        result, goal = f"{ratio:.2f}× the time", f"≤ {target.bound:g}×"
+    return [result, goal if target.met(medians) else f"{goal} **missed**"]
+
+
+def rows(workload: Workload, medians: Medians) -> str:
+    """A line for each of a workload's targets."""
+    shown = {name: f"{name} {quantity(m, workload.unit)}" for name, m in medians.items()}
+    compared = [(t.subject, t.reference(medians)) for t in workload.targets]
+    others = [text for name, text in shown.items() if name not in sum(compared, ())]
+    lines: list[str] = []
+    for target, (subject, reference) in zip(workload.targets, compared):
+        cells = [workload.name, shown[subject], shown.get(reference, "")]
+        cells += [*verdict(workload, target, medians), "" if lines else "; ".join(others)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def tables(results: Results, version: str) -> str:
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    parts = [f"{version}; {os.cpu_count()} cores, {''.join(cpu[:1])}; {memory:.0f} GB."]
+    for group, workloads in GROUPS.items():
+        lines = [rows(w, results[w.name]) for w in workloads if w.name in results]
+        if lines:
+            parts += [f"### {group.capitalize()}", "\n".join([HEADER, *lines])]
+    return "\n\n".join(parts) + "\n"
+
+
+def chart(results: Results, major: str) -> str:
+    """A bar for each headline speedup, on a logarithmic axis that starts from 1×."""
+    bars = [
+        (w.name, target.references[0], target.ratio(results[w.name]))
+        for w in GROUPS["remote"] + GROUPS["local"] + GROUPS["named"]
+        for target in w.targets
+        if target.speedup and w.name in results
+    ]
+    origin, decade, bottom = 230, 190, 44 + 22 * len(bars)
+    title = f"How many times as fast as PostgreSQL {major} alone (log scale)"
+    shapes = [f'<text x="10" y="22" font-weight="bold">{title}</text>']
+    for tick in (1, 3, 10, 30, 100):
+        x = round(origin + decade * math.log10(tick))
+        shapes.append(f'<path d="M{x} 36V{bottom}" stroke="#ddd"/>')
+        shapes.append(
+            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}×</text>'
+        )
+    for number, (name, reference, speedup) in enumerate(bars):
+        y, length = 52 + 22 * number, round(decade * math.log10(speedup))
+        color = "#336791" if speedup >= 1 else "#c0392b"
+        shapes += [
+            f'<text x="10" y="{y + 4}">{name}, against {reference}</text>',
+            f'<path d="M{origin} {y}h{length}" stroke="{color}" stroke-width="14"/>',
+            f'<text x="{origin + max(length, 0) + 6}" y="{y + 4}">{speedup:.1f}×</text>',
+        ]
+    frame = f'width="720" height="{bottom + 28}" font-family="sans-serif" font-size="13"'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>']
+        + ['<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>\n"]
+    )
+
+
+def publish(results: Results, version: str, major: str) -> None:
+    """Replace this major version's figures and chart in the manual."""
+    image = f"benchmarks-{major}.svg"
+    opening, closing = f"<!-- figures for {major} -->", "<!-- end of figures -->"
+    before, found, rest = PAGE.read_text().partition(opening)
+    if not found:
+        raise CommandFailed(f"{PAGE} needs the lines {opening} and {closing}")
+    body = f"\n![Speedups on PostgreSQL {major}]({image})\n\n{tables(results, version)}"
+    PAGE.write_text(before + opening + body + rest[rest.index(closing) :])
+    (PAGE.parent / image).write_text(chart(results, major))

@@ -1,0 +1,222 @@
+"""Every workload, with its contenders and targets, in groups."""
+
+import re
+from pathlib import Path
+from typing import Iterator
+
+from bench import meters
+from bench.model import Contender, Target, Workload
+from tools.server import Settings
+
+HERE = Path(__file__).parent
+
+LOADED: Settings = {"session_preload_libraries": "lookupjoin"}
+MEMOIZE: Settings = {"enable_hashjoin": "off", "enable_mergejoin": "off"}
+AT_16MB: Settings = {
+    "work_mem": "16MB",
+    "hash_mem_multiplier": 1,
+    "lookupjoin.mode": "once",
+}
+
+CUSTOMERS = "SELECT count(*), sum(length(c.name)) FROM {} m JOIN {} c ON c.id = m.{}"
+BY_HAND = """WITH c AS MATERIALIZED (SELECT id, name FROM {1}
+    WHERE id = ANY (ARRAY(SELECT DISTINCT customer_id FROM {0})))
+    SELECT count(*), sum(length(c.name)) FROM {0} m JOIN c ON c.id = m.customer_id"""
+INTEGER = "SELECT count(*), sum(d.country) FROM fact f JOIN dim d ON d.id = f.dim_id"
+TEXT = """SELECT count(*), sum(octet_length(d.name))
+    FROM fact f JOIN dim d ON d.code = f.dim_code"""
+SMALL = """SELECT count(*), sum(octet_length(s.name))
+    FROM fact f JOIN small s ON s.id = f.s1"""
+STAR = """SELECT count(a.name), count(b.name), count(c.name), sum(d.country) FROM fact f
+    LEFT JOIN small a ON a.id = f.s1 LEFT JOIN small b ON b.id = f.s2
+    LEFT JOIN small c ON c.id = f.s3 LEFT JOIN dim d ON d.id = f.dim_id"""
+WIDE = "SELECT count(*), sum(octet_length(pad)) FROM {} LEFT JOIN {} USING (k)"
+
+
+def customers(main: str, table: str) -> str:
+    return CUSTOMERS.format(main, table, "dim_id" if main == "fact" else "customer_id")
+
+
+def pair(
+    sql: str,
+    settings: Settings = {},
+    meter: meters.Meter = meters.elapsed,
+    label: str = "",
+) -> list[Contender]:
+    """The same statement and settings, without the library and with it."""
+    return [
+        Contender(f"stock {label}".strip(), sql, settings, meter, label),
+        Contender(f"lookupjoin {label}".strip(), sql, settings | LOADED, meter, label),
+    ]
+
+
+def faster(bound: float, than: str = "stock", subject: str = "lookupjoin") -> Target:
+    return Target(bound, (than,), speedup=True, subject=subject)
+
+
+def remote() -> Iterator[Workload]:
+    for main, speedup, of_hand in (("sparse", 30, 1.15), ("skewed", 8, 1)):
+        for place in ("near", "far"):
+            tuned = f"{place}_tuned.customer"
+            contenders = pair(customers(main, f"{place}.customer")) + [
+                Contender("tuned", customers(main, tuned)),
+                Contender("by hand", BY_HAND.format(main, tuned)),
+            ]
+            if place == "near":  # far away, a round trip for each key takes minutes
+                contenders.append(Contender("Memoize", customers(main, tuned), MEMOIZE))
+            targets = [faster(speedup, "tuned"), Target(of_hand, ("by hand",))]
+            yield Workload(
+                f"{main}-{place}", "customers,streams", contenders, targets, repeats=9
+            )
+
+    dense = pair(customers("fact", "near.unindexed"))
+    dense.append(Contender("tuned", customers("fact", "near_tuned.unindexed")))
+    yield Workload("dense", "customers,facts", dense, [faster(2.5, "tuned")])
+
+    mariadb = pair(customers("sparse", "mariadb.customer"))
+    yield Workload("mariadb", "mariadb,streams", mariadb, [faster(20)])
+
+    one, three = (customers("sparse", table) for table in ("whole", "parts"))
+    shards = [
+        Contender("one shard", one, LOADED),
+        Contender("three shards", three, LOADED),
+        Contender("three in turn", three, LOADED | {"enable_async_append": "off"}),
+        Contender("by hand", BY_HAND.format("sparse", "whole")),
+    ]
+    level = Target(1.5, ("one shard",), subject="three shards")
+    yield Workload("shards", "sharded,streams", shards, [level])
+
+
+def local() -> Iterator[Workload]:
+    floor = Contender(
+        "scan alone", "SELECT count(*), sum(s1) FROM fact", question="floor"
+    )
+    joins = {
+        "integer": (INTEGER, 5),
+        "text": (TEXT, 3),
+        "small": (SMALL, 1.5),
+        "star": (STAR, 3.5),
+    }
+    for name, (sql, speedup) in joins.items():
+        others = [
+            Contender("Memoize", sql, MEMOIZE),
+            Contender(
+                "DuckDB", sql.replace("octet_length", "strlen"), meter=meters.duckdb
+            ),
+            floor,
+        ]
+        yield Workload(name, "facts", pair(sql) + others, [faster(speedup)])
+
+    for name, sql in (("spill-integer", INTEGER), ("spill-text", TEXT)):
+        yield Workload(name, "facts", pair(sql, {"work_mem": "4MB"}), [faster(2)])
+
+    parallel = pair(INTEGER, {"max_parallel_workers_per_gather": 1})
+    yield Workload("parallel", "facts", parallel, [faster(2.5)])
+
+
+def named() -> Iterator[Workload]:
+    scalar = "SELECT sum(octet_length({})) FROM fact f"
+    subquery = scalar.format("(SELECT name FROM small s WHERE s.id = f.s1)")
+    get = scalar.format("(lookupjoin.get(NULL::small_lookup, f.s1)).name")
+    for name, stock, ours, speedup in (
+        ("loop", "SELECT loop_select()", "SELECT loop_get()", 10),
+        ("scalar", subquery, get, 7),
+    ):
+        contenders = [Contender("stock", stock), Contender("lookupjoin", ours, LOADED)]
+        yield Workload(name, "facts,named", contenders, [faster(speedup)])
+
+
+def auto() -> Iterator[Workload]:
+    modes = ("once", "cached")
+    targets = [
+        Target(1.5, modes, subject="auto, analyzed"),
+        Target(2.5, modes, subject="auto, never analyzed"),
+    ]
+    for name, data, main, table in (
+        ("sparse", "streams", "sparse", "customer"),
+        ("skewed", "streams", "skewed", "customer"),
+        ("dense", "facts", "fact", "customer"),
+        ("unindexed", "streams", "skewed", "unindexed"),
+    ):
+        known, unknown = (customers(main, f"{s}.{table}") for s in ("analyzed", "near"))
+        contenders = [Contender(m, known, LOADED | {"lookupjoin.mode": m}) for m in modes]
+        contenders += [
+            Contender(target.subject, sql, LOADED)
+            for target, sql in zip(targets, (known, unknown))
+        ]
+        yield Workload(
+            f"auto-{name}", f"customers,{data}", contenders, targets, repeats=3
+        )
+
+
+def memory() -> Iterator[Workload]:
+    for name, main, lookup in (
+        ("memory-300k", "probe_tenth", "wide_tenth"),
+        ("memory-3m", "probe", "wide"),
+        ("memory-one-key", "probe_tenth", "wide_lopsided"),
+    ):
+        contenders = pair(WIDE.format(main, lookup), AT_16MB, meters.memory_growth)
+        yield Workload(name, "wide", contenders, [Target(28, ())], unit="MB", repeats=1)
+
+
+def scaling() -> Iterator[Workload]:
+    level = Target(13, ("lookupjoin 1×",), subject="lookupjoin 10×")
+    tenfold: dict[str, tuple[str, str, Settings]] = {
+        "tenfold": ("facts", INTEGER, {}),
+        "tenfold-spilled": ("wide", WIDE.format("probe", "wide"), AT_16MB),
+    }
+    for name, (data, sql, settings) in tenfold.items():
+        tenth = re.sub(r"((FROM|JOIN) \w+)", r"\1_tenth", sql)
+        contenders = pair(tenth, settings, label="1×") + pair(sql, settings, label="10×")
+        yield Workload(name, data, contenders, [level], repeats=3)
+
+    join = "SELECT count(*), sum(n) FROM {0}_main JOIN {0}_lookup USING (k)"
+    for kind, plain in (
+        ("sequential", "random"),
+        ("multiples", "random"),
+        ("prefixed", "suffixed"),
+        ("numeric", ""),
+        ("uuid", ""),
+    ):
+        contenders, targets = pair(join.format(kind)), [faster(1)]
+        if plain:
+            contenders.append(Contender(f"{plain} keys", join.format(plain), LOADED))
+            targets.append(Target(1.3, (f"{plain} keys",)))
+        yield Workload(f"keys-{kind}", "keys", contenders, targets, repeats=3)
+
+
+def overhead() -> Iterator[Workload]:
+    for name, script in (
+        ("select-only", "--select-only"),
+        ("one-row-join", f"--file={HERE}/one_row_join.pgbench"),
+    ):
+        contenders = pair(script, meter=meters.pgbench)
+        yield Workload(name, "pgbench", contenders, [Target(1.03)], repeats=25)
+
+    twelve = "SELECT * FROM sale" + "".join(
+        f" JOIN {table} t{n} ON t{n}.id = sale.{table}_id"
+        for n, table in enumerate((["store", "product", "shopper"] * 4)[:11])
+    )
+    contenders = pair(twelve, meter=meters.planning)
+    yield Workload("planning", "star", contenders, [Target(1.15)], repeats=51)
+
+    first = """SELECT c.id > 0 FROM skewed m JOIN near.customer c ON c.id = m.customer_id
+        LIMIT 1"""
+    contenders = pair(first, meter=meters.rows_fetched)
+    yield Workload(
+        "limit-1", "customers,streams", contenders, [Target(500, ())], "rows", 1
+    )
+
+
+def analytic() -> Iterator[Workload]:
+    text = (HERE / "star_queries.sql").read_text()
+    for name, sql in re.findall(r"^-- query: (\S+)\n([^;]+);", text, re.MULTILINE):
+        yield Workload(
+            name, "star", pair(sql, {"work_mem": "64MB"}), [Target(1.1)], repeats=7
+        )
+
+
+GROUPS = {
+    group.__name__: list(group())
+    for group in (remote, auto, local, named, scaling, memory, overhead, analytic)
+}
