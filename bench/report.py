@@ -71,7 +71,7 @@ def chart(results: Results, major: str) -> str:
         for target in w.targets
         if target.speedup and w.name in results
     ]
-    origin, decade, bottom = 230, 190, 44 + 22 * len(bars)
+    origin, decade, bottom = 270, 170, 44 + 22 * len(bars)
     title = f"How many times as fast as PostgreSQL {major} alone (log scale)"
     shapes = [f'<text x="10" y="22" font-weight="bold">{title}</text>']
     for tick in (1, 3, 10, 30, 100):
@@ -81,7 +81,7 @@ def chart(results: Results, major: str) -> str:
             f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}×</text>'
         )
     for number, (name, reference, speedup) in enumerate(bars):
-        y, length = 52 + 22 * number, round(decade * math.log10(speedup))
+        y, length = 52 + 22 * number, round(decade * math.log10(max(speedup, 0.4)))
         color = "#336791" if speedup >= 1 else "#c0392b"
         shapes += [
             f'<text x="10" y="{y + 4}">{name}, against {reference}</text>',

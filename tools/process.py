@@ -7,12 +7,18 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+import threading
+import weakref
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
+import psycopg2
+
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+CONNECTIONS: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class CommandFailed(Exception):
@@ -27,15 +33,22 @@ def environment() -> dict[str, str]:
     return {"ASAN_OPTIONS": "detect_leaks=0"} | kept
 
 
-def run(*command: object, **options: Any) -> str:
+def run(*command: object, input: str = "", **options: Any) -> str:
     """Run a program to its end and return its output; pass its warnings on."""
     options.setdefault("env", environment())
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, **options)
-    if done.returncode != 0:
-        raise CommandFailed(f"{' '.join(words)} failed:\n{done.stdout}{done.stderr}")
-    sys.stderr.write(done.stderr)
-    return str(done.stdout)
+    options.update(dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE))
+    with subprocess.Popen(words, text=True, **options) as child:
+        try:
+            output, errors = child.communicate(input)
+        except KeyboardInterrupt:
+            child.terminate()  # not kill: it may have servers of its own to stop
+            child.communicate()
+            raise
+    if child.returncode != 0:
+        raise CommandFailed(f"{' '.join(words)} failed:\n{output}{errors}")
+    sys.stderr.write(errors)
+    return str(output)
 
 
 def server_account() -> dict[str, Any]:
@@ -66,11 +79,31 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def interrupt(*_: object) -> None:
+    """Unwind once; a second signal must not cut the clean-up short."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def cancel_queries_on_signal(wakeup: int) -> None:
+    """Python runs no handler while libpq waits, so a thread must end the wait."""
+    while os.read(wakeup, 1)[0] not in STOP_SIGNALS:
+        pass
+    for connection in list(CONNECTIONS):
+        with suppress(psycopg2.Error):
+            connection.cancel()
+
+
 def prepare_process() -> None:
-    """Unwind on SIGTERM and SIGHUP as on Ctrl-C; write files that servers can read."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    os.umask(0o022)
+    """Make Ctrl-C, SIGTERM and SIGHUP unwind promptly, and shut out the user's set-up."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    threading.Thread(target=cancel_queries_on_signal, args=[reader], daemon=True).start()
+    os.umask(0o022)  # servers read what we write
     # psycopg2 would take these as its defaults.
     for name in [n for n in os.environ if n.startswith("PG") and n != "PG_CONFIG"]:
         del os.environ[name]

@@ -4,7 +4,7 @@ from typing import Any, Iterator
 
 import psycopg2
 
-from tools.process import HOST
+from tools.process import CONNECTIONS, HOST
 
 Node = dict[str, Any]
 
@@ -40,6 +40,7 @@ class Session:
     def __init__(self, conninfo: str) -> None:
         self.connection = psycopg2.connect(conninfo, client_encoding="UTF8")
         self.connection.autocommit = True
+        CONNECTIONS.add(self.connection)
         self.pid = self.connection.get_backend_pid()
 
     def __enter__(self) -> "Session":
