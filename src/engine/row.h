@@ -1,0 +1,115 @@
+/*
+ * row.h
+ *		The one row format of tables, caches and spill files.
+ *
+ * A row is a header, a cell for each column, a null bitmap and the bytes of its
+ * by-reference values.  A cell holds the value itself, or its offset in the row.  Any
+ * column is thus read without deforming, and a row can be moved with memcpy.
+ *
+ * Toast pointers are stored as they come.  Whoever keeps rows past the statement must
+ * detoast them first.
+ */
+#ifndef LJ_ROW_H
+#define LJ_ROW_H
+
+#include "access/tupdesc.h"
+
+/* Names a row of a table.  It is an offset of sorts, and grows with each new row. */
+typedef uint32 LjRef;
+
+#define LJ_NO_ROW ((LjRef) 0)
+#define LJ_ROW_ALIGN 8
+#define LJ_MAX_USES 7
+
+typedef struct LjRow
+{
+	LjRef next;		   /* the key's next row; the last one points to the first */
+	uint32 words : 27; /* size, in units of LJ_ROW_ALIGN */
+	uint32 last : 1;   /* is this the key's last row? */
+	uint32 dead : 1;   /* removed, and waiting for compaction? */
+	uint32 uses : 3;   /* in a key's last row: cache hits, up to LJ_MAX_USES */
+} LjRow;
+
+typedef enum LjCell
+{
+	LJ_CELL_WIDE,	/* an 8-byte value */
+	LJ_CELL_NARROW, /* a value of up to 4 bytes */
+	LJ_CELL_OFFSET	/* where a by-reference value starts */
+} LjCell;
+
+typedef struct LjColumn
+{
+	uint32 offset; /* of its cell */
+	int16 length;  /* as pg_type.typlen */
+	uint8 cell;	   /* an LjCell */
+} LjColumn;
+
+typedef struct LjLayout
+{
+	int ncolumns;
+	uint32 nulls_offset;
+	uint32 fixed_size; /* all but the by-reference values */
+	bool by_value;	   /* is every column passed by value? */
+	bool bounded;	   /* has every column a fixed length? */
+	LjColumn columns[FLEXIBLE_ARRAY_MEMBER];
+} LjLayout;
+
+extern LjLayout *lj_layout_create(int ncolumns, const Oid *types);
+extern Size lj_row_measure(const LjLayout *layout, const Datum *values,
+						   const bool *nulls);
+extern void lj_row_form(const LjLayout *layout, const Datum *values, const bool *nulls,
+						LjRow *row, Size size);
+extern void lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns,
+						  Datum *values, bool *nulls);
+extern void lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value);
+extern Size lj_value_size(Datum value, int length);
+extern void lj_value_copy(Datum value, int length, char *target, Size size);
+
+static inline Size
+lj_row_size(const LjRow *row)
+{
+	return (Size) row->words * LJ_ROW_ALIGN;
+}
+
+/* The next row with the same key, in order of arrival. */
+static inline LjRef
+lj_row_next(const LjRow *row)
+{
+	return row->last ? LJ_NO_ROW : row->next;
+}
+
+static inline bool
+lj_row_is_null(const LjLayout *layout, const LjRow *row, int column)
+{
+	const uint8 *bitmap = (const uint8 *) row + layout->nulls_offset;
+
+	return (bitmap[(unsigned) column / 8] >> ((unsigned) column % 8)) & 1;
+}
+
+/* A column's value, which means nothing if it is null.  It may point into the row. */
+static inline Datum
+lj_row_value(const LjLayout *layout, const LjRow *row, int column)
+{
+	const LjColumn *c = &layout->columns[column];
+	const char *cell = (const char *) row + c->offset;
+
+	if (c->cell == LJ_CELL_WIDE)
+		return *(const Datum *) cell;
+	if (c->cell == LJ_CELL_NARROW)
+		return Int32GetDatum(*(const int32 *) cell);
+	return PointerGetDatum((const char *) row + *(const uint32 *) cell);
+}
+
+/* Room for one row at a time. */
+typedef struct LjRowBuffer
+{
+	MemoryContext context;
+	LjRow *row;
+	Size size;
+} LjRowBuffer;
+
+extern LjRow *lj_row_buffer_get(LjRowBuffer *buffer, Size size);
+extern LjRow *lj_row_buffer_form(LjRowBuffer *buffer, const LjLayout *layout,
+								 const Datum *values, const bool *nulls);
+
+#endif
