@@ -158,7 +158,7 @@ lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Expr *column, Oid op, Oid c
 bool
 lj_wrapper_sends_value(const LjWrapper *wrapper, Oid type, Datum value)
 {
-	char *text;
+	char *string;
 	bool safe;
 
 	if (wrapper->types == NULL)
@@ -170,10 +170,10 @@ lj_wrapper_sends_value(const LjWrapper *wrapper, Oid type, Datum value)
 	if (wrapper->unsafe_bytes == NULL || (type != TEXTOID && type != VARCHAROID))
 		return true;
 
-	text = TextDatumGetCString(value);
-	safe = strpbrk(text, wrapper->unsafe_bytes) == NULL &&
-		   (!wrapper->ascii_only || pg_is_ascii(text));
-	pfree(text);
+	string = TextDatumGetCString(value);
+	safe = strpbrk(string, wrapper->unsafe_bytes) == NULL &&
+		   (!wrapper->ascii_only || pg_is_ascii(string));
+	pfree(string);
 	return safe;
 }
 
