@@ -546,9 +546,6 @@ make_size_query(const LjLeaf *leaf, int64 rows)
 {
 	Query *query = copyObject(leaf->query);
 
-	/* Without its filters, a table's scan is sure to end after that many rows. */
-	if (leaf->plain)
-		query->jointree->quals = NULL;
 	query->targetList = NIL;
 	query->sortClause = NIL;
 	query->limitOffset = make_count(rows);
