@@ -28,7 +28,9 @@ lj_memory_init(LjMemory *memory, MemoryContext parent, Size limit, bool lasting)
 MemoryContext
 lj_memory_context(MemoryContext parent)
 {
-	return AllocSetContextCreate(parent, "lookupjoin", 0, 1024, 1024);
+	/* With no minimum size it could be a recycled one, which keeps its old chunk limit.
+	 */
+	return AllocSetContextCreate(parent, "lookupjoin", 1024, 1024, 1024);
 }
 
 /* The bytes in use now.  Also keeps the peak, so call it after a large allocation. */
