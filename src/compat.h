@@ -98,6 +98,20 @@ lj_set_restrictinfo(CustomPath *path, List *clauses)
 	add_path_precheck(rel, startup, total, pathkeys, outer)
 #endif
 
+/* A foreign scan's path, which gained an argument in 17 and another in 18. */
+#if PG_VERSION_NUM >= 180000
+#define lj_foreign_path(root, rel, rows, startup, total, outer)                          \
+	create_foreignscan_path(root, rel, NULL, rows, 0, startup, total, NIL, outer, NULL,  \
+							NIL, NIL)
+#elif PG_VERSION_NUM >= 170000
+#define lj_foreign_path(root, rel, rows, startup, total, outer)                          \
+	create_foreignscan_path(root, rel, NULL, rows, startup, total, NIL, outer, NULL,     \
+							NIL, NIL)
+#else
+#define lj_foreign_path(root, rel, rows, startup, total, outer)                          \
+	create_foreignscan_path(root, rel, NULL, rows, startup, total, NIL, outer, NULL, NIL)
+#endif
+
 /* Before 18, ExecutorRun had one more argument. */
 #if PG_VERSION_NUM >= 180000
 #define LJ_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
