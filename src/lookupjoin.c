@@ -7,6 +7,7 @@
 #include "fmgr.h"
 
 #include "engine/settings.h"
+#include "named/wrapper.h"
 
 PG_MODULE_MAGIC;
 
@@ -16,4 +17,5 @@ void
 _PG_init(void)
 {
 	lj_settings_init();
+	lj_named_init();
 }

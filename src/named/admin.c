@@ -1,0 +1,141 @@
+/*
+ * admin.c
+ *		The SQL functions that manage named lookups: refresh, free and the statistics.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "named/holding.h"
+#include "named/registry.h"
+#include "named/rights.h"
+#include "named/write.h"
+
+#define STATS_COLUMNS 13
+
+/* What a lookup holds now. */
+typedef struct Usage
+{
+	uint64 rows;
+	uint64 memory_bytes;
+	uint64 disk_bytes;
+} Usage;
+
+static void
+require_some_select(const LjLookup *lookup)
+{
+	if (!lj_may_read_some(lookup->shape.definition.relid))
+		lj_report_no_right(&lookup->shape.definition);
+}
+
+PG_FUNCTION_INFO_V1(lj_refresh);
+
+Datum
+lj_refresh(PG_FUNCTION_ARGS)
+{
+	LjLookup *lookup = lj_registry_open(PG_GETARG_OID(0));
+	LjAccess access = lj_latest_access(lookup);
+
+	require_some_select(lookup);
+	if (lj_options(lookup)->simple)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("cannot refresh lookup \"%s\", which has no source",
+					   lookup->shape.definition.name),
+				errhint("Use TRUNCATE or lookupjoin.free() to empty it."));
+	lj_check_not_scanned(lookup, "refresh");
+	lj_holding_drop(&lookup->holding);
+	if (lj_options(lookup)->mode != LJ_MODE_ONCE)
+		PG_RETURN_INT64(0);
+	PG_RETURN_INT64(lj_access_store(&access)->history.live.rows);
+}
+
+PG_FUNCTION_INFO_V1(lj_free);
+
+Datum
+lj_free(PG_FUNCTION_ARGS)
+{
+	LjLookup *lookup = lj_registry_open(PG_GETARG_OID(0));
+
+	if (lj_options(lookup)->simple)
+		lj_require_table_right(&lookup->shape.definition, ACL_TRUNCATE);
+	else
+		require_some_select(lookup);
+	lj_check_not_scanned(lookup, "free");
+	lj_holding_drop(&lookup->holding);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(lj_reset_stats);
+
+Datum
+lj_reset_stats(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	foreach(cell, lj_registry_entries())
+	{
+		LjCounters *counters = &((LjEntry *) lfirst(cell))->counters;
+
+		*counters = (LjCounters){.loaded_at = counters->loaded_at};
+	}
+	PG_RETURN_VOID();
+}
+
+static Usage
+measure(const LjHolding *holding)
+{
+	if (holding->store != NULL)
+		return (Usage){holding->store->history.live.rows,
+					   MemoryContextMemAllocated(holding->store->context, true),
+					   lj_store_disk_bytes(holding->store)};
+	if (holding->cache != NULL)
+		return (Usage){holding->cache->rows->nrows,
+					   MemoryContextMemAllocated(holding->cache_memory.context, true)};
+	return (Usage){0};
+}
+
+static void
+add_stats_row(ReturnSetInfo *result, const LjEntry *entry)
+{
+	const LjOptions *options = lj_options(entry->lookup);
+	const LjCounters *counters = &entry->counters;
+	Usage usage = measure(&entry->lookup->holding);
+	Datum values[STATS_COLUMNS] = {ObjectIdGetDatum(entry->relid),
+								   CStringGetTextDatum(lj_options_mode_name(options)),
+								   UInt64GetDatum(usage.rows),
+								   UInt64GetDatum(usage.memory_bytes),
+								   UInt64GetDatum(usage.disk_bytes),
+								   UInt64GetDatum(counters->engine.hits),
+								   UInt64GetDatum(counters->engine.misses),
+								   UInt64GetDatum(counters->not_found),
+								   UInt64GetDatum(counters->engine.requests),
+								   UInt64GetDatum(counters->engine.rows_fetched),
+								   UInt64GetDatum(counters->engine.evictions),
+								   UInt64GetDatum(counters->loads),
+								   TimestampTzGetDatum(counters->loaded_at)};
+	bool nulls[STATS_COLUMNS] = {[STATS_COLUMNS - 1] = counters->loaded_at == 0};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+PG_FUNCTION_INFO_V1(lj_read_stats);
+
+Datum
+lj_read_stats(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, lj_registry_entries())
+	{
+		LjEntry *entry = lfirst(cell);
+
+		if (entry->lookup != NULL && lj_is_lookup(entry->relid) &&
+			lj_may_read_some(entry->relid))
+			add_stats_row((ReturnSetInfo *) fcinfo->resultinfo, entry);
+	}
+	return (Datum) 0;
+}

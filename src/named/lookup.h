@@ -1,0 +1,94 @@
+/*
+ * lookup.h
+ *		A named lookup, as one connection has it.
+ *
+ * The files of this folder, from the bottom up:
+ *
+ *	options, syntax, definition, shape	what the lookup is
+ *	rights, query, origin, upsert		reading and writing its source, as its owner
+ *	match, values, ranges, history, store, search	rows in memory or on disk, and their
+ *versions holding								the four modes registry
+ *invalidation, and the ends of transactions
+ *	view, write							what scans see, and what writes do
+ *	arguments, call, functions, admin, create, reject		the SQL functions
+ *	clauses, plan, scan, modify			the foreign-data wrapper
+ */
+#ifndef LJ_NAMED_LOOKUP_H
+#define LJ_NAMED_LOOKUP_H
+
+#include "engine/cache.h"
+#include "named/store.h"
+
+/* They outlast a rollback, free() and ALTER. */
+typedef struct LjCounters
+{
+	LjStats engine;
+	uint64 not_found;
+	uint64 loads;
+	TimestampTz loaded_at; /* 0 if never */
+} LjCounters;
+
+/* The source, resolved.  Its locks and plans are good for one epoch. */
+typedef struct LjOrigin
+{
+	MemoryContext context;
+	uint64 epoch;
+	LjSource *source;
+	LjSource *locking_source; /* for UPDATE and DELETE; made when first needed */
+	Oid relid;				  /* of the option "source" */
+	List *relids;			  /* every relation that it reads */
+	char *fingerprint;		  /* of the source as it was first seen */
+	bool suspect;			  /* has an invalidation come since it was compared? */
+} LjOrigin;
+
+/* What has been read or written.  Each part is made when first needed. */
+typedef struct LjHolding
+{
+	MemoryContext parent;
+	LjStore *store;
+	LjCache *cache;
+	LjMemory cache_memory;
+	TimestampTz since; /* when the oldest of it was read */
+	LjTable *answer;   /* one key's rows, where they are not kept */
+	LjMemory answer_memory;
+} LjHolding;
+
+/* One definition of a lookup.  It stays valid at least until the transaction ends. */
+typedef struct LjLookup
+{
+	LjShape shape;
+	MemoryContext context;
+	uint64 serial; /* no other lookup of this connection ever has the same */
+	char *signature;
+	uint64 checked; /* the catalog epoch in which that was last compared */
+	bool obsolete;	/* has its source changed? */
+	slist_node retired;
+
+	LjCounters *counters;
+	LjOrigin origin;
+	LjHolding holding;
+	List *statements; /* prepared by upsert.c */
+
+	int nviews;
+	bool reading; /* is its source being read? */
+	uint64 writes;
+
+	/* In this transaction. */
+	bool written;
+	CommandId write_command; /* snapshots from this one on see every write */
+	CommandId read_command;	 /* the latest under which anything held was read */
+} LjLookup;
+
+/* Advances when a catalog changes. */
+extern uint64 lj_catalog_epoch;
+
+/* Also when locks may have been released, or a lookup replaced. */
+extern uint64 lj_epoch;
+
+static inline const LjOptions *
+lj_options(const LjLookup *lookup)
+{
+	return &lookup->shape.definition.options;
+}
+
+#endif

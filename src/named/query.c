@@ -1,0 +1,263 @@
+/*
+ * query.c
+ *		Builds the query that reads a named lookup's source.
+ *
+ * It starts as SELECT columns FROM source ORDER BY order_by, and its output is then
+ * replaced by the lookup's stored columns, converted to their declared types.
+ * The caller has set the user and the search path.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/analyze.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "named/query.h"
+#include "named/syntax.h"
+
+static Node *
+from_item(const LjOptions *options)
+{
+	RangeSubselect *subquery;
+
+	if (options->source != NULL)
+		return (Node *) copyObject(options->source);
+	subquery = makeNode(RangeSubselect);
+	subquery->subquery = (Node *) lj_parse_query(options->query);
+	subquery->alias = makeAlias("query", NIL);
+	return (Node *) subquery;
+}
+
+/* The field is a column's name, or a star. */
+static ResTarget *
+select_item(void *field)
+{
+	ResTarget *target = makeNode(ResTarget);
+	ColumnRef *column = makeNode(ColumnRef);
+
+	column->fields = list_make1(field);
+	column->location = target->location = -1;
+	target->val = (Node *) column;
+	return target;
+}
+
+static SelectStmt *
+select_from_source(const LjOptions *options, List *items)
+{
+	SelectStmt *select = makeNode(SelectStmt);
+
+	select->targetList = items;
+	select->fromClause = list_make1(from_item(options));
+	if (options->order_by != NULL)
+		select->sortClause = lj_parse_order_by(options->order_by);
+	return select;
+}
+
+/* A position could be in either text if there are two, so then show none. */
+static void
+analysis_error_context(void *arg)
+{
+	const LjOptions *options = arg;
+
+	lj_locate_error_in(options->order_by == NULL ? options->query : NULL);
+}
+
+/* Parameters beyond the given types get the type that their use implies. */
+static Query *
+analyze(SelectStmt *select, const LjOptions *options, Oid **types, int *ntypes)
+{
+	ErrorContextCallback context = {error_context_stack, analysis_error_context,
+									unconstify(LjOptions *, options)};
+	RawStmt *statement = makeNode(RawStmt);
+	const char *text = options->query != NULL ? options->query : "";
+	Query *query;
+
+	statement->stmt = (Node *) select;
+	statement->stmt_location = -1;
+	error_context_stack = &context;
+	query = parse_analyze_varparams(statement, text, types, ntypes, NULL);
+	error_context_stack = context.previous;
+	return query;
+}
+
+/* Selects every column of the source. */
+Query *
+lj_analyze_source(const LjOptions *options, Oid **types, int *ntypes)
+{
+	return analyze(select_from_source(options, list_make1(select_item(makeNode(A_Star)))),
+				   options, types, ntypes);
+}
+
+TargetEntry *
+lj_find_source_column(Query *query, const char *name)
+{
+	TargetEntry *found = NULL;
+	ListCell *cell;
+
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *entry = lfirst_node(TargetEntry, cell);
+
+		if (entry->resjunk || strcmp(entry->resname, name) != 0)
+			continue;
+		if (found != NULL)
+			ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
+					errmsg("the query has more than one column \"%s\"", name),
+					errhint("Give each column its own name with AS."));
+		found = entry;
+	}
+	return found;
+}
+
+TargetEntry *
+lj_require_source_column(Query *query, const char *name, const char *lookup)
+{
+	TargetEntry *entry = lj_find_source_column(query, name);
+
+	if (entry == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("column \"%s\" does not exist in the source of lookup \"%s\"", name,
+				   lookup),
+			errhint(
+				"Columns are matched by name, which is in lower case unless quoted."));
+	return entry;
+}
+
+static Expr *
+key_parameter(const LjDefinition *definition, int key)
+{
+	Param *param = makeNode(Param);
+
+	param->paramkind = PARAM_EXTERN;
+	param->paramid = key + 1;
+	param->paramtype = lj_column(definition, key)->atttypid;
+	param->paramtypmod = -1;
+	param->paramcollid = lj_column(definition, key)->attcollation;
+	param->location = -1;
+	return (Expr *) param;
+}
+
+/* Deterministic collations agree on what is equal, so only others are imposed. */
+static Node *
+impose_collation(Node *value, Oid collation)
+{
+	Oid present = exprCollation(value);
+
+	if (!OidIsValid(collation) || present == collation ||
+		(OidIsValid(present) && get_collation_isdeterministic(present) &&
+		 get_collation_isdeterministic(collation)))
+		return value;
+	return (Node *) makeRelabelType((Expr *) value, exprType(value), exprTypmod(value),
+									collation, COERCE_IMPLICIT_CAST);
+}
+
+static Expr *
+convert_column(const LjDefinition *definition, Form_pg_attribute column, Node *value)
+{
+	Node *converted = coerce_to_target_type(
+		NULL, value, exprType(value), column->atttypid, column->atttypmod,
+		COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+
+	if (converted == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg(
+				"column \"%s\" of lookup \"%s\" is of type %s, but its source has type %s",
+				NameStr(column->attname), definition->name,
+				format_type_be(column->atttypid), format_type_be(exprType(value))),
+			errhint("Change the column's type, or cast it in a query."));
+	assign_expr_collations(NULL, converted);
+	return (Expr *) impose_collation(converted, column->attcollation);
+}
+
+static Expr *
+column_expression(const LjDefinition *definition, Query *query, int position)
+{
+	Form_pg_attribute column = lj_column(definition, position);
+	const char *name = NameStr(column->attname);
+
+	/* A query with parameters need not return the key. */
+	for (int key = 0; definition->options.per_key && key < definition->nkeys; key++)
+	{
+		if (definition->attribute_of[key] == definition->attribute_of[position] &&
+			(key == position || lj_find_source_column(query, name) == NULL))
+			return key_parameter(definition, key);
+	}
+	return convert_column(
+		definition, column,
+		copyObject(
+			(Node *) lj_require_source_column(query, name, definition->name)->expr));
+}
+
+static List *
+stored_columns(const LjDefinition *definition, Query *query)
+{
+	List *entries = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < definition->columns->natts; i++)
+		entries = lappend(
+			entries,
+			makeTargetEntry(column_expression(definition, query, i), i + 1,
+							pstrdup(NameStr(lj_column(definition, i)->attname)), false));
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *entry = lfirst_node(TargetEntry, cell);
+
+		if (entry->ressortgroupref == 0)
+			continue;
+		entry->resno = list_length(entries) + 1;
+		entry->resjunk = true;
+		entries = lappend(entries, entry);
+	}
+	return entries;
+}
+
+/* Only what the lookup takes, since the owner may have no right to the other columns. */
+static List *
+shared_columns(const LjDefinition *definition, Query *everything)
+{
+	List *items = NIL;
+
+	for (int i = 0; i < definition->attributes->natts; i++)
+	{
+		char *name = NameStr(TupleDescAttr(definition->attributes, i)->attname);
+
+		if (lj_find_source_column(everything, name) != NULL)
+			items = lappend(items, select_item(makeString(pstrdup(name))));
+	}
+	return items;
+}
+
+/* Returns a rewritten query. */
+Query *
+lj_build_source_query(const LjDefinition *definition, bool lock_rows)
+{
+	const LjOptions *options = &definition->options;
+	SelectStmt *select;
+	int ntypes = definition->nkeys;
+	Oid *types = palloc(ntypes * sizeof(Oid));
+	Query *query;
+
+	for (int i = 0; i < ntypes; i++)
+		types[i] = lj_column(definition, i)->atttypid;
+	query = lj_analyze_source(options, &types, &ntypes);
+	select = select_from_source(options, shared_columns(definition, query));
+	if (lock_rows)
+	{
+		LockingClause *locking = makeNode(LockingClause);
+
+		locking->strength = LCS_FORNOKEYUPDATE;
+		select->lockingClause = list_make1(locking);
+	}
+
+	query = analyze(select, options, &types, &ntypes);
+	query->targetList = stored_columns(definition, query);
+	return linitial_node(Query, QueryRewrite(query));
+}

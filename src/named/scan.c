@@ -1,0 +1,239 @@
+/*
+ * scan.c
+ *		Runs a scan of a named lookup: a listing, a probe, or a probe for each key of an
+ *array.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "compat.h"
+#include "named/arguments.h"
+#include "named/view.h"
+#include "named/wrapper.h"
+
+typedef struct LookupScan
+{
+	LjView *view;
+	LjShape *shape;
+	bool started;
+
+	List *expressions; /* of the probe's arguments */
+	LjArguments *arguments;
+	NullableDatum values[LJ_MAX_KEY_COLUMNS];
+	ExprContext *econtext; /* its memory lasts from one rescan to the next */
+	LjProbe probe;
+
+	/* For "key = ANY (array)". */
+	int array_key;
+	LjMemory memory;
+	LjTable *keys; /* each key once */
+	LjRef key;	   /* the one whose rows are being returned */
+	LjRef ahead;   /* the last that was offered for a batch */
+} LookupScan;
+
+static LjArguments *
+prepare_arguments(LookupScan *scan, List *expressions)
+{
+	Oid types[LJ_MAX_KEY_COLUMNS];
+
+	for (int i = 0; i < list_length(expressions); i++)
+	{
+		types[i] = exprType(list_nth(expressions, i));
+		if (i == scan->array_key)
+			types[i] = get_base_element_type(types[i]);
+	}
+	return lj_arguments_create(scan->shape, types, list_length(expressions));
+}
+
+static void
+read_key(LookupScan *scan, LjRef ref, LjProbe *probe)
+{
+	lj_row_deform(scan->keys->layout, lj_table_row(scan->keys, ref),
+				  scan->shape->key->ncolumns, probe->values, probe->nulls);
+}
+
+static bool
+look_ahead(void *arg, bool first, LjProbe *probe)
+{
+	LookupScan *scan = arg;
+
+	scan->ahead = lj_table_scan(scan->keys, first ? scan->key : scan->ahead);
+	if (scan->ahead != LJ_NO_ROW)
+		read_key(scan, scan->ahead, probe);
+	return scan->ahead != LJ_NO_ROW;
+}
+
+/* The keys take no more memory than the array that they come from. */
+static void
+prepare_keys(LookupScan *scan)
+{
+	const LjDefinition *definition = &scan->shape->definition;
+	Oid types[LJ_MAX_KEY_COLUMNS];
+
+	for (int i = 0; i < definition->nkeys; i++)
+		types[i] = lj_column(definition, i)->atttypid;
+	lj_memory_init(&scan->memory, CurrentMemoryContext, MaxAllocHugeSize, false);
+	scan->keys = lj_table_create(&scan->memory, scan->shape->key, LJ_LOOKUP,
+								 lj_layout_create(definition->nkeys, types));
+	scan->view->access.look_ahead = look_ahead;
+	scan->view->access.look_ahead_arg = scan;
+}
+
+static void
+begin_scan(ForeignScanState *node, int flags)
+{
+	ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+	EState *estate = node->ss.ps.state;
+	LookupScan *scan;
+
+	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
+		return;
+	node->fdw_state = scan = palloc0(sizeof(LookupScan));
+	scan->view = lj_view_open(RelationGetRelid(node->ss.ss_currentRelation), estate,
+							  ExecRelationIsTargetRelation(estate, plan->scan.scanrelid));
+	scan->shape = &scan->view->access.lookup->shape;
+	scan->array_key = intVal(list_nth(plan->fdw_private, LJ_SCAN_ARRAY_KEY));
+	scan->expressions = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
+	scan->arguments = prepare_arguments(scan, plan->fdw_exprs);
+	scan->econtext = CreateExprContext(estate);
+	scan->probe.ask = LJ_ASK_VERSIONS;
+	if (scan->array_key >= 0)
+		prepare_keys(scan);
+}
+
+static void
+collect_keys(LookupScan *scan)
+{
+	NullableDatum *element = &scan->values[scan->array_key];
+	LjProbe *probe = &scan->probe;
+	ArrayIterator elements;
+
+	lj_table_reset(scan->keys);
+	scan->key = LJ_NO_ROW;
+	if (element->isnull)
+		return;
+	elements = array_create_iterator(DatumGetArrayTypeP(element->value), 0, NULL);
+	while (array_iterate(elements, &element->value, &element->isnull))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (lj_arguments_for_join(scan->arguments, scan->values, probe) &&
+			lj_table_find(scan->keys, LJ_LOOKUP, probe->values, probe->nulls) ==
+				LJ_NO_ROW &&
+			lj_table_append(scan->keys, probe->values, probe->nulls) == LJ_NO_ROW)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many keys for one scan of a lookup"));
+	}
+}
+
+static void
+start_probe(LookupScan *scan)
+{
+	ListCell *cell;
+
+	foreach(cell, scan->expressions)
+	{
+		NullableDatum *value = &scan->values[foreach_current_index(cell)];
+
+		value->value = ExecEvalExpr(lfirst(cell), scan->econtext, &value->isnull);
+	}
+	if (scan->array_key >= 0)
+	{
+		collect_keys(scan);
+		lj_view_clear(scan->view);
+	}
+	else if (lj_arguments_for_join(scan->arguments, scan->values, &scan->probe))
+		lj_view_find(scan->view, &scan->probe);
+	else
+		lj_view_find_nothing(scan->view);
+}
+
+static void
+start_scan(LookupScan *scan)
+{
+	MemoryContext old;
+
+	ResetExprContext(scan->econtext);
+	old = MemoryContextSwitchTo(scan->econtext->ecxt_per_tuple_memory);
+	if (scan->expressions == NIL)
+		lj_view_list(scan->view);
+	else
+		start_probe(scan);
+	scan->started = true;
+	MemoryContextSwitchTo(old);
+}
+
+static const LjRow *
+next_row(LookupScan *scan)
+{
+	const LjRow *row;
+
+	while ((row = lj_view_next(scan->view)) == NULL && scan->keys != NULL &&
+		   scan->key != scan->keys->newest)
+	{
+		scan->key = lj_table_scan(scan->keys, scan->key);
+		read_key(scan, scan->key, &scan->probe);
+		lj_view_find(scan->view, &scan->probe);
+	}
+	return row;
+}
+
+static TupleTableSlot *
+iterate_scan(ForeignScanState *node)
+{
+	LookupScan *scan = node->fdw_state;
+	TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
+	const LjRow *row;
+
+	if (!scan->started)
+		start_scan(scan);
+	row = next_row(scan);
+	if (row == NULL)
+		return slot;
+	lj_shape_to_attributes(scan->shape, scan->view->layout, row, slot->tts_values,
+						   slot->tts_isnull);
+	lj_id_to_tid(scan->view->row_id, &slot->tts_tid);
+	return ExecStoreVirtualTuple(slot);
+}
+
+static void
+rescan(ForeignScanState *node)
+{
+	((LookupScan *) node->fdw_state)->started = false;
+}
+
+static void
+end_scan(ForeignScanState *node)
+{
+	if (node->fdw_state != NULL)
+		lj_view_close(((LookupScan *) node->fdw_state)->view);
+}
+
+static void
+explain_scan(ForeignScanState *node, ExplainState *es)
+{
+	int narguments = list_length(((ForeignScan *) node->ss.ps.plan)->fdw_exprs);
+	LjDefinition definition;
+
+	lj_define(node->ss.ss_currentRelation, &definition);
+	ExplainPropertyText("Lookup Mode", lj_options_mode_name(&definition.options), es);
+	if (narguments > 0)
+		ExplainPropertyText("Lookup Key",
+							lj_describe_columns(&definition, NULL, narguments), es);
+}
+
+void
+lj_set_scan_callbacks(FdwRoutine *routine)
+{
+	routine->BeginForeignScan = begin_scan;
+	routine->IterateForeignScan = iterate_scan;
+	routine->ReScanForeignScan = rescan;
+	routine->EndForeignScan = end_scan;
+	routine->ExplainForeignScan = explain_scan;
+}

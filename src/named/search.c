@@ -1,0 +1,186 @@
+/*
+ * search.c
+ *		Finds rows in a store: by key, by point, by stamp, or all in order of arrival.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "named/store.h"
+
+#define ROWS_PER_MILESTONE 32
+
+/* Every so many rows' refs.  Rows lie in order of birth, so these can be bisected. */
+typedef struct LjMilestones
+{
+	LjMatches rows;
+	LjRef covered;
+	uint64 ncovered;
+} LjMilestones;
+
+typedef struct Search
+{
+	LjStore *store;
+	LjStamp moment;
+	const LjPoint *point;
+	int64 needed;
+	LjMatches *matches;
+} Search;
+
+/* Drops what refers to the store's rows, which are about to move. */
+void
+lj_store_forget_refs(LjStore *store)
+{
+	if (store->ranges != NULL)
+		lj_ranges_destroy(store->ranges);
+	if (store->milestones != NULL)
+		MemoryContextDelete(store->milestones->rows.context);
+	store->ranges = NULL;
+	store->milestones = NULL;
+}
+
+static inline void
+collect_group(const Search *search, LjRef group)
+{
+	LjStore *store = search->store;
+	LjTable *table = store->table;
+	LjRef ref = lj_table_first(table, group);
+
+	while (ref != LJ_NO_ROW && search->matches->count < search->needed)
+	{
+		const LjRow *row = lj_table_row(table, ref);
+		LjRef next = lj_row_next(row);
+
+		CHECK_FOR_INTERRUPTS();
+		if (lj_store_sees(store, row, search->moment) &&
+			(search->point == NULL ||
+			 lj_ends_after(store->shape, table, ref, search->point)))
+			lj_matches_add(search->matches, ref);
+		ref = next;
+	}
+}
+
+static bool
+visit_versions(LjRef group, void *arg)
+{
+	Search *search = arg;
+	bool latest_only = search->point != NULL && search->store->shape->definition.end < 0;
+
+	collect_group(search, group);
+	return search->matches->count < (latest_only ? 1 : search->needed);
+}
+
+static void
+search_ranges(Search *search, const LjProbe *probe)
+{
+	LjStore *store = search->store;
+	const LjDefinition *definition = &store->shape->definition;
+	bool latest_first =
+		probe->point != NULL &&
+		(definition->end < 0 || (probe->ask != LJ_ASK_VERSIONS &&
+								 definition->options.on_duplicate == LJ_DUPLICATE_LAST));
+
+	if (store->ranges == NULL)
+		store->ranges = lj_ranges_create(store->shape, store->table, store->context,
+										 store->memory.limit);
+	if (!lj_ranges_update(store->ranges, lj_shape_may_spill(store->shape)))
+		lj_store_report_full(store);
+	lj_ranges_search(store->ranges, probe, latest_first, visit_versions, search);
+}
+
+/* The probe's key is not void. */
+void
+lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *matches)
+{
+	Search search = {store, moment, probe->point,
+					 lj_rows_needed(store->shape, probe->ask), matches};
+
+	matches->table = store->table;
+	matches->count = 0;
+	if (store->shape->definition.start >= 0)
+		search_ranges(&search, probe);
+	else
+		collect_group(
+			&search, lj_table_find(store->table, LJ_LOOKUP, probe->values, probe->nulls));
+}
+
+/* The first row that now has this key and start, if there is one. */
+LjRef
+lj_store_find_identity(LjStore *store, const Datum *values, const bool *nulls)
+{
+	LjMatches matches;
+	Search search = {store, LJ_LATEST, NULL, 1, &matches};
+
+	lj_matches_init(&matches, CurrentMemoryContext);
+	collect_group(&search, lj_table_find(store->table, LJ_LOOKUP, values, nulls));
+	return matches.count > 0 ? matches.refs[0] : LJ_NO_ROW;
+}
+
+/* A listing starts and ends with LJ_NO_ROW. */
+LjRef
+lj_store_next(LjStore *store, LjStamp moment, LjRef previous)
+{
+	LjRef ref = previous;
+
+	do
+		ref = lj_table_scan(store->table, ref);
+	while (ref != LJ_NO_ROW && store->versioned &&
+		   !lj_store_sees(store, lj_table_row(store->table, ref), moment));
+	return ref;
+}
+
+static const LjMatches *
+update_milestones(LjStore *store)
+{
+	LjMilestones *milestones = store->milestones;
+	LjRef ref;
+
+	if (milestones == NULL)
+	{
+		MemoryContext context = lj_memory_context(store->context);
+
+		milestones = MemoryContextAllocZero(context, sizeof(LjMilestones));
+		lj_matches_init(&milestones->rows, context);
+		store->milestones = milestones;
+	}
+	while ((ref = lj_table_scan(store->table, milestones->covered)) != LJ_NO_ROW)
+	{
+		if (milestones->ncovered % ROWS_PER_MILESTONE == 0)
+			lj_matches_add(&milestones->rows, ref);
+		milestones->ncovered++;
+		milestones->covered = ref;
+	}
+	return &milestones->rows;
+}
+
+static LjStamp
+born_of(LjStore *store, LjRef ref)
+{
+	return lj_store_life(store, lj_table_row(store->table, ref)).born;
+}
+
+/* Finds a version by the one thing that names it in every copy of the store. */
+LjRef
+lj_store_find_born(LjStore *store, LjStamp born)
+{
+	const LjMatches *milestones = update_milestones(store);
+	int64 low = 0;
+	int64 high = milestones->count;
+	LjRef ref;
+
+	while (low < high)
+	{
+		int64 middle = low + (high - low) / 2;
+
+		if (born_of(store, milestones->refs[middle]) < born)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	ref = low > 0 ? milestones->refs[low - 1] : LJ_NO_ROW;
+	do
+		ref = lj_table_scan(store->table, ref);
+	while (ref != LJ_NO_ROW && born_of(store, ref) < born);
+	return ref != LJ_NO_ROW && born_of(store, ref) == born ? ref : LJ_NO_ROW;
+}

@@ -1,0 +1,15 @@
+/*
+ * syntax.h
+ *		The options that hold SQL, as raw parse trees.
+ */
+#ifndef LJ_NAMED_SYNTAX_H
+#define LJ_NAMED_SYNTAX_H
+
+#include "nodes/parsenodes.h"
+
+extern SelectStmt *lj_parse_query(const char *query);
+extern List *lj_parse_order_by(const char *order_by);
+extern int lj_count_parameters(SelectStmt *select);
+extern void lj_locate_error_in(const char *sql);
+
+#endif

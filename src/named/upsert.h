@@ -1,0 +1,22 @@
+/*
+ * upsert.h
+ *		The statements that write a named lookup's source table.
+ */
+#ifndef LJ_NAMED_UPSERT_H
+#define LJ_NAMED_UPSERT_H
+
+#include "named/lookup.h"
+#include "named/values.h"
+
+/*
+ * Each runs as the lookup's owner, and returns whether it found or made a row.  If so, it
+ * puts that row in *result, which may be one of its arguments.
+ */
+extern bool lj_source_select_row(LjLookup *lookup, LjValues identity, LjValues *result);
+extern bool lj_source_insert_row(LjLookup *lookup, LjValues row, int ncolumns,
+								 LjValues *result);
+extern bool lj_source_update_row(LjLookup *lookup, LjValues identity, LjValues row,
+								 const Bitmapset *columns, LjValues *result);
+extern bool lj_source_delete_row(LjLookup *lookup, LjValues identity, LjValues *result);
+
+#endif

@@ -1,0 +1,272 @@
+/*
+ * view.c
+ *		Gives a scan or join the lookup as it was when the statement began.
+ *
+ * A store has versions, so a view only has to register as its reader.  A cache has none.
+ * A view shares the lookup's until the lookup is written, and from then on reads for
+ * itself, under the statement's snapshot, which does not show that write.
+ *
+ * Between two rows of a scan, anything may be done to the lookup.  So a row is returned
+ *in place only from a store in memory; any other is copied first.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "named/registry.h"
+#include "named/view.h"
+
+/* Row ids that are no stamps: the rows of a source that were fetched by key. */
+#define FIRST_SERIAL_ID (UINT64CONST(1) << 47)
+
+void
+lj_view_close(LjView *view)
+{
+	if (!view->open)
+		return;
+	view->open = false;
+	if (view->store != NULL)
+		lj_store_remove_reader(view->store, &view->reader);
+	lj_holding_drop(&view->own);
+	view->access.lookup->nviews--;
+}
+
+static void
+release_view(void *view)
+{
+	lj_view_close(view);
+}
+
+static void
+attach(LjView *view, LjStore *store)
+{
+	view->store = store;
+	lj_store_add_reader(store, &view->reader);
+}
+
+/*
+ * A source cannot run in parallel mode.  One that is read whole is read before that
+ * begins; otherwise the plan runs without workers, now and whenever it is used again.
+ */
+static void
+keep_out_of_parallel_mode(LjView *view, EState *estate)
+{
+	if (view->store != NULL || !estate->es_plannedstmt->parallelModeNeeded)
+		return;
+	if (lj_view_mode(view) == LJ_MODE_ONCE)
+		attach(view, lj_access_store(&view->access));
+	else
+		estate->es_plannedstmt->parallelModeNeeded = false;
+}
+
+/* Call it at executor start.  After an error, the view goes with the executor's memory.
+ */
+LjView *
+lj_view_open(Oid relid, EState *estate, bool to_modify)
+{
+	LjLookup *lookup = lj_registry_open(relid);
+	LjView *view = MemoryContextAllocZero(estate->es_query_cxt, sizeof(LjView));
+	bool simple = lj_options(lookup)->simple;
+
+	lj_lookup_expire(lookup);
+	lj_lookup_end_batch(lookup);
+	view->access = lj_latest_access(lookup);
+	view->access.snapshot = estate->es_snapshot;
+	view->access.lock_rows = to_modify && !simple;
+	view->own.parent = lookup->context;
+	view->writes = lookup->writes;
+	view->checked = lookup->checked;
+	view->copy.context = estate->es_query_cxt;
+	view->row_id = FIRST_SERIAL_ID;
+	lj_matches_init(&view->matches, estate->es_query_cxt);
+
+	view->release = (MemoryContextCallback){release_view, view};
+	MemoryContextRegisterResetCallback(estate->es_query_cxt, &view->release);
+	view->open = true;
+	lookup->nviews++;
+
+	if (view->access.lock_rows || lj_options(lookup)->mode == LJ_MODE_RELOAD)
+		view->access.holding = &view->own;
+	else if (simple || lookup->holding.store != NULL)
+		attach(view, lj_access_store(&view->access));
+	keep_out_of_parallel_mode(view, estate);
+	return view;
+}
+
+/* The scan's lock stops ALTER of the lookup, but not of a composite type inside it. */
+static inline void
+check_unchanged(LjView *view)
+{
+	if (likely(view->checked == lj_catalog_epoch))
+		return;
+	if (!lj_lookup_is_current(view->access.lookup))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("lookup \"%s\" was altered while it was being scanned",
+					   view->access.lookup->shape.definition.name));
+	view->checked = view->access.lookup->checked;
+}
+
+/* How the next probe will be answered.  Call it before any use of view->access. */
+LjMode
+lj_view_mode(LjView *view)
+{
+	if (view->store != NULL)
+		return LJ_MODE_ONCE;
+	if (view->writes != view->access.lookup->writes)
+		view->access.holding = &view->own;
+	return lj_access_mode(&view->access);
+}
+
+/* Leaves no rows to return. */
+void
+lj_view_clear(LjView *view)
+{
+	view->listing = false;
+	view->matches.count = view->position = 0;
+	view->ref = LJ_NO_ROW;
+	view->single = NULL;
+}
+
+/* Starts on every row. */
+void
+lj_view_list(LjView *view)
+{
+	LjLookup *lookup = view->access.lookup;
+
+	if (lj_options(lookup)->per_key)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("lookup \"%s\" cannot be scanned without its whole key",
+				   lookup->shape.definition.name),
+			errdetail("Its query takes the key as parameters."),
+			errhint("Compare each of %s with a value, using = and the column's own type.",
+					lj_describe_columns(&lookup->shape.definition, NULL,
+										lookup->shape.definition.nkeys)));
+
+	/* A listing is no reason for a cached lookup to keep everything. */
+	if (lj_view_mode(view) == LJ_MODE_CACHED &&
+		(lj_options(lookup)->mode == LJ_MODE_CACHED ||
+		 !lj_shape_may_spill(&lookup->shape)))
+		view->access.holding = &view->own;
+	if (view->store == NULL)
+		attach(view, lj_access_store(&view->access));
+	lj_store_check_listing(view->store, view->reader.stamp);
+	lj_view_clear(view);
+	view->listing = true;
+	view->layout = view->store->table->layout;
+}
+
+static const LjRow *
+copy_row(LjView *view, const LjRow *row)
+{
+	return memcpy(lj_row_buffer_get(&view->copy, lj_row_size(row)), row,
+				  lj_row_size(row));
+}
+
+/* Takes the matches out of a table that others use too. */
+static void
+copy_matches(LjView *view)
+{
+	LjMatches *matches = &view->matches;
+	LjTable *answer;
+
+	if (matches->count == 1)
+		view->single = copy_row(view, lj_table_row(matches->table, matches->refs[0]));
+	if (matches->count <= 1)
+		return;
+	answer = lj_holding_answer(view->access.lookup, &view->own);
+	for (int64 i = 0; i < matches->count; i++)
+	{
+		const LjRow *row = lj_table_row(matches->table, matches->refs[i]);
+
+		if (lj_table_append_row(answer, row) == LJ_NO_ROW)
+		{
+			lj_table_page(answer, answer->memory->limit / 2);
+			lj_table_append_row(answer, row);
+		}
+	}
+	for (int64 i = 0; i < matches->count; i++)
+		matches->refs[i] =
+			lj_table_scan(answer, i > 0 ? matches->refs[i - 1] : LJ_NO_ROW);
+	matches->table = answer;
+}
+
+/* Returns whether the source was needed. */
+static pg_noinline bool
+find_without_store(LjView *view, const LjProbe *probe)
+{
+	bool missed = false;
+	LjAccess own;
+
+	if (lj_view_mode(view) == LJ_MODE_CACHED &&
+		lj_access_find_cached(&view->access, probe, &view->matches, &missed))
+	{
+		copy_matches(view);
+		return missed;
+	}
+	if (lj_view_mode(view) == LJ_MODE_ONCE)
+	{
+		missed |= view->access.holding->store == NULL;
+		attach(view, lj_access_store(&view->access));
+		lj_store_find(view->store, view->reader.stamp, probe, &view->matches);
+		return missed;
+	}
+	own = view->access;
+	own.holding = &view->own;
+	lj_access_reload(&own, probe, &view->matches);
+	return true;
+}
+
+/* Starts on the rows of a key, which is not void. */
+void
+lj_view_find(LjView *view, const LjProbe *probe)
+{
+	bool missed = false;
+
+	lj_view_clear(view);
+	if (view->store != NULL)
+		lj_store_find(view->store, view->reader.stamp, probe, &view->matches);
+	else
+		missed = find_without_store(view, probe);
+	view->layout = view->matches.table->layout;
+	lj_finish_probe(view->access.lookup, probe, &view->matches, missed);
+}
+
+/* The same, for a key that is known to have no rows. */
+void
+lj_view_find_nothing(LjView *view)
+{
+	lj_view_clear(view);
+	lj_finish_probe(view->access.lookup, NULL, &view->matches, false);
+}
+
+/* The next row, in view->layout, or NULL.  It is good until the next call on the view. */
+const LjRow *
+lj_view_next(LjView *view)
+{
+	LjTable *table = view->matches.table;
+	const LjRow *row;
+
+	check_unchanged(view);
+	if (view->listing)
+	{
+		table = view->store->table;
+		view->ref = lj_store_next(view->store, view->reader.stamp, view->ref);
+		view->listing = view->ref != LJ_NO_ROW;
+	}
+	else
+		view->ref = view->position < view->matches.count
+						? view->matches.refs[view->position++]
+						: LJ_NO_ROW;
+	if (view->ref == LJ_NO_ROW)
+		return NULL;
+	if (view->single != NULL)
+		return view->single;
+
+	row = lj_table_row(table, view->ref);
+	if (view->store != NULL && view->store->versioned)
+		view->row_id = lj_store_life(view->store, row).born;
+	else
+		view->row_id++;
+	return table->pager != NULL ? copy_row(view, row) : row;
+}

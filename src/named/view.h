@@ -1,0 +1,44 @@
+/*
+ * view.h
+ *		A named lookup as one scan or join sees it: as it was when the statement began.
+ */
+#ifndef LJ_NAMED_VIEW_H
+#define LJ_NAMED_VIEW_H
+
+#include "nodes/execnodes.h"
+
+#include "named/holding.h"
+
+typedef struct LjView
+{
+	LjAccess access;
+	LjHolding own;	/* for what it cannot share */
+	uint64 writes;	/* of the lookup, when the statement began */
+	uint64 checked; /* the catalog epoch in which the lookup was last found unchanged */
+	bool open;
+	MemoryContextCallback release;
+
+	LjStore *store; /* once set, it answers everything */
+	LjReader reader;
+
+	/* The rows that are being returned. */
+	bool listing;
+	LjMatches matches;
+	int64 position;
+	LjRef ref;
+	const LjLayout *layout;
+	const LjRow *single; /* the one match, already copied */
+	LjRowBuffer copy;
+	uint64 row_id; /* of the latest, for UPDATE and DELETE */
+} LjView;
+
+extern LjView *lj_view_open(Oid relid, EState *estate, bool to_modify);
+extern void lj_view_close(LjView *view);
+extern LjMode lj_view_mode(LjView *view);
+extern void lj_view_clear(LjView *view);
+extern void lj_view_list(LjView *view);
+extern void lj_view_find(LjView *view, const LjProbe *probe);
+extern void lj_view_find_nothing(LjView *view);
+extern const LjRow *lj_view_next(LjView *view);
+
+#endif
