@@ -53,7 +53,7 @@ TABLE usage;
 
 -- A write that finds the disk full loses nothing.
 SET temp_file_limit = '256kB';
-SELECT outcome('INSERT INTO s SELECT * FROM t');
+SELECT left(outcome('INSERT INTO s SELECT * FROM t'), 33);
 RESET temp_file_limit;
 SELECT count(*), count(t.k) FROM s LEFT JOIN t USING (k, v);
 
