@@ -8,6 +8,8 @@
 
 #include "engine/settings.h"
 #include "named/wrapper.h"
+#include "join/node.h"
+#include "join/planner.h"
 
 PG_MODULE_MAGIC;
 
@@ -18,4 +20,7 @@ _PG_init(void)
 {
 	lj_settings_init();
 	lj_named_init();
+	RegisterCustomScanMethods(&lj_scan_methods);
+	lj_path_init();
+	lj_guard_init();
 }

@@ -298,9 +298,9 @@ lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys)
 }
 
 static char *
-describe_leaf(const LjSource *source, const LjLeaf *leaf, List *key_names)
+describe_leaf(const LjSource *source, const LjLeaf *leaf, List *key_names, bool one_key)
 {
-	int most = leaf->form == LJ_FORM_SINGLE ? 1 : source->batch_size;
+	int most = one_key || leaf->form == LJ_FORM_SINGLE ? 1 : source->batch_size;
 	StringInfoData text;
 
 	initStringInfo(&text);
@@ -317,7 +317,7 @@ describe_leaf(const LjSource *source, const LjLeaf *leaf, List *key_names)
 
 /* The shapes of the key filters, given the key columns' names as C strings. */
 char *
-lj_source_describe(const LjSource *source, List *key_names)
+lj_source_describe(const LjSource *source, List *key_names, bool one_key)
 {
 	List *shapes = NIL;
 	StringInfoData text;
@@ -325,7 +325,7 @@ lj_source_describe(const LjSource *source, List *key_names)
 
 	foreach(cell, source->leaves)
 		shapes = list_append_unique(
-			shapes, makeString(describe_leaf(source, lfirst(cell), key_names)));
+			shapes, makeString(describe_leaf(source, lfirst(cell), key_names, one_key)));
 	initStringInfo(&text);
 	foreach(cell, shapes)
 		appendStringInfo(&text, "%s%s", text.len > 0 ? "; " : "", strVal(lfirst(cell)));

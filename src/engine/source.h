@@ -91,7 +91,7 @@ extern void lj_source_set_params(LjSource *source, ParamListInfo params);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_sees_writes(const LjSource *source, Oid server);
 extern int lj_source_batch_keys(const LjSource *source);
-extern char *lj_source_describe(const LjSource *source, List *key_names);
+extern char *lj_source_describe(const LjSource *source, List *key_names, bool one_key);
 extern int lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf);
 extern void lj_leaf_check_key(const LjSource *source, LjLeaf *leaf, const Datum *values,
 							  const bool *nulls);

@@ -1,0 +1,243 @@
+/*
+ * cost.c
+ *		Estimates what a LookupJoin costs, and so chooses the mode that auto starts in.
+ *
+ * The planner prices a Hash Join well below its real time, and has been tuned around
+ *that. So we do not claim our measured advantage, only enough of it to replace a Hash
+ *Join.  A plan that beat the Hash Join clearly, such as an index probe for a few rows,
+ *still wins.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "utils/selfuncs.h"
+
+#include "engine/table.h"
+#include "join/planner.h"
+
+/* Our share of what the planner charges a Hash Join for the same work. */
+#define HASH_JOIN_SHARE 0.75
+
+/* These are in units of cpu_operator_cost. */
+#define SETUP_OPERATORS 1000
+#define LOCAL_REQUEST_OPERATORS 20000 /* to plan and start a request */
+#define LOCAL_KEY_OPERATORS 100		  /* to send a key and keep its rows */
+
+/* A foreign table fetches about this many rows in the time that it finds one key. */
+#define ROWS_PER_KEY 5
+
+/* What a foreign table that was never analyzed is charged for. */
+#define UNKNOWN_SIZE_ROWS 100000
+
+typedef struct Estimate
+{
+	Cost startup;
+	Cost total;
+} Estimate;
+
+/* No LookupJoin costs less than this more than its main side. */
+Cost
+lj_least_cost(void)
+{
+	return SETUP_OPERATORS * cpu_operator_cost;
+}
+
+/*
+ * Wrappers take a table that was never analyzed for a tiny one, which makes any join
+ * order that reads all of it look free.  Every such plan gets the same surcharge here, so
+ * they keep their order among themselves, and one that asks by key can be seen to be
+ * better.
+ */
+void
+lj_cost_unknown_size(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->pathlist)
+		((Path *) lfirst(cell))->total_cost += UNKNOWN_SIZE_ROWS * 2 * cpu_tuple_cost;
+}
+
+static double
+table_bytes(double rows, Path *path)
+{
+	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
+				   LJ_INDEX_BYTES_PER_ROW);
+}
+
+static Cost
+store_cost(const LjJoin *join, double rows)
+{
+	return HASH_JOIN_SHARE * rows *
+		   (cpu_operator_cost * list_length(join->clauses.keys) + cpu_tuple_cost);
+}
+
+static Estimate
+estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
+{
+	double bytes = table_bytes(lookup->rows, lookup);
+	double excess = 1 - (double) lj_join_memory_limit() / bytes;
+	Cost load = lookup->total_cost + store_cost(join, lookup->rows);
+	Estimate estimate = {load, load};
+
+	if (excess <= 0)
+		return estimate;
+
+	/* To keep the order it probes a file; otherwise it writes and reads both sides. */
+	if (path->pathkeys != NIL)
+		estimate.total += seq_page_cost * (bytes / BLCKSZ + main->rows * excess);
+	else
+	{
+		estimate.total += HASH_JOIN_SHARE * 2 * seq_page_cost *
+						  (bytes + table_bytes(main->rows, main)) / BLCKSZ;
+		estimate.startup = estimate.total + main->total_cost - main->startup_cost;
+	}
+	return estimate;
+}
+
+/* What a local table's index costs for one key, or a negative number if it has none. */
+static Cost
+index_probe_cost(const LjJoin *join)
+{
+	Cost best = -1;
+	ListCell *cell;
+
+	foreach(cell, join->lookup->cheapest_parameterized_paths)
+	{
+		Path *path = lfirst(cell);
+
+		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), join->main->relids) &&
+			(best < 0 || path->total_cost < best))
+			best = path->total_cost;
+	}
+	return best;
+}
+
+/* How many keys a cache must ask for. */
+static double
+count_misses(const LjJoin *join, Path *main, Path *lookup)
+{
+	List *exprs = NIL;
+	double keys;
+	double held;
+	ListCell *cell;
+
+	foreach(cell, join->clauses.keys)
+		exprs = lappend(exprs, ((LjJoinKey *) lfirst(cell))->main);
+	keys = estimate_num_groups(join->root, exprs, main->rows, NULL, NULL);
+	held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
+	return keys + (main->rows - keys) * Max(1 - held, 0);
+}
+
+static Estimate
+estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
+				  int batch_size)
+{
+	Cost request = LOCAL_REQUEST_OPERATORS * cpu_operator_cost;
+	Cost key = index_probe_cost(join);
+	double requests = ceil(keys / batch_size);
+
+	if (join->side.foreign)
+	{
+		double scanned = join->side.size_known ? Max(join->lookup->tuples, lookup->rows)
+											   : UNKNOWN_SIZE_ROWS;
+
+		request = lookup->startup_cost;
+		key = ROWS_PER_KEY * (lookup->total_cost - lookup->startup_cost) / scanned;
+	}
+	else if (key < 0)
+		request += lookup->total_cost;
+	else
+		key += LOCAL_KEY_OPERATORS * cpu_operator_cost;
+
+	key = Max(key, 0) + store_cost(join, 1);
+	return (Estimate){request + key, requests * request + keys * key};
+}
+
+/* The pairs of rows that have equal keys. */
+static double
+count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
+{
+	SpecialJoinInfo plain = {.type = T_SpecialJoinInfo, .jointype = JOIN_INNER};
+	double pairs = main->rows * lookup->rows;
+	ListCell *cell;
+
+	if (join->clauses.join_filter == NIL && join->clauses.filter == NIL)
+		return path->rows;
+
+	plain.min_lefthand = plain.syn_lefthand = join->main->relids;
+	plain.min_righthand = plain.syn_righthand = join->lookup->relids;
+	foreach(cell, join->clauses.keys)
+		pairs *=
+			clause_selectivity(join->root, (Node *) ((LjJoinKey *) lfirst(cell))->clause,
+							   0, JOIN_INNER, &plain);
+	if (join->type == JOIN_SEMI || join->type == JOIN_ANTI || join->extra->inner_unique)
+		pairs = Min(pairs, 2 * main->rows);
+	return pairs;
+}
+
+/* Probing, filtering and projecting, which every mode does alike. */
+static Estimate
+estimate_probing(const LjJoin *join, Path *path, Path *main, Path *lookup)
+{
+	double pairs = count_pairs(join, path, main, lookup);
+	QualCost filters;
+	Estimate estimate;
+
+	cost_qual_eval(&filters,
+				   list_concat_copy(join->clauses.join_filter, join->clauses.filter),
+				   join->root);
+	estimate.startup = lj_least_cost() + filters.startup + path->pathtarget->cost.startup;
+	estimate.total = estimate.startup + pairs * filters.per_tuple +
+					 path->rows * path->pathtarget->cost.per_tuple +
+					 HASH_JOIN_SHARE * (main->rows * cpu_operator_cost *
+											list_length(join->clauses.keys) +
+										pairs * cpu_tuple_cost);
+	return estimate;
+}
+
+/* The mode that the join starts in, and the cost of getting the lookup rows that way. */
+static LjMode
+choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *chosen)
+{
+	Estimate cached;
+
+	*chosen = estimate_once(join, path, main, lookup);
+	if (lj_mode == LJ_MODE_ONCE || !join->side.filters)
+		return LJ_MODE_ONCE;
+	if (lj_mode == LJ_MODE_RELOAD)
+	{
+		*chosen = estimate_requests(join, main, lookup, main->rows, 1);
+		return LJ_MODE_RELOAD;
+	}
+	if (lj_mode == LJ_MODE_AUTO && lj_spill && !join->side.foreign &&
+		index_probe_cost(join) < 0)
+		return LJ_MODE_ONCE;
+
+	cached = estimate_requests(join, main, lookup, count_misses(join, main, lookup),
+							   lj_batch_size);
+
+	/* Of a table of unknown size, the part that we ask for is at worst all of it. */
+	if (!join->side.size_known)
+		cached.total = Max(Min(cached.total, chosen->total / 2), cached.startup);
+	if (lj_mode == LJ_MODE_AUTO && lj_spill && join->side.size_known &&
+		chosen->total <= cached.total)
+		return LJ_MODE_ONCE;
+	*chosen = cached;
+	return LJ_MODE_CACHED;
+}
+
+/* Sets the costs of a path whose rows and order are set, and returns its first mode. */
+LjMode
+lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup)
+{
+	Estimate probing = estimate_probing(join, path, main, lookup);
+	Estimate reading;
+	LjMode mode = choose_mode(join, path, main, lookup, &reading);
+
+	path->startup_cost = main->startup_cost + reading.startup + probing.startup;
+	path->total_cost = main->total_cost + reading.total + probing.total;
+	return mode;
+}

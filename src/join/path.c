@@ -1,0 +1,302 @@
+/*
+ * path.c
+ *		Offers LookupJoin paths to the planner.
+ */
+#include "postgres.h"
+
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/tlist.h"
+
+#include "compat.h"
+#include "engine/wrapper.h"
+#include "join/planner.h"
+
+static set_join_pathlist_hook_type previous_join_hook;
+static set_rel_pathlist_hook_type previous_rel_hook;
+
+static bool
+has_row_identity(PlannerInfo *root, RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, root->row_identity_vars != NIL ? rel->reltarget->exprs : NIL)
+		if (IsA(lfirst(cell), Var) && ((Var *) lfirst(cell))->varno == ROWID_VAR)
+			return true;
+	return false;
+}
+
+/*
+ * The row identity columns of a partitioned UPDATE or DELETE may not appear in a scan
+ * tuple.  So the join returns stand-ins, under an Append, which takes its child's columns
+ * by position, gives them their true names, and vanishes from the finished plan.
+ */
+static Path *
+wrap_row_identity(PlannerInfo *root, Path *path)
+{
+	ListCell *cell;
+
+	path->pathtarget = copy_pathtarget(path->pathtarget);
+	foreach(cell, path->pathtarget->exprs)
+		lfirst(cell) = lj_hide_row_identity(root, lfirst(cell));
+	return (Path *) create_append_path(root, path->parent, list_make1(path), NIL, NIL,
+									   NULL, 0, false, -1);
+}
+
+void
+lj_add_path(PlannerInfo *root, CustomPath *custom, bool partial)
+{
+	Path *path = &custom->path;
+	RelOptInfo *rel = path->parent;
+
+	if (has_row_identity(root, rel))
+		path = wrap_row_identity(root, path);
+	if (partial)
+		add_partial_path(rel, path);
+	else
+		add_path(rel, path);
+}
+
+/* Does the join itself compute a PlaceHolderVar? */
+static bool
+computes_placeholder(const LjJoin *join)
+{
+	ListCell *cell;
+
+	foreach(cell, join->root->placeholder_list != NIL ? join->rel->reltarget->exprs : NIL)
+		if (IsA(lfirst(cell), PlaceHolderVar))
+			return true;
+	return false;
+}
+
+/* In a forced mode: a foreign lookup side first, then one that can run in that mode. */
+static int
+rank_direction(const LjJoin *join)
+{
+	return 2 * (join->side.foreign || !lj_reads_foreign_table(join->root, join->main)) +
+		   (join->side.filters && lj_mode != LJ_MODE_ONCE);
+}
+
+/* Offers the join of two paths.  If "order" is given, it promises to keep that order. */
+static void
+offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool partial)
+{
+	RelOptInfo *rel = join->rel;
+	List *clauses = join->extra->restrictlist;
+	CustomPath *custom;
+	Path path = {.type = T_CustomPath, .pathtype = T_CustomScan};
+	Relids outer;
+	LjMode mode;
+
+	if (main == NULL || lookup == NULL)
+		return;
+	outer = bms_union(PATH_REQ_OUTER(main), PATH_REQ_OUTER(lookup));
+	if (!bms_equal(outer, rel->lateral_relids))
+		return;
+
+	path.parent = rel;
+	path.pathtarget = rel->reltarget;
+	path.param_info = get_joinrel_parampathinfo(join->root, rel, main, lookup,
+												join->extra->sjinfo, outer, &clauses);
+	path.parallel_safe =
+		rel->consider_parallel && main->parallel_safe && lookup->parallel_safe;
+	path.parallel_aware = partial; /* only so that workers can report their counters */
+	path.parallel_workers = main->parallel_workers;
+	path.pathkeys = order;
+	path.rows = path.param_info ? path.param_info->ppi_rows : rel->rows;
+	if (partial)
+		path.rows = clamp_row_est(path.rows * main->rows / join->main->rows);
+	lj_set_disabled_nodes(&path, lj_disabled_nodes(main) + lj_disabled_nodes(lookup));
+	mode = lj_cost_path(join, &path, main, lookup);
+
+	custom = makeNode(CustomPath);
+	custom->path = path;
+	custom->methods = &lj_path_methods;
+
+	/* A projection would bring its own copy of a PlaceHolderVar; see plan.c. */
+	custom->flags = computes_placeholder(join) ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
+	custom->custom_paths = list_make2(main, lookup);
+	custom->custom_private =
+		list_make3(list_make4_int(join->type, lj_mode, mode, join->extra->inner_unique),
+				   clauses, rel->reltarget->exprs);
+	lj_set_restrictinfo(custom, clauses);
+
+	if (lj_mode == LJ_MODE_AUTO)
+		lj_add_path(join->root, custom, partial);
+	else
+		lj_force_path(custom, partial, rank_direction(join));
+}
+
+static void
+offer_paths(const LjJoin *join)
+{
+	RelOptInfo *main = join->main;
+	Path *lookup = join->lookup->cheapest_total_path;
+	List *order = join->root->query_pathkeys;
+
+	offer_path(join, main->cheapest_total_path, lookup, NIL, false);
+	if (join->rel->consider_startup &&
+		main->cheapest_startup_path != main->cheapest_total_path)
+		offer_path(join, main->cheapest_startup_path, lookup, NIL, false);
+
+	/* Keeping an order makes a spill slow, so promise only the one that the query wants.
+	 */
+	if (order != NIL && !has_row_identity(join->root, join->rel))
+		offer_path(join,
+				   get_cheapest_path_for_pathkeys(
+					   main->pathlist, order, NULL,
+					   join->rel->consider_startup ? STARTUP_COST : TOTAL_COST, false),
+				   lookup, order, false);
+
+	/* Each worker has a table, or a cache, of its own. */
+	if (join->rel->consider_parallel && main->partial_pathlist != NIL &&
+		bms_is_empty(join->rel->lateral_relids))
+		offer_path(join, linitial(main->partial_pathlist),
+				   get_cheapest_parallel_safe_total_inner(join->lookup->pathlist), NIL,
+				   true);
+}
+
+/* In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
+ */
+static const char *
+find_better_plan(const LjJoin *join)
+{
+	Path *best = join->rel->pathlist != NIL ? linitial(join->rel->pathlist) : NULL;
+	ListCell *cell;
+
+	foreach(cell, join->rel->pathlist)
+	{
+		Path *path = lfirst(cell);
+
+		if (IsA(path, ForeignPath))
+			return "the foreign server can run the whole join";
+		if (path->param_info == NULL && best->param_info != NULL)
+			best = path;
+	}
+	if (best == NULL || best->param_info != NULL || lj_disabled_nodes(best) > 0)
+		return NULL;
+	if (best->total_cost <= join->main->cheapest_total_path->total_cost + lj_least_cost())
+		return "another plan is cheaper";
+	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
+		((MergePath *) best)->innersortkeys == NIL && best->total_cost < disable_cost &&
+		!lj_reads_foreign_table(join->root, join->lookup))
+		return "both sides are sorted on the key";
+	return NULL;
+}
+
+/* Offers our paths for a join, or returns the reason not to. */
+static const char *
+consider_join(LjJoin *join)
+{
+	const char *reason;
+
+	if (join->type != JOIN_INNER && join->type != JOIN_LEFT && join->type != JOIN_SEMI &&
+		join->type != JOIN_ANTI)
+		return "in this direction it is not an inner, left, semi or anti join";
+	if (IS_DUMMY_REL(join->main) || IS_DUMMY_REL(join->lookup))
+		return "one side is known to be empty";
+	if (bms_overlap(join->lookup->lateral_relids, join->main->relids) ||
+		bms_overlap(join->main->lateral_relids, join->lookup->relids) ||
+		(!bms_is_empty(join->rel->lateral_relids) &&
+		 (IS_OTHER_REL(join->rel) || has_row_identity(join->root, join->rel))))
+		return "it has a lateral reference";
+	if (lj_enabled == LJ_ENABLED_FOREIGN &&
+		!lj_reads_foreign_table(join->root, join->lookup))
+		return "lookupjoin.enabled allows only a foreign lookup side";
+	if (lj_mode == LJ_MODE_AUTO && (reason = find_better_plan(join)) != NULL)
+		return reason;
+
+	join->clauses = lj_sort_out_clauses(join->root, join->extra->restrictlist, join->type,
+										join->rel, join->main, join->lookup);
+	if (join->clauses.keys == NIL)
+		return "it has no hashable equality between its sides";
+	join->side = lj_examine_lookup_side(join->root, join->lookup, join->clauses.keys);
+	if (lj_mode == LJ_MODE_AUTO && !lj_spill && !join->side.filters)
+		return "the lookup side would be read once, and lookupjoin.spill is off";
+
+	offer_paths(join);
+	return NULL;
+}
+
+static bool
+has_lookup_join(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->pathlist)
+	{
+		Path *path = lfirst(cell);
+
+		if (IsA(path, AppendPath) && ((AppendPath *) path)->subpaths != NIL)
+			path = linitial(((AppendPath *) path)->subpaths);
+		if (IsA(path, CustomPath) && ((CustomPath *) path)->methods == &lj_path_methods)
+			return true;
+	}
+	return false;
+}
+
+static char *
+name_relations(PlannerInfo *root, RelOptInfo *rel)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	for (int i = -1; (i = bms_next_member(rel->relids, i)) >= 0;)
+		if (root->simple_rel_array[i])
+			appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "",
+							 root->simple_rte_array[i]->eref->aliasname);
+	return names.data;
+}
+
+static void
+log_if_declined(const LjJoin *join, const char *reason)
+{
+	if (!lj_reads_foreign_table(join->root, join->lookup) || has_lookup_join(join->rel))
+		return;
+	ereport(DEBUG1, (errmsg_internal("lookup join of %s to %s declined: %s",
+									 name_relations(join->root, join->main),
+									 name_relations(join->root, join->lookup),
+									 reason ? reason : "another plan is cheaper")));
+}
+
+static void
+add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner,
+			   JoinType type, JoinPathExtraData *extra)
+{
+	LjJoin join = {root, rel, outer, inner, type, extra};
+	const char *reason;
+
+	if (previous_join_hook)
+		previous_join_hook(root, rel, outer, inner, type, extra);
+	if (lj_enabled == LJ_ENABLED_OFF)
+		return;
+
+	reason = consider_join(&join);
+	if (lj_mode != LJ_MODE_AUTO)
+		lj_force_restore(root, rel);
+	if (message_level_is_interesting(DEBUG1))
+		log_if_declined(&join, reason);
+}
+
+static void
+adjust_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
+{
+	if (previous_rel_hook)
+		previous_rel_hook(root, rel, rti, rte);
+	if (rel->fdwroutine && lj_enabled != LJ_ENABLED_OFF && !IS_DUMMY_REL(rel) &&
+		bms_membership(root->all_baserels) == BMS_MULTIPLE &&
+		lj_size_is_a_guess(rel, rte) &&
+		lj_wrapper_of(rte->relid)->integer_form != LJ_FORM_NONE)
+		lj_cost_unknown_size(rel);
+}
+
+void
+lj_path_init(void)
+{
+	previous_join_hook = set_join_pathlist_hook;
+	set_join_pathlist_hook = add_join_paths;
+	previous_rel_hook = set_rel_pathlist_hook;
+	set_rel_pathlist_hook = adjust_scan_paths;
+}
