@@ -1,6 +1,6 @@
 CREATE EXTENSION lookupjoin;
 CREATE FOREIGN TABLE maker (prefix text, name text) SERVER lookupjoin
-    OPTIONS (key 'prefix', source 'remote.maker', mode 'cached',
+    OPTIONS (key 'prefix', source 'remote.maker', mode 'cached', lifetime 'session',
              on_duplicate 'first', order_by 'name');
 CREATE TABLE enriched (id int, maker text);
 CREATE TABLE rejected (id int, device macaddr, reject_reason text);

@@ -1,0 +1,14 @@
+"""make demo runs to its end, and shows what it promises."""
+
+import sys
+
+from tools.process import ROOT, environment, run
+
+
+def test_demo(installation):
+    env = environment() | {"PG_CONFIG": installation.pg_config}
+    output = run(sys.executable, "-m", "tools.demo", cwd=ROOT, env=env)
+    assert output.count("Custom Scan (LookupJoin)") == 2
+    assert output.count("The answers agree.") == 2
+    assert "Weidmüller" in output
+    assert "5,000 rows read" in output
