@@ -29,8 +29,9 @@
 /* A foreign table fetches about this many rows in the time that it finds one key. */
 #define ROWS_PER_KEY 5
 
-/* What a foreign table that was never analyzed is charged for. */
-#define UNKNOWN_SIZE_ROWS 100000
+/* A foreign table that was never analyzed is charged for a size between these. */
+#define MIN_UNKNOWN_ROWS 1e5
+#define MAX_UNKNOWN_ROWS 2.5e6
 
 typedef struct Estimate
 {
@@ -45,6 +46,17 @@ lj_least_cost(void)
 	return SETUP_OPERATORS * cpu_operator_cost;
 }
 
+static double
+largest_table(PlannerInfo *root, Relids relids)
+{
+	double rows = 0;
+
+	for (int i = -1; (i = bms_next_member(relids, i)) >= 0;)
+		if (root->simple_rel_array[i])
+			rows = Max(rows, root->simple_rel_array[i]->tuples);
+	return rows;
+}
+
 /*
  * Wrappers take a table that was never analyzed for a tiny one, which makes any join
  * order that reads all of it look free.  Every such plan gets the same surcharge here, so
@@ -52,12 +64,15 @@ lj_least_cost(void)
  * better.
  */
 void
-lj_cost_unknown_size(RelOptInfo *rel)
+lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel)
 {
+	/* It must outweigh what another join order saves on the query's largest table. */
+	double rows = 2 * largest_table(root, root->all_baserels);
 	ListCell *cell;
 
+	rows = Min(Max(rows, MIN_UNKNOWN_ROWS), MAX_UNKNOWN_ROWS);
 	foreach(cell, rel->pathlist)
-		((Path *) lfirst(cell))->total_cost += UNKNOWN_SIZE_ROWS * 2 * cpu_tuple_cost;
+		((Path *) lfirst(cell))->total_cost += rows * 2 * cpu_tuple_cost;
 }
 
 static double
@@ -115,19 +130,25 @@ index_probe_cost(const LjJoin *join)
 	return best;
 }
 
-/* How many keys a cache must ask for. */
-static double
-count_misses(const LjJoin *join, Path *main, Path *lookup)
+static List *
+main_keys(const LjJoin *join)
 {
 	List *exprs = NIL;
-	double keys;
-	double held;
 	ListCell *cell;
 
 	foreach(cell, join->clauses.keys)
 		exprs = lappend(exprs, ((LjJoinKey *) lfirst(cell))->main);
-	keys = estimate_num_groups(join->root, exprs, main->rows, NULL, NULL);
-	held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
+	return exprs;
+}
+
+/* How many keys a cache must ask for. */
+static double
+count_misses(const LjJoin *join, Path *main, Path *lookup)
+{
+	double keys =
+		estimate_num_groups(join->root, main_keys(join), main->rows, NULL, NULL);
+	double held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
+
 	return keys + (main->rows - keys) * Max(1 - held, 0);
 }
 
@@ -141,8 +162,7 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 
 	if (join->side.foreign)
 	{
-		double scanned = join->side.size_known ? Max(join->lookup->tuples, lookup->rows)
-											   : UNKNOWN_SIZE_ROWS;
+		double scanned = Max(join->lookup->tuples, lookup->rows);
 
 		request = lookup->startup_cost;
 		key = ROWS_PER_KEY * (lookup->total_cost - lookup->startup_cost) / scanned;
@@ -156,6 +176,22 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 	return (Estimate){request + key, requests * request + keys * key};
 }
 
+/*
+ * Of a table of unknown size, we ask for an unknown part.  The keys of a small table,
+ * such as countries, are likely to select most of it, and those of a large one less.
+ */
+static Estimate
+guess_requests(const LjJoin *join, Path *lookup)
+{
+	double rows =
+		largest_table(join->root, pull_varnos(join->root, (Node *) main_keys(join)));
+	double part = HASH_JOIN_SHARE / log10(Max(rows, 10));
+
+	return (Estimate){lookup->startup_cost,
+					  lookup->startup_cost +
+						  part * (lookup->total_cost - lookup->startup_cost)};
+}
+
 /* The pairs of rows that have equal keys. */
 static double
 count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
@@ -164,6 +200,12 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	double pairs = main->rows * lookup->rows;
 	ListCell *cell;
 
+	/* Where the first match ends the search, count as the planner does for a Hash Join.
+	 */
+	if (join->type == JOIN_ANTI)
+		return main->rows * (1 - join->extra->semifactors.outer_match_frac);
+	if (join->type == JOIN_SEMI || join->extra->inner_unique)
+		return main->rows * join->extra->semifactors.outer_match_frac;
 	if (join->clauses.join_filter == NIL && join->clauses.filter == NIL)
 		return path->rows;
 
@@ -173,8 +215,6 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 		pairs *=
 			clause_selectivity(join->root, (Node *) ((LjJoinKey *) lfirst(cell))->clause,
 							   0, JOIN_INNER, &plain);
-	if (join->type == JOIN_SEMI || join->type == JOIN_ANTI || join->extra->inner_unique)
-		pairs = Min(pairs, 2 * main->rows);
 	return pairs;
 }
 
@@ -216,14 +256,14 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 		index_probe_cost(join) < 0)
 		return LJ_MODE_ONCE;
 
+	if (!join->side.size_known)
+	{
+		*chosen = guess_requests(join, lookup);
+		return LJ_MODE_CACHED;
+	}
 	cached = estimate_requests(join, main, lookup, count_misses(join, main, lookup),
 							   lj_batch_size);
-
-	/* Of a table of unknown size, the part that we ask for is at worst all of it. */
-	if (!join->side.size_known)
-		cached.total = Max(Min(cached.total, chosen->total / 2), cached.startup);
-	if (lj_mode == LJ_MODE_AUTO && lj_spill && join->side.size_known &&
-		chosen->total <= cached.total)
+	if (lj_mode == LJ_MODE_AUTO && lj_spill && chosen->total <= cached.total)
 		return LJ_MODE_ONCE;
 	*chosen = cached;
 	return LJ_MODE_CACHED;

@@ -28,7 +28,8 @@ lj_find_demand(PlannerInfo *root)
 	return LJ_DEMAND_ALL_UNLESS_SUSPENDED;
 }
 
-/* Is this query level likely to run again and again, with other outer values? */
+/* Will this query level run again with other outer values?  Known only while paths are
+ * made. */
 bool
 lj_is_correlated(PlannerInfo *root)
 {

@@ -118,9 +118,10 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	/* A projection would bring its own copy of a PlaceHolderVar; see plan.c. */
 	custom->flags = computes_placeholder(join) ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
 	custom->custom_paths = list_make2(main, lookup);
-	custom->custom_private =
-		list_make3(list_make4_int(join->type, lj_mode, mode, join->extra->inner_unique),
-				   clauses, rel->reltarget->exprs);
+	custom->custom_private = list_make3(
+		list_make5_int(join->type, lj_mode, mode, join->extra->inner_unique,
+					   path.param_info != NULL || lj_is_correlated(join->root)),
+		clauses, rel->reltarget->exprs);
 	lj_set_restrictinfo(custom, clauses);
 
 	if (lj_mode == LJ_MODE_AUTO)
@@ -289,7 +290,7 @@ adjust_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *
 		bms_membership(root->all_baserels) == BMS_MULTIPLE &&
 		lj_size_is_a_guess(rel, rte) &&
 		lj_wrapper_of(rte->relid)->integer_form != LJ_FORM_NONE)
-		lj_cost_unknown_size(rel);
+		lj_cost_unknown_size(root, rel);
 }
 
 void

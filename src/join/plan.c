@@ -199,7 +199,6 @@ list_fields(PlannerInfo *root, CustomPath *path, LjLookupSide side)
 	List *fields = list_copy(list_nth(path->custom_private, LJ_PATH_FIELDS));
 	int values[LJ_FIELD_COUNT] = {
 		[LJ_FIELD_ORDERED] = path->path.pathkeys != NIL,
-		[LJ_FIELD_CORRELATED] = path->path.param_info != NULL || lj_is_correlated(root),
 		[LJ_FIELD_DEMAND] = lj_find_demand(root),
 		[LJ_FIELD_MAIN_EFFECTS] = lj_has_effects(root, main->parent),
 		[LJ_FIELD_SIZE_KNOWN] = side.size_known,

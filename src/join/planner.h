@@ -54,7 +54,7 @@ typedef struct LjJoin
 /* Positions in a path's custom_private. */
 typedef enum LjPathPrivate
 {
-	LJ_PATH_FIELDS, /* integers, by LjField, up to LJ_FIELD_SINGLE_MATCH */
+	LJ_PATH_FIELDS, /* integers, by LjField, up to LJ_FIELD_CORRELATED */
 	LJ_PATH_CLAUSES,
 	LJ_PATH_OUTPUTS /* the join's columns, before any projection is added to it */
 } LjPathPrivate;
@@ -79,7 +79,7 @@ extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs,
 
 /* cost.c */
 extern Cost lj_least_cost(void);
-extern void lj_cost_unknown_size(RelOptInfo *rel);
+extern void lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel);
 extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
 
 /* force.c */
