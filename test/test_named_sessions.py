@@ -149,7 +149,7 @@ def test_dump_and_restore(server, dbname, db, new_server, scratch):
         GRANT SELECT (k), INSERT ON once TO pg_monitor"""
     )
     definitions = """
-        SELECT relname, relowner::regrole, relacl, ftoptions,
+        SELECT relname, relowner::regrole, relacl, ARRAY(SELECT unnest(ftoptions) ORDER BY 1),
                ARRAY(SELECT (attname, format_type(atttypid, atttypmod), atthasdef, attacl)::text
                      FROM pg_attribute WHERE attrelid = ftrelid AND attnum > 0 ORDER BY attnum)
         FROM pg_foreign_table JOIN pg_class ON oid = ftrelid ORDER BY 1"""

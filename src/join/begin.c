@@ -105,9 +105,12 @@ begin_node(CustomScanState *state, EState *estate, int eflags)
 	lj_inputs_init(node);
 	node->key = create_key(node);
 	lj_source_init(node);
-	choose_start_mode(node);
+	if (!lj_named_begin(node))
+	{
+		choose_start_mode(node);
+		node->prober = probers[node->start_mode];
+	}
 	divide_memory(node);
-	node->prober = probers[node->start_mode];
 }
 
 /* Settles, before the first row, what depends on how the statement is being run. */

@@ -24,6 +24,7 @@
 #include "compat.h"
 #include "engine/wrapper.h"
 #include "join/planner.h"
+#include "named/wrapper.h"
 
 /* A relation that is really scanned, with some expressions translated for it. */
 typedef struct Member
@@ -112,7 +113,7 @@ lj_size_is_a_guess(RelOptInfo *rel, RangeTblEntry *rte)
 	HeapTuple tuple;
 	bool analyzed;
 
-	if (!is_foreign_table(rte))
+	if (!is_foreign_table(rte) || lj_named_scope(rel))
 		return false;
 	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(rte->relid));
 	if (!HeapTupleIsValid(tuple))
@@ -138,6 +139,8 @@ find_obstacle(PlannerInfo *root, Member *member)
 
 	if (member->rte->rtekind != RTE_RELATION)
 		return "the lookup side is not a table or a simple view";
+	if (lj_named_scope(member->rel))
+		return "the join does not have the whole key of the named lookup";
 	if (member->rte->tablesample)
 		return "the lookup side is a sample";
 	if (bms_is_member(member->rel->relid, root->all_result_relids))

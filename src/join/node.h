@@ -122,6 +122,7 @@ typedef struct LjReport
 
 typedef struct LjOnce LjOnce;
 typedef struct LjCached LjCached;
+typedef struct LjNamed LjNamed;
 typedef struct LjSharedReport LjSharedReport;
 
 struct LjNode
@@ -149,6 +150,7 @@ struct LjNode
 	LjTable *table; /* that the chunks' groups belong to */
 	LjOnce *once;
 	LjCached *cached;
+	LjNamed *named;
 	LjRequest *request; /* for the row that is being streamed */
 
 	LjMode asked_mode;
@@ -229,6 +231,9 @@ extern bool lj_must_turn(LjNode *node, const char **note);
 extern void lj_reload_open(LjNode *node, const Datum *keys, const bool *nulls);
 extern bool lj_reload_next(LjNode *node, Datum **values, bool **nulls);
 extern void lj_reload_close(LjNode *node);
+
+/* named.c */
+extern bool lj_named_begin(LjNode *node);
 
 /* guard.c */
 extern void lj_guard_init(void);

@@ -71,10 +71,13 @@ computes_placeholder(const LjJoin *join)
 	return false;
 }
 
-/* In a forced mode: a foreign lookup side first, then one that can run in that mode. */
+/* In a forced mode: a named lookup first, then a foreign lookup side, then one that can
+ * run in that mode. */
 static int
 rank_direction(const LjJoin *join)
 {
+	if (join->probe)
+		return 4;
 	return 2 * (join->side.foreign || !lj_reads_foreign_table(join->root, join->main)) +
 		   (join->side.filters && lj_mode != LJ_MODE_ONCE);
 }
@@ -88,7 +91,7 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	CustomPath *custom;
 	Path path = {.type = T_CustomPath, .pathtype = T_CustomScan};
 	Relids outer;
-	LjMode mode;
+	LjMode mode = LJ_MODE_ONCE;
 
 	if (main == NULL || lookup == NULL)
 		return;
@@ -109,7 +112,10 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	if (partial)
 		path.rows = clamp_row_est(path.rows * main->rows / join->main->rows);
 	lj_set_disabled_nodes(&path, lj_disabled_nodes(main) + lj_disabled_nodes(lookup));
-	mode = lj_cost_path(join, &path, main, lookup);
+	if (join->probe)
+		lj_cost_probe(&path, main);
+	else
+		mode = lj_cost_path(join, &path, main, lookup);
 
 	custom = makeNode(CustomPath);
 	custom->path = path;
@@ -159,6 +165,29 @@ offer_paths(const LjJoin *join)
 				   true);
 }
 
+/* A named lookup never reorders the main side.  Returns the reason to offer nothing. */
+static const char *
+offer_probe_paths(LjJoin *join)
+{
+	bool ordered = !has_row_identity(join->root, join->rel);
+	ListCell *cell;
+
+	join->probe = lj_make_probe_path(join);
+	if (join->probe == NULL)
+		return "a nested loop probes the named lookup";
+	foreach(cell, join->main->pathlist)
+	{
+		Path *main = lfirst(cell);
+
+		offer_path(join, main, join->probe,
+				   ordered ? build_join_pathkeys(join->root, join->rel, join->type,
+												 main->pathkeys)
+						   : NIL,
+				   false);
+	}
+	return NULL;
+}
+
 /* In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
  */
 static const char *
@@ -191,6 +220,7 @@ find_better_plan(const LjJoin *join)
 static const char *
 consider_join(LjJoin *join)
 {
+	bool probed = lj_is_probed_from(join->lookup, join->main);
 	const char *reason;
 
 	if (join->type != JOIN_INNER && join->type != JOIN_LEFT && join->type != JOIN_SEMI &&
@@ -206,13 +236,17 @@ consider_join(LjJoin *join)
 	if (lj_enabled == LJ_ENABLED_FOREIGN &&
 		!lj_reads_foreign_table(join->root, join->lookup))
 		return "lookupjoin.enabled allows only a foreign lookup side";
-	if (lj_mode == LJ_MODE_AUTO && (reason = find_better_plan(join)) != NULL)
+	if (lj_is_probed_from(join->main, join->lookup) && !probed)
+		return "the main side is a named lookup that can be probed";
+	if (lj_mode == LJ_MODE_AUTO && !probed && (reason = find_better_plan(join)) != NULL)
 		return reason;
 
 	join->clauses = lj_sort_out_clauses(join->root, join->extra->restrictlist, join->type,
 										join->rel, join->main, join->lookup);
 	if (join->clauses.keys == NIL)
 		return "it has no hashable equality between its sides";
+	if (probed)
+		return offer_probe_paths(join);
 	join->side = lj_examine_lookup_side(join->root, join->lookup, join->clauses.keys);
 	if (lj_mode == LJ_MODE_AUTO && !lj_spill && !join->side.filters)
 		return "the lookup side would be read once, and lookupjoin.spill is off";

@@ -232,6 +232,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	List *params = NIL;
 	ListCell *cell;
 
+	lj_narrow_to_probe(lookup, &clauses);
 	foreach(cell, clauses.keys)
 	{
 		LjJoinKey *key = lfirst(cell);

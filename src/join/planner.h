@@ -49,6 +49,7 @@ typedef struct LjJoin
 	JoinPathExtraData *extra;
 	LjClauses clauses;
 	LjLookupSide side;
+	Path *probe; /* of a named lookup that takes its key from the node */
 } LjJoin;
 
 /* Positions in a path's custom_private. */
@@ -81,6 +82,12 @@ extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs,
 extern Cost lj_least_cost(void);
 extern void lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel);
 extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
+
+/* probe.c */
+extern bool lj_is_probed_from(RelOptInfo *rel, RelOptInfo *other);
+extern Path *lj_make_probe_path(const LjJoin *join);
+extern void lj_narrow_to_probe(Path *lookup, LjClauses *clauses);
+extern void lj_cost_probe(Path *path, Path *main);
 
 /* force.c */
 extern void lj_force_path(CustomPath *path, bool partial, int rank);

@@ -16,14 +16,6 @@
 
 #define STATS_COLUMNS 13
 
-/* What a lookup holds now. */
-typedef struct Usage
-{
-	uint64 rows;
-	uint64 memory_bytes;
-	uint64 disk_bytes;
-} Usage;
-
 static void
 require_some_select(const LjLookup *lookup)
 {
@@ -84,25 +76,12 @@ lj_reset_stats(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static Usage
-measure(const LjHolding *holding)
-{
-	if (holding->store != NULL)
-		return (Usage){holding->store->history.live.rows,
-					   MemoryContextMemAllocated(holding->store->context, true),
-					   lj_store_disk_bytes(holding->store)};
-	if (holding->cache != NULL)
-		return (Usage){holding->cache->rows->nrows,
-					   MemoryContextMemAllocated(holding->cache_memory.context, true)};
-	return (Usage){0};
-}
-
 static void
 add_stats_row(ReturnSetInfo *result, const LjEntry *entry)
 {
 	const LjOptions *options = lj_options(entry->lookup);
 	const LjCounters *counters = &entry->counters;
-	Usage usage = measure(&entry->lookup->holding);
+	LjUsage usage = lj_holding_usage(&entry->lookup->holding);
 	Datum values[STATS_COLUMNS] = {ObjectIdGetDatum(entry->relid),
 								   CStringGetTextDatum(lj_options_mode_name(options)),
 								   UInt64GetDatum(usage.rows),

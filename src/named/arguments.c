@@ -293,6 +293,18 @@ lj_arguments_create(LjShape *shape, const Oid *types, int count)
 	return arguments;
 }
 
+/* Are the values fit for a probe as they come? */
+bool
+lj_arguments_are_plain(const LjArguments *arguments)
+{
+	for (int i = 0; i < arguments->count; i++)
+	{
+		if (arguments->items[i].conversion != CONVERT_NOTHING)
+			return false;
+	}
+	return true;
+}
+
 static inline int64
 sign_extend(uint64 value, int shift)
 {

@@ -14,6 +14,7 @@ extern bool lj_arguments_convert(LjArguments *arguments, const NullableDatum *va
 								 LjProbe *probe);
 extern bool lj_arguments_for_join(LjArguments *arguments, const NullableDatum *values,
 								  LjProbe *probe);
+extern bool lj_arguments_are_plain(const LjArguments *arguments);
 extern char *lj_arguments_describe(LjArguments *arguments, const NullableDatum *values);
 
 #endif

@@ -163,7 +163,7 @@ lj_history_needs(const LjHistory *history, LjLife life, bool for_readers)
 	{
 		if (for_readers &&
 			lj_history_sees(history, life,
-							dlist_container(LjReader, link, iter.cur)->stamp))
+							dlist_container(LjStoreReader, link, iter.cur)->stamp))
 			return true;
 	}
 	return false;

@@ -26,11 +26,11 @@ typedef struct LjCensus
 } LjCensus;
 
 /* A scan, which sees the rows as of a moment. */
-typedef struct LjReader
+typedef struct LjStoreReader
 {
 	dlist_node link;
 	LjStamp stamp;
-} LjReader;
+} LjStoreReader;
 
 typedef struct LjHistory
 {

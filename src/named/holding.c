@@ -108,6 +108,19 @@ lj_holding_drop(LjHolding *holding)
 	lj_holding_drop_answer(holding);
 }
 
+LjUsage
+lj_holding_usage(const LjHolding *holding)
+{
+	if (holding->store != NULL)
+		return (LjUsage){holding->store->history.live.rows,
+						 MemoryContextMemAllocated(holding->store->context, true),
+						 lj_store_disk_bytes(holding->store)};
+	if (holding->cache != NULL)
+		return (LjUsage){holding->cache->rows->nrows,
+						 MemoryContextMemAllocated(holding->cache_memory.context, true)};
+	return (LjUsage){0};
+}
+
 /* Applies the ttl.  Scans keep their store, but share the cache, which must wait for
  * them. */
 void

@@ -26,6 +26,14 @@ typedef struct LjAccess
 	uint64 prepaid; /* keys so fetched, whose probes are still to count as misses */
 } LjAccess;
 
+/* What is held now. */
+typedef struct LjUsage
+{
+	uint64 rows;
+	uint64 memory_bytes;
+	uint64 disk_bytes;
+} LjUsage;
+
 extern LjAccess lj_latest_access(LjLookup *lookup);
 extern LjMode lj_access_mode(const LjAccess *access);
 extern LjStore *lj_access_store(const LjAccess *access);
@@ -36,6 +44,7 @@ extern bool lj_access_find_cached(LjAccess *access, const LjProbe *probe,
 
 extern LjTable *lj_holding_answer(LjLookup *lookup, LjHolding *holding);
 extern void lj_holding_drop_answer(LjHolding *holding);
+extern LjUsage lj_holding_usage(const LjHolding *holding);
 extern void lj_holding_drop(LjHolding *holding);
 extern void lj_lookup_end_batch(LjLookup *lookup);
 extern void lj_lookup_expire(LjLookup *lookup);

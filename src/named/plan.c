@@ -10,6 +10,8 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
@@ -212,19 +214,81 @@ get_paths(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 	add_path(rel, listing);
 }
 
+/*
+ * The path of a scan whose key a join supplies, from some of these equalities.  NULL if
+ * they do not complete the key; or if the join's other clauses give a point, which a
+ * nested loop can find in the ranges of a store.
+ */
+Path *
+lj_driven_path(RelOptInfo *rel, List *equalities, List *others)
+{
+	const LjClauseScope *scope = lj_named_scope(rel);
+	List *clauses = list_concat_copy(rel->baserestrictinfo, equalities);
+	LjProbeClauses match;
+	LjProbeClauses with_others;
+	ForeignPath *path;
+
+	/* A one-time filter would put a node between the join and the scan. */
+	if (IS_OTHER_REL(rel) || !bms_is_empty(rel->lateral_relids) ||
+		extract_actual_clauses(rel->baserestrictinfo, true) != NIL ||
+		!lj_match_clauses(scope, clauses, false, &match))
+		return NULL;
+	lj_match_clauses(scope, list_concat_copy(clauses, others), false, &with_others);
+	if (scope->definition->options.mode == LJ_MODE_ONCE &&
+		list_length(with_others.arguments) > list_length(match.arguments))
+		return NULL;
+
+	path = lj_foreign_path(scope->root, rel, 1, 0, PROBE_COST, NULL);
+	path->fdw_private = list_difference_ptr(match.answered, rel->baserestrictinfo);
+	return path->fdw_private != NIL ? &path->path : NULL;
+}
+
+/* The equalities of such a path, in the order of the key; NIL for any other path. */
+List *
+lj_driven_path_clauses(Path *path)
+{
+	return IsA(path, ForeignPath) && lj_named_scope(path->parent) != NULL
+			   ? ((ForeignPath *) path)->fdw_private
+			   : NIL;
+}
+
+/* Leaves only their types of the arguments that a join supplies, and lists their columns.
+ */
+static List *
+blank_driven_arguments(LjProbeClauses *match, List *equalities)
+{
+	List *columns = NIL;
+
+	for (int i = 0; i < list_length(match->answered); i++)
+	{
+		ListCell *argument = list_nth_cell(match->arguments, i);
+
+		if (!list_member_ptr(equalities, list_nth(match->answered, i)))
+			continue;
+		lfirst(argument) = makeNullConst(exprType(lfirst(argument)), -1, InvalidOid);
+		columns = lappend_int(columns, i);
+	}
+	match->answered = list_difference_ptr(match->answered, equalities);
+	return columns;
+}
+
 static ForeignScan *
 get_plan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path,
 		 List *target_list, List *clauses, Plan *outer_plan)
 {
+	List *equalities = path->fdw_private;
 	LjProbeClauses match;
+	List *driven;
 
-	if (!lj_match_clauses(rel->fdw_private, clauses, true, &match))
+	if (!lj_match_clauses(rel->fdw_private, list_concat_copy(equalities, clauses),
+						  equalities == NIL, &match))
 		match = (LjProbeClauses){.array_key = -1};
+	driven = blank_driven_arguments(&match, equalities);
 	return make_foreignscan(
 		target_list,
 		extract_actual_clauses(list_difference_ptr(clauses, match.answered), false),
-		rel->relid, match.arguments, list_make1(makeInteger(match.array_key)), NIL,
-		extract_actual_clauses(match.answered, false), outer_plan);
+		rel->relid, match.arguments, list_make2(makeInteger(match.array_key), driven),
+		NIL, extract_actual_clauses(match.answered, false), outer_plan);
 }
 
 PG_FUNCTION_INFO_V1(lj_handler);

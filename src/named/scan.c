@@ -30,6 +30,11 @@ typedef struct LookupScan
 	ExprContext *econtext; /* its memory lasts from one rescan to the next */
 	LjProbe probe;
 
+	/* For a scan that a join drives. */
+	List *driven; /* the key columns that it supplies */
+	const Datum *driven_values;
+	const bool *driven_nulls;
+
 	/* For "key = ANY (array)". */
 	int array_key;
 	LjMemory memory;
@@ -100,6 +105,7 @@ begin_scan(ForeignScanState *node, int flags)
 							  ExecRelationIsTargetRelation(estate, plan->scan.scanrelid));
 	scan->shape = &scan->view->access.lookup->shape;
 	scan->array_key = intVal(list_nth(plan->fdw_private, LJ_SCAN_ARRAY_KEY));
+	scan->driven = list_nth(plan->fdw_private, LJ_SCAN_DRIVEN);
 	scan->expressions = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
 	scan->arguments = prepare_arguments(scan, plan->fdw_exprs);
 	scan->econtext = CreateExprContext(estate);
@@ -132,6 +138,14 @@ collect_keys(LookupScan *scan)
 	}
 }
 
+static inline void
+take_driven(const LookupScan *scan, const Datum *values, const bool *nulls,
+			NullableDatum *arguments)
+{
+	for (int i = 0; i < list_length(scan->driven); i++)
+		arguments[list_nth_int(scan->driven, i)] = (NullableDatum){values[i], nulls[i]};
+}
+
 static void
 start_probe(LookupScan *scan)
 {
@@ -143,6 +157,7 @@ start_probe(LookupScan *scan)
 
 		value->value = ExecEvalExpr(lfirst(cell), scan->econtext, &value->isnull);
 	}
+	take_driven(scan, scan->driven_values, scan->driven_nulls, scan->values);
 	if (scan->array_key >= 0)
 	{
 		collect_keys(scan);
@@ -236,4 +251,79 @@ lj_set_scan_callbacks(FdwRoutine *routine)
 	routine->ReScanForeignScan = rescan;
 	routine->EndForeignScan = end_scan;
 	routine->ExplainForeignScan = explain_scan;
+}
+
+static inline LookupScan *
+scan_of(PlanState *state)
+{
+	return ((ForeignScanState *) state)->fdw_state;
+}
+
+bool
+lj_scan_is_driven(PlanState *state)
+{
+	return IsA(state, ForeignScanState) &&
+		   ((ForeignScanState *) state)->fdwroutine->BeginForeignScan == begin_scan &&
+		   list_nth(((ForeignScan *) state->plan)->fdw_private, LJ_SCAN_DRIVEN) != NIL;
+}
+
+LjMode
+lj_scan_declared_mode(PlanState *state)
+{
+	LjDefinition definition;
+
+	lj_define(((ScanState *) state)->ss_currentRelation, &definition);
+	return definition.options.mode;
+}
+
+/* NULL under a plain EXPLAIN. */
+LjView *
+lj_scan_view(PlanState *state)
+{
+	return scan_of(state) != NULL ? scan_of(state)->view : NULL;
+}
+
+/* Starts the scan again for a key, which must last until its rows have been read. */
+void
+lj_scan_drive(PlanState *state, const Datum *values, const bool *nulls)
+{
+	scan_of(state)->driven_values = values;
+	scan_of(state)->driven_nulls = nulls;
+	ExecReScan(state);
+}
+
+/* During a probe, makes the one for another key.  Returns false if nothing can match it.
+ */
+bool
+lj_scan_make_probe(PlanState *state, const Datum *values, const bool *nulls,
+				   LjProbe *probe)
+{
+	LookupScan *scan = scan_of(state);
+
+	take_driven(scan, values, nulls, scan->values);
+	return lj_arguments_for_join(scan->arguments, scan->values, probe);
+}
+
+/* The lookup's table, if the rows of a supplied key are just its group there; or NULL. */
+LjTable *
+lj_scan_plain_table(PlanState *state)
+{
+	LookupScan *scan = scan_of(state);
+
+	if (state->qual != NULL ||
+		list_length(scan->driven) != scan->shape->definition.nidentity ||
+		!lj_arguments_are_plain(scan->arguments))
+		return NULL;
+	return lj_view_plain_table(scan->view);
+}
+
+/* The stored column that one of the scan's outputs is, both from 0; or -1. */
+int
+lj_scan_stored_column(PlanState *state, int output)
+{
+	Var *var = (Var *) list_nth_node(TargetEntry, state->plan->targetlist, output)->expr;
+
+	return IsA(var, Var) && var->varattno > 0
+			   ? scan_of(state)->shape->definition.column_of[var->varattno - 1]
+			   : -1;
 }

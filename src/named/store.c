@@ -52,14 +52,14 @@ lj_store_retire(LjStore *store)
 }
 
 void
-lj_store_add_reader(LjStore *store, LjReader *reader)
+lj_store_add_reader(LjStore *store, LjStoreReader *reader)
 {
 	reader->stamp = store->history.clock;
 	dlist_push_head(&store->history.readers, &reader->link);
 }
 
 void
-lj_store_remove_reader(LjStore *store, LjReader *reader)
+lj_store_remove_reader(LjStore *store, LjStoreReader *reader)
 {
 	dlist_delete(&reader->link);
 	if (store->retired)

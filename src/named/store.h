@@ -29,8 +29,8 @@ extern void lj_store_load_row(LjStore *store, Datum *values, bool *nulls);
 extern void lj_store_finish_load(LjStore **store);
 extern void lj_store_check_listing(LjStore *store, LjStamp moment);
 extern void lj_store_retire(LjStore *store);
-extern void lj_store_add_reader(LjStore *store, LjReader *reader);
-extern void lj_store_remove_reader(LjStore *store, LjReader *reader);
+extern void lj_store_add_reader(LjStore *store, LjStoreReader *reader);
+extern void lj_store_remove_reader(LjStore *store, LjStoreReader *reader);
 extern uint64 lj_store_disk_bytes(const LjStore *store);
 
 /* A write may put a new store in the old one's place. */

@@ -270,3 +270,36 @@ lj_view_next(LjView *view)
 		view->row_id++;
 	return table->pager != NULL ? copy_row(view, row) : row;
 }
+
+/* The view's table, if it is in memory, cannot change, and has only rows that answer. */
+LjTable *
+lj_view_plain_table(LjView *view)
+{
+	LjStore *store = view->store;
+
+	if (store == NULL || store->versioned || store->has_duplicates ||
+		store->table->pager != NULL || lj_options(view->access.lookup)->match_nulls)
+		return NULL;
+	return store->table;
+}
+
+/* lj_table_find_many() on that table. */
+void
+lj_view_find_many(LjView *view, const Datum *values, const bool *nulls, int stride,
+				  int count, LjRef *groups)
+{
+	LjCounters *counters = view->access.lookup->counters;
+
+	check_unchanged(view);
+	lj_table_find_many(view->store->table, values, nulls, stride, count, groups);
+	counters->engine.hits += count;
+	for (int i = 0; i < count; i++)
+		counters->not_found += groups[i] == LJ_NO_ROW;
+}
+
+LjUsage
+lj_view_usage(const LjView *view)
+{
+	return lj_holding_usage(view->store != NULL ? &(LjHolding){.store = view->store}
+												: view->access.holding);
+}

@@ -19,7 +19,7 @@ typedef struct LjView
 	MemoryContextCallback release;
 
 	LjStore *store; /* once set, it answers everything */
-	LjReader reader;
+	LjStoreReader reader;
 
 	/* The rows that are being returned. */
 	bool listing;
@@ -40,5 +40,9 @@ extern void lj_view_list(LjView *view);
 extern void lj_view_find(LjView *view, const LjProbe *probe);
 extern void lj_view_find_nothing(LjView *view);
 extern const LjRow *lj_view_next(LjView *view);
+extern LjTable *lj_view_plain_table(LjView *view);
+extern void lj_view_find_many(LjView *view, const Datum *values, const bool *nulls,
+							  int stride, int count, LjRef *groups);
+extern LjUsage lj_view_usage(const LjView *view);
 
 #endif

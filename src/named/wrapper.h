@@ -8,19 +8,33 @@
 #include "foreign/fdwapi.h"
 
 #include "named/clauses.h"
+#include "named/view.h"
 
 /* A scan's fdw_exprs are the arguments of its probe; with none, it lists the lookup. */
 typedef enum LjScanPrivate
 {
-	LJ_SCAN_ARRAY_KEY /* an Integer: see LjProbeClauses */
+	LJ_SCAN_ARRAY_KEY, /* an Integer: see LjProbeClauses */
+	LJ_SCAN_DRIVEN	   /* the key columns whose values a join supplies, or NIL */
 } LjScanPrivate;
 
 /* plan.c */
 extern void lj_named_init(void);
 extern const LjClauseScope *lj_named_scope(RelOptInfo *rel);
+extern Path *lj_driven_path(RelOptInfo *rel, List *equalities, List *others);
+extern List *lj_driven_path_clauses(Path *path);
 
 /* scan.c */
 extern void lj_set_scan_callbacks(FdwRoutine *routine);
+
+/* For the join that drives a scan. */
+extern bool lj_scan_is_driven(PlanState *state);
+extern LjMode lj_scan_declared_mode(PlanState *state);
+extern LjView *lj_scan_view(PlanState *state);
+extern void lj_scan_drive(PlanState *state, const Datum *values, const bool *nulls);
+extern bool lj_scan_make_probe(PlanState *state, const Datum *values, const bool *nulls,
+							   LjProbe *probe);
+extern LjTable *lj_scan_plain_table(PlanState *state);
+extern int lj_scan_stored_column(PlanState *state, int output);
 
 /* modify.c */
 extern void lj_set_modify_callbacks(FdwRoutine *routine);

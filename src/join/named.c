@@ -1,0 +1,210 @@
+/*
+ * named.c
+ *		The prober for a named lookup, which has a mode and rows of its own.
+ *
+ * A main row's key goes to the child, a scan of the lookup, whose rows are its matches.
+ * When the lookup lacks that key, it is shown those of the rows that are waiting, and
+ *asks for them all.  A lookup that lies in memory and cannot change is probed in place
+ *instead, a chunk at a time, like the table of the once mode.
+ */
+#include "postgres.h"
+
+#include "join/node.h"
+#include "named/wrapper.h"
+
+struct LjNamed
+{
+	PlanState *scan;
+	LjView *view;	/* NULL under a plain EXPLAIN */
+	LjChunk *chunk; /* how far the lookup has looked ahead */
+	int position;
+	LjProber prober; /* with the mode that the lookup starts in */
+	Datum *values;	 /* a row of the child */
+	bool *nulls;
+};
+
+static bool
+look_ahead(void *arg, bool first, LjProbe *probe)
+{
+	LjNode *node = arg;
+	LjNamed *named = node->named;
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+
+	if (first)
+	{
+		named->chunk = node->queue.head;
+		named->position = named->chunk->position;
+	}
+	for (; named->chunk != NULL; named->chunk = named->chunk->next, named->position = 0)
+	{
+		while (named->position < named->chunk->count)
+		{
+			Size start = named->position++ * stride;
+
+			if (lj_scan_make_probe(named->scan, &named->chunk->values[start],
+								   &named->chunk->nulls[start], probe))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Makes the node take the lookup's columns straight from the rows of its store. */
+static void
+try_in_place(LjNode *node)
+{
+	LjInput *input = &node->sides[LJ_LOOKUP];
+	LjTable *table = lj_scan_plain_table(input->child);
+
+	if (table == NULL || lj_node_estate(node)->es_epq_active)
+		return;
+	for (int i = 0; i < input->nmoves; i++)
+	{
+		if (lj_scan_stored_column(input->child, input->attnos[input->moves[i].from]) < 0)
+			return;
+	}
+	for (int i = 0; i < input->nmoves; i++)
+		input->moves[i].from =
+			lj_scan_stored_column(input->child, input->attnos[input->moves[i].from]);
+	input->layout = unconstify(LjLayout *, table->layout);
+	node->table = table;
+	node->memory.peak = lj_view_usage(node->named->view).memory_bytes;
+}
+
+/* Main rows bound the keys to come.  Past their estimate, expect as many again. */
+static void
+update_outlook(LjNode *node)
+{
+	LjOutlook *outlook = &node->named->view->access.outlook;
+	double read = (double) node->queue.rows_read;
+	double expected = Max(node->sides[LJ_MAIN].child->plan->plan_rows, 2 * read);
+
+	outlook->may_stop = node->may_stop;
+	outlook->keys = node->rescans ? -1
+								  : (node->queue.ended ? read : expected) -
+										(double) node->queue.rows_done;
+}
+
+static bool
+advance(LjNode *node)
+{
+	LjChunk *chunk = lj_queue_head(node);
+	LjView *view = node->named->view;
+
+	if (chunk == NULL)
+		return false;
+	chunk->ready = chunk->count;
+	if (node->table == NULL)
+		try_in_place(node);
+	if (node->table != NULL)
+	{
+		lj_view_find_many(view, chunk->values, chunk->nulls,
+						  node->sides[LJ_MAIN].ncolumns, chunk->count, chunk->groups);
+		return true;
+	}
+
+	for (int i = 0; i < chunk->count; i++)
+		chunk->groups[i] = LJ_ASK;
+
+	/* Reading may run any function, so it cannot wait until the lookup is looking ahead.
+	 */
+	if (lj_view_mode(view) == LJ_MODE_CACHED)
+	{
+		while (lj_queue_read(node) != NULL)
+			;
+		update_outlook(node);
+	}
+	return true;
+}
+
+static void
+open_row(LjNode *node, const Datum *keys, const bool *nulls)
+{
+	lj_scan_drive(node->named->scan, keys, nulls);
+}
+
+/* Adds to the node's figures what the lookup's have gained. */
+static void
+report_since(LjNode *node, LjStats before)
+{
+	LjView *view = node->named->view;
+	const LjStats *now = &view->access.lookup->counters->engine;
+	LjStats *stats = &node->report.stats;
+	LjUsage usage;
+
+	/* reset_stats() has been called. */
+	if (now->requests < before.requests || now->misses < before.misses)
+		return;
+	lj_report_misses(node, now->misses - before.misses);
+	if (now->requests == before.requests && node->memory.peak > 0)
+		return;
+	stats->requests += now->requests - before.requests;
+	stats->keys_sent += now->keys_sent - before.keys_sent;
+	stats->rows_fetched += now->rows_fetched - before.rows_fetched;
+	stats->rows_sampled += now->rows_sampled - before.rows_sampled;
+	stats->evictions += now->evictions - before.evictions;
+
+	usage = lj_view_usage(view);
+	node->memory.peak = Max(node->memory.peak, usage.memory_bytes);
+	lj_report_disk(node, usage.disk_bytes);
+	node->report.turned = view->store != NULL;
+}
+
+static bool
+next_match(LjNode *node, Datum **values, bool **nulls)
+{
+	LjNamed *named = node->named;
+	LjStats before = named->view->access.lookup->counters->engine;
+	bool found = lj_input_next(&node->sides[LJ_LOOKUP], named->values, named->nulls);
+
+	if (node->state.ss.ps.instrument != NULL)
+		report_since(node, before);
+	*values = named->values;
+	*nulls = named->nulls;
+
+	/* In a recheck, the scan returns the row that was joined, whatever the key is now. */
+	return found && (!lj_node_estate(node)->es_epq_active ||
+					 lj_key_equal(node->key, LJ_MAIN, node->main_values, node->main_nulls,
+								  LJ_LOOKUP, named->values, named->nulls));
+}
+
+static void
+do_nothing(LjNode *node)
+{
+}
+
+static void
+rescan(LjNode *node, bool changed)
+{
+}
+
+/* Takes over a node whose lookup side is a scan that waits for keys, and returns true. */
+bool
+lj_named_begin(LjNode *node)
+{
+	const LjInput *input = &node->sides[LJ_LOOKUP];
+	LjNamed *named;
+
+	if (!lj_scan_is_driven(input->child))
+		return false;
+	node->named = named = palloc0(sizeof(LjNamed));
+	named->scan = input->child;
+	named->view = lj_scan_view(named->scan);
+	named->values = palloc(input->ncolumns * sizeof(Datum));
+	named->nulls = palloc(input->ncolumns * sizeof(bool));
+
+	node->asked_mode = lj_scan_declared_mode(named->scan);
+	node->start_mode =
+		node->asked_mode == LJ_MODE_AUTO ? LJ_MODE_CACHED : node->asked_mode;
+	if (named->view != NULL)
+	{
+		named->view->access.look_ahead = look_ahead;
+		named->view->access.look_ahead_arg = node;
+		named->view->access.outlook.keys = node->sides[LJ_MAIN].child->plan->plan_rows;
+		node->start_mode = lj_view_mode(named->view);
+	}
+	named->prober = (LjProber){node->start_mode, advance, open_row,	 next_match,
+							   do_nothing,		 rescan,  do_nothing};
+	node->prober = &named->prober;
+	return true;
+}
