@@ -16,7 +16,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # These goals install what they need, so they must not ask for PGXS first.
-STANDALONE = demo test bench lint dist help
+STANDALONE = demo test test-random test-core test-soak bench lint dist help
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -41,8 +41,21 @@ demo:
 	@$(PYTHON3) -m tools.demo
 
 test:
-	@$(NEED) $(MARIADB) postgresql-MAJOR-ogr-fdw git ieee-data python3-pytest
+	@$(NEED) $(MARIADB) postgresql-MAJOR-ogr-fdw git ieee-data python3-pytest sqlsmith
 	$(PYTHON3) -m pytest $(ARGS)
+
+test-random:
+	@$(NEED) python3-pytest sqlsmith
+	QUERIES=$${QUERIES:-200000} $(PYTHON3) -m pytest -s test/test_differential.py
+	QUERIES=$${QUERIES:-20000} $(PYTHON3) -m pytest -s test/test_sqlsmith.py
+
+test-core:
+	@$(NEED) python3-pytest
+	PG_CONFIG=$$(tools/get-postgres assert) $(PYTHON3) -m pytest -s test/core_suites.py $(ARGS)
+
+test-soak:
+	@$(NEED) python3-pytest
+	STATEMENTS=$${STATEMENTS:-1000000} $(PYTHON3) -m pytest -s test/test_soak.py
 
 bench:
 	@$(NEED) $(MARIADB)
@@ -66,6 +79,9 @@ make dist          pack the last commit as $(RELEASE).zip
 These install missing Debian packages, and use throwaway servers only:
 make demo          show lookup joins at work on real data
 make test          run all tests; ARGS goes to pytest, as in ARGS='-k regress'
+make test-random   compare 200,000 random queries with stock, then run SQLsmith
+make test-core     run PostgreSQL's own suites with assertions and each mode forced
+make test-soak     check that memory stays flat over a million statements
 make bench         run the benchmark; ARGS=--help lists its workloads and options
 make lint          run the linters
 endef

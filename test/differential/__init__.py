@@ -1,0 +1,1 @@
+"""A seeded differential tester: random joins must answer as stock PostgreSQL does."""

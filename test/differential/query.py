@@ -1,0 +1,464 @@
+"""Random statements and settings for the differential tester.
+
+Whatever the plan, a statement made here has one right set of rows. Each list of
+options starts with its simplest, which is what shrinking relies on.
+"""
+
+from dataclasses import dataclass, field
+
+from .schema import COLUMNS, literal
+
+MODES = ["once", "cached", "reload", "cached", "auto"]
+SETTINGS = [  # one case in so many draws from these
+    (2, [f"lookupjoin.batch_size = {size}" for size in (1, 2, 3, 7, 100)]),
+    (
+        2,
+        [
+            f"lookupjoin.memory_limit = '{limit}'"
+            for limit in ("64kB", "64kB", "64kB", "100kB", "1MB")
+        ],
+    ),
+    (40, ["lookupjoin.enabled = 'foreign'"]),
+    (8, ["work_mem = '64kB'"]),
+    (3, ["enable_partitionwise_join = on"]),
+    (
+        4,
+        [
+            "enable_hashjoin = off",
+            "enable_seqscan = off",
+            "enable_sort = off",
+            "enable_material = off",
+        ],
+    ),
+    (
+        6,
+        [
+            "enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
+            " SET LOCAL enable_nestloop = off"
+        ],
+    ),
+    (
+        6,
+        [
+            "join_collapse_limit = 1",
+            "from_collapse_limit = 1",
+            "geqo_threshold = 2",
+            "enable_partition_pruning = off",
+        ],
+    ),
+]
+PARALLEL = [
+    "max_parallel_workers_per_gather = 2",
+    "parallel_setup_cost = 0",
+    "parallel_tuple_cost = 0",
+    "min_parallel_table_scan_size = 0",
+]
+
+
+@dataclass
+class Case:
+    """Statements whose rows, taken together, must be the ones that stock gives."""
+
+    statements: list
+    reference: list = None  # what stock runs, when it is not the statements
+    sort_columns: int = 0  # this many leading columns must come in stock's order
+    limit: int = None  # the statements return any so many of the reference's rows
+    settings: list = field(default_factory=list)
+
+
+class Generator:
+    """Makes one case. A scope is the list of aliases that an expression may use."""
+
+    def __init__(self, schema, dice):
+        self.schema, self.dice = schema, dice
+        self.budget = (
+            2 if schema.large else 4
+        )  # relations left before the case stops growing
+        self.readable = schema.relations
+        self.aliases = 0
+        self.tables = set()  # aliases that have system columns
+        self.parameter = "3"
+
+    def case(self):
+        settings = self._settings()
+        forms = [self._plain] * 8 + [
+            self._limited,
+            self._checksum,
+            self._prepared,
+            self._cursor,
+            self._scroll,
+        ]
+        forms += [
+            self._locking,
+            self._recursive,
+            self._insert,
+            self._update,
+            self._delete,
+            self._merge,
+        ]
+        case = self.dice.pick(forms)()
+        case.settings = settings
+        return case
+
+    def _settings(self):
+        settings = [f"lookupjoin.mode = {self.dice.pick(MODES)}"]
+        settings += [
+            self.dice.pick(options)
+            for odds, options in SETTINGS
+            if self.dice.one_in(odds)
+        ]
+        if self.dice.one_in(25):
+            settings += PARALLEL + [
+                f"parallel_leader_participation = {self.dice.pick(['on', 'off'])}"
+            ]
+        return settings
+
+    # Expressions
+
+    def _grows(self, odds):
+        return self.dice.one_in(odds) and self.budget > 0
+
+    def _key(self, scope, column):
+        key = f"{self.dice.pick(scope)}.{column}"
+        if not self.dice.one_in(7):
+            return key
+        forms = [
+            "same({})",
+            "CASE WHEN {}.v > 1 THEN {{}} END".format(self.dice.pick(scope)),
+            "volatile_same({})",
+        ]
+        if column in ("c", "id"):
+            forms += [
+                "{}::bigint + 1",
+                "{} % 5",
+                "coalesce({}, 1)",
+                "{}::numeric",
+                "{0} + {0} % 2 * 4294967296",
+            ]
+        return f"({self.dice.pick(forms).format(key)})"
+
+    def _key_pair(self, left, right):
+        columns = self.dice.pick(
+            ["c c", "a a", "a a", "b b", "c id", "id c", "id id"]
+        ).split()
+        return self._key(left, columns[0]), self._key(right, columns[1])
+
+    def _equality(self, left, right):
+        operator = "IS NOT DISTINCT FROM" if self.dice.one_in(8) else "="
+        return f" {operator} ".join(self._key_pair(left, right))
+
+    def _match(self, left, right):
+        parts = [self._equality(left, right)]
+        while self.dice.one_in(6):
+            parts.append(self._equality(right, left))
+        if self.dice.one_in(5):
+            residual = self.dice.pick(
+                [
+                    "{}.v <= {}.v",
+                    "{}.id <> {}.id",
+                    "({}.v > 3 OR {}.v IS NULL)",
+                    "{}.pad >= {}.pad",
+                ]
+            )
+            parts.append(residual.format(self.dice.pick(left), self.dice.pick(right)))
+        if self.dice.one_in(4):
+            parts.append(self._filter(right + left))
+        return " AND ".join(parts)
+
+    def _filter(self, scope):
+        if self._grows(4):
+            return self._sublink(scope)
+        odd = self.schema.families["a"].odd
+        forms = [
+            "{x}.v > 1",
+            "{x}.v <> {p}",
+            "{x}.id % 3 <> 0",
+            "{x}.a IS NOT NULL",
+            "{x}.c IS NULL",
+            "{x}.c = {p}",
+        ]
+        forms += [
+            "{x}.c IN (1, 2, 4, {p})",
+            "same({x}.v) < 6",
+            "volatile_same({x}.v) < 6",
+            "length({x}.pad) > 1",
+        ]
+        forms += [
+            "({x}.v < 5 OR {y}.b IS NULL)",
+            "coalesce({x}.v, 0) <= {y}.id",
+            "{x}.v <> (SELECT {p})",
+        ]
+        forms += ["same({p}) > 0", "same({p}) < 0", "{x}.a IS DISTINCT FROM {odd}"]
+        return self.dice.pick(forms).format(
+            x=self.dice.pick(scope),
+            y=self.dice.pick(scope),
+            p=self.parameter,
+            odd=literal(self.dice.pick(odd or [None])),
+        )
+
+    def _where(self, scope):
+        return f" WHERE {self._filter(scope)}" if self.dice.one_in(3) else ""
+
+    def _sublink(self, scope):
+        source, inner = self._from(scope)
+        if self.dice.one_in(3):
+            outer_key, inner_key = self._key_pair(scope, inner)
+            operator = self.dice.pick(["IN", "IN", "IN", "NOT IN"])
+            source += self._where(inner)
+            return f"{outer_key} {operator} (SELECT {inner_key} FROM {source})"
+        test = self.dice.pick(["EXISTS", "NOT EXISTS"])
+        test += f" (SELECT FROM {source} WHERE {self._match(scope, inner)})"
+        return f"({test} OR {scope[0]}.v = 2)" if self.dice.one_in(6) else test
+
+    def _subplan(self, scope):
+        """A correlated join, which is rescanned for each row of the scope."""
+        source, inner = self._from(scope, joins=1)
+        form = self.dice.pick(
+            [
+                "(SELECT sum({}.id) FROM {} WHERE {})",
+                "ARRAY(SELECT {}.id FROM {} WHERE {} ORDER BY 1 LIMIT 2)",
+            ]
+        )
+        condition = self.dice.pick(["{}.v <= {}.v", "{}.c = {}.c"]).format(
+            self.dice.pick(inner), self.dice.pick(scope)
+        )
+        return form.format(self.dice.pick(inner), source, condition)
+
+    def _output(self, scope):
+        if self._grows(25):
+            return self._subplan(scope)
+        alias = self.dice.pick(scope)
+        forms = [f"{alias}.{column}" for column in COLUMNS] + [
+            f"md5({alias}.pad)",
+            f"md5({alias}::text)",
+        ]
+        forms += [f"{alias}.v + {scope[0]}.id", f"{alias} IS NULL"]
+        if alias in self.tables:
+            forms += [f"{alias}.tableoid", f"{alias}.ctid"]
+        return self.dice.pick(forms)
+
+    def _outputs(self, scope):
+        outputs = [] if self.dice.one_in(8) else [f"{alias}.id" for alias in scope]
+        return outputs + [self._output(scope) for _ in range(1 + self.dice.below(3))]
+
+    # FROM clauses
+
+    def _alias(self):
+        self.aliases += 1
+        return f"x{self.aliases}"
+
+    def _relation(self, names):
+        name, alias = self.dice.pick(names), self._alias()
+        self.budget -= 1
+        if name in self.schema.tables:
+            self.tables.add(alias)
+        sample = (
+            " TABLESAMPLE BERNOULLI (70) REPEATABLE (1)"
+            if name == "t0" and self.dice.one_in(20)
+            else ""
+        )
+        return f"{name} {alias}{sample}", [alias]
+
+    def _derived(self, outer):
+        """A subquery with the usual columns, which may refer to the outer scope."""
+        source, scope = self._from(outer)
+        columns = {column: f"{self.dice.pick(scope)}.{column}" for column in COLUMNS}
+        if self.dice.one_in(2):
+            columns[self.dice.pick("vc")] = self.dice.pick(
+                ["2", "coalesce({}.v, 1)"]
+            ).format(self.dice.pick(scope + outer))
+        where = (
+            f" WHERE {self._match(outer, scope)}"
+            if outer and self.dice.one_in(3)
+            else self._where(scope + outer)
+        )
+        outputs = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+        return f"SELECT {outputs} FROM {source}{where}"
+
+    def _item(self, outer):
+        if not self._grows(6):
+            return self._relation(self.readable)
+        outer = outer if self.dice.one_in(2) else []
+        forms = [
+            "{}",
+            "{}",
+            "{} OFFSET 0",
+            "WITH w AS MATERIALIZED ({}) TABLE w",
+            "{} UNION ALL {other}",
+        ]
+        other = f"SELECT {', '.join(COLUMNS)} FROM {self.dice.pick(self.readable)}"
+        body = self.dice.pick(forms).format(self._derived(outer), other=other)
+        alias = self._alias()
+        return f"{'LATERAL ' if outer else ''}({body}) {alias}", [alias]
+
+    def _from(self, outer, joins=0):
+        source, scope = self._item(outer)
+        while joins > 0 or self._grows(4):
+            joins -= 1
+            kind = self.dice.pick(
+                ["JOIN"] * 6 + ["LEFT JOIN"] * 6 + ["RIGHT JOIN"] * 2 + ["FULL JOIN"]
+            )
+            visible = outer + scope if kind in ("JOIN", "LEFT JOIN") else outer
+            right, added = self._from(visible)
+            if len(added) > 1:
+                right = f"({right})"
+            condition = (
+                f"{scope[0]}.c = {added[0]}.id"
+                if kind == "FULL JOIN"
+                else self._match(scope, added)
+            )
+            source, scope = f"{source} {kind} {right} ON {condition}", scope + added
+        return source, scope
+
+    # Statements
+
+    def _joined(self):
+        """A FROM and WHERE that hold at least one join."""
+        if self.dice.one_in(4):
+            source, scope = self._from([])
+            return f"{source} WHERE {self._sublink(scope)}", scope
+        source, scope = self._from([], joins=1)
+        return source + self._where(scope), scope
+
+    def _select(self):
+        source, scope = self._joined()
+        order = []
+        while self.dice.one_in(3) and len(order) < 2:
+            order.append(f"{self.dice.pick(scope)}.{self.dice.pick(['id', 'c'])}")
+        text = f"SELECT {', '.join(order + self._outputs(scope))} FROM {source}"
+        if order:
+            text += f" ORDER BY {', '.join(order)}{self.dice.pick(['', ' DESC'])}"
+        return text, len(order)
+
+    def _plain(self):
+        text, sort_columns = self._select()
+        return Case([text], sort_columns=sort_columns)
+
+    def _limited(self):
+        text, sort_columns = self._select()
+        limit = self.dice.pick([1, 2, 5, 30])
+        return Case([f"{text} LIMIT {limit}"], [text], sort_columns, limit)
+
+    def _checksum(self):
+        source, scope = self._joined()
+        total = self.dice.pick(
+            ["count(*)", f"sum(hashtext(ROW({', '.join(self._outputs(scope))})::text))"]
+        )
+        group = f"{self.dice.pick(scope)}.c"
+        return Case([f"SELECT {group}, {total} FROM {source} GROUP BY 1"])
+
+    def _prepared(self):
+        self.parameter = "$1"
+        text, _ = self._select()
+        plans = self.dice.pick(["force_generic_plan", "force_generic_plan", "auto"])
+        return Case(
+            [
+                f"SET LOCAL plan_cache_mode = {plans}; PREPARE p (int) AS {text}",
+                "EXECUTE p (1)",
+                "EXECUTE p (4)",
+            ]
+        )
+
+    def _cursor(self):
+        text, sort_columns = self._select()
+        declare = f"DECLARE k {self.dice.pick(['', 'NO SCROLL '])}CURSOR FOR {text}"
+        between = self.dice.pick(
+            ["SAVEPOINT s; ROLLBACK TO s", "DELETE FROM t0", "UPDATE t0 SET v = 0"]
+        )
+        return Case(
+            [declare, "FETCH 1 k", between, "FETCH 4 k", "FETCH ALL k"],
+            sort_columns=sort_columns,
+        )
+
+    def _scroll(self):
+        text, _ = self._select()
+        rewind = "MOVE ABSOLUTE 0 k; FETCH ALL k"
+        again = self.dice.pick([rewind, "FETCH BACKWARD ALL k"])
+        return Case([f"DECLARE k SCROLL CURSOR FOR {text}; MOVE 2 k", rewind, again])
+
+    def _locking(self):
+        (left, locked), (right, other) = self._relation(self.schema.tables), self._from(
+            []
+        )
+        join = f"{left} {self.dice.pick(['JOIN', 'LEFT JOIN'])}"
+        right = f"({right})" if len(other) > 1 else right
+        return Case(
+            [
+                f"SELECT {', '.join(self._outputs(locked + other))} FROM {join} {right}"
+                f" ON {self._match(locked, other)} FOR SHARE OF {locked[0]}"
+            ]
+        )
+
+    def _recursive(self):
+        source, scope = self._from([])
+        step = f"SELECT {scope[0]}.c::int, depth + 1 FROM {source}"
+        step += f" JOIN r ON {scope[0]}.id = r.n"
+        return Case(
+            [
+                f"WITH RECURSIVE r (n, depth) AS (VALUES (1, 0), (2, 0) UNION {step}"
+                " WHERE depth < 4) TABLE r"
+            ]
+        )
+
+    def _written(self, names):
+        """Whether stock sees its own writes to a foreign table depends on the plan."""
+        name = self.dice.pick(names)
+        if name != "t0":
+            self.readable = [table for table in self.schema.tables if table != name]
+        return name
+
+    def _write(self, statement, target):
+        return Case([statement, f"SELECT id, c, v FROM {target}"])
+
+    def _insert(self):
+        target = self._written(["t0", "t1"])
+        source, scope = self._joined()
+        values = f"-1 - row_number() OVER (), {scope[0]}.id, {scope[-1]}.v"
+        rows = f"SELECT {values} FROM {source}"
+        return Case(
+            [
+                f"INSERT INTO {target} (id, c, v) {rows} RETURNING c, v",
+                f"SELECT c, v FROM {target}",
+            ]
+        )
+
+    def _target(self):
+        """A table to write, and a FROM clause with the condition that joins them."""
+        name, target = self._written(self.schema.tables), self._alias()
+        self.budget -= 1
+        source, scope = self._from([])
+        return name, target, source, scope, self._match([target], scope)
+
+    def _update(self):
+        name, target, source, _, match = self._target()
+        change = (
+            f"UPDATE {name} {target} SET v = {target}.id + 10 FROM {source} WHERE {match}"
+        )
+        return self._write(
+            f"{change} RETURNING {target}.id, {target}.a, {target}.v", name
+        )
+
+    def _delete(self):
+        name, target, source, _, match = self._target()
+        change = self.dice.pick(
+            ["USING {} WHERE {}", "WHERE NOT EXISTS (SELECT FROM {} WHERE {})"]
+        ).format(source, match)
+        return self._write(
+            f"DELETE FROM {name} {target} {change} RETURNING {target}.id, {target}.b",
+            name,
+        )
+
+    def _merge(self):
+        source = self.dice.pick(self.readable)
+        actions = [
+            "WHEN MATCHED AND s.v > 4 THEN DELETE",
+            "WHEN MATCHED THEN UPDATE SET v = s.v",
+        ]
+        actions.append("WHEN NOT MATCHED THEN INSERT (id, v) VALUES (-1 - s.id, s.v)")
+        match = f"t.{self.dice.pick(['c', 'id'])} = s.id" + (
+            f" AND {self._filter(['s', 't'])}" if self.dice.one_in(3) else ""
+        )
+        chosen = self.dice.pick([actions[1:2], actions[:2], actions[2:], actions])
+        return self._write(
+            f"MERGE INTO t0 t USING {source} s ON {match} {' '.join(chosen)}", "t0"
+        )

@@ -1,0 +1,276 @@
+"""Random tables for the differential tester.
+
+Every relation has the same columns: id (unique), a and b (keys, each from one family
+of comparable types), c (an integer key), v (a small number) and pad (text, at times
+huge). What varies is the types, the data, and how the rows are stored.
+t0 is always a plain table, and t1 a foreign one.
+"""
+
+import random
+from collections import namedtuple
+
+COLUMNS = ("id", "a", "b", "c", "v", "pad")
+
+# Objects that every round shares. The tester runs as a role that row security binds.
+PRELUDE = """
+CREATE EXTENSION citext;
+CREATE DOMAIN whole AS int CHECK (VALUE > -100000);
+CREATE DOMAIN label AS varchar;
+CREATE TYPE pair AS (n numeric, t text);
+CREATE TYPE colour AS ENUM ('c0', 'c1', 'c2', 'c3', 'c4', 'c5', 'c6', 'c7', 'c8', 'c9');
+CREATE FUNCTION same(anyelement) RETURNS anyelement
+  LANGUAGE plpgsql STABLE PARALLEL SAFE AS 'BEGIN RETURN $1; END';
+CREATE FUNCTION volatile_same(anyelement) RETURNS anyelement
+  LANGUAGE plpgsql VOLATILE AS 'BEGIN RETURN $1; END';
+CREATE FUNCTION noise(length int) RETURNS text LANGUAGE sql
+  RETURN (SELECT string_agg(md5(n::text), '') FROM generate_series(1, length / 32) n);
+"""
+CASELESS = """CREATE COLLATION caseless
+  (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
+
+# A key is one of `odd`, or a number in one of `spellings`, which may differ but be equal.
+Family = namedtuple("Family", "types odd spellings")
+
+_WORDS = [
+    "",
+    " ",
+    "a",
+    "A",
+    "a ",
+    "o'n",
+    'q"',
+    "b\\",
+    "{x,y}",
+    "NULL",
+    "é",
+    "É",
+    "x" * 60,
+]
+FAMILIES = [
+    Family(["int", "smallint", "bigint", "whole"], ["-1", "32767", "-32768"], ["{}"]),
+    Family(["int", "bigint", "numeric", "float8"], ["-1", "2147483647"], ["{}"]),
+    Family(
+        ["bigint"],
+        [str(2**63 - 1), str(-(2**63)), str(2**32), "0"],
+        ["{}0000000000"],
+    ),
+    Family(
+        ["numeric", "numeric(12, 3)"],
+        ["NaN", "0", "0.00", "1e3", "1000"],
+        ["{}.5", "{}.50"],
+    ),
+    Family(
+        ["float8", "float4"], ["NaN", "0", "-0", "Infinity", "0.1", "1e-30"], ["{}.25"]
+    ),
+    Family(["text", "varchar", 'text COLLATE "C"', "label"], _WORDS, ["k{}"]),
+    Family(
+        ["text"], ["y" * 2500, "y" * 2500 + "z"], ["a long prefix that all keys share {}"]
+    ),
+    Family(
+        ["text", "name", "varchar(60)", "char(60)", "bpchar"], _WORDS, ["k{}", "k{} "]
+    ),
+    Family(["citext"], _WORDS, ["k{}", "K{}"]),
+    Family(
+        ["date", "timestamp", "timestamptz"], ["infinity", "0044-03-15 BC"], ["J24{:05}"]
+    ),
+    Family(["timestamp", "timestamptz"], ["-infinity"], ["2020-01-01 00:00:00.{:06}"]),
+    Family(["interval"], ["1 day", "24 hours", "1 mon", "30 days"], ["{} min"]),
+    Family(["uuid"], [], ["{:032}"]),
+    Family(["bytea"], ["", "\\x00", "\\x0000", "\\x275c"], ["\\x{:06}"]),
+    Family(["boolean"], ["true"], ["false"]),
+    Family(["int[]"], ["{}", "{NULL}", "{{1},{2}}", "[0:0]={1}"], ["{{{}}}"]),
+    Family(["jsonb"], ["null", "[]", '"a"'], ['{{"n": {}}}', '{{"n": {}.0}}']),
+    Family(["pair"], ["(,)", "(1,)", '(1,"")'], ["({},x)", "({}.0,x)"]),
+    Family(["colour"], [f"c{n}" for n in range(1, 10)], ["c0"]),
+    Family(["numrange"], ["empty", "(,)"], ["[0,{}]", "[0.0,{}]"]),
+    Family(["inet"], ["::1", "10.0.0.0/8", "10.0.0.0"], ["2001:db8::{}"]),
+    Family(["oid"], ["4294967295"], ["{}"]),
+    Family(["money"], ["-1"], ["{}"]),  # has no hash function
+]
+CASELESS_FAMILY = Family(
+    ["text COLLATE caseless", "varchar COLLATE caseless"], _WORDS, ["k{}", "K{}"]
+)
+
+_THIRDS = [f"WITH (MODULUS 3, REMAINDER {n})" for n in range(3)]
+BOUNDS = {  # None is the default partition
+    "HASH (c)": _THIRDS,
+    "HASH (a)": _THIRDS,
+    "HASH (c, a)": _THIRDS,
+    "RANGE (c)": ["FROM (MINVALUE) TO (3)", "FROM (3) TO (15)", None],
+    "RANGE (c, id)": ["FROM (1, 9) TO (4, MAXVALUE)", None],
+    "LIST (c)": ["IN (1, NULL)", "IN (0, 2, 4, 6)", None],
+    "LIST ((id % 2))": ["IN (0)", "IN (1)"],
+}
+
+
+def literal(value):
+    return "NULL" if value is None else "'" + str(value).replace("'", "''") + "'"
+
+
+class Schema:
+    """The relations of one round, and the script that makes them."""
+
+    def __init__(self, seed, has_icu):
+        self.random = random.Random(seed)
+        families = FAMILIES + [CASELESS_FAMILY] * has_icu
+        self.families = {
+            "a": self.random.choice(families),
+            "b": self.random.choice(families),
+            "c": FAMILIES[0],
+        }
+        self.large = seed % 8 == 7
+        self.distinct_keys = self.random.choice(
+            [300, 2000] if self.large else [8, 20, 40]
+        )
+        hashable = self.families["a"].types != ["money"]
+        self.partition_keys = [key for key in BOUNDS if hashable or "a" not in key]
+        self.partitioning = self.random.choice(self.partition_keys)
+        self.relations, self.tables = [], []
+        self.script = [
+            "DROP SCHEMA IF EXISTS round CASCADE",
+            "CREATE SCHEMA round",
+            "SET search_path = round, public",
+        ]
+        stores = [self._heap, self._foreign, self._partitioned, self._partitioned]
+        stores += self.random.choices(
+            [self._heap, self._foreign, self._inherited, self._secured], k=3
+        )
+        for number, store in enumerate(stores):
+            self._table(f"t{number}", store)
+        for number in range(2):
+            self._view(f"v{number}")
+        self.script += [
+            "GRANT USAGE ON SCHEMA round TO PUBLIC",
+            "GRANT ALL ON ALL TABLES IN SCHEMA round TO PUBLIC",
+        ]
+
+    def _chance(self, probability):
+        return self.random.random() < probability
+
+    def _key(self, family, nulls, skew):
+        if self._chance(nulls):
+            return None
+        if family.odd and self._chance(0.02 if self.large else 0.3):
+            return self.random.choice(family.odd)
+        number = 1 if self._chance(skew) else self.random.randrange(self.distinct_keys)
+        return self.random.choice(family.spellings).format(number)
+
+    def _pad(self, width):
+        if self._chance(0.1):
+            return "NULL"
+        if width > 1000 and self._chance(0.03):
+            return self.random.choice(["noise(70000)", "repeat('z', 70000)"])
+        return f"repeat('{self.random.randrange(10)}', {self.random.randint(0, width)})"
+
+    def _rows(self):
+        count = self.random.choice(
+            [40, 400, 1200] if self.large else [0, 1, 5, 12, 12, 20, 20, 30, 30, 30, 45]
+        )
+        nulls, skew = self.random.choice([0, 0.03, 0.2]), self.random.choice(
+            [0, 0, 0, 0.05 if self.large else 0.4]
+        )
+        width = self.random.choice([4, 300] if self.large else [4, 4, 40, 1900, 6000])
+        for row in self.random.sample(range(count), count):
+            keys = (
+                literal(self._key(self.families[column], nulls, skew)) for column in "abc"
+            )
+            small = literal(self.random.choice([None, *range(8)]))
+            yield f"({row}, {', '.join(keys)}, {small}, {self._pad(width)})"
+
+    def _table(self, name, store):
+        keys = [
+            f"{column} {self.random.choice(self.families[column].types)}"
+            for column in "abc"
+        ]
+        store(name, ["id int NOT NULL", *keys, "v int", "pad text"])
+        if rows := ", ".join(self._rows()):
+            self.script.append(f"INSERT INTO {name} ({', '.join(COLUMNS)}) VALUES {rows}")
+        if self._chance(0.7):
+            self.script.append(f"ANALYZE {name}")
+        self.relations.append(name)
+        self.tables.append(name)
+
+    def _heap(self, name, columns):
+        """A table with its columns in any order, a dropped one, and some indexes."""
+        shuffled = ", ".join(self.random.sample(columns + ["gone int"], 7))
+        self.script.append(f"CREATE TABLE {name} ({shuffled})")
+        self.script.append(f"ALTER TABLE {name} DROP gone")
+        for index in (
+            "UNIQUE INDEX ON {} (id)",
+            "INDEX ON {} (a)",
+            "INDEX ON {} (c, b)",
+            "INDEX ON {} USING hash (c)",
+        ):
+            if self._chance(0.4):
+                self.script.append("CREATE " + index.format(name))
+
+    def _foreign(self, name, columns):
+        self._heap(f"{name}_remote", columns)
+        extra = self.random.choice(["", "", ", fetch_size '3'", ", async_capable 'true'"])
+        self.script.append(
+            f"CREATE FOREIGN TABLE {name} ({', '.join(columns)})"
+            f" SERVER loopback{self.random.randrange(2)}"
+            f" OPTIONS (table_name '{name}_remote'{extra})"
+        )
+
+    def _partitioned(self, name, columns, key=None):
+        """A round's partitioned tables share their bounds, to join partitionwise."""
+        stores = [self._heap] + [self._foreign] * self._chance(0.3)
+        if key is None:
+            key = self.partitioning
+            columns = ["c int" if c.startswith("c ") else c for c in columns]
+            stores += [self._subpartitioned] * self._chance(0.2)
+        self.script.append(
+            f"CREATE TABLE {name} ({', '.join(columns)}) PARTITION BY {key}"
+        )
+        for number, bound in enumerate(BOUNDS[key]):
+            part = f"{name}_{number}"
+            self.random.choice(stores)(part, columns)
+            bound = f"FOR VALUES {bound}" if bound else "DEFAULT"
+            self.script.append(f"ALTER TABLE {name} ATTACH PARTITION {part} {bound}")
+
+    def _subpartitioned(self, name, columns):
+        self._partitioned(name, columns, self.random.choice(self.partition_keys))
+
+    def _inherited(self, name, columns):
+        self._heap(name, columns)
+        self._heap(f"{name}_child", columns)
+        self.script += [
+            f"ALTER TABLE {name}_child INHERIT {name}",
+            f"CREATE RULE split AS ON INSERT TO {name} WHERE NEW.id % 2 = 0 DO INSTEAD"
+            f" INSERT INTO {name}_child ({', '.join(COLUMNS)})"
+            f" SELECT {', '.join('NEW.' + c for c in COLUMNS)}",
+        ]
+
+    def _secured(self, name, columns):
+        self._heap(name, columns)
+        policy = self.random.choice(
+            ["id % 3 <> 0", "same(id) % 4 <> 1", "id NOT IN (SELECT id * 2 FROM t0)"]
+        )
+        self.script += [
+            f"ALTER TABLE {name} ENABLE ROW LEVEL SECURITY",
+            f"CREATE POLICY some_rows ON {name} USING ({policy}) WITH CHECK (true)",
+        ]
+
+    def _view(self, name):
+        kind = self.random.choice(
+            [
+                "VIEW {}",
+                "VIEW {} WITH (security_barrier)",
+                "VIEW {} WITH (security_invoker)",
+                "MATERIALIZED VIEW {}",
+            ]
+        )
+        body = self.random.choice(
+            [
+                "SELECT id, a, b, c, v, pad FROM {0} WHERE id % 5 <> 0",
+                "SELECT id, a, b, c::bigint + 1 AS c, coalesce(v, 3) AS v, pad FROM {0}",
+                "SELECT x.id, x.a, y.b, y.c, x.v, y.pad FROM {0} x LEFT JOIN {1} y"
+                " USING (id)",
+            ]
+        )
+        self.script.append(
+            f"CREATE {kind.format(name)}"
+            f" AS {body.format(*self.random.sample(self.tables, 2))}"
+        )
+        self.relations.append(name)
