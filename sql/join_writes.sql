@@ -103,4 +103,6 @@ SELECT currval('s');
 ROLLBACK;
 
 -- but it is batched when all of it is needed
+SELECT requests FROM lookup_run($$WITH w AS (INSERT INTO d SELECT n, v
+	FROM (SELECT nextval('s') AS n FROM queue) q LEFT JOIN ext.d ON d.k = n) SELECT$$);
 SELECT requests FROM lookup_run($$SELECT v FROM (SELECT nextval('s') AS n FROM queue) q LEFT JOIN ext.d ON d.k = n$$);

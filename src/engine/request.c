@@ -225,7 +225,10 @@ deal_keys(LjSource *source, LjKeys keys, LjAsk *asks)
 				source->stats->requests += ask->chosen == NIL;
 				source->stats->keys_sent++;
 			}
-			ask->chosen = lappend_int(ask->chosen, k);
+
+			/* Where every leaf gets every key, they share one list. */
+			ask->chosen =
+				source->router || i == 0 ? lappend_int(ask->chosen, k) : asks[0].chosen;
 			ask->bytes += bytes;
 		}
 		source->stats->requests += local && nlocal == 0;

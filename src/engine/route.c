@@ -41,6 +41,7 @@ typedef struct Builder
 	LjSource *source;
 	List *key_columns;
 	List *parents; /* OIDs of the partitioned tables above any leaf */
+	bool useful;   /* does the key decide anything, at any level? */
 } Builder;
 
 static bool
@@ -95,6 +96,7 @@ copy_bounds(Builder *builder, LjRouter *router, Relation rel, PartitionDesc part
 		router->collations[i] = partkey->partcollation[i];
 	}
 	router->bounds = partition_bounds_copy(partdesc->boundinfo, partkey);
+	builder->useful = true;
 }
 
 static void
@@ -213,7 +215,8 @@ lj_source_route(LjSource *source, Oid table, List *key_columns)
 	build_router(&builder, router, table);
 
 	/* A leaf that is being detached may be out of reach; then all get every key. */
-	if (lj_route(router, NULL, NULL, leaves) == list_length(source->leaves))
+	if (builder.useful &&
+		lj_route(router, NULL, NULL, leaves) == list_length(source->leaves))
 	{
 		source->router = router;
 		source->nshards = router->bounds ? nforeign : 0;

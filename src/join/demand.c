@@ -20,6 +20,10 @@ lj_find_demand(PlannerInfo *root)
 	{
 		Query *query = root->parse;
 
+		/* Only a caller that takes RETURNING rows can stop a write halfway. */
+		if (query->commandType != CMD_SELECT &&
+			(query->returningList == NIL || root->parent_root))
+			return LJ_DEMAND_ALL;
 		if (query->hasAggs && query->groupClause == NIL)
 			return LJ_DEMAND_ALL;
 		if (query->limitCount != NULL || root->tuple_fraction > 0)

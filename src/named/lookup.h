@@ -1,17 +1,6 @@
 /*
  * lookup.h
  *		A named lookup, as one connection has it.
- *
- * The files of this folder, from the bottom up:
- *
- *	options, syntax, definition, shape	what the lookup is
- *	rights, query, origin, upsert		reading and writing its source, as its owner
- *	match, values, ranges, history, store, search	rows in memory or on disk, and their
- *versions holding								the four modes registry
- *invalidation, and the ends of transactions
- *	view, write							what scans see, and what writes do
- *	arguments, call, functions, admin, create, reject		the SQL functions
- *	clauses, plan, scan, modify			the foreign-data wrapper
  */
 #ifndef LJ_NAMED_LOOKUP_H
 #define LJ_NAMED_LOOKUP_H
