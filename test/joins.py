@@ -24,7 +24,9 @@ def use(db, mode, **settings):
 
 
 def stock_rows(db, sql):
-    db.run("BEGIN; SET LOCAL lookupjoin.enabled = off; SET LOCAL enable_hashjoin = on")
+    """By hash join: a merge join would trust a wrapper's idea of sorted."""
+    db.run("BEGIN; SET LOCAL lookupjoin.enabled = off")
+    db.run("SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = off")
     try:
         return db.run(sql)
     finally:

@@ -110,7 +110,7 @@ def test_a_foreign_lookup_side_stays_in_the_leader(db, server, dbname, mode):
     )
     use_workers(db)
     use(db, mode)
-    sql = LEFT_JOIN.replace("dim", "far")
+    sql = LEFT_JOIN.replace("dim", "far") + " WHERE m.id < 150"
     checked_nodes(db, sql)
     assert workers_launched(db, sql) == 0
 

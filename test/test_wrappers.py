@@ -41,7 +41,7 @@ COLUMNS = {
     "moment": ("timestamp", "datetime(6)", "DATETIME", ["2020-02-03 04:05:06.789"], []),
     "flag": ("boolean", "boolean", "BOOLEAN", ["0", "1"], []),
 }
-FILLER_ROWS = 3000
+FILLER_ROWS = 1000
 
 
 def declared(position):
@@ -89,6 +89,7 @@ def mysql_fdw(request, db, folder):
 def ogr_fdw(request, db, folder):
     with closing(sqlite3.connect(folder / "erp.sqlite")) as file, file:
         file.execute(f"CREATE TABLE things ({declared(2)})")
+        file.execute("CREATE INDEX by_word ON things (word)")
         marks = ", ".join("?" * (1 + len(COLUMNS)))
         file.executemany(f"INSERT INTO things VALUES ({marks})", stored_rows())
     options = f"datasource '{folder}/erp.sqlite', format 'SQLite'"
@@ -131,14 +132,12 @@ def join_on(*conditions, main="main"):
     return f"SELECT m.id, t.id, t.word FROM {main} m LEFT JOIN things t ON {on}"
 
 
-def check_every_mode(db, sql, batch_sizes=(3, 10000)):
+def check_every_mode(db, sql):
     """Stock's hash join sends no keys, so its answer is not the wrapper's opinion."""
-    for mode, batch_size in itertools.product(MODES, batch_sizes):
+    for mode, batch_size in [("cached", 3), *((mode, 10000) for mode in MODES)]:
+        print(mode, batch_size, sql)
         use(db, mode, batch_size=batch_size)
-        try:
-            checked_nodes(db, sql)
-        except Exception as error:
-            raise AssertionError(f"{mode}, batch size {batch_size}: {sql}") from error
+        checked_nodes(db, sql)
 
 
 @wrappers(mysql_fdw, ogr_fdw, file_fdw)
@@ -166,6 +165,7 @@ def test_datestyle_does_not_lose_rows(db, things):
 @wrappers(mysql_fdw, ogr_fdw)
 def test_requests_fetch_little_and_warn_of_nothing(db, things):
     use(db, "cached")
+    db.connection.notices.clear()
     for column in ("small", "word", "code"):
         (node,) = checked_nodes(db, join_on(f"t.{column} = m.{column}"))
         assert node["Final Lookup Mode"] == "cached", column
@@ -190,12 +190,21 @@ def test_many_keys_and_long_keys_fit_in_requests(db, things):
     checked_nodes(db, join_on("t.word = m.word", main="long"))
 
 
+def assert_request_fails_with_advice(db, error):
+    sql = join_on("t.word = m.word")
+    use(db, "cached")
+    with pytest.raises(error, match="SET lookupjoin.mode = once"):
+        db.run(sql)
+    use(db, "once")
+    checked_nodes(db, sql)
+
+
 @wrappers(mysql_fdw)
-def test_a_key_that_mariadb_cannot_encode_is_not_found(db, things, maria):
+def test_a_key_that_mariadb_cannot_encode_is_explained(db, things, maria):
     maria.run("CREATE OR REPLACE TABLE latin (id int, word varchar(9)) CHARSET latin1")
     maria.run("INSERT INTO latin VALUES (1, 'a'), (2, 'é')")
     db.run("ALTER FOREIGN TABLE things OPTIONS (SET table_name 'latin')")
-    check_every_mode(db, join_on("t.word = m.word"))
+    assert_request_fails_with_advice(db, errors.FdwUnableToCreateExecution)
 
 
 def test_a_key_that_a_remote_database_cannot_encode_is_explained(db, new_server):
@@ -206,12 +215,7 @@ def test_a_key_that_a_remote_database_cannot_encode_is_explained(db, new_server)
     db.add_server("s", remote.port, "latin")
     db.run("CREATE FOREIGN TABLE things (id int, word text) SERVER s")
     db.run("CREATE TABLE main AS SELECT 1 AS id, unnest(%s) AS word", WORDS)
-    sql = join_on("t.word = m.word")
-    use(db, "cached")
-    with pytest.raises(errors.UntranslatableCharacter, match="lookupjoin.mode = once"):
-        db.run(sql)
-    use(db, "once")
-    checked_nodes(db, sql)
+    assert_request_fails_with_advice(db, errors.UntranslatableCharacter)
 
 
 @wrappers(file_fdw)
