@@ -200,6 +200,7 @@ class Schema:
             "INDEX ON {} (a)",
             "INDEX ON {} (c, b)",
             "INDEX ON {} USING hash (c)",
+            "INDEX ON {} USING brin (c)",
         ):
             if self._chance(0.4):
                 self.script.append("CREATE " + index.format(name))
