@@ -119,10 +119,11 @@ lj_node_start(LjNode *node)
 {
 	CustomScan *scan = lj_node_plan(node);
 	LjDemand demand = lj_plan_field(scan, LJ_FIELD_DEMAND);
-	bool suspendable = lj_guard_is_suspendable(node);
 
 	node->started = true;
-	node->may_stop = demand == LJ_DEMAND_SOME || (demand != LJ_DEMAND_ALL && suspendable);
+	node->suspendable = lj_guard_is_suspendable(node);
+	node->may_stop =
+		demand == LJ_DEMAND_SOME || (demand != LJ_DEMAND_ALL && node->suspendable);
 	node->read_ahead = !(node->may_stop && lj_plan_field(scan, LJ_FIELD_MAIN_EFFECTS));
 	lj_progress_start(&node->queue.progress, "probing",
 					  node->rescans ? 0 : node->sides[LJ_MAIN].child->plan->plan_rows);
@@ -131,7 +132,7 @@ lj_node_start(LjNode *node)
 
 	if (node->prober == &lj_once_prober || node->source == NULL || !node->source->foreign)
 		return;
-	if (suspendable && lj_guard_sees_writes(node, true))
+	if (node->suspendable && lj_guard_sees_writes(node, true))
 		lj_turn_to_once(node, "an enclosing statement writes a foreign table");
 	else
 		lj_guard_watch(node);

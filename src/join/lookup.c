@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
@@ -13,7 +12,7 @@
 
 #include "compat.h"
 #include "engine/route.h"
-#include "join/node.h"
+#include "join/stash.h"
 
 /* A load of fewer rows is not worth a sample to speed it up. */
 #define SAMPLE_FROM_ROWS 1000
@@ -99,14 +98,9 @@ lj_source_bind(LjNode *node)
 void
 lj_source_end(LjNode *node)
 {
-	ListCell *cell;
-
 	if (node->frozen)
-		tuplestore_end(node->frozen);
-	foreach(cell, node->abandoned)
-		tuplestore_end(lfirst(cell));
+		lj_stash_destroy(node->frozen);
 	node->frozen = NULL;
-	node->abandoned = NIL;
 }
 
 /* Forgets what followed from the lookup side's parameters. */
@@ -160,17 +154,11 @@ read_child(LjNode *node, Consumer consume)
 static void
 read_frozen(LjNode *node, Consumer consume)
 {
-	TupleTableSlot *slot =
-		MakeSingleTupleTableSlot(node->frozen_desc, &TTSOpsMinimalTuple);
+	Datum *values;
+	bool *nulls;
 
-	tuplestore_rescan(node->frozen);
-	while (tuplestore_gettupleslot(node->frozen, true, false, slot))
-	{
-		CHECK_FOR_INTERRUPTS();
-		slot_getallattrs(slot);
-		consume(node, slot->tts_values, slot->tts_isnull);
-	}
-	ExecDropSingleTupleTableSlot(slot);
+	while (lj_stash_next(node->frozen, &values, &nulls))
+		consume(node, values, nulls);
 }
 
 static bool
@@ -202,7 +190,7 @@ lj_lookup_read_all(LjNode *node, Consumer consume)
 static void
 freeze_row(LjNode *node, Datum *values, bool *nulls)
 {
-	tuplestore_putvalues(node->frozen, node->frozen_desc, values, nulls);
+	lj_stash_add(node->frozen, values, nulls);
 }
 
 /*
@@ -213,32 +201,15 @@ freeze_row(LjNode *node, Datum *values, bool *nulls)
 void
 lj_source_freeze(LjNode *node)
 {
-	const LjInput *input = &node->sides[LJ_LOOKUP];
-	MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
-	ResourceOwner owner = CurrentResourceOwner;
-
-	node->frozen_desc = CreateTemplateTupleDesc(input->ncolumns);
-	for (int i = 0; i < input->ncolumns; i++)
-		TupleDescInitEntry(node->frozen_desc, (AttrNumber) (i + 1), NULL, input->types[i],
-						   -1, 0);
-
-	/* Its file must last as long as the node. */
-	CurrentResourceOwner = node->owner;
-	node->frozen = tuplestore_begin_heap(false, false, LJ_MIN_MEMORY_KB / 2);
-	CurrentResourceOwner = owner;
-
+	node->frozen = lj_stash_create(node);
 	PG_TRY();
 	{
 		read_request(node, freeze_row);
 	}
 	PG_CATCH();
 	{
-		/* Closing the file could fail again, so leave that to the node's end. */
-		MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
-		node->abandoned = lappend(node->abandoned, node->frozen);
-		node->frozen = NULL;
+		lj_source_end(node);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(old);
 }

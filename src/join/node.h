@@ -12,7 +12,6 @@
 #include "commands/explain.h"
 #include "executor/executor.h"
 #include "utils/resowner.h"
-#include "utils/tuplestore.h"
 
 #include "engine/cache.h"
 #include "engine/progress.h"
@@ -123,6 +122,7 @@ typedef struct LjReport
 typedef struct LjOnce LjOnce;
 typedef struct LjCached LjCached;
 typedef struct LjNamed LjNamed;
+typedef struct LjStash LjStash;
 typedef struct LjSharedReport LjSharedReport;
 
 struct LjNode
@@ -152,14 +152,16 @@ struct LjNode
 	LjCached *cached;
 	LjNamed *named;
 	LjRequest *request; /* for the row that is being streamed */
+	LjStash *answer;	/* or all that it brought */
 
 	LjMode asked_mode;
 	LjMode start_mode;
 	const char *note; /* why it does not run in the mode that was asked for */
 	bool started;
-	bool may_stop;	 /* might the plan above want only some rows? */
-	bool read_ahead; /* may main rows be read before they are needed? */
-	bool rescans;	 /* are they expected, or have there been any? */
+	bool suspendable; /* is the statement being run a few rows at a time? */
+	bool may_stop;	  /* might the plan above want only some rows? */
+	bool read_ahead;  /* may main rows be read before they are needed? */
+	bool rescans;	  /* are they expected, or have there been any? */
 	bool spill;
 
 	Size memory_limit;
@@ -168,9 +170,7 @@ struct LjNode
 	LjSource *source;
 	List *param_exprs;
 	bool child_was_read;
-	Tuplestorestate *frozen; /* the lookup side, as it was before a remote write */
-	TupleDesc frozen_desc;
-	List *abandoned; /* such copies that failed */
+	LjStash *frozen; /* the lookup side, as it was before a remote write */
 	ResourceOwner owner;
 
 	LjReport report;
@@ -209,6 +209,7 @@ extern void lj_queue_init(LjNode *node, Size limit);
 extern void lj_queue_reset(LjQueue *queue);
 extern LjChunk *lj_queue_current(LjQueue *queue);
 extern LjChunk *lj_queue_head(LjNode *node);
+extern LjChunk *lj_queue_peek(LjNode *node);
 extern LjChunk *lj_queue_read(LjNode *node);
 extern LjChunk *lj_queue_read_from(LjNode *node, LjReader reader, void *arg);
 

@@ -129,7 +129,8 @@ advance(LjNode *node)
 
 	if (!once->loaded)
 	{
-		if (lj_queue_head(node) == NULL)
+		/* Further main rows could call functions that write the lookup side. */
+		if (lj_queue_peek(node) == NULL)
 			return false;
 		load(node);
 	}

@@ -183,16 +183,13 @@ read_child(void *arg, Datum *values, bool *nulls)
 	return lj_input_next(arg, values, nulls);
 }
 
-/* Appends a chunk of the main side.  Returns NULL at its end, or if no more may be held.
- */
-LjChunk *
-lj_queue_read(LjNode *node)
+static LjChunk *
+read_main_rows(LjNode *node, int most)
 {
 	LjQueue *queue = &node->queue;
-	int most = queue->ended ? 0 : rows_allowed(node);
 	LjChunk *chunk;
 
-	if (most == 0)
+	if (most == 0 || queue->ended)
 		return NULL;
 	chunk = fill_chunk(node, most, read_child, &node->sides[LJ_MAIN], &queue->ended);
 	if (chunk)
@@ -202,6 +199,14 @@ lj_queue_read(LjNode *node)
 		lj_progress_advance(&queue->progress, chunk->count);
 	}
 	return chunk;
+}
+
+/* Appends a chunk of the main side.  Returns NULL at its end, or if no more may be held.
+ */
+LjChunk *
+lj_queue_read(LjNode *node)
+{
+	return read_main_rows(node, rows_allowed(node));
 }
 
 /* Appends a chunk of main rows that were put aside.  The reader may be called past its
@@ -228,4 +233,11 @@ LjChunk *
 lj_queue_head(LjNode *node)
 {
 	return lj_queue_current(&node->queue) ? node->queue.head : lj_queue_read(node);
+}
+
+/* The same, reading no more than one row. */
+LjChunk *
+lj_queue_peek(LjNode *node)
+{
+	return lj_queue_current(&node->queue) ? node->queue.head : read_main_rows(node, 1);
 }

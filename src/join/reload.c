@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "join/node.h"
+#include "join/stash.h"
 
 static bool
 advance(LjNode *node)
@@ -23,6 +23,30 @@ advance(LjNode *node)
 	return true;
 }
 
+/*
+ * Must a request be over before any of its rows is returned?  Between two fetches of a
+ * cursor, a rollback to a savepoint may close a remote cursor; and a shard that is asked
+ * only later could see a remote write.
+ */
+static bool
+must_finish_request(const LjNode *node)
+{
+	return node->source->foreign &&
+		   (node->suspendable || list_length(node->source->leaves) > 1);
+}
+
+static void
+stash_answer(LjNode *node)
+{
+	TupleTableSlot *slot;
+
+	node->answer = lj_stash_create(node);
+	while ((slot = lj_request_next_match(node->request)) != NULL)
+		lj_stash_add(node->answer, slot->tts_values, slot->tts_isnull);
+	lj_request_close(node->request);
+	node->request = NULL;
+}
+
 /* The cached mode streams in this way too, for a key whose rows it cannot hold. */
 void
 lj_reload_open(LjNode *node, const Datum *keys, const bool *nulls)
@@ -36,13 +60,18 @@ lj_reload_open(LjNode *node, const Datum *keys, const bool *nulls)
 	node->request = lj_request_keys(node->source, estate->es_snapshot,
 									(LjKeys){keys, nulls, 1}, &taken);
 	MemoryContextSwitchTo(old);
+	if (must_finish_request(node))
+		stash_answer(node);
 }
 
 bool
 lj_reload_next(LjNode *node, Datum **values, bool **nulls)
 {
-	TupleTableSlot *slot = lj_request_next_match(node->request);
+	TupleTableSlot *slot;
 
+	if (node->answer)
+		return lj_stash_next(node->answer, values, nulls);
+	slot = lj_request_next_match(node->request);
 	if (slot == NULL)
 		return false;
 	*values = slot->tts_values;
@@ -53,7 +82,11 @@ lj_reload_next(LjNode *node, Datum **values, bool **nulls)
 void
 lj_reload_close(LjNode *node)
 {
-	lj_request_close(node->request);
+	if (node->answer)
+		lj_stash_destroy(node->answer);
+	else
+		lj_request_close(node->request);
+	node->answer = NULL;
 	node->request = NULL;
 }
 

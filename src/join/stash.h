@@ -1,0 +1,15 @@
+/*
+ * stash.h
+ *		Lookup rows that are put aside to be read in order.
+ */
+#ifndef LJ_STASH_H
+#define LJ_STASH_H
+
+#include "join/node.h"
+
+extern LjStash *lj_stash_create(LjNode *node);
+extern void lj_stash_destroy(LjStash *stash);
+extern void lj_stash_add(LjStash *stash, const Datum *values, const bool *nulls);
+extern bool lj_stash_next(LjStash *stash, Datum **values, bool **nulls);
+
+#endif
