@@ -140,6 +140,12 @@ SELECT has(NULL::d, 'a');
 ROLLBACK;
 SELECT has(NULL::d, 'a'), (SELECT loads FROM counters WHERE lookup = 'd'::regclass);
 
+-- Rows with NULL keys cannot be told apart, so none is deleted for another.
+CREATE TABLE nullable (k int UNIQUE, v text);
+INSERT INTO nullable VALUES (NULL, 'a'), (NULL, 'b');
+SELECT create_lookup('n', key => 'k', source => 'nullable', writable => true);
+DELETE FROM n WHERE v = 'a';
+
 -- A row that the table will not take is an error, not a loop.
 CREATE FUNCTION swallow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER swallow BEFORE INSERT ON dim FOR EACH ROW EXECUTE FUNCTION swallow();

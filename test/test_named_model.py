@@ -75,7 +75,7 @@ class Machine:
         self.serial += 1
         since = self.chance.randrange(30) if self.kind.ranged else 0
         until = self.chance.choice(["NULL::int", since + 1, since + 3, since + 10])
-        width = self.chance.choice([1, 1, 10, 10, 100])
+        width = self.chance.choice([1, 10, 100, 300])
         return f"{self.key()}, {since}, {until}, repeat('{self.serial} ', {width})"
 
     def probe(self):
@@ -93,13 +93,13 @@ class Machine:
             f"""SELECT count(*) FROM model, (VALUES ({row})) new
                 WHERE (k, since) = (column1, column2)"""
         )
-        conflict = {
-            "all": "",
-            "first": "ON CONFLICT DO NOTHING",
-            "last": "ON CONFLICT (k, since) DO UPDATE"
-            " SET until = excluded.until, v = excluded.v",
-        }[self.kind.policy]
-        self.db.run(f"INSERT INTO model VALUES ({row}) {conflict}")
+        if known == 0 or self.kind.policy == "all":
+            self.db.run(f"INSERT INTO model VALUES ({row})")
+        elif self.kind.policy == "last":
+            self.db.run(
+                f"""UPDATE model SET until = column3, v = column4 FROM (VALUES ({row})) new
+                    WHERE (k, since) = (column1, column2)"""
+            )
         return known == 0
 
     def on_both(self, statement):
@@ -127,13 +127,19 @@ class Machine:
             [f"k = {self.key()}", f"length(v) % 7 = {self.chance.randrange(7)}"]
         )
 
+    def change(self, statement):
+        """In a savepoint of its own, as it locks the source's rows.  PostgreSQL fails an
+        assertion if a row's locker updates it after a subtransaction's update is undone.
+        """
+        self.db.run("SAVEPOINT change" if self.depth else "BEGIN")
+        self.on_both(f"{statement} WHERE {self.some_rows()} RETURNING k, v")
+        self.db.run("RELEASE change" if self.depth else "COMMIT")
+
     def update(self):
-        self.on_both(
-            f"UPDATE {{}} SET v = v || '+' WHERE {self.some_rows()} RETURNING k, v"
-        )
+        self.change("UPDATE {} SET v = v || '+'")
 
     def delete(self):
-        self.on_both(f"DELETE FROM {{}} WHERE {self.some_rows()} RETURNING k, v")
+        self.change("DELETE FROM {}")
 
     def get(self):
         arguments, condition = self.probe()

@@ -41,6 +41,13 @@ typedef struct Reload
 	LjTable *answer;
 } Reload;
 
+typedef struct RowLock
+{
+	const LjProbe *identity;
+	LjRowBuffer *buffer;
+	const LjRow *row;
+} RowLock;
+
 /* How functions use a lookup. */
 LjAccess
 lj_latest_access(LjLookup *lookup)
@@ -76,7 +83,7 @@ read_to_keep(const LjAccess *access, LjReadFunction read, void *arg)
 		snapshot = latest_snapshot();
 	if (is_shared(access))
 		lookup->read_command = Max(lookup->read_command, snapshot->curcid);
-	lj_origin_read(lookup, snapshot, access->lock_rows, read, arg);
+	lj_origin_read(lookup, snapshot, false, read, arg);
 }
 
 static void
@@ -152,7 +159,7 @@ lj_access_mode(const LjAccess *access)
 	LjMode mode = lj_options(lookup)->mode;
 	double rows;
 
-	if (mode == LJ_MODE_RELOAD || access->lock_rows)
+	if (mode == LJ_MODE_RELOAD || access->to_modify)
 		return LJ_MODE_RELOAD;
 	if (mode == LJ_MODE_ONCE || access->holding->store != NULL ||
 		lookup->shape.definition.nkeys == 0)
@@ -402,7 +409,7 @@ lj_access_reload(const LjAccess *access, const LjProbe *probe, LjMatches *matche
 	LjLookup *lookup = access->lookup;
 	Reload reload = {probe, &lookup->shape};
 	bool latest = access->snapshot == NULL ||
-				  (lj_options(lookup)->mode == LJ_MODE_RELOAD && !access->lock_rows);
+				  (lj_options(lookup)->mode == LJ_MODE_RELOAD && !access->to_modify);
 
 	lj_origin_check_idle(lookup);
 	reload.answer = lj_holding_answer(lookup, access->holding);
@@ -411,12 +418,40 @@ lj_access_reload(const LjAccess *access, const LjProbe *probe, LjMatches *matche
 	PushCopiedSnapshot(latest ? latest_snapshot() : access->snapshot);
 	if (access->snapshot != NULL)
 		GetActiveSnapshot()->curcid = access->snapshot->curcid;
-	lj_origin_read(lookup, GetActiveSnapshot(), access->lock_rows, read_key, &reload);
+	lj_origin_read(lookup, GetActiveSnapshot(), false, read_key, &reload);
 	PopActiveSnapshot();
 
 	lj_match_group(&lookup->shape, reload.answer,
 				   lj_table_find(reload.answer, LJ_MAIN, probe->values, probe->nulls),
 				   probe, matches);
+}
+
+static void
+read_locked(LjSource *source, Snapshot snapshot, void *arg)
+{
+	RowLock *lock = arg;
+	LjKeys keys = {lock->identity->values, lock->identity->nulls, 1};
+	int taken;
+	LjRequest *request = lj_request_keys(source, snapshot, keys, &taken);
+	TupleTableSlot *slot = lj_request_next_match(request);
+
+	if (slot != NULL)
+		lock->row = lj_row_buffer_form(lock->buffer, source->layout, slot->tts_values,
+									   slot->tts_isnull);
+	lj_request_close(request);
+}
+
+/*
+ * Locks the source's row that has this key and start, and returns its newest version.
+ * NULL if it is gone, or if the statement has changed it already.
+ */
+const LjRow *
+lj_access_lock(const LjAccess *access, const LjProbe *identity, LjRowBuffer *buffer)
+{
+	RowLock lock = {identity, buffer};
+
+	lj_origin_read(access->lookup, access->snapshot, true, read_locked, &lock);
+	return lock.row;
 }
 
 /* Returns whether the source was needed. */

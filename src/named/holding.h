@@ -16,7 +16,7 @@ typedef struct LjAccess
 	LjLookup *lookup;
 	LjHolding *holding; /* the lookup's, or a scan's own */
 	Snapshot snapshot;	/* a scan's; NULL for the latest */
-	bool lock_rows;
+	bool to_modify;	   /* read the source itself, as of the snapshot, whatever the mode */
 	LjOutlook outlook; /* for auto */
 
 	/* If set, the keys that will be probed for next are fetched along with a missing one.
@@ -41,6 +41,9 @@ extern void lj_access_reload(const LjAccess *access, const LjProbe *probe,
 							 LjMatches *matches);
 extern bool lj_access_find_cached(LjAccess *access, const LjProbe *probe,
 								  LjMatches *matches, bool *missed);
+
+extern const LjRow *lj_access_lock(const LjAccess *access, const LjProbe *identity,
+								   LjRowBuffer *buffer);
 
 extern LjTable *lj_holding_answer(LjLookup *lookup, LjHolding *holding);
 extern void lj_holding_drop_answer(LjHolding *holding);

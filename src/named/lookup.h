@@ -23,7 +23,7 @@ typedef struct LjOrigin
 	MemoryContext context;
 	uint64 epoch;
 	LjSource *source;
-	LjSource *locking_source; /* for UPDATE and DELETE; made when first needed */
+	LjSource *locking_source; /* by key and start; made when first needed */
 	Oid relid;				  /* of the option "source" */
 	List *relids;			  /* every relation that it reads */
 	char *fingerprint;		  /* of the source as it was first seen */

@@ -186,10 +186,10 @@ check_writable(const LjDefinition *definition, Oid relid)
 }
 
 static LjSource *
-make_source(LjLookup *lookup, Query *query)
+make_source(LjLookup *lookup, LjKey *key, Query *query)
 {
-	LjSource *source = lj_source_create(lookup->shape.key, lookup->shape.layout,
-										&lookup->counters->engine);
+	LjSource *source =
+		lj_source_create(key, lookup->shape.layout, &lookup->counters->engine);
 
 	lj_source_add_query(source, query, lj_options(lookup)->per_key);
 	source->advice = "set the lookup's option \"mode\" to once";
@@ -224,7 +224,7 @@ resolve(LjLookup *lookup, LjOrigin *origin)
 		lookup->obsolete = true;
 		lj_epoch++;
 	}
-	origin->source = make_source(lookup, query);
+	origin->source = make_source(lookup, lookup->shape.key, query);
 }
 
 /* Resolves the source for this epoch, and marks the lookup obsolete if that has changed.
@@ -266,7 +266,8 @@ choose_source(LjLookup *lookup, bool lock_rows)
 		MemoryContext old = MemoryContextSwitchTo(origin->context);
 
 		origin->locking_source =
-			make_source(lookup, lj_build_source_query(&lookup->shape.definition, true));
+			make_source(lookup, lookup->shape.identity,
+						lj_build_source_query(&lookup->shape.definition, true));
 		MemoryContextSwitchTo(old);
 	}
 	source = lock_rows ? origin->locking_source : origin->source;

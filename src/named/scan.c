@@ -8,6 +8,8 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -29,6 +31,7 @@ typedef struct LookupScan
 	NullableDatum values[LJ_MAX_KEY_COLUMNS];
 	ExprContext *econtext; /* its memory lasts from one rescan to the next */
 	LjProbe probe;
+	ExprState *repeatable_filter; /* the filter, unless it must run once for a row */
 
 	/* For a scan that a join drives. */
 	List *driven; /* the key columns that it supplies */
@@ -110,6 +113,10 @@ begin_scan(ForeignScanState *node, int flags)
 	scan->arguments = prepare_arguments(scan, plan->fdw_exprs);
 	scan->econtext = CreateExprContext(estate);
 	scan->probe.ask = LJ_ASK_VERSIONS;
+	if (scan->view->access.to_modify &&
+		!contain_subplans((Node *) plan->scan.plan.qual) &&
+		!contain_volatile_functions((Node *) plan->scan.plan.qual))
+		scan->repeatable_filter = node->ss.ps.qual;
 	if (scan->array_key >= 0)
 		prepare_keys(scan);
 }
@@ -199,22 +206,52 @@ next_row(LookupScan *scan)
 	return row;
 }
 
+static inline TupleTableSlot *
+store_row(const LookupScan *scan, const LjLayout *layout, const LjRow *row,
+		  TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	if (row == NULL)
+		return slot;
+	lj_shape_to_attributes(scan->shape, layout, row, slot->tts_values, slot->tts_isnull);
+	lj_id_to_tid(scan->view->row_id, &slot->tts_tid);
+	return ExecStoreVirtualTuple(slot);
+}
+
+/*
+ * UPDATE and DELETE lock only the source's rows that pass the filter.  The executor then
+ * applies it again to their newest versions, as it does for a table.
+ */
+static TupleTableSlot *
+next_locked(ForeignScanState *node, LookupScan *scan)
+{
+	ExprContext *econtext = node->ss.ps.ps_ExprContext;
+	TupleTableSlot *slot = econtext->ecxt_scantuple = node->ss.ss_ScanTupleSlot;
+	const LjLayout *layout;
+	const LjRow *row;
+
+	while ((row = next_row(scan)) != NULL)
+	{
+		store_row(scan, scan->view->layout, row, slot);
+		if (ExecQualAndReset(scan->repeatable_filter, econtext) &&
+			(row = lj_view_lock(scan->view, row, &layout)) != NULL)
+			return store_row(scan, layout, row, slot);
+	}
+	return ExecClearTuple(slot);
+}
+
 static TupleTableSlot *
 iterate_scan(ForeignScanState *node)
 {
 	LookupScan *scan = node->fdw_state;
-	TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
 	const LjRow *row;
 
 	if (!scan->started)
 		start_scan(scan);
+	if (scan->view->access.to_modify)
+		return next_locked(node, scan);
 	row = next_row(scan);
-	if (row == NULL)
-		return slot;
-	lj_shape_to_attributes(scan->shape, scan->view->layout, row, slot->tts_values,
-						   slot->tts_isnull);
-	lj_id_to_tid(scan->view->row_id, &slot->tts_tid);
-	return ExecStoreVirtualTuple(slot);
+	return store_row(scan, scan->view->layout, row, node->ss.ss_ScanTupleSlot);
 }
 
 static void

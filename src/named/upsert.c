@@ -209,6 +209,14 @@ run_statement(Statement *statement, LjValues *result)
 						 0) < 0)
 		elog(ERROR, "could not run \"%s\"", statement->sql.data);
 	lj_become_caller(&scope);
+	if (SPI_processed > 1)
+		ereport(
+			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+			errmsg(
+				"lookup \"%s\" cannot tell apart rows of its source whose keys are null",
+				statement->definition->name),
+			errhint(
+				"Write the source itself, or declare its unique index NULLS NOT DISTINCT."));
 	if (SPI_processed > 0)
 		tuple = SPI_copytuple(SPI_tuptable->vals[0]);
 	SPI_finish();

@@ -72,11 +72,11 @@ lj_view_open(Oid relid, EState *estate, bool to_modify)
 	lj_lookup_end_batch(lookup);
 	view->access = lj_latest_access(lookup);
 	view->access.snapshot = estate->es_snapshot;
-	view->access.lock_rows = to_modify && !simple;
+	view->access.to_modify = to_modify && !simple;
 	view->own.parent = lookup->context;
 	view->writes = lookup->writes;
 	view->checked = lookup->checked;
-	view->copy.context = estate->es_query_cxt;
+	view->copy.context = view->locked.context = estate->es_query_cxt;
 	view->row_id = FIRST_SERIAL_ID;
 	lj_matches_init(&view->matches, estate->es_query_cxt);
 
@@ -85,7 +85,7 @@ lj_view_open(Oid relid, EState *estate, bool to_modify)
 	view->open = true;
 	lookup->nviews++;
 
-	if (view->access.lock_rows || lj_options(lookup)->mode == LJ_MODE_RELOAD)
+	if (view->access.to_modify || lj_options(lookup)->mode == LJ_MODE_RELOAD)
 		view->access.holding = &view->own;
 	else if (simple || lookup->holding.store != NULL)
 		attach(view, lj_access_store(&view->access));
@@ -269,6 +269,25 @@ lj_view_next(LjView *view)
 	else
 		view->row_id++;
 	return table->pager != NULL ? copy_row(view, row) : row;
+}
+
+/*
+ * For UPDATE and DELETE of a source: locks the row that was just returned, and returns
+ * its newest version, or NULL.  A void key names no row to lock.
+ */
+const LjRow *
+lj_view_lock(LjView *view, const LjRow *row, const LjLayout **layout)
+{
+	const LjShape *shape = &view->access.lookup->shape;
+	LjProbe identity;
+
+	*layout = view->layout;
+	lj_row_deform(view->layout, row, shape->definition.nidentity, identity.values,
+				  identity.nulls);
+	if (lj_key_is_void(shape->identity, identity.nulls))
+		return row;
+	*layout = shape->layout;
+	return lj_access_lock(&view->access, &identity, &view->locked);
 }
 
 /* The view's table, if it is in memory, cannot change, and has only rows that answer. */

@@ -29,6 +29,7 @@ typedef struct LjView
 	const LjLayout *layout;
 	const LjRow *single; /* the one match, already copied */
 	LjRowBuffer copy;
+	LjRowBuffer locked;
 	uint64 row_id; /* of the latest, for UPDATE and DELETE */
 } LjView;
 
@@ -40,6 +41,7 @@ extern void lj_view_list(LjView *view);
 extern void lj_view_find(LjView *view, const LjProbe *probe);
 extern void lj_view_find_nothing(LjView *view);
 extern const LjRow *lj_view_next(LjView *view);
+extern const LjRow *lj_view_lock(LjView *view, const LjRow *row, const LjLayout **layout);
 extern LjTable *lj_view_plain_table(LjView *view);
 extern void lj_view_find_many(LjView *view, const Datum *values, const bool *nulls,
 							  int stride, int count, LjRef *groups);

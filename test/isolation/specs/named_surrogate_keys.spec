@@ -34,6 +34,8 @@ session b
 step b_snapshot { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM products; }
 step b_load     { CALL load('b', 'pot', 'tea'); }
 step b_sell     { UPDATE product SET sold = sold + 1 WHERE code = 'tea' RETURNING sold; }
+step b_filtered { UPDATE product SET sold = sold + 10 WHERE sold = 0 RETURNING code; }
+step b_other    { UPDATE product SET sold = sold + 10 WHERE code < 'd' RETURNING code; }
 step b_rollback { ROLLBACK; }
 step report     { SELECT loader, sk, code FROM sales FULL JOIN products USING (sk) ORDER BY 1, 2; }
 
@@ -45,3 +47,7 @@ permutation b_snapshot a_load b_load a_commit b_rollback report
 
 # UPDATE locks the source's row, so no increment is lost.
 permutation a_load a_commit a_begin a_sell b_sell a_commit
+
+# It locks only the rows that pass its filter, and applies that again after a wait.
+permutation a_load a_commit a_begin a_sell b_filtered a_commit
+permutation a_load a_commit a_begin a_sell b_other a_commit
