@@ -51,3 +51,8 @@ UPDATE s SET n = n + 1 FROM m WHERE m.k = s.k;
 UPDATE m SET id = -id FROM s WHERE m.k = s.k AND id < 50 RETURNING m.*, s.n;
 MERGE INTO m USING s ON m.k = s.k WHEN MATCHED THEN DELETE;
 SELECT count(*) FROM m;
+
+-- The planner knows that a key is unique, and that hook leaves other tables alone.
+SELECT (n->'Plan Rows')::numeric BETWEEN 900 AND 1000 FROM lookup_nodes('SELECT * FROM m JOIN once USING (k)', false) n;
+CREATE INDEX ON m USING brin (id);
+SELECT count(*) FROM m WHERE id = 999;

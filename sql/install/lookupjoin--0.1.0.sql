@@ -2,6 +2,8 @@
 
 \echo Use "CREATE EXTENSION lookupjoin" to load this file. \quit
 
+CREATE SCHEMA lookupjoin;
+SET LOCAL search_path = lookupjoin, pg_temp;
 GRANT USAGE ON SCHEMA lookupjoin TO PUBLIC;
 COMMENT ON SCHEMA lookupjoin IS 'functions and statistics of named lookups';
 

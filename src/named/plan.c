@@ -84,7 +84,11 @@ static bool
 get_relation_stats(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum,
 				   VariableStatData *data)
 {
-	const LjClauseScope *scope = data->rel != NULL ? lj_named_scope(data->rel) : NULL;
+	/* Index cost estimators call this too, and leave "data" unset. */
+	const LjClauseScope *scope =
+		rte->relkind == RELKIND_FOREIGN_TABLE && data->rel != NULL
+			? lj_named_scope(data->rel)
+			: NULL;
 
 	if (scope != NULL && scope->definition->nidentity == 1 &&
 		scope->definition->attribute_of[0] == attnum &&
