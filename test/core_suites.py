@@ -3,6 +3,7 @@
 $PG_CONFIG must name a build whose source tree is still there.  Each suite first runs with
 lookup joins off, and must pass.  Every other run is compared with that one: only plans
 and the order of unordered rows may differ, and what core_differences.toml explains.
+Each run's output stays under build/.
 """
 
 import difflib
@@ -28,6 +29,8 @@ SUITES = {
     ),
     "postgres_fdw": ("contrib/postgres_fdw", "regress/pg_regress", "postgres_fdw"),
 }
+# postgres_fdw's test comes back to its own port by libpq's default socket and user.
+SERVER = PRELOAD | {"log_min_messages": "debug2", "unix_socket_directories": "/tmp"}
 KNOWN = tomllib.loads(Path(__file__).with_name("core_differences.toml").read_text())
 TABLE = re.compile(r"^(.*)\n-+(?:\+-+)*\n((?:.*\n)*?)\(\d+ rows?\)$", re.MULTILINE)
 PLAN_HEADING = re.compile(r"QUERY PLAN|explain_\w+")
@@ -39,11 +42,10 @@ def run_suite(installation, suite, settings):
     makefiles = installation.original("pgxs").parent.parent
     configured = (makefiles / "Makefile.global").read_text()
     tree = Path(re.search(r"abs_top_srcdir = (.*)", configured)[1])
-    settings = PRELOAD | settings | {"log_min_messages": "debug2"}
-    # postgres_fdw's test comes back to its own port by libpq's default socket and user.
-    settings["unix_socket_directories"] = "/tmp"
-    with scratch_folder() as scratch, throwaway(installation, settings) as server:
-        user = server.data.owner()
+    with scratch_folder() as scratch, throwaway(
+        installation, SERVER | settings
+    ) as server:
+        user = server.data.owner() if suite == "postgres_fdw" else "postgres"
         if user != "postgres":
             server.client("createuser", "--superuser", user)
         copy = shutil.copytree(tree / folder, scratch / "suite")
@@ -58,6 +60,8 @@ def run_suite(installation, suite, settings):
             complaint = (copy / "regression.diffs").read_text(errors="replace")
         joins = server.log.read_bytes().count(b"lookup join ran")
         server.check_log()
+        kept = installation.build_folder / "-".join([suite, *settings.values()])
+        shutil.copytree(copy / "results", kept, dirs_exist_ok=True)
         outputs = {
             path.stem: path.read_text(errors="replace").replace(str(copy), "")
             for path in copy.glob("results/*.out")
