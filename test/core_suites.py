@@ -59,9 +59,9 @@ def run_suite(installation, suite, settings):
         except CommandFailed:
             complaint = (copy / "regression.diffs").read_text(errors="replace")
         joins = server.log.read_bytes().count(b"lookup join ran")
-        server.check_log()
         kept = installation.build_folder / "-".join([suite, *settings.values()])
         shutil.copytree(copy / "results", kept, dirs_exist_ok=True)
+        server.check_log()
         outputs = {
             path.stem: path.read_text(errors="replace").replace(str(copy), "")
             for path in copy.glob("results/*.out")
