@@ -54,6 +54,10 @@ SET client_min_messages = debug1;
 SELECT count(*) FROM m JOIN ext.d ON d.k < m.k;
 SET client_min_messages = warning;
 
+-- so is one with a column whose fields EXPLAIN could not name
+SELECT count(*) AS nodes FROM lookup_plan($$WITH w AS MATERIALIZED (SELECT r FROM (VALUES (1, 2), (3, 4)) r)
+	SELECT (r).column2 FROM w JOIN m ON k = (r).column1$$);
+
 -- lookupjoin.enabled
 CREATE VIEW planned AS SELECT
 	(SELECT count(*) FROM lookup_plan($$SELECT FROM m JOIN ext.d USING (k)$$)) AS to_foreign,

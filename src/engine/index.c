@@ -241,10 +241,10 @@ link_some_rows(LjTable *table)
 		refs[count] = ref;
 		hashes[count] = lj_key_hash_row(table->key, table->side, table->layout,
 										lj_table_row(table, ref));
-		if (index->slots)
-			prefetch(&index->slots[home_position(index, hashes[count])]);
 		count++;
 	}
+	for (int i = 0; index->slots && i < count; i++)
+		prefetch(&index->slots[home_position(index, hashes[i])]);
 	for (int i = 0; i < count; i++)
 		link_row(table, refs[i], hashes[i]);
 	index->newest = count < most ? table->newest : ref;
@@ -348,19 +348,29 @@ lj_table_find(LjTable *table, LjSide side, const Datum *values, const bool *null
 					 lj_key_hash(table->key, side, values, nulls), &position);
 }
 
-static inline void
-prefetch_row(const LjTable *table, LjRef ref)
+/*
+ * Starts to load the groups' rows.  A loop this tight lets the processor overlap even the
+ * walks of its page tables; one prefetch for each row that is joined was found slower.
+ * GCC drops a call that only prefetches, unless it is inlined first.
+ */
+static pg_attribute_always_inline void
+prefetch_rows(const LjTable *table, const LjRef *groups, int count)
 {
-	const char *row = (const char *) lj_table_resident(table, ref);
-
 	/* The start of a row may straddle two cache lines. */
-	prefetch(row);
-	prefetch(row + (table->layout->by_value ? table->layout->fixed_size - 1 : 56));
+	Size reach = table->layout->by_value ? table->layout->fixed_size - 1 : 56;
+
+	for (int i = 0; table->nrows > SMALL_TABLE_ROWS && i < count; i++)
+	{
+		const char *row = (const char *) lj_table_resident(table, groups[i]);
+
+		prefetch(row);
+		prefetch(row + reach);
+	}
 }
 
 static void
 find_many_directly(LjTable *table, const Datum *values, const bool *nulls, int stride,
-				   int count, LjRef *groups)
+				   int count, LjRef *pg_restrict groups)
 {
 	const LjIndex *index = &table->index;
 
@@ -371,8 +381,62 @@ find_many_directly(LjTable *table, const Datum *values, const bool *nulls, int s
 		groups[i] = position < index->size && !nulls[i * stride] ? index->direct[position]
 																 : LJ_NO_ROW;
 	}
+	prefetch_rows(table, groups, count);
+}
+
+static pg_attribute_always_inline uint32
+hash_main_key(LjTable *table, bool integer, const Datum *values, const bool *nulls)
+{
+	if (integer)
+		return lj_hash_integer(
+			lj_key_integer(&table->key->columns[0], LJ_MAIN, values[0]));
+	return lj_key_hash(table->key, LJ_MAIN, values, nulls);
+}
+
+static pg_attribute_always_inline bool
+has_main_key(LjTable *table, bool integer, LjRef group, const Datum *values,
+			 const bool *nulls)
+{
+	const LjKeyColumn *column = &table->key->columns[0];
+	const LjRow *row = lj_table_resident(table, group);
+
+	if (integer)
+		return !nulls[0] && lj_key_integer(column, LJ_MAIN, values[0]) ==
+								lj_key_integer(column, table->side,
+											   lj_row_value(table->layout, row, 0));
+	return lj_key_equal_row(table->key, LJ_MAIN, values, nulls, table->side,
+							table->layout, row);
+}
+
+/* "integer" is a constant at each call, so that integer keys get loops of their own. */
+static pg_attribute_always_inline void
+find_many_by_hash(LjTable *table, bool integer, const Datum *values, const bool *nulls,
+				  int stride, int count, LjRef *pg_restrict groups)
+{
+	const LjIndex index = table->index;
+	uint32 hashes[LJ_PROBE_BATCH];
+	uint64 position;
+
+	for (Size i = 0; i < count; i++)
+		hashes[i] =
+			hash_main_key(table, integer, &values[i * stride], &nulls[i * stride]);
 	for (int i = 0; i < count; i++)
-		prefetch_row(table, groups[i]);
+		prefetch(&index.slots[home_position(&index, hashes[i])]);
+	for (int i = 0; i < count; i++)
+	{
+		position = home_position(&index, hashes[i]);
+		groups[i] = find_candidate(&index, hashes[i], &position);
+	}
+	prefetch_rows(table, groups, count);
+	for (Size i = 0; i < count; i++)
+	{
+		/* A candidate with another key is rare enough to search again from the start. */
+		if (groups[i] != LJ_NO_ROW &&
+			unlikely(!has_main_key(table, integer, groups[i], &values[i * stride],
+								   &nulls[i * stride])))
+			groups[i] = find_slot(table, LJ_MAIN, &values[i * stride], &nulls[i * stride],
+								  hashes[i], &position);
+	}
 }
 
 /*
@@ -383,45 +447,16 @@ void
 lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls, int stride,
 				   int count, LjRef *groups)
 {
-	const LjIndex *index = &table->index;
-	uint32 hashes[LJ_PROBE_BATCH];
-	uint64 position;
-
 	Assert(count <= LJ_PROBE_BATCH && table->pager == NULL);
 	lj_table_index(table);
 	if (table->nrows == 0)
-	{
 		memset(groups, 0, count * sizeof(LjRef));
-		return;
-	}
-	if (index->direct)
-	{
+	else if (table->index.direct)
 		find_many_directly(table, values, nulls, stride, count, groups);
-		return;
-	}
-
-	for (Size i = 0; i < count; i++)
-	{
-		hashes[i] =
-			lj_key_hash(table->key, LJ_MAIN, &values[i * stride], &nulls[i * stride]);
-		prefetch(&index->slots[home_position(index, hashes[i])]);
-	}
-	for (int i = 0; i < count; i++)
-	{
-		position = home_position(index, hashes[i]);
-		groups[i] = find_candidate(index, hashes[i], &position);
-		prefetch_row(table, groups[i]);
-	}
-	for (Size i = 0; i < count; i++)
-	{
-		/* A candidate with another key is rare enough to search again from the start. */
-		if (groups[i] != LJ_NO_ROW &&
-			unlikely(!lj_key_equal_row(table->key, LJ_MAIN, &values[i * stride],
-									   &nulls[i * stride], table->side, table->layout,
-									   lj_table_resident(table, groups[i]))))
-			groups[i] = find_slot(table, LJ_MAIN, &values[i * stride], &nulls[i * stride],
-								  hashes[i], &position);
-	}
+	else if (lj_key_is_integer(table->key))
+		find_many_by_hash(table, true, values, nulls, stride, count, groups);
+	else
+		find_many_by_hash(table, false, values, nulls, stride, count, groups);
 }
 
 /* Empties a slot, and moves up the later ones whose search would have passed it. */

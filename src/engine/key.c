@@ -183,8 +183,8 @@ hash_generic(LjKey *key, LjKeyColumn *column, LjSide side, Datum value)
 static inline uint64
 hash_column(LjKey *key, LjKeyColumn *column, LjSide side, Datum value)
 {
-	int64 integer;
-
+	if (column->kind == LJ_KEY_INTEGER)
+		return lj_hash_integer(lj_key_integer(column, side, value));
 	if (column->kind == LJ_KEY_VARLENA || column->kind == LJ_KEY_PADDED)
 	{
 		Bytes bytes = get_bytes(column, value);
@@ -195,11 +195,7 @@ hash_column(LjKey *key, LjKeyColumn *column, LjSide side, Datum value)
 	}
 	if (column->kind == LJ_KEY_UUID)
 		return XXH3_64bits(DatumGetPointer(value), UUID_LEN);
-	if (column->kind == LJ_KEY_INTEGER)
-		integer = lj_key_integer(column, side, value);
-	else
-		integer = hash_generic(key, column, side, value);
-	return XXH3_64bits(&integer, sizeof(integer));
+	return lj_hash_integer(hash_generic(key, column, side, value));
 }
 
 /* Every bit of the result is well mixed. */

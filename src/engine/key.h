@@ -94,4 +94,16 @@ lj_key_integer(const LjKeyColumn *column, LjSide side, Datum value)
 	return (int64) ((uint64) value << column->shifts[side]) >> column->shifts[side];
 }
 
+/* The hash of a key of one integer: each of its bits is spread over all the others. */
+static inline uint64
+lj_hash_integer(int64 value)
+{
+	const uint64 odd = UINT64CONST(0xD6E8FEB86659FD93);
+	uint64 hash = (uint64) value;
+
+	hash = (hash ^ (hash >> 32)) * odd;
+	hash = (hash ^ (hash >> 32)) * odd;
+	return hash ^ (hash >> 32);
+}
+
 #endif

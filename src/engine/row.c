@@ -4,12 +4,9 @@
  */
 #include "postgres.h"
 
-#include "utils/datum.h"
-#include "utils/expandeddatum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "compat.h"
 #include "engine/row.h"
 
 LjLayout *
@@ -51,27 +48,6 @@ lj_layout_create(int ncolumns, const Oid *types)
 	layout->nulls_offset = offset;
 	layout->fixed_size = offset + (ncolumns + 7) / 8;
 	return layout;
-}
-
-/* The bytes that a copy of a by-reference value takes. */
-Size
-lj_value_size(Datum value, int length)
-{
-	if (length != -1)
-		return datumGetSize(value, false, length);
-	if (unlikely(VARATT_IS_EXTERNAL_EXPANDED(DatumGetPointer(value))))
-		return EOH_get_flat_size(DatumGetEOHP(value));
-	return VARSIZE_ANY(DatumGetPointer(value));
-}
-
-/* Copies a by-reference value, whose size lj_value_size() gave. */
-void
-lj_value_copy(Datum value, int length, char *target, Size size)
-{
-	if (length == -1 && unlikely(VARATT_IS_EXTERNAL_EXPANDED(DatumGetPointer(value))))
-		EOH_flatten_into(DatumGetEOHP(value), target, size);
-	else
-		memcpy(target, DatumGetPointer(value), size);
 }
 
 /* Where a by-reference value may start.  Only a short varlena needs no alignment. */
@@ -120,13 +96,22 @@ lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value)
 
 /* Writes a row, whose size lj_row_measure() gave. */
 void
-lj_row_form(const LjLayout *layout, const Datum *values, const bool *nulls, LjRow *row,
-			Size size)
+lj_row_form(const LjLayout *layout, const Datum *values, const bool *nulls,
+			LjRow *pg_restrict row, Size size)
 {
 	char *start = (char *) row;
 	Size offset = layout->fixed_size;
 
-	memset(row, 0, size);
+	/* Most rows are a few words, for which a call of memset would be most of the work. */
+	if (size <= 4 * sizeof(uint64))
+	{
+		uint64 *words = (uint64 *) row;
+
+		words[1] = words[size / sizeof(uint64) / 2] = words[size / sizeof(uint64) - 1] =
+			0;
+	}
+	else
+		memset(row, 0, size);
 	*row = (LjRow){.words = size / LJ_ROW_ALIGN};
 	for (int i = 0; i < layout->ncolumns; i++)
 	{
@@ -150,8 +135,8 @@ lj_row_form(const LjLayout *layout, const Datum *values, const bool *nulls, LjRo
 
 /* Reads the first ncolumns columns.  By-reference values point into the row. */
 void
-lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns, Datum *values,
-			  bool *nulls)
+lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns,
+			  Datum *pg_restrict values, bool *pg_restrict nulls)
 {
 	for (int i = 0; i < ncolumns; i++)
 	{

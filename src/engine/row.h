@@ -12,7 +12,9 @@
 #ifndef LJ_ROW_H
 #define LJ_ROW_H
 
-#include "access/tupdesc.h"
+#include "utils/expandeddatum.h"
+
+#include "compat.h"
 
 /* Names a row of a table.  It is an offset of sorts, and grows with each new row. */
 typedef uint32 LjRef;
@@ -62,8 +64,33 @@ extern void lj_row_form(const LjLayout *layout, const Datum *values, const bool 
 extern void lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns,
 						  Datum *values, bool *nulls);
 extern void lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value);
-extern Size lj_value_size(Datum value, int length);
-extern void lj_value_copy(Datum value, int length, char *target, Size size);
+
+static inline bool
+lj_value_is_expanded(Datum value, int length)
+{
+	return length == -1 && unlikely(VARATT_IS_EXTERNAL_EXPANDED(DatumGetPointer(value)));
+}
+
+/* The bytes that a copy of a by-reference value takes. */
+static inline Size
+lj_value_size(Datum value, int length)
+{
+	if (lj_value_is_expanded(value, length))
+		return EOH_get_flat_size(DatumGetEOHP(value));
+	if (length == -1)
+		return VARSIZE_ANY(DatumGetPointer(value));
+	return length > 0 ? length : strlen(DatumGetCString(value)) + 1;
+}
+
+/* Copies a by-reference value, whose size lj_value_size() gave. */
+static inline void
+lj_value_copy(Datum value, int length, char *target, Size size)
+{
+	if (lj_value_is_expanded(value, length))
+		EOH_flatten_into(DatumGetEOHP(value), target, size);
+	else
+		memcpy(target, DatumGetPointer(value), size);
+}
 
 static inline Size
 lj_row_size(const LjRow *row)

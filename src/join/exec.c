@@ -12,12 +12,16 @@ static inline void
 move_values(TupleTableSlot *slot, const LjInput *input, const Datum *values,
 			const bool *nulls)
 {
-	for (int i = 0; i < input->nmoves; i++)
-	{
-		LjMove move = input->moves[i];
+	Datum *to_values = slot->tts_values;
+	bool *to_nulls = slot->tts_isnull;
 
-		slot->tts_values[move.to] = values[move.from];
-		slot->tts_isnull[move.to] = nulls[move.from];
+	for (const LjMove *move = input->moves, *end = move + input->nmoves; move < end;
+		 move++)
+	{
+		LjMove column = *move;
+
+		to_values[column.to] = values[column.from];
+		to_nulls[column.to] = nulls[column.from];
 	}
 }
 
@@ -34,18 +38,22 @@ start_output(LjNode *node)
 	return slot;
 }
 
-static inline void
+static pg_attribute_always_inline void
 output_row(LjNode *node, const LjRow *row)
 {
 	TupleTableSlot *slot = start_output(node);
 	const LjInput *input = &node->sides[LJ_LOOKUP];
+	const LjLayout *layout = input->layout;
+	Datum *to_values = slot->tts_values;
+	bool *to_nulls = slot->tts_isnull;
 
-	for (int i = 0; i < input->nmoves; i++)
+	for (const LjMove *move = input->moves, *end = move + input->nmoves; move < end;
+		 move++)
 	{
-		LjMove move = input->moves[i];
+		LjMove column = *move;
 
-		slot->tts_values[move.to] = lj_row_value(input->layout, row, move.from);
-		slot->tts_isnull[move.to] = lj_row_is_null(input->layout, row, move.from);
+		to_values[column.to] = lj_row_value(layout, row, column.from);
+		to_nulls[column.to] = lj_row_is_null(layout, row, column.from);
 	}
 }
 
@@ -63,7 +71,7 @@ output_unmatched(LjNode *node)
 }
 
 /* Makes a chunk's next row the current main row, and returns its group. */
-static inline LjRef
+static pg_attribute_always_inline LjRef
 take_main_row(LjNode *node, LjChunk *chunk)
 {
 	Size start = (Size) chunk->position * node->sides[LJ_MAIN].ncolumns;

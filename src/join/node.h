@@ -258,7 +258,7 @@ extern void lj_node_explain(CustomScanState *state, List *ancestors, ExplainStat
 
 /* Reads a side's next row from its child.  The values are good until the next call. */
 static inline bool
-lj_input_next(LjInput *input, Datum *values, bool *nulls)
+lj_input_next(LjInput *input, Datum *pg_restrict values, bool *pg_restrict nulls)
 {
 	TupleTableSlot *slot = ExecProcNode(input->child);
 

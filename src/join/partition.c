@@ -267,7 +267,8 @@ lj_partitions_next_chunk(LjPartitions *partitions)
 {
 	LjChunk *chunk = lj_queue_current(&partitions->node->queue);
 
-	Assert(chunk == NULL);
+	if (chunk)
+		return chunk;
 	while (partitions->current.runs[LJ_MAIN].rows == 0)
 	{
 		if (partitions->waiting == NIL)

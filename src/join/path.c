@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
@@ -216,6 +218,25 @@ find_better_plan(const LjJoin *join)
 	return NULL;
 }
 
+/* EXPLAIN cannot trace the fields of an anonymous record through a scan tuple. */
+static bool
+has_record_column(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->reltarget->exprs)
+	{
+		Node *column = lfirst(cell);
+
+		if (exprType(column) == RECORDOID &&
+			(IsA(column, PlaceHolderVar) ||
+			 (IsA(column, Var) && ((Var *) column)->varattno > 0 &&
+			  ((Var *) column)->varno != ROWID_VAR)))
+			return true;
+	}
+	return false;
+}
+
 /* Offers our paths for a join, or returns the reason not to. */
 static const char *
 consider_join(LjJoin *join)
@@ -240,6 +261,9 @@ consider_join(LjJoin *join)
 		return "the main side is a named lookup that can be probed";
 	if (lj_mode == LJ_MODE_AUTO && !probed && (reason = find_better_plan(join)) != NULL)
 		return reason;
+
+	if (has_record_column(join->main) || has_record_column(join->lookup))
+		return "it has a column of type record";
 
 	join->clauses = lj_sort_out_clauses(join->root, join->extra->restrictlist, join->type,
 										join->rel, join->main, join->lookup);

@@ -62,7 +62,7 @@ typedef enum LjPathPrivate
 
 /* path.c */
 extern void lj_path_init(void);
-extern void lj_add_path(PlannerInfo *root, CustomPath *path, bool partial);
+extern void lj_add_path(PlannerInfo *root, CustomPath *custom, bool partial);
 
 /* clauses.c */
 extern LjClauses lj_sort_out_clauses(PlannerInfo *root, List *clauses, JoinType type,

@@ -97,7 +97,7 @@ overflow(LjQueue *queue, LjChunk *chunk, Size size)
 	return room;
 }
 
-static inline void
+static pg_attribute_always_inline void
 copy_values(LjQueue *queue, LjChunk *chunk, const LjLayout *layout, Datum *values,
 			const bool *nulls)
 {
