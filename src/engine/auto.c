@@ -4,8 +4,8 @@
  *
  * The time that further requests would take follows from those so far.  That time would
  * load some number of rows; if the source has no more than these, loading wins.  A
- *foreign table's statistics are often missing or stale, so its size is checked by asking
- *it.
+ * foreign table's statistics are often missing or stale, so its size is checked by asking
+ * it.
  */
 #include "postgres.h"
 
@@ -77,7 +77,8 @@ lj_cache_should_load(LjCache *cache, LjSource *source, Snapshot snapshot,
 	if (!source->foreign && outlook.source_rows >= 0)
 		return Max(outlook.source_rows, cache->least_rows) <= rows;
 
-	/* Ask again only when the bound has doubled, so all the asking costs twice the last.
+	/*
+	 * Ask again only when the bound has doubled, so all the asking costs twice the last.
 	 */
 	if (rows < 2 * cache->least_rows)
 		return false;

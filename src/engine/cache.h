@@ -16,11 +16,9 @@
 #include "engine/table.h"
 
 /* What lj_cache_find() returns instead of a group or LJ_NO_ROW. */
-#define LJ_UNKNOWN ((LjRef) 1) /* not asked for */
-#define LJ_WANTED ((LjRef) 2)  /* part of the batch, and not fetched yet */
-#define LJ_TOO_MANY                                                                      \
-	((LjRef) 3) /* its rows exceed the cache: stream them by a request                   \
-				 */
+#define LJ_UNKNOWN ((LjRef) 1)	/* not asked for */
+#define LJ_WANTED ((LjRef) 2)	/* part of the batch, and not fetched yet */
+#define LJ_TOO_MANY ((LjRef) 3) /* its rows exceed the cache: stream them */
 
 typedef struct LjCache
 {

@@ -220,7 +220,8 @@ fetched_row_bytes(const LjSource *source)
 	return 3 * bytes + 16 * (Size) source->layout->ncolumns + 64;
 }
 
-/* How many rows each of some scans may fetch at a time.  No estimate is trusted for it.
+/*
+ * How many rows each of some scans may fetch at a time.  No estimate is trusted for it.
  */
 int
 lj_fetch_size(const LjSource *source, int nscans)

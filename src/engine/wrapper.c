@@ -106,7 +106,8 @@ find_option(Oid relid, const char *name)
 	return NULL;
 }
 
-/* Would postgres_fdw send a comparison of this column, and does it mean the same there?
+/*
+ * Would postgres_fdw send a comparison of this column, and does it mean the same there?
  */
 static bool
 postgres_fdw_sends(Oid relid, Oid column_type, Oid op)

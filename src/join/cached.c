@@ -99,7 +99,8 @@ collect_batch(LjNode *node)
 		chunk = chunk->next ? chunk->next : lj_queue_read(node);
 }
 
-/* The main rows that are likely to come.  Past the estimate, as many as have come so far.
+/*
+ * The main rows that are likely to come.  Past the estimate, as many as have come so far.
  */
 static double
 rows_to_come(const LjNode *node)
@@ -151,8 +152,10 @@ should_load(LjNode *node)
 								lj_node_estate(node)->es_snapshot, outlook);
 }
 
-/* Gets the key of the next row, with as many others as it can.  False means: turn to
- * once. */
+/*
+ * Gets the key of the next row, with as many others as it can.  False means: turn to
+ * once.
+ */
 static bool
 fetch_batch(LjNode *node, const char **note)
 {
@@ -191,7 +194,8 @@ advance(LjNode *node)
 		if (chunk->ready > chunk->position)
 			return true;
 
-		/* A row that needs a request of its own is let through only when that may follow.
+		/*
+		 * A row that needs a request of its own is let through only when that may follow.
 		 */
 		if (groups[chunk->ready] == LJ_ASK && !lj_must_turn(node, &note))
 		{

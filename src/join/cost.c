@@ -3,9 +3,9 @@
  *		Estimates what a LookupJoin costs, and so chooses the mode that auto starts in.
  *
  * The planner prices a Hash Join well below its real time, and has been tuned around
- *that. So we do not claim our measured advantage, only enough of it to replace a Hash
- *Join.  A plan that beat the Hash Join clearly, such as an index probe for a few rows,
- *still wins.
+ * that. So we do not claim our measured advantage, only enough of it to replace a Hash
+ * Join.  A plan that beat the Hash Join clearly, such as an index probe for a few rows,
+ * still wins.
  */
 #include "postgres.h"
 
@@ -200,7 +200,8 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	double pairs = main->rows * lookup->rows;
 	ListCell *cell;
 
-	/* Where the first match ends the search, count as the planner does for a Hash Join.
+	/*
+	 * Where the first match ends the search, count as the planner does for a Hash Join.
 	 */
 	if (join->type == JOIN_ANTI)
 		return main->rows * (1 - join->extra->semifactors.outer_match_frac);

@@ -32,8 +32,10 @@ lj_find_demand(PlannerInfo *root)
 	return LJ_DEMAND_ALL_UNLESS_SUSPENDED;
 }
 
-/* Will this query level run again with other outer values?  Known only while paths are
- * made. */
+/*
+ * Will this query level run again with other outer values?  Known only while paths are
+ * made.
+ */
 bool
 lj_is_correlated(PlannerInfo *root)
 {
@@ -57,7 +59,8 @@ is_volatile(Oid function, void *context)
 	return func_volatile(function) == PROVOLATILE_VOLATILE;
 }
 
-/* A CTE is read on demand.  Rather than find the one that is meant, look at all in scope.
+/*
+ * A CTE is read on demand.  Rather than find the one that is meant, look at all in scope.
  */
 static bool
 find_effects_in_ctes(Search *search)

@@ -150,8 +150,10 @@ output_next_pair(LjNode *node)
 	return true;
 }
 
-/* Takes one step with the current main row.  Returns true if that built a row of the
- * join. */
+/*
+ * Takes one step with the current main row.  Returns true if that built a row of the
+ * join.
+ */
 static inline bool
 join_step(LjNode *node, ExprContext *econtext)
 {

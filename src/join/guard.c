@@ -8,8 +8,8 @@
  *
  * Other writes come from volatile functions, triggers, and statements between the fetches
  * of a cursor.  No one can foresee those, and most such joins never meet one.  So we
- *watch for them instead: just before a statement starts that writes a foreign table, each
- *open join that could see it takes a copy of its lookup side.
+ * watch for them instead: just before a statement starts that writes a foreign table,
+ * each open join that could see it takes a copy of its lookup side.
  */
 #include "postgres.h"
 
@@ -47,7 +47,8 @@ static ExecutorStart_hook_type previous_start;
 static ExecutorRun_hook_type previous_run;
 static ProcessUtility_hook_type previous_utility;
 
-/* Is the node's statement being run a few rows at a time?  If we cannot tell, it may be.
+/*
+ * Is the node's statement being run a few rows at a time?  If we cannot tell, it may be.
  */
 bool
 lj_guard_is_suspendable(const LjNode *node)
@@ -96,7 +97,8 @@ sees_any(const LjNode *node, List *servers)
 	return false;
 }
 
-/* Would the node's requests see the writes of its own statement, or of those around it?
+/*
+ * Would the node's requests see the writes of its own statement, or of those around it?
  */
 bool
 lj_guard_sees_writes(const LjNode *node, bool outer_statements)

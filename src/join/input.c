@@ -42,7 +42,8 @@ use_child_column(LjInput *input, Columns columns, int scan_column)
 	return attno - 1;
 }
 
-/* Returns the position of a scan column in a side's rows, adding it if it is not there.
+/*
+ * Returns the position of a scan column in a side's rows, adding it if it is not there.
  */
 static int
 place_column(LjNode *node, LjInput *input, Columns columns, int scan_column)

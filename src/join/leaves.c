@@ -4,8 +4,8 @@
  *
  * A custom join cannot pass parameters to a child plan, so a request by key is a query of
  * its own.  Each is made from what the planner has settled on: the partitions that
- *survived pruning, with their translated filters and security levels.  A request
- *therefore reads the same tables under the same policies as the statement would.
+ * survived pruning, with their translated filters and security levels.  A request
+ * therefore reads the same tables under the same policies as the statement would.
  */
 #include "postgres.h"
 
@@ -298,8 +298,10 @@ make_leaf(PlannerInfo *root, Member *member, List **params)
 	return query;
 }
 
-/* Makes a query for each member, and lists the expressions that their parameters stand
- * for. */
+/*
+ * Makes a query for each member, and lists the expressions that their parameters stand
+ * for.
+ */
 List *
 lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs, List **params)
 {

@@ -3,8 +3,8 @@
  *		The run-time state of a LookupJoin.
  *
  * The node reads main rows in chunks.  A "prober", one for each mode, finds the lookup
- *rows for a chunk's keys; then exec.c pairs them up, filters and projects, in the same
- *way for every mode.
+ * rows for a chunk's keys; then exec.c pairs them up, filters and projects, in the same
+ * way for every mode.
  */
 #ifndef LJ_NODE_H
 #define LJ_NODE_H
@@ -26,7 +26,8 @@ typedef struct LjMove
 	int to;
 } LjMove;
 
-/* One side of the join.  Its rows are the keys, then the other columns that are needed.
+/*
+ * One side of the join.  Its rows are the keys, then the other columns that are needed.
  */
 typedef struct LjInput
 {
@@ -99,7 +100,8 @@ typedef struct LjProber
 	/* Makes the next rows of the queue's head ready, or returns false after the last. */
 	bool (*advance)(LjNode *node);
 
-	/* Streams the matches of a row marked LJ_ASK, deformed in the lookup side's layout.
+	/*
+	 * Streams the matches of a row marked LJ_ASK, deformed in the lookup side's layout.
 	 */
 	void (*open)(LjNode *node, const Datum *keys, const bool *nulls);
 	bool (*next)(LjNode *node, Datum **values, bool **nulls);

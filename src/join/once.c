@@ -3,9 +3,9 @@
  *		The once mode: loads the whole lookup side on first use, and probes it.
  *
  * A lookup side that passes the memory limit goes to disk in one of two ways.
- *Partitioning both sides is the faster, but it reads the whole main side first, loses its
- *order, and has to be done again for a rescan.  Where any of that matters, the table is
- *paged instead.
+ * Partitioning both sides is the faster, but it reads the whole main side first, loses
+ * its order, and has to be done again for a rescan.  Where any of that matters, the table
+ * is paged instead.
  */
 #include "postgres.h"
 

@@ -5,8 +5,8 @@
  * Both sides are split by the hash of their keys.  Each part of the lookup side is then
  * loaded, and probed with the same part of the main side.  A part that does not fit is
  * split again.  If splitting has failed to shrink it, most of its rows share a key, and
- *it is paged: the rows of one key are read from a file in order, which is all a join
- *needs.
+ * it is paged: the rows of one key are read from a file in order, which is all a join
+ * needs.
  */
 #include "postgres.h"
 
@@ -134,8 +134,10 @@ finish_side(LjPartitions *partitions, LjSide side)
 		lj_run_finish(partitions->spill, &partitions->parts[i].runs[side]);
 }
 
-/* Queues the parts of a split whose lookup side is finished and whose main side is
- * written. */
+/*
+ * Queues the parts of a split whose lookup side is finished and whose main side is
+ * written.
+ */
 static void
 finish_split(LjPartitions *partitions)
 {
@@ -162,8 +164,10 @@ finish_split(LjPartitions *partitions)
 	MemoryContextSwitchTo(old);
 }
 
-/* Takes over from a table that has become full.  The rest of the lookup side is to be
- * added. */
+/*
+ * Takes over from a table that has become full.  The rest of the lookup side is to be
+ * added.
+ */
 LjPartitions *
 lj_partitions_create(LjNode *node, LjTable *table)
 {
@@ -260,8 +264,10 @@ read_main_row(void *arg, Datum *values, bool *nulls)
 	return row != NULL;
 }
 
-/* The next main rows, with their part of the lookup side in the table; NULL after the
- * last. */
+/*
+ * The next main rows, with their part of the lookup side in the table; NULL after the
+ * last.
+ */
 LjChunk *
 lj_partitions_next_chunk(LjPartitions *partitions)
 {

@@ -73,8 +73,10 @@ computes_placeholder(const LjJoin *join)
 	return false;
 }
 
-/* In a forced mode: a named lookup first, then a foreign lookup side, then one that can
- * run in that mode. */
+/*
+ * In a forced mode: a named lookup first, then a foreign lookup side, then one that can
+ * run in that mode.
+ */
 static int
 rank_direction(const LjJoin *join)
 {
@@ -150,7 +152,8 @@ offer_paths(const LjJoin *join)
 		main->cheapest_startup_path != main->cheapest_total_path)
 		offer_path(join, main->cheapest_startup_path, lookup, NIL, false);
 
-	/* Keeping an order makes a spill slow, so promise only the one that the query wants.
+	/*
+	 * Keeping an order makes a spill slow, so promise only the one that the query wants.
 	 */
 	if (order != NIL && !has_row_identity(join->root, join->rel))
 		offer_path(join,
@@ -190,7 +193,8 @@ offer_probe_paths(LjJoin *join)
 	return NULL;
 }
 
-/* In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
+/*
+ * In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
  */
 static const char *
 find_better_plan(const LjJoin *join)

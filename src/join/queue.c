@@ -201,7 +201,8 @@ read_main_rows(LjNode *node, int most)
 	return chunk;
 }
 
-/* Appends a chunk of the main side.  Returns NULL at its end, or if no more may be held.
+/*
+ * Appends a chunk of the main side.  Returns NULL at its end, or if no more may be held.
  */
 LjChunk *
 lj_queue_read(LjNode *node)
@@ -209,8 +210,10 @@ lj_queue_read(LjNode *node)
 	return read_main_rows(node, rows_allowed(node));
 }
 
-/* Appends a chunk of main rows that were put aside.  The reader may be called past its
- * end. */
+/*
+ * Appends a chunk of main rows that were put aside.  The reader may be called past its
+ * end.
+ */
 LjChunk *
 lj_queue_read_from(LjNode *node, LjReader reader, void *arg)
 {

@@ -63,7 +63,8 @@ lj_stash_add(LjStash *stash, const Datum *values, const bool *nulls)
 	}
 }
 
-/* Gets the next row, which is good until the next call.  After the last, it starts over.
+/*
+ * Gets the next row, which is good until the next call.  After the last, it starts over.
  */
 bool
 lj_stash_next(LjStash *stash, Datum **values, bool **nulls)

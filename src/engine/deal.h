@@ -1,0 +1,12 @@
+/*
+ * deal.h
+ *		Shares a request's keys out among the leaves, within what each can take.
+ */
+#ifndef LJ_DEAL_H
+#define LJ_DEAL_H
+
+#include "engine/filter.h"
+
+extern int lj_deal_keys(LjSource *source, LjKeys keys, LjAsk *asks);
+
+#endif
