@@ -72,6 +72,12 @@ COMMIT;
 SELECT in_each_mode('r', :'question');
 RESET lookupjoin.named_memory_limit;
 
+-- A cache's index of a key's many versions follows writes.
+CREATE TABLE daily AS SELECT 1 AS k, g * 2 AS day FROM generate_series(1, 100) g;
+ALTER TABLE daily ADD PRIMARY KEY (k, day);
+SELECT create_lookup('d', key => 'k', range => 'day', source => 'daily', mode => 'cached', writable => true);
+SELECT get(NULL::d, 1, 51), put((1, 51)::d), get(NULL::d, 1, 51), remove(NULL::d, 1, 50), get(NULL::d, 1, 50);
+
 -- Writing: a row is known by its key and start, and remove() takes those at a point.
 CREATE TABLE history (k int, since int, until int, v text, UNIQUE (k, since));
 CREATE FOREIGN TABLE h (k int, since int, until int, v text) SERVER lookupjoin OPTIONS (key 'k', range 'since, until');

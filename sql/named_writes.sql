@@ -38,6 +38,20 @@ UPDATE s SET v = 'A' WHERE v = 'a';
 SELECT ARRAY(SELECT v FROM get_all(NULL::s, 1)), get(NULL::s, NULL), remove(NULL::s, 1);
 ALTER FOREIGN TABLE s OPTIONS (DROP on_duplicate, DROP match_nulls);
 
+-- With order_by, that order and not arrival says which row is first or last.
+CREATE FOREIGN TABLE o (k int, n int, v text) SERVER lookupjoin OPTIONS (key 'k', order_by 'n DESC, v', on_duplicate 'all');
+\set fill 'INSERT INTO o VALUES (1, 2, ''b''), (1, 1, ''z''), (1, NULL, ''n''), (1, 2, ''a''); SELECT get(NULL::o, 1), ARRAY(SELECT v FROM get_all(NULL::o, 1))'
+:fill;
+ALTER FOREIGN TABLE o OPTIONS (SET on_duplicate 'first');
+:fill;
+ALTER FOREIGN TABLE o OPTIONS (SET on_duplicate 'last');
+:fill;
+UPDATE o SET n = 9 RETURNING *;
+ALTER FOREIGN TABLE o OPTIONS (SET order_by 'n + 1');
+TABLE o;
+ALTER FOREIGN TABLE o OPTIONS (SET order_by 'm');
+TABLE o;
+
 -- A simple lookup enforces its constraints.
 CREATE FOREIGN TABLE checked (k int, v int NOT NULL CHECK (v > 0)) SERVER lookupjoin OPTIONS (key 'k');
 SELECT outcome(q) FROM unnest(ARRAY['SELECT put((1, NULL)::checked)', 'SELECT put((1, 0)::checked)',

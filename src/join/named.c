@@ -4,8 +4,8 @@
  *
  * A main row's key goes to the child, a scan of the lookup, whose rows are its matches.
  * When the lookup lacks that key, it is shown those of the rows that are waiting, and
- *asks for them all.  A lookup that lies in memory and cannot change is probed in place
- *instead, a chunk at a time, like the table of the once mode.
+ * asks for them all.  A lookup that lies in memory and cannot change is probed in place
+ * instead, a chunk at a time, like the table of the once mode.
  */
 #include "postgres.h"
 
@@ -106,7 +106,8 @@ advance(LjNode *node)
 	for (int i = 0; i < chunk->count; i++)
 		chunk->groups[i] = LJ_ASK;
 
-	/* Reading may run any function, so it cannot wait until the lookup is looking ahead.
+	/*
+	 * Reading may run any function, so it cannot wait until the lookup is looking ahead.
 	 */
 	if (lj_view_mode(view) == LJ_MODE_CACHED)
 	{

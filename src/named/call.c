@@ -123,7 +123,8 @@ lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 	}
 	call->epoch = 0;
 
-	/* Taking a lock may bring invalidations, after which the next call must look again.
+	/*
+	 * Taking a lock may bring invalidations, after which the next call must look again.
 	 */
 	epoch = lj_epoch;
 	lookup = lj_registry_open(relid);

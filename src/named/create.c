@@ -125,7 +125,8 @@ column_names(const LjOptions *options, List *chosen, Query *query)
 	return list_concat(omitted, chosen);
 }
 
-/* A key that a query takes as a parameter and does not return has the parameter's type.
+/*
+ * A key that a query takes as a parameter and does not return has the parameter's type.
  */
 static char *
 column_type(const LjOptions *options, SourceColumns *source, const char *name,

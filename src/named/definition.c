@@ -47,6 +47,16 @@ list_attributes(TupleDesc desc)
 	return list->data;
 }
 
+void
+lj_report_no_column(const LjDefinition *definition, const char *option, const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("%s column \"%s\" of lookup \"%s\" does not exist", option, name,
+				   definition->name),
+			errhint("The lookup's columns are: %s.",
+					list_attributes(definition->attributes)));
+}
+
 static void
 add_column(LjDefinition *definition, int *ncolumns, AttrNumber attnum)
 {
@@ -66,11 +76,7 @@ add_named_columns(LjDefinition *definition, int *ncolumns, Relation relation,
 		AttrNumber attnum = attnameAttNum(relation, name, false);
 
 		if (attnum == InvalidAttrNumber)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("%s column \"%s\" of lookup \"%s\" does not exist", option,
-						   name, definition->name),
-					errhint("The lookup's columns are: %s.",
-							list_attributes(definition->attributes)));
+			lj_report_no_column(definition, option, name);
 		if (definition->column_of[attnum - 1] >= 0)
 			ereport(
 				ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),

@@ -35,6 +35,8 @@ extern bool lj_is_lookup(Oid relid);
 extern void lj_define(Relation relation, LjDefinition *definition);
 extern void lj_definition_take_name(LjDefinition *definition, Relation relation);
 extern char *lj_definition_signature(Relation relation);
+extern void lj_report_no_column(const LjDefinition *definition, const char *option,
+								const char *name);
 extern char *lj_describe_value(Oid type, NullableDatum value);
 extern char *lj_describe_columns(const LjDefinition *definition, char **texts, int count);
 extern char *lj_describe_identity(const LjDefinition *definition, const Datum *values,

@@ -210,7 +210,7 @@ lj_get_or_insert(PG_FUNCTION_ARGS)
 	lookup = found.call->lookup;
 	nkeys = lookup->shape.definition.nkeys;
 	row = lj_values_from_probe(&lookup->shape, &found.probe);
-	lj_write_put(lookup, &row, nkeys, LJ_DUPLICATE_FIRST);
+	lj_write_put(lookup, &row, nkeys, true);
 	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
 }
 
@@ -256,8 +256,8 @@ lj_put(PG_FUNCTION_ARGS)
 	LjLookup *lookup = call->lookup;
 	LjValues row = read_row(fcinfo, call);
 
-	PG_RETURN_BOOL(lj_write_put(lookup, &row, lookup->shape.ncolumns,
-								lj_options(lookup)->on_duplicate) == LJ_WROTE_NEW);
+	PG_RETURN_BOOL(lj_write_put(lookup, &row, lookup->shape.ncolumns, false) ==
+				   LJ_WROTE_NEW);
 }
 
 PG_FUNCTION_INFO_V1(lj_get_or_put);
@@ -280,6 +280,6 @@ lj_get_or_put(PG_FUNCTION_ARGS)
 		if (found.matches.count > 0)
 			return first_match(&found);
 	}
-	lj_write_put(lookup, &row, lookup->shape.ncolumns, LJ_DUPLICATE_FIRST);
+	lj_write_put(lookup, &row, lookup->shape.ncolumns, true);
 	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
 }

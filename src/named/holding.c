@@ -15,6 +15,7 @@
 #include "engine/progress.h"
 #include "named/holding.h"
 #include "named/origin.h"
+#include "named/versions.h"
 
 /* Reading this many rows costs about as much as a few dozen requests. */
 #define SMALL_SOURCE_ROWS 2000
@@ -93,6 +94,7 @@ drop_cache(LjHolding *holding)
 		MemoryContextDelete(holding->cache_memory.context);
 	holding->cache_memory.context = NULL;
 	holding->cache = NULL;
+	holding->versions = NULL;
 }
 
 void
@@ -128,8 +130,10 @@ lj_holding_usage(const LjHolding *holding)
 	return (LjUsage){0};
 }
 
-/* Applies the ttl.  Scans keep their store, but share the cache, which must wait for
- * them. */
+/*
+ * Applies the ttl.  Scans keep their store, but share the cache, which must wait for
+ * them.
+ */
 void
 lj_lookup_expire(LjLookup *lookup)
 {
@@ -142,7 +146,8 @@ lj_lookup_expire(LjLookup *lookup)
 		lj_holding_drop(holding);
 }
 
-/* A batch stays open after its fetch, so that a scan need not ask again for absent keys.
+/*
+ * A batch stays open after its fetch, so that a scan need not ask again for absent keys.
  */
 void
 lj_lookup_end_batch(LjLookup *lookup)
@@ -226,7 +231,8 @@ load_store(const LjAccess *access)
 	lj_origin_check_idle(lookup);
 	drop_cache(holding);
 	load->expected_rows = Max(lj_origin_rows(lookup), 0);
-	load->store = lj_store_create(&lookup->shape, lookup->context);
+	load->store =
+		lj_store_create(&lookup->shape, lookup->context, lj_options(lookup)->writable);
 	PG_TRY();
 	{
 		read_to_keep(access, read_all, load);
@@ -252,7 +258,8 @@ lj_access_store(const LjAccess *access)
 	LjLookup *lookup = access->lookup;
 
 	if (access->holding->store == NULL && lj_options(lookup)->simple)
-		access->holding->store = lj_store_create(&lookup->shape, lookup->context);
+		access->holding->store = lj_store_create(&lookup->shape, lookup->context,
+												 lj_options(lookup)->writable);
 	else if (access->holding->store == NULL)
 		load_store(access);
 	return access->holding->store;
@@ -312,7 +319,8 @@ want_keys(const LjAccess *access, LjCache *cache, const LjProbe *probe)
 	}
 }
 
-/* Afterwards there is a store and no cache, if asking by key has turned out not to pay.
+/*
+ * Afterwards there is a store and no cache, if asking by key has turned out not to pay.
  */
 static void
 fetch_keys(LjAccess *access, LjCache *cache, const LjProbe *probe)
@@ -357,7 +365,8 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 	}
 	if (group != LJ_NO_ROW && group <= LJ_MAX_MARK)
 		return false;
-	lj_match_group(&access->lookup->shape, cache->rows, group, probe, matches);
+	if (!lj_versions_find(access->lookup, access->holding, group, probe, matches))
+		lj_match_group(&access->lookup->shape, cache->rows, group, probe, matches);
 	return true;
 }
 

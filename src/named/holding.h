@@ -19,7 +19,8 @@ typedef struct LjAccess
 	bool to_modify;	   /* read the source itself, as of the snapshot, whatever the mode */
 	LjOutlook outlook; /* for auto */
 
-	/* If set, the keys that will be probed for next are fetched along with a missing one.
+	/*
+	 * If set, the keys that will be probed for next are fetched along with a missing one.
 	 */
 	LjLookAhead look_ahead;
 	void *look_ahead_arg;

@@ -1,6 +1,17 @@
 /*
  * lookup.h
  *		A named lookup, as one connection has it.
+ *
+ * The files of this folder, from the bottom up:
+ *
+ * - What a lookup is: options, syntax, definition, shape.
+ * - Its rows, in memory or on disk: match, values, order, ranges, history, store, search.
+ * - Its source, read and written as its owner: rights, query, origin, upsert.
+ * - The four modes: holding, versions.
+ * - Invalidation, and the ends of transactions: registry.
+ * - What scans see, and what writes do: view, write.
+ * - The SQL functions: arguments, call, functions, admin, create, reject.
+ * - The foreign-data wrapper: clauses, plan, scan, modify.
  */
 #ifndef LJ_NAMED_LOOKUP_H
 #define LJ_NAMED_LOOKUP_H
@@ -37,6 +48,8 @@ typedef struct LjHolding
 	LjStore *store;
 	LjCache *cache;
 	LjMemory cache_memory;
+	LjStore *versions; /* see versions.c */
+	uint64 versions_generation;
 	TimestampTz since; /* when the oldest of it was read */
 	LjTable *answer;   /* one key's rows, where they are not kept */
 	LjMemory answer_memory;

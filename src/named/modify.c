@@ -119,8 +119,10 @@ begin_modify(ModifyTableState *state, ResultRelInfo *target, List *private, int 
 								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
-/* The planner trusts a foreign table's constraints, and for a simple lookup only we can
- * enforce them. */
+/*
+ * The planner trusts a foreign table's constraints, and for a simple lookup only we can
+ * enforce them.
+ */
 static LjValues
 new_row(LjLookup *lookup, ResultRelInfo *target, TupleTableSlot *slot, EState *estate)
 {
@@ -169,10 +171,8 @@ insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *slot,
 	Modify *modify = target->ri_FdwState;
 	LjLookup *lookup = open_lookup(modify);
 	LjValues row = new_row(lookup, target, slot, estate);
-	LjOnDuplicate policy =
-		modify->do_nothing ? LJ_DUPLICATE_FIRST : lj_options(lookup)->on_duplicate;
-	bool written =
-		lj_write_put(lookup, &row, lookup->shape.ncolumns, policy) != LJ_WROTE_NOTHING;
+	bool written = lj_write_put(lookup, &row, lookup->shape.ncolumns,
+								modify->do_nothing) != LJ_WROTE_NOTHING;
 
 	slot = written ? return_row(lookup, row, slot) : NULL;
 	MemoryContextSwitchTo(old);

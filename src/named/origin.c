@@ -33,7 +33,8 @@
 #include "named/query.h"
 #include "named/rights.h"
 
-/* The part of the memory limit that a wrapper may use for the rows that it has fetched.
+/*
+ * The part of the memory limit that a wrapper may use for the rows that it has fetched.
  */
 #define BUFFER_SHARE 16
 
@@ -122,7 +123,8 @@ take_fingerprint(Query *query, List *relids)
 	appendStringInfoString(fingerprint, nodeToString(query));
 	foreach(cell, relids)
 	{
-		/* One that is named only by a regclass constant need not exist, nor be a table.
+		/*
+		 * One that is named only by a regclass constant need not exist, nor be a table.
 		 */
 		Relation relation = try_relation_open(lfirst_oid(cell), AccessShareLock);
 
@@ -227,7 +229,8 @@ resolve(LjLookup *lookup, LjOrigin *origin)
 	origin->source = make_source(lookup, lookup->shape.key, query);
 }
 
-/* Resolves the source for this epoch, and marks the lookup obsolete if that has changed.
+/*
+ * Resolves the source for this epoch, and marks the lookup obsolete if that has changed.
  */
 void
 lj_origin_resolve(LjLookup *lookup)

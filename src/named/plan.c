@@ -3,9 +3,9 @@
  *		Plans scans of named lookups.
  *
  * A scan either lists the lookup or probes it, with values from constants or from the
- *other side of a nested loop.  The two differ in more than speed: listing reads a whole
- *source that was meant to be asked by key, and meets duplicates that no main row uses. So
- *the costs are set to make a probe win wherever one is possible.
+ * other side of a nested loop.  The two differ in more than speed: listing reads a whole
+ * source that was meant to be asked by key, and meets duplicates that no main row uses.
+ * So the costs are set to make a probe win wherever one is possible.
  */
 #include "postgres.h"
 
@@ -32,7 +32,8 @@
 /* Bounds the planning time of a key that is joined to many tables. */
 #define MAX_PARAMETERIZATIONS 32
 
-/* A probe costs less than a hit in a Hash or Memoize node, which would copy the lookup.
+/*
+ * A probe costs less than a hit in a Hash or Memoize node, which would copy the lookup.
  */
 #define PROBE_COST (cpu_operator_cost / 4)
 #define LISTING_STARTUP_COST 1000.0
@@ -173,8 +174,10 @@ add_probe_path(PlannerInfo *root, RelOptInfo *rel, Relids outer)
 	return true;
 }
 
-/* More than any saving that listing the lookup could bring to a join with these
- * relations. */
+/*
+ * More than any saving that listing the lookup could bring to a join with these
+ * relations.
+ */
 static Cost
 listing_penalty(PlannerInfo *root, Relids joined)
 {
@@ -257,7 +260,8 @@ lj_driven_path_clauses(Path *path)
 			   : NIL;
 }
 
-/* Leaves only their types of the arguments that a join supplies, and lists their columns.
+/*
+ * Leaves only their types of the arguments that a join supplies, and lists their columns.
  */
 static List *
 blank_driven_arguments(LjProbeClauses *match, List *equalities)

@@ -163,7 +163,8 @@ lock_lookup(Oid relid)
 			errhint("A named lookup is a foreign table on the server \"lookupjoin\"."));
 }
 
-/* Locks a lookup and returns it, up to date for the present epoch.  Checks no privilege.
+/*
+ * Locks a lookup and returns it, up to date for the present epoch.  Checks no privilege.
  */
 LjLookup *
 lj_registry_open(Oid relid)
@@ -189,7 +190,7 @@ lj_registry_open(Oid relid)
 		MemoryContextSetParent(entry->lookup->context, TopMemoryContext);
 	}
 	if (entry->lookup->holding.store != NULL)
-		lj_store_collect(&entry->lookup->holding.store);
+		lj_store_tidy(&entry->lookup->holding.store);
 	return entry->lookup;
 }
 

@@ -18,11 +18,14 @@
 #include "utils/rel.h"
 #include "utils/typcache.h"
 
+#include "named/lookup.h"
+
 #define REASON_COLUMN "reject_reason"
 
 typedef struct RejectCall
 {
 	Oid target;
+	uint64 epoch;	  /* of the catalogs, which may have renamed or altered it since */
 	uint64 row_shape; /* the type cache's identifier of the row's descriptor */
 	SPIPlanPtr plan;  /* its parameters are the row's fields, then the reason */
 	MemoryContextCallback release;
@@ -177,12 +180,13 @@ lj_reject(PG_FUNCTION_ARGS)
 	shape = assign_record_type_identifier(row->tdtypeid, row->tdtypmod);
 
 	if (call->plan == NULL || call->target != PG_GETARG_OID(0) ||
-		call->row_shape != shape)
+		call->row_shape != shape || call->epoch != lj_catalog_epoch)
 	{
 		release_plan(call);
 		call->plan = prepare_insert(PG_GETARG_OID(0), row);
 		call->target = PG_GETARG_OID(0);
 		call->row_shape = shape;
+		call->epoch = lj_catalog_epoch;
 	}
 	run_insert(call->plan, header, row, fcinfo->args[2]);
 

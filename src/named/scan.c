@@ -1,7 +1,6 @@
 /*
  * scan.c
- *		Runs a scan of a named lookup: a listing, a probe, or a probe for each key of an
- *array.
+ *		Runs a scan of a named lookup: a listing, or probes for one key or several.
  */
 #include "postgres.h"
 
@@ -329,7 +328,8 @@ lj_scan_drive(PlanState *state, const Datum *values, const bool *nulls)
 	ExecReScan(state);
 }
 
-/* During a probe, makes the one for another key.  Returns false if nothing can match it.
+/*
+ * During a probe, makes the one for another key.  Returns false if nothing can match it.
  */
 bool
 lj_scan_make_probe(PlanState *state, const Datum *values, const bool *nulls,

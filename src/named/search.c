@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "named/order.h"
 #include "named/store.h"
 
 #define ROWS_PER_MILESTONE 32
@@ -61,13 +62,38 @@ collect_group(const Search *search, LjRef group)
 	}
 }
 
+/* The same, in the order of a simple lookup's order_by. */
+static void
+collect_in_order(const Search *search, LjRef group)
+{
+	LjMatches *matches = search->matches;
+	int64 first = matches->count;
+	Search all = *search;
+
+	all.needed = PG_INT64_MAX;
+	collect_group(&all, group);
+	if (matches->count - first > 1)
+		lj_order_sort(search->store->shape, matches->table, matches->refs + first,
+					  matches->count - first);
+	matches->count = Min(matches->count, search->needed);
+}
+
+static inline void
+collect(const Search *search, LjRef group)
+{
+	if (unlikely(search->store->shape->row_order != NIL))
+		collect_in_order(search, group);
+	else
+		collect_group(search, group);
+}
+
 static bool
 visit_versions(LjRef group, void *arg)
 {
 	Search *search = arg;
 	bool latest_only = search->point != NULL && search->store->shape->definition.end < 0;
 
-	collect_group(search, group);
+	collect(search, group);
 	return search->matches->count < (latest_only ? 1 : search->needed);
 }
 
@@ -101,8 +127,8 @@ lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *m
 	if (store->shape->definition.start >= 0)
 		search_ranges(&search, probe);
 	else
-		collect_group(
-			&search, lj_table_find(store->table, LJ_LOOKUP, probe->values, probe->nulls));
+		collect(&search,
+				lj_table_find(store->table, LJ_LOOKUP, probe->values, probe->nulls));
 }
 
 /* The first row that now has this key and start, if there is one. */

@@ -10,6 +10,7 @@
 #include "utils/typcache.h"
 
 #include "compat.h"
+#include "named/order.h"
 #include "named/shape.h"
 
 /* By operator class, since no search path may decide what is equal. */
@@ -55,7 +56,6 @@ void
 lj_shape_init(LjShape *shape, Relation relation)
 {
 	const LjDefinition *definition = &shape->definition;
-	const LjOptions *options = &definition->options;
 	Oid *types;
 
 	lj_define(relation, &shape->definition);
@@ -65,8 +65,8 @@ lj_shape_init(LjShape *shape, Relation relation)
 		types[i] = i < shape->ncolumns ? lj_column(definition, i)->atttypid : INT8OID;
 
 	shape->layout = lj_layout_create(shape->ncolumns, types);
-	shape->store_layout =
-		options->writable ? lj_layout_create(shape->ncolumns + 2, types) : shape->layout;
+	shape->versioned_layout = lj_layout_create(shape->ncolumns + 2, types);
+	shape->row_order = lj_order_create(definition);
 	shape->key = make_key(shape, definition->nkeys);
 	shape->identity = make_key(shape, definition->nidentity);
 	if (definition->start >= 0)

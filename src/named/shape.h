@@ -15,11 +15,12 @@ typedef struct LjShape
 {
 	LjDefinition definition;
 	int ncolumns;
-	LjLayout *layout;		/* the stored columns */
-	LjLayout *store_layout; /* if writable, two stamps follow them */
-	LjKey *key;				/* the key columns */
-	LjKey *identity;		/* and the range's start */
-	SortSupportData order;	/* of the range's bounds */
+	LjLayout *layout;			/* the stored columns */
+	LjLayout *versioned_layout; /* followed by two stamps */
+	LjKey *key;					/* the key columns */
+	LjKey *identity;			/* and the range's start */
+	SortSupportData order;		/* of the range's bounds */
+	List *row_order;			/* of a simple lookup's duplicates: see order.c */
 } LjShape;
 
 extern void lj_shape_init(LjShape *shape, Relation relation);

@@ -27,18 +27,18 @@ table_limit(const LjShape *shape)
 
 /* Deleting the parent context also closes the store's files. */
 LjStore *
-lj_store_create(LjShape *shape, MemoryContext parent)
+lj_store_create(LjShape *shape, MemoryContext parent, bool versioned)
 {
 	MemoryContext context = lj_memory_context(parent);
 	LjStore *store = MemoryContextAllocZero(context, sizeof(LjStore));
 
 	store->shape = shape;
 	store->context = context;
-	store->versioned = shape->definition.options.writable;
+	store->versioned = versioned;
 	lj_history_init(&store->history, context);
 	lj_memory_init(&store->memory, context, table_limit(shape), true);
-	store->table =
-		lj_table_create(&store->memory, shape->identity, LJ_LOOKUP, shape->store_layout);
+	store->table = lj_table_create(&store->memory, shape->identity, LJ_LOOKUP,
+								   versioned ? shape->versioned_layout : shape->layout);
 	return store;
 }
 
@@ -234,7 +234,8 @@ static void
 replace_with_copy(LjStore **store)
 {
 	LjStore *old = *store;
-	LjStore *copy = lj_store_create(old->shape, MemoryContextGetParent(old->context));
+	LjStore *copy =
+		lj_store_create(old->shape, MemoryContextGetParent(old->context), old->versioned);
 
 	PG_TRY();
 	{
@@ -272,6 +273,20 @@ lj_store_collect(LjStore **store)
 
 	if (garbage_bytes(*store) > Max(needed, MIN_GARBAGE_BYTES))
 		replace_with_copy(store);
+}
+
+/*
+ * The same for a reader, whom no lack of disk space should stop: only if it needs none.
+ */
+void
+lj_store_tidy(LjStore **store)
+{
+	LjCensus live = (*store)->history.live;
+
+	if ((*store)->history.savepoints == NULL &&
+		live.bytes + live.rows * LJ_INDEX_BYTES_PER_ROW <
+			table_limit((*store)->shape) / 2)
+		lj_store_collect(store);
 }
 
 /* Adds a row, whatever its key already has. */

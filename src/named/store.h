@@ -24,7 +24,7 @@ typedef struct LjStore
 } LjStore;
 
 /* store.c */
-extern LjStore *lj_store_create(LjShape *shape, MemoryContext parent);
+extern LjStore *lj_store_create(LjShape *shape, MemoryContext parent, bool versioned);
 extern void lj_store_load_row(LjStore *store, Datum *values, bool *nulls);
 extern void lj_store_finish_load(LjStore **store);
 extern void lj_store_check_listing(LjStore *store, LjStamp moment);
@@ -40,6 +40,7 @@ extern int64 lj_store_delete_identity(LjStore *store, const Datum *values,
 									  const bool *nulls);
 extern void lj_store_delete_all(LjStore *store);
 extern void lj_store_collect(LjStore **store);
+extern void lj_store_tidy(LjStore **store);
 extern void lj_store_end_level(LjStore *store, int level, bool commit);
 extern void lj_store_report_full(const LjStore *store);
 
@@ -59,7 +60,7 @@ extern void lj_store_forget_refs(LjStore *store);
 static inline LjLife
 lj_store_life(const LjStore *store, const LjRow *row)
 {
-	const LjLayout *layout = store->shape->store_layout;
+	const LjLayout *layout = store->shape->versioned_layout;
 
 	return (LjLife){DatumGetUInt64(lj_row_value(layout, row, LJ_BORN_COLUMN(store))),
 					DatumGetUInt64(lj_row_value(layout, row, LJ_DIED_COLUMN(store)))};

@@ -7,7 +7,7 @@
  * itself, under the statement's snapshot, which does not show that write.
  *
  * Between two rows of a scan, anything may be done to the lookup.  So a row is returned
- *in place only from a store in memory; any other is copied first.
+ * in place only from a store in memory; any other is copied first.
  */
 #include "postgres.h"
 
@@ -59,7 +59,8 @@ keep_out_of_parallel_mode(LjView *view, EState *estate)
 		estate->es_plannedstmt->parallelModeNeeded = false;
 }
 
-/* Call it at executor start.  After an error, the view goes with the executor's memory.
+/*
+ * Call it at executor start.  After an error, the view goes with the executor's memory.
  */
 LjView *
 lj_view_open(Oid relid, EState *estate, bool to_modify)

@@ -13,8 +13,10 @@
 #include "utils/acl.h"
 
 #include "named/holding.h"
+#include "named/order.h"
 #include "named/origin.h"
 #include "named/rights.h"
+#include "named/versions.h"
 #include "named/write.h"
 
 /* Each failure means that another connection inserted the key and then deleted it. */
@@ -104,6 +106,7 @@ follow_source(LjLookup *lookup, LjValues row, bool exists)
 	lookup->written = true;
 	lookup->write_command = GetCurrentCommandId(false);
 	lj_lookup_end_batch(lookup);
+	lj_versions_drop(holding);
 	if (holding->cache != NULL)
 		lj_cache_forget(holding->cache, LJ_LOOKUP, row.values, row.nulls);
 	if (holding->store != NULL)
@@ -112,6 +115,28 @@ follow_source(LjLookup *lookup, LjValues row, bool exists)
 		if (exists)
 			lj_store_append(&holding->store, row.values, row.nulls);
 	}
+}
+
+/* With order_by, a key keeps whichever row is first or last in that order. */
+static LjOnDuplicate
+policy_by_order(LjLookup *lookup, LjValues row)
+{
+	LjOnDuplicate policy = lj_options(lookup)->on_duplicate;
+	LjStore *store;
+	LjRef present;
+	bool precedes;
+
+	if (lookup->shape.row_order == NIL ||
+		(policy != LJ_DUPLICATE_FIRST && policy != LJ_DUPLICATE_LAST))
+		return policy;
+	store = *own_store(lookup);
+	present = lj_store_find_identity(store, row.values, row.nulls);
+	precedes =
+		present != LJ_NO_ROW &&
+		lj_order_compare(lookup->shape.row_order, row,
+						 lj_values_from_table(&lookup->shape, store->table, present)) < 0;
+	return precedes == (policy == LJ_DUPLICATE_FIRST) ? LJ_DUPLICATE_LAST
+													  : LJ_DUPLICATE_FIRST;
 }
 
 static LjWritten
@@ -182,11 +207,14 @@ put_sourced(LjLookup *lookup, LjValues *row, int ncolumns, LjOnDuplicate policy)
 	pg_unreachable();
 }
 
-/* Writes a row.  With a source, its defaults fill all but the first "ncolumns" columns.
+/*
+ * Writes a row.  With a source, its defaults fill all but the first "ncolumns" columns.
  */
 LjWritten
-lj_write_put(LjLookup *lookup, LjValues *row, int ncolumns, LjOnDuplicate policy)
+lj_write_put(LjLookup *lookup, LjValues *row, int ncolumns, bool only_if_new)
 {
+	LjOnDuplicate policy =
+		only_if_new ? LJ_DUPLICATE_FIRST : policy_by_order(lookup, *row);
 	LjWritten written;
 
 	check_key(lookup, *row);
@@ -211,7 +239,7 @@ delete_version(LjLookup *lookup, uint64 born)
 static bool
 update_simple(LjLookup *lookup, uint64 row_id, LjValues old, LjValues *row)
 {
-	LjOnDuplicate policy = lj_options(lookup)->on_duplicate;
+	LjOnDuplicate policy = policy_by_order(lookup, *row);
 	bool moves = !same_identity(lookup, old, *row);
 
 	if (moves && policy == LJ_DUPLICATE_FIRST &&
@@ -330,5 +358,4 @@ lj_write_truncate(LjLookup *lookup)
 	lj_check_writable(lookup);
 	lj_check_not_scanned(lookup, "truncate");
 	lj_store_delete_all(*own_store(lookup));
-	lj_store_collect(own_store(lookup));
 }

@@ -22,7 +22,7 @@ extern void lj_check_not_scanned(const LjLookup *lookup, const char *action);
  * current context, and check no privilege but UPDATE, and that only to replace a row.
  */
 extern LjWritten lj_write_put(LjLookup *lookup, LjValues *row, int ncolumns,
-							  LjOnDuplicate policy);
+							  bool only_if_new);
 extern bool lj_write_update(LjLookup *lookup, uint64 row_id, LjValues old, LjValues *row,
 							const Bitmapset *columns);
 extern bool lj_write_delete(LjLookup *lookup, uint64 row_id, LjValues *row);

@@ -1,0 +1,14 @@
+/*
+ * order.h
+ *		The option order_by of a simple lookup.
+ */
+#ifndef LJ_NAMED_ORDER_H
+#define LJ_NAMED_ORDER_H
+
+#include "named/values.h"
+
+extern List *lj_order_create(const LjDefinition *definition);
+extern int lj_order_compare(List *order, LjValues a, LjValues b);
+extern void lj_order_sort(const LjShape *shape, LjTable *table, LjRef *refs, int64 count);
+
+#endif

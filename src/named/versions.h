@@ -1,0 +1,14 @@
+/*
+ * versions.h
+ *		Finds a point among the many versions of a key in a cache.
+ */
+#ifndef LJ_NAMED_VERSIONS_H
+#define LJ_NAMED_VERSIONS_H
+
+#include "named/lookup.h"
+
+extern bool lj_versions_find(LjLookup *lookup, LjHolding *holding, LjRef group,
+							 const LjProbe *probe, LjMatches *matches);
+extern void lj_versions_drop(LjHolding *holding);
+
+#endif
