@@ -32,7 +32,9 @@ SUITES = {
 # postgres_fdw's test comes back to its own port by libpq's default socket and user.
 SERVER = PRELOAD | {"log_min_messages": "debug2", "unix_socket_directories": "/tmp"}
 KNOWN = tomllib.loads(Path(__file__).with_name("core_differences.toml").read_text())
-TABLE = re.compile(r"^(.*)\n-+(?:\+-+)*\n((?:.*\n)*?)\(\d+ rows?\)$", re.MULTILINE)
+RULE = r"-[-+]*\n"
+TABLE = re.compile(rf"^(.*)\n{RULE}((?:(?!{RULE}).*\n)*?)\(\d+ rows?\)$", re.MULTILINE)
+NOTICES = re.compile(r"(^NOTICE: .*\n)+", re.MULTILINE)
 PLAN_HEADING = re.compile(r"QUERY PLAN|explain_\w+")
 
 
@@ -90,7 +92,10 @@ def is_ordered(statement):
 
 
 def normalized(output):
-    """The lines of an output, with plans dropped and unordered rows sorted."""
+    """The lines of an output, with plans dropped, and unordered rows sorted.
+
+    A statement's notices come in the order of its rows, so they are sorted too.
+    """
 
     def table(match):
         if PLAN_HEADING.search(match[1]):
@@ -101,7 +106,10 @@ def normalized(output):
             return match[0]
         return "\n".join([match[1], *sorted(match[2].splitlines()), "(0 rows)"])
 
-    return TABLE.sub(table, output).splitlines()
+    def notices(match):
+        return "".join(sorted(match[0].splitlines(keepends=True)))
+
+    return NOTICES.sub(notices, TABLE.sub(table, output)).splitlines()
 
 
 def differences(expected, actual):
