@@ -60,12 +60,13 @@ class Machine:
         db.run(
             f"""CREATE EXTENSION lookupjoin;
             SET search_path = public, lookupjoin;
-            CREATE TABLE source (k text, since int, until int, v text, UNIQUE ({identity}));
+            CREATE TABLE source (k text, since int, until int, v text,
+                                 UNIQUE ({identity}));
             CREATE TABLE model (LIKE source, arrival serial);
             CREATE {unique} INDEX ON model (k, since);
             CREATE FOREIGN TABLE l (k text, since int, until int, v text)
                 SERVER lookupjoin OPTIONS (key 'k', {span} memory_limit '64kB',
-                                           on_duplicate '{kind.policy}', {kind.options})"""
+                    on_duplicate '{kind.policy}', {kind.options})"""
         )
 
     def key(self):
@@ -97,7 +98,8 @@ class Machine:
             self.db.run(f"INSERT INTO model VALUES ({row})")
         elif self.kind.policy == "last":
             self.db.run(
-                f"""UPDATE model SET until = column3, v = column4 FROM (VALUES ({row})) new
+                f"""UPDATE model SET until = column3, v = column4
+                    FROM (VALUES ({row})) new
                     WHERE (k, since) = (column1, column2)"""
             )
         return known == 0
@@ -154,7 +156,8 @@ class Machine:
         assert first == (got[0][0] if got else None)
 
     def query(self):
-        join = f"""SELECT g, v FROM generate_series(0, {KEYS}, {self.chance.choice([1, 9])}) g
+        stride = self.chance.choice([1, 9])
+        join = f"""SELECT g, v FROM generate_series(0, {KEYS}, {stride}) g
                    LEFT JOIN {{}} ON k = 'k' || g"""
         at_point = f"{join} AND since <= g % 30 AND (until > g % 30 OR until IS NULL)"
         return self.chance.choice(["SELECT k, since, until, v FROM {}", join, at_point])

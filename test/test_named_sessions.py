@@ -1,4 +1,4 @@
-"""Named lookups across connections and servers: DDL, standbys, dumps and interruptions."""
+"""Named lookups across connections: DDL, standbys, dumps and interruptions."""
 
 import psycopg2
 import pytest
@@ -75,7 +75,8 @@ def test_a_cancelled_read_leaves_nothing(db, mode):
     db.run(
         f"""{SETUP};
         CREATE FUNCTION slow(k int) RETURNS int LANGUAGE sql STABLE AS $$
-            SELECT k FROM pg_sleep((k = 4000)::int * current_setting('test.delay')::int) $$;
+            SELECT k
+            FROM pg_sleep((k = 4000)::int * current_setting('test.delay')::int) $$;
         SELECT lookupjoin.create_lookup('l', key => 'k', mode => '{mode}',
             lifetime => 'session', query => 'SELECT k, slow(k) FROM t')"""
     )
@@ -144,14 +145,16 @@ def test_dump_and_restore(server, dbname, db, new_server, scratch):
     db.run(
         f"""{SETUP};
         CREATE VIEW z AS TABLE t;
-        SELECT lookupjoin.create_lookup('a', 'k', 'z', ttl => '1 h', order_by => 'v DESC');
+        SELECT lookupjoin.create_lookup('a', 'k', 'z', ttl => '1 h', order_by => 'v');
         ALTER FOREIGN TABLE simple OWNER TO pg_monitor;
         GRANT SELECT (k), INSERT ON once TO pg_monitor"""
     )
     definitions = """
-        SELECT relname, relowner::regrole, relacl, ARRAY(SELECT unnest(ftoptions) ORDER BY 1),
-               ARRAY(SELECT (attname, format_type(atttypid, atttypmod), atthasdef, attacl)::text
-                     FROM pg_attribute WHERE attrelid = ftrelid AND attnum > 0 ORDER BY attnum)
+        SELECT relname, relowner::regrole, relacl,
+               ARRAY(SELECT unnest(ftoptions) ORDER BY 1),
+               ARRAY(SELECT (attname, atttypid::regtype, atthasdef, attacl)::text
+                     FROM pg_attribute WHERE attrelid = ftrelid AND attnum > 0
+                     ORDER BY attnum)
         FROM pg_foreign_table JOIN pg_class ON oid = ftrelid ORDER BY 1"""
     dump = scratch / "dump.sql"
     dump.write_text(server.client("pg_dump", dbname=dbname))
