@@ -19,6 +19,10 @@ SELECT every_mode($$SELECT x, (SELECT sum(n) FROM m JOIN ext.d USING (k) WHERE n
 SELECT every_mode($$SELECT x, (SELECT sum(n) FROM m LEFT JOIN src.d ON d.k + x = m.k + 3) FROM o$$);
 SELECT every_mode($$SELECT x, (SELECT count(n) FROM m LEFT JOIN ext.d ON d.k = m.k AND n < (SELECT x * 2)) FROM o$$);
 
+-- a parameter stays a parameter: what no row would evaluate raises no error
+SELECT every_mode($$SELECT x, (SELECT count(n) FROM m LEFT JOIN src.d
+	ON d.k = m.k AND CASE WHEN n > 99 THEN 1 / (x - 1) > 0 ELSE n > x END) FROM o$$);
+
 -- a scan that is left unfinished
 SELECT every_mode($$SELECT x, (SELECT m.k FROM m JOIN ext.d USING (k) WHERE m.k > x ORDER BY 1 LIMIT 1) FROM o$$);
 

@@ -56,6 +56,23 @@ SELECT every_mode($$SELECT v FROM m LEFT JOIN guarded g ON g.k = m.k AND peek(v)
 SELECT every_mode($$SELECT v FROM m LEFT JOIN guarded g ON peek(v) = 'v' || m.k$$);
 SELECT mode, keys_sent, rows_fetched FROM lookup_run($$SELECT v FROM m LEFT JOIN guarded USING (k)$$);
 
+-- the copy that a remote write forces runs the join's filter as the join's user
+RESET ROLE;
+CREATE FUNCTION write_remote() RETURNS void SECURITY DEFINER SET search_path = pg_catalog
+	LANGUAGE sql AS $$ UPDATE ext.d SET v = 'new' $$;
+SET ROLE regress_lj_reader;
+CREATE FUNCTION as_reader(v text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$
+BEGIN
+	ASSERT current_user = 'regress_lj_reader' AND current_schema = 'loc';
+	RETURN true;
+END $$;
+BEGIN;
+DECLARE c CURSOR FOR SELECT v FROM m LEFT JOIN remote r ON r.k = m.k AND as_reader(v);
+FETCH c;
+SELECT write_remote();
+FETCH ALL c;
+ROLLBACK;
+
 -- a cursor keeps the rights and the user mapping that it was opened with
 RESET ROLE;
 DROP USER MAPPING FOR PUBLIC SERVER loop;

@@ -51,11 +51,11 @@ find_fetch_sizes(Plan *plan, List *rtable, List *found)
 
 /* Plans a query, and scribbles on it.  A trusted one needs no privileges to run. */
 LjPlan
-lj_prepare_query(LjSource *source, Query *query, bool trusted)
+lj_prepare_query(Query *query, bool trusted)
 {
 	LjPlan plan;
 
-	plan.statement = pg_plan_query(query, "lookupjoin request", 0, source->params);
+	plan.statement = pg_plan_query(query, "lookupjoin request", 0, NULL);
 	plan.statement->jitFlags = 0;
 	if (trusted)
 		lj_drop_permission_checks(plan.statement);
@@ -155,8 +155,7 @@ keep_plan(LjSource *source, const LjAsk *ask, Expr *filter)
 
 	if (kept->statement == NULL)
 	{
-		LjPlan plan =
-			lj_prepare_query(source, filtered_query(leaf, filter), leaf->trusted);
+		LjPlan plan = lj_prepare_query(filtered_query(leaf, filter), leaf->trusted);
 		MemoryContext context = AllocSetContextCreate(
 			CurrentMemoryContext, "lookupjoin plan", ALLOCSET_SMALL_SIZES);
 		MemoryContext old = MemoryContextSwitchTo(context);
@@ -196,9 +195,9 @@ lj_prepare_asks(LjSource *source, List *asks, ParamListInfo *params)
 			queries, filtered_query(ask->leaf, lj_filter_build(source, ask, &constants)));
 	}
 	*params = make_params(source, constants);
-	return lj_prepare_query(
-		source, list_length(asks) == 1 ? linitial(queries) : make_union(queries),
-		first->leaf->trusted);
+	return lj_prepare_query(list_length(asks) == 1 ? linitial(queries)
+												   : make_union(queries),
+							first->leaf->trusted);
 }
 
 bool

@@ -476,7 +476,7 @@ lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
 
 		request->asks = list_make1(&ask);
 		request->plan =
-			lj_prepare_query(source, make_size_query(ask.leaf, share), ask.leaf->trusted);
+			lj_prepare_query(make_size_query(ask.leaf, share), ask.leaf->trusted);
 		start_executor(request, source->params);
 		slot = ExecProcNode(request->query->planstate);
 		more = !TupIsNull(slot);

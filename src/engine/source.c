@@ -175,27 +175,6 @@ lj_source_add_query(LjSource *source, Query *query, bool takes_key)
 		leaf->form = LJ_FORM_SINGLE;
 }
 
-/* Gives the leaves' parameters new values.  No request may be open. */
-void
-lj_source_set_params(LjSource *source, ParamListInfo params)
-{
-	ListCell *cell;
-
-	source->params = params;
-	foreach(cell, source->leaves)
-	{
-		LjLeaf *leaf = lfirst(cell);
-
-		for (int form = 0; form < lengthof(leaf->prepared); form++)
-		{
-			if (leaf->prepared[form].statement)
-				MemoryContextDelete(
-					GetMemoryChunkContext(leaf->prepared[form].statement));
-			leaf->prepared[form] = (LjPlan){0};
-		}
-	}
-}
-
 /* Can every leaf be asked by key?  That may change with any request. */
 bool
 lj_source_filters(const LjSource *source)

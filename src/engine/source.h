@@ -66,8 +66,8 @@ typedef struct LjSource
 	int batch_size;
 	Size buffer_limit;	/* for the rows that a wrapper has fetched and not yet returned */
 	const char *advice; /* for an error's context: how to avoid requests by key */
+	ParamListInfo params; /* the leaves' own $1..$n; always the same number of them */
 
-	ParamListInfo params; /* the leaves' own $1..$n */
 	uint64 measured_rows;
 	uint64 measured_bytes;
 	Size buffer_peak;
@@ -87,7 +87,6 @@ typedef struct LjRequest LjRequest;
 extern LjSource *lj_source_create(LjKey *key, const LjLayout *layout, LjStats *stats);
 extern void lj_source_add_table(LjSource *source, Query *query);
 extern void lj_source_add_query(LjSource *source, Query *query, bool takes_key);
-extern void lj_source_set_params(LjSource *source, ParamListInfo params);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_sees_writes(const LjSource *source, Oid server);
 extern int lj_source_batch_keys(const LjSource *source);

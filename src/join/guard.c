@@ -17,8 +17,10 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "foreign/foreign.h"
+#include "miscadmin.h"
 #include "parser/parsetree.h"
 #include "tcop/utility.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -38,6 +40,8 @@ typedef struct Watch
 {
 	LjNode *node;
 	ResourceOwner owner;
+	Oid user; /* as the join was first run */
+	char search_path[FLEXIBLE_ARRAY_MEMBER];
 } Watch;
 
 static Run *innermost_run;
@@ -116,9 +120,13 @@ void
 lj_guard_watch(LjNode *node)
 {
 	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
-	Watch *watch = palloc(sizeof(Watch));
+	Size path_size = strlen(namespace_search_path) + 1;
+	Watch *watch = palloc(sizeof(Watch) + path_size);
 
-	*watch = (Watch){node, node->owner};
+	watch->node = node;
+	watch->owner = node->owner;
+	watch->user = GetUserId();
+	memcpy(watch->search_path, namespace_search_path, path_size);
 	watches = lappend(watches, watch);
 	MemoryContextSwitchTo(old);
 }
@@ -152,29 +160,51 @@ on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *
 	drop_watches(NULL, CurrentResourceOwner);
 }
 
-static LjNode *
+static Watch *
 find_exposed_join(List *servers)
 {
 	ListCell *cell;
 
 	foreach(cell, watches)
 	{
-		LjNode *node = ((Watch *) lfirst(cell))->node;
+		Watch *watch = lfirst(cell);
 
-		if (node->frozen == NULL && sees_any(node, servers))
-			return node;
+		if (watch->node->frozen == NULL && sees_any(watch->node, servers))
+			return watch;
 	}
 	return NULL;
+}
+
+/*
+ * The copy runs the join's filters, which are its user's code, in the middle of a
+ * statement that may be another user's.  Neither may gain the other's rights or change
+ * its settings.
+ */
+static void
+freeze_join(const Watch *watch)
+{
+	int guc_level = NewGUCNestLevel();
+	int security_context;
+	Oid writer;
+
+	GetUserIdAndSecContext(&writer, &security_context);
+	SetUserIdAndSecContext(watch->user, security_context | SECURITY_LOCAL_USERID_CHANGE |
+											SECURITY_RESTRICTED_OPERATION);
+	set_config_option("search_path", watch->search_path, PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	lj_source_freeze(watch->node);
+	AtEOXact_GUC(false, guc_level);
+	SetUserIdAndSecContext(writer, security_context);
 }
 
 static void
 freeze_joins(List *servers)
 {
-	LjNode *node;
+	Watch *watch;
 
 	/* Reading a lookup side may run statements, which change the list. */
-	while ((node = find_exposed_join(servers)) != NULL)
-		lj_source_freeze(node);
+	while ((watch = find_exposed_join(servers)) != NULL)
+		freeze_join(watch);
 }
 
 static void

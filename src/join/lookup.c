@@ -84,7 +84,7 @@ lj_source_bind(LjNode *node)
 		ParamExternData *param = &params->params[foreach_current_index(cell)];
 
 		param->ptype = exprType((Node *) expr->expr);
-		param->pflags = PARAM_FLAG_CONST;
+		param->pflags = 0;
 		param->value =
 			ExecEvalExpr(expr, node->state.ss.ps.ps_ExprContext, &param->isnull);
 		if (!param->isnull)
@@ -92,7 +92,7 @@ lj_source_bind(LjNode *node)
 									 get_typlen(param->ptype));
 	}
 	MemoryContextSwitchTo(old);
-	lj_source_set_params(node->source, params);
+	node->source->params = params;
 }
 
 void
@@ -111,7 +111,7 @@ lj_source_changed(LjNode *node)
 	if (node->source && node->source->params)
 	{
 		MemoryContextDelete(GetMemoryChunkContext(node->source->params));
-		lj_source_set_params(node->source, NULL);
+		node->source->params = NULL;
 	}
 }
 
