@@ -197,8 +197,8 @@ sign_attributes(StringInfo signature, TupleDesc desc)
 }
 
 /*
- * ALTER TYPE may change a composite type that only foreign tables use, since it
- * believes that they store nothing.  So look inside.
+ * ALTER TYPE may change a composite type that only foreign tables use, since it believes
+ * that they store nothing.  So look inside.
  */
 static void
 sign_type(StringInfo signature, Oid type)
@@ -226,8 +226,8 @@ sign_type(StringInfo signature, Oid type)
 
 /*
  * A text that changes with the lookup's owner, schema, options or columns.  Invalidation
- * messages cannot tell: GRANT sends one too, and so does a busy server, and
- * neither may cost a simple lookup its rows.
+ * messages cannot tell: GRANT sends one too, and so does a busy server, and neither may
+ * cost a simple lookup its rows.
  */
 char *
 lj_definition_signature(Relation relation)

@@ -10,10 +10,10 @@
 #include "named/options.h"
 
 /*
- * An "attribute" is a column of the foreign table, and a "column" is one of a
- * stored row.  A stored row has the key first, then the range, then the rest.
- * For a query with parameters, the key is the one that was asked for, and the
- * key attributes come again among the rest, as the query returned them.
+ * An "attribute" is a column of the foreign table, and a "column" is one of a stored row.
+ * A stored row has the key first, then the range, then the rest.  For a query with
+ * parameters, the key is the one that was asked for, and the key attributes come again
+ * among the rest, as the query returned them.
  */
 typedef struct LjDefinition
 {

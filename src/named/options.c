@@ -2,8 +2,8 @@
  * options.c
  *		Parses and checks the options of a named lookup.
  *
- * Nothing here reads a catalog, because a restore creates a lookup before its
- * source.  DDL and first use run the same checks.
+ * Nothing here reads a catalog, because a restore creates a lookup before its source.
+ * DDL and first use run the same checks.
  */
 #include "postgres.h"
 

@@ -3,8 +3,8 @@
  *		Builds the query that reads a named lookup's source.
  *
  * It starts as SELECT columns FROM source ORDER BY order_by, and its output is then
- * replaced by the lookup's stored columns, converted to their declared types.
- * The caller has set the user and the search path.
+ * replaced by the lookup's stored columns, converted to their declared types.  The caller
+ * has set the user and the search path.
  */
 #include "postgres.h"
 

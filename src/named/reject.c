@@ -2,8 +2,8 @@
  * reject.c
  *		lookupjoin.reject(): inserts a row into a table of rejects.
  *
- * Each call site prepares one INSERT, and prepares another if the target or the
- * shape of the row changes.  It runs with the caller's rights.
+ * Each call site prepares one INSERT, and prepares another if the target or the shape of
+ * the row changes.  It runs with the caller's rights.
  */
 #include "postgres.h"
 

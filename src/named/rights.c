@@ -60,8 +60,8 @@ lj_may_read_some(Oid relid)
 }
 
 /*
- * Searches pg_catalog, then these schemas, then pg_temp, wherever the list puts
- * those two.  Returns the level to give to AtEOXact_GUC().
+ * Searches pg_catalog, then these schemas, then pg_temp, wherever the list puts those
+ * two.  Returns the level to give to AtEOXact_GUC().
  */
 int
 lj_set_search_path(const char *schemas)
@@ -86,8 +86,8 @@ lj_set_search_path(const char *schemas)
 }
 
 /*
- * An error raised as the owner shows what the owner may read: a constraint
- * shows the source's whole row, and a failed conversion shows the value.
+ * An error raised as the owner shows what the owner may read: a constraint shows the
+ * source's whole row, and a failed conversion shows the value.
  */
 static void
 source_error_context(void *arg)

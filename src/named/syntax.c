@@ -2,8 +2,8 @@
  * syntax.c
  *		Parses the options that hold SQL: "query" and "order_by".
  *
- * Their text is never pasted into other text.  Each is parsed alone and used as
- * a tree, so it cannot be anything but what its option says.
+ * Their text is never pasted into other text.  Each is parsed alone and used as a tree,
+ * so it cannot be anything but what its option says.
  */
 #include "postgres.h"
 
