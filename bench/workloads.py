@@ -86,6 +86,13 @@ def remote() -> Iterator[Workload]:
     level = Target(1.5, ("one shard",), subject="three shards")
     yield Workload("shards", "sharded,streams", shards, [level])
 
+    batched = LOADED | {"lookupjoin.batch_size": 500}
+    shards = [
+        Contender("one shard", one, batched),
+        Contender("three shards", three, batched),
+    ]
+    yield Workload("shards-many-requests", "sharded,streams", shards, [level])
+
 
 def local() -> Iterator[Workload]:
     floor = Contender(

@@ -279,7 +279,7 @@ add_row(LjRanges *ranges, LjRef row)
 {
 	int nkeys = ranges->shape->definition.nkeys;
 	Datum values[LJ_MAX_KEY_COLUMNS];
-	bool nulls[LJ_MAX_KEY_COLUMNS];
+	bool nulls[LJ_MAX_KEY_COLUMNS] = {0};
 	Insertion insertion = {row};
 	LjRef entry;
 	LjRef root;
