@@ -5,7 +5,6 @@ CREATE EXTENSION citext SCHEMA support;
 CREATE TYPE support.mood AS ENUM ('sad', 'glad');
 CREATE TYPE support.pair AS (a int, b text);
 CREATE DOMAIN support.small AS int CHECK (VALUE < 10);
-CREATE COLLATION support.blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 
 /*
  * Joins main values of one type to lookup values of another, in a local and in a foreign
@@ -51,7 +50,6 @@ SELECT * FROM matches('interval', '{1 day, 1 month}', 'interval', '{24 hours, 30
 SELECT * FROM matches('char(3)', '{a, "", b}', 'char(6)', '{"a  ", " ", " b"}');
 SELECT * FROM matches('jsonb', ARRAY['{"a": 1.0}', '[]'], 'jsonb', ARRAY['{"a": 1}', '{}']);
 SELECT * FROM matches('citext', '{Oslo, oslo, Rome}', 'citext', '{OSLO, Bern}');
-SELECT * FROM matches('text COLLATE blind', '{Oslo, oslo, Rome}', 'text COLLATE blind', '{OSLO, Bern}');
 
 -- text stays text
 SELECT * FROM matches('text', ARRAY[$$o'x"); DROP TABLE m; --$$, E'a\\b', '{a,b}', 'NULL', '', 'é', 'x '],

@@ -3,8 +3,8 @@
 A page's ```sql blocks run from top to bottom in one psql session, in a new database on a
 server that preloads the library.  So a page creates what it uses.  Set-up that would
 distract a reader goes in a comment that starts with the line "<!-- setup".  There and in
-the examples, :'HOST', :'PORT' and :'DBNAME' lead back to the same database.  A statement
-that is meant to fail ends with "-- ERROR: " and the start of the message.
+the examples, :'HOST', :'PORT', :'DBNAME' and :'USER' lead back to the same database.  A
+statement that is meant to fail ends with "-- ERROR: " and the start of the message.
 """
 
 import re

@@ -57,7 +57,7 @@ def test_ddl_from_another_connection(db, connect, mode):
 
 def test_a_type_altered_from_another_connection(db, connect):
     db.run(f"{SETUP}; INSERT INTO simple VALUES (1, 'a', (-1, -1))")
-    connect().run("ALTER TYPE point2 ALTER ATTRIBUTE x TYPE text")
+    connect().run("ALTER TYPE point2 DROP ATTRIBUTE x, ADD ATTRIBUTE x text")
     assert get(db, "simple") is None
 
 
