@@ -1,5 +1,5 @@
 -- Keys under a nondeterministic collation.  A server built without ICU has none.
-SELECT NOT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i') AS skip \gset
+SELECT NOT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu') AS skip \gset
 \if :skip
 \quit
 \endif

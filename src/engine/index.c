@@ -12,12 +12,6 @@
 
 #include "engine/table.h"
 
-#ifdef __GNUC__
-#define prefetch(address) __builtin_prefetch(address)
-#else
-#define prefetch(address) ((void) 0)
-#endif
-
 #define MIN_SLOTS 16
 
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
@@ -25,6 +19,17 @@
 
 /* Integer keys are indexed directly if at least one value in this many is used. */
 #define DENSE_SPREAD 4
+
+/*
+ * Brings memory into the processor's cache.  A tight loop of these waits for all of them
+ * at once.  It is a real load, because a prefetch may be dropped if its page is not in
+ * the TLB, and in a large table few are.
+ */
+static inline void
+touch(const void *address)
+{
+	(void) *(const volatile char *) address;
+}
 
 static inline uint64
 home_position(const LjIndex *index, uint32 hash)
@@ -87,14 +92,6 @@ find_slot(LjTable *table, LjSide side, const Datum *values, const bool *nulls,
 			return group;
 		CHECK_FOR_INTERRUPTS();
 	}
-}
-
-/* Where an integer lies in a direct index: outside it, if not below its size. */
-static inline uint64
-direct_position(const LjTable *table, LjSide side, Datum value)
-{
-	return (uint64) lj_key_integer(&table->key->columns[0], side, value) -
-		   (uint64) table->index.lowest;
 }
 
 void
@@ -244,7 +241,7 @@ link_some_rows(LjTable *table)
 		count++;
 	}
 	for (int i = 0; index->slots && i < count; i++)
-		prefetch(&index->slots[home_position(index, hashes[i])]);
+		touch(&index->slots[home_position(index, hashes[i])]);
 	for (int i = 0; i < count; i++)
 		link_row(table, refs[i], hashes[i]);
 	index->newest = count < most ? table->newest : ref;
@@ -272,7 +269,7 @@ update_index(LjTable *table, int slots_per_row)
 void
 lj_table_index(LjTable *table)
 {
-	if (unlikely(!table->index.sound || table->index.newest != table->newest))
+	if (unlikely(!lj_index_is_current(table)))
 		update_index(table, 3);
 }
 
@@ -311,7 +308,7 @@ index_directly(LjTable *table)
 	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
 	{
 		Datum value = lj_row_value(table->layout, lj_table_resident(table, ref), 0);
-		LjRef *group = &index->direct[direct_position(table, table->side, value)];
+		LjRef *group = &index->direct[lj_direct_position(table, table->side, value)];
 
 		join_group(table, ref, *group);
 		*group = ref;
@@ -330,58 +327,42 @@ lj_table_index_complete(LjTable *table)
 		update_index(table, 2);
 }
 
-/* Returns the group of a key that has the given side's types, or LJ_NO_ROW. */
+/* What lj_table_find() does for a table without a current direct index. */
 LjRef
-lj_table_find(LjTable *table, LjSide side, const Datum *values, const bool *nulls)
+lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values, const bool *nulls)
 {
 	uint64 position;
 
 	lj_table_index(table);
 	if (table->nrows == 0 || lj_key_is_void(table->key, nulls))
 		return LJ_NO_ROW;
-	if (table->index.direct)
-	{
-		position = direct_position(table, side, values[0]);
-		return position < table->index.size ? table->index.direct[position] : LJ_NO_ROW;
-	}
 	return find_slot(table, side, values, nulls,
 					 lj_key_hash(table->key, side, values, nulls), &position);
 }
 
-/*
- * Starts to load the groups' rows.  A loop this tight lets the processor overlap even the
- * walks of its page tables; one prefetch for each row that is joined was found slower.
- * GCC drops a call that only prefetches, unless it is inlined first.
- */
-static pg_attribute_always_inline void
-prefetch_rows(const LjTable *table, const LjRef *groups, int count)
+/* Loads the groups' rows.  For LJ_NO_ROW, that is the gap before the first. */
+static void
+touch_rows(const LjTable *table, const LjRef *groups, int count)
 {
-	/* The start of a row may straddle two cache lines. */
-	Size reach = table->layout->by_value ? table->layout->fixed_size - 1 : 56;
+	Size reach = table->layout->by_value ? table->layout->fixed_size - 1 : LJ_BLOCK_SLACK;
 
 	for (int i = 0; table->nrows > SMALL_TABLE_ROWS && i < count; i++)
 	{
 		const char *row = (const char *) lj_table_resident(table, groups[i]);
 
-		prefetch(row);
-		prefetch(row + reach);
+		/* The start of a row may straddle two cache lines. */
+		touch(row);
+		touch(row + reach);
 	}
 }
 
 static void
-find_many_directly(LjTable *table, const Datum *values, const bool *nulls, int stride,
+find_many_directly(const LjTable *table, const Datum *values, const bool *nulls, int stride,
 				   int count, LjRef *pg_restrict groups)
 {
-	const LjIndex *index = &table->index;
-
 	for (Size i = 0; i < count; i++)
-	{
-		uint64 position = direct_position(table, LJ_MAIN, values[i * stride]);
-
-		groups[i] = position < index->size && !nulls[i * stride] ? index->direct[position]
-																 : LJ_NO_ROW;
-	}
-	prefetch_rows(table, groups, count);
+		groups[i] = lj_direct_find(table, LJ_MAIN, values[i * stride], nulls[i * stride]);
+	touch_rows(table, groups, count);
 }
 
 static pg_attribute_always_inline uint32
@@ -421,13 +402,13 @@ find_many_by_hash(LjTable *table, bool integer, const Datum *values, const bool 
 		hashes[i] =
 			hash_main_key(table, integer, &values[i * stride], &nulls[i * stride]);
 	for (int i = 0; i < count; i++)
-		prefetch(&index.slots[home_position(&index, hashes[i])]);
+		touch(&index.slots[home_position(&index, hashes[i])]);
 	for (int i = 0; i < count; i++)
 	{
 		position = home_position(&index, hashes[i]);
 		groups[i] = find_candidate(&index, hashes[i], &position);
 	}
-	prefetch_rows(table, groups, count);
+	touch_rows(table, groups, count);
 	for (Size i = 0; i < count; i++)
 	{
 		/* A candidate with another key is rare enough to search again from the start. */
@@ -493,7 +474,7 @@ rename_group(LjTable *table, LjRef group, LjRef renamed)
 	if (index->direct)
 	{
 		position =
-			direct_position(table, table->side, lj_row_value(table->layout, row, 0));
+			lj_direct_position(table, table->side, lj_row_value(table->layout, row, 0));
 		index->direct[position] = renamed;
 		return;
 	}

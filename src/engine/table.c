@@ -93,7 +93,7 @@ add_block(LjTable *table, Size row_size, Size most)
 	table->blocks = table->blocks ? repalloc(table->blocks, list_size)
 								  : MemoryContextAlloc(table->context, list_size);
 	block = &table->blocks[table->nblocks];
-	block->data = lj_memory_alloc(table->context, size);
+	block->data = lj_memory_alloc(table->context, size + LJ_BLOCK_SLACK);
 	block->size = size;
 	block->used = start;
 	table->nblocks++;

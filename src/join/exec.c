@@ -81,28 +81,47 @@ take_main_row(LjNode *node, LjChunk *chunk)
 	return chunk->groups[chunk->position++];
 }
 
-/* Moves on to the next main row, or returns false after the last. */
-static bool
-start_row(LjNode *node)
+/* Has the prober get more main rows, or returns false after the last. */
+static pg_noinline bool
+advance(LjNode *node)
 {
-	LjChunk *chunk = node->queue.head;
-	LjRef group;
+	MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
+	bool more;
 
-	if (chunk == NULL || chunk->position == chunk->ready)
+	if (unlikely(!node->started))
+		lj_node_start(node);
+	more = node->prober->advance(node);
+	MemoryContextSwitchTo(old);
+	return more;
+}
+
+/* Moves on to the next main row and gets its group, or returns false after the last. */
+static pg_attribute_always_inline bool
+next_main_row(LjNode *node, LjRef *group)
+{
+	LjQueue *queue = &node->queue;
+
+	if (!queue->passing &&
+		(queue->head == NULL || queue->head->position == queue->head->ready) &&
+		!advance(node))
+		return false;
+	if (!queue->passing)
+		*group = take_main_row(node, queue->head);
+	else if (lj_queue_pass(node))
 	{
-		MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
-		bool more;
-
-		if (unlikely(!node->started))
-			lj_node_start(node);
-		more = node->prober->advance(node);
-		MemoryContextSwitchTo(old);
-		if (!more)
-			return false;
-		chunk = node->queue.head;
+		node->main_values = queue->values;
+		node->main_nulls = queue->nulls;
+		*group = lj_table_find(node->table, LJ_MAIN, queue->values, queue->nulls);
 	}
+	else
+		return false;
+	return true;
+}
 
-	group = take_main_row(node, chunk);
+/* Prepares to pair the current main row with its matches. */
+static inline void
+start_row(LjNode *node, LjRef group)
+{
 	node->joining = true;
 	node->matched = false;
 	node->next_match = LJ_NO_ROW;
@@ -113,7 +132,6 @@ start_row(LjNode *node)
 	}
 	else if (group != LJ_NO_ROW)
 		node->next_match = lj_table_resident(node->table, group)->next;
-	return true;
 }
 
 /* Is done with the current main row, whatever matches it has left. */
@@ -180,18 +198,17 @@ join_step(LjNode *node, ExprContext *econtext)
 	return node->join_type != JOIN_ANTI;
 }
 
+/* Returns the current main row's next row of the join, or NULL if it has no more. */
 static pg_noinline TupleTableSlot *
-join_rows(LjNode *node)
+join_row(LjNode *node)
 {
 	PlanState *state = &node->state.ss.ps;
 	ExprContext *econtext = state->ps_ExprContext;
 
-	for (;;)
+	while (node->joining)
 	{
 		CHECK_FOR_INTERRUPTS();
 		ResetExprContext(econtext);
-		if (!node->joining && !start_row(node))
-			return NULL;
 		if (!join_step(node, econtext))
 			continue;
 		if (node->direct)
@@ -200,27 +217,36 @@ join_rows(LjNode *node)
 			return state->ps_ProjInfo ? ExecProject(state->ps_ProjInfo) : node->target;
 		InstrCountFiltered1(node, 1);
 	}
+	return NULL;
 }
 
 TupleTableSlot *
 lj_node_exec(CustomScanState *state)
 {
 	LjNode *node = (LjNode *) state;
-	LjChunk *chunk = node->queue.head;
+	TupleTableSlot *slot;
+	LjRef group;
 
-	/* The common case, in short: no filter, no expression, and a key with one row. */
-	if (node->direct && !node->joining && chunk && chunk->position < chunk->ready &&
-		chunk->groups[chunk->position] > LJ_MAX_MARK && node->join_type != JOIN_ANTI)
+	while (!node->joining || (slot = join_row(node)) == NULL)
 	{
-		LjRef group = chunk->groups[chunk->position];
-		const LjRow *row = lj_table_resident(node->table, group);
+		CHECK_FOR_INTERRUPTS();
+		if (!next_main_row(node, &group))
+			return NULL;
 
-		if (row->next == group)
+		/* The common cases, in short: no match, or one that needs no expression. */
+		if (group == LJ_NO_ROW && !lj_keeps_unmatched(node))
+			continue;
+		if (group > LJ_MAX_MARK && node->direct && node->join_type != JOIN_ANTI)
 		{
-			take_main_row(node, chunk);
-			output_row(node, row);
-			return node->target;
+			const LjRow *row = lj_table_resident(node->table, group);
+
+			if (row->next == group)
+			{
+				output_row(node, row);
+				return node->target;
+			}
 		}
+		start_row(node, group);
 	}
-	return join_rows(node);
+	return slot;
 }

@@ -5,6 +5,9 @@
  * The node reads main rows in chunks.  A "prober", one for each mode, finds the lookup
  * rows for a chunk's keys; then exec.c pairs them up, filters and projects, in the same
  * way for every mode.
+ *
+ * Where chunks would cost more than they save, the once mode lets main rows "pass": each
+ * is joined straight from the child's slot, without a copy.
  */
 #ifndef LJ_NODE_H
 #define LJ_NODE_H
@@ -86,7 +89,13 @@ typedef struct LjQueue
 	uint64 rows_read; /* in this scan */
 	uint64 rows_done; /* in the chunks that have left */
 	bool ended;
+	bool wide; /* did the last chunk's rows take long to copy? */
 	LjProgress progress;
+
+	/* If set, the queue stays empty for the rest of the scan, and this is the one row. */
+	bool passing;
+	Datum *values;
+	bool *nulls;
 } LjQueue;
 
 /* Gets one row, or returns false.  The values are good until the next call. */
@@ -97,7 +106,10 @@ typedef struct LjProber
 {
 	LjMode mode;
 
-	/* Makes the next rows of the queue's head ready, or returns false after the last. */
+	/*
+	 * Makes the next rows of the queue's head ready, or sets the queue to passing.  Returns
+	 * false after the last row.
+	 */
 	bool (*advance)(LjNode *node);
 
 	/*
@@ -279,6 +291,23 @@ lj_input_next(LjInput *input, Datum *pg_restrict values, bool *pg_restrict nulls
 	}
 	if (unlikely(input->key_exprs != NULL))
 		lj_input_compute_keys(input, slot, values, nulls);
+	return true;
+}
+
+/* Reads the next main row into a queue that is passing, or returns false. */
+static inline bool
+lj_queue_pass(LjNode *node)
+{
+	LjQueue *queue = &node->queue;
+
+	if (!lj_input_next(&node->sides[LJ_MAIN], queue->values, queue->nulls))
+	{
+		queue->ended = true;
+		queue->passing = false;
+		return false;
+	}
+	node->report.stats.hits++;
+	lj_progress_advance(&queue->progress, 1);
 	return true;
 }
 

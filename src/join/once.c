@@ -121,6 +121,14 @@ probe(LjNode *node, LjChunk *chunk)
 	node->table = table;
 }
 
+/* Chunks save waits for memory, but not enough to pay for copying wide main rows. */
+static bool
+should_pass(LjNode *node)
+{
+	return (node->queue.wide || !node->read_ahead) && !node->queue.ended &&
+		   node->once->table->pager == NULL && lj_queue_current(&node->queue) == NULL;
+}
+
 static bool
 advance(LjNode *node)
 {
@@ -139,6 +147,12 @@ advance(LjNode *node)
 		chunk = lj_partitions_next_chunk(once->partitions);
 	else if (once->table->nrows == 0 && !lj_keeps_unmatched(node))
 		chunk = NULL;
+	else if (should_pass(node))
+	{
+		node->table = once->table;
+		node->queue.passing = true;
+		return true;
+	}
 	else
 		chunk = lj_queue_head(node);
 	if (chunk)

@@ -10,6 +10,9 @@
 #define MAX_CHUNK_BYTES ((Size) 128 * 1024)
 #define MIN_DATA_BYTES ((Size) 512)
 
+/* Copying this much of a main row takes as long as a probe can wait for memory. */
+#define WIDE_ROW_BYTES 128
+
 /* If the plan may stop early, read no more than this many times what it has taken. */
 #define READ_AHEAD_FACTOR 4
 
@@ -29,6 +32,8 @@ lj_queue_init(LjNode *node, Size limit)
 	queue->capacity =
 		(int) Max(Min(queue->chunk_limit / 2 / bytes_per_row(node), LJ_PROBE_BATCH), 1);
 	queue->data_size = node->sides[LJ_MAIN].layout->by_value ? 0 : MIN_DATA_BYTES;
+	queue->values = palloc(node->sides[LJ_MAIN].ncolumns * sizeof(Datum));
+	queue->nulls = palloc(node->sides[LJ_MAIN].ncolumns * sizeof(bool));
 }
 
 /* Takes the head off, keeping it for reuse. */
@@ -52,7 +57,7 @@ lj_queue_reset(LjQueue *queue)
 	while (queue->head)
 		drop_head(queue);
 	queue->rows_read = queue->rows_done = 0;
-	queue->ended = false;
+	queue->ended = queue->passing = false;
 }
 
 static LjChunk *
@@ -152,6 +157,7 @@ fill_chunk(LjNode *node, int most, LjReader reader, void *arg, bool *ended)
 	}
 
 	chunk->count = count;
+	queue->wide = chunk->data_used > (Size) count * WIDE_ROW_BYTES;
 	if (queue->head)
 		queue->tail->next = chunk;
 	else
