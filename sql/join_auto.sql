@@ -42,6 +42,15 @@ SELECT starts_as($$SELECT v FROM many JOIN src.d USING (k) WHERE id = 5$$);
 SELECT starts_as($$SELECT v FROM many JOIN src.d ON d.k = many.id ORDER BY id$$);
 SELECT starts_as($$SELECT FROM region a JOIN region b USING (region)$$);
 
+-- in a correlated subquery, the side that does not change is loaded, and only once
+CREATE TABLE plain AS TABLE src.d;
+ANALYZE plain;
+SET enable_hashjoin = off;
+SELECT requests, rows_fetched FROM lookup_run($$
+	SELECT (SELECT count(*) FROM many JOIN plain USING (k) WHERE id BETWEEN n AND n + 99 AND region = 1)
+	FROM generate_series(1, 5) n $$);
+RESET enable_hashjoin;
+
 -- when requests prove slow, auto turns to once and loses no row on the way
 CREATE VIEW src.slow AS SELECT k, v FROM src.d WHERE k <= 200 AND (SELECT pg_sleep(0.02)) IS NOT NULL;
 CALL expose();

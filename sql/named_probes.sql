@@ -124,3 +124,18 @@ TABLE rejects;
 TABLE bare_rejects;
 SELECT reject('rejects', ROW(1, 2));
 SELECT reject('rejects', NULL::m);
+
+-- After many calls a small lookup has its results ready-made, which changes no answer.
+CREATE TABLE hot_source (k int, gone int, v text);
+INSERT INTO hot_source VALUES (1, 0, 'one'), (2, 0, NULL), (3, 0, 'x'), (3, 0, 'y'), (NULL, 0, 'null');
+SELECT create_lookup('hot', key => 'k', source => 'hot_source', mode => 'once', lifetime => 'session',
+					 match_nulls => true);
+ALTER FOREIGN TABLE hot DROP gone;
+SELECT get(NULL::hot, 1);
+SELECT memory_bytes AS cold_bytes FROM lookupjoin.stats WHERE lookup = 'hot'::regclass \gset
+SELECT k, get(NULL::hot, k)::text, get_or_default(NULL::hot, k)::text, count(*)
+FROM generate_series(1, 200), unnest('{1, 2, 4, NULL, 4294967297}'::bigint[]) k GROUP BY 1, 2, 3 ORDER BY 1;
+SELECT cache_hits, not_found, memory_bytes > :cold_bytes FROM lookupjoin.stats WHERE lookup = 'hot'::regclass;
+SELECT get(NULL::hot, 3);
+UPDATE hot_source SET v = 'uno' WHERE k = 1;
+SELECT get_or_error(NULL::hot, 1), refresh('hot'), get(NULL::hot, 1);

@@ -122,6 +122,18 @@ def test_loading_the_library_keeps_a_parallel_plan(db):
         assert "Gather" in str(db.plan(f"SELECT count(*) FROM ({sql}) j", analyze=False))
 
 
+def test_auto_takes_the_place_of_a_parallel_hash_join(db):
+    db.run(
+        """CREATE TABLE dim AS SELECT generate_series(1, 20000) AS key;
+        CREATE TABLE main AS SELECT n % 20000 AS key FROM generate_series(1, 100000) n;
+        ANALYZE main, dim"""
+    )
+    use_workers(db, leader="on")
+    sql = "SELECT count(*) FROM main JOIN dim USING (key)"
+    checked_nodes(db, sql)
+    assert workers_launched(db, sql) == 2
+
+
 @pytest.mark.parametrize("parallel", [False, True], ids=["serial", "parallel"])
 @every_mode
 def test_partitionwise_join_has_a_node_for_each_partition(db, mode, parallel):

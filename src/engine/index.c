@@ -357,8 +357,8 @@ touch_rows(const LjTable *table, const LjRef *groups, int count)
 }
 
 static void
-find_many_directly(const LjTable *table, const Datum *values, const bool *nulls, int stride,
-				   int count, LjRef *pg_restrict groups)
+find_many_directly(const LjTable *table, const Datum *values, const bool *nulls,
+				   int stride, int count, LjRef *pg_restrict groups)
 {
 	for (Size i = 0; i < count; i++)
 		groups[i] = lj_direct_find(table, LJ_MAIN, values[i * stride], nulls[i * stride]);

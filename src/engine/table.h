@@ -116,7 +116,7 @@ extern void lj_table_index(LjTable *table);
 extern void lj_table_index_complete(LjTable *table);
 extern void lj_table_drop_index(LjTable *table);
 extern LjRef lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values,
-						   const bool *nulls);
+								   const bool *nulls);
 extern void lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls,
 							   int stride, int count, LjRef *groups);
 extern void lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg);

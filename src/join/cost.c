@@ -26,6 +26,12 @@
 #define LOCAL_REQUEST_OPERATORS 20000 /* to plan and start a request */
 #define LOCAL_KEY_OPERATORS 100		  /* to send a key and keep its rows */
 
+/* What a probe really saves on a Hash Join's, at least, in units of cpu_tuple_cost. */
+#define SAVED_TUPLES_PER_PROBE 2
+
+/* Requests could save little on a local load that costs this part of the main side. */
+#define CHEAP_LOAD_SHARE 0.25
+
 /* A foreign table fetches about this many rows in the time that it finds one key. */
 #define ROWS_PER_KEY 5
 
@@ -39,11 +45,20 @@ typedef struct Estimate
 	Cost total;
 } Estimate;
 
-/* No LookupJoin costs less than this more than its main side. */
+/* No LookupJoin in this direction costs less: it must load, or make a request. */
 Cost
-lj_least_cost(void)
+lj_least_cost(const LjJoin *join)
 {
-	return SETUP_OPERATORS * cpu_operator_cost;
+	Cost cost =
+		join->main->cheapest_total_path->total_cost + SETUP_OPERATORS * cpu_operator_cost;
+	Cost load = join->lookup->cheapest_total_path->total_cost +
+				HASH_JOIN_SHARE * cpu_tuple_cost * join->lookup->rows;
+
+	if (IS_JOIN_REL(join->lookup))
+		return cost + load;
+	if (lj_reads_foreign_table(join->root, join->lookup))
+		return cost;
+	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
 }
 
 static double
@@ -89,12 +104,37 @@ store_cost(const LjJoin *join, double rows)
 		   (cpu_operator_cost * list_length(join->clauses.keys) + cpu_tuple_cost);
 }
 
+/* What one worker of a Parallel Hash Join in this path's place would read, or NULL. */
+static Path *
+shared_part(const LjJoin *join, Path *path)
+{
+	if (!path->parallel_aware || join->lookup->partial_pathlist == NIL)
+		return NULL;
+	return linitial(join->lookup->partial_pathlist);
+}
+
+/*
+ * Each parallel worker loads the whole lookup side, where a Parallel Hash Join shares
+ * that work.  As far as faster probes make up for it, we charge the same.
+ */
+static Cost
+load_cost(const LjJoin *join, Path *path, Path *main, Path *lookup)
+{
+	Cost whole = lookup->total_cost + store_cost(join, lookup->rows);
+	Path *part = shared_part(join, path);
+
+	if (part == NULL)
+		return whole;
+	return Max(Min(part->total_cost + store_cost(join, part->rows), whole),
+			   whole - SAVED_TUPLES_PER_PROBE * cpu_tuple_cost * main->rows);
+}
+
 static Estimate
 estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 {
 	double bytes = table_bytes(lookup->rows, lookup);
 	double excess = 1 - (double) lj_join_memory_limit() / bytes;
-	Cost load = lookup->total_cost + store_cost(join, lookup->rows);
+	Cost load = load_cost(join, path, main, lookup);
 	Estimate estimate = {load, load};
 
 	if (excess <= 0)
@@ -192,23 +232,23 @@ guess_requests(const LjJoin *join, Path *lookup)
 						  part * (lookup->total_cost - lookup->startup_cost)};
 }
 
-/* The pairs of rows that have equal keys. */
+/* The pairs of rows that have equal keys, counted as the planner does for a Hash Join. */
 static double
 count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 {
 	SpecialJoinInfo plain = {.type = T_SpecialJoinInfo, .jointype = JOIN_INNER};
-	double pairs = main->rows * lookup->rows;
+	Path *part = shared_part(join, path);
+	double share = part ? Min(part->rows / lookup->rows, 1) : 1;
+	double pairs = share * main->rows * lookup->rows;
 	ListCell *cell;
 
-	/*
-	 * Where the first match ends the search, count as the planner does for a Hash Join.
-	 */
+	/* In these, the first match ends the search. */
 	if (join->type == JOIN_ANTI)
 		return main->rows * (1 - join->extra->semifactors.outer_match_frac);
 	if (join->type == JOIN_SEMI || join->extra->inner_unique)
 		return main->rows * join->extra->semifactors.outer_match_frac;
 	if (join->clauses.join_filter == NIL && join->clauses.filter == NIL)
-		return path->rows;
+		return share * path->rows;
 
 	plain.min_lefthand = plain.syn_lefthand = join->main->relids;
 	plain.min_righthand = plain.syn_righthand = join->lookup->relids;
@@ -230,7 +270,8 @@ estimate_probing(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	cost_qual_eval(&filters,
 				   list_concat_copy(join->clauses.join_filter, join->clauses.filter),
 				   join->root);
-	estimate.startup = lj_least_cost() + filters.startup + path->pathtarget->cost.startup;
+	estimate.startup = SETUP_OPERATORS * cpu_operator_cost + filters.startup +
+					   path->pathtarget->cost.startup;
 	estimate.total = estimate.startup + pairs * filters.per_tuple +
 					 path->rows * path->pathtarget->cost.per_tuple +
 					 HASH_JOIN_SHARE * (main->rows * cpu_operator_cost *
@@ -254,7 +295,8 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 		return LJ_MODE_RELOAD;
 	}
 	if (lj_mode == LJ_MODE_AUTO && lj_spill && !join->side.foreign &&
-		index_probe_cost(join) < 0)
+		(chosen->total < CHEAP_LOAD_SHARE * main->total_cost ||
+		 index_probe_cost(join) < 0))
 		return LJ_MODE_ONCE;
 
 	if (!join->side.size_known)

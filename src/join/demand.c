@@ -9,6 +9,7 @@
 
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "utils/lsyscache.h"
 
 #include "join/planner.h"
@@ -42,6 +43,26 @@ lj_is_correlated(PlannerInfo *root)
 	while ((root = root->parent_root) != NULL)
 		if (root->plan_params != NIL || root->hasRecursion)
 			return true;
+	return false;
+}
+
+/* Is a filter of this relation bound to a value of an enclosing query's current row? */
+bool
+lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel)
+{
+	List *ids = NIL;
+	ListCell *cell;
+
+	for (PlannerInfo *outer = root->parent_root; outer != NULL;
+		 outer = outer->parent_root)
+		foreach(cell, outer->plan_params)
+			ids = lappend_int(ids, lfirst_node(PlannerParamItem, cell)->paramId);
+	for (int i = -1; ids != NIL && (i = bms_next_member(rel->relids, i)) >= 0;)
+		foreach(cell, root->simple_rel_array[i]
+						  ? root->simple_rel_array[i]->baserestrictinfo
+						  : NIL)
+			if (contain_exec_param((Node *) lfirst_node(RestrictInfo, cell)->clause, ids))
+				return true;
 	return false;
 }
 

@@ -107,8 +107,8 @@ typedef struct LjProber
 	LjMode mode;
 
 	/*
-	 * Makes the next rows of the queue's head ready, or sets the queue to passing.  Returns
-	 * false after the last row.
+	 * Makes the next rows of the queue's head ready, or sets the queue to passing.
+	 * Returns false after the last row.
 	 */
 	bool (*advance)(LjNode *node);
 

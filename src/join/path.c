@@ -213,12 +213,18 @@ find_better_plan(const LjJoin *join)
 	}
 	if (best == NULL || best->param_info != NULL || lj_disabled_nodes(best) > 0)
 		return NULL;
-	if (best->total_cost <= join->main->cheapest_total_path->total_cost + lj_least_cost())
+	if (best->total_cost <= lj_least_cost(join))
 		return "another plan is cheaper";
 	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
 		((MergePath *) best)->innersortkeys == NIL && best->total_cost < disable_cost &&
 		!lj_reads_foreign_table(join->root, join->lookup))
 		return "both sides are sorted on the key";
+
+	/* Costs are those of one run, and do not show that a table can outlast a rescan. */
+	if (lj_follows_outer_row(join->root, join->lookup) &&
+		!lj_follows_outer_row(join->root, join->main) &&
+		!lj_reads_foreign_table(join->root, join->lookup))
+		return "each rescan would change the lookup side, and not the main side";
 	return NULL;
 }
 
@@ -231,11 +237,12 @@ has_record_column(RelOptInfo *rel)
 	foreach(cell, rel->reltarget->exprs)
 	{
 		Node *column = lfirst(cell);
+		Var *var = lfirst(cell);
 
-		if (exprType(column) == RECORDOID &&
-			(IsA(column, PlaceHolderVar) ||
-			 (IsA(column, Var) && ((Var *) column)->varattno > 0 &&
-			  ((Var *) column)->varno != ROWID_VAR)))
+		if (IsA(column, Var)
+				? var->vartype == RECORDOID && var->varattno > 0 &&
+					  var->varno != ROWID_VAR
+				: IsA(column, PlaceHolderVar) && exprType(column) == RECORDOID)
 			return true;
 	}
 	return false;

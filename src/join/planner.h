@@ -79,7 +79,7 @@ extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs,
 							List **params);
 
 /* cost.c */
-extern Cost lj_least_cost(void);
+extern Cost lj_least_cost(const LjJoin *join);
 extern void lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel);
 extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
 
@@ -96,6 +96,7 @@ extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 /* demand.c */
 extern LjDemand lj_find_demand(PlannerInfo *root);
 extern bool lj_is_correlated(PlannerInfo *root);
+extern bool lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_has_effects(PlannerInfo *root, RelOptInfo *rel);
 
 /* plan.c */

@@ -12,6 +12,7 @@
 
 #include "named/call.h"
 #include "named/holding.h"
+#include "named/results.h"
 #include "named/write.h"
 
 #define GETS (LJ_TAKES_KEY | LJ_RETURNS_ROWS)
@@ -33,11 +34,10 @@ read_key(FunctionCallInfo fcinfo, int flags, Found *found)
 		lj_arguments_convert(found->call->arguments, &fcinfo->args[1], &found->probe);
 }
 
-/* Returns whether there is a row. */
-static inline bool
-find(FunctionCallInfo fcinfo, int flags, LjQuestion ask, Found *found)
+/* Looks for the key that has been read.  Returns whether there is a row. */
+static bool
+find_key(LjQuestion ask, Found *found)
 {
-	read_key(fcinfo, flags, found);
 	found->probe.ask = ask;
 	lj_matches_init(&found->matches, CurrentMemoryContext);
 	if (found->possible)
@@ -45,6 +45,13 @@ find(FunctionCallInfo fcinfo, int flags, LjQuestion ask, Found *found)
 	else
 		lj_finish_probe(found->call->lookup, &found->probe, &found->matches, false);
 	return found->matches.count > 0;
+}
+
+static inline bool
+find(FunctionCallInfo fcinfo, int flags, LjQuestion ask, Found *found)
+{
+	read_key(fcinfo, flags, found);
+	return find_key(ask, found);
 }
 
 static inline Datum
@@ -71,16 +78,36 @@ first_match(const Found *found)
 	return form_result(found->call);
 }
 
+/* The row value of the call's key, or zero if it has none. */
+static pg_attribute_always_inline Datum
+get_one(FunctionCallInfo fcinfo, Found *found)
+{
+	LjLookup *lookup;
+	Datum ready;
+
+	read_key(fcinfo, GETS, found);
+	lookup = found->call->lookup;
+	if (unlikely(lj_options(lookup)->ttl > 0))
+		lj_lookup_expire(lookup);
+	if (found->possible && lookup->holding.store != NULL &&
+		(ready = lj_results_find(lookup->holding.store, &found->probe)) != 0)
+	{
+		lookup->counters->engine.hits++;
+		return ready;
+	}
+	return find_key(LJ_ASK_ONE, found) ? first_match(found) : (Datum) 0;
+}
+
 PG_FUNCTION_INFO_V1(lj_get);
 
 Datum
 lj_get(PG_FUNCTION_ARGS)
 {
 	Found found;
+	Datum row = get_one(fcinfo, &found);
 
-	if (!find(fcinfo, GETS, LJ_ASK_ONE, &found))
-		PG_RETURN_NULL();
-	return first_match(&found);
+	fcinfo->isnull = row == 0;
+	return row;
 }
 
 PG_FUNCTION_INFO_V1(lj_get_or_default);
@@ -90,9 +117,10 @@ lj_get_or_default(PG_FUNCTION_ARGS)
 {
 	const LjDefinition *definition;
 	Found found;
+	Datum row = get_one(fcinfo, &found);
 
-	if (find(fcinfo, GETS, LJ_ASK_ONE, &found))
-		return first_match(&found);
+	if (row != 0)
+		return row;
 
 	definition = &found.call->lookup->shape.definition;
 	lj_call_fill_defaults(found.call);
@@ -110,13 +138,14 @@ Datum
 lj_get_or_error(PG_FUNCTION_ARGS)
 {
 	Found found;
+	Datum row = get_one(fcinfo, &found);
 
-	if (!find(fcinfo, GETS, LJ_ASK_ONE, &found))
+	if (row == 0)
 		ereport(ERROR, errcode(ERRCODE_NO_DATA_FOUND),
 				errmsg("lookup \"%s\" has no row for %s",
 					   found.call->lookup->shape.definition.name,
 					   lj_arguments_describe(found.call->arguments, &fcinfo->args[1])));
-	return first_match(&found);
+	return row;
 }
 
 PG_FUNCTION_INFO_V1(lj_get_all);

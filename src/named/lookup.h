@@ -5,7 +5,8 @@
  * The files of this folder, from the bottom up:
  *
  * - What a lookup is: options, syntax, definition, shape.
- * - Its rows, in memory or on disk: match, values, order, ranges, history, store, search.
+ * - Its rows, in memory or on disk: match, values, order, ranges, history, store, search,
+ *   results.
  * - Its source, read and written as its owner: rights, query, origin, upsert.
  * - The four modes: holding, versions.
  * - Invalidation, and the ends of transactions: registry.

@@ -21,6 +21,8 @@ typedef struct LjStore
 	uint64 kept_bytes;	 /* dead versions that the last copy could not leave out */
 	LjRanges *ranges;	 /* made when first needed */
 	struct LjMilestones *milestones; /* likewise */
+	LjTable *results;				 /* see results.c */
+	uint64 gets;					 /* answered without that */
 } LjStore;
 
 /* store.c */
