@@ -185,10 +185,17 @@ main_keys(const LjJoin *join)
 static double
 count_misses(const LjJoin *join, Path *main, Path *lookup)
 {
+	EstimationInfo info;
 	double keys =
-		estimate_num_groups(join->root, main_keys(join), main->rows, NULL, NULL);
-	double held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
+		estimate_num_groups(join->root, main_keys(join), main->rows, NULL, &info);
+	double held;
 
+	/*
+	 * A guess may choose how a foreign join starts, but must not displace a local plan.
+	 */
+	if ((info.flags & SELFLAG_USED_DEFAULT) && !join->side.foreign)
+		keys = main->rows;
+	held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
 	return keys + (main->rows - keys) * Max(1 - held, 0);
 }
 
