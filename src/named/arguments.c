@@ -121,14 +121,14 @@ cast(Node *value, Oid target)
 static Node *
 compare(Node *left, const char *name, Node *right)
 {
-	List *operator= list_make2(makeString("pg_catalog"), makeString(pstrdup(name)));
+	List *op = list_make2(makeString("pg_catalog"), makeString(pstrdup(name)));
 	ParseState *pstate = make_parsestate(NULL);
-	Operator found = oper(pstate, operator, exprType(left), exprType(right), true, -1);
+	Operator found = oper(pstate, op, exprType(left), exprType(right), true, -1);
 
 	if (found == NULL)
 		return NULL;
 	ReleaseSysCache(found);
-	return (Node *) make_op(pstate, operator, left, right, NULL, -1);
+	return (Node *) make_op(pstate, op, left, right, NULL, -1);
 }
 
 static Node *

@@ -78,7 +78,7 @@ is_usable_value(const Target *target, Expr *value, Oid type)
 
 /* For "column op value" or its mirror image, returns the value and that operator. */
 static Expr *
-compared_value(const Target *target, Expr *clause, Oid *operator)
+compared_value(const Target *target, Expr *clause, Oid *op)
 {
 	OpExpr *comparison = (OpExpr *) clause;
 
@@ -88,9 +88,8 @@ compared_value(const Target *target, Expr *clause, Oid *operator)
 	{
 		Expr *value = list_nth(comparison->args, 1 - side);
 
-		*operator= side == 0 ? comparison->opno : get_commutator(comparison->opno);
-		if (OidIsValid(*operator) &&
-			is_target(target, list_nth(comparison->args, side)) &&
+		*op = side == 0 ? comparison->opno : get_commutator(comparison->opno);
+		if (OidIsValid(*op) && is_target(target, list_nth(comparison->args, side)) &&
 			is_usable_value(target, value, exprType((Node *) value)))
 			return value;
 	}
@@ -98,13 +97,13 @@ compared_value(const Target *target, Expr *clause, Oid *operator)
 }
 
 static bool
-is_own_equality(const Target *target, Oid operator, Oid collation)
+is_own_equality(const Target *target, Oid op, Oid collation)
 {
 	TypeCacheEntry *type =
 		lookup_type_cache(target->type, TYPECACHE_EQ_OPR | TYPECACHE_BTREE_OPFAMILY);
 
-	if (operator!= type->eq_opr &&
-		get_op_opfamily_strategy(operator, type->btree_opf) != BTEqualStrategyNumber)
+	if (op != type->eq_opr &&
+		get_op_opfamily_strategy(op, type->btree_opf) != BTEqualStrategyNumber)
 		return false;
 	return collation == target->collation ||
 		   (OidIsValid(collation) && OidIsValid(target->collation) &&
@@ -115,11 +114,10 @@ is_own_equality(const Target *target, Oid operator, Oid collation)
 static Expr *
 key_value(const Target *target, Expr *clause)
 {
-	Oid operator;
-	Expr *value = compared_value(target, clause, &operator);
+	Oid op;
+	Expr *value = compared_value(target, clause, &op);
 
-	return value != NULL &&
-				   is_own_equality(target, operator,((OpExpr *) clause)->inputcollid)
+	return value != NULL && is_own_equality(target, op, ((OpExpr *) clause)->inputcollid)
 			   ? value
 			   : NULL;
 }
@@ -162,8 +160,8 @@ bounded_point(const Target *target, Expr *clause)
 {
 	Oid family = lookup_type_cache(target->type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
 	Expr *comparison = without_open_end(target, clause);
-	Oid operator;
-	Expr *point = compared_value(target, comparison, &operator);
+	Oid op;
+	Expr *point = compared_value(target, comparison, &op);
 	int strategy;
 
 	if (point == NULL || ((OpExpr *) comparison)->inputcollid != target->collation ||
@@ -171,7 +169,7 @@ bounded_point(const Target *target, Expr *clause)
 			lj_column(target->scope->definition, target->scope->definition->start)
 				->attcollation)
 		return NULL;
-	strategy = get_op_opfamily_strategy(operator, family);
+	strategy = get_op_opfamily_strategy(op, family);
 	if (target->column == target->scope->definition->start)
 		return strategy == BTLessStrategyNumber || strategy == BTLessEqualStrategyNumber
 				   ? point
