@@ -111,6 +111,16 @@ BEGIN
 	END LOOP;
 END $$;
 
+-- A column's type changes and changes back between two uses, with get()'s results ready.
+CREATE TABLE words (k int PRIMARY KEY, v text);
+INSERT INTO words VALUES (1, '5');
+SELECT create_lookup('w', key => 'k', source => 'words', lifetime => 'session', writable => true);
+SELECT count(get(NULL::w, g % 2)) FROM generate_series(1, 300) g;
+ALTER FOREIGN TABLE w ALTER v TYPE int;
+ALTER FOREIGN TABLE w ALTER v TYPE text;
+SELECT (get(NULL::w, 1)).v, put((2, '6')::w), (get(NULL::w, 2)).v;
+DROP FOREIGN TABLE w;
+
 -- A simple lookup can last one transaction.
 ALTER FOREIGN TABLE simple OPTIONS (lifetime 'transaction');
 SELECT put((1, 1, 1)::simple), has(NULL::simple, 1);

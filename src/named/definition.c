@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relation.h"
 #include "catalog/pg_class.h"
 #include "commands/defrem.h"
@@ -180,9 +181,24 @@ lj_define(Relation relation, LjDefinition *definition)
 
 static void sign_type(StringInfo signature, Oid type);
 
+/*
+ * Some releases stamp a row value with its type's version, which even an ALTER to the
+ * same type advances, and refuse values with an older one.  The stamp is in the header.
+ */
+static void
+sign_header(StringInfo signature, TupleDesc desc)
+{
+	bool *nulls = memset(palloc(desc->natts), true, desc->natts);
+	HeapTuple row = heap_form_tuple(desc, palloc0(desc->natts * sizeof(Datum)), nulls);
+
+	for (Size i = 0; i < SizeofHeapTupleHeader; i++)
+		appendStringInfo(signature, "%02x", ((uint8 *) row->t_data)[i]);
+}
+
 static void
 sign_attributes(StringInfo signature, TupleDesc desc)
 {
+	sign_header(signature, desc);
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
