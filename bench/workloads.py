@@ -198,7 +198,7 @@ def overhead() -> Iterator[Workload]:
         ("one-row-join", f"--file={HERE}/one_row_join.pgbench"),
     ):
         contenders = pair(script, meter=meters.pgbench)
-        yield Workload(name, "pgbench", contenders, [Target(1.03)], repeats=25)
+        yield Workload(name, "pgbench", contenders, [Target(1.03)], repeats=101)
 
     twelve = "SELECT * FROM sale" + "".join(
         f" JOIN {table} t{n} ON t{n}.id = sale.{table}_id"

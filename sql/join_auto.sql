@@ -42,6 +42,16 @@ SELECT starts_as($$SELECT v FROM many JOIN src.d USING (k) WHERE id = 5$$);
 SELECT starts_as($$SELECT v FROM many JOIN src.d ON d.k = many.id ORDER BY id$$);
 SELECT starts_as($$SELECT FROM region a JOIN region b USING (region)$$);
 
+-- nor of index probes that cost about as much as a scan, whichever table comes first
+CREATE TABLE wide AS SELECT g AS k, repeat('x', 400) AS v FROM generate_series(1, 20000) g;
+ALTER TABLE wide ADD PRIMARY KEY (k);
+CREATE TABLE some_keys AS SELECT g * 62 AS k FROM generate_series(1, 320) g;
+VACUUM ANALYZE wide, some_keys;
+SELECT starts_as($$SELECT v FROM some_keys JOIN wide USING (k)$$),
+	   starts_as($$SELECT v FROM wide JOIN some_keys USING (k)$$);
+ALTER TABLE wide DROP CONSTRAINT wide_pkey;
+SELECT starts_as($$SELECT v FROM some_keys JOIN wide USING (k)$$);
+
 -- in a correlated subquery, the side that does not change is loaded, and only once
 CREATE TABLE plain AS TABLE src.d;
 ANALYZE plain;

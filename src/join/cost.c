@@ -45,22 +45,6 @@ typedef struct Estimate
 	Cost total;
 } Estimate;
 
-/* No LookupJoin in this direction costs less: it must load, or make a request. */
-Cost
-lj_least_cost(const LjJoin *join)
-{
-	Cost cost =
-		join->main->cheapest_total_path->total_cost + SETUP_OPERATORS * cpu_operator_cost;
-	Cost load = join->lookup->cheapest_total_path->total_cost +
-				HASH_JOIN_SHARE * cpu_tuple_cost * join->lookup->rows;
-
-	if (IS_JOIN_REL(join->lookup))
-		return cost + load;
-	if (lj_reads_foreign_table(join->root, join->lookup))
-		return cost;
-	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
-}
-
 static double
 largest_table(PlannerInfo *root, Relids relids)
 {
@@ -97,11 +81,29 @@ table_bytes(double rows, Path *path)
 				   LJ_INDEX_BYTES_PER_ROW);
 }
 
+/* To hash some rows, and to store or join some. */
+static Cost
+work_cost(int nkeys, double hashed, double handled)
+{
+	return HASH_JOIN_SHARE *
+		   (hashed * nkeys * cpu_operator_cost + handled * cpu_tuple_cost);
+}
+
 static Cost
 store_cost(const LjJoin *join, double rows)
 {
-	return HASH_JOIN_SHARE * rows *
-		   (cpu_operator_cost * list_length(join->clauses.keys) + cpu_tuple_cost);
+	return work_cost(list_length(join->clauses.keys), rows, rows);
+}
+
+/* If the first match ends the search, the share of main rows that go on.  Else -1. */
+static double
+first_match_share(const LjJoin *join)
+{
+	if (join->type == JOIN_ANTI)
+		return 1 - join->extra->semifactors.outer_match_frac;
+	if (join->type == JOIN_SEMI || join->extra->inner_unique)
+		return join->extra->semifactors.outer_match_frac;
+	return -1;
 }
 
 /* What one worker of a Parallel Hash Join in this path's place would read, or NULL. */
@@ -154,20 +156,75 @@ estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 
 /* What a local table's index costs for one key, or a negative number if it has none. */
 static Cost
-index_probe_cost(const LjJoin *join)
+index_probe_cost(RelOptInfo *table, RelOptInfo *keys)
 {
 	Cost best = -1;
 	ListCell *cell;
 
-	foreach(cell, join->lookup->cheapest_parameterized_paths)
+	foreach(cell, table->cheapest_parameterized_paths)
 	{
 		Path *path = lfirst(cell);
 
-		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), join->main->relids) &&
+		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), keys->relids) &&
 			(best < 0 || path->total_cost < best))
 			best = path->total_cost;
 	}
 	return best;
+}
+
+/* Is there so little to gain by asking a local table by key that auto will not? */
+static bool
+must_load_local(const LjJoin *join, Path *main, Cost load)
+{
+	return lj_spill && (load < CHEAP_LOAD_SHARE * main->total_cost ||
+						index_probe_cost(join->lookup, join->main) < 0);
+}
+
+/* No LookupJoin in this direction costs less: it must probe, and load or make a request.
+ */
+Cost
+lj_least_cost(const LjJoin *join)
+{
+	double rows = join->main->rows;
+	Cost cost = join->main->cheapest_total_path->total_cost +
+				SETUP_OPERATORS * cpu_operator_cost +
+				work_cost(1, rows, rows * Max(first_match_share(join), 0));
+	Cost load = join->lookup->cheapest_total_path->total_cost +
+				work_cost(1, join->lookup->rows, join->lookup->rows);
+
+	if (IS_JOIN_REL(join->lookup))
+		return cost + load;
+	if (lj_reads_foreign_table(join->root, join->lookup))
+		return cost;
+	if (must_load_local(join, join->main->cheapest_total_path, load))
+		return cost + load;
+	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
+}
+
+static bool
+index_loop_rivals_load(PlannerInfo *root, RelOptInfo *outer, RelOptInfo *inner)
+{
+	Cost probe = index_probe_cost(inner, outer);
+	Cost start = outer->cheapest_total_path->total_cost;
+
+	return probe >= 0 &&
+		   HASH_JOIN_SHARE * (start + outer->rows * probe) <
+			   start + inner->cheapest_total_path->total_cost &&
+		   !lj_reads_foreign_table(root, inner);
+}
+
+/*
+ * The planner prices index probes as reads from disk, so a nested loop that comes near
+ * the cost of reading both sides is mostly much faster.  Our discount must not displace
+ * one, in either direction.
+ */
+bool
+lj_index_loop_is_near(const LjJoin *join)
+{
+	return enable_nestloop &&
+		   (index_loop_rivals_load(join->root, join->main, join->lookup) ||
+			(join->type == JOIN_INNER &&
+			 index_loop_rivals_load(join->root, join->lookup, join->main)));
 }
 
 static List *
@@ -204,7 +261,7 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 				  int batch_size)
 {
 	Cost request = LOCAL_REQUEST_OPERATORS * cpu_operator_cost;
-	Cost key = index_probe_cost(join);
+	Cost key = index_probe_cost(join->lookup, join->main);
 	double requests = ceil(keys / batch_size);
 
 	if (join->side.foreign)
@@ -249,11 +306,8 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	double pairs = share * main->rows * lookup->rows;
 	ListCell *cell;
 
-	/* In these, the first match ends the search. */
-	if (join->type == JOIN_ANTI)
-		return main->rows * (1 - join->extra->semifactors.outer_match_frac);
-	if (join->type == JOIN_SEMI || join->extra->inner_unique)
-		return main->rows * join->extra->semifactors.outer_match_frac;
+	if (first_match_share(join) >= 0)
+		return main->rows * first_match_share(join);
 	if (join->clauses.join_filter == NIL && join->clauses.filter == NIL)
 		return share * path->rows;
 
@@ -281,9 +335,7 @@ estimate_probing(const LjJoin *join, Path *path, Path *main, Path *lookup)
 					   path->pathtarget->cost.startup;
 	estimate.total = estimate.startup + pairs * filters.per_tuple +
 					 path->rows * path->pathtarget->cost.per_tuple +
-					 HASH_JOIN_SHARE * (main->rows * cpu_operator_cost *
-											list_length(join->clauses.keys) +
-										pairs * cpu_tuple_cost);
+					 work_cost(list_length(join->clauses.keys), main->rows, pairs);
 	return estimate;
 }
 
@@ -301,9 +353,8 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 		*chosen = estimate_requests(join, main, lookup, main->rows, 1);
 		return LJ_MODE_RELOAD;
 	}
-	if (lj_mode == LJ_MODE_AUTO && lj_spill && !join->side.foreign &&
-		(chosen->total < CHEAP_LOAD_SHARE * main->total_cost ||
-		 index_probe_cost(join) < 0))
+	if (lj_mode == LJ_MODE_AUTO && !join->side.foreign &&
+		must_load_local(join, main, chosen->total))
 		return LJ_MODE_ONCE;
 
 	if (!join->side.size_known)

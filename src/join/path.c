@@ -16,6 +16,9 @@
 #include "engine/wrapper.h"
 #include "join/planner.h"
 
+/* Costs this close are a tie, however their sums were rounded. */
+#define TIE_FACTOR 1.000001
+
 static set_join_pathlist_hook_type previous_join_hook;
 static set_rel_pathlist_hook_type previous_rel_hook;
 
@@ -120,6 +123,9 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 		lj_cost_probe(&path, main);
 	else
 		mode = lj_cost_path(join, &path, main, lookup);
+	if (lj_mode == LJ_MODE_AUTO && mode == LJ_MODE_ONCE && !join->probe &&
+		lj_index_loop_is_near(join))
+		return;
 
 	custom = makeNode(CustomPath);
 	custom->path = path;
@@ -213,7 +219,7 @@ find_better_plan(const LjJoin *join)
 	}
 	if (best == NULL || best->param_info != NULL || lj_disabled_nodes(best) > 0)
 		return NULL;
-	if (best->total_cost <= lj_least_cost(join))
+	if (best->total_cost <= lj_least_cost(join) * TIE_FACTOR)
 		return "another plan is cheaper";
 	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
 		((MergePath *) best)->innersortkeys == NIL && best->total_cost < disable_cost &&

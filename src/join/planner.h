@@ -80,6 +80,7 @@ extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs,
 
 /* cost.c */
 extern Cost lj_least_cost(const LjJoin *join);
+extern bool lj_index_loop_is_near(const LjJoin *join);
 extern void lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel);
 extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
 
