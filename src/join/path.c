@@ -217,12 +217,13 @@ find_better_plan(const LjJoin *join)
 		if (path->param_info == NULL && best->param_info != NULL)
 			best = path;
 	}
-	if (best == NULL || best->param_info != NULL || lj_disabled_nodes(best) > 0)
+	if (best == NULL || best->param_info != NULL || lj_disabled_nodes(best) > 0 ||
+		best->total_cost >= disable_cost)
 		return NULL;
 	if (best->total_cost <= lj_least_cost(join) * TIE_FACTOR)
 		return "another plan is cheaper";
 	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
-		((MergePath *) best)->innersortkeys == NIL && best->total_cost < disable_cost &&
+		((MergePath *) best)->innersortkeys == NIL &&
 		!lj_reads_foreign_table(join->root, join->lookup))
 		return "both sides are sorted on the key";
 
