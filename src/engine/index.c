@@ -17,6 +17,9 @@
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
 #define SMALL_TABLE_ROWS 16384
 
+/* Rows that take no more than this are in that cache already. */
+#define CACHED_BYTES ((uint64) 256 * 1024)
+
 /* Integer keys are indexed directly if at least one value in this many is used. */
 #define DENSE_SPREAD 4
 
@@ -346,7 +349,7 @@ touch_rows(const LjTable *table, const LjRef *groups, int count)
 {
 	Size reach = table->layout->by_value ? table->layout->fixed_size - 1 : LJ_BLOCK_SLACK;
 
-	for (int i = 0; table->nrows > SMALL_TABLE_ROWS && i < count; i++)
+	for (int i = 0; table->bytes > CACHED_BYTES && i < count; i++)
 	{
 		const char *row = (const char *) lj_table_resident(table, groups[i]);
 

@@ -98,19 +98,29 @@ const LjRow *
 lj_run_read(LjSpill *spill, LjRun *run)
 {
 	MemoryContext old;
-	LjRow header;
 	LjRow *row;
+	Size size;
 
 	if (run->rows == 0)
 		return NULL;
 	CHECK_FOR_INTERRUPTS();
 	old = MemoryContextSwitchTo(spill->context);
-	read_exactly(run, &header, sizeof(header));
-	row = lj_row_buffer_get(&spill->read, lj_row_size(&header));
-	*row = header;
-	read_exactly(run, row + 1, lj_row_size(&header) - sizeof(header));
-	if (--run->rows == 0)
+	if (unlikely(run->header.words == 0))
+		read_exactly(run, &run->header, sizeof(LjRow));
+	size = lj_row_size(&run->header);
+	row = lj_row_buffer_get(&spill->read, size + sizeof(LjRow));
+	*row = run->header;
+	if (--run->rows > 0)
+	{
+		/* One read gets the rest of this row, and the header of the next. */
+		read_exactly(run, row + 1, size);
+		run->header = *(LjRow *) ((char *) row + size);
+	}
+	else
+	{
+		read_exactly(run, row + 1, size - sizeof(LjRow));
 		lj_run_discard(run);
+	}
 	MemoryContextSwitchTo(old);
 	return row;
 }

@@ -20,6 +20,7 @@ typedef struct LjRun
 {
 	LogicalTape *tape;
 	uint64 rows;
+	LjRow header; /* of the next row to read; zero before the first */
 } LjRun;
 
 extern LjSpill *lj_spill_create(LjMemory *memory);

@@ -188,22 +188,25 @@ void
 lj_partitions_take_main_side(LjPartitions *partitions)
 {
 	LjNode *node = partitions->node;
+	LjQueue *queue = &node->queue;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
 	LjChunk *chunk;
 
 	finish_side(partitions, LJ_LOOKUP);
-	node->queue.progress.phase = "spilling the main side";
-	while ((chunk = lj_queue_head(node)) != NULL)
+	queue->progress.phase = "spilling the main side";
+	while ((chunk = lj_queue_current(queue)) != NULL)
 	{
 		for (int i = chunk->position; i < chunk->count; i++)
 			lj_partitions_add(partitions, LJ_MAIN, &chunk->values[i * stride],
 							  &chunk->nulls[i * stride]);
 		chunk->position = chunk->ready = chunk->count;
 	}
-	node->queue.progress.phase = "probing";
+	for (; !queue->ended && lj_queue_pass(node); queue->rows_read++)
+		lj_partitions_add(partitions, LJ_MAIN, queue->values, queue->nulls);
+	queue->progress.phase = "probing";
 	finish_split(partitions);
 	lj_progress_start(&partitions->progress, "joining spilled rows",
-					  (double) node->queue.rows_read);
+					  (double) queue->rows_read);
 }
 
 /* Splits the current part, of which the table holds the start; "row" did not fit. */
