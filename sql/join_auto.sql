@@ -23,6 +23,24 @@ SELECT final_mode, requests, keys_sent, rows_fetched FROM lookup_run($$SELECT v 
 SELECT rows_fetched FROM lookup_run($$SELECT v FROM few JOIN ext.d USING (k) JOIN region USING (region)$$)
 WHERE keys_sent > 0;
 
+-- nor is a remote join of two, least of all one that has to bring their cross product
+CREATE TYPE mood AS ENUM ('glad', 'sad');
+CREATE TABLE src.moods (n int, m mood, v text);
+CALL expose();
+CREATE TABLE huge (n int);
+INSERT INTO huge VALUES (1);
+ANALYZE huge;
+UPDATE pg_class SET reltuples = 1e7 WHERE oid = 'huge'::regclass;
+CREATE FUNCTION sends_join(query text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+	plan json;
+BEGIN
+	EXECUTE 'EXPLAIN (FORMAT JSON) ' || query INTO plan;
+	RETURN plan::text ~ '"Relations"';
+END $$;
+SELECT sends_join($$SELECT d.v, e.v FROM huge JOIN ext.d ON k = n JOIN ext.e ON e.k = d.region$$),
+	   sends_join($$SELECT a.v, b.v FROM huge JOIN ext.moods a USING (n) JOIN ext.moods b USING (m)$$);
+
 -- one whose size is known is loaded if most of it is needed
 ANALYZE ext.d;
 SELECT starts_as($$SELECT v FROM few JOIN ext.d USING (k)$$);
@@ -30,7 +48,7 @@ SELECT starts_as($$SELECT v FROM many JOIN ext.d USING (k)$$);
 
 -- a join that the remote server will do itself
 ALTER SERVER loop OPTIONS (use_remote_estimate 'true');
-SELECT starts_as($$SELECT count(*) FROM ext.d JOIN ext.e USING (k)$$);
+SELECT starts_as(q), sends_join(q) FROM (VALUES ('SELECT count(*) FROM ext.d JOIN ext.e USING (k)')) v (q);
 ALTER SERVER loop OPTIONS (DROP use_remote_estimate);
 
 -- local tables: in place of a Hash Join, and of a nested loop for IS NOT DISTINCT FROM

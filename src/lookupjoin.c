@@ -22,5 +22,6 @@ _PG_init(void)
 	lj_named_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
 	lj_path_init();
+	lj_surcharge_init();
 	lj_guard_init();
 }

@@ -35,18 +35,14 @@
 /* A foreign table fetches about this many rows in the time that it finds one key. */
 #define ROWS_PER_KEY 5
 
-/* A foreign table that was never analyzed is charged for a size between these. */
-#define MIN_UNKNOWN_ROWS 1e5
-#define MAX_UNKNOWN_ROWS 2.5e6
-
 typedef struct Estimate
 {
 	Cost startup;
 	Cost total;
 } Estimate;
 
-static double
-largest_table(PlannerInfo *root, Relids relids)
+double
+lj_largest_table(PlannerInfo *root, Relids relids)
 {
 	double rows = 0;
 
@@ -54,24 +50,6 @@ largest_table(PlannerInfo *root, Relids relids)
 		if (root->simple_rel_array[i])
 			rows = Max(rows, root->simple_rel_array[i]->tuples);
 	return rows;
-}
-
-/*
- * Wrappers take a table that was never analyzed for a tiny one, which makes any join
- * order that reads all of it look free.  Every such plan gets the same surcharge here, so
- * they keep their order among themselves, and one that asks by key can be seen to be
- * better.
- */
-void
-lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel)
-{
-	/* It must outweigh what another join order saves on the query's largest table. */
-	double rows = 2 * largest_table(root, root->all_baserels);
-	ListCell *cell;
-
-	rows = Min(Max(rows, MIN_UNKNOWN_ROWS), MAX_UNKNOWN_ROWS);
-	foreach(cell, rel->pathlist)
-		((Path *) lfirst(cell))->total_cost += rows * 2 * cpu_tuple_cost;
 }
 
 static double
@@ -288,7 +266,7 @@ static Estimate
 guess_requests(const LjJoin *join, Path *lookup)
 {
 	double rows =
-		largest_table(join->root, pull_varnos(join->root, (Node *) main_keys(join)));
+		lj_largest_table(join->root, pull_varnos(join->root, (Node *) main_keys(join)));
 	double part = HASH_JOIN_SHARE / log10(Max(rows, 10));
 
 	return (Estimate){lookup->startup_cost,

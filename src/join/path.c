@@ -13,14 +13,12 @@
 #include "optimizer/tlist.h"
 
 #include "compat.h"
-#include "engine/wrapper.h"
 #include "join/planner.h"
 
 /* Costs this close are a tie, however their sums were rounded. */
 #define TIE_FACTOR 1.000001
 
-static set_join_pathlist_hook_type previous_join_hook;
-static set_rel_pathlist_hook_type previous_rel_hook;
+static set_join_pathlist_hook_type previous_hook;
 
 static bool
 has_row_identity(PlannerInfo *root, RelOptInfo *rel)
@@ -345,8 +343,8 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo
 	LjJoin join = {root, rel, outer, inner, type, extra};
 	const char *reason;
 
-	if (previous_join_hook)
-		previous_join_hook(root, rel, outer, inner, type, extra);
+	if (previous_hook)
+		previous_hook(root, rel, outer, inner, type, extra);
 	if (lj_enabled == LJ_ENABLED_OFF)
 		return;
 
@@ -357,23 +355,9 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo
 		log_if_declined(&join, reason);
 }
 
-static void
-adjust_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
-{
-	if (previous_rel_hook)
-		previous_rel_hook(root, rel, rti, rte);
-	if (rel->fdwroutine && lj_enabled != LJ_ENABLED_OFF && !IS_DUMMY_REL(rel) &&
-		bms_membership(root->all_baserels) == BMS_MULTIPLE &&
-		lj_size_is_a_guess(rel, rte) &&
-		lj_wrapper_of(rte->relid)->integer_form != LJ_FORM_NONE)
-		lj_cost_unknown_size(root, rel);
-}
-
 void
 lj_path_init(void)
 {
-	previous_join_hook = set_join_pathlist_hook;
+	previous_hook = set_join_pathlist_hook;
 	set_join_pathlist_hook = add_join_paths;
-	previous_rel_hook = set_rel_pathlist_hook;
-	set_rel_pathlist_hook = adjust_scan_paths;
 }

@@ -81,8 +81,11 @@ extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, List *outputs,
 /* cost.c */
 extern Cost lj_least_cost(const LjJoin *join);
 extern bool lj_index_loop_is_near(const LjJoin *join);
-extern void lj_cost_unknown_size(PlannerInfo *root, RelOptInfo *rel);
+extern double lj_largest_table(PlannerInfo *root, Relids relids);
 extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
+
+/* surcharge.c */
+extern void lj_surcharge_init(void);
 
 /* probe.c */
 extern bool lj_is_probed_from(RelOptInfo *rel, RelOptInfo *other);
