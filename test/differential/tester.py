@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import psycopg2
 from joins import Trace
 from psycopg2 import extensions
+from psycopg2.errorcodes import QUERY_CANCELED
 
 from .dice import Dice, shrink
 from .query import Generator
@@ -76,6 +77,14 @@ class Tester(ExitStack):
         first = "; ".join([*start, statements[0]])
         return [row for sql in [first, *statements[1:]] for row in self.session.run(sql)]
 
+    def _stock_raises(self, case, error):
+        """Do the case's planner settings lead stock into the very same error?"""
+        try:
+            self._answer(case.settings + STOCK, case.statements)
+        except psycopg2.Error as other:
+            return other.pgerror == error.pgerror and other.pgcode != QUERY_CANCELED
+        return False
+
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""
         try:
@@ -86,6 +95,8 @@ class Tester(ExitStack):
         try:
             actual = self._answer(TRACED + case.settings, case.statements)
         except psycopg2.Error as error:
+            if error.pgcode and self._stock_raises(case, error):
+                return "skipped"
             return f"{error.pgcode}: {error}"
         return difference(case, expected, actual) or "same"
 
