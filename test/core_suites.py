@@ -29,8 +29,7 @@ SUITES = {
     ),
     "postgres_fdw": ("contrib/postgres_fdw", "regress/pg_regress", "postgres_fdw"),
 }
-# postgres_fdw's test comes back to its own port by libpq's default socket and user.
-SERVER = PRELOAD | {"log_min_messages": "debug2", "unix_socket_directories": "/tmp"}
+SERVER = PRELOAD | {"log_min_messages": "debug2"}
 KNOWN = tomllib.loads(Path(__file__).with_name("core_differences.toml").read_text())
 RULE = r"-[-+]*\n"
 TABLE = re.compile(rf"^(.*)\n{RULE}((?:(?!{RULE}).*\n)*?)\(\d+ rows?\)$", re.MULTILINE)
@@ -47,14 +46,11 @@ def run_suite(installation, suite, settings):
     with scratch_folder() as scratch, throwaway(
         installation, SERVER | settings
     ) as server:
-        user = server.data.owner() if suite == "postgres_fdw" else "postgres"
-        if user != "postgres":
-            server.client("createuser", "--superuser", user)
         copy = shutil.copytree(tree / folder, scratch / "suite")
         (copy / "results").mkdir(exist_ok=True)
         give_to_server(copy / "results")
         command = [makefiles / "test" / driver, f"--bindir={installation.bindir}"]
-        command += ["--dlpath=.", "--max-connections=4", f"--user={user}", tests]
+        command += ["--dlpath=.", "--max-connections=4", tests]
         try:
             run(*command, cwd=copy, env=server.client_environment())
             complaint = None

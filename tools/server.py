@@ -77,7 +77,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=environment(),
+                env=environment() | self.client_variables(),  # wrappers' defaults
                 start_new_session=True,
                 **server_account(),
             )
