@@ -382,12 +382,10 @@ class Generator:
         )
         join = f"{left} {self.dice.pick(['JOIN', 'LEFT JOIN'])}"
         right = f"({right})" if len(other) > 1 else right
-        return Case(
-            [
-                f"SELECT {', '.join(self._outputs(locked + other))} FROM {join} {right}"
-                f" ON {self._match(locked, other)} FOR SHARE OF {locked[0]}"
-            ]
-        )
+        text = f"SELECT {', '.join(self._outputs(locked + other))} FROM {join} {right}"
+        text += f" ON {self._match(locked, other)}"
+        # With a row lock, 18 loses the one-time filter of a join that it sends away.
+        return Case([f"{text} FOR SHARE OF {locked[0]}"], reference=[text])
 
     def _recursive(self):
         source, scope = self._from([])

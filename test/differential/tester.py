@@ -77,13 +77,12 @@ class Tester(ExitStack):
         first = "; ".join([*start, statements[0]])
         return [row for sql in [first, *statements[1:]] for row in self.session.run(sql)]
 
-    def _stock_raises(self, case, error):
-        """Do the case's planner settings lead stock into the very same error?"""
+    def _outcome(self, case, expected, settings):
         try:
-            self._answer(case.settings + STOCK, case.statements)
-        except psycopg2.Error as other:
-            return other.pgerror == error.pgerror and other.pgcode != QUERY_CANCELED
-        return False
+            actual = self._answer(settings, case.statements)
+        except psycopg2.Error as error:
+            return f"{error.pgcode}: {error}"
+        return difference(case, expected, actual) or "same"
 
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""
@@ -92,13 +91,12 @@ class Tester(ExitStack):
         except psycopg2.Error as error:
             return "skipped" if error.pgcode else f"stock failed: {error}"
         self.trace.joins = 0
-        try:
-            actual = self._answer(TRACED + case.settings, case.statements)
-        except psycopg2.Error as error:
-            if error.pgcode and self._stock_raises(case, error):
-                return "skipped"
-            return f"{error.pgcode}: {error}"
-        return difference(case, expected, actual) or "same"
+        outcome = self._outcome(case, expected, TRACED + case.settings)
+        if outcome == "same" or outcome.startswith(QUERY_CANCELED):
+            return outcome
+        # Under the case's planner settings, stock may go wrong in the very same way.
+        again = self._outcome(case, expected, case.settings + STOCK)
+        return "skipped" if again == outcome else outcome
 
     def _report(self, seed, schema, tape, outcome):
         outcomes = {tuple(tape): outcome}
