@@ -230,8 +230,8 @@ group_end(LjRanges *ranges, LjRef node, LjRef new_row)
 {
 	LjTable *rows = ranges->rows;
 	LjRef end = get(ranges, node, NODE_END);
-	Datum values[LJ_MAX_KEY_COLUMNS];
-	bool nulls[LJ_MAX_KEY_COLUMNS];
+	Datum values[LJ_MAX_KEY_COLUMNS] = {0};
+	bool nulls[LJ_MAX_KEY_COLUMNS] = {0};
 
 	if (!lj_table_header(rows, end).dead)
 		return later_end(ranges, end, new_row);
