@@ -75,7 +75,9 @@ class Tester(ExitStack):
         start = ["ROLLBACK", "DEALLOCATE ALL", "BEGIN", "SET LOCAL ROLE pg_monitor"]
         start += [f"SET LOCAL {setting}" for setting in settings]
         first = "; ".join([*start, statements[0]])
-        return [row for sql in [first, *statements[1:]] for row in self.session.run(sql)]
+        # The next case's ROLLBACK must not run under this one's timeout.
+        rest = [*statements[1:], "RESET statement_timeout"]
+        return [row for sql in [first, *rest] for row in self.session.run(sql)]
 
     def _outcome(self, case, expected, settings):
         try:
