@@ -23,17 +23,6 @@
 /* Integer keys are indexed directly if at least one value in this many is used. */
 #define DENSE_SPREAD 4
 
-/*
- * Brings memory into the processor's cache.  A tight loop of these waits for all of them
- * at once.  It is a real load, because a prefetch may be dropped if its page is not in
- * the TLB, and in a large table few are.
- */
-static inline void
-touch(const void *address)
-{
-	(void) *(const volatile char *) address;
-}
-
 static inline uint64
 home_position(const LjIndex *index, uint32 hash)
 {
@@ -244,7 +233,7 @@ link_some_rows(LjTable *table)
 		count++;
 	}
 	for (int i = 0; index->slots && i < count; i++)
-		touch(&index->slots[home_position(index, hashes[i])]);
+		lj_memory_touch(&index->slots[home_position(index, hashes[i])]);
 	for (int i = 0; i < count; i++)
 		link_row(table, refs[i], hashes[i]);
 	index->newest = count < most ? table->newest : ref;
@@ -354,8 +343,8 @@ touch_rows(const LjTable *table, const LjRef *groups, int count)
 		const char *row = (const char *) lj_table_resident(table, groups[i]);
 
 		/* The start of a row may straddle two cache lines. */
-		touch(row);
-		touch(row + reach);
+		lj_memory_touch(row);
+		lj_memory_touch(row + reach);
 	}
 }
 
@@ -405,7 +394,7 @@ find_many_by_hash(LjTable *table, bool integer, const Datum *values, const bool 
 		hashes[i] =
 			hash_main_key(table, integer, &values[i * stride], &nulls[i * stride]);
 	for (int i = 0; i < count; i++)
-		touch(&index.slots[home_position(&index, hashes[i])]);
+		lj_memory_touch(&index.slots[home_position(&index, hashes[i])]);
 	for (int i = 0; i < count; i++)
 	{
 		position = home_position(&index, hashes[i]);

@@ -23,4 +23,15 @@ extern Size lj_memory_used(LjMemory *memory);
 extern Size lj_memory_room(LjMemory *memory);
 extern void *lj_memory_alloc(MemoryContext context, Size size);
 
+/*
+ * Brings memory into the processor's cache.  A tight loop of these waits for all of them
+ * at once.  It is a real load, because a prefetch may be dropped if its page is not in
+ * the TLB, and in a large table few are.
+ */
+static inline void
+lj_memory_touch(const void *address)
+{
+	(void) *(const volatile char *) address;
+}
+
 #endif

@@ -159,6 +159,7 @@ init_side(LjNode *node, LjSide side, Columns columns, List *sources)
 				(LjMove){place_column(node, input, columns, lfirst_int(cell)),
 						 foreach_current_index(cell)};
 	input->layout = lj_layout_create(input->ncolumns, input->types);
+	input->heap = lj_heap_create(input->child, input->last_attno);
 }
 
 /* Sets up both sides, whose children must exist, and the slot where rows are built. */
@@ -178,7 +179,8 @@ lj_inputs_init(LjNode *node)
 
 /* Evaluates the keys that are expressions, for a row of the side's child. */
 void
-lj_input_compute_keys(LjInput *input, TupleTableSlot *slot, Datum *values, bool *nulls)
+lj_input_compute_keys(LjInput *input, const Datum *child_values, const bool *child_nulls,
+					  Datum *values, bool *nulls)
 {
 	TupleTableSlot *scan = input->econtext->ecxt_scantuple;
 
@@ -187,8 +189,8 @@ lj_input_compute_keys(LjInput *input, TupleTableSlot *slot, Datum *values, bool 
 	{
 		LjMove move = input->key_inputs[i];
 
-		scan->tts_values[move.to] = slot->tts_values[move.from];
-		scan->tts_isnull[move.to] = slot->tts_isnull[move.from];
+		scan->tts_values[move.to] = child_values[move.from];
+		scan->tts_isnull[move.to] = child_nulls[move.from];
 	}
 	for (int i = 0; i < input->nkeys; i++)
 		if (input->key_exprs[i])

@@ -18,6 +18,7 @@
 
 #include "engine/cache.h"
 #include "engine/progress.h"
+#include "join/heap.h"
 #include "join/plan.h"
 
 typedef struct LjNode LjNode;
@@ -35,6 +36,7 @@ typedef struct LjMove
 typedef struct LjInput
 {
 	PlanState *child;
+	LjHeap *heap; /* set if rows can be taken from the child's page */
 	int ncolumns;
 	Oid *types;
 	LjLayout *layout;
@@ -215,8 +217,8 @@ extern void lj_node_end_row(LjNode *node);
 
 /* input.c */
 extern void lj_inputs_init(LjNode *node);
-extern void lj_input_compute_keys(LjInput *input, TupleTableSlot *slot, Datum *values,
-								  bool *nulls);
+extern void lj_input_compute_keys(LjInput *input, const Datum *child_values,
+								  const bool *child_nulls, Datum *values, bool *nulls);
 
 /* queue.c */
 extern void lj_queue_init(LjNode *node, Size limit);
@@ -274,23 +276,36 @@ extern void lj_node_explain(CustomScanState *state, List *ancestors, ExplainStat
 static inline bool
 lj_input_next(LjInput *input, Datum *pg_restrict values, bool *pg_restrict nulls)
 {
-	TupleTableSlot *slot = ExecProcNode(input->child);
+	const Datum *child_values;
+	const bool *child_nulls;
 
-	if (TupIsNull(slot))
-		return false;
-	slot_getsomeattrs(slot, input->last_attno);
+	if (input->heap && lj_heap_next(input->heap))
+	{
+		child_values = input->heap->values;
+		child_nulls = input->heap->nulls;
+	}
+	else
+	{
+		TupleTableSlot *slot = ExecProcNode(input->child);
+
+		if (TupIsNull(slot))
+			return false;
+		slot_getsomeattrs(slot, input->last_attno);
+		child_values = slot->tts_values;
+		child_nulls = slot->tts_isnull;
+	}
 	for (int i = 0; i < input->ncolumns; i++)
 	{
 		int attno = input->attnos[i];
 
 		if (likely(attno >= 0))
 		{
-			values[i] = slot->tts_values[attno];
-			nulls[i] = slot->tts_isnull[attno];
+			values[i] = child_values[attno];
+			nulls[i] = child_nulls[attno];
 		}
 	}
 	if (unlikely(input->key_exprs != NULL))
-		lj_input_compute_keys(input, slot, values, nulls);
+		lj_input_compute_keys(input, child_values, child_nulls, values, nulls);
 	return true;
 }
 
