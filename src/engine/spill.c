@@ -3,7 +3,9 @@
  *		Runs of rows in a temporary file, each written once and then read once.
  *
  * The runs are logical tapes of one BufFile.  Unlike a file of its own, a tape holds no
- * buffer while it waits, and the space of what has been read is used again.
+ * buffer while it waits, and the space of what has been read is used again.  A call of
+ * the tape costs more than a small row does, so rows are formed and read in a "packet"
+ * that holds many.
  */
 #include "postgres.h"
 
@@ -47,33 +49,82 @@ lj_spill_disk_bytes(LjSpill *spill)
 	return (uint64) LogicalTapeSetBlocks(spill->tapes) * BLCKSZ;
 }
 
-void
-lj_run_write(LjSpill *spill, LjRun *run, const LjRow *row)
+static void
+write_tape(LjSpill *spill, LjRun *run, const void *data, Size size)
 {
 	MemoryContext old = MemoryContextSwitchTo(spill->context);
 
-	if (unlikely(run->tape == NULL))
-		run->tape = LogicalTapeCreate(spill->tapes);
-	LogicalTapeWrite(run->tape, unconstify(LjRow *, row), lj_row_size(row));
-	run->rows++;
+	LogicalTapeWrite(run->tape, unconstify(void *, data), size);
 	MemoryContextSwitchTo(old);
+}
+
+/* Leaves a run that is being written with an empty packet. */
+static void
+flush_packet(LjSpill *spill, LjRun *run)
+{
+	if (run->tape)
+		write_tape(spill, run, run->packet, run->next - run->packet);
+	else
+	{
+		MemoryContext old = MemoryContextSwitchTo(spill->context);
+
+		run->tape = LogicalTapeCreate(spill->tapes);
+		run->packet = palloc(LJ_PACKET_BYTES);
+		MemoryContextSwitchTo(old);
+	}
+	run->next = run->packet;
+	run->left = LJ_PACKET_BYTES;
+}
+
+/* Counts a new row, and returns its place in the packet, or NULL if it is too large. */
+static inline LjRow *
+claim_row(LjSpill *spill, LjRun *run, Size size)
+{
+	if (unlikely(size > run->left))
+		flush_packet(spill, run);
+	run->rows++;
+	return likely(size <= run->left) ? lj_run_take(run, size) : NULL;
+}
+
+void
+lj_run_write(LjSpill *spill, LjRun *run, const LjRow *row)
+{
+	Size size = lj_row_size(row);
+	LjRow *place = claim_row(spill, run, size);
+
+	if (place)
+		memcpy(place, row, size);
+	else
+		write_tape(spill, run, row, size);
 }
 
 void
 lj_run_write_values(LjSpill *spill, LjRun *run, const LjLayout *layout,
 					const Datum *values, const bool *nulls)
 {
-	lj_run_write(spill, run, lj_row_buffer_form(&spill->written, layout, values, nulls));
+	Size size = lj_row_measure(layout, values, nulls);
+	LjRow *place = claim_row(spill, run, size);
+
+	if (place)
+		lj_row_form(layout, values, nulls, place, size);
+	else
+		write_tape(spill, run, lj_row_buffer_form(&spill->written, layout, values, nulls),
+				   size);
 }
 
-/* Ends the writing of a run, and frees its buffer. */
+/* Ends the writing of a run, and frees its buffers. */
 void
 lj_run_finish(LjSpill *spill, LjRun *run)
 {
-	MemoryContext old = MemoryContextSwitchTo(spill->context);
+	MemoryContext old;
 
-	if (run->tape)
-		LogicalTapeRewindForRead(run->tape, BLCKSZ);
+	if (run->tape == NULL)
+		return;
+	flush_packet(spill, run);
+	pfree(run->packet);
+	*run = (LjRun){run->tape, run->rows};
+	old = MemoryContextSwitchTo(spill->context);
+	LogicalTapeRewindForRead(run->tape, BLCKSZ);
 	MemoryContextSwitchTo(old);
 }
 
@@ -82,45 +133,48 @@ lj_run_discard(LjRun *run)
 {
 	if (run->tape)
 		LogicalTapeClose(run->tape);
+	if (run->packet)
+		pfree(run->packet);
 	*run = (LjRun){0};
 }
 
-static void
-read_exactly(LjRun *run, void *data, Size size)
+/* Reads as much as there is of "most" bytes, which must be no less than "least". */
+static Size
+read_tape(LjRun *run, void *data, Size least, Size most)
 {
-	if (LogicalTapeRead(run->tape, data, size) != size)
+	Size size = LogicalTapeRead(run->tape, data, most);
+
+	if (size < least)
 		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 						errmsg("unexpected end of a lookup join's temporary file")));
+	return size;
 }
 
-/* Takes the next row out of a run, or returns NULL.  It is good until the next read. */
+/* What lj_run_read() does at either end of a packet: it copies the row out. */
 const LjRow *
-lj_run_read(LjSpill *spill, LjRun *run)
+lj_run_read_across(LjSpill *spill, LjRun *run)
 {
 	MemoryContext old;
 	LjRow *row;
 	Size size;
+	Size start;
 
 	if (run->rows == 0)
 		return NULL;
 	CHECK_FOR_INTERRUPTS();
 	old = MemoryContextSwitchTo(spill->context);
-	if (unlikely(run->header.words == 0))
-		read_exactly(run, &run->header, sizeof(LjRow));
-	size = lj_row_size(&run->header);
-	row = lj_row_buffer_get(&spill->read, size + sizeof(LjRow));
-	*row = run->header;
-	if (--run->rows > 0)
+	if (run->left == 0)
 	{
-		/* One read gets the rest of this row, and the header of the next. */
-		read_exactly(run, row + 1, size);
-		run->header = *(LjRow *) ((char *) row + size);
+		run->next = run->packet = run->packet ? run->packet : palloc(LJ_PACKET_BYTES);
+		run->left = read_tape(run, run->packet, sizeof(LjRow), LJ_PACKET_BYTES);
 	}
-	else
-	{
-		read_exactly(run, row + 1, size - sizeof(LjRow));
+
+	size = lj_row_size((LjRow *) run->next);
+	start = Min(size, run->left);
+	row = memcpy(lj_row_buffer_get(&spill->read, size), lj_run_take(run, start), start);
+	read_tape(run, (char *) row + start, size - start, size - start);
+	if (--run->rows == 0)
 		lj_run_discard(run);
-	}
 	MemoryContextSwitchTo(old);
 	return row;
 }
