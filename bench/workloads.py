@@ -219,7 +219,7 @@ def analytic() -> Iterator[Workload]:
     text = (HERE / "star_queries.sql").read_text()
     for name, sql in re.findall(r"^-- query: (\S+)\n([^;]+);", text, re.MULTILINE):
         yield Workload(
-            name, "star", pair(sql, {"work_mem": "64MB"}), [Target(1.1)], repeats=7
+            name, "star", pair(sql, {"work_mem": "64MB"}), [Target(1.1)], repeats=21
         )
 
 
