@@ -86,6 +86,19 @@ SET lookupjoin.batch_size = 10;
 SELECT mode, final_mode FROM lookup_run($$SELECT v FROM many JOIN ext.slow USING (k)$$);
 SELECT count(*), count(v), sum(id) FROM many LEFT JOIN ext.slow USING (k);
 SELECT count(*) FROM many WHERE k BETWEEN 1 AND 200;
+
+-- with many batches to come, the small first request is enough to show that
+SET lookupjoin.batch_size = 1000;
+SELECT final_mode, requests, keys_sent FROM lookup_run($$SELECT v FROM many JOIN ext.slow USING (k)$$);
+SELECT count(*), count(v), sum(id) FROM many LEFT JOIN ext.slow USING (k);
+
+-- and if the source is too large to load, the rest of that batch is asked for, each key once
+CREATE VIEW src.endless AS
+	SELECT k, v FROM src.d UNION ALL SELECT -1, '' FROM (SELECT generate_series(1, 1e15::bigint)) g;
+CALL expose();
+SELECT final_mode, keys_sent, rows_fetched FROM lookup_run($$SELECT v FROM many JOIN ext.endless USING (k)$$);
+SELECT count(*), count(*) FILTER (WHERE v = md5(k::text)) AS found, count(*) FILTER (WHERE k > 0) AS present
+FROM many LEFT JOIN ext.endless USING (k);
 RESET lookupjoin.batch_size;
 
 -- if an array for each key column brings mostly surplus, the keys are listed one by one

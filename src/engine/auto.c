@@ -65,7 +65,8 @@ bool
 lj_cache_should_load(LjCache *cache, LjSource *source, Snapshot snapshot,
 					 LjOutlook outlook)
 {
-	double seconds = cache->seconds * choose_horizon(source, outlook);
+	double seconds =
+		(cache->seconds + outlook.due_seconds) * choose_horizon(source, outlook);
 	double rows;
 
 	if (outlook.keys >= 0)

@@ -395,11 +395,12 @@ learn_from(Fetch *fetch, double seconds)
 }
 
 /*
- * Asks for the batch's keys; once for each batch.  Returns false if the source has turned
- * out to ignore the key filter, in which case it should be loaded once.
+ * Asks for the batch's keys, or for those that fit one request; once for each batch.
+ * Returns false if the source has turned out to ignore the key filter, in which case it
+ * should be loaded once.
  */
 bool
-lj_cache_fetch(LjCache *cache, LjSource *source, Snapshot snapshot)
+lj_cache_fetch(LjCache *cache, LjSource *source, Snapshot snapshot, bool one_request)
 {
 	Fetch fetch;
 	instr_time started;
@@ -418,7 +419,7 @@ lj_cache_fetch(LjCache *cache, LjSource *source, Snapshot snapshot)
 		if (fetch_some(&fetch, source, snapshot, most, &taken) != OUT_OF_MEMORY)
 		{
 			/* Let the caller use these rows before more are likely to overflow. */
-			if (fetch.new_bytes > cache->memory->limit / ROWS_SHARE)
+			if (one_request || fetch.new_bytes > cache->memory->limit / ROWS_SHARE)
 				break;
 			continue;
 		}

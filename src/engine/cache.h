@@ -51,7 +51,8 @@ extern void lj_cache_find_many(LjCache *cache, const Datum *values, const bool *
 							   int stride, int count, bool is_use, LjRef *groups);
 extern void lj_cache_want(LjCache *cache, const Datum *values, const bool *nulls);
 extern bool lj_cache_batch_is_full(const LjCache *cache, const LjSource *source);
-extern bool lj_cache_fetch(LjCache *cache, LjSource *source, Snapshot snapshot);
+extern bool lj_cache_fetch(LjCache *cache, LjSource *source, Snapshot snapshot,
+						   bool one_request);
 extern void lj_cache_end_batch(LjCache *cache);
 extern void lj_cache_forget(LjCache *cache, LjSide side, const Datum *values,
 							const bool *nulls);
@@ -65,6 +66,7 @@ typedef struct LjOutlook
 	double keys;		  /* that are still to be asked for; negative if unknown */
 	double source_rows;	  /* negative if unknown */
 	double probe_seconds; /* extra, if the source turns out not to fit in memory */
+	double due_seconds;	  /* that the rest of a batch, begun already, is sure to take */
 	bool may_stop;		  /* might the caller never need those keys? */
 } LjOutlook;
 

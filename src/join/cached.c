@@ -17,12 +17,16 @@
 #define SPILLED_ROW_SECONDS 0.06e-6
 #define PAGED_ROW_SECONDS 2e-6
 
+/* With so many batches to come, auto starts with a trial. */
+#define TRIAL_FROM_BATCHES 8
+
 struct LjCached
 {
 	LjCache *cache;
 	uint64 epoch;	  /* counts fetches and ends of batches */
 	uint64 rows_seen; /* main rows, in all scans */
 	uint64 rows_at_fetch;
+	bool batch_begun; /* by a trial, which left some of its keys */
 };
 
 static LjCached *
@@ -116,7 +120,7 @@ rows_to_come(const LjNode *node)
 /*
  * The keys that are still to be asked for.  If a share m of the rows now miss, the keys
  * that we have are a share 1 - m of all that there are, as far as they are equally
- * likely.
+ * likely.  While the first batch was collected, we had half of it on average.
  */
 static double
 keys_to_come(const LjNode *node, double rows)
@@ -125,7 +129,7 @@ keys_to_come(const LjNode *node, double rows)
 	double wanted = (double) cached->cache->wanted->nrows;
 	double recent = (double) (cached->rows_seen - cached->rows_at_fetch);
 	double missing = Min(wanted / Max(recent, 1), 0.9999);
-	double keys = Max((double) cached->cache->keys_fetched, 1) / (1 - missing);
+	double keys = Max((double) cached->cache->keys_fetched, wanted / 2) / (1 - missing);
 
 	if (node->queue.ended && !node->rescans)
 		return wanted;
@@ -135,21 +139,41 @@ keys_to_come(const LjNode *node, double rows)
 }
 
 static bool
+may_load(const LjNode *node)
+{
+	return node->asked_mode == LJ_MODE_AUTO && node->spill;
+}
+
+static bool
 should_load(LjNode *node)
 {
 	double rows;
 	LjOutlook outlook;
 
-	if (node->asked_mode != LJ_MODE_AUTO || !node->spill)
+	if (!may_load(node))
 		return false;
 	rows = rows_to_come(node);
 	outlook.keys = keys_to_come(node, rows);
 	outlook.source_rows = node->sides[LJ_LOOKUP].child->plan->plan_rows;
 	outlook.probe_seconds =
 		rows * (lj_once_can_partition(node) ? SPILLED_ROW_SECONDS : PAGED_ROW_SECONDS);
+	outlook.due_seconds = node->cached->batch_begun ? node->cached->cache->seconds : 0;
 	outlook.may_stop = node->may_stop;
 	return lj_cache_should_load(node->cached->cache, node->source,
 								lj_node_estate(node)->es_snapshot, outlook);
+}
+
+/*
+ * The first batch to a foreign table opens with a small request.  Where the key has no
+ * index, that takes as long as a full one, and shows as much.  A "trial" stops there, so
+ * that auto can turn to once without waiting for a second scan.
+ */
+static bool
+should_try(const LjNode *node)
+{
+	return may_load(node) && node->cached->cache->keys_fetched == 0 &&
+		   keys_to_come(node, rows_to_come(node)) >=
+			   TRIAL_FROM_BATCHES * lj_source_batch_keys(node->source);
 }
 
 /*
@@ -160,16 +184,21 @@ static bool
 fetch_batch(LjNode *node, const char **note)
 {
 	LjCached *cached = node->cached;
-	uint64 fetched = cached->cache->keys_fetched;
+	LjCache *cache = cached->cache;
+	uint64 fetched = cache->keys_fetched;
+	bool trial;
 
 	collect_batch(node);
 	lj_source_bind(node);
 	if (lj_must_turn(node, note) || should_load(node))
 		return false;
-	lj_cache_fetch(cached->cache, node->source, lj_node_estate(node)->es_snapshot);
-	lj_report_misses(node, cached->cache->keys_fetched - fetched);
+	trial = should_try(node);
+	lj_cache_fetch(cache, node->source, lj_node_estate(node)->es_snapshot, trial);
+	lj_report_misses(node, cache->keys_fetched - fetched);
 	cached->epoch++;
-	cached->rows_at_fetch = cached->rows_seen;
+	cached->batch_begun = trial && cache->keys_fetched < cache->wanted->nrows;
+	if (!cached->batch_begun)
+		cached->rows_at_fetch = cached->rows_seen;
 	return true;
 }
 

@@ -297,7 +297,7 @@ read_batch(LjSource *source, Snapshot snapshot, void *arg)
 	fetch->should_load =
 		(lj_options(lookup)->mode == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
 		 lj_cache_should_load(cache, source, snapshot, fetch->access->outlook)) ||
-		!lj_cache_fetch(cache, source, snapshot);
+		!lj_cache_fetch(cache, source, snapshot, false);
 	fetch->access->prepaid += Max(cache->keys_fetched - before, 1) - 1;
 }
 
