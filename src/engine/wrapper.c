@@ -210,3 +210,20 @@ lj_wrapper_fetch_size(ForeignScan *scan, List *rtable)
 		return NULL;
 	return llast(items);
 }
+
+/* How postgres_fdw's notes on a relation begin.  Its header is not installed. */
+typedef struct RemoteRelation
+{
+	bool can_be_sent;
+	List *remote_filters;
+	List *local_filters;
+} RemoteRelation;
+
+/* Would postgres_fdw send a join, and keep some of its conditions to check here? */
+bool
+lj_wrapper_filters_here(const void *fdw_private)
+{
+	const RemoteRelation *relation = fdw_private;
+
+	return relation->can_be_sent && relation->local_filters != NIL;
+}

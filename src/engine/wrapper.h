@@ -38,5 +38,6 @@ extern LjForm lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Expr *column,
 extern bool lj_wrapper_sends_value(const LjWrapper *wrapper, Oid type, Datum value);
 extern bool lj_wrapper_is_async(Oid relid);
 extern Integer *lj_wrapper_fetch_size(ForeignScan *scan, List *rtable);
+extern bool lj_wrapper_filters_here(const void *fdw_private);
 
 #endif

@@ -87,6 +87,10 @@ extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *loo
 /* surcharge.c */
 extern void lj_surcharge_init(void);
 
+/* pushdown.c */
+extern bool lj_remote_join_is_unsound(const LjJoin *join);
+extern void lj_keep_join_local(const LjJoin *join);
+
 /* probe.c */
 extern bool lj_is_probed_from(RelOptInfo *rel, RelOptInfo *other);
 extern Path *lj_make_probe_path(const LjJoin *join);

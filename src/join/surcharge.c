@@ -60,12 +60,18 @@ static void
 add_remote_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
 					  RelOptInfo *inner, JoinType type, JoinPathExtraData *extra)
 {
+	LjJoin join = {root, rel, outer, inner, type, extra};
 	Cost surcharge = surcharge_of(root, rel);
+	bool first = rel->fdw_private == NULL;
 
 	add_to_paths(rel, -surcharge);
 	GetFdwRoutineByServerId(rel->serverid)
 		->GetForeignJoinPaths(root, rel, outer, inner, type, extra);
 	add_to_paths(rel, surcharge);
+
+	/* postgres_fdw looks at a join only once, for the first pair of sides. */
+	if (first && lj_remote_join_is_unsound(&join))
+		lj_keep_join_local(&join);
 }
 
 static void
