@@ -432,9 +432,12 @@ class Generator:
         change = (
             f"UPDATE {name} {target} SET v = {target}.id + 10 FROM {source} WHERE {match}"
         )
-        return self._write(
-            f"{change} RETURNING {target}.id, {target}.a, {target}.v", name
-        )
+        change += f" RETURNING {target}.id, {target}.a, {target}.v"
+        case = self._write(change, name)
+        # Where stock rescans a foreign target, it updates a row once for each match.
+        once = f"WITH w AS ({change}) SELECT DISTINCT ON (id) * FROM w"
+        case.reference = [once, *case.statements[1:]]
+        return case
 
     def _delete(self):
         name, target, source, _, match = self._target()
