@@ -31,13 +31,6 @@ CREATE TABLE huge (n int);
 INSERT INTO huge VALUES (1);
 ANALYZE huge;
 UPDATE pg_class SET reltuples = 1e7 WHERE oid = 'huge'::regclass;
-CREATE FUNCTION sends_join(query text) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-	plan json;
-BEGIN
-	EXECUTE 'EXPLAIN (FORMAT JSON) ' || query INTO plan;
-	RETURN plan::text ~ '"Relations"';
-END $$;
 SELECT sends_join($$SELECT d.v, e.v FROM huge JOIN ext.d ON k = n JOIN ext.e ON e.k = d.region$$),
 	   sends_join($$SELECT a.v, b.v FROM huge JOIN ext.moods a USING (n) JOIN ext.moods b USING (m)$$);
 

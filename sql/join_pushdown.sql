@@ -9,9 +9,6 @@ CALL expose();
 -- so dear to fetch from that a join is pushed down wherever it can be
 ALTER SERVER loop OPTIONS (fdw_startup_cost '1000000');
 
-CREATE FUNCTION sends_join(query text) RETURNS boolean LANGUAGE sql AS $$
-	SELECT jsonb_path_exists(plan_of(query, false), '$.**.Relations')
-$$;
 CREATE FUNCTION same(int, int) RETURNS boolean LANGUAGE plpgsql IMMUTABLE
 	AS 'BEGIN RETURN $1 = $2; END';
 

@@ -54,6 +54,11 @@ RETURNS SETOF jsonb LANGUAGE sql AS $$
 		'strict $.** ? (@."Custom Plan Provider" == "LookupJoin")') - 'Plans'
 $$;
 
+-- Does the plan have a remote server run a join?  The statement does not run.
+CREATE FUNCTION sends_join(statement text) RETURNS boolean LANGUAGE sql AS $$
+	SELECT jsonb_path_exists(support.plan_of(statement, false), '$.**.Relations')
+$$;
+
 -- What was planned: a row for each node.  The statement does not run.
 CREATE FUNCTION lookup_plan(statement text)
 RETURNS TABLE (join_type text, mode text, key text, note text) LANGUAGE sql AS $$
