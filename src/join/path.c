@@ -74,19 +74,6 @@ computes_placeholder(const LjJoin *join)
 	return false;
 }
 
-/*
- * In a forced mode: a named lookup first, then a foreign lookup side, then one that can
- * run in that mode.
- */
-static int
-rank_direction(const LjJoin *join)
-{
-	if (join->probe)
-		return 4;
-	return 2 * (join->side.foreign || !lj_reads_foreign_table(join->root, join->main)) +
-		   (join->side.filters && lj_mode != LJ_MODE_ONCE);
-}
-
 /* Offers the join of two paths.  If "order" is given, it promises to keep that order. */
 static void
 offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool partial)
@@ -141,7 +128,7 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	if (lj_mode == LJ_MODE_AUTO)
 		lj_add_path(join->root, custom, partial);
 	else
-		lj_force_path(custom, partial, rank_direction(join));
+		lj_force_path(join, custom, partial);
 }
 
 static void

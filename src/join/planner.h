@@ -98,7 +98,7 @@ extern void lj_narrow_to_probe(Path *lookup, LjClauses *clauses);
 extern void lj_cost_probe(Path *path, Path *main);
 
 /* force.c */
-extern void lj_force_path(CustomPath *path, bool partial, int rank);
+extern void lj_force_path(const LjJoin *join, CustomPath *path, bool partial);
 extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 
 /* demand.c */
