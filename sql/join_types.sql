@@ -64,3 +64,12 @@ SELECT every_mode($$SELECT count(*) FROM m LEFT JOIN ext.d ON d.k = m.k AND n < 
 SET lookupjoin.mode = once;
 SELECT count(*) FROM m JOIN ext.d ON d.k = m.k AND now() < '2000-01-01';
 SELECT * FROM lookup_run($$SELECT FROM m JOIN ext.d USING (k) WHERE id < 0$$);
+
+-- Some servers prune this default partition from "k = 7 AND id >= 1".  Requests must not.
+CREATE TABLE pairs (k int, id int) PARTITION BY RANGE (k, id);
+CREATE TABLE pairs1 PARTITION OF pairs FOR VALUES FROM (1, 9) TO (4, MAXVALUE);
+CREATE TABLE pairs2 PARTITION OF pairs DEFAULT;
+INSERT INTO pairs VALUES (7, 11), (4, 5);
+\set pairs 'SELECT k, id FROM unnest(ARRAY[4, 7]) k LEFT JOIN (SELECT * FROM pairs WHERE id >= 1) p USING (k) ORDER BY k'
+SELECT answer_in(mode, batch_size, :'pairs'), bool_and(node_runs_in(mode, batch_size, :'pairs')) AS ran
+FROM modes GROUP BY 1;

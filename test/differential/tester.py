@@ -16,6 +16,8 @@ CASES_PER_ROUND = 500
 CASES_PER_LARGE_ROUND = 60
 # A case that stock cannot answer quickly is skipped, as is one that it refuses.
 STOCK = ["lookupjoin.enabled = off", "statement_timeout = '250ms'"]
+# Some servers wrongly prune the default partition of a table with a two-column key.
+REFERENCE = [*STOCK, "enable_partition_pruning = off"]
 TRACED = ["client_min_messages = debug2", "statement_timeout = '60s'"]
 AS_TEXT = extensions.new_type(tuple(extensions.string_types), "AS_TEXT", lambda v, _: v)
 
@@ -89,7 +91,7 @@ class Tester(ExitStack):
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""
         try:
-            expected = self._answer(STOCK, case.reference or case.statements)
+            expected = self._answer(REFERENCE, case.reference or case.statements)
         except psycopg2.Error as error:
             return "skipped" if error.pgcode else f"stock failed: {error}"
         self.trace.joins = 0
