@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "foreign/fdwapi.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -29,6 +30,20 @@ is_charged(RelOptInfo *rel, RangeTblEntry *rte)
 		   lj_wrapper_of(rte->relid)->integer_form != LJ_FORM_NONE;
 }
 
+/*
+ * Without Materialize, a nested loop pays the surcharge at each rescan, and may turn
+ * round to rescan an UPDATE's target instead.  PostgreSQL then updates a foreign row once
+ * for each match.
+ */
+static bool
+could_rescan_target(PlannerInfo *root)
+{
+	for (; root != NULL && !enable_material; root = root->parent_root)
+		if (root->parse->commandType == CMD_UPDATE)
+			return true;
+	return false;
+}
+
 static Cost
 surcharge_of(PlannerInfo *root, RelOptInfo *rel)
 {
@@ -36,6 +51,8 @@ surcharge_of(PlannerInfo *root, RelOptInfo *rel)
 	double rows = 2 * lj_largest_table(root, root->all_baserels);
 	int tables = 0;
 
+	if (could_rescan_target(root))
+		return 0;
 	for (int i = -1; (i = bms_next_member(rel->relids, i)) >= 0;)
 		tables += root->simple_rel_array[i] != NULL &&
 				  is_charged(root->simple_rel_array[i], root->simple_rte_array[i]);
