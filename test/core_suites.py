@@ -119,9 +119,10 @@ def differences(expected, actual):
             yield statement_before("\n".join(old[:a])), lines
 
 
-def is_known(test, statement, lines):
+def is_known(test, memory_limit, statement, lines):
     return any(
         known["test"] == test
+        and known.get("memory_limit", memory_limit) == memory_limit
         and known["statement"] in statement
         and all(re.search(known["lines"], line) for line in lines)
         for known in KNOWN["difference"]
@@ -138,7 +139,7 @@ def test_only_plans_and_row_order_differ(installation, suite, mode, memory_limit
     known, unknown = set(), []
     for test, output in expected.items():
         for statement, lines in differences(output, actual[test]):
-            if is_known(test, statement, lines):
+            if is_known(test, memory_limit, statement, lines):
                 known.add((test, statement))
             else:
                 unknown.append("\n".join([f"{test}: {statement}", *lines[:30]]))
