@@ -26,16 +26,19 @@ is_postgres_fdw_join(PlannerInfo *root, RelOptInfo *rel)
 bool
 lj_remote_join_is_unsound(const LjJoin *join)
 {
-	if (join->rel->fdw_private == NULL || !is_postgres_fdw_join(join->root, join->rel))
+	RelOptInfo *rel = join->rel;
+
+	if (rel->fdw_private == NULL)
 		return false;
 
-	/* To filter a semi join here, it would select columns from inside its EXISTS. */
-	if (join->type == JOIN_SEMI && lj_wrapper_filters_here(join->rel->fdw_private))
-		return true;
-
 	/* A remote join that takes row locks loses any condition that names no table. */
-	return join->root->parse->rowMarks != NIL &&
-		   extract_actual_clauses(join->extra->restrictlist, true) != NIL;
+	if (join->root->parse->rowMarks != NIL &&
+		extract_actual_clauses(join->extra->restrictlist, true) != NIL)
+		return is_postgres_fdw_join(join->root, rel);
+
+	/* To filter a semi join here, it would select columns from inside its EXISTS. */
+	return join->type == JOIN_SEMI && is_postgres_fdw_join(join->root, rel) &&
+		   lj_wrapper_filters_here(rel->fdw_private);
 }
 
 /* Makes the paths again without the wrapper, since its own may have ousted others. */
