@@ -10,7 +10,7 @@ REGRESS = $(call names,test/regress/sql/*.sql)
 REGRESS_OPTS = --inputdir=test/regress
 ISOLATION = $(call names,test/isolation/specs/*.spec)
 ISOLATION_OPTS = --inputdir=test/isolation
-PG_CPPFLAGS = -Isrc
+PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
 # Lets a file inline its own functions, which PGXS sees to only from 16.
 PG_CFLAGS = -fno-semantic-interposition
 EXTRA_CLEAN = build $(EXTENSION)-*.zip

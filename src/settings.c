@@ -17,6 +17,7 @@ int lj_named_memory_limit = 256 * 1024;
 int lj_shared_memory_limit = 1024 * 1024;
 bool lj_spill = true;
 bool lj_direct_heap_read = true;
+bool lj_direct_remote_read = true;
 int lj_batch_size = 10000;
 int lj_progress_interval = 0;
 
@@ -91,6 +92,11 @@ lj_settings_init(void)
 		"Lets a lookup join take rows straight from the pages of a sequential scan.",
 		"When off, each row goes through the scan's own code.", &lj_direct_heap_read,
 		true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable(
+		"lookupjoin.direct_remote_read",
+		"Lets requests use the connections of postgres_fdw directly, and overlap.",
+		"When off, each row goes through postgres_fdw's own code.",
+		&lj_direct_remote_read, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("lookupjoin");
 }
 

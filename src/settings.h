@@ -29,6 +29,7 @@ extern int lj_named_memory_limit;  /* kB */
 extern int lj_shared_memory_limit; /* kB */
 extern bool lj_spill;
 extern bool lj_direct_heap_read;
+extern bool lj_direct_remote_read;
 extern int lj_batch_size;
 extern int lj_progress_interval; /* ms */
 

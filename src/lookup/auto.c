@@ -84,6 +84,7 @@ add_traffic(LjBill *bill, LjSource *source)
 	source->traffic = (LjTraffic){0};
 }
 
+/* The seconds are negative if they are not known. */
 void
 lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests, double seconds)
 {
@@ -93,7 +94,9 @@ lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests, double
 	double delay = (seconds - 10 * cost * FOREIGN_ROW_SECONDS) / Max(requests, 1);
 
 	add_traffic(bill, source);
-	bill->least_delay = bill->fetches++ == 0 ? delay : Min(bill->least_delay, delay);
+	if (seconds >= 0)
+		bill->least_delay =
+			bill->timed_fetches++ == 0 ? delay : Min(bill->least_delay, delay);
 	bill->keys += keys;
 	bill->key_requests += requests;
 	bill->least_rows = Max(bill->least_rows, (double) lookup->cache->rows->nrows);
@@ -150,6 +153,14 @@ search_price(const Position *position)
 		lj_source_reach(position->source) != LJ_REACH_INDEX)
 		return bill->least_delay / FOREIGN_ROW_SECONDS;
 	return bill->traffic.scanned / bill->key_requests;
+}
+
+/* A request that overlaps other work cannot be timed.  Must the next be? */
+bool
+lj_auto_needs_clock(const LjLookup *lookup, const LjSource *source)
+{
+	return lookup->is_auto && lj_source_reach(source) != LJ_REACH_INDEX &&
+		   (lookup->bill.timed_fetches == 0 || lookup->bill.least_delay > SLOW_SECONDS);
 }
 
 /* How many rows could be loaded at this cost, spilling if need be? */

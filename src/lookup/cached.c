@@ -31,7 +31,7 @@
 #define ROWS_PER_REQUEST 100
 
 /* One fetch: the batch's keys, and how far it has come. */
-typedef struct Fetch
+typedef struct LjFetch
 {
 	LjCache *cache;
 	LjRef *refs; /* in "wanted" */
@@ -43,6 +43,8 @@ typedef struct Fetch
 	uint64 new_bytes;
 	int requests;
 	int keys_sent; /* in those, whether or not their answers were kept */
+	instr_time spent;
+	bool is_timed;
 
 	/* The request that is running, for "taken" keys from "done" on. */
 	LjRequest *request;
@@ -64,16 +66,23 @@ set_state(LjTable *table, LjRef ref, LjRef state)
 	lj_table_update(table, ref, table->key->ncolumns, UInt32GetDatum(state));
 }
 
+bool
+lj_batch_is_full(const LjLookup *lookup, const LjCaller *caller)
+{
+	const LjCache *cache = lookup->cache;
+
+	return cache->wanted->nrows >= Min(lookup->max_keys, caller->batch_keys) ||
+		   cache->wanted->bytes >= cache->memory->limit / KEYS_SHARE;
+}
+
 /* Adds a key to the batch, and returns whether there is room for more. */
 bool
 lj_lookup_want(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 			   const bool *nulls)
 {
-	LjCache *cache = lookup->cache;
-
-	lj_cache_want(cache, values, nulls);
-	return cache->wanted->nrows < Min(lookup->max_keys, caller->batch_keys) &&
-		   cache->wanted->bytes < cache->memory->limit / KEYS_SHARE;
+	Assert(lookup->sent == NULL);
+	lj_cache_want(lookup->cache, values, nulls);
+	return !lj_batch_is_full(lookup, caller);
 }
 
 /* Stores a fetched row, evicting all but the fetch's own rows if need be. */
@@ -169,26 +178,39 @@ put_back_open_keys(Fetch *fetch)
 	fetch->taken = answered;
 }
 
-/* Makes one request, for up to "most" of the keys.  Returns false if it gave up. */
-static bool
-ask(Fetch *fetch, LjSource *source, Snapshot snapshot, int most, bool may_give_up)
+static void
+open_request(Fetch *fetch, LjSource *source, Snapshot snapshot, int most,
+			 bool may_give_up)
 {
 	Size start = (Size) fetch->done * source->key->ncolumns;
 	LjKeys keys = {&fetch->values[start], &fetch->nulls[start], most};
-	bool gave_up;
 
-	fetch->rows = fetch->bytes = 0;
-	fetch->overflowed = fetch->was_cut = false;
 	fetch->request = lj_request_keys(source, snapshot, keys, may_give_up, &fetch->taken);
-	fetch->first_rows = source->first_rows;
-	fetch->open_keys = fetch->taken;
 	if (source->first_rows)
 		lj_request_limit_fetches(fetch->request, ROWS_PER_REQUEST + 2 * fetch->taken);
+}
+
+/*
+ * Makes one request, for up to "most" of the keys, or finishes the one that has been
+ * sent. Returns false if it gave up.
+ */
+static bool
+ask(Fetch *fetch, LjSource *source, Snapshot snapshot, int most, bool may_give_up)
+{
+	bool gave_up;
+
+	if (fetch->request == NULL)
+		open_request(fetch, source, snapshot, most, may_give_up);
+	fetch->rows = fetch->bytes = 0;
+	fetch->overflowed = fetch->was_cut = false;
+	fetch->first_rows = source->first_rows;
+	fetch->open_keys = fetch->taken;
 	for (int i = 0; i < fetch->taken; i++)
 		set_state(fetch->cache->wanted, fetch->refs[fetch->done + i], ASKED + i);
 	lj_request_each(fetch->request, take_row, fetch);
 	gave_up = lj_request_gave_up(fetch->request);
 	lj_request_close(fetch->request);
+	fetch->request = NULL;
 	fetch->requests++;
 	fetch->keys_sent += fetch->taken;
 	if (fetch->was_cut)
@@ -291,6 +313,8 @@ start_fetch(Fetch *fetch, LjCache *cache, LjConsumer consume, void *arg)
 static void
 end_fetch(Fetch *fetch)
 {
+	if (fetch->request != NULL)
+		lj_request_close(fetch->request);
 	pfree(fetch->refs);
 	pfree(fetch->values);
 	pfree(fetch->nulls);
@@ -334,6 +358,61 @@ learn_from(LjLookup *lookup, Fetch *fetch)
 	lookup->batch_is_done = fetch->done == fetch->count;
 }
 
+static void
+add_time_since(Fetch *fetch, instr_time started)
+{
+	instr_time now;
+
+	INSTR_TIME_SET_CURRENT(now);
+	INSTR_TIME_ACCUM_DIFF(fetch->spent, now, started);
+}
+
+/* Sends the batch's first request.  With is_timed, the caller is about to wait for it. */
+void
+lj_send_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot, bool is_timed)
+{
+	Fetch *fetch = palloc(sizeof(Fetch));
+	instr_time started;
+
+	INSTR_TIME_SET_CURRENT(started);
+	start_fetch(fetch, lookup->cache, store_row, NULL);
+	open_request(fetch, source, snapshot, Min(fetch->count, lookup->max_keys), true);
+	lj_request_send(fetch->request);
+	fetch->is_timed = is_timed;
+	add_time_since(fetch, started);
+	lookup->sent = fetch;
+}
+
+/* Takes over the fetch that has been sent, or else starts one. */
+static void
+resume_fetch(LjLookup *lookup, Fetch *fetch)
+{
+	if (lookup->sent == NULL)
+	{
+		start_fetch(fetch, lookup->cache, store_row, NULL);
+		fetch->is_timed = true;
+	}
+	else
+	{
+		*fetch = *lookup->sent;
+		pfree(lookup->sent);
+		lookup->sent = NULL;
+	}
+	fetch->arg = fetch;
+}
+
+/* Waits for a batch that has been sent, if there is one, and drops its rows. */
+void
+lj_abandon_batch(LjLookup *lookup)
+{
+	Fetch fetch;
+
+	if (lookup->sent == NULL)
+		return;
+	resume_fetch(lookup, &fetch);
+	end_fetch(&fetch);
+}
+
 /*
  * Asks for the batch's keys, as far as memory holds their rows; once for each batch.  It
  * stops at the first request that overflows, which may leave every key unanswered.
@@ -344,10 +423,9 @@ lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 	LjCache *cache = lookup->cache;
 	Fetch fetch;
 	instr_time started;
-	instr_time elapsed;
 
 	INSTR_TIME_SET_CURRENT(started);
-	start_fetch(&fetch, cache, store_row, &fetch);
+	resume_fetch(lookup, &fetch);
 	cache->changing = true;
 
 	/* Let the caller use these rows before more are likely to overflow. */
@@ -378,12 +456,11 @@ lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 	cache->epoch++;
 	cache->changing = false;
 
-	INSTR_TIME_SET_CURRENT(elapsed);
-	INSTR_TIME_SUBTRACT(elapsed, started);
+	add_time_since(&fetch, started);
 	learn_from(lookup, &fetch);
 	lookup->bill.keys_sent += fetch.keys_sent;
 	lj_bill_fetch(lookup, source, fetch.done, fetch.requests,
-				  INSTR_TIME_GET_DOUBLE(elapsed));
+				  fetch.is_timed ? INSTR_TIME_GET_DOUBLE(fetch.spent) : -1);
 	end_fetch(&fetch);
 }
 

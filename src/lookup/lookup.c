@@ -6,12 +6,21 @@
 
 #include "lookup/lookup.h"
 
+typedef enum Purpose
+{
+	FOR_FETCH,
+	FOR_SENDING,	   /* the fetch follows at once */
+	FOR_SENDING_AHEAD, /* or later */
+	FOR_KEY_ALONE	   /* which will get a request of its own */
+} Purpose;
+
 /* One visit to the source. */
 typedef struct Visit
 {
 	LjLookup *lookup;
+	Purpose purpose;
+	bool decides; /* between asking and loading? */
 	LjOutlook outlook;
-	bool alone;	  /* is it for a key that will get a request of its own? */
 	bool goes_on; /* by key? */
 } Visit;
 
@@ -27,6 +36,8 @@ lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto)
 void
 lj_lookup_reset(LjLookup *lookup)
 {
+	lj_abandon_batch(lookup);
+	lookup->load_is_due = false;
 	if (lookup->cache != NULL)
 		lj_cache_reset(lookup->cache);
 	lj_bill_reset(&lookup->bill);
@@ -41,10 +52,55 @@ visit_source(LjSource *source, Snapshot snapshot, void *arg)
 
 	visit->goes_on =
 		lj_source_filters(source) &&
-		!(lookup->is_auto &&
-		  lj_auto_should_load(lookup, source, snapshot, visit->outlook, visit->alone));
-	if (visit->goes_on && !visit->alone)
+		!(visit->decides && lj_auto_should_load(lookup, source, snapshot, visit->outlook,
+												visit->purpose == FOR_KEY_ALONE));
+	if (!visit->goes_on || visit->purpose == FOR_KEY_ALONE)
+		return;
+	if (visit->purpose == FOR_FETCH)
 		lj_fetch_batch(lookup, source, snapshot);
+	else
+		lj_send_batch(lookup, source, snapshot, visit->purpose == FOR_SENDING);
+}
+
+/* Returns false if the source is to be loaded instead. */
+static bool
+pay_visit(LjLookup *lookup, const LjCaller *caller, Purpose purpose)
+{
+	Visit visit = {lookup, purpose,
+				   lookup->is_auto && (lookup->sent == NULL || purpose == FOR_KEY_ALONE)};
+
+	if (lookup->load_is_due)
+		return false;
+	if (visit.decides)
+		visit.outlook = caller->foresee(caller->arg);
+	caller->with_source(caller->arg, visit_source, &visit);
+	return visit.goes_on;
+}
+
+/*
+ * Sends the keys that have been wanted.  They must be fetched or abandoned before the
+ * statement's ExecutorRun returns.
+ */
+void
+lj_lookup_send(LjLookup *lookup, const LjCaller *caller)
+{
+	lookup->load_is_due = !pay_visit(lookup, caller, FOR_SENDING_AHEAD);
+}
+
+/* Makes a batch that begins with a key.  Returns as pay_visit() does. */
+static bool
+start_batch(LjLookup *lookup, const LjCaller *caller, const Datum *values,
+			const bool *nulls)
+{
+	lj_cache_end_batch(lookup->cache);
+	if (lj_lookup_want(lookup, caller, values, nulls))
+		caller->look_ahead(caller->arg, caller);
+	if (caller->meanwhile == NULL)
+		return true;
+	if (!pay_visit(lookup, caller, FOR_SENDING))
+		return false;
+	caller->meanwhile(caller->arg, caller);
+	return true;
 }
 
 static LjRef
@@ -65,19 +121,12 @@ lj_lookup_fetch(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 
 	while (!lj_is_answer(group))
 	{
-		Visit visit = {lookup, .alone = group == LJ_ALONE};
-
-		if (!visit.alone)
-		{
-			lj_cache_end_batch(lookup->cache);
-			if (lj_lookup_want(lookup, caller, values, nulls))
-				caller->look_ahead(caller->arg, caller);
-		}
-		if (lookup->is_auto)
-			visit.outlook = caller->foresee(caller->arg);
-		caller->with_source(caller->arg, visit_source, &visit);
-		if (!visit.goes_on || visit.alone)
-			return visit.goes_on ? LJ_ALONE : LJ_LOAD;
+		if (group == LJ_ALONE)
+			return pay_visit(lookup, caller, FOR_KEY_ALONE) ? LJ_ALONE : LJ_LOAD;
+		if (lookup->sent == NULL && !start_batch(lookup, caller, values, nulls))
+			return LJ_LOAD;
+		if (!pay_visit(lookup, caller, FOR_FETCH))
+			return LJ_LOAD;
 		group = find_held(lookup, values, nulls);
 	}
 	return group;

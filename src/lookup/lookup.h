@@ -10,6 +10,9 @@
  * - once: LJ_LOAD, and the caller has lj_load_all() fill a table, which it then probes.
  *
  * auto is cached, until it is once.
+ *
+ * A caller that knows its next keys may want them and call lj_lookup_send(), so that the
+ * source works while it does.  The batch then stays as it is until a fetch has taken it.
  */
 #ifndef LJ_LOOKUP_H
 #define LJ_LOOKUP_H
@@ -27,7 +30,7 @@ typedef struct LjBill
 	double keys;
 	double keys_sent;	 /* with those whose answers were dropped */
 	double key_requests; /* those of the requests that were for keys */
-	double fetches;
+	double timed_fetches;
 	double least_delay; /* seconds of a request that its counts do not explain */
 	double least_rows;	/* that the source is known to have */
 	double debt;		/* left by what the cache held before it was last reset */
@@ -44,6 +47,9 @@ typedef struct LjLookup
 	uint64 keys_fetched;
 	bool batch_is_done; /* did the last fetch answer all of it? */
 	LjBill bill;
+
+	struct LjFetch *sent; /* the batch, if its first request is under way */
+	bool load_is_due;	  /* as was found when that was to be sent? */
 
 	/* For a key that is asked for alone. */
 	LjRequest *request;
@@ -75,6 +81,9 @@ typedef struct LjCaller
 
 	/* Calls "read" as the right user.  If it does not, the answer is LJ_LOAD. */
 	void (*with_source)(void *arg, LjReadFunction read, void *read_arg);
+
+	/* If set, is called while a batch's first request is under way. */
+	void (*meanwhile)(void *arg, const struct LjCaller *caller);
 } LjCaller;
 
 /*
@@ -97,10 +106,15 @@ extern void lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto
 extern void lj_lookup_reset(LjLookup *lookup);
 extern LjRef lj_lookup_fetch(LjLookup *lookup, const LjCaller *caller,
 							 const Datum *values, const bool *nulls);
+extern void lj_lookup_send(LjLookup *lookup, const LjCaller *caller);
 
 /* cached.c */
+extern bool lj_batch_is_full(const LjLookup *lookup, const LjCaller *caller);
 extern bool lj_lookup_want(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 						   const bool *nulls);
+extern void lj_send_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot,
+						  bool is_timed);
+extern void lj_abandon_batch(LjLookup *lookup);
 extern void lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot);
 extern void lj_fetch_in_order(LjLookup *lookup, LjOrderedRequest request, void *arg);
 extern bool lj_fetch_and_pass(LjSource *source, Snapshot snapshot, LjStash *keys,
@@ -121,6 +135,7 @@ extern void lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requ
 						  double seconds);
 extern double lj_bill_waste(const LjBill *bill);
 extern void lj_bill_reset(LjBill *bill);
+extern bool lj_auto_needs_clock(const LjLookup *lookup, const LjSource *source);
 extern bool lj_auto_loads_first(LjOutlook outlook);
 extern bool lj_auto_is_within(LjSource *source, Snapshot snapshot, double rows);
 extern bool lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys,

@@ -21,6 +21,7 @@
 #include "utils/lsyscache.h"
 
 #include "source/batch_query.h"
+#include "source/link.h"
 #include "source/remote_scan.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
@@ -90,20 +91,12 @@ print_parameter(const LjBatchQuery *query, const Datum *keys, int nkeys, int col
 					 makeArrayResult(texts, CurrentMemoryContext), false, false);
 }
 
-/* Under the settings that any server reads back exactly. */
 static List *
 print_keys(const LjBatchQuery *query, const Datum *keys, int nkeys)
 {
-	static const char *const settings[][2] = {{"DateStyle", "ISO"},
-											  {"IntervalStyle", "postgres"},
-											  {"extra_float_digits", "3"},
-											  {"search_path", "pg_catalog"}};
-	int level = NewGUCNestLevel();
+	int level = lj_set_portable_output();
 	List *arrays = NIL;
 
-	for (int i = 0; i < lengthof(settings); i++)
-		set_config_option(settings[i][0], settings[i][1], PGC_USERSET, PGC_S_SESSION,
-						  GUC_ACTION_SAVE, true, 0, false);
 	for (int i = 0; i < query->params->natts; i++)
 		arrays = lappend(arrays, print_parameter(query, keys, nkeys, i));
 	AtEOXact_GUC(true, level);
@@ -268,7 +261,7 @@ lj_batch_query_run(LjBatchQuery *query, Snapshot snapshot, const Datum *keys, in
 	uint64 fetch_size = lj_fetch_size_of((ForeignScan *) plan->planTree);
 
 	query->rows = lj_subquery_each(plan, "lookupjoin batch of a subquery", snapshot,
-								   take_row, &run);
+								   most_rows, take_row, &run);
 	query->buffer_peak =
 		Max(query->buffer_peak,
 			Min(Min(query->rows, fetch_size) * row_bytes, query->buffer_limit));

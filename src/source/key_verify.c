@@ -145,6 +145,7 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 
 		check->doubt->settled = check->base.fresh;
 		check->doubt->reach = check->base.reach;
+		check->doubt->unique = check->base.unique;
 		check->doubt->encoding = check->base.encoding;
 		if (!check->base.comparable && lj_leaf_sends(check->leaf, check->doubt->column))
 		{

@@ -54,7 +54,9 @@
 	"getdatabaseencoding()::text, "                                                      \
 	"(SELECT concat_ws(' ', datctype, coalesce(j->>'datlocprovider', 'c'), "             \
 	"j->>'daticulocale', j->>'datlocale') FROM pg_database d, row_to_json(d) j "         \
-	"WHERE datname = current_database() AND a.attcollation = %d) "                       \
+	"WHERE datname = current_database() AND a.attcollation = %d), "                      \
+	"EXISTS (SELECT 1 FROM pg_index WHERE indrelid = a.attrelid AND indisunique "        \
+	"AND indnatts = 1 AND indkey[0] = a.attnum AND indpred IS NULL) "                    \
 	"FROM (VALUES %s) k (n, rel, col) "                                                  \
 	"JOIN pg_attribute a ON a.attrelid = k.rel AND a.attname = k.col "                   \
 	"JOIN pg_type t ON t.oid = a.atttypid"
@@ -67,7 +69,8 @@ enum
 	RESULT_TYPMOD,
 	RESULT_REACH,
 	RESULT_ENCODING,
-	RESULT_LOCALE
+	RESULT_LOCALE,
+	RESULT_UNIQUE
 };
 
 typedef struct Column
@@ -85,6 +88,7 @@ typedef struct Answer
 	bool computable;  /* does a function of it give the same there? */
 	bool same_locale; /* even one such as lower()? */
 	LjReach reach;
+	bool unique;
 	int encoding;
 } Answer;
 
@@ -277,6 +281,7 @@ apply_answer(LjColumnCheck *check, const Answer *answer)
 
 	/* An expression may have an index of its own. */
 	check->reach = feed->computed ? LJ_REACH_UNKNOWN : answer->reach;
+	check->unique = answer->unique && !feed->computed;
 }
 
 static bool
@@ -286,7 +291,8 @@ take_answer(void *checks, Datum *values, bool *nulls)
 	Oid declared = get_atttype(check->feed->relid, check->feed->attnum);
 	Oid real = DatumGetObjectId(values[RESULT_TYPE]);
 	Answer answer = {.transaction = transaction,
-					 .reach = DatumGetInt32(values[RESULT_REACH])};
+					 .reach = DatumGetInt32(values[RESULT_REACH]),
+					 .unique = DatumGetBool(values[RESULT_UNIQUE])};
 	Answer *kept;
 
 	answer.encoding = pg_char_to_encoding(TextDatumGetCString(values[RESULT_ENCODING]));
@@ -343,7 +349,7 @@ ask_server(List *checks, Snapshot snapshot)
 {
 	const LjFeed *first = ((LjColumnCheck *) linitial(checks))->feed;
 	List *types = list_concat(list_make5_oid(INT4OID, TEXTOID, OIDOID, INT4OID, INT4OID),
-							  list_make2_oid(TEXTOID, TEXTOID));
+							  list_make3_oid(TEXTOID, TEXTOID, BOOLOID));
 	StringInfoData list;
 	PlannedStmt *plan;
 	ListCell *cell;
@@ -357,7 +363,8 @@ ask_server(List *checks, Snapshot snapshot)
 									   LJ_REACH_SCAN, LJ_REACH_UNKNOWN,
 									   DEFAULT_COLLATION_OID, list.data),
 							  types);
-	lj_subquery_each(plan, QUERY_TEXT, snapshot, take_answer, checks);
+	lj_subquery_each(plan, QUERY_TEXT, snapshot, list_length(checks), take_answer,
+					 checks);
 }
 
 /*
@@ -370,6 +377,7 @@ recall(LjColumnCheck *check)
 
 	check->comparable = true;
 	check->reach = LJ_REACH_UNKNOWN;
+	check->unique = false;
 	check->encoding = PG_SQL_ASCII;
 	if (answer != NULL)
 		apply_answer(check, answer);

@@ -25,6 +25,7 @@ typedef struct LjColumnCheck
 	bool fresh;
 	bool comparable; /* does a filter there keep every row that it would here? */
 	LjReach reach;
+	bool unique;  /* a hint, which may be out of date */
 	int encoding; /* of its database */
 } LjColumnCheck;
 

@@ -2,8 +2,9 @@
  * request.c
  *		Asks a source for some keys or for everything, and streams the rows.
  *
- * A request is a series of steps, each one plan in an executor of its own.  The shards
- * that can be asked at the same time share a step; every other leaf has one to itself.
+ * A request is a series of steps, each one plan in an executor of its own.  Shards of
+ * different servers share a step, if they can be asked at the same time; every other leaf
+ * has one to itself.
  * A step runs a second time if its first run left wide rows out: see remote_scan.c.
  */
 #include "postgres.h"
@@ -160,6 +161,37 @@ count_requests(LjSource *source, List *asks)
 	source->stats->requests += count + local;
 }
 
+static Oid
+server_of(const LjAsk *ask)
+{
+	return ((LjTarget *) linitial(ask->leaf->targets))->server;
+}
+
+/* The nth step has the nth ask of each server. */
+static List *
+share_steps(List *asks)
+{
+	List *steps = NIL;
+	List *servers = NIL;
+	int *counts = palloc0(list_length(asks) * sizeof(int));
+	ListCell *cell;
+
+	foreach(cell, asks)
+	{
+		int server = 0;
+		int step;
+
+		servers = list_append_unique_oid(servers, server_of(lfirst(cell)));
+		while (list_nth_oid(servers, server) != server_of(lfirst(cell)))
+			server++;
+		step = counts[server]++;
+		if (step == list_length(steps))
+			steps = lappend(steps, NIL);
+		lfirst(list_nth_cell(steps, step)) = lappend(list_nth(steps, step), lfirst(cell));
+	}
+	return steps;
+}
+
 /* Makes steps of the asks.  In a request by key, one without keys is left out. */
 static void
 plan_steps(LjRequest *request, LjAsk *asks)
@@ -176,8 +208,18 @@ plan_steps(LjRequest *request, LjAsk *asks)
 		else
 			request->steps = lappend(request->steps, list_make1(&asks[i]));
 	}
-	if (together != NIL)
-		request->steps = lappend(request->steps, together);
+	request->steps = list_concat(share_steps(together), request->steps);
+}
+
+static void
+begin_transactions(const LjRequest *request)
+{
+	List *leaves = NIL;
+	ListCell *cell;
+
+	foreach(cell, request->steps != NIL ? linitial(request->steps) : NIL)
+		leaves = lappend(leaves, ((LjAsk *) lfirst(cell))->leaf);
+	lj_begin_remote_transactions(leaves, request->snapshot);
 }
 
 /*
@@ -208,6 +250,7 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 	MemoryContextSwitchTo(old);
 
 	enter(request);
+	begin_transactions(request);
 	lj_verify_asks(source, request->asks, snapshot, NULL);
 	request->may_give_up = may_give_up;
 	request->gave_up = may_give_up && !lj_source_filters(source);
@@ -237,6 +280,9 @@ lj_request_all(LjSource *source, Snapshot snapshot)
 {
 	LjRequest *request = request_everything(source, snapshot);
 
+	enter(request);
+	begin_transactions(request);
+	leave(request);
 	count_requests(source, request->asks);
 	return request;
 }
@@ -328,6 +374,51 @@ average_row_bytes(const LjSource *source)
 	return source->measured_bytes / Max(source->measured_rows, 1);
 }
 
+static bool
+is_cautious(const LjRequest *request)
+{
+	return request->most_fetched < LJ_MAX_FETCH_SIZE;
+}
+
+/* Tells a run's readers what they can count on. */
+static void
+attach_readers(LjRequest *request)
+{
+	LjReaders *readers = &request->run->readers;
+	bool expects = request->keys.count > 0;
+	uint64 most = 0;
+	ListCell *cell;
+
+	readers->reads_all = !is_cautious(request);
+	foreach(cell, request->keys.count > 0 ? request->asks : NIL)
+	{
+		const LjAsk *ask = lfirst(cell);
+		uint64 rows =
+			lj_leaf_expected_rows(request->source, ask->leaf, list_length(ask->chosen));
+
+		expects &= rows > 0 && lj_filter_form(ask) != LJ_FORM_NONE;
+		most = Max(most, rows);
+
+		/* Keys with many rows may overflow the cache, which ends a request. */
+		readers->reads_all &= lj_leaf_is_unique(request->source, ask->leaf);
+	}
+	readers->expected_rows = expects ? most : 0;
+	lj_readers_attach(readers, request->run->query->planstate);
+}
+
+static void
+count_waste(LjRequest *request)
+{
+	const LjReaders *readers = &request->run->readers;
+	ListCell *cell;
+
+	request->source->stats->requests += readers->wasted_queries;
+	request->source->stats->rows_sampled += readers->wasted_rows;
+	add_traffic(request, readers->wasted_queries, (int) readers->wasted_rows);
+	foreach(cell, readers->wasted_queries > 0 ? request->asks : NIL)
+		((LjAsk *) lfirst(cell))->leaf->surprised = true;
+}
+
 static void
 start_run(LjRequest *request, LjPass pass)
 {
@@ -346,6 +437,8 @@ start_run(LjRequest *request, LjPass pass)
 	request->run = lj_subquery_start(plan, request->text, request->snapshot,
 									 request->params, is_metered(request));
 	add_traffic(request, list_length(request->asks), 0);
+	if (source->foreign)
+		attach_readers(request);
 	if (request->keys.count == 0)
 		return;
 
@@ -372,6 +465,7 @@ end_run(LjRequest *request)
 		source->traffic.requests += lj_all_traffic.requests - request->before.requests;
 		source->traffic.rows += lj_all_traffic.rows - request->before.rows;
 	}
+	count_waste(request);
 	lj_end_watch(request->run->query->planstate);
 	lj_subquery_end(request->run);
 	request->run = NULL;
@@ -432,7 +526,11 @@ start_step(LjRequest *request)
 	/* If the filter has to change, so does the plan, and the step starts over. */
 	if (lj_verify_asks(source, request->asks, request->snapshot,
 					   request->run->query->planstate))
+	{
 		request->steps = list_delete_first(request->steps);
+		if (request->keys.count > 0 || !is_cautious(request))
+			lj_subquery_send(request->run);
+	}
 	else
 	{
 		end_run(request);
@@ -571,6 +669,19 @@ stream(LjRequest *request, uint64 count, LjConsumer consume, void *arg)
 		else
 			lj_subquery_run(request->run, count, take_row, request);
 	}
+	leave(request);
+}
+
+/*
+ * Has the remote servers start on a new request, if they can while we do other things.
+ * It must be read or closed before the statement's ExecutorRun returns.
+ */
+void
+lj_request_send(LjRequest *request)
+{
+	enter(request);
+	if (request->steps != NIL && !request->gave_up)
+		start_step(request);
 	leave(request);
 }
 

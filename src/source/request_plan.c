@@ -197,7 +197,6 @@ make_union_tree(const SetOperationStmt *model, int first, int last)
 	return (Node *) operation;
 }
 
-/* Joins queries by UNION ALL, which the planner can run as an asynchronous Append. */
 static Query *
 make_union(List *queries)
 {
@@ -229,6 +228,26 @@ make_union(List *queries)
 	query->jointree = makeFromExpr(NIL, NULL);
 	query->setOperations = make_union_tree(model, 1, list_length(queries));
 	return query;
+}
+
+/* Readers overlap more of a request than an asynchronous Append does. */
+static PlannedStmt *
+plan_union(const LjSource *source, const LjLeaf *leaf, List *queries, const char *text)
+{
+	bool appends = enable_async_append;
+	PlannedStmt *plan;
+
+	PG_TRY();
+	{
+		enable_async_append &= !lj_direct_remote_read;
+		plan = lj_prepare_query(source, leaf, make_union(queries), text);
+	}
+	PG_FINALLY();
+	{
+		enable_async_append = appends;
+	}
+	PG_END_TRY();
+	return plan;
 }
 
 static ParamExternData *
@@ -313,7 +332,7 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 									   : filtered_query(ask->leaf, filter));
 	}
 	*params = make_params(source, constants);
-	return lj_prepare_query(
-		source, first->leaf,
-		list_length(asks) == 1 ? linitial(queries) : make_union(queries), text);
+	if (list_length(asks) > 1)
+		return plan_union(source, first->leaf, queries, text);
+	return lj_prepare_query(source, first->leaf, linitial(queries), text);
 }

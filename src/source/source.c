@@ -19,6 +19,9 @@
 #include "settings.h"
 #include "source/source.h"
 
+/* A request is expected to bring up to twice the usual rows, and these. */
+#define SPARE_ROWS 50
+
 /* Makes a source without leaves, in a child of the current memory context. */
 LjSource *
 lj_source_create(LjKey *key, const LjLayout *layout, LjStats *stats)
@@ -246,6 +249,18 @@ lj_source_filters(const LjSource *source)
 	return true;
 }
 
+/* Could a request be under way while we do other things? */
+bool
+lj_source_works_alone(const LjSource *source)
+{
+	ListCell *cell;
+
+	foreach(cell, lj_direct_remote_read ? source->leaves : NIL)
+		if (((LjLeaf *) lfirst(cell))->wrapper->open_plans)
+			return true;
+	return false;
+}
+
 /* A shard that owns none of the keys is not to be contacted. */
 bool
 lj_source_spares_a_shard(const LjSource *source)
@@ -346,6 +361,39 @@ lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf)
 	if (leaf->wrapper->untried)
 		most = Min(most, 1 + 4 * leaf->keys);
 	return (int) most;
+}
+
+/* Is a leaf known to have one row at most for a key? */
+bool
+lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->plain && !source->key->alternatives ? leaf->doubts : NIL)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+
+		if (doubt->unique && lj_leaf_sends(leaf, doubt->column))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The rows that a leaf is unlikely to exceed for its latest keys, or 0.  A wrong guess
+ * wastes that many, and so it is made once at most.
+ */
+uint64
+lj_leaf_expected_rows(const LjSource *source, const LjLeaf *leaf, int nkeys)
+{
+	if (leaf->surprised)
+		return 0;
+	if (lj_leaf_is_unique(source, leaf))
+		return nkeys;
+	if (leaf->keys <= nkeys || source->first_rows)
+		return 0;
+	return SPARE_ROWS +
+		   (uint64) (2.0 * nkeys * (double) leaf->rows / (double) (leaf->keys - nkeys));
 }
 
 /* Would every wrapper of a leaf pass this value on faithfully? */

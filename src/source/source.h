@@ -43,6 +43,7 @@ typedef struct LjDoubt
 	bool waits; /* until a started plan shows that it reads the table? */
 	bool settled;
 	LjReach reach;
+	bool unique;
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
 } LjDoubt;
 
@@ -74,9 +75,10 @@ typedef struct LjLeaf
 	bool batched;	/* are those arrays, of many keys? */
 	bool takes_params;
 	bool key_can_fail; /* on a row that its own filters reject */
-	bool async;
-	bool pruned; /* for the present parameters: the owner's to set */
-	bool asked;	 /* has any key belonged to it? */
+	bool async;		   /* may it be asked at the same time as others? */
+	bool pruned;	   /* for the present parameters: the owner's to set */
+	bool asked;		   /* has any key belonged to it? */
+	bool surprised;	   /* has a request brought more rows than were expected? */
 	LjForm form;
 	LjKeyTest *tests; /* by key column */
 	uint32 sent;	  /* a bit for each column that the filter tests */
@@ -172,12 +174,16 @@ extern void lj_source_add_query(LjSource *source, Query *query, bool takes_key,
 								bool batched);
 extern bool lj_prunes_soundly(const List *tables);
 extern bool lj_source_filters(const LjSource *source);
+extern bool lj_source_works_alone(const LjSource *source);
 extern bool lj_source_spares_a_shard(const LjSource *source);
 extern List *lj_source_exposure(const LjSource *source);
 extern LjReach lj_source_reach(const LjSource *source);
 extern int lj_source_batch_keys(const LjSource *source);
 extern char *lj_source_describe(const LjSource *source, List *key_names, bool one_key);
 extern int lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf);
+extern bool lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf);
+extern uint64 lj_leaf_expected_rows(const LjSource *source, const LjLeaf *leaf,
+									int nkeys);
 extern bool lj_leaf_sends_value(const LjLeaf *leaf, Oid type, Datum value);
 extern void lj_leaf_withhold(const LjSource *source, LjLeaf *leaf, int column);
 extern bool lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys);
@@ -192,12 +198,16 @@ extern LjRequest *lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys ke
 								  bool may_give_up, int *taken);
 extern LjRequest *lj_request_all(LjSource *source, Snapshot snapshot);
 extern void lj_request_limit_fetches(LjRequest *request, int rows);
+extern void lj_request_send(LjRequest *request);
 extern void lj_request_each(LjRequest *request, LjConsumer consume, void *arg);
 extern bool lj_request_next_match(LjRequest *request, Datum **values, bool **nulls);
 extern void lj_request_note_surplus(LjRequest *request);
 extern bool lj_request_gave_up(const LjRequest *request);
 extern void lj_request_close(LjRequest *request);
 extern bool lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows);
+
+/* remote_begin.c */
+extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
 /* request_plan.c */
 extern void lj_request_plan_init(void);

@@ -51,6 +51,18 @@ lj_subquery_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 	return run;
 }
 
+/* Has the remote servers start their work.  Run it or end it before the statement pauses.
+ */
+void
+lj_subquery_send(LjSubquery *run)
+{
+	if (run->readers.list == NIL)
+		return;
+	PushActiveSnapshot(run->query->snapshot);
+	lj_readers_send(&run->readers);
+	PopActiveSnapshot();
+}
+
 /*
  * Passes on rows until the consumer wants no more, or run->ended.  "count" is 0, or 1 if
  * it will take one row, which stays good until the next call.
@@ -68,12 +80,14 @@ lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
 	PushActiveSnapshot(run->query->snapshot);
 	lj_executor_run(run->query, count);
 	PopActiveSnapshot();
+	lj_readers_settle(&run->readers);
 	run->ended = !run->stopped && (count == 0 || run->rows - before < count);
 }
 
 void
 lj_subquery_end(LjSubquery *run)
 {
+	lj_readers_close(&run->readers);
 	lj_set_processed(run->query->estate, run->rows);
 	PushActiveSnapshot(run->query->snapshot);
 	ExecutorFinish(run->query);
@@ -82,15 +96,18 @@ lj_subquery_end(LjSubquery *run)
 	FreeQueryDesc(run->query);
 }
 
-/* Runs a plan that has no parameters to its end, and returns how many rows it had. */
+/* Runs a plan that has no parameters and at most so many rows.  Returns how many it had.
+ */
 uint64
-lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
+lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 most_rows,
 				 LjConsumer consume, void *arg)
 {
 	LjSubquery *run;
 
 	plan->queryId = lj_query_id(text);
 	run = lj_subquery_start(plan, text, snapshot, NULL, false);
+	run->readers.expected_rows = most_rows;
+	lj_readers_attach(&run->readers, run->query->planstate);
 	lj_subquery_run(run, 0, consume, arg);
 	lj_subquery_end(run);
 	return run->rows;

@@ -7,12 +7,14 @@
 
 #include "executor/execdesc.h"
 
+#include "source/remote_reader.h"
 #include "store/row.h"
 
 typedef struct LjSubquery
 {
 	DestReceiver receiver;
 	QueryDesc *query;
+	LjReaders readers; /* none, until they are attached */
 	uint64 rows;
 	bool stopped; /* by the consumer */
 	bool ended;
@@ -23,10 +25,11 @@ typedef struct LjSubquery
 extern LjSubquery *lj_subquery_start(PlannedStmt *plan, const char *text,
 									 Snapshot snapshot, ParamListInfo params,
 									 bool counts_rows);
+extern void lj_subquery_send(LjSubquery *run);
 extern void lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg);
 extern void lj_subquery_end(LjSubquery *run);
 extern uint64 lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
-							   LjConsumer consume, void *arg);
+							   uint64 most_rows, LjConsumer consume, void *arg);
 extern uint64 lj_query_id(const char *text);
 
 #endif

@@ -155,7 +155,8 @@ lj_wrapper_estimates(const LjWrapper *wrapper, Oid relid)
 bool
 lj_wrapper_is_async(const LjWrapper *wrapper, Oid relid)
 {
-	return wrapper->async_option != NULL && is_on(relid, wrapper->async_option, false);
+	return wrapper->async_option != NULL &&
+		   is_on(relid, wrapper->async_option, lj_direct_remote_read);
 }
 
 /*

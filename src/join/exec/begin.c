@@ -152,6 +152,12 @@ rescan_node(CustomScanState *state)
 }
 
 static void
+shut_down_node(CustomScanState *state)
+{
+	lj_overlap_end((LjNode *) state);
+}
+
+static void
 end_node(CustomScanState *state)
 {
 	LjNode *node = (LjNode *) state;
@@ -178,6 +184,7 @@ static const CustomExecMethods exec_methods = {
 	.InitializeDSMCustomScan = lj_workers_prepare,
 	.ReInitializeDSMCustomScan = lj_workers_prepare_again,
 	.InitializeWorkerCustomScan = lj_workers_attach,
+	.ShutdownCustomScan = shut_down_node,
 	.ExplainCustomScan = lj_node_explain,
 };
 

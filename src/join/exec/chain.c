@@ -36,7 +36,7 @@ void
 lj_chain_init(LjNode *node)
 {
 	const LjInput *input = &node->sides[LJ_MAIN];
-	const LjNode *child = (LjNode *) input->child;
+	LjNode *child = (LjNode *) input->child;
 	LjLink *links;
 
 	if (!IsA(child, CustomScanState) || child->state.methods != node->state.methods ||
@@ -47,6 +47,20 @@ lj_chain_init(LjNode *node)
 		if (!find_link(child, input->attnos[i], &links[i]))
 			return;
 	node->links = links;
+	child->follower = node;
+}
+
+/* Which main column of a lower node of its chain one of a node's own is, or -1. */
+int
+lj_chain_origin(const LjNode *node, int column, const LjNode *lower)
+{
+	for (; node != lower; node = (LjNode *) node->sides[LJ_MAIN].child)
+	{
+		if (node->links[column].side != LJ_MAIN)
+			return -1;
+		column = node->links[column].column;
+	}
+	return column;
 }
 
 /* Lists the chunk's next rows of the join: their positions, and their matches or NULL. */

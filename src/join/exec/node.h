@@ -151,6 +151,7 @@ struct LjNode
 	TupleTableSlot *target; /* where they are built */
 	LjInput sides[2];		/* by LjSide */
 	LjLink *links;			/* by main column, if that side is a join in a chain */
+	LjNode *follower;		/* whose links lead here */
 	LjQueue queue;
 	LjKey *key;
 
@@ -163,6 +164,7 @@ struct LjNode
 	LjLookup lookup;	  /* for the prober that asks by key */
 	uint64 rows_seen;	  /* by that prober, in all scans */
 	uint64 rows_at_fetch; /* when it last had all their keys */
+	bool sends_ahead;	  /* is it time to make the batch after that? */
 
 	LjMode mode;
 	const char *note; /* why it does not run in the mode that was asked for */
@@ -251,6 +253,7 @@ extern bool lj_early_end_reached(LjNode *node, LjEarlyEnd *end, LjTable *table);
 
 /* chain.c */
 extern void lj_chain_init(LjNode *node);
+extern int lj_chain_origin(const LjNode *node, int column, const LjNode *lower);
 extern int lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed);
 
 /* columns.c */
@@ -307,6 +310,16 @@ extern void lj_once_leave_joint(LjNode *node);
 extern const LjProber lj_by_key_prober;
 extern const char *lj_why_not_by_key(const LjNode *node);
 extern void lj_turn_to_once(LjNode *node, const char *note);
+
+/* caller.c */
+extern LjCaller lj_node_caller(LjNode *node);
+extern void lj_node_start_cache(LjNode *node);
+extern void lj_refresh_chunk(LjNode *node, LjChunk *chunk);
+
+/* overlap.c */
+extern void lj_overlap_prepare(LjNode *node, LjCaller *caller);
+extern void lj_overlap_next_batch(LjNode *node);
+extern void lj_overlap_end(LjNode *node);
 
 /* scout.c */
 extern void lj_scout(LjNode *node, const LjCaller *caller);

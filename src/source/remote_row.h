@@ -1,0 +1,14 @@
+/*
+ * remote_row.h
+ *		Reads a row of a remote result into the slot of its scan.
+ */
+#ifndef LJ_REMOTE_ROW_H
+#define LJ_REMOTE_ROW_H
+
+#include "source/link.h"
+
+extern void lj_check_remote_rows(ForeignScanState *scan, const PGresult *rows);
+extern TupleTableSlot *lj_store_remote_row(ForeignScanState *scan, const PGresult *rows,
+										   int row);
+
+#endif
