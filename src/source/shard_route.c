@@ -2,7 +2,7 @@
  * shard_route.c
  *		Finds the partitions that can hold a key.
  *
- * The source's leaves are the partitions that the statement was planned with.  The
+ * A router's leaves are the partitions that the statement was planned with.  The
  * catalogs may know more by now, and a key that belongs to one of those goes nowhere.
  */
 #include "postgres.h"
@@ -18,14 +18,14 @@
 #include "utils/partcache.h"
 #include "utils/rel.h"
 
-#include "source/source.h"
+#include "source/shard_route.h"
 
 #define NO_LEAF (-1)
 
 /* A partition, at any level of the tree. */
 struct LjRouter
 {
-	int leaf; /* its position in the source's list, or NO_LEAF */
+	int leaf; /* its position in the list of leaves, or NO_LEAF */
 	int nparts;
 	LjRouter *parts;
 
@@ -45,7 +45,8 @@ typedef struct Place
 
 typedef struct Builder
 {
-	LjSource *source;
+	const LjKey *key;
+	List *leaves;
 	List *key_columns;
 	Place *places; /* of the leaves, by OID */
 	List *parents; /* OIDs of the partitioned tables above any leaf, once needed */
@@ -66,7 +67,7 @@ find_key_column(Builder *builder, Relation rel, PartitionKey partkey, int i)
 
 	foreach(cell, builder->key_columns)
 	{
-		LjKeyColumn *column = &builder->source->key->columns[foreach_current_index(cell)];
+		const LjKeyColumn *column = &builder->key->columns[foreach_current_index(cell)];
 		Oid left;
 		Oid right;
 
@@ -110,7 +111,7 @@ copy_bounds(Builder *builder, LjRouter *router, Relation rel, PartitionDesc part
 static int
 find_leaf(const Builder *builder, Oid relid)
 {
-	Place *place = bsearch(&relid, builder->places, list_length(builder->source->leaves),
+	Place *place = bsearch(&relid, builder->places, list_length(builder->leaves),
 						   sizeof(Place), oid_cmp);
 
 	return place ? place->leaf : NO_LEAF;
@@ -122,9 +123,9 @@ is_above_a_leaf(Builder *builder, Oid relid)
 {
 	ListCell *cell;
 
-	foreach(cell, builder->parents == NIL ? builder->source->leaves : NIL)
+	foreach(cell, builder->parents == NIL ? builder->leaves : NIL)
 		builder->parents = list_concat_unique_oid(
-			builder->parents, get_partition_ancestors(((LjLeaf *) lfirst(cell))->relid));
+			builder->parents, get_partition_ancestors(lfirst_oid(cell)));
 	return list_member_oid(builder->parents, relid);
 }
 
@@ -218,37 +219,32 @@ lj_route(LjRouter *router, const Datum *values, const bool *nulls, int *leaves)
 }
 
 /*
- * Says that the source's leaves are partitions of a table.  "key_columns" has the name of
- * the table's column for each column of the key, or "" for an expression.
+ * Makes a router for some partitions of a table, given by OID; or returns NULL if the key
+ * cannot tell them apart.  The table is the key's lookup side.  "key_columns" has the
+ * name of its column for each column of the key, or "" for an expression.
  */
-void
-lj_source_route(LjSource *source, Oid table, List *key_columns)
+LjRouter *
+lj_router_create(const LjKey *key, Oid table, List *key_columns, List *leaves)
 {
-	MemoryContext old = MemoryContextSwitchTo(source->context);
-	int nleaves = list_length(source->leaves);
-	Builder builder = {source, key_columns, palloc(nleaves * sizeof(Place))};
+	int nleaves = list_length(leaves);
+	Builder builder = {key, leaves, key_columns, palloc(nleaves * sizeof(Place))};
 	LjRouter *router = palloc0(sizeof(LjRouter));
-	int *leaves = palloc(nleaves * sizeof(int));
-	int nforeign = 0;
-	ListCell *cell;
+	int *reached = palloc(nleaves * sizeof(int));
 
-	foreach(cell, source->leaves)
-	{
-		LjLeaf *leaf = lfirst(cell);
-
-		builder.places[foreach_current_index(cell)] =
-			(Place){leaf->relid, foreach_current_index(cell)};
-		nforeign += leaf->targets != NIL;
-	}
+	for (int i = 0; i < nleaves; i++)
+		builder.places[i] = (Place){list_nth_oid(leaves, i), i};
 	qsort(builder.places, nleaves, sizeof(Place), oid_cmp);
 	router->leaf = NO_LEAF;
 	build_router(&builder, router, table);
 
-	/* A leaf that is being detached may be out of reach; then all get every key. */
-	if (builder.useful && lj_route(router, NULL, NULL, leaves) == nleaves)
-	{
-		source->router = router;
-		source->nshards = router->bounds ? nforeign : 0;
-	}
-	MemoryContextSwitchTo(old);
+	/* A leaf that is being detached may be out of reach. */
+	return builder.useful && lj_route(router, NULL, NULL, reached) == nleaves ? router
+																			  : NULL;
+}
+
+/* Does a key belong to just one partition of the table itself? */
+bool
+lj_router_splits_top(const LjRouter *router)
+{
+	return router->bounds != NULL;
 }

@@ -233,6 +233,28 @@ lj_source_add_query(LjSource *source, Query *query, bool takes_key, bool batched
 		leaf->form = LJ_FORM_ARRAY;
 }
 
+/* Says that the source's leaves are partitions of a table: see lj_router_create(). */
+void
+lj_source_route(LjSource *source, Oid table, List *key_columns)
+{
+	MemoryContext old = MemoryContextSwitchTo(source->context);
+	List *tables = NIL;
+	int nforeign = 0;
+	ListCell *cell;
+
+	foreach(cell, source->leaves)
+	{
+		const LjLeaf *leaf = lfirst(cell);
+
+		tables = lappend_oid(tables, leaf->relid);
+		nforeign += leaf->targets != NIL;
+	}
+	source->router = lj_router_create(source->key, table, key_columns, tables);
+	if (source->router != NULL && lj_router_splits_top(source->router))
+		source->nshards = nforeign;
+	MemoryContextSwitchTo(old);
+}
+
 /* Can every leaf be asked by key?  That may change with any request. */
 bool
 lj_source_filters(const LjSource *source)

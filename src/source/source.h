@@ -20,6 +20,7 @@
 
 #include "source/remote_column.h"
 #include "source/remote_scan.h"
+#include "source/shard_route.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
 #include "store/key.h"
@@ -102,8 +103,6 @@ typedef struct LjTraffic
 /* Planners take long over a chain of ORs. */
 #define LJ_MAX_ORS 1000
 
-typedef struct LjRouter LjRouter;
-
 typedef struct LjSource
 {
 	MemoryContext context;
@@ -172,6 +171,7 @@ extern LjSource *lj_source_create(LjKey *key, const LjLayout *layout, LjStats *s
 extern void lj_source_add_table(LjSource *source, Query *query, bool derived);
 extern void lj_source_add_query(LjSource *source, Query *query, bool takes_key,
 								bool batched);
+extern void lj_source_route(LjSource *source, Oid table, List *key_columns);
 extern bool lj_prunes_soundly(const List *tables);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_works_alone(const LjSource *source);
@@ -215,10 +215,5 @@ extern bool lj_is_request(const Query *query);
 
 /* deal_keys.c */
 extern void lj_note_owners(LjSource *source, const Datum *values, const bool *nulls);
-
-/* shard_route.c */
-extern void lj_source_route(LjSource *source, Oid table, List *key_columns);
-extern int lj_route(LjRouter *router, const Datum *values, const bool *nulls,
-					int *leaves);
 
 #endif

@@ -197,8 +197,7 @@ init_side(LjNode *node, LjSide side, Columns columns, List *sources)
 				(LjMove){place_column(node, input, columns, lfirst_int(cell)),
 						 foreach_current_index(cell)};
 	input->layout = lj_layout_create(input->ncolumns, input->types);
-	input->heap = lj_heap_create(input->child, input->last_attno);
-	lj_heap_aim(input->heap, input->attnos, input->ncolumns);
+	lj_input_find_pages(input);
 }
 
 /* Sets up both sides, whose children must exist, and the slot where rows are built. */

@@ -8,15 +8,15 @@
 #include "settings.h"
 #include "store/memory.h"
 
-/* Returns NULL unless the child gives a heap's rows just as they are stored. */
-LjHeap *
-lj_heap_create(PlanState *child, int ncolumns)
+/* Returns NULL unless the child reads all the rows of a heap. */
+static LjHeap *
+create_heap(PlanState *child, int ncolumns)
 {
 	Relation table;
 	LjHeap *heap;
 
 	if (!lj_direct_heap_read || !IsA(child, SeqScanState) || child->qual != NULL ||
-		child->ps_ProjInfo != NULL || child->state->es_epq_active != NULL)
+		child->state->es_epq_active != NULL)
 		return NULL;
 	table = ((ScanState *) child)->ss_currentRelation;
 	if (table->rd_tableam != GetHeapamTableAmRoutine())
@@ -36,6 +36,13 @@ lj_heap_create(PlanState *child, int ncolumns)
 						   attribute->attbyval, -1};
 	}
 	return heap;
+}
+
+/* Returns NULL unless the child gives a heap's rows just as they are stored. */
+LjHeap *
+lj_heap_create(PlanState *child, int ncolumns)
+{
+	return child->ps_ProjInfo == NULL ? create_heap(child, ncolumns) : NULL;
 }
 
 /* Loads the start of each visible tuple, so that the waits for memory overlap. */
@@ -60,6 +67,59 @@ lj_heap_aim(LjHeap *heap, const int *attnos, int count)
 	}
 	heap->key = attnos[0];
 	heap->stride = count;
+}
+
+/* For a scan below an Append, which picks some of its table's columns. */
+static LjHeap *
+create_aimed_heap(PlanState *scan, const int *attnos, int count)
+{
+	int *columns;
+	int ncolumns = 0;
+	LjHeap *heap;
+	ListCell *cell;
+
+	if (!IsA(scan, SeqScanState))
+		return NULL;
+	foreach(cell, scan->plan->targetlist)
+		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+			return NULL;
+	columns = palloc(count * sizeof(int));
+	for (int i = 0; i < count; i++)
+	{
+		Var *var =
+			attnos[i] < 0
+				? NULL
+				: (Var *) list_nth_node(TargetEntry, scan->plan->targetlist, attnos[i])
+					  ->expr;
+
+		columns[i] = var != NULL ? var->varattno - 1 : -1;
+		ncolumns = Max(ncolumns, columns[i] + 1);
+	}
+	heap = create_heap(scan, ncolumns);
+	lj_heap_aim(heap, columns, count);
+	return heap != NULL && heap->stride > 0 ? heap : NULL;
+}
+
+/* For an Append: a heap or NULL for each of its plans, aimed at these columns of its own.
+ */
+LjHeap **
+lj_heaps_create(PlanState *child, const int *attnos, int count)
+{
+	AppendState *append = (AppendState *) child;
+	LjHeap **heaps = NULL;
+
+	for (int i = 0; IsA(child, AppendState) && i < append->as_nplans; i++)
+	{
+		LjHeap *heap = create_aimed_heap(append->appendplans[i], attnos, count);
+
+		if (heap == NULL)
+			continue;
+		if (heaps == NULL)
+			heaps = palloc0(append->as_nplans * sizeof(LjHeap *));
+		heap->append = child;
+		heaps[i] = heap;
+	}
+	return heaps;
 }
 
 /* Some of a page's tuples, which are gone through a column at a time. */
@@ -152,6 +212,8 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 	scan->rs_cindex += count;
 	if (heap->child->ps.instrument != NULL)
 		InstrUpdateTupleCount(heap->child->ps.instrument, count);
+	if (heap->append != NULL && heap->append->instrument != NULL)
+		InstrUpdateTupleCount(heap->append->instrument, count);
 	rewind_tuples(tuples);
 }
 

@@ -38,6 +38,7 @@ typedef struct LjHeapColumn
 typedef struct LjHeap
 {
 	ScanState *child;
+	PlanState *append; /* that its rows would pass through, if any */
 	Datum *values;
 	bool *nulls;
 	int stride;	  /* the columns of those rows; 0 if they need more than a copy */
@@ -48,6 +49,7 @@ typedef struct LjHeap
 
 extern LjHeap *lj_heap_create(PlanState *child, int ncolumns);
 extern void lj_heap_aim(LjHeap *heap, const int *attnos, int count);
+extern LjHeap **lj_heaps_create(PlanState *child, const int *attnos, int count);
 extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve);
 extern void lj_heap_touch_page(HeapScanDesc scan);
 
@@ -94,6 +96,15 @@ lj_heap_has_page(const ScanState *child)
 
 	return scan != NULL && scan->rs_inited && child->ps.chgParam == NULL &&
 		   (scan->rs_base.rs_flags & SO_ALLOW_PAGEMODE) != 0;
+}
+
+/* Of an Append's heaps, the one that it is reading; or NULL. */
+static inline LjHeap *
+lj_current_heap(LjHeap *const *heaps, const PlanState *child)
+{
+	int current = ((const AppendState *) child)->as_whichplan;
+
+	return current >= 0 && child->chgParam == NULL ? heaps[current] : NULL;
 }
 
 /*

@@ -23,7 +23,8 @@ typedef struct LjArms LjArms;
 typedef struct LjInput
 {
 	PlanState *child;
-	LjHeap *heap; /* set if rows can be taken from the child's page */
+	LjHeap *heap;	/* set if rows can be taken from the child's page */
+	LjHeap **heaps; /* or from those of an Append's plans */
 	int ncolumns;
 	Oid *types;
 	LjLayout *layout;
@@ -110,11 +111,29 @@ lj_input_next(LjInput *input, Datum *values, bool *nulls)
 										 : lj_input_read(input, values, nulls);
 }
 
+/* Looks for ways to take the child's rows from its pages. */
+static inline void
+lj_input_find_pages(LjInput *input)
+{
+	input->heap = lj_heap_create(input->child, input->last_attno);
+	lj_heap_aim(input->heap, input->attnos, input->ncolumns);
+	input->heaps = lj_heaps_create(input->child, input->attnos, input->ncolumns);
+}
+
+/* Can lj_input_read_many() get more than one row? */
+static inline bool
+lj_input_has_pages(const LjInput *input)
+{
+	return (input->heap != NULL && input->heap->stride > 0) || input->heaps != NULL;
+}
+
 /* Gets at least one row, or returns 0 after the last.  The sieve may be NULL. */
 static inline int
 lj_input_read_many(LjInput *input, LjRows rows, LjSieve *sieve)
 {
-	int count = input->heap != NULL ? lj_heap_read(input->heap, rows, sieve) : 0;
+	LjHeap *heap =
+		input->heaps ? lj_current_heap(input->heaps, input->child) : input->heap;
+	int count = heap != NULL ? lj_heap_read(heap, rows, sieve) : 0;
 
 	return count > 0 ? count : lj_input_next(input, rows.values, rows.nulls);
 }

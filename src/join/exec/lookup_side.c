@@ -161,7 +161,7 @@ static void
 read_child(LjNode *node, LjInput *input, bool *was_read, LjConsumer consume, void *arg)
 {
 	Size stride = input->ncolumns;
-	int most = input->heap != NULL ? PAGE_VALUES / Max(input->ncolumns, 1) + 1 : 1;
+	int most = lj_input_has_pages(input) ? PAGE_VALUES / Max(input->ncolumns, 1) + 1 : 1;
 	LjRows rows = {palloc(most * stride * sizeof(Datum)),
 				   memset(palloc(most * stride), true, stride), most};
 	bool more = true;
@@ -196,8 +196,7 @@ lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg)
 	LjInput input = node->sides[LJ_LOOKUP];
 
 	input.child = list_nth(node->state.custom_ps, LJ_PARTIAL_CHILD);
-	input.heap = lj_heap_create(input.child, input.last_attno);
-	lj_heap_aim(input.heap, input.attnos, input.ncolumns);
+	lj_input_find_pages(&input);
 	read_child(node, &input, &node->share_was_read, consume, consume_arg);
 }
 

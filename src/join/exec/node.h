@@ -124,6 +124,7 @@ typedef struct LjEarlyEnd
 
 typedef struct LjLink LjLink;
 typedef struct LjOnce LjOnce;
+typedef struct LjSkipper LjSkipper;
 typedef struct LjRangeSide LjRangeSide;
 typedef struct LjNamedSide LjNamedSide;
 typedef struct LjSharedReport LjSharedReport;
@@ -159,6 +160,7 @@ struct LjNode
 	LjTable *table;	  /* that the chunks' groups belong to */
 	bool table_lasts; /* do its rows stay where they are, to the end of the scan? */
 	LjOnce *once;
+	LjSkipper *skipper;
 	LjNamedSide *named;
 	LjRangeSide *ranges;
 	LjLookup lookup;	  /* for the prober that asks by key */
@@ -296,10 +298,15 @@ extern void lj_params_unbind(LjNode *node);
 extern bool lj_params_may_dangle(const LjNode *node);
 
 /* prune.c */
+extern Oid lj_only_table_of(PlanState *state);
 extern List *lj_surviving_leaves(const LjNode *node);
 extern void lj_prune_leaves(LjNode *node);
 extern void lj_prune_unowned(LjNode *node, LjStash *keys);
 extern void lj_prune_undo(LjNode *node);
+
+/* skip.c */
+extern void lj_skip_partitions(LjNode *node, LjTable *table);
+extern void lj_skip_nothing(LjNode *node);
 
 /* once.c */
 extern const LjProber lj_once_prober;

@@ -3,7 +3,7 @@
  *		The prober for the once mode: keeps the whole lookup side, and probes it.
  *
  * A lookup side that passes the memory limit goes to disk in one of two ways.
- * Partitioning both sides is the faster, but it reads the whole main side first, loses
+ * Partitioning both sides is the faster, but it reads the main side far ahead, loses
  * its order, and has to be done again for a rescan.  Where any of that matters, the table
  * is paged instead.
  */
@@ -91,7 +91,7 @@ keep_row(void *arg, Datum *values, bool *nulls)
 		   lj_table_append(once->table, values, nulls) == LJ_NO_ROW)
 		make_room(node);
 	if (once->spilled)
-		lj_spill_join_add(once->spilled, LJ_LOOKUP, values, nulls);
+		lj_spill_join_add(once->spilled, values, nulls);
 	return likely(!once->may_end_early) ||
 		   !lj_early_end_reached(node, &once->early_end, once->table);
 }
@@ -120,6 +120,7 @@ lj_once_leave_joint(LjNode *node)
 
 	if (once == NULL || !once->joint)
 		return;
+	lj_skip_nothing(node);
 	MemoryContextDelete(once->table->context);
 	once->table = lj_table_create(&node->memory, node->key, LJ_LOOKUP,
 								  node->sides[LJ_LOOKUP].layout);
@@ -132,7 +133,7 @@ start_sieve(LjNode *node)
 {
 	const LjInput *main = &node->sides[LJ_MAIN];
 
-	if (main->heap != NULL && main->heap->stride > 0 && !lj_keeps_unmatched(node) &&
+	if (lj_input_has_pages(main) && !lj_keeps_unmatched(node) &&
 		main->child->plan->plan_rows >= SIEVE_MAIN_ROWS)
 		lj_sieve_start(&node->queue.sieve, node->memory.context,
 					   node->memory_limit / SIEVE_SHARE, node->key,
@@ -154,7 +155,7 @@ load(LjNode *node)
 	start_sieve(node);
 	lj_side_load(node, &load);
 	if (once->spilled)
-		lj_spill_join_take_main_side(once->spilled);
+		lj_spill_join_end_lookup_side(once->spilled);
 	else
 	{
 		lj_table_index_complete(once->table);
@@ -224,6 +225,8 @@ advance(LjNode *node)
 							  lj_early_end_start(node, &once->early_end);
 		if (!load_jointly(node))
 			load(node);
+		if (once->spilled == NULL && !once->may_end_early)
+			lj_skip_partitions(node, once->table);
 	}
 
 	if (once->spilled)
@@ -287,6 +290,7 @@ unload(LjNode *node)
 	once->spilled = NULL;
 	lj_once_leave_joint(node);
 	lj_table_reset(once->table);
+	lj_skip_nothing(node);
 	lj_sieve_end(&node->queue.sieve);
 	once->loaded = false;
 	node->spare_memory = 0;

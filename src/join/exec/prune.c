@@ -69,6 +69,17 @@ find_tables(PlanState *state, Search *search)
 	}
 }
 
+/* The table that a plan reads, if it is sure to read no other; or InvalidOid. */
+Oid
+lj_only_table_of(PlanState *state)
+{
+	Search search = {false};
+
+	return !find_tables(state, &search) && list_length(search.relids) == 1
+			   ? linitial_oid(search.relids)
+			   : InvalidOid;
+}
+
 static bool
 search_child(const LjNode *node, Search *search)
 {

@@ -2,21 +2,26 @@
  * spill_join.c
  *		Joins a lookup side that is larger than memory, a part at a time.
  *
- * Both sides are split by the hash of their keys.  Each part of the lookup side is then
- * loaded, and probed with the same part of the main side.  A part that does not fit is
- * split again.  If splitting has failed to shrink it, most of its rows share a key, and
- * it is paged: the rows of one key are read from a file in order, which is all a join
- * needs.
+ * Some keys stay in the table (see residence.c), and their main rows are joined first.
+ * The other rows of both sides are split by the hash of their keys.  Each part of the
+ *lookup side is then loaded, and probed with the same part of the main side.  A part that
+ *does not fit is split again.  If splitting has failed to shrink it, most of its rows
+ *share a key, and it is paged: the rows of one key are read from a file in order, which
+ *is all a join needs.
  */
 #include "postgres.h"
 
 #include "common/hashfn.h"
 
+#include "join/exec/residence.h"
 #include "join/exec/spill_join.h"
 
 /* The first split goes by an estimate that may be far too low, so it is never narrow. */
 #define MIN_FIRST_PARTS 64
 #define MAX_PARTS 1024
+
+/* Of the rows that would just fit, so many are planned to stay. */
+#define RESIDENT_SHARE 0.9
 
 /* A part with more than this share of the rows that were split is not split again. */
 #define SKEWED_SHARE 0.75
@@ -34,6 +39,13 @@ struct LjSpillJoin
 	LjTable *table;
 	LjSpill *spill;
 	LjProgress progress;
+
+	/* During the first split.  The table has a budget that leaves the parts their
+	 * buffers. */
+	LjResidence residence;
+	LjMemory resident_memory;
+	LjRun *staged; /* if set, takes the rows that leave the table */
+	bool reads_main_side;
 
 	Part *parts; /* of the split that is being written */
 	int nparts;
@@ -58,16 +70,15 @@ is_needed(LjSpillJoin *spilled, LjSide side, const Part *part)
 		   lj_keeps_unmatched(spilled->node);
 }
 
-void
-lj_spill_join_add(LjSpillJoin *spilled, LjSide side, const Datum *values,
-				  const bool *nulls)
+static inline void
+add_values(LjSpillJoin *spilled, LjSide side, uint64 hash, const Datum *values,
+		   const bool *nulls)
 {
-	LjNode *node = spilled->node;
-	Part *part = choose_part(spilled, lj_key_hash(node->key, side, values, nulls));
+	Part *part = choose_part(spilled, hash);
 
 	if (is_needed(spilled, side, part))
-		lj_run_write_values(spilled->spill, &part->runs[side], node->sides[side].layout,
-							values, nulls);
+		lj_run_write_values(spilled->spill, &part->runs[side],
+							spilled->node->sides[side].layout, values, nulls);
 }
 
 static void
@@ -95,6 +106,71 @@ add_run(LjSpillJoin *spilled, LjSide side, LjRun *run)
 	}
 }
 
+/* An LjRowTest, which writes out the rows that it rejects. */
+static bool
+stays(const LjRow *row, void *arg)
+{
+	LjSpillJoin *spilled = arg;
+	const LjTable *table = spilled->table;
+
+	if (lj_has_residents(&spilled->residence) &&
+		lj_is_resident(&spilled->residence,
+					   lj_key_hash_row(table->key, LJ_LOOKUP, table->layout, row)))
+		return true;
+	if (spilled->staged != NULL)
+		lj_run_write(spilled->spill, spilled->staged, row);
+	else
+		add_row(spilled, LJ_LOOKUP, row);
+	return false;
+}
+
+/* Moves the rows of other keys out of the table, and more until it keeps its budget. */
+static void
+evict(LjSpillJoin *spilled)
+{
+	LjTable *table = spilled->table;
+
+	lj_memory_used(&spilled->node->memory);
+	for (;;)
+	{
+		lj_table_compact(table, stays, spilled);
+		if (table->nrows == 0 ||
+			lj_memory_room(table->memory) > table->nrows * LJ_INDEX_BYTES_PER_ROW)
+			break;
+		lj_residence_narrow(&spilled->residence);
+	}
+}
+
+/* What the split's buffers may take.  One more is for the run that is being read. */
+static Size
+room_for_split(LjSpillJoin *spilled)
+{
+	LjMemory *memory = &spilled->node->memory;
+	Size others = lj_memory_used(memory) -
+				  MemoryContextMemAllocated(spilled->table->context, true) +
+				  2 * LJ_SPILL_BUFFER_BYTES;
+
+	memory->limit = spilled->node->memory_limit - LJ_SPILL_BUFFER_BYTES;
+	return spilled->node->memory_limit - Min(spilled->node->memory_limit, others);
+}
+
+/* Gives the table this much memory, for the keys that it is to keep. */
+static void
+choose_residents(LjSpillJoin *spilled, Size room, double expected)
+{
+	LjTable *table = spilled->table;
+	double rows = (double) table->nrows;
+	double fitting =
+		(double) room / ((double) table->bytes / rows + LJ_INDEX_BYTES_PER_ROW);
+
+	spilled->residence = lj_residence_choose(
+		spilled->node,
+		Min(RESIDENT_SHARE * fitting / Max(expected, rows), RESIDENT_SHARE));
+	spilled->resident_memory =
+		(LjMemory){table->context, room - LJ_BUCKETS / BITS_PER_BYTE};
+	table->memory = &spilled->resident_memory;
+}
+
 /*
  * Starts a split, into about this many parts, with the rows of the full table and one
  * more. They go through a run first, because the parts' buffers need the table's memory.
@@ -102,25 +178,25 @@ add_run(LjSpillJoin *spilled, LjSide side, LjRun *run)
 static void
 start_split(LjSpillJoin *spilled, double wanted, int depth, const LjRow *extra)
 {
-	LjTable *table = spilled->table;
-	LjMemory *memory = table->memory;
+	LjNode *node = spilled->node;
+	const Size part_bytes = LJ_SPILL_BUFFER_BYTES + sizeof(Part);
+	Size room = room_for_split(spilled);
 	LjRun staged = {0};
-	Size room;
+
+	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), room / part_bytes), 2);
+	if (depth == 1 && spilled->nparts * part_bytes <= room / 2)
+		choose_residents(spilled, room - spilled->nparts * part_bytes,
+						 node->sides[LJ_LOOKUP].child->plan->plan_rows);
 
 	if (extra)
 		lj_run_write(spilled->spill, &staged, extra);
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
-		lj_run_write(spilled->spill, &staged, lj_table_resident(table, ref));
-	lj_memory_used(memory);
+	spilled->staged = &staged;
+	evict(spilled);
+	spilled->staged = NULL;
 	lj_run_finish(spilled->spill, &staged);
-	lj_table_reset(table);
 
-	/* What the limit keeps back is for the run that is being read. */
-	memory->limit = spilled->node->memory_limit - LJ_SPILL_BUFFER_BYTES;
-	room = lj_memory_room(memory) / (LJ_SPILL_BUFFER_BYTES + sizeof(Part));
-	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), room), 2);
 	spilled->parts =
-		MemoryContextAllocZero(memory->context, spilled->nparts * sizeof(Part));
+		MemoryContextAllocZero(node->memory.context, spilled->nparts * sizeof(Part));
 	for (int i = 0; i < spilled->nparts; i++)
 		spilled->parts[i].depth = depth;
 	add_run(spilled, LJ_LOOKUP, &staged);
@@ -129,7 +205,7 @@ start_split(LjSpillJoin *spilled, double wanted, int depth, const LjRow *extra)
 static void
 finish_side(LjSpillJoin *spilled, LjSide side)
 {
-	lj_memory_used(spilled->table->memory);
+	lj_memory_used(&spilled->node->memory);
 	for (int i = 0; i < spilled->nparts; i++)
 		lj_run_finish(spilled->spill, &spilled->parts[i].runs[side]);
 }
@@ -141,7 +217,7 @@ finish_side(LjSpillJoin *spilled, LjSide side)
 static void
 finish_split(LjSpillJoin *spilled)
 {
-	MemoryContext old = MemoryContextSwitchTo(spilled->table->memory->context);
+	MemoryContext old = MemoryContextSwitchTo(spilled->node->memory.context);
 	uint64 rows = 0;
 
 	finish_side(spilled, LJ_MAIN);
@@ -183,32 +259,81 @@ lj_spill_join_create(LjNode *node, LjTable *table)
 	return spilled;
 }
 
-/* Ends the lookup side, and splits all that is left of the main side. */
 void
-lj_spill_join_take_main_side(LjSpillJoin *spilled)
+lj_spill_join_add(LjSpillJoin *spilled, const Datum *values, const bool *nulls)
+{
+	uint64 hash = lj_key_hash(spilled->node->key, LJ_LOOKUP, values, nulls);
+
+	while (lj_is_resident(&spilled->residence, hash))
+	{
+		if (lj_table_append(spilled->table, values, nulls) != LJ_NO_ROW)
+			return;
+		lj_residence_narrow(&spilled->residence);
+		evict(spilled);
+	}
+	add_values(spilled, LJ_LOOKUP, hash, values, nulls);
+}
+
+void
+lj_spill_join_end_lookup_side(LjSpillJoin *spilled)
+{
+	finish_side(spilled, LJ_LOOKUP);
+	lj_table_index_complete(spilled->table);
+	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
+	spilled->node->queue.progress.phase = "spilling the main side";
+	spilled->reads_main_side = true;
+}
+
+/* Writes a chunk's rows to their parts, except those whose keys have stayed. */
+static void
+split_chunk(LjSpillJoin *spilled, LjChunk *chunk)
 {
 	LjNode *node = spilled->node;
-	LjQueue *queue = &node->queue;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
-	LjChunk *chunk;
+	int kept = chunk->position;
 
-	finish_side(spilled, LJ_LOOKUP);
-	queue->progress.phase = "spilling the main side";
-	while ((chunk = queue->backlog || queue->sieve.bits || !queue->wide
-						? lj_queue_head(node)
-						: lj_queue_current(queue)) != NULL)
+	for (int i = chunk->position; i < chunk->count; i++)
 	{
-		for (int i = chunk->position; i < chunk->count; i++)
-			lj_spill_join_add(spilled, LJ_MAIN, &chunk->values[i * stride],
-							  &chunk->nulls[i * stride]);
-		chunk->position = chunk->ready = chunk->count;
+		const Datum *values = &chunk->values[i * stride];
+		const bool *nulls = &chunk->nulls[i * stride];
+		uint64 hash = lj_key_hash(node->key, LJ_MAIN, values, nulls);
+
+		if (!lj_is_resident(&spilled->residence, hash))
+		{
+			add_values(spilled, LJ_MAIN, hash, values, nulls);
+			continue;
+		}
+		for (Size column = 0; column < stride; column++)
+		{
+			chunk->values[kept * stride + column] = values[column];
+			chunk->nulls[kept * stride + column] = nulls[column];
+		}
+		kept++;
 	}
-	for (; !queue->ended && lj_queue_pass(node); queue->rows_read++)
-		lj_spill_join_add(spilled, LJ_MAIN, queue->values, queue->nulls);
-	queue->progress.phase = "probing";
+	node->queue.rows_done += chunk->count - kept;
+	chunk->ready = chunk->position;
+	chunk->count = kept;
+}
+
+static void
+end_residence(LjSpillJoin *spilled)
+{
+	lj_residence_end(&spilled->residence);
+	spilled->table->memory = &spilled->node->memory;
+}
+
+static void
+end_main_side(LjSpillJoin *spilled)
+{
+	double rows = 0;
+
+	for (int i = 0; i < spilled->nparts; i++)
+		rows += (double) spilled->parts[i].runs[LJ_MAIN].rows;
+	lj_progress_start(&spilled->progress, "joining spilled rows", rows);
+	spilled->node->queue.progress.phase = "probing";
+	spilled->reads_main_side = false;
 	finish_split(spilled);
-	lj_progress_start(&spilled->progress, "joining spilled rows",
-					  (double) queue->rows_read);
+	end_residence(spilled);
 }
 
 /* Splits the current part, of which the table holds the start; "row" did not fit. */
@@ -276,9 +401,17 @@ read_main_row(void *arg, Datum *values, bool *nulls)
 LjChunk *
 lj_spill_join_next_chunk(LjSpillJoin *spilled)
 {
-	LjChunk *chunk = lj_queue_current(&spilled->node->queue);
+	LjChunk *chunk;
 
-	if (chunk)
+	while (spilled->reads_main_side && (chunk = lj_queue_head(spilled->node)) != NULL)
+	{
+		split_chunk(spilled, chunk);
+		if (chunk->position < chunk->count)
+			return chunk;
+	}
+	if (spilled->reads_main_side)
+		end_main_side(spilled);
+	if ((chunk = lj_queue_current(&spilled->node->queue)) != NULL)
 		return chunk;
 	while (spilled->current.runs[LJ_MAIN].rows == 0)
 	{
@@ -294,6 +427,7 @@ lj_spill_join_next_chunk(LjSpillJoin *spilled)
 void
 lj_spill_join_destroy(LjSpillJoin *spilled)
 {
+	end_residence(spilled);
 	lj_spill_destroy(spilled->spill);
 	list_free_deep(spilled->waiting);
 	pfree(spilled);

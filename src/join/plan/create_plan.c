@@ -223,6 +223,21 @@ describe_source(PlannerInfo *root, Path *lookup, const LjLookupSide *side, List 
 	return columns;
 }
 
+static void
+describe_main_table(PlannerInfo *root, LjPlan *plan)
+{
+	List *keys = plan->keys[LJ_MAIN];
+	int index;
+
+	if (plan->arms == NIL &&
+		bms_get_singleton_member(pull_varnos(root, (Node *) keys), &index) &&
+		root->simple_rte_array[index]->rtekind == RTE_RELATION)
+	{
+		plan->main_table = root->simple_rte_array[index]->relid;
+		plan->main_key_names = name_key_columns(root->simple_rte_array[index], keys);
+	}
+}
+
 static Plan *
 make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		  List *scan_clauses, List *plans)
@@ -269,6 +284,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	if (info->by_range)
 		plan.range = lj_find_range_key(&sides, clauses.join_filter);
 	columns = describe_source(root, lookup, &info->side, columns, &plan);
+	describe_main_table(root, &plan);
 	lj_plan_write(plan, scan);
 
 	scan->methods = GetCustomScanMethods(LJ_NODE_NAME, false);

@@ -88,6 +88,8 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->derived = carry_int(private, plan->derived);
 	plan->main_columns = carry_int(private, plan->main_columns);
 	plan->parent = carry_int(private, (int) plan->parent);
+	plan->main_table = carry_int(private, (int) plan->main_table);
+	plan->main_key_names = carry(private, plan->main_key_names);
 	plan->attnos = carry(private, plan->attnos);
 	plan->operators = carry(private, plan->operators);
 	plan->collations = carry(private, plan->collations);

@@ -87,6 +87,10 @@ typedef struct LjPlan
 	List *collations;  /* OIDs */
 	List *match_nulls; /* is it IS NOT DISTINCT FROM? */
 
+	/* A table of the main side that has key columns, and their names, as in key_names. */
+	Oid main_table;
+	List *main_key_names;
+
 	/* If there are any, they give the main side's keys, which are otherwise NULL. */
 	List *arms;
 
