@@ -133,6 +133,7 @@ rescan_node(CustomScanState *state)
 
 	node->rescans = true;
 	node->rescanned++;
+	node->output.left.count = 0;
 	lj_node_end_row(node);
 	lj_queue_reset(&node->queue);
 	if (node->plan.arms != NIL)

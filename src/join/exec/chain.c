@@ -3,33 +3,13 @@
  *		Takes rows straight from the chunks of a LookupJoin that is the main side.
  *
  * So a chain of lookups is one pass over each chunk: only the last builds rows in a slot.
- * This serves main rows with one match or none.  Any other is left to the child.
+ * A row that lj_gather() cannot make is left to the child.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 
 #include "join/exec/node.h"
-
-/* Where a column of our main rows is in the child. */
-struct LjLink
-{
-	LjSide side;
-	int column;
-};
-
-static bool
-find_link(const LjNode *child, int attno, LjLink *link)
-{
-	for (LjSide side = 0; side < lengthof(child->sides); side++)
-		for (int i = 0; i < child->sides[side].nmoves; i++)
-			if (child->sides[side].moves[i].to == attno)
-			{
-				*link = (LjLink){side, child->sides[side].moves[i].from};
-				return true;
-			}
-	return false;
-}
 
 /* Links the node to its main side, if that is a LookupJoin that only moves columns. */
 void
@@ -44,7 +24,7 @@ lj_chain_init(LjNode *node)
 		return;
 	links = palloc(input->ncolumns * sizeof(LjLink));
 	for (int i = 0; i < input->ncolumns; i++)
-		if (!find_link(child, input->attnos[i], &links[i]))
+		if (!lj_find_link(child, input->attnos[i], &links[i]))
 			return;
 	node->links = links;
 	child->follower = node;
@@ -63,75 +43,32 @@ lj_chain_origin(const LjNode *node, int column, const LjNode *lower)
 	return column;
 }
 
-/* Lists the chunk's next rows of the join: their positions, and their matches or NULL. */
-static int
-pick_rows(const LjNode *child, LjChunk *chunk, int most, int *positions,
-		  const LjRow **matches)
-{
-	bool keeps_unmatched = lj_keeps_unmatched(child);
-	bool keeps_matched = child->plan.join_type != JOIN_ANTI;
-	int position = chunk->position;
-	int count = 0;
-
-	/* Such values will be copied, and the size of the chunk is no bound on theirs. */
-	if (chunk->partly_borrowed != chunk->borrowed)
-		most = 1;
-	for (; position < chunk->ready && count < most; position++)
-	{
-		LjRef group = chunk->groups[position];
-
-		positions[count] = position;
-		matches[count] =
-			group > LJ_MAX_MARK ? lj_table_resident(child->table, group) : NULL;
-		if (group == LJ_NO_ROW)
-			count += keeps_unmatched;
-		else if (group > LJ_MAX_MARK && matches[count]->next == group)
-			count += keeps_matched;
-		else
-			break;
-	}
-	chunk->position = position;
-	return count;
-}
-
-/* Returns the columns whose values stay good for the rest of the scan. */
+/* The columns of a chunk's rows whose values stay good for the rest of the scan. */
 static uint64
-move_columns(const LjNode *node, const LjChunk *chunk, const int *positions,
-			 const LjRow **matches, LjRows rows)
+find_lasting(const LjNode *node, const LjChunk *chunk)
 {
 	const LjNode *child = (LjNode *) node->sides[LJ_MAIN].child;
-	const LjLayout *layout = child->sides[LJ_LOOKUP].layout;
-	Size from_stride = child->sides[LJ_MAIN].ncolumns;
-	Size stride = node->sides[LJ_MAIN].ncolumns;
-	uint64 borrowed = 0;
+	uint64 lasting = 0;
 
-	for (Size to = 0; to < stride; to++)
+	for (int to = 0; to < node->sides[LJ_MAIN].ncolumns; to++)
 	{
 		int from = node->links[to].column;
 
-		if (node->links[to].side == LJ_MAIN)
-		{
-			borrowed |= (from < LJ_MAX_BORROWED ? chunk->borrowed >> from & 1 : 0) << to;
-			for (Size i = 0; i < rows.count; i++)
-			{
-				rows.values[i * stride + to] =
-					chunk->values[positions[i] * from_stride + from];
-				rows.nulls[i * stride + to] =
-					chunk->nulls[positions[i] * from_stride + from];
-			}
-			continue;
-		}
-		borrowed |= (uint64) child->table_lasts << to;
-		for (Size i = 0; i < rows.count; i++)
-		{
-			const LjRow *row = matches[i];
-
-			rows.values[i * stride + to] =
-				row ? lj_row_value(layout, row, from) : (Datum) 0;
-			rows.nulls[i * stride + to] = !row || lj_row_is_null(layout, row, from);
-		}
+		if (node->links[to].side == LJ_LOOKUP)
+			lasting |= (uint64) child->table_lasts << to;
+		else if (from < LJ_MAX_BORROWED)
+			lasting |= (chunk->borrowed >> from & 1) << to;
 	}
-	return borrowed;
+	return lasting;
+}
+
+static int
+gather_from_child(const LjNode *node, LjNode *child, LjRows rows)
+{
+	/* Such values will be copied, and the size of the chunk is no bound on theirs. */
+	if (child->queue.head->partly_borrowed != child->queue.head->borrowed)
+		rows.count = 1;
+	return lj_gather(child, node->links, node->sides[LJ_MAIN].ncolumns, rows);
 }
 
 /*
@@ -145,9 +82,7 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	LjNode *child = (LjNode *) node->sides[LJ_MAIN].child;
 	PlanState *state = &child->state.ss.ps;
 	LjQueue *queue = &child->queue;
-	int most = rows.count;
-	int positions[LJ_PROBE_BATCH];
-	const LjRow *matches[LJ_PROBE_BATCH];
+	int count;
 
 	if (!child->started || child->joining || queue->passing || state->chgParam != NULL)
 		return 0;
@@ -160,17 +95,17 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		rows.count = 0;
+		count = 0;
 		if ((queue->head == NULL || queue->head->position == queue->head->ready) &&
 			!lj_node_advance(child))
-			rows.count = -1;
+			count = -1;
 		else if (!queue->passing)
-			rows.count = pick_rows(child, queue->head, most, positions, matches);
-	} while (rows.count == 0 && !queue->passing &&
+			count = gather_from_child(node, child, rows);
+	} while (count == 0 && !queue->passing &&
 			 queue->head->position == queue->head->ready);
-	if (rows.count > 0)
-		*borrowed &= move_columns(node, queue->head, positions, matches, rows);
+	if (count > 0)
+		*borrowed &= find_lasting(node, queue->head);
 	if (state->instrument != NULL)
-		InstrStopNode(state->instrument, Max(rows.count, 0));
-	return rows.count;
+		InstrStopNode(state->instrument, Max(count, 0));
+	return count;
 }

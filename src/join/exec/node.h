@@ -35,6 +35,7 @@ typedef struct LjChunk
 	int position; /* of the next row to join */
 	Datum *values;
 	bool *nulls;
+	bool is_mixed; /* with rows that cannot be gathered? */
 	LjRef *groups; /* of node->table, or LJ_NO_ROW, or LJ_ALONE to ask the prober */
 
 	/* For the prober: zero in a new chunk. */
@@ -122,7 +123,22 @@ typedef struct LjEarlyEnd
 	int64 credit;		/* the pairs that may still be tried */
 } LjEarlyEnd;
 
-typedef struct LjLink LjLink;
+/* Where a column of a node's output comes from. */
+typedef struct LjLink
+{
+	LjSide side;
+	int column;
+} LjLink;
+
+/* Rows of the join that have been made, and wait to be returned. */
+typedef struct LjOutput
+{
+	LjRows left;
+	int ncolumns;
+	LjRows room; /* none until it is first needed */
+	LjLink *links;
+} LjOutput;
+
 typedef struct LjOnce LjOnce;
 typedef struct LjSkipper LjSkipper;
 typedef struct LjRangeSide LjRangeSide;
@@ -133,6 +149,8 @@ struct LjNode
 {
 	CustomScanState state;
 	LjPlan plan; /* with the modes that it turned out to be asked for, and to start in */
+
+	LjOutput output;
 
 	/* The main row that is being joined. */
 	const Datum *main_values;
@@ -252,6 +270,10 @@ extern void lj_node_end_row(LjNode *node);
 extern bool lj_early_end_start(LjNode *node, LjEarlyEnd *end);
 extern bool lj_early_end_make_room(LjNode *node, LjEarlyEnd *end, LjTable *table);
 extern bool lj_early_end_reached(LjNode *node, LjEarlyEnd *end, LjTable *table);
+
+/* gather.c */
+extern bool lj_find_link(const LjNode *node, int attno, LjLink *link);
+extern int lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows);
 
 /* chain.c */
 extern void lj_chain_init(LjNode *node);

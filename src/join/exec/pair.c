@@ -9,6 +9,10 @@
 #include "join/exec/output.h"
 #include "join/exec/ranges.h"
 
+/* Rows are gathered if so many are ready, and up to so many values at a time. */
+#define LEAST_GATHERED 16
+#define GATHERED_VALUES 1024
+
 /* Makes a chunk's next row the current main row, and returns its group. */
 static pg_attribute_always_inline LjRef
 take_main_row(LjNode *node, LjChunk *chunk)
@@ -169,16 +173,82 @@ join_row(LjNode *node)
 	return NULL;
 }
 
-TupleTableSlot *
-lj_node_exec(CustomScanState *state)
+/* A follower gathers for itself. */
+static inline bool
+can_gather(const LjNode *node)
 {
-	LjNode *node = (LjNode *) state;
+	const LjChunk *chunk = node->queue.head;
+
+	return node->direct && chunk != NULL && !chunk->is_mixed &&
+		   chunk->ready - chunk->position >= LEAST_GATHERED && node->follower == NULL &&
+		   node->plan.arms == NIL;
+}
+
+static void
+prepare_output(LjNode *node)
+{
+	MemoryContext context = lj_node_estate(node)->es_query_cxt;
+	LjOutput *output = &node->output;
+	Size ncolumns = node->target->tts_tupleDescriptor->natts;
+	int count = (int) Min(GATHERED_VALUES / (ncolumns + 1) + 1, LJ_PROBE_BATCH);
+
+	output->ncolumns = (int) ncolumns;
+	output->room = (LjRows){MemoryContextAlloc(context, count * ncolumns * sizeof(Datum)),
+							MemoryContextAlloc(context, count * ncolumns), count};
+	output->links = MemoryContextAlloc(context, ncolumns * sizeof(LjLink));
+	for (int i = 0; i < ncolumns; i++)
+		if (!lj_find_link(node, i, &output->links[i]))
+			elog(ERROR, "column %d of a lookup join comes from neither side", i + 1);
+}
+
+static bool
+gather_output(LjNode *node)
+{
+	LjOutput *output = &node->output;
+	LjChunk *chunk = node->queue.head;
+	int start = chunk->position;
+
+	if (output->room.count == 0)
+		prepare_output(node);
+	output->left = output->room;
+	output->left.count = lj_gather(node, output->links, output->ncolumns, output->room);
+	chunk->is_mixed = chunk->position - start < LEAST_GATHERED;
+	return output->left.count > 0;
+}
+
+static pg_attribute_always_inline TupleTableSlot *
+return_gathered(LjNode *node)
+{
+	LjRows rows = node->output.left;
+	int ncolumns = node->output.ncolumns;
+	TupleTableSlot *slot = node->target;
+	Datum *values = slot->tts_values;
+	bool *nulls = slot->tts_isnull;
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		values[i] = rows.values[i];
+		nulls[i] = rows.nulls[i];
+	}
+	node->output.left =
+		(LjRows){rows.values + ncolumns, rows.nulls + ncolumns, rows.count - 1};
+	return slot;
+}
+
+static pg_noinline TupleTableSlot *
+next_row(LjNode *node)
+{
 	TupleTableSlot *slot;
 	LjRef group;
 
 	while (!node->joining || (slot = join_row(node)) == NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
+		if (node->output.left.count > 0 || (can_gather(node) && gather_output(node)))
+		{
+			lj_refill_target(node);
+			return return_gathered(node);
+		}
 		if (!next_main_row(node, &group))
 			return NULL;
 
@@ -198,4 +268,15 @@ lj_node_exec(CustomScanState *state)
 		start_row(node, group);
 	}
 	return slot;
+}
+
+TupleTableSlot *
+lj_node_exec(CustomScanState *state)
+{
+	LjNode *node = (LjNode *) state;
+
+	if (node->output.left.count > 0 && lj_target_is_intact(node) &&
+		!INTERRUPTS_PENDING_CONDITION())
+		return return_gathered(node);
+	return next_row(node);
 }

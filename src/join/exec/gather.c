@@ -1,0 +1,115 @@
+/*
+ * gather.c
+ *		Makes many rows of a join at a time, column by column.
+ *
+ * Row by row, each step from a key to its match's values waits for the one before.  Here
+ * those waits overlap.  This serves a join that only moves columns, and its main rows
+ *with one match or none.  Any other is left to pair.c.
+ */
+#include "postgres.h"
+
+#include "join/exec/node.h"
+
+/* Finds where a column of a node's output comes from, or returns false. */
+bool
+lj_find_link(const LjNode *node, int attno, LjLink *link)
+{
+	for (LjSide side = 0; side < lengthof(node->sides); side++)
+		for (int i = 0; i < node->sides[side].nmoves; i++)
+			if (node->sides[side].moves[i].to == attno)
+			{
+				*link = (LjLink){side, node->sides[side].moves[i].from};
+				return true;
+			}
+	return false;
+}
+
+/* The chunk's next rows of the join. */
+typedef struct Picks
+{
+	int count;
+	int positions[LJ_PROBE_BATCH];
+	const LjRow *matches[LJ_PROBE_BATCH]; /* or NULL */
+} Picks;
+
+static void
+pick_rows(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks)
+{
+	const LjTable *table = node->table;
+	bool keeps_unmatched = lj_keeps_unmatched(node);
+	bool keeps_matched = node->plan.join_type != JOIN_ANTI;
+	int position = chunk->position;
+	int count = 0;
+
+	for (; position < chunk->ready && count < most; position++)
+	{
+		LjRef group = chunk->groups[position];
+
+		picks->positions[count] = position;
+		if (group == LJ_NO_ROW)
+		{
+			picks->matches[count] = NULL;
+			count += keeps_unmatched;
+			continue;
+		}
+		if (group <= LJ_MAX_MARK)
+			break;
+		picks->matches[count] = lj_table_resident(table, group);
+		if (picks->matches[count]->next != group)
+			break;
+		count += keeps_matched;
+	}
+	chunk->position = position;
+	picks->count = count;
+}
+
+static void
+move_main_column(const Picks *picks, const Datum *from_values, const bool *from_nulls,
+				 Size from_stride, Datum *pg_restrict values, bool *pg_restrict nulls,
+				 Size stride)
+{
+	for (Size i = 0; i < picks->count; i++)
+	{
+		values[i * stride] = from_values[picks->positions[i] * from_stride];
+		nulls[i * stride] = from_nulls[picks->positions[i] * from_stride];
+	}
+}
+
+static void
+move_lookup_column(const Picks *picks, const LjLayout *layout, int column,
+				   Datum *pg_restrict values, bool *pg_restrict nulls, Size stride)
+{
+	for (Size i = 0; i < picks->count; i++)
+	{
+		const LjRow *row = picks->matches[i];
+
+		values[i * stride] = row ? lj_row_value(layout, row, column) : (Datum) 0;
+		nulls[i * stride] = !row || lj_row_is_null(layout, row, column);
+	}
+}
+
+/*
+ * Makes up to rows.count rows of these columns from the ready rows of the queue's head,
+ * and returns how many.  Their values are good until the node advances.
+ */
+int
+lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
+{
+	LjChunk *chunk = node->queue.head;
+	Picks picks;
+
+	pick_rows(node, chunk, rows.count, &picks);
+	for (int to = 0; to < ncolumns; to++)
+	{
+		int from = links[to].column;
+
+		if (links[to].side == LJ_MAIN)
+			move_main_column(&picks, chunk->values + from, chunk->nulls + from,
+							 node->sides[LJ_MAIN].ncolumns, rows.values + to,
+							 rows.nulls + to, ncolumns);
+		else
+			move_lookup_column(&picks, node->sides[LJ_LOOKUP].layout, from,
+							   rows.values + to, rows.nulls + to, ncolumns);
+	}
+	return picks.count;
+}
