@@ -258,7 +258,7 @@ index_directly(LjTable *table)
 		highest = Max(highest, value);
 	}
 	spread = (uint64) highest - (uint64) lowest;
-	if (spread >= table->nrows * LJ_DENSE_SPREAD ||
+	if (spread >= Min(table->nrows * LJ_DENSE_SPREAD, PG_UINT32_MAX) ||
 		(spread + 1) * sizeof(LjRef) > lj_memory_room(table->memory))
 		return false;
 
@@ -325,63 +325,94 @@ static void
 find_many_directly(const LjTable *table, const Datum *values, const bool *nulls,
 				   int stride, int count, LjRef *pg_restrict groups)
 {
+	const LjIndex index = table->index;
+	const LjKeyColumn *column = &table->key->columns[0];
+
+	/* The shorter a loop, the more of its loads the processor waits for at once. */
 	for (Size i = 0; i < count; i++)
-		groups[i] = lj_direct_find(table, LJ_MAIN, values[i * stride], nulls[i * stride]);
+	{
+		uint64 position =
+			(uint64) lj_key_integer(column, LJ_MAIN, values[i * stride]) - index.lowest;
+
+		groups[i] = nulls[i * stride] ? index.size : Min(position, index.size);
+	}
+	for (Size i = 0; i < count; i++)
+		groups[i] = groups[i] < index.size ? index.direct[groups[i]] : LJ_NO_ROW;
 	touch_rows(table, groups, count);
 }
 
-static pg_attribute_always_inline uint32
-hash_main_key(LjTable *table, bool integer, const Datum *values, const bool *nulls)
+/*
+ * What find_candidate() does, for many hashes.  Each round takes the unfinished searches
+ * one slot further, with no branch that depends on what it finds.
+ */
+static void
+find_candidates(const LjIndex *shared_index, const uint64 *hashes, int count,
+				LjRef *pg_restrict groups)
 {
-	if (integer)
-		return lj_hash_integer(
-			lj_key_integer(&table->key->columns[0], LJ_MAIN, values[0]));
-	return lj_key_hash(table->key, LJ_MAIN, values, nulls);
+	const LjIndex index = *shared_index;
+	uint32 positions[LJ_PROBE_BATCH];
+	uint16 searches[LJ_PROBE_BATCH];
+
+	for (int i = 0; i < count; i++)
+	{
+		searches[i] = i;
+		positions[i] = lj_home_position(&index, (uint32) hashes[i]);
+	}
+	for (int left; count > 0; count = left)
+	{
+		for (int i = 0; i < count; i++)
+			lj_memory_touch(&index.slots[positions[i]]);
+		left = 0;
+		for (int i = 0; i < count; i++)
+		{
+			int search = searches[i];
+			LjSlot slot = index.slots[positions[i]];
+
+			groups[search] = slot.group;
+			positions[left] = lj_next_position(&index, positions[i]);
+			searches[left] = search;
+			left += (slot.hash != (uint32) hashes[search]) & (slot.group != LJ_NO_ROW);
+		}
+	}
 }
 
 static pg_attribute_always_inline bool
-has_main_key(LjTable *table, bool integer, LjRef group, const Datum *values,
+has_main_key(LjTable *table, LjKeyKind kind, LjRef group, const Datum *values,
 			 const bool *nulls)
 {
 	const LjKeyColumn *column = &table->key->columns[0];
 	const LjRow *row = lj_table_resident(table, group);
 
-	if (integer)
+	if (kind == LJ_KEY_INTEGER)
 		return !nulls[0] && lj_key_integer(column, LJ_MAIN, values[0]) ==
 								lj_key_integer(column, table->side,
 											   lj_row_value(table->layout, row, 0));
+	if (kind == LJ_KEY_VARLENA && !nulls[0] &&
+		lj_are_same_short(values[0], lj_row_value(table->layout, row, 0)))
+		return true;
 	return lj_key_equal_row(table->key, LJ_MAIN, values, nulls, table->side,
 							table->layout, row);
 }
 
-/* "integer" is a constant at each call, so that integer keys get loops of their own. */
+/* The kind is a constant at each call, so that the common ones get loops of their own. */
 static pg_attribute_always_inline void
-find_many_by_hash(LjTable *table, bool integer, const Datum *values, const bool *nulls,
+find_many_by_hash(LjTable *table, LjKeyKind kind, const Datum *values, const bool *nulls,
 				  int stride, int count, LjRef *pg_restrict groups)
 {
-	const LjIndex index = table->index;
-	uint32 hashes[LJ_PROBE_BATCH];
+	uint64 hashes[LJ_PROBE_BATCH];
 	uint64 position;
 
-	for (Size i = 0; i < count; i++)
-		hashes[i] =
-			hash_main_key(table, integer, &values[i * stride], &nulls[i * stride]);
-	for (int i = 0; i < count; i++)
-		lj_memory_touch(&index.slots[lj_home_position(&index, hashes[i])]);
-	for (int i = 0; i < count; i++)
-	{
-		position = lj_home_position(&index, hashes[i]);
-		groups[i] = find_candidate(&index, hashes[i], &position);
-	}
+	lj_key_hash_many(table->key, values, nulls, stride, count, hashes);
+	find_candidates(&table->index, hashes, count, groups);
 	touch_rows(table, groups, count);
 	for (Size i = 0; i < count; i++)
 	{
 		/* A candidate with another key is rare enough to search again from the start. */
 		if (groups[i] != LJ_NO_ROW &&
-			unlikely(!has_main_key(table, integer, groups[i], &values[i * stride],
+			unlikely(!has_main_key(table, kind, groups[i], &values[i * stride],
 								   &nulls[i * stride])))
 			groups[i] = find_slot(table, LJ_MAIN, &values[i * stride], &nulls[i * stride],
-								  hashes[i], &position);
+								  (uint32) hashes[i], &position);
 	}
 }
 
@@ -400,9 +431,11 @@ lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls, int s
 	else if (table->index.direct)
 		find_many_directly(table, values, nulls, stride, count, groups);
 	else if (lj_key_is_integer(table->key))
-		find_many_by_hash(table, true, values, nulls, stride, count, groups);
+		find_many_by_hash(table, LJ_KEY_INTEGER, values, nulls, stride, count, groups);
+	else if (lj_key_is_one(table->key, LJ_KEY_VARLENA))
+		find_many_by_hash(table, LJ_KEY_VARLENA, values, nulls, stride, count, groups);
 	else
-		find_many_by_hash(table, false, values, nulls, stride, count, groups);
+		find_many_by_hash(table, LJ_KEY_GENERIC, values, nulls, stride, count, groups);
 }
 
 /* Empties a slot, and moves up the later ones whose search would have passed it. */

@@ -237,6 +237,28 @@ lj_key_hash(LjKey *key, LjSide side, const Datum *values, const bool *nulls)
 	return hash;
 }
 
+/* The same for main keys that lie "stride" values apart. */
+void
+lj_key_hash_many(LjKey *key, const Datum *values, const bool *nulls, Size stride,
+				 int count, uint64 *pg_restrict hashes)
+{
+	bool is_integer = lj_key_is_integer(key);
+	bool is_varlena = lj_key_is_one(key, LJ_KEY_VARLENA);
+
+	for (Size i = 0, at = 0; i < count; i++, at += stride)
+	{
+		if (is_integer && !nulls[at])
+			hashes[i] =
+				lj_hash_integer(lj_key_integer(key->columns, LJ_MAIN, values[at]));
+		else if (is_varlena && !nulls[at] && lj_is_short(values[at]))
+			hashes[i] =
+				XXH3_64bits(VARDATA_SHORT(DatumGetPointer(values[at])),
+							VARSIZE_SHORT(DatumGetPointer(values[at])) - VARHDRSZ_SHORT);
+		else
+			hashes[i] = lj_key_hash(key, LJ_MAIN, &values[at], &nulls[at]);
+	}
+}
+
 uint64
 lj_key_hash_row(LjKey *key, LjSide side, const LjLayout *layout, const LjRow *row)
 {

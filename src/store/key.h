@@ -59,6 +59,8 @@ extern void lj_key_set_column(LjKey *key, int column, Oid op, Oid collation,
 							  Oid lookup_type, Oid main_type, bool match_nulls);
 extern uint64 lj_key_hash(LjKey *key, LjSide side, const Datum *values,
 						  const bool *nulls);
+extern void lj_key_hash_many(LjKey *key, const Datum *values, const bool *nulls,
+							 Size stride, int count, uint64 *hashes);
 extern uint64 lj_key_hash_row(LjKey *key, LjSide side, const LjLayout *layout,
 							  const LjRow *row);
 extern bool lj_key_equal(LjKey *key, LjSide side, const Datum *values, const bool *nulls,
@@ -82,12 +84,34 @@ lj_key_is_void(const LjKey *key, const bool *nulls)
 	return false;
 }
 
-/* Is it one integer, never NULL?  Those have the fastest paths. */
+/* Is it one column of this kind, and never NULL? */
+static inline bool
+lj_key_is_one(const LjKey *key, LjKeyKind kind)
+{
+	return key->ncolumns == 1 && key->columns[0].kind == kind &&
+		   !key->columns[0].match_nulls;
+}
+
+/* Those have the fastest paths. */
 static inline bool
 lj_key_is_integer(const LjKey *key)
 {
-	return key->ncolumns == 1 && key->columns[0].kind == LJ_KEY_INTEGER &&
-		   !key->columns[0].match_nulls;
+	return lj_key_is_one(key, LJ_KEY_INTEGER);
+}
+
+/* Are two varlenas short, and the same?  A call of memcmp would be most of the work. */
+static inline bool
+lj_are_same_short(Datum a, Datum b)
+{
+	const char *x = DatumGetPointer(a);
+	const char *y = DatumGetPointer(b);
+	Size size = VARSIZE_SHORT(x);
+
+	if (*x != *y || !lj_is_short(a))
+		return false;
+	if (size >= 8 && size <= 16)
+		return memcmp(x, y, 8) == 0 && memcmp(x + size - 8, y + size - 8, 8) == 0;
+	return memcmp(x, y, size) == 0;
 }
 
 /* The value of an LJ_KEY_INTEGER column, whatever its width. */

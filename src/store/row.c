@@ -55,8 +55,7 @@ lj_layout_create(int ncolumns, const Oid *types)
 static inline Size
 align_value(Size offset, Datum value, int length)
 {
-	if (length == -1 && VARATT_IS_SHORT(DatumGetPointer(value)) &&
-		!VARATT_IS_EXTERNAL(DatumGetPointer(value)))
+	if (length == -1 && lj_is_short(value))
 		return offset;
 	return TYPEALIGN(LJ_ROW_ALIGN, offset);
 }

@@ -1,6 +1,6 @@
 /*
  * row.h
- *		The one row format of tables, caches and spill files.
+ *		The row format of tables and caches.
  *
  * A row is a header, a cell for each column, a null bitmap and the bytes of its
  * by-reference values.  A cell holds the value itself, or its offset in the row.  Any
@@ -66,6 +66,14 @@ extern void lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns
 extern void lj_row_detoast(const LjLayout *layout, Datum *values, const bool *nulls);
 extern void lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value);
 
+/* Has a varlena a one-byte header and its bytes in line, as most stored keys have? */
+static inline bool
+lj_is_short(Datum value)
+{
+	return VARATT_IS_SHORT(DatumGetPointer(value)) &&
+		   !VARATT_IS_EXTERNAL(DatumGetPointer(value));
+}
+
 static inline bool
 lj_value_is_expanded(Datum value, int length)
 {
@@ -89,6 +97,11 @@ lj_value_copy(Datum value, int length, char *target, Size size)
 {
 	if (lj_value_is_expanded(value, length))
 		EOH_flatten_into(DatumGetEOHP(value), target, size);
+	else if (size >= 8 && size <= 16)
+	{
+		memcpy(target, DatumGetPointer(value), 8);
+		memcpy(target + size - 8, DatumGetPointer(value) + size - 8, 8);
+	}
 	else
 		memcpy(target, DatumGetPointer(value), size);
 }
@@ -127,6 +140,14 @@ lj_row_value(const LjLayout *layout, const LjRow *row, int column)
 		return Int32GetDatum(*(const int32 *) cell);
 	return PointerGetDatum((const char *) row + *(const uint32 *) cell);
 }
+
+/* Rows that lie one after the other, or room for them. */
+typedef struct LjRows
+{
+	Datum *values;
+	bool *nulls;
+	int count;
+} LjRows;
 
 /* Takes a row, which it must not change, and returns whether it wants another. */
 typedef bool (*LjConsumer)(void *arg, Datum *values, bool *nulls);

@@ -212,7 +212,7 @@ lj_table_append(LjTable *table, const Datum *values, const bool *nulls)
 	return table->newest;
 }
 
-/* The same, for a row of another table or of a spill file. */
+/* The same, for a row of another table. */
 LjRef
 lj_table_append_row(LjTable *table, const LjRow *row)
 {

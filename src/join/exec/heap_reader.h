@@ -19,14 +19,6 @@
 #include "compat.h"
 #include "store/sieve.h"
 
-/* Rows that lie one after the other, or room for them. */
-typedef struct LjRows
-{
-	Datum *values;
-	bool *nulls;
-	int count;
-} LjRows;
-
 typedef struct LjHeapColumn
 {
 	int16 length; /* as pg_type.typlen */

@@ -76,8 +76,9 @@ typedef struct LjQueue
 	bool *nulls;
 } LjQueue;
 
-/* Gets one row, or returns false.  The values are good until the next call. */
-typedef bool (*LjReader)(void *arg, Datum *values, bool *nulls);
+/* Gets some rows and returns how many, or 0 at the end.  They last until the next call.
+ */
+typedef int (*LjReader)(void *arg, LjRows rows);
 
 /* Is the lookup side known to have no more than this many rows? */
 typedef bool (*LjSizeTest)(LjNode *node, double rows);

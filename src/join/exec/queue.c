@@ -184,8 +184,8 @@ fill_chunk(LjNode *node, int most, LjReader reader, void *arg, bool *ended)
 		LjRows rows = {chunk->values + start, chunk->nulls + start, most - count};
 		uint64 borrowed = 0;
 
-		rows.count = reader != NULL ? reader(arg, rows.values, rows.nulls)
-									: read_child(node, rows, &borrowed);
+		rows.count =
+			reader != NULL ? reader(arg, rows) : read_child(node, rows, &borrowed);
 		if (rows.count == 0)
 		{
 			*ended = true;
@@ -227,8 +227,8 @@ rows_allowed(LjNode *node)
 	return (int) Min(most - Min(most, waiting), queue->capacity);
 }
 
-static bool
-read_backlog(void *arg, Datum *values, bool *nulls)
+static int
+read_backlog(void *arg, LjRows rows)
 {
 	LjNode *node = arg;
 	LjInput *input = &node->sides[LJ_MAIN];
@@ -238,12 +238,12 @@ read_backlog(void *arg, Datum *values, bool *nulls)
 	if (node->queue.backlog &&
 		lj_stash_next(node->queue.backlog, &held_values, &held_nulls))
 	{
-		memcpy(values, held_values, input->ncolumns * sizeof(Datum));
-		memcpy(nulls, held_nulls, input->ncolumns * sizeof(bool));
-		return true;
+		memcpy(rows.values, held_values, input->ncolumns * sizeof(Datum));
+		memcpy(rows.nulls, held_nulls, input->ncolumns * sizeof(bool));
+		return 1;
 	}
 	lj_stash_destroy(&node->queue.backlog);
-	return !node->queue.drained && lj_input_next(input, values, nulls);
+	return !node->queue.drained && lj_input_next(input, rows.values, rows.nulls);
 }
 
 static LjChunk *

@@ -23,12 +23,6 @@ extern void lj_residence_narrow(LjResidence *residence);
 extern void lj_residence_end(LjResidence *residence);
 
 static inline bool
-lj_has_residents(const LjResidence *residence)
-{
-	return residence->buckets > 0 || residence->hot != NULL;
-}
-
-static inline bool
 lj_is_resident(const LjResidence *residence, uint64 hash)
 {
 	uint64 bucket = hash >> (64 - LJ_BUCKET_BITS);

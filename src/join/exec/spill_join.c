@@ -39,6 +39,7 @@ struct LjSpillJoin
 	LjTable *table;
 	LjSpill *spill;
 	LjProgress progress;
+	LjRows row; /* room for one, of either side */
 
 	/* During the first split.  The table has a budget that leaves the parts their
 	 * buffers. */
@@ -77,33 +78,38 @@ add_values(LjSpillJoin *spilled, LjSide side, uint64 hash, const Datum *values,
 	Part *part = choose_part(spilled, hash);
 
 	if (is_needed(spilled, side, part))
-		lj_run_write_values(spilled->spill, &part->runs[side],
-							spilled->node->sides[side].layout, values, nulls);
+		lj_run_write(spilled->spill, &part->runs[side], spilled->node->sides[side].layout,
+					 values, nulls);
 }
 
-static void
-add_row(LjSpillJoin *spilled, LjSide side, const LjRow *row)
+static inline bool
+read_row(LjSpillJoin *spilled, LjSide side, LjRun *run)
 {
-	LjNode *node = spilled->node;
-	Part *part = choose_part(
-		spilled, lj_key_hash_row(node->key, side, node->sides[side].layout, row));
-
-	if (is_needed(spilled, side, part))
-		lj_run_write(spilled->spill, &part->runs[side], row);
+	return lj_run_read(spilled->spill, run, spilled->node->sides[side].layout,
+					   spilled->row) > 0;
 }
 
 static void
 add_run(LjSpillJoin *spilled, LjSide side, LjRun *run)
 {
+	const Datum *values = spilled->row.values;
+	const bool *nulls = spilled->row.nulls;
 	LjProgress progress;
-	const LjRow *row;
 
 	lj_progress_start(&progress, "splitting spilled rows", (double) run->rows);
-	while ((row = lj_run_read(spilled->spill, run)) != NULL)
+	while (read_row(spilled, side, run))
 	{
-		add_row(spilled, side, row);
+		add_values(spilled, side, lj_key_hash(spilled->node->key, side, values, nulls),
+				   values, nulls);
 		lj_progress_advance(&progress, 1);
 	}
+}
+
+static void
+stage_row(LjSpillJoin *spilled, LjRun *staged)
+{
+	lj_run_write(spilled->spill, staged, spilled->table->layout, spilled->row.values,
+				 spilled->row.nulls);
 }
 
 /* An LjRowTest, which writes out the rows that it rejects. */
@@ -112,15 +118,16 @@ stays(const LjRow *row, void *arg)
 {
 	LjSpillJoin *spilled = arg;
 	const LjTable *table = spilled->table;
+	uint64 hash = lj_key_hash_row(table->key, LJ_LOOKUP, table->layout, row);
 
-	if (lj_has_residents(&spilled->residence) &&
-		lj_is_resident(&spilled->residence,
-					   lj_key_hash_row(table->key, LJ_LOOKUP, table->layout, row)))
+	if (lj_is_resident(&spilled->residence, hash))
 		return true;
+	lj_row_deform(table->layout, row, table->layout->ncolumns, spilled->row.values,
+				  spilled->row.nulls);
 	if (spilled->staged != NULL)
-		lj_run_write(spilled->spill, spilled->staged, row);
+		stage_row(spilled, spilled->staged);
 	else
-		add_row(spilled, LJ_LOOKUP, row);
+		add_values(spilled, LJ_LOOKUP, hash, spilled->row.values, spilled->row.nulls);
 	return false;
 }
 
@@ -172,11 +179,12 @@ choose_residents(LjSpillJoin *spilled, Size room, double expected)
 }
 
 /*
- * Starts a split, into about this many parts, with the rows of the full table and one
- * more. They go through a run first, because the parts' buffers need the table's memory.
+ * Starts a split, into about this many parts, with the rows of the full table; past the
+ * first, also with the row that did not fit.  They go through a run first, because the
+ * parts' buffers need the table's memory.
  */
 static void
-start_split(LjSpillJoin *spilled, double wanted, int depth, const LjRow *extra)
+start_split(LjSpillJoin *spilled, double wanted, int depth)
 {
 	LjNode *node = spilled->node;
 	const Size part_bytes = LJ_SPILL_BUFFER_BYTES + sizeof(Part);
@@ -188,8 +196,8 @@ start_split(LjSpillJoin *spilled, double wanted, int depth, const LjRow *extra)
 		choose_residents(spilled, room - spilled->nparts * part_bytes,
 						 node->sides[LJ_LOOKUP].child->plan->plan_rows);
 
-	if (extra)
-		lj_run_write(spilled->spill, &staged, extra);
+	if (depth > 1)
+		stage_row(spilled, &staged);
 	spilled->staged = &staged;
 	evict(spilled);
 	spilled->staged = NULL;
@@ -250,12 +258,13 @@ lj_spill_join_create(LjNode *node, LjTable *table)
 	LjSpillJoin *spilled =
 		MemoryContextAllocZero(node->memory.context, sizeof(LjSpillJoin));
 	double expected = node->sides[LJ_LOOKUP].child->plan->plan_rows;
+	Size ncolumns = Max(node->sides[LJ_MAIN].ncolumns, table->layout->ncolumns);
 
+	spilled->row = (LjRows){palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1};
 	spilled->node = node;
 	spilled->table = table;
 	spilled->spill = lj_spill_create(&node->memory);
-	start_split(spilled, Max(2 * expected / (double) table->nrows, MIN_FIRST_PARTS), 1,
-				NULL);
+	start_split(spilled, Max(2 * expected / (double) table->nrows, MIN_FIRST_PARTS), 1);
 	return spilled;
 }
 
@@ -291,16 +300,19 @@ split_chunk(LjSpillJoin *spilled, LjChunk *chunk)
 	LjNode *node = spilled->node;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
 	int kept = chunk->position;
+	uint64 hashes[LJ_PROBE_BATCH];
 
+	lj_key_hash_many(node->key, &chunk->values[kept * stride],
+					 &chunk->nulls[kept * stride], stride, chunk->count - kept,
+					 &hashes[kept]);
 	for (int i = chunk->position; i < chunk->count; i++)
 	{
 		const Datum *values = &chunk->values[i * stride];
 		const bool *nulls = &chunk->nulls[i * stride];
-		uint64 hash = lj_key_hash(node->key, LJ_MAIN, values, nulls);
 
-		if (!lj_is_resident(&spilled->residence, hash))
+		if (!lj_is_resident(&spilled->residence, hashes[i]))
 		{
-			add_values(spilled, LJ_MAIN, hash, values, nulls);
+			add_values(spilled, LJ_MAIN, hashes[i], values, nulls);
 			continue;
 		}
 		for (Size column = 0; column < stride; column++)
@@ -336,16 +348,16 @@ end_main_side(LjSpillJoin *spilled)
 	end_residence(spilled);
 }
 
-/* Splits the current part, of which the table holds the start; "row" did not fit. */
+/* Splits the current part, of which the table holds the start. */
 static void
-split_current(LjSpillJoin *spilled, const LjRow *row)
+split_current(LjSpillJoin *spilled)
 {
 	Part *part = &spilled->current;
 	double fitting = (double) spilled->table->nrows;
 
 	start_split(spilled,
 				2 * (fitting + (double) part->runs[LJ_LOOKUP].rows) / fitting + 1,
-				part->depth + 1, row);
+				part->depth + 1);
 	add_run(spilled, LJ_LOOKUP, &part->runs[LJ_LOOKUP]);
 	finish_side(spilled, LJ_LOOKUP);
 	add_run(spilled, LJ_MAIN, &part->runs[LJ_MAIN]);
@@ -358,40 +370,38 @@ load_next_part(LjSpillJoin *spilled)
 {
 	LjTable *table = spilled->table;
 	Part *part = &spilled->current;
-	const LjRow *row;
+	LjRows row = spilled->row;
 
+	lj_run_discard(&part->runs[LJ_MAIN]);
 	*part = *(Part *) llast(spilled->waiting);
 	pfree(llast(spilled->waiting));
 	spilled->waiting = list_delete_last(spilled->waiting);
 
 	lj_table_reset(table);
-	while ((row = lj_run_read(spilled->spill, &part->runs[LJ_LOOKUP])) != NULL)
+	while (read_row(spilled, LJ_LOOKUP, &part->runs[LJ_LOOKUP]))
 	{
-		if (lj_table_append_row(table, row) != LJ_NO_ROW)
+		if (lj_table_append(table, row.values, row.nulls) != LJ_NO_ROW)
 			continue;
 		if (!part->skewed)
 		{
-			split_current(spilled, row);
+			split_current(spilled);
 			return;
 		}
 		lj_table_page(table, table->bytes + table->nrows * LJ_INDEX_BYTES_PER_ROW);
-		lj_table_append_row(table, row);
+		lj_table_append(table, row.values, row.nulls);
 	}
 	lj_table_index_complete(table);
 	lj_report_disk(spilled->node,
 				   lj_spill_disk_bytes(spilled->spill) + lj_table_disk_bytes(table));
 }
 
-static bool
-read_main_row(void *arg, Datum *values, bool *nulls)
+static int
+read_main_rows(void *arg, LjRows rows)
 {
 	LjSpillJoin *spilled = arg;
-	const LjLayout *layout = spilled->node->sides[LJ_MAIN].layout;
-	const LjRow *row = lj_run_read(spilled->spill, &spilled->current.runs[LJ_MAIN]);
 
-	if (row)
-		lj_row_deform(layout, row, layout->ncolumns, values, nulls);
-	return row != NULL;
+	return lj_run_read(spilled->spill, &spilled->current.runs[LJ_MAIN],
+					   spilled->node->sides[LJ_MAIN].layout, rows);
 }
 
 /*
@@ -419,7 +429,7 @@ lj_spill_join_next_chunk(LjSpillJoin *spilled)
 			return NULL;
 		load_next_part(spilled);
 	}
-	chunk = lj_queue_read_from(spilled->node, read_main_row, spilled);
+	chunk = lj_queue_read_from(spilled->node, read_main_rows, spilled);
 	lj_progress_advance(&spilled->progress, chunk->count);
 	return chunk;
 }
@@ -430,5 +440,7 @@ lj_spill_join_destroy(LjSpillJoin *spilled)
 	end_residence(spilled);
 	lj_spill_destroy(spilled->spill);
 	list_free_deep(spilled->waiting);
+	pfree(spilled->row.values);
+	pfree(spilled->row.nulls);
 	pfree(spilled);
 }
