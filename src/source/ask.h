@@ -22,14 +22,24 @@ typedef struct LjAsk
 
 /* key_filter.c */
 extern LjForm lj_filter_form(const LjAsk *ask);
-extern bool lj_filter_is_reusable(const LjSource *source, const LjAsk *ask);
-extern Expr *lj_filter_build(const LjSource *source, const LjAsk *ask, List **params);
+extern Expr *lj_filter_build(const LjSource *source, const LjAsk *ask, List **params,
+							 bool *reusable);
 extern Query *lj_filter_inline_key(const LjLeaf *leaf, List *constants);
 extern uint32 lj_filter_columns(Node *clause);
 
 /* key_groups.c */
 extern List *lj_group_keys(const LjSource *source, LjKeys keys, const List *chosen,
 						   uint32 columns, int *free_column);
+
+/* key_runs.c */
+typedef struct LjKeyRun
+{
+	Datum first;
+	Datum last;
+} LjKeyRun;
+
+extern void lj_sort_integer_keys(Datum *values, int count);
+extern List *lj_take_key_runs(Datum *values, int *count);
 
 /* traffic.c */
 extern LjTraffic lj_all_traffic; /* of this connection's requests to foreign servers */

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/stratnum.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -16,6 +17,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "source/ask.h"
 
@@ -28,6 +30,7 @@ typedef struct Builder
 	const LjAsk *ask;
 	List **params; /* of Const: the values of the parameters so far */
 	bool use_params;
+	bool has_runs;
 } Builder;
 
 /*
@@ -78,8 +81,8 @@ uses_params(const LjSource *source, const LjAsk *ask)
 }
 
 /* Is the filter the same for other keys, so that its plan is worth keeping? */
-bool
-lj_filter_is_reusable(const LjSource *source, const LjAsk *ask)
+static bool
+is_reusable(const LjSource *source, const LjAsk *ask)
 {
 	int ncolumns = source->key->ncolumns;
 	ListCell *cell;
@@ -273,6 +276,58 @@ make_ors(List *tests)
 	return list_length(tests) == 1 ? linitial(tests) : make_orclause(tests);
 }
 
+static bool
+is_remote_integer(const Builder *builder, int i)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+
+	return leaf->wrapper->open_plans && lj_is_integer_type(value_type(builder, i)) &&
+		   !OidIsValid(leaf->tests[i].read_as);
+}
+
+/* A column that is really numeric may have values between two integers. */
+static bool
+takes_ranges(const Builder *builder, int i)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+
+	return leaf->plain && builder->source->key->ncolumns == 1 && leaf->doubts != NIL &&
+		   IsA(leaf->tests[i].expr, Var) &&
+		   ((Var *) leaf->tests[i].expr)->vartype == value_type(builder, i) &&
+		   ((LjDoubt *) linitial(leaf->doubts))->same_type;
+}
+
+static Expr *
+match_bound(Builder *builder, int i, int16 strategy, Datum value)
+{
+	Oid type = value_type(builder, i);
+	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return make_opclause(get_opfamily_member(family, type, type, strategy), BOOLOID,
+						 false, key_expr(builder, i),
+						 make_value(builder, i, type, value, false), InvalidOid,
+						 InvalidOid);
+}
+
+/* Returns a test for each run of sorted keys, which it takes out of them. */
+static List *
+match_runs(Builder *builder, int i, Datum *values, int *count)
+{
+	List *tests = NIL;
+	ListCell *cell;
+
+	foreach(cell, takes_ranges(builder, i) ? lj_take_key_runs(values, count) : NIL)
+	{
+		const LjKeyRun *run = lfirst(cell);
+		Expr *from = match_bound(builder, i, BTGreaterEqualStrategyNumber, run->first);
+		Expr *to = match_bound(builder, i, BTLessEqualStrategyNumber, run->last);
+
+		tests = lappend(tests, make_andclause(list_make2(from, to)));
+		builder->has_runs = true;
+	}
+	return tests;
+}
+
 /* Compares one column with its values in some keys.  No NULL goes into the array. */
 static Expr *
 match_column(Builder *builder, int i, const List *chosen)
@@ -293,7 +348,12 @@ match_column(Builder *builder, int i, const List *chosen)
 		count += !ask->keys.nulls[at] &&
 				 lj_key_test_value(&ask->leaf->tests[i], &values[count]);
 	}
-	if (count > 0 || !has_null)
+	if (is_remote_integer(builder, i))
+	{
+		lj_sort_integer_keys(values, count);
+		tests = match_runs(builder, i, values, &count);
+	}
+	if (count > 0 || (tests == NIL && !has_null))
 		tests = lappend(tests, match_array(builder, i, values, count));
 	if (has_null)
 		tests = lappend(tests, make_null_test(key_expr(builder, i)));
@@ -380,16 +440,14 @@ match_any_key(Builder *builder)
 	return make_andclause(list_make2(match_columns(builder), make_orclause(tests)));
 }
 
-/* Returns the filter, if any, and appends the values of its parameters to a list. */
-Expr *
-lj_filter_build(const LjSource *source, const LjAsk *ask, List **params)
+static Expr *
+build_filter(Builder *builder)
 {
-	Builder builder = {source, ask, params,
-					   uses_params(source, ask) || ask->leaf->takes_key};
+	const LjAsk *ask = builder->ask;
 
 	if (ask->leaf->batched)
 	{
-		pass_arrays(&builder);
+		pass_arrays(builder);
 		return NULL;
 	}
 	switch (lj_filter_form(ask))
@@ -398,14 +456,26 @@ lj_filter_build(const LjSource *source, const LjAsk *ask, List **params)
 			break;
 		case LJ_FORM_SINGLE:
 			return make_ands_explicit(
-				match_key(&builder, linitial_int(ask->chosen), ask->leaf->sent));
+				match_key(builder, linitial_int(ask->chosen), ask->leaf->sent));
 		case LJ_FORM_ORS:
-			return match_any_key(&builder);
+			return match_any_key(builder);
 		case LJ_FORM_ARRAY:
-			return asks_for_groups(source, ask) ? match_groups(&builder)
-												: match_columns(&builder);
+			return asks_for_groups(builder->source, ask) ? match_groups(builder)
+														 : match_columns(builder);
 	}
 	return NULL;
+}
+
+/* Returns the filter, if any, and appends the values of its parameters to a list. */
+Expr *
+lj_filter_build(const LjSource *source, const LjAsk *ask, List **params, bool *reusable)
+{
+	Builder builder = {source, ask, params,
+					   uses_params(source, ask) || ask->leaf->takes_key};
+	Expr *filter = build_filter(&builder);
+
+	*reusable = !builder.has_runs && is_reusable(source, ask);
+	return filter;
 }
 
 /* No wrapper passes on a comparison with this, which is volatile. */

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
 
 #include "source/ask.h"
@@ -34,18 +35,18 @@ find_scanned_tables(PlanState *state, List **relids)
 static bool
 needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt)
 {
+	Oid type = source->key->columns[doubt->column].request_type;
 	List *values = NIL;
 	ListCell *cell;
 
-	foreach(cell, ask->chosen)
+	foreach(cell, lj_is_integer_type(type) ? NIL : ask->chosen)
 	{
 		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + doubt->column;
 
 		if (!ask->keys.nulls[at])
 			values = lappend(values, DatumGetPointer(ask->keys.values[at]));
 	}
-	return lj_key_needs_fresh_check(
-		doubt->feed, source->key->columns[doubt->column].request_type, values);
+	return lj_key_needs_fresh_check(doubt->feed, type, values);
 }
 
 static List *
@@ -80,7 +81,7 @@ keys_are_encodable(const LjSource *source, const LjAsk *ask, const LjDoubt *doub
 	Oid type = source->key->columns[doubt->column].request_type;
 	ListCell *cell;
 
-	foreach(cell, ask->chosen)
+	foreach(cell, doubt->encoding == GetDatabaseEncoding() ? NIL : ask->chosen)
 	{
 		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + doubt->column;
 
@@ -146,6 +147,7 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 		check->doubt->settled = check->base.fresh;
 		check->doubt->reach = check->base.reach;
 		check->doubt->unique = check->base.unique;
+		check->doubt->same_type = check->base.same_type;
 		check->doubt->encoding = check->base.encoding;
 		if (!check->base.comparable && lj_leaf_sends(check->leaf, check->doubt->column))
 		{

@@ -277,6 +277,7 @@ apply_answer(LjColumnCheck *check, const Answer *answer)
 
 	check->comparable = answer->comparable && (!feed->computed || answer->computable) &&
 						(!feed->by_locale || answer->same_locale);
+	check->same_type = answer->computable;
 	check->encoding = answer->encoding;
 
 	/* An expression may have an index of its own. */
@@ -377,7 +378,7 @@ recall(LjColumnCheck *check)
 
 	check->comparable = true;
 	check->reach = LJ_REACH_UNKNOWN;
-	check->unique = false;
+	check->unique = check->same_type = false;
 	check->encoding = PG_SQL_ASCII;
 	if (answer != NULL)
 		apply_answer(check, answer);

@@ -24,6 +24,7 @@ typedef struct LjColumnCheck
 	bool must_be_fresh; /* will an answer from an earlier transaction not do? */
 	bool fresh;
 	bool comparable; /* does a filter there keep every row that it would here? */
+	bool same_type;	 /* for an integer: is it the declared one? */
 	LjReach reach;
 	bool unique;  /* a hint, which may be out of date */
 	int encoding; /* of its database */

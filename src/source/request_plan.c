@@ -314,19 +314,17 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 	List *queries = NIL;
 	ListCell *cell;
 
-	if (list_length(asks) == 1 && lj_filter_is_reusable(source, first))
-	{
-		Expr *filter = lj_filter_build(source, first, &constants);
-
-		*params = make_params(source, constants);
-		return keep_plan(source, first, filter, text);
-	}
-
 	foreach(cell, asks)
 	{
 		const LjAsk *ask = lfirst(cell);
-		Expr *filter = lj_filter_build(source, ask, &constants);
+		bool reusable;
+		Expr *filter = lj_filter_build(source, ask, &constants, &reusable);
 
+		if (reusable && list_length(asks) == 1)
+		{
+			*params = make_params(source, constants);
+			return keep_plan(source, ask, filter, text);
+		}
 		queries = lappend(queries, ask->leaf->takes_key
 									   ? lj_filter_inline_key(ask->leaf, constants)
 									   : filtered_query(ask->leaf, filter));

@@ -45,6 +45,7 @@ typedef struct LjDoubt
 	bool settled;
 	LjReach reach;
 	bool unique;
+	bool same_type;
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
 } LjDoubt;
 

@@ -53,6 +53,20 @@ find_candidate(const LjIndex *index, uint32 hash, uint64 *position)
 	}
 }
 
+static inline bool
+has_key(LjTable *table, LjRef group, LjSide side, const Datum *values, const bool *nulls)
+{
+	const LjKeyColumn *column = &table->key->columns[0];
+	const LjRow *row = lj_table_row(table, group);
+
+	if (lj_key_is_integer(table->key))
+		return !nulls[0] && lj_key_integer(column, side, values[0]) ==
+								lj_key_integer(column, table->side,
+											   lj_row_value(table->layout, row, 0));
+	return lj_key_equal_row(table->key, side, values, nulls, table->side, table->layout,
+							row);
+}
+
 /* Returns a key's group if it has one, and the slot where that is or would be. */
 static LjRef
 find_slot(LjTable *table, LjSide side, const Datum *values, const bool *nulls,
@@ -63,9 +77,7 @@ find_slot(LjTable *table, LjSide side, const Datum *values, const bool *nulls,
 	{
 		LjRef group = find_candidate(&table->index, hash, position);
 
-		if (group == LJ_NO_ROW ||
-			lj_key_equal_row(table->key, side, values, nulls, table->side, table->layout,
-							 lj_table_row(table, group)))
+		if (group == LJ_NO_ROW || has_key(table, group, side, values, nulls))
 			return group;
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -295,13 +307,17 @@ lj_table_index_complete(LjTable *table)
 LjRef
 lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values, const bool *nulls)
 {
+	LjKey *key = table->key;
 	uint64 position;
+	uint64 hash;
 
 	lj_table_index(table);
-	if (table->nrows == 0 || lj_key_is_void(table->key, nulls))
+	if (table->nrows == 0 || lj_key_is_void(key, nulls))
 		return LJ_NO_ROW;
-	return find_slot(table, side, values, nulls,
-					 lj_key_hash(table->key, side, values, nulls), &position);
+	hash = lj_key_is_integer(key)
+			   ? lj_hash_integer(lj_key_integer(key->columns, side, values[0]))
+			   : lj_key_hash(key, side, values, nulls);
+	return find_slot(table, side, values, nulls, (uint32) hash, &position);
 }
 
 /* Loads the groups' rows.  For LJ_NO_ROW, that is the gap before the first. */

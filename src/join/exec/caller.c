@@ -13,6 +13,28 @@
 /* The end is near if the main rows to come are this part of those that are done. */
 #define NEAR_END_SHARE 0.3
 
+static inline bool
+is_stale(LjRef group, bool moved)
+{
+	return group == LJ_UNKNOWN || group == LJ_WANTED || (moved && group > LJ_MAX_MARK);
+}
+
+/* Takes each stretch of stale groups at once. */
+static void
+find_again(LjCache *cache, LjChunk *chunk, int stride, bool moved)
+{
+	for (int start = chunk->position, end; start < chunk->count; start = end + 1)
+	{
+		Size first = (Size) start * stride;
+
+		for (end = start; end < chunk->count && is_stale(chunk->groups[end], moved);)
+			end++;
+		if (end > start)
+			lj_cache_find_many(cache, &chunk->values[first], &chunk->nulls[first], stride,
+							   end - start, false, &chunk->groups[start]);
+	}
+}
+
 /* Brings the groups of a chunk's remaining rows up to date with the cache. */
 void
 lj_refresh_chunk(LjNode *node, LjChunk *chunk)
@@ -28,11 +50,7 @@ lj_refresh_chunk(LjNode *node, LjChunk *chunk)
 		node->rows_seen += chunk->count;
 	}
 	else if (moved || chunk->epoch != cache->epoch)
-		for (Size i = chunk->position; i < chunk->count; i++)
-			if (chunk->groups[i] == LJ_UNKNOWN || chunk->groups[i] == LJ_WANTED ||
-				(moved && chunk->groups[i] > LJ_MAX_MARK))
-				chunk->groups[i] = lj_cache_find(cache, &chunk->values[i * stride],
-												 &chunk->nulls[i * stride], false);
+		find_again(cache, chunk, stride, moved);
 	chunk->epoch = cache->epoch;
 	chunk->generation = cache->rows->generation;
 }
