@@ -454,6 +454,21 @@ lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls, int s
 		find_many_by_hash(table, LJ_KEY_GENERIC, values, nulls, stride, count, groups);
 }
 
+/* Goes through the groups, in no order, from position 0 up to LJ_NO_ROW. */
+LjRef
+lj_table_next_group(LjTable *table, uint64 *position)
+{
+	const LjIndex *index = &table->index;
+	LjRef group = LJ_NO_ROW;
+
+	lj_table_index(table);
+	CHECK_FOR_INTERRUPTS();
+	for (; group == LJ_NO_ROW && *position < index->size; (*position)++)
+		group =
+			index->direct ? index->direct[*position] : get_slot(index, *position).group;
+	return group;
+}
+
 /* Empties a slot, and moves up the later ones whose search would have passed it. */
 static void
 delete_slot(LjIndex *index, uint64 hole)

@@ -13,6 +13,7 @@ extern LjRef lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *val
 								   const bool *nulls);
 extern void lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls,
 							   int stride, int count, LjRef *groups);
+extern LjRef lj_table_next_group(LjTable *table, uint64 *position);
 extern void lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg);
 
 /* Integer keys are indexed directly if at least one value in this many is used. */

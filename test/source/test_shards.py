@@ -26,7 +26,7 @@ def shards(installation):
         yield [stack.enter_context(throwaway(installation, settings)) for _ in range(3)]
 
 
-def make_sharded(db, shards, method, asynchronous=False):
+def make_sharded(db, shards, method, **options):
     db.run(f"CREATE TABLE sharded (key int, name text) PARTITION BY {method} (key)")
     for number, (shard, bound) in enumerate(zip(shards, BOUNDS[method])):
         with shard.connect() as remote:
@@ -35,7 +35,7 @@ def make_sharded(db, shards, method, asynchronous=False):
                 " CREATE TABLE part (key int, name text)"
             )
         name = f"shard{number}"
-        db.add_server(name, shard.port, "postgres", async_capable=str(asynchronous))
+        db.add_server(name, shard.port, "postgres", **options)
         db.run(
             f"""CREATE FOREIGN TABLE {name} PARTITION OF sharded FOR VALUES {bound}
             SERVER {name} OPTIONS (table_name 'part', batch_size '100')"""
@@ -64,7 +64,7 @@ def keys_sent(shard):
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
 @pytest.mark.parametrize("method", BOUNDS)
 def test_each_shard_is_sent_only_its_own_keys(db, shards, method, asynchronous):
-    make_sharded(db, shards, method, asynchronous)
+    make_sharded(db, shards, method, async_capable=str(asynchronous))
     asked = {key for (key,) in db.run("TABLE main")}
     owned = [{key for (key,) in db.run(f"SELECT key FROM shard{n}")} for n in range(3)]
     for mode in MODES:
@@ -105,9 +105,11 @@ def test_auto_loads_although_one_shard_has_nearly_all_rows(db, shards):
     assert node["Actual Rows"] == 5000 and node["Lookup Requests"] < 30
 
 
-def test_async_shards_are_asked_at_the_same_time(db, shards):
+@pytest.mark.parametrize("mode", ["cached", "once"])
+@pytest.mark.parametrize("direct", ["on", "off"])
+def test_shards_are_asked_at_the_same_time(db, shards, mode, direct):
     """Each shard answers only once all three have been asked."""
-    make_sharded(db, shards, "hash", asynchronous=True)
+    make_sharded(db, shards, "hash", **{} if direct == "on" else {"async_capable": "on"})
     with ExitStack() as stack:
         gates = [stack.enter_context(shard.connect()) for shard in shards]
         for gate in gates:
@@ -118,7 +120,7 @@ def test_async_shards_are_asked_at_the_same_time(db, shards):
                 SELECT pg_advisory_lock(1)"""
             )
             stack.callback(gate.run, "DROP TABLE held CASCADE")
-        use(db, "cached")
+        use(db, mode, direct_remote_read=direct)
         with running(db, JOIN) as query:
             try:
                 wait_for(lambda: all(gate.run(WAITING) for gate in gates), seconds=10)

@@ -38,7 +38,7 @@ lj_chain_origin(const LjNode *node, int column, const LjNode *lower)
 	{
 		if (node->links[column].side != LJ_MAIN)
 			return -1;
-		column = node->links[column].column;
+		column = node->links[column].move->from;
 	}
 	return column;
 }
@@ -52,7 +52,7 @@ find_lasting(const LjNode *node, const LjChunk *chunk)
 
 	for (int to = 0; to < node->sides[LJ_MAIN].ncolumns; to++)
 	{
-		int from = node->links[to].column;
+		int from = node->links[to].move->from;
 
 		if (node->links[to].side == LJ_LOOKUP)
 			lasting |= (uint64) child->table_lasts << to;

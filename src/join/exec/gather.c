@@ -18,7 +18,7 @@ lj_find_link(const LjNode *node, int attno, LjLink *link)
 		for (int i = 0; i < node->sides[side].nmoves; i++)
 			if (node->sides[side].moves[i].to == attno)
 			{
-				*link = (LjLink){side, node->sides[side].moves[i].from};
+				*link = (LjLink){side, &node->sides[side].moves[i]};
 				return true;
 			}
 	return false;
@@ -101,7 +101,7 @@ lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
 	pick_rows(node, chunk, rows.count, &picks);
 	for (int to = 0; to < ncolumns; to++)
 	{
-		int from = links[to].column;
+		int from = links[to].move->from;
 
 		if (links[to].side == LJ_MAIN)
 			move_main_column(&picks, chunk->values + from, chunk->nulls + from,

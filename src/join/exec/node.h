@@ -128,7 +128,7 @@ typedef struct LjEarlyEnd
 typedef struct LjLink
 {
 	LjSide side;
-	int column;
+	const LjMove *move; /* which changes when a named lookup is first read in place */
 } LjLink;
 
 /* Rows of the join that have been made, and wait to be returned. */

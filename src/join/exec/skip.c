@@ -106,12 +106,13 @@ find_needed(LjSkipper *skipper, LjTable *table, MemoryContext scratch)
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	Datum converted[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS];
+	uint64 position = 0;
+	LjRef group;
 
 	memset(skipper->needed, false, unneeded);
-	for (LjRef ref = LJ_NO_ROW;
-		 unneeded > 0 && (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+	while (unneeded > 0 && (group = lj_table_next_group(table, &position)) != LJ_NO_ROW)
 	{
-		lj_row_deform(table->layout, lj_table_resident(table, ref),
+		lj_row_deform(table->layout, lj_table_resident(table, group),
 					  skipper->key->ncolumns, values, nulls);
 		if (!lj_key_for_request(skipper->key, values, nulls, converted))
 			continue;

@@ -56,3 +56,13 @@ SELECT count(*) FROM m;
 SELECT (n->'Plan Rows')::numeric BETWEEN 900 AND 1000 FROM lookup_nodes('SELECT * FROM m JOIN once USING (k)', false) n;
 CREATE INDEX ON m USING brin (id);
 SELECT count(*) FROM m WHERE id = 999;
+
+-- rows that are read in place, where the columns lie in another order; also below another join
+CREATE TABLE src.grid AS SELECT g * 10 AS tens, g AS k, g * 100 AS hundreds FROM generate_series(1, 600) g;
+CREATE TABLE cells AS SELECT g AS k FROM generate_series(1, 600) g;
+SELECT FROM lookupjoin.create_lookup('grid_once', key => 'k', source => 'src.grid', mode => 'once');
+SET lookupjoin.mode = once;
+\set chained 'SELECT sum(hundreds), count(n.k) FROM cells c LEFT JOIN grid_once g USING (k) LEFT JOIN cells n ON n.k = g.tens'
+SELECT count(*) AS joins FROM lookup_run(:'chained');
+:chained;
+SELECT sum(hundreds) FROM cells LEFT JOIN grid_once USING (k);

@@ -1,0 +1,178 @@
+"""Main rows that can have no match are not read, and those of hot keys are not spilled."""
+
+import pytest
+from joins import checked_nodes, use
+
+from tools.session import plan_nodes
+
+BOUNDS = {
+    "range": [f"FROM ({n * 100}) TO ({n * 100 + 100})" for n in range(3)],
+    "list": [f"IN {tuple(range(n * 100, n * 100 + 100))}" for n in range(3)],
+    "hash": [f"WITH (MODULUS 4, REMAINDER {n})" for n in range(4)],
+}
+JOIN = "SELECT f.id, f.note, d.name FROM fact f JOIN dim d ON d.key = f.key"
+
+
+def make_partitioned(db, method, keys, key_type="int", dim_type="int"):
+    """part2 has its columns in another order, and part3 is the default if there is one."""
+    db.run(
+        f"CREATE TABLE fact (id int, key {key_type}, note text) PARTITION BY {method} (key)"
+    )
+    for n, bound in enumerate(
+        [*(f"FOR VALUES {b}" for b in BOUNDS[method]), "DEFAULT"][:4]
+    ):
+        columns = f"note text, key {key_type}, id int" if n == 2 else "LIKE fact"
+        db.run(
+            f"CREATE TABLE part{n} ({columns}); ALTER TABLE fact ATTACH PARTITION part{n} {bound}"
+        )
+    db.run(
+        f"""INSERT INTO fact SELECT n, nullif(n %% 400, 399), nullif(n %% 7, 0)
+            FROM generate_series(1, 20000) n;
+        CREATE TABLE dim AS SELECT key::{dim_type}, 'n' || key AS name FROM unnest(%s) key;
+        ANALYZE fact, dim""",
+        keys,
+    )
+    use(db, "once")
+
+
+def partitions_read(db, sql):
+    """Of the first, a page may be read before the lookup side."""
+    checked_nodes(db, sql)
+    scans = [n for n in plan_nodes(db.plan(sql)) if "part" in n.get("Relation Name", "")]
+    return sorted(n["Relation Name"] for n in scans if n["Actual Rows"] > 300)
+
+
+def owners(db):
+    sql = "SELECT DISTINCT f.tableoid::regclass::text FROM fact f JOIN dim USING (key)"
+    db.run("SET lookupjoin.enabled = off")
+    found = sorted(name for (name,) in db.run(sql))
+    db.run("RESET lookupjoin.enabled")
+    return found
+
+
+@pytest.mark.parametrize("keys", [[150], [210, 350], [5, 299]], ids=str)
+@pytest.mark.parametrize("method", BOUNDS)
+def test_only_the_partitions_of_the_keys_are_read(db, method, keys):
+    make_partitioned(db, method, keys)
+    assert partitions_read(db, JOIN) == owners(db)
+    semi = "SELECT id FROM fact WHERE key IN (SELECT key FROM dim)"
+    assert partitions_read(db, semi) == owners(db)
+
+
+@pytest.mark.parametrize(
+    "key_type, dim_type, keys",
+    [
+        ("int2", "int8", [150, 2**16 + 5]),
+        ("int8", "int2", [150]),
+        ("text", "varchar", [150]),
+    ],
+)
+def test_keys_of_another_type_find_their_partitions(db, key_type, dim_type, keys):
+    make_partitioned(db, "hash", keys, key_type, dim_type)
+    assert partitions_read(db, JOIN) == owners(db)
+
+
+def test_a_null_key_that_matches_needs_the_partition_of_nulls(db):
+    make_partitioned(db, "range", [150, None])
+    assert partitions_read(db, JOIN) == ["part1"]
+    assert partitions_read(db, JOIN.replace("=", "IS NOT DISTINCT FROM")) == [
+        "part1",
+        "part3",
+    ]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        JOIN.replace("JOIN", "LEFT JOIN"),
+        "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim d WHERE d.key = f.key)",
+        JOIN.replace("f.key", "f.key - 100"),
+        JOIN.replace("f.key", "f.id"),
+        f"{JOIN} WHERE random() < 2 + f.id",
+    ],
+    ids=["left", "anti", "expression", "other column", "volatile"],
+)
+def test_no_partition_is_skipped_that_could_matter(db, sql):
+    make_partitioned(db, "range", [150])
+    assert len(partitions_read(db, sql)) == 4
+
+
+def test_each_scan_skips_by_its_own_keys(db):
+    make_partitioned(db, "range", [50, 150, 250])
+    checked_nodes(
+        db,
+        """SELECT n, (SELECT sum(id) FROM fact f JOIN dim d ON d.key = f.key WHERE d.key / 100 = n)
+        FROM unnest('{2, 0, 1, 7, 2}'::int[]) n""",
+    )
+
+
+def test_a_merge_of_partitions_skips_them_and_keeps_its_order(db):
+    make_partitioned(db, "range", [150, 250])
+    db.run("CREATE INDEX ON fact (id); SET enable_sort = off")
+    sql = f"{JOIN} ORDER BY f.id"
+    assert "Merge Append" in [node["Node Type"] for node in plan_nodes(db.plan(sql))]
+    assert partitions_read(db, sql) == ["part1", "part2"]
+    assert db.run(sql) == sorted(db.run(JOIN))
+
+
+def test_parallel_workers_skip_the_same_partitions(db):
+    make_partitioned(db, "range", [150])
+    for cost in (
+        "parallel_setup_cost",
+        "parallel_tuple_cost",
+        "min_parallel_table_scan_size",
+    ):
+        db.set({cost: 0})
+    assert db.plan(JOIN)["Node Type"] == "Gather"
+    assert partitions_read(db, JOIN) == ["part1"]
+
+
+def test_rows_from_the_pages_of_partitions_are_counted(db):
+    make_partitioned(db, "hash", list(range(0, 400, 9)))
+    (node,) = checked_nodes(db, JOIN)
+    append = node["Plans"][0]
+    assert (
+        append["Actual Rows"] == 20000 == sum(n["Actual Rows"] for n in append["Plans"])
+    )
+
+
+SPILLED = "SELECT f.id, d.name FROM fact f LEFT JOIN dim d ON d.key = f.key"
+
+
+def make_spilling(db, main_key, dim_key="n", key_type="int"):
+    db.run(
+        f"""CREATE TABLE dim WITH (autovacuum_enabled = off) AS
+            SELECT ({dim_key})::{key_type} AS key, md5(n::text) AS name
+            FROM generate_series(1, 60000) n;
+        CREATE TABLE fact AS SELECT n AS id, ({main_key})::{key_type} AS key
+            FROM generate_series(1, 200000) n;
+        ANALYZE dim, fact"""
+    )
+
+
+def disk_usage(db, limit_kb, sql=SPILLED):
+    use(db, "once", memory_limit=f"{limit_kb}kB")
+    (node,) = checked_nodes(db, sql)
+    assert node["Peak Memory Usage"] <= limit_kb
+    return node["Disk Usage"]
+
+
+@pytest.mark.parametrize("key_type", ["int", "text", "numeric"])
+def test_what_fits_in_memory_is_not_written(db, key_type):
+    make_spilling(db, "nullif(n % 70000, 9)", key_type=key_type)
+    assert 0 < disk_usage(db, 3900) < 0.6 * disk_usage(db, 1000)
+
+
+def test_main_rows_with_frequent_keys_are_not_written(db):
+    make_spilling(db, "CASE WHEN n % 10 = 0 THEN n % 60000 ELSE n % 50 END")
+    db.run("ALTER TABLE fact ADD pad text DEFAULT repeat('x', 50)")
+    sql = SPILLED.replace("f.id", "f.id, f.pad")
+    assert disk_usage(db, 2000, sql.replace("f.key", "f.key + 0")) > 2 * disk_usage(
+        db, 2000, sql
+    )
+
+
+@pytest.mark.parametrize("dim_key", ["n", "least(n, 9000)", "greatest(n, 55000)"])
+def test_a_lookup_side_far_larger_than_its_estimate_keeps_the_limit(db, dim_key):
+    make_spilling(db, "n * 7", dim_key)
+    assert disk_usage(db, 1500, f"{SPILLED} AND length(d.name) + 0 = 32") > 0
