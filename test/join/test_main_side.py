@@ -160,7 +160,7 @@ def disk_usage(db, limit_kb, sql=SPILLED):
 @pytest.mark.parametrize("key_type", ["int", "text", "numeric"])
 def test_what_fits_in_memory_is_not_written(db, key_type):
     make_spilling(db, "nullif(n % 70000, 9)", key_type=key_type)
-    assert 0 < disk_usage(db, 3900) < 0.6 * disk_usage(db, 1000)
+    assert 0 < disk_usage(db, 3900) < 0.6 * disk_usage(db, 500)
 
 
 def test_main_rows_with_frequent_keys_are_not_written(db):

@@ -75,11 +75,26 @@ look_ahead(void *arg, const LjCaller *caller)
 		lj_scout(node, caller);
 }
 
-/* While a batch is made ahead, the rows of the one before are as good as done. */
+static bool
+is_answered(const LjChunk *chunk)
+{
+	for (int i = chunk->position; i < chunk->count; i++)
+		if (chunk->epoch == 0 || chunk->groups[i] == LJ_UNKNOWN ||
+			chunk->groups[i] == LJ_WANTED)
+			return false;
+	return true;
+}
+
+/* While a batch is made ahead, the chunks before its first key are as good as done. */
 static double
 rows_done(const LjNode *node)
 {
-	return (double) (node->sends_ahead ? node->rows_at_fetch : node->queue.rows_done);
+	uint64 done = node->queue.rows_done;
+
+	for (const LjChunk *chunk = node->sends_ahead ? node->queue.head : NULL;
+		 chunk != NULL && is_answered(chunk); chunk = chunk->next)
+		done += chunk->count;
+	return (double) done;
 }
 
 /* The main rows that are likely to come.  Past the estimate, as many as have so far. */

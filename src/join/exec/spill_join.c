@@ -33,6 +33,8 @@ typedef struct Part
 	bool skewed;
 } Part;
 
+#define PART_BYTES (LJ_SPILL_BUFFER_BYTES + sizeof(Part))
+
 struct LjSpillJoin
 {
 	LjNode *node;
@@ -161,20 +163,27 @@ room_for_split(LjSpillJoin *spilled)
 	return spilled->node->memory_limit - Min(spilled->node->memory_limit, others);
 }
 
-/* Gives the table this much memory, for the keys that it is to keep. */
+/*
+ * Leaves the table at least half of the room, for the keys that it is to keep.  That is
+ * worth having fewer parts only if the lookup side is expected nearly to fit.
+ */
 static void
-choose_residents(LjSpillJoin *spilled, Size room, double expected)
+choose_residents(LjSpillJoin *spilled, Size room)
 {
 	LjTable *table = spilled->table;
 	double rows = (double) table->nrows;
-	double fitting =
-		(double) room / ((double) table->bytes / rows + LJ_INDEX_BYTES_PER_ROW);
+	double expected = Max(spilled->node->sides[LJ_LOOKUP].child->plan->plan_rows, rows);
+	Size most_parts = room / 2 / PART_BYTES;
+	double fitting;
 
-	spilled->residence = lj_residence_choose(
-		spilled->node,
-		Min(RESIDENT_SHARE * fitting / Max(expected, rows), RESIDENT_SHARE));
-	spilled->resident_memory =
-		(LjMemory){table->context, room - LJ_BUCKETS / BITS_PER_BYTE};
+	if (most_parts < 2 || (spilled->nparts > most_parts && expected > 2 * rows))
+		return;
+	spilled->nparts = (int) Min(spilled->nparts, most_parts);
+	room -= spilled->nparts * PART_BYTES + LJ_BUCKETS / BITS_PER_BYTE;
+	fitting = (double) room / ((double) table->bytes / rows + LJ_INDEX_BYTES_PER_ROW);
+	spilled->residence =
+		lj_residence_choose(spilled->node, RESIDENT_SHARE * Min(fitting / expected, 1));
+	spilled->resident_memory = (LjMemory){table->context, room};
 	table->memory = &spilled->resident_memory;
 }
 
@@ -187,17 +196,15 @@ static void
 start_split(LjSpillJoin *spilled, double wanted, int depth)
 {
 	LjNode *node = spilled->node;
-	const Size part_bytes = LJ_SPILL_BUFFER_BYTES + sizeof(Part);
 	Size room = room_for_split(spilled);
 	LjRun staged = {0};
 
-	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), room / part_bytes), 2);
-	if (depth == 1 && spilled->nparts * part_bytes <= room / 2)
-		choose_residents(spilled, room - spilled->nparts * part_bytes,
-						 node->sides[LJ_LOOKUP].child->plan->plan_rows);
-
-	if (depth > 1)
+	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), room / PART_BYTES), 2);
+	if (depth == 1)
+		choose_residents(spilled, room);
+	else
 		stage_row(spilled, &staged);
+
 	spilled->staged = &staged;
 	evict(spilled);
 	spilled->staged = NULL;

@@ -18,10 +18,11 @@ SETTINGS = [  # one case in so many draws from these; half as many on huge table
         2,
         [
             f"lookupjoin.memory_limit = '{limit}'"
-            for limit in ("64kB", "64kB", "64kB", "100kB", "1MB")
+            for limit in ("64kB", "64kB", "64kB", "100kB", "160kB", "256kB", "1MB")
         ],
     ),
     (40, ["lookupjoin.enabled = 'foreign'"]),
+    (12, ["lookupjoin.direct_remote_read = off"]),
     (8, ["work_mem = '64kB'"]),
     (3, ["enable_partitionwise_join = on"]),
     (

@@ -9,6 +9,8 @@ from joins import Trace, wait_for
 from psycopg2 import extensions
 from psycopg2.errorcodes import QUERY_CANCELED
 
+from tools.server import FAULT
+
 from .dice import Dice, shrink
 from .query import Generator
 from .schema import CASELESS, PRELUDE, SESSION, Schema
@@ -151,7 +153,8 @@ class Tester(ExitStack):
 
         wait_for(has_recovered)
         self.counts["stock crashed"] += 1
-        return STOCK_ASSERTION in "".join(log)
+        first = FAULT.search("".join(log))
+        return first is not None and STOCK_ASSERTION in first.group()
 
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""

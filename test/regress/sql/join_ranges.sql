@@ -93,7 +93,8 @@ SELECT joins('p BETWEEN lo AND hi', '(SELECT id, (SELECT NULL::int) AS lo, hi FR
 CREATE TABLE nested AS SELECT id, lo, CASE WHEN id % 500 = 0 THEN hi + id * 3 ELSE hi END AS hi FROM big;
 CREATE FUNCTION pairs_within(kb int, condition text) RETURNS text[] LANGUAGE sql SET lookupjoin.memory_limit = '1MB' AS $$
 	SELECT set_config('lookupjoin.memory_limit', kb || 'kB', true);
-	SELECT answer_in('once', NULL, 'SELECT count(*), sum(n * id) FROM (SELECT n, n * 397 AS p FROM m OFFSET 0) m LEFT JOIN nested ON ' || condition)
+	SELECT CASE WHEN node_runs_in('once', NULL, q) THEN answer_in('once', NULL, q) ELSE '{no node}' END
+	FROM concat('SELECT count(*), sum(n * id) FROM (SELECT n, n * 397 AS p FROM m OFFSET 0) m LEFT JOIN nested ON ', condition) q
 $$;
 SELECT count(DISTINCT pairs_within(kb, condition)),
 	   min(pairs_within(kb, condition)) = answer_in(NULL, NULL, 'SELECT count(*), sum(n * id) FROM m LEFT JOIN nested ON n * 397 BETWEEN lo AND hi')

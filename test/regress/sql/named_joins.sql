@@ -62,7 +62,8 @@ CREATE TABLE src.grid AS SELECT g * 10 AS tens, g AS k, g * 100 AS hundreds FROM
 CREATE TABLE cells AS SELECT g AS k FROM generate_series(1, 600) g;
 SELECT FROM lookupjoin.create_lookup('grid_once', key => 'k', source => 'src.grid', mode => 'once');
 SET lookupjoin.mode = once;
-\set chained 'SELECT sum(hundreds), count(n.k) FROM cells c LEFT JOIN grid_once g USING (k) LEFT JOIN cells n ON n.k = g.tens'
+SET join_collapse_limit = 1;
+\set chained 'SELECT sum(hundreds), count(n.k) FROM cells c LEFT JOIN grid_once g USING (k) LEFT JOIN cells n ON n.k = c.k'
 SELECT count(*) AS joins FROM lookup_run(:'chained');
 :chained;
 SELECT sum(hundreds) FROM cells LEFT JOIN grid_once USING (k);
