@@ -17,9 +17,6 @@
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
 #define SMALL_TABLE_ROWS 16384
 
-/* Rows that take no more than this are in that cache already. */
-#define CACHED_BYTES ((uint64) 256 * 1024)
-
 static inline LjSlot
 get_slot(const LjIndex *index, uint64 position)
 {
@@ -320,23 +317,6 @@ lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values, const bo
 	return find_slot(table, side, values, nulls, (uint32) hash, &position);
 }
 
-/* Loads the groups' rows.  For LJ_NO_ROW, that is the gap before the first. */
-static void
-touch_rows(const LjTable *table, const LjRef *groups, int count)
-{
-	Size reach = table->layout->by_value || table->skims ? table->layout->fixed_size - 1
-														 : LJ_BLOCK_SLACK;
-
-	for (int i = 0; table->bytes > CACHED_BYTES && i < count; i++)
-	{
-		const char *row = (const char *) lj_table_resident(table, groups[i]);
-
-		/* The start of a row may straddle two cache lines. */
-		lj_memory_touch(row);
-		lj_memory_touch(row + reach);
-	}
-}
-
 static void
 find_many_directly(const LjTable *table, const Datum *values, const bool *nulls,
 				   int stride, int count, LjRef *pg_restrict groups)
@@ -354,7 +334,7 @@ find_many_directly(const LjTable *table, const Datum *values, const bool *nulls,
 	}
 	for (Size i = 0; i < count; i++)
 		groups[i] = groups[i] < index.size ? index.direct[groups[i]] : LJ_NO_ROW;
-	touch_rows(table, groups, count);
+	lj_table_touch(table, groups, count);
 }
 
 /*
@@ -420,7 +400,7 @@ find_many_by_hash(LjTable *table, LjKeyKind kind, const Datum *values, const boo
 
 	lj_key_hash_many(table->key, values, nulls, stride, count, hashes);
 	find_candidates(&table->index, hashes, count, groups);
-	touch_rows(table, groups, count);
+	lj_table_touch(table, groups, count);
 	for (Size i = 0; i < count; i++)
 	{
 		/* A candidate with another key is rare enough to search again from the start. */

@@ -21,6 +21,9 @@ typedef enum NodeField
 /* In a planted tree, the height of a node that no earlier one of the tree ends after. */
 #define OUTLASTS PG_UINT32_MAX
 
+/* The same, if none of them even ends after its start. */
+#define STANDS_APART (OUTLASTS - 1)
+
 static inline uint32
 field_of(const LjTable *nodes, const LjRow *row, NodeField field)
 {

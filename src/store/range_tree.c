@@ -37,6 +37,7 @@ lj_forest_init(LjForest *forest, LjMemory *memory, const Oid *types)
 	forest->nodes = lj_table_create(memory, lj_key_create(0), LJ_LOOKUP,
 									lj_layout_create(NODE_COLUMNS, columns));
 	forest->nodes->unindexed = true;
+	forest->has_one_type = types[LJ_START] == types[LJ_END];
 }
 
 /* A NULL start is lowest, a NULL end highest. */
@@ -265,11 +266,16 @@ mark_outlasting_nodes(LjForest *forest, const LjRange *ranges, Size count)
 
 	for (const LjRange *range = ranges; range < ranges + count; range++)
 	{
+		bool apart;
+
 		CHECK_FOR_INTERRUPTS();
 		if (lj_compare_bounds(forest->order[LJ_END], LJ_END, range->bounds[LJ_END],
 							  last->bounds[LJ_END]) < 0)
 			continue;
-		set(forest->nodes, range->item, NODE_HEIGHT, OUTLASTS);
+		apart = forest->has_one_type && !range->bounds[LJ_START].isnull &&
+				lj_compare_bounds(forest->order[LJ_END], LJ_END, last->bounds[LJ_END],
+								  range->bounds[LJ_START]) <= 0;
+		set(forest->nodes, range->item, NODE_HEIGHT, apart ? STANDS_APART : OUTLASTS);
 		last = range;
 	}
 }

@@ -15,6 +15,9 @@
 /* No tree of as many nodes as a table has refs is deeper. */
 #define LJ_MAX_TREE_DEPTH 48
 
+/* So many walks can descend side by side. */
+#define LJ_MAX_WALKS 32
+
 typedef enum LjBound
 {
 	LJ_START,
@@ -40,6 +43,7 @@ typedef struct LjForest
 {
 	LjTable *nodes;
 	SortSupport order[2]; /* by LjBound */
+	bool has_one_type;	  /* can a start be compared as an end? */
 
 	/*
 	 * If set, a tree has one range for each start.  This is given the item that has the
@@ -86,7 +90,8 @@ extern void lj_planting_add(LjPlanting *planting, LjRange range);
 extern void lj_planting_end(LjPlanting *planting);
 
 /* range_walk.c */
-extern void lj_walks_descend(LjRangeWalk *walks, int count, const LjTable *items);
+extern void lj_walks_descend(LjRangeWalk *walks, const int64 *points, int count,
+							 const LjTable *items);
 extern LjRef lj_walk_next(LjRangeWalk *walk);
 extern bool lj_nodes_tie(LjForest *forest, LjRef a, LjRef b);
 

@@ -4,7 +4,8 @@
  *
  * A backward walk goes from the last range that starts by the point to the earlier ones.
  * In a planted tree it ends at the first that is over by then and outlasts all before it.
- * Where no range lies inside another, that is the one after the last match.
+ * Where no range lies inside another, that is the one after the last match.  Where
+ * none overlaps another, the walk can mostly end at the match itself.
  */
 #include "postgres.h"
 
@@ -34,16 +35,6 @@ prefetch(const LjTable *table, LjRef ref)
 
 	__builtin_prefetch(row);
 	__builtin_prefetch(row + Min(table->layout->fixed_size, LJ_BLOCK_SLACK));
-}
-
-/* The same, but waits for it.  A tight loop of these waits for all at once. */
-static inline void
-touch(const LjTable *table, LjRef ref)
-{
-	const char *row = (char *) lj_table_resident(table, ref);
-
-	lj_memory_touch(row);
-	lj_memory_touch(row + Min(table->layout->fixed_size - 1, LJ_BLOCK_SLACK));
 }
 
 static inline bool
@@ -85,45 +76,92 @@ descend(LjRangeWalk *walk, LjRef node)
 	}
 }
 
-/*
- * Takes backward walks that have just been started down to their first nodes.  One walk
- * waits for memory at each level; these go side by side, and wait together.  No tree may
- * be empty, and neither the nodes nor the table that has their items paged.
- */
-void
-lj_walks_descend(LjRangeWalk *walks, int count, const LjTable *items)
+/* Loads what walks that have descended will read next. */
+static void
+touch_first_nodes(const LjRangeWalk *walks, int count, const LjTable *items)
 {
 	LjTable *nodes = walks->nodes;
+	LjRef firsts[LJ_MAX_WALKS] = {0};
+	LjRef first_items[LJ_MAX_WALKS];
+	LjRef earlier[LJ_MAX_WALKS];
+
+	for (int i = 0; i < count; i++)
+		firsts[i] = walks[i].depth > 0 ? walks[i].stack[walks[i].depth - 1] : LJ_NO_ROW;
+	lj_table_touch(nodes, firsts, count);
+	for (int i = 0; i < count; i++)
+	{
+		first_items[i] = get(nodes, firsts[i], NODE_ITEM);
+		earlier[i] = get(nodes, firsts[i], NODE_HEIGHT) == STANDS_APART
+						 ? LJ_NO_ROW
+						 : get(nodes, firsts[i], NODE_LEFT);
+	}
+	lj_table_touch(items, first_items, count);
+	lj_table_touch(nodes, earlier, count);
+}
+
+/*
+ * Takes backward walks that have just been started down to their first nodes, in trees of
+ * integers.  One walk waits for memory at each level; these go side by side, and wait
+ * together.  No tree may be empty, and neither the nodes nor the table that has their
+ * items paged.
+ */
+void
+lj_walks_descend(LjRangeWalk *walks, const int64 *points, int count, const LjTable *items)
+{
+	LjTable *nodes = walks->nodes;
+	const LjLayout *layout = nodes->layout;
+	Size start_offset = layout->columns[LJ_START].offset;
+	Size left_offset = layout->columns[NODE_LEFT].offset;
+	bool is_wide = layout->columns[LJ_START].cell == LJ_CELL_WIDE;
+	const char *rows[LJ_MAX_WALKS];
 	LjRef any = 1;
 
+	Assert(count <= LJ_MAX_WALKS);
+	for (int i = 0; i < count; i++)
+		rows[i] = (char *) lj_table_resident(nodes, walks[i].subtree);
 	while (any != LJ_NO_ROW)
 	{
 		any = LJ_NO_ROW;
 		for (int i = 0; i < count; i++)
-			touch(nodes, walks[i].subtree);
-		for (LjRangeWalk *walk = walks; walk < walks + count; walk++)
 		{
-			const LjRow *row = lj_table_resident(nodes, walk->subtree);
-			bool starts;
+			lj_memory_touch(rows[i] + start_offset);
+			lj_memory_touch(rows[i] + left_offset + sizeof(LjRef));
+		}
+		for (int i = 0; i < count; i++)
+		{
+			LjRangeWalk *walk = &walks[i];
+			const char *cell = rows[i] + start_offset;
+			int64 start = is_wide ? *(const int64 *) cell : *(const int32 *) cell;
+			bool starts = start <= points[i];
 
 			if (walk->subtree == LJ_NO_ROW)
 				continue;
-			starts = starts_by(nodes->layout, row, walk->point);
+
+			/* The cell of a NULL is zero.  Its flag may lie in another cache line. */
+			if (unlikely(start == 0))
+				starts |= lj_row_is_null(layout, (const LjRow *) rows[i], LJ_START);
 			walk->stack[walk->depth] = walk->subtree;
 			walk->depth += starts;
-			walk->subtree = field_of(nodes, row, NODE_LEFT + starts);
+			walk->subtree = ((const LjRef *) (rows[i] + left_offset))[starts];
+			rows[i] = (char *) lj_table_resident(nodes, walk->subtree);
 			any |= walk->subtree;
 		}
 	}
 
-	/* What each will read next. */
-	for (const LjRangeWalk *walk = walks; walk < walks + count; walk++)
-	{
-		LjRef first = walk->depth > 0 ? walk->stack[walk->depth - 1] : LJ_NO_ROW;
+	touch_first_nodes(walks, count, items);
+}
 
-		touch(items, get(nodes, first, NODE_ITEM));
-		touch(nodes, get(nodes, first, NODE_LEFT));
-	}
+/* Are all the ranges before a node of a planted tree over by the point? */
+static inline bool
+ends_search(const LjTable *nodes, const LjRow *row, const LjPoint *point,
+			bool holds_point)
+{
+	uint32 mark = field_of(nodes, row, NODE_HEIGHT);
+
+	if (!holds_point)
+		return mark >= STANDS_APART;
+	return mark == STANDS_APART && point != NULL && point->passes != NULL &&
+		   point->passes(point, lj_row_value(nodes->layout, row, LJ_START));
 }
 
 /* The next item, or LJ_NO_ROW. */
@@ -148,8 +186,7 @@ lj_walk_next(LjRangeWalk *walk)
 				   ? field_of(nodes, row, NODE_ITEM)
 				   : LJ_NO_ROW;
 		walk->subtree = field_of(nodes, row, walk->backward ? NODE_LEFT : NODE_RIGHT);
-		if (walk->backward && item == LJ_NO_ROW &&
-			field_of(nodes, row, NODE_HEIGHT) == OUTLASTS)
+		if (walk->backward && ends_search(nodes, row, walk->point, item != LJ_NO_ROW))
 			walk->subtree = walk->depth = 0;
 		else if (walk->backward && !may_hold(nodes, walk->subtree, walk->point))
 			walk->subtree = LJ_NO_ROW;

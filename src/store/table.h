@@ -112,6 +112,7 @@ extern void lj_table_destroy(LjTable *table);
 extern LjRef lj_table_append(LjTable *table, const Datum *values, const bool *nulls);
 extern LjRef lj_table_append_row(LjTable *table, const LjRow *row);
 extern LjRef lj_table_scan(LjTable *table, LjRef previous);
+extern void lj_table_touch(const LjTable *table, const LjRef *refs, int count);
 extern const LjRow *lj_table_read(LjTable *table, LjRef ref);
 extern NullableDatum lj_table_cell(LjTable *table, LjRef ref, int column);
 extern LjRow lj_table_header(LjTable *table, LjRef ref);

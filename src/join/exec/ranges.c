@@ -38,9 +38,6 @@ enum
 
 #define NO_TREE LJ_MAX_MARK
 
-/* So many searches descend side by side. */
-#define COMING_SEARCHES 32
-
 /* One limit of the plan, and its point in the current main row. */
 typedef struct Bound
 {
@@ -79,16 +76,22 @@ struct LjRangeSide
 	int point_column; /* of the main rows, if that is an integer for the start; or -1 */
 	int ncoming;
 	int next_coming;
-	LjRef coming_roots[COMING_SEARCHES];
-	LjPoint coming_points[COMING_SEARCHES];
-	LjRangeWalk coming[COMING_SEARCHES];
+	LjRef coming_roots[LJ_MAX_WALKS];
+	int64 coming_points[LJ_MAX_WALKS];
+	LjRangeWalk coming[LJ_MAX_WALKS];
 };
+
+static inline int64
+integer_point(const Bound *limit, Datum point)
+{
+	return (int64) (point << limit->shifts[1]) >> limit->shifts[1];
+}
 
 static inline int
 compare_integers(const Bound *limit, Datum bound, Datum point)
 {
 	int64 a = (int64) (bound << limit->shifts[0]) >> limit->shifts[0];
-	int64 b = (int64) (point << limit->shifts[1]) >> limit->shifts[1];
+	int64 b = integer_point(limit, point);
 
 	return (a > b) - (a < b);
 }
@@ -395,12 +398,6 @@ compute_point(LjNode *node)
 	return true;
 }
 
-static bool
-coming_point_reaches(const LjPoint *point, Datum start)
-{
-	return compare_integers(point->arg, start, point->value) <= 0;
-}
-
 /* Starts the searches of the current main row and some after it. */
 static void
 descend_ahead(LjNode *node)
@@ -412,7 +409,7 @@ descend_ahead(LjNode *node)
 	LjRef root = NO_TREE;
 	int count = 0;
 
-	for (int i = chunk->position - 1; i < chunk->ready && count < COMING_SEARCHES; i++)
+	for (int i = chunk->position - 1; i < chunk->ready && count < LJ_MAX_WALKS; i++)
 	{
 		Size cell = i * stride + side->point_column;
 
@@ -425,14 +422,13 @@ descend_ahead(LjNode *node)
 		if (root == NO_TREE || root == LJ_NO_ROW || chunk->nulls[cell])
 			continue;
 		side->coming_roots[count] = root;
-		side->coming_points[count] = (LjPoint){chunk->values[cell], coming_point_reaches,
-											   .arg = &side->limits[LJ_START]};
-		lj_walk_start(&side->coming[count], &side->forest, root,
-					  &side->coming_points[count], true);
+		side->coming_points[count] =
+			integer_point(&side->limits[LJ_START], chunk->values[cell]);
+		lj_walk_start(&side->coming[count], &side->forest, root, &side->point, true);
 		count++;
 	}
 	if (count > 0)
-		lj_walks_descend(side->coming, count, side->table);
+		lj_walks_descend(side->coming, side->coming_points, count, side->table);
 	side->ncoming = count;
 	side->next_coming = 0;
 }
@@ -441,16 +437,15 @@ descend_ahead(LjNode *node)
 static LjRangeWalk *
 take_coming(LjRangeSide *side, LjRef root)
 {
+	int64 point =
+		integer_point(&side->limits[LJ_START], side->limits[LJ_START].value.value);
+
 	while (side->next_coming < side->ncoming)
 	{
 		int i = side->next_coming++;
 
-		if (side->coming_roots[i] == root &&
-			side->coming_points[i].value == side->limits[LJ_START].value.value)
-		{
-			side->coming[i].point = &side->point;
+		if (side->coming_roots[i] == root && side->coming_points[i] == point)
 			return &side->coming[i];
-		}
 	}
 	return NULL;
 }
