@@ -17,6 +17,8 @@
 #include "nodes/pathnodes.h"
 #include "nodes/plannodes.h"
 #include "parser/parse_relation.h"
+#include "pgstat.h"
+#include "utils/rel.h"
 
 #if PG_VERSION_NUM >= 160000
 #include "nodes/queryjumble.h"
@@ -234,5 +236,18 @@ lj_set_restrictinfo(CustomPath *path, List *clauses)
 #else
 #define lj_matching_subplans(pruning) ExecFindMatchingSubPlans(pruning, false)
 #endif
+
+/* As that many calls of pgstat_count_heap_getnext(). */
+static inline void
+lj_count_heap_rows(Relation table, int count)
+{
+	if (!pgstat_should_count_relation(table))
+		return;
+#if PG_VERSION_NUM >= 160000
+	table->pgstat_info->counts.tuples_returned += count;
+#else
+	table->pgstat_info->t_counts.t_tuples_returned += count;
+#endif
+}
 
 #endif

@@ -43,7 +43,6 @@ typedef struct LjForest
 {
 	LjTable *nodes;
 	SortSupport order[2]; /* by LjBound */
-	bool has_one_type;	  /* can a start be compared as an end? */
 
 	/*
 	 * If set, a tree has one range for each start.  This is given the item that has the
@@ -51,6 +50,8 @@ typedef struct LjForest
 	 */
 	bool (*displaces)(LjRange *range, LjRef item, void *arg);
 	void *arg;
+
+	bool has_one_type; /* can a start be compared as an end? */
 } LjForest;
 
 /* A tree that is being made of ranges in any order. */

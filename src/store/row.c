@@ -81,19 +81,6 @@ lj_row_measure(const LjLayout *layout, const Datum *values, const bool *nulls)
 	return TYPEALIGN(LJ_ROW_ALIGN, size);
 }
 
-/* Overwrites a by-value column, and leaves its null flag as it is. */
-void
-lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value)
-{
-	char *cell = (char *) row + layout->columns[column].offset;
-
-	Assert(layout->columns[column].cell != LJ_CELL_OFFSET);
-	if (layout->columns[column].cell == LJ_CELL_WIDE)
-		*(Datum *) cell = value;
-	else
-		*(int32 *) cell = DatumGetInt32(value);
-}
-
 /* Writes a row, whose size lj_row_measure() gave. */
 void
 lj_row_form(const LjLayout *layout, const Datum *values, const bool *nulls,

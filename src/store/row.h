@@ -64,7 +64,6 @@ extern void lj_row_form(const LjLayout *layout, const Datum *values, const bool 
 extern void lj_row_deform(const LjLayout *layout, const LjRow *row, int ncolumns,
 						  Datum *values, bool *nulls);
 extern void lj_row_detoast(const LjLayout *layout, Datum *values, const bool *nulls);
-extern void lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value);
 
 /* Has a varlena a one-byte header and its bytes in line, as most stored keys have? */
 static inline bool
@@ -139,6 +138,19 @@ lj_row_value(const LjLayout *layout, const LjRow *row, int column)
 	if (c->cell == LJ_CELL_NARROW)
 		return Int32GetDatum(*(const int32 *) cell);
 	return PointerGetDatum((const char *) row + *(const uint32 *) cell);
+}
+
+/* Overwrites a by-value column, and leaves its null flag as it is. */
+static inline void
+lj_row_set(const LjLayout *layout, LjRow *row, int column, Datum value)
+{
+	char *cell = (char *) row + layout->columns[column].offset;
+
+	Assert(layout->columns[column].cell != LJ_CELL_OFFSET);
+	if (layout->columns[column].cell == LJ_CELL_WIDE)
+		*(Datum *) cell = value;
+	else
+		*(int32 *) cell = DatumGetInt32(value);
 }
 
 /* Rows that lie one after the other, or room for them. */

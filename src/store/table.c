@@ -16,9 +16,6 @@
 #define MIN_BLOCK_BYTES ((Size) 1024)
 #define MAX_FILE_BYTES ((uint64) PG_UINT32_MAX * LJ_ROW_ALIGN)
 
-/* Rows that take no more than this are in the processor's cache already. */
-#define CACHED_BYTES ((uint64) 256 * 1024)
-
 /* The keys come first in the layout, with the types of the given side. */
 LjTable *
 lj_table_create(LjMemory *memory, LjKey *key, LjSide side, const LjLayout *layout)
@@ -259,7 +256,7 @@ lj_table_touch(const LjTable *table, const LjRef *refs, int count)
 	Size reach = table->layout->by_value || table->skims ? table->layout->fixed_size - 1
 														 : LJ_BLOCK_SLACK;
 
-	for (int i = 0; table->bytes > CACHED_BYTES && i < count; i++)
+	for (int i = 0; table->bytes > LJ_CACHED_BYTES && i < count; i++)
 	{
 		const char *row = (const char *) lj_table_resident(table, refs[i]);
 

@@ -40,6 +40,9 @@
 /* So many bytes follow a block's rows, so a search may read that far into any row. */
 #define LJ_BLOCK_SLACK 56
 
+/* Rows that take no more than this are in the processor's cache already. */
+#define LJ_CACHED_BYTES ((uint64) 256 * 1024)
+
 /* What a row needs in the fullest index. */
 #define LJ_INDEX_BYTES_PER_ROW 11
 

@@ -84,7 +84,8 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	LjQueue *queue = &child->queue;
 	int count;
 
-	if (!child->started || child->joining || queue->passing || state->chgParam != NULL)
+	if (!child->started || child->joining || child->output.left.count > 0 ||
+		queue->passing || state->chgParam != NULL)
 		return 0;
 
 	/* Wide values that have to be copied had better come one at a time. */
@@ -102,7 +103,7 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 		else if (!queue->passing)
 			count = gather_from_child(node, child, rows);
 	} while (count == 0 && !queue->passing &&
-			 queue->head->position == queue->head->ready);
+			 (queue->head->position == queue->head->ready || queue->head->dense != NULL));
 	if (count > 0)
 		*borrowed &= find_lasting(node, queue->head);
 	if (state->instrument != NULL)

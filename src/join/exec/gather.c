@@ -63,6 +63,27 @@ pick_rows(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks
 	picks->count = count;
 }
 
+/* The same, without a branch that depends on a row. */
+static void
+pick_entries(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks)
+{
+	const LjDense dense = *chunk->dense;
+	bool keeps[] = {lj_keeps_unmatched(node), node->plan.join_type != JOIN_ANTI};
+	int end = Min(chunk->ready, chunk->position + most);
+	int count = 0;
+
+	for (int position = chunk->position; position < end; position++)
+	{
+		LjRef entry = chunk->groups[position];
+
+		picks->positions[count] = position;
+		picks->matches[count] = entry != LJ_NO_ROW ? lj_dense_row(&dense, entry) : NULL;
+		count += keeps[entry != LJ_NO_ROW];
+	}
+	chunk->position = end;
+	picks->count = count;
+}
+
 static void
 move_main_column(const Picks *picks, const Datum *from_values, const bool *from_nulls,
 				 Size from_stride, Datum *pg_restrict values, bool *pg_restrict nulls,
@@ -98,7 +119,10 @@ lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
 	LjChunk *chunk = node->queue.head;
 	Picks picks;
 
-	pick_rows(node, chunk, rows.count, &picks);
+	if (chunk->dense != NULL)
+		pick_entries(node, chunk, rows.count, &picks);
+	else
+		pick_rows(node, chunk, rows.count, &picks);
 	for (int to = 0; to < ncolumns; to++)
 	{
 		int from = links[to].move->from;
@@ -107,6 +131,10 @@ lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
 			move_main_column(&picks, chunk->values + from, chunk->nulls + from,
 							 node->sides[LJ_MAIN].ncolumns, rows.values + to,
 							 rows.nulls + to, ncolumns);
+		else if (chunk->dense != NULL)
+			move_lookup_column(&picks, chunk->dense->layout,
+							   (int) (links[to].move - node->sides[LJ_LOOKUP].moves),
+							   rows.values + to, rows.nulls + to, ncolumns);
 		else
 			move_lookup_column(&picks, node->sides[LJ_LOOKUP].layout, from,
 							   rows.values + to, rows.nulls + to, ncolumns);

@@ -14,6 +14,7 @@ create_heap(PlanState *child, int ncolumns)
 {
 	Relation table;
 	LjHeap *heap;
+	int offset = 0;
 
 	if (!lj_direct_heap_read || !IsA(child, SeqScanState) || child->qual != NULL ||
 		child->state->es_epq_active != NULL)
@@ -33,7 +34,14 @@ create_heap(PlanState *child, int ncolumns)
 
 		heap->columns[i] =
 			(LjHeapColumn){attribute->attlen, att_align_nominal(1, attribute->attalign),
-						   attribute->attbyval, -1};
+						   attribute->attbyval, -1, -1};
+		if (offset < 0 || attribute->attlen < 0)
+			offset = -1;
+		else
+		{
+			heap->columns[i].offset = (int) TYPEALIGN(heap->columns[i].alignment, offset);
+			offset = heap->columns[i].offset + attribute->attlen;
+		}
 	}
 	return heap;
 }
@@ -177,6 +185,44 @@ step_over(Tuples *tuples, int attno, LjHeapColumn column, Datum *values, bool *n
 			 nulls, stride);
 }
 
+static pg_attribute_always_inline void
+fetch_at(const Tuples *tuples, int offset, int length, bool by_value,
+		 Datum *pg_restrict values, bool *pg_restrict nulls, Size stride)
+{
+	for (Size i = 0, count = tuples->count; i < count; i++)
+	{
+		values[i * stride] = fetch_att(tuples->positions[i] + offset, by_value, length);
+		nulls[i * stride] = false;
+	}
+}
+
+/*
+ * Gets one column of the tuples, if there are values.  Call it for each column in turn.
+ * Those that lie at known offsets need no steps, so the first step starts after them.
+ */
+static void
+take_column(const LjHeap *heap, Tuples *tuples, int attno, Datum *values, bool *nulls,
+			Size stride)
+{
+	LjHeapColumn column = heap->columns[attno];
+	const LjHeapColumn *before = &heap->columns[Max(attno - 1, 0)];
+
+	if (tuples->has_nulls || column.offset < 0)
+	{
+		for (int i = 0; !tuples->has_nulls && before->offset >= 0 && i < tuples->count;
+			 i++)
+			tuples->positions[i] += before->offset + before->length;
+		step_over(tuples, attno, column, values, nulls, stride);
+	}
+	else if (values != NULL && column.by_value && column.length == sizeof(int32))
+		fetch_at(tuples, column.offset, sizeof(int32), true, values, nulls, stride);
+	else if (values != NULL && column.by_value && column.length == sizeof(Datum))
+		fetch_at(tuples, column.offset, sizeof(Datum), true, values, nulls, stride);
+	else if (values != NULL)
+		fetch_at(tuples, column.offset, column.length, column.by_value, values, nulls,
+				 stride);
+}
+
 static void
 rewind_tuples(Tuples *tuples)
 {
@@ -192,21 +238,27 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 	HeapScanDesc scan = (HeapScanDesc) heap->child->ss_currentScanDesc;
 	int first = (int) scan->rs_cindex + 1;
 	int limit = Min(most, (int) scan->rs_ntuples - first);
+	Page page = BufferGetPage(scan->rs_cbuf);
+	const OffsetNumber *offsets = &scan->rs_vistuples[first];
+	int ncolumns = heap->ncolumns;
 	int flags = 0;
 	int count = 0;
 
-	if (first == 1 && limit > 0)
-		lj_heap_touch_page(scan);
+	for (int i = 0; i < limit; i++)
+		tuples->headers[i] =
+			(HeapTupleHeader) PageGetItem(page, PageGetItemId(page, offsets[i]));
+	for (int i = 0; i < limit; i++)
+		lj_memory_touch(tuples->headers[i]);
 	for (; count < limit; count++)
 	{
-		HeapTupleHeader tuple = lj_heap_tuple(scan, first + count);
+		HeapTupleHeader tuple = tuples->headers[count];
 
-		if (unlikely(HeapTupleHeaderGetNatts(tuple) < heap->ncolumns))
+		if (unlikely(HeapTupleHeaderGetNatts(tuple) < ncolumns))
 			break;
 		flags |= tuple->t_infomask;
-		tuples->headers[count] = tuple;
-		pgstat_count_heap_getnext(scan->rs_base.rs_rd);
+		tuples->positions[count] = (const char *) tuple + tuple->t_hoff;
 	}
+	lj_count_heap_rows(scan->rs_base.rs_rd, count);
 	tuples->count = count;
 	tuples->has_nulls = (flags & HEAP_HASNULL) != 0;
 	scan->rs_cindex += count;
@@ -214,7 +266,6 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 		InstrUpdateTupleCount(heap->child->ps.instrument, count);
 	if (heap->append != NULL && heap->append->instrument != NULL)
 		InstrUpdateTupleCount(heap->append->instrument, count);
-	rewind_tuples(tuples);
 }
 
 /* Drops the tuples whose key has no match, before any other column is looked at. */
@@ -226,8 +277,8 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 	int kept = 0;
 
 	for (int attno = 0; attno < heap->key; attno++)
-		step_over(tuples, attno, heap->columns[attno], NULL, NULL, 0);
-	step_over(tuples, heap->key, heap->columns[heap->key], keys, nulls, 1);
+		take_column(heap, tuples, attno, NULL, NULL, 0);
+	take_column(heap, tuples, heap->key, keys, nulls, 1);
 	for (int i = 0; i < tuples->count; i++)
 	{
 		tuples->headers[kept] = tuples->headers[i];
@@ -261,9 +312,8 @@ lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve)
 	{
 		int target = heap->columns[attno].target;
 
-		step_over(&tuples, attno, heap->columns[attno],
-				  target >= 0 ? rows.values + target : NULL, rows.nulls + Max(target, 0),
-				  heap->stride);
+		take_column(heap, &tuples, attno, target >= 0 ? rows.values + target : NULL,
+					rows.nulls + Max(target, 0), heap->stride);
 	}
 	return tuples.count;
 }

@@ -135,8 +135,9 @@ advance(LjNode *node)
 	if (node->table != NULL)
 	{
 		node->table->skims = node->named->skims;
-		lj_snapshot_find_many(snap, chunk->values, chunk->nulls,
-							  node->sides[LJ_MAIN].ncolumns, chunk->count, chunk->groups);
+		lj_snapshot_check(snap);
+		lj_probe_chunk(node, node->table, chunk);
+		lj_snapshot_count_probes(snap, chunk->groups, chunk->count);
 		return true;
 	}
 

@@ -20,6 +20,7 @@
 #include "join/exec/input.h"
 #include "join/plan/plan.h"
 #include "lookup/lookup.h"
+#include "store/dense.h"
 #include "store/joint_table.h"
 
 typedef struct LjNode LjNode;
@@ -35,7 +36,8 @@ typedef struct LjChunk
 	int position; /* of the next row to join */
 	Datum *values;
 	bool *nulls;
-	bool is_mixed; /* with rows that cannot be gathered? */
+	const LjDense *dense; /* if set, the groups are its entries, and must be gathered */
+	bool is_mixed;		  /* with rows that cannot be gathered? */
 	LjRef *groups; /* of node->table, or LJ_NO_ROW, or LJ_ALONE to ask the prober */
 
 	/* For the prober: zero in a new chunk. */
@@ -140,6 +142,13 @@ typedef struct LjOutput
 	LjLink *links;
 } LjOutput;
 
+typedef struct LjNarrowCopy
+{
+	LjDense *dense;
+	uint64 probes; /* of its table */
+	bool was_tried;
+} LjNarrowCopy;
+
 typedef struct LjOnce LjOnce;
 typedef struct LjSkipper LjSkipper;
 typedef struct LjRangeSide LjRangeSide;
@@ -176,8 +185,9 @@ struct LjNode
 	LjKey *key;
 
 	const LjProber *prober;
-	LjTable *table;	  /* that the chunks' groups belong to */
-	bool table_lasts; /* do its rows stay where they are, to the end of the scan? */
+	LjTable *table;	   /* that the chunks' groups belong to */
+	bool table_lasts;  /* do its rows stay where they are, to the end of the scan? */
+	LjNarrowCopy copy; /* of that table */
 	LjOnce *once;
 	LjSkipper *skipper;
 	LjNamedSide *named;
@@ -271,6 +281,10 @@ extern void lj_node_end_row(LjNode *node);
 extern bool lj_early_end_start(LjNode *node, LjEarlyEnd *end);
 extern bool lj_early_end_make_room(LjNode *node, LjEarlyEnd *end, LjTable *table);
 extern bool lj_early_end_reached(LjNode *node, LjEarlyEnd *end, LjTable *table);
+
+/* probe.c */
+extern void lj_probe_chunk(LjNode *node, LjTable *table, LjChunk *chunk);
+extern void lj_probe_forget(LjNode *node);
 
 /* gather.c */
 extern bool lj_find_link(const LjNode *node, int attno, LjLink *link);

@@ -121,6 +121,7 @@ lj_once_leave_joint(LjNode *node)
 	if (once == NULL || !once->joint)
 		return;
 	lj_skip_nothing(node);
+	lj_probe_forget(node);
 	MemoryContextDelete(once->table->context);
 	once->table = lj_table_create(&node->memory, node->key, LJ_LOOKUP,
 								  node->sides[LJ_LOOKUP].layout);
@@ -176,6 +177,8 @@ probe(LjNode *node, LjChunk *chunk)
 	if (table->pager)
 		for (int i = chunk->position; i < chunk->count; i++)
 			chunk->groups[i] = LJ_ALONE;
+	else if (node->once->spilled == NULL)
+		lj_probe_chunk(node, table, chunk);
 	else
 		lj_table_find_many(table, &chunk->values[start], &chunk->nulls[start], stride,
 						   chunk->count - chunk->position,
@@ -291,6 +294,7 @@ unload(LjNode *node)
 	lj_once_leave_joint(node);
 	lj_table_reset(once->table);
 	lj_skip_nothing(node);
+	lj_probe_forget(node);
 	lj_sieve_end(&node->queue.sieve);
 	once->loaded = false;
 	node->spare_memory = 0;

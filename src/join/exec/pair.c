@@ -37,16 +37,18 @@ advance(LjNode *node)
 	return lj_node_advance(node);
 }
 
+static inline bool
+has_ready_rows(const LjQueue *queue)
+{
+	return queue->head != NULL && queue->head->position < queue->head->ready;
+}
+
 /* Moves on to the next main row and gets its group, or returns false after the last. */
 static pg_attribute_always_inline bool
 next_main_row(LjNode *node, LjRef *group)
 {
 	LjQueue *queue = &node->queue;
 
-	if (!queue->passing &&
-		(queue->head == NULL || queue->head->position == queue->head->ready) &&
-		!advance(node))
-		return false;
 	if (!queue->passing)
 		*group = take_main_row(node, queue->head);
 	else if (lj_queue_pass(node))
@@ -173,15 +175,15 @@ join_row(LjNode *node)
 	return NULL;
 }
 
-/* A follower gathers for itself. */
+/* For ready rows.  A follower mostly gathers for itself. */
 static inline bool
 can_gather(const LjNode *node)
 {
 	const LjChunk *chunk = node->queue.head;
 
-	return node->direct && chunk != NULL && !chunk->is_mixed &&
-		   chunk->ready - chunk->position >= LEAST_GATHERED && node->follower == NULL &&
-		   node->plan.arms == NIL;
+	return chunk->dense != NULL || (node->direct && !chunk->is_mixed &&
+									chunk->ready - chunk->position >= LEAST_GATHERED &&
+									node->follower == NULL && node->plan.arms == NIL);
 }
 
 static void
@@ -201,7 +203,7 @@ prepare_output(LjNode *node)
 			elog(ERROR, "column %d of a lookup join comes from neither side", i + 1);
 }
 
-static bool
+static void
 gather_output(LjNode *node)
 {
 	LjOutput *output = &node->output;
@@ -213,7 +215,6 @@ gather_output(LjNode *node)
 	output->left = output->room;
 	output->left.count = lj_gather(node, output->links, output->ncolumns, output->room);
 	chunk->is_mixed = chunk->position - start < LEAST_GATHERED;
-	return output->left.count > 0;
 }
 
 static pg_attribute_always_inline TupleTableSlot *
@@ -244,10 +245,17 @@ next_row(LjNode *node)
 	while (!node->joining || (slot = join_row(node)) == NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (node->output.left.count > 0 || (can_gather(node) && gather_output(node)))
+		if (node->output.left.count > 0)
 		{
 			lj_refill_target(node);
 			return return_gathered(node);
+		}
+		if (!node->queue.passing && !has_ready_rows(&node->queue) && !advance(node))
+			return NULL;
+		if (!node->queue.passing && can_gather(node))
+		{
+			gather_output(node);
+			continue;
 		}
 		if (!next_main_row(node, &group))
 			return NULL;

@@ -138,8 +138,8 @@ lj_snapshot_open(Oid relid, EState *estate, bool to_modify)
 }
 
 /* The scan's lock stops ALTER of the lookup, but not of a composite type inside it. */
-static inline void
-check_unchanged(LjSnapshot *snap)
+void
+lj_snapshot_check(LjSnapshot *snap)
 {
 	if (likely(snap->checked == lj_catalog_epoch))
 		return;
@@ -400,7 +400,7 @@ lj_snapshot_next(LjSnapshot *snap)
 	LjTable *table = snap->matches.table;
 	const LjRow *row;
 
-	check_unchanged(snap);
+	lj_snapshot_check(snap);
 	if (snap->listing)
 	{
 		table = snap->store->table;
@@ -458,18 +458,17 @@ lj_snapshot_plain_table(LjSnapshot *snap)
 	return store->table;
 }
 
-/* lj_table_find_many() on that table. */
+/* For a caller that has searched that table itself. */
 void
-lj_snapshot_find_many(LjSnapshot *snap, const Datum *values, const bool *nulls,
-					  int stride, int count, LjRef *groups)
+lj_snapshot_count_probes(LjSnapshot *snap, const LjRef *groups, int count)
 {
 	LjCounters *counters = snap->access.lookup->counters;
+	int absent = 0;
 
-	check_unchanged(snap);
-	lj_table_find_many(snap->store->table, values, nulls, stride, count, groups);
 	counters->engine.hits += count;
 	for (int i = 0; i < count; i++)
-		counters->not_found += groups[i] == LJ_NO_ROW;
+		absent += groups[i] == LJ_NO_ROW;
+	counters->not_found += absent;
 }
 
 LjUsage

@@ -84,9 +84,8 @@ extern const LjRow *lj_snapshot_next(LjSnapshot *snap);
 extern const LjRow *lj_snapshot_lock(LjSnapshot *snap, const LjRow *row,
 									 const LjLayout **layout);
 extern LjTable *lj_snapshot_plain_table(LjSnapshot *snap);
-extern void lj_snapshot_find_many(LjSnapshot *snap, const Datum *values,
-								  const bool *nulls, int stride, int count,
-								  LjRef *groups);
+extern void lj_snapshot_check(LjSnapshot *snap);
+extern void lj_snapshot_count_probes(LjSnapshot *snap, const LjRef *groups, int count);
 extern LjUsage lj_snapshot_usage(const LjSnapshot *snap);
 
 /* snapshot_guard.c */
