@@ -2,9 +2,7 @@
  * request.c
  *		Asks a source for some keys or for everything, and streams the rows.
  *
- * A request is a series of steps, each one plan in an executor of its own.  Shards of
- * different servers share a step, if they can be asked at the same time; every other leaf
- * has one to itself.
+ * A request is a series of steps (see steps.c), each one plan in an executor of its own.
  * A step runs a second time if its first run left wide rows out: see remote_scan.c.
  */
 #include "postgres.h"
@@ -14,7 +12,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -145,81 +142,14 @@ create_asks(const LjSource *source)
 	return asks;
 }
 
-/* Each foreign leaf counts as a request, and all local ones as one. */
-static void
-count_requests(LjSource *source, List *asks)
-{
-	int count = 0;
-	bool local = false;
-	ListCell *cell;
-
-	foreach(cell, asks)
-		if (((LjAsk *) lfirst(cell))->leaf->targets == NIL)
-			local = true;
-		else
-			count++;
-	source->stats->requests += count + local;
-}
-
-static Oid
-server_of(const LjAsk *ask)
-{
-	return ((LjTarget *) linitial(ask->leaf->targets))->server;
-}
-
-/* The nth step has the nth ask of each server. */
-static List *
-share_steps(List *asks)
-{
-	List *steps = NIL;
-	List *servers = NIL;
-	int *counts = palloc0(list_length(asks) * sizeof(int));
-	ListCell *cell;
-
-	foreach(cell, asks)
-	{
-		int server = 0;
-		int step;
-
-		servers = list_append_unique_oid(servers, server_of(lfirst(cell)));
-		while (list_nth_oid(servers, server) != server_of(lfirst(cell)))
-			server++;
-		step = counts[server]++;
-		if (step == list_length(steps))
-			steps = lappend(steps, NIL);
-		lfirst(list_nth_cell(steps, step)) = lappend(list_nth(steps, step), lfirst(cell));
-	}
-	return steps;
-}
-
-/* Makes steps of the asks.  In a request by key, one without keys is left out. */
+/* In a request by key, an ask without keys is left out. */
 static void
 plan_steps(LjRequest *request, LjAsk *asks)
 {
-	List *together = NIL;
-
 	for (int i = 0; i < list_length(request->source->leaves); i++)
-	{
-		if (asks[i].leaf->pruned || (request->keys.count > 0 && asks[i].chosen == NIL))
-			continue;
-		request->asks = lappend(request->asks, &asks[i]);
-		if (asks[i].leaf->async)
-			together = lappend(together, &asks[i]);
-		else
-			request->steps = lappend(request->steps, list_make1(&asks[i]));
-	}
-	request->steps = list_concat(share_steps(together), request->steps);
-}
-
-static void
-begin_transactions(const LjRequest *request)
-{
-	List *leaves = NIL;
-	ListCell *cell;
-
-	foreach(cell, request->steps != NIL ? linitial(request->steps) : NIL)
-		leaves = lappend(leaves, ((LjAsk *) lfirst(cell))->leaf);
-	lj_begin_remote_transactions(leaves, request->snapshot);
+		if (!asks[i].leaf->pruned && (request->keys.count == 0 || asks[i].chosen != NIL))
+			request->asks = lappend(request->asks, &asks[i]);
+	request->steps = lj_make_steps(request->asks);
 }
 
 /*
@@ -250,13 +180,13 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 	MemoryContextSwitchTo(old);
 
 	enter(request);
-	begin_transactions(request);
+	lj_begin_first_step(request->steps, snapshot);
 	lj_verify_asks(source, request->asks, snapshot, NULL);
 	request->may_give_up = may_give_up;
 	request->gave_up = may_give_up && !lj_source_filters(source);
 	if (!request->gave_up)
 	{
-		count_requests(source, request->asks);
+		lj_count_requests(source, request->asks);
 		source->stats->keys_sent += sent;
 	}
 	leave(request);
@@ -281,9 +211,9 @@ lj_request_all(LjSource *source, Snapshot snapshot)
 	LjRequest *request = request_everything(source, snapshot);
 
 	enter(request);
-	begin_transactions(request);
+	lj_begin_first_step(request->steps, snapshot);
 	leave(request);
-	count_requests(source, request->asks);
+	lj_count_requests(source, request->asks);
 	return request;
 }
 
@@ -380,32 +310,6 @@ is_cautious(const LjRequest *request)
 	return request->most_fetched < LJ_MAX_FETCH_SIZE;
 }
 
-/* Tells a run's readers what they can count on. */
-static void
-attach_readers(LjRequest *request)
-{
-	LjReaders *readers = &request->run->readers;
-	bool expects = request->keys.count > 0;
-	uint64 most = 0;
-	ListCell *cell;
-
-	readers->reads_all = !is_cautious(request);
-	foreach(cell, request->keys.count > 0 ? request->asks : NIL)
-	{
-		const LjAsk *ask = lfirst(cell);
-		uint64 rows =
-			lj_leaf_expected_rows(request->source, ask->leaf, list_length(ask->chosen));
-
-		expects &= rows > 0 && lj_filter_form(ask) != LJ_FORM_NONE;
-		most = Max(most, rows);
-
-		/* Keys with many rows may overflow the cache, which ends a request. */
-		readers->reads_all &= lj_leaf_is_unique(request->source, ask->leaf);
-	}
-	readers->expected_rows = expects ? most : 0;
-	lj_readers_attach(readers, request->run->query->planstate);
-}
-
 static void
 count_waste(LjRequest *request)
 {
@@ -438,7 +342,11 @@ start_run(LjRequest *request, LjPass pass)
 									 request->params, is_metered(request));
 	add_traffic(request, list_length(request->asks), 0);
 	if (source->foreign)
-		attach_readers(request);
+	{
+		request->run->readers = lj_foresee_step(source, request->asks);
+		request->run->readers.reads_all &= !is_cautious(request);
+		lj_readers_attach(&request->run->readers, request->run->query->planstate);
+	}
 	if (request->keys.count == 0)
 		return;
 
@@ -486,23 +394,6 @@ begin_step(LjRequest *request, List *asks, const char *what)
 		request->keys.count > 0};
 }
 
-/* Does each filter of the running step test the whole key? */
-static bool
-sends_whole_key(const LjRequest *request)
-{
-	ListCell *cell;
-
-	foreach(cell, request->asks)
-	{
-		const LjAsk *ask = lfirst(cell);
-
-		if (lj_filter_form(ask) == LJ_FORM_NONE ||
-			pg_popcount32(ask->leaf->sent) < request->source->key->ncolumns)
-			return false;
-	}
-	return true;
-}
-
 static void
 start_step(LjRequest *request)
 {
@@ -514,7 +405,7 @@ start_step(LjRequest *request)
 			   request->keys.count > 0 ? "keys of" : "all of");
 	foreach(cell, request->asks)
 		split &= ((LjAsk *) lfirst(cell))->leaf->unordered;
-	if (source->locking.always || sends_whole_key(request))
+	if (source->locking.always || lj_step_sends_whole_key(source, request->asks))
 		request->fetching.locking = source->locking;
 
 	PushActiveSnapshot(request->snapshot);
@@ -546,7 +437,7 @@ start_second_run(LjRequest *request)
 
 	request->source->narrow_bytes = WIDE_FACTOR * request->fetching.narrow_bytes;
 	end_run(request);
-	count_requests(request->source, request->asks);
+	lj_count_requests(request->source, request->asks);
 	start_run(request, all_were_wide ? LJ_PASS_ALL : LJ_PASS_WIDE);
 }
 

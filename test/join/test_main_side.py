@@ -1,4 +1,4 @@
-"""Main rows that can have no match are not read, and those of hot keys are not spilled."""
+"""The shortcuts for a large main side: skipped partitions, hot keys and dense keys."""
 
 import pytest
 from joins import checked_nodes, use
@@ -176,3 +176,63 @@ def test_main_rows_with_frequent_keys_are_not_written(db):
 def test_a_lookup_side_far_larger_than_its_estimate_keeps_the_limit(db, dim_key):
     make_spilling(db, "n * 7", dim_key)
     assert disk_usage(db, 1500, f"{SPILLED} AND length(d.name) + 0 = 32") > 0
+
+
+@pytest.mark.parametrize("key_type", ["int", "text", "char(9)"])
+def test_main_rows_that_few_keys_rule_out_are_not_written(db, key_type):
+    make_spilling(db, "n % 60000", key_type=key_type)
+    db.run("DELETE FROM dim WHERE key::int % 100 > 0")
+    db.run("UPDATE dim SET name = repeat(name, 20); ANALYZE dim")
+    inner = disk_usage(db, 256, SPILLED.replace("LEFT", ""))
+    assert 0 < inner < 0.5 * disk_usage(db, 256)
+
+
+def make_dense(db):
+    """Keys with holes, on both sides of zero; columns of every kind, with NULLs."""
+    db.run(
+        """CREATE TABLE dim AS
+            SELECT n AS key, nullif(n % 5, 0)::int2 AS small, n * -10000000000 AS big,
+                   nullif(n % 3, 0) = 1 AS flag, nullif(n % 7, 0)::text AS name,
+                   repeat('x', 40) AS pad
+            FROM generate_series(-5000, 15000) n WHERE n % 11 <> 0 ORDER BY md5(n::text);
+        CREATE TABLE fact AS SELECT n AS id, nullif(n % 22000 - 6000, 7)::int8 AS key
+            FROM generate_series(1, 60000) n;
+        ANALYZE dim, fact"""
+    )
+    use(db, "once")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id, small, flag FROM fact LEFT JOIN dim USING (key)",
+        "SELECT name, id, big, name FROM fact JOIN dim USING (key)",
+        "SELECT count(*) FROM fact JOIN dim USING (key)",
+        "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim WHERE key = f.key)",
+        """SELECT id, a.name, b.big FROM fact f
+            LEFT JOIN dim a USING (key) LEFT JOIN dim b ON b.key = a.small""",
+        """SELECT (SELECT sum(small) FROM fact f LEFT JOIN dim d ON d.key = f.key AND big < n)
+            FROM unnest('{0, -100000000000000, 100000000000000}'::int8[]) n""",
+    ],
+    ids=["left", "inner", "no column", "anti", "chain", "rescan"],
+)
+@pytest.mark.parametrize("repeats", [False, True], ids=["unique", "one key twice"])
+def test_many_probes_of_dense_keys_give_the_same_rows(db, sql, repeats):
+    make_dense(db)
+    if repeats:
+        db.run("INSERT INTO dim SELECT * FROM dim WHERE key = 14999")
+    checked_nodes(db, sql)
+
+
+def test_many_probes_of_a_shared_lookup_give_the_same_rows_under_any_limit(db):
+    make_dense(db)
+    db.run(
+        """CREATE EXTENSION lookupjoin;
+        SELECT lookupjoin.create_lookup('held', 'key', 'dim', lifetime => 'server')"""
+    )
+    sql = "SELECT id, flag, name FROM fact LEFT JOIN {} USING (key)"
+    expected = sorted(db.run(sql.format("dim")))
+    for limit in "64kB", "8MB":
+        use(db, "once", memory_limit=limit)
+        assert sorted(db.run(sql.format("held"))) == expected
+        assert db.lookup_nodes(sql.format("held"))[0]["Actual Rows"] == 60000

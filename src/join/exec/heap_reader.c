@@ -274,18 +274,14 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 {
 	Datum keys[MaxHeapTuplesPerPage];
 	bool nulls[MaxHeapTuplesPerPage];
-	int kept = 0;
+	uint16 passed[MaxHeapTuplesPerPage];
 
 	for (int attno = 0; attno < heap->key; attno++)
 		take_column(heap, tuples, attno, NULL, NULL, 0);
 	take_column(heap, tuples, heap->key, keys, nulls, 1);
+	tuples->count = lj_sieve_sift(sieve, keys, nulls, tuples->count, passed);
 	for (int i = 0; i < tuples->count; i++)
-	{
-		tuples->headers[kept] = tuples->headers[i];
-		kept += !nulls[i] & lj_sieve_passes(sieve, keys[i]);
-	}
-	lj_sieve_note(sieve, tuples->count, kept);
-	tuples->count = kept;
+		tuples->headers[i] = tuples->headers[passed[i]];
 	rewind_tuples(tuples);
 }
 
