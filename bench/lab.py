@@ -124,7 +124,7 @@ class Lab:
         self.load(self.remote, "shards")
         port = self.distant_port(SHARD_DELAY)
         for number in range(4):
-            self.link(f"shard{number}", port, async_capable="on", parallel_commit="on")
+            self.link(f"shard{number}", port, parallel_commit="on")
         self.load(self.local, "sharded")
 
     def provide_trade_abroad(self) -> None:

@@ -93,6 +93,26 @@ def remote() -> Iterator[Workload]:
     dense.append(Contender("tuned", customers("fact", "near_tuned.unindexed")))
     yield Workload("dense", "customers,facts", dense, [faster(3, "tuned")])
 
+    in_a_row = CUSTOMERS.format("sparse", "near.customer", "id")
+    contenders = [
+        Contender("lookupjoin", in_a_row, LOADED),
+        Contender(
+            "sparse keys", customers("sparse", "near.customer"), LOADED, question="sparse"
+        ),
+    ]
+    yield Workload(
+        "consecutive", "customers,streams", contenders, [faster(1, "sparse keys")]
+    )
+
+    hashes = """SELECT count(*), max(md5(repeat(c.name, 20)))
+        FROM spread m JOIN far.customer c ON c.id = m.customer_id"""
+    by_key = LOADED | {"lookupjoin.mode": "cached"}
+    contenders = [
+        Contender("lookupjoin", hashes, by_key),
+        Contender("in turn", hashes, by_key | {"lookupjoin.direct_remote_read": "off"}),
+    ]
+    yield Workload("batches", "customers,streams", contenders, [faster(1, "in turn")])
+
     mariadb = pair(customers("sparse", "mariadb.customer"))
     yield Workload("mariadb", "mariadb,streams", mariadb, [faster(20)])
 
@@ -213,6 +233,12 @@ def local() -> Iterator[Workload]:
 
     for name, sql, bound in (("spill-integer", INTEGER, 4.5), ("spill-text", TEXT, 3.5)):
         yield Workload(name, "facts", pair(sql, {"work_mem": "4MB"}), [faster(bound)])
+
+    few = (
+        INTEGER.replace("fact f", "parted f")
+        + " WHERE d.code BETWEEN 'C000000101' AND 'C000000200'"
+    )
+    yield Workload("partitions", "facts,parted", pair(few), [faster(1)])
 
     parallel = pair(INTEGER, {"max_parallel_workers_per_gather": 1})
     yield Workload("parallel", "facts", parallel, [faster(7)])

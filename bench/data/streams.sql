@@ -10,3 +10,8 @@ CREATE UNLOGGED TABLE skewed AS
 SELECT g AS id,
 	   1 + floor(power(scaled(20000), random()))::bigint * 7919 % scaled(3000000) AS customer_id
 FROM generate_series(1, scaled(1000000)) g;
+
+-- Many batches of keys, nearly all distinct.
+CREATE UNLOGGED TABLE spread AS
+SELECT g AS id, pick(scaled(3000000))::bigint AS customer_id
+FROM generate_series(1, scaled(300000)) g;
