@@ -169,8 +169,7 @@ lj_link_check(const LjRemoteLink *link, const PGresult *result, ExecStatusType e
 		fail(link, result, sql);
 }
 
-/* Has values print as any server reads them back exactly, until AtEOXact_GUC(the result).
- */
+/* Has values print as any server reads them back, until AtEOXact_GUC(the result). */
 int
 lj_set_portable_output(void)
 {

@@ -147,8 +147,7 @@ send_for_rows(Reader *reader)
 	reader->sent = true;
 }
 
-/* Sends for the next rows of some readers, each of which has a free connection to itself.
- */
+/* Sends for the next rows of some readers, each with a free connection of its own. */
 static void
 send_together(const List *readers)
 {
@@ -335,8 +334,7 @@ attach_below(LjReaders *team, PlanState *state, bool is_direct)
 		attach_below(team, state->lefttree, false);
 }
 
-/* For a plan that has just started.  Any scan that gets no reader runs as it would have.
- */
+/* For a plan that has just started.  A scan without a reader runs as ever. */
 void
 lj_readers_attach(LjReaders *readers, PlanState *top)
 {
@@ -380,8 +378,7 @@ lj_readers_settle(const LjReaders *readers)
 			receive(lfirst(cell), PGRES_TUPLES_OK);
 }
 
-/* Closes the cursors all at once, before the plan ends.  postgres_fdw closes any others.
- */
+/* Closes the cursors at once, before the plan ends.  postgres_fdw closes the rest. */
 void
 lj_readers_close(const LjReaders *readers)
 {

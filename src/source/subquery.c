@@ -51,8 +51,7 @@ lj_subquery_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 	return run;
 }
 
-/* Has the remote servers start their work.  Run it or end it before the statement pauses.
- */
+/* Has the remote servers start.  Run it or end it before the statement pauses. */
 void
 lj_subquery_send(LjSubquery *run)
 {
@@ -96,8 +95,7 @@ lj_subquery_end(LjSubquery *run)
 	FreeQueryDesc(run->query);
 }
 
-/* Runs a plan that has no parameters and at most so many rows.  Returns how many it had.
- */
+/* Runs a plan without parameters, of at most so many rows.  Returns how many. */
 uint64
 lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 most_rows,
 				 LjConsumer consume, void *arg)

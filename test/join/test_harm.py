@@ -297,3 +297,12 @@ def test_wide_rows_after_narrow_ones_are_fetched_as_stock_would(client):
     assert client.trace.joins == 3
     status = db.value("SELECT pg_read_file('/proc/self/status', 0, 4096)")
     assert int(status.split("VmHWM:")[1].split()[0]) < 110 * 1024
+
+
+def test_a_foreign_main_side_is_read_once_for_all_scans_of_a_subquery(client):
+    """Stock could keep it in the Sort of a merge."""
+    sql = """SELECT (SELECT count(*) FROM big b LEFT JOIN few f ON f.id = b.id
+        WHERE coalesce(f.alias, b.id) > k.id) FROM few k"""
+    client.db.set({f"enable_{method}": "off" for method in JOIN_METHODS})
+    load = client.check(sql)
+    assert client.trace.joins > 0 and load.rows == ROWS

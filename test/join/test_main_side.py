@@ -14,21 +14,24 @@ JOIN = "SELECT f.id, f.note, d.name FROM fact f JOIN dim d ON d.key = f.key"
 
 
 def make_partitioned(db, method, keys, key_type="int", dim_type="int"):
-    """part2 has its columns in another order, and part3 is the default if there is one."""
+    """part2 has its columns in another order.  part3 is the default, if any."""
     db.run(
-        f"CREATE TABLE fact (id int, key {key_type}, note text) PARTITION BY {method} (key)"
+        f"""CREATE TABLE fact (id int, key {key_type}, note text)
+        PARTITION BY {method} (key)"""
     )
     for n, bound in enumerate(
         [*(f"FOR VALUES {b}" for b in BOUNDS[method]), "DEFAULT"][:4]
     ):
         columns = f"note text, key {key_type}, id int" if n == 2 else "LIKE fact"
         db.run(
-            f"CREATE TABLE part{n} ({columns}); ALTER TABLE fact ATTACH PARTITION part{n} {bound}"
+            f"""CREATE TABLE part{n} ({columns});
+            ALTER TABLE fact ATTACH PARTITION part{n} {bound}"""
         )
     db.run(
         f"""INSERT INTO fact SELECT n, nullif(n %% 400, 399), nullif(n %% 7, 0)
             FROM generate_series(1, 20000) n;
-        CREATE TABLE dim AS SELECT key::{dim_type}, 'n' || key AS name FROM unnest(%s) key;
+        CREATE TABLE dim AS
+            SELECT key::{dim_type}, 'n' || key AS name FROM unnest(%s) key;
         ANALYZE fact, dim""",
         keys,
     )
@@ -101,7 +104,8 @@ def test_each_scan_skips_by_its_own_keys(db):
     make_partitioned(db, "range", [50, 150, 250])
     checked_nodes(
         db,
-        """SELECT n, (SELECT sum(id) FROM fact f JOIN dim d ON d.key = f.key WHERE d.key / 100 = n)
+        """SELECT n, (SELECT sum(id) FROM fact f JOIN dim d ON d.key = f.key
+            WHERE d.key / 100 = n)
         FROM unnest('{2, 0, 1, 7, 2}'::int[]) n""",
     )
 
@@ -211,7 +215,8 @@ def make_dense(db):
         "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim WHERE key = f.key)",
         """SELECT id, a.name, b.big FROM fact f
             LEFT JOIN dim a USING (key) LEFT JOIN dim b ON b.key = a.small""",
-        """SELECT (SELECT sum(small) FROM fact f LEFT JOIN dim d ON d.key = f.key AND big < n)
+        """SELECT (SELECT sum(small) FROM fact f
+                LEFT JOIN dim d ON d.key = f.key AND big < n)
             FROM unnest('{0, -100000000000000, 100000000000000}'::int8[]) n""",
     ],
     ids=["left", "inner", "no column", "anti", "chain", "rescan"],

@@ -275,7 +275,9 @@ def test_a_filter_may_use_the_connection_between_the_fetches_of_a_load(db):
     db.run(
         """CREATE FUNCTION passes(k int) RETURNS bool STABLE LANGUAGE plpgsql AS $$
         BEGIN
-            IF k % 700 = 0 THEN RETURN NOT EXISTS (SELECT FROM far0 WHERE key = k + 1); END IF;
+            IF k % 700 = 0 THEN
+                RETURN NOT EXISTS (SELECT FROM far0 WHERE key = k + 1);
+            END IF;
             RETURN true;
         END $$"""
     )

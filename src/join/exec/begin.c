@@ -55,7 +55,8 @@ begin_node(CustomScanState *state, EState *estate, int eflags)
 
 	node->plan = lj_plan_read(scan);
 	state->custom_ps =
-		list_make2(ExecInitNode(linitial(scan->custom_plans), estate, eflags),
+		list_make2(ExecInitNode(linitial(scan->custom_plans), estate,
+								eflags | (node->plan.keeps_main ? EXEC_FLAG_REWIND : 0)),
 				   ExecInitNode(lsecond(scan->custom_plans), estate,
 								lj_side_child_flags(node, eflags)));
 	if (list_length(scan->custom_plans) > LJ_PARTIAL_CHILD)

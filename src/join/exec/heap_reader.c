@@ -108,8 +108,7 @@ create_aimed_heap(PlanState *scan, const int *attnos, int count)
 	return heap != NULL && heap->stride > 0 ? heap : NULL;
 }
 
-/* For an Append: a heap or NULL for each of its plans, aimed at these columns of its own.
- */
+/* For an Append: a heap or NULL for each of its plans, aimed at these columns. */
 LjHeap **
 lj_heaps_create(PlanState *child, const int *attnos, int count)
 {

@@ -78,8 +78,7 @@ typedef struct LjQueue
 	bool *nulls;
 } LjQueue;
 
-/* Gets some rows and returns how many, or 0 at the end.  They last until the next call.
- */
+/* Gets some rows, good until the next call.  Returns how many, or 0 at the end. */
 typedef int (*LjReader)(void *arg, LjRows rows);
 
 /* Is the lookup side known to have no more than this many rows? */

@@ -32,8 +32,7 @@ can_overlap(const LjNode *node)
 		   lj_source_works_alone(node->source);
 }
 
-/* Does a join drop only the main rows whose key its table lacks?  Those are mostly few.
- */
+/* Does a join drop only the main rows whose key its table lacks? */
 static bool
 keeps_most_rows(const LjNode *node)
 {
@@ -95,7 +94,7 @@ static void
 want_waiting_keys(LjNode *node, const LjCaller *caller, const LjNode *lower)
 {
 	Size stride = lower->sides[LJ_MAIN].ncolumns;
-	int columns[LJ_MAX_KEY_COLUMNS];
+	int columns[LJ_MAX_KEY_COLUMNS] = {0};
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS];
 

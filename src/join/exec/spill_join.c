@@ -197,9 +197,10 @@ start_split(LjSpillJoin *spilled, double wanted, int depth)
 {
 	LjNode *node = spilled->node;
 	Size room = room_for_split(spilled);
+	Size most_parts = room / PART_BYTES;
 	LjRun staged = {0};
 
-	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), room / PART_BYTES), 2);
+	spilled->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), most_parts), 2);
 	if (depth == 1)
 		choose_residents(spilled, room);
 	else

@@ -14,6 +14,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/plancat.h"
+#include "optimizer/planmain.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
@@ -238,6 +239,17 @@ describe_main_table(PlannerInfo *root, LjPlan *plan)
 	}
 }
 
+/* PostgreSQL's own join could hold such rows in a Hash or a Sort, across rescans. */
+static bool
+should_keep_main_side(PlannerInfo *root, const Path *main, const LjPlan *plan)
+{
+	RelOptInfo *rel = main->parent;
+
+	return plan->correlated && plan->asked_mode == LJ_MODE_AUTO && IS_SIMPLE_REL(rel) &&
+		   main->param_info == NULL && !plan->main_has_effects &&
+		   lj_reads_foreign_table(root, rel) && !lj_follows_outer_row(root, rel);
+}
+
 static Plan *
 make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		  List *scan_clauses, List *plans)
@@ -285,6 +297,9 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		plan.range = lj_find_range_key(&sides, clauses.join_filter);
 	columns = describe_source(root, lookup, &info->side, columns, &plan);
 	describe_main_table(root, &plan);
+	plan.keeps_main = should_keep_main_side(root, main, &plan);
+	if (plan.keeps_main)
+		linitial(plans) = materialize_finished_plan(linitial(plans));
 	lj_plan_write(plan, scan);
 
 	scan->methods = GetCustomScanMethods(LJ_NODE_NAME, false);

@@ -75,6 +75,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->demand = carry_int(private, plan->demand);
 	plan->single_match = carry_int(private, plan->single_match);
 	plan->correlated = carry_int(private, plan->correlated);
+	plan->keeps_main = carry_int(private, plan->keeps_main);
 	plan->has_loop_rival = carry_int(private, plan->has_loop_rival);
 	plan->ordered = carry_int(private, plan->ordered);
 	plan->main_has_effects = carry_int(private, plan->main_has_effects);

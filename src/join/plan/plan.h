@@ -70,6 +70,7 @@ typedef struct LjPlan
 	LjDemand demand;
 	bool single_match;	   /* can a main row have at most one match? */
 	bool correlated;	   /* is it in a subquery that runs many times? */
+	bool keeps_main;	   /* in a Material, for those runs? */
 	bool has_loop_rival;   /* could a nested loop ask the foreign lookup side by key? */
 	bool ordered;		   /* does the plan rely on the main side's order? */
 	bool main_has_effects; /* does reading the main side lock or change anything? */
