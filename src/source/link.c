@@ -51,8 +51,7 @@ is_postgres_fdw(Oid server)
 	return true;
 }
 
-/* The connection of a scan that has just begun, or NULL if its state is not as we know
- * it. */
+/* The connection of a scan that has just begun; NULL if its state is unfamiliar. */
 LjRemoteLink *
 lj_link_of(ForeignScanState *scan)
 {

@@ -248,8 +248,7 @@ lj_table_set_header(LjTable *table, LjRef ref, LjRow header)
 					   sizeof(header));
 }
 
-/* Brings rows in memory into the processor's cache, all at once.  For LJ_NO_ROW, that is
- * the gap before the first. */
+/* Loads resident rows all at once.  For LJ_NO_ROW, that is the gap before the first. */
 void
 lj_table_touch(const LjTable *table, const LjRef *refs, int count)
 {

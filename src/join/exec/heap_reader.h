@@ -24,8 +24,7 @@ typedef struct LjHeapColumn
 	int16 length; /* as pg_type.typlen */
 	uint8 alignment;
 	bool by_value;
-	int offset; /* in a tuple without NULLs, if all before it have a fixed length; or -1
-				 */
+	int offset; /* in any tuple without NULLs; or -1 if that varies */
 	int target; /* its place in the rows of lj_heap_read(), or -1 */
 } LjHeapColumn;
 

@@ -43,8 +43,7 @@ struct LjSpillJoin
 	LjProgress progress;
 	LjRows row; /* room for one, of either side */
 
-	/* During the first split.  The table has a budget that leaves the parts their
-	 * buffers. */
+	/* During the first split.  The table's budget leaves the parts their buffers. */
 	LjResidence residence;
 	LjMemory resident_memory;
 	LjRun *staged; /* if set, takes the rows that leave the table */
