@@ -26,7 +26,7 @@ create_layout(const LjTable *table, const int *columns, int ncolumns, Size *stri
 	{
 		bool narrow = table->layout->columns[columns[i]].cell == LJ_CELL_NARROW;
 
-		types[i] = narrow ? INT4OID : INTERNALOID;
+		types[i] = narrow ? INT4OID : INT8OID;
 		alignment = narrow ? alignment : sizeof(Datum);
 	}
 	layout = lj_layout_create(ncolumns, types);
@@ -76,8 +76,8 @@ fill_entries(LjDense *dense, const LjTable *table, const int *columns, uint32 fi
 }
 
 /*
- * For a table with a current direct index.  Returns NULL unless each key has one row, and
- * the copy is small and fits.
+ * For by-value columns of a table with a current direct index.  Returns NULL unless each
+ * key has one row, and the copy is small and fits.
  */
 LjDense *
 lj_dense_create(LjMemory *memory, LjTable *table, const int *columns, int ncolumns)

@@ -9,7 +9,7 @@
 
 /*
  * An entry is a row without its header.  It has one more null flag than columns, which is
- * set if the table has its key.  A by-reference value points into the table.
+ * set if the table has its key.
  */
 typedef struct LjDense
 {

@@ -210,16 +210,17 @@ def make_dense(db):
     "sql",
     [
         "SELECT id, small, flag FROM fact LEFT JOIN dim USING (key)",
-        "SELECT name, id, big, name FROM fact JOIN dim USING (key)",
+        "SELECT big, id, small, big FROM fact JOIN dim USING (key)",
+        "SELECT name, id FROM fact JOIN dim USING (key)",
         "SELECT count(*) FROM fact JOIN dim USING (key)",
         "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim WHERE key = f.key)",
-        """SELECT id, a.name, b.big FROM fact f
+        """SELECT id, a.flag, b.big FROM fact f
             LEFT JOIN dim a USING (key) LEFT JOIN dim b ON b.key = a.small""",
         """SELECT (SELECT sum(small) FROM fact f
                 LEFT JOIN dim d ON d.key = f.key AND big < n)
             FROM unnest('{0, -100000000000000, 100000000000000}'::int8[]) n""",
     ],
-    ids=["left", "inner", "no column", "anti", "chain", "rescan"],
+    ids=["left", "inner", "text", "no column", "anti", "chain", "rescan"],
 )
 @pytest.mark.parametrize("repeats", [False, True], ids=["unique", "one key twice"])
 def test_many_probes_of_dense_keys_give_the_same_rows(db, sql, repeats):
@@ -235,9 +236,20 @@ def test_many_probes_of_a_shared_lookup_give_the_same_rows_under_any_limit(db):
         """CREATE EXTENSION lookupjoin;
         SELECT lookupjoin.create_lookup('held', 'key', 'dim', lifetime => 'server')"""
     )
-    sql = "SELECT id, flag, name FROM fact LEFT JOIN {} USING (key)"
+    sql = "SELECT id, flag, big FROM fact LEFT JOIN {} USING (key)"
     expected = sorted(db.run(sql.format("dim")))
     for limit in "64kB", "8MB":
         use(db, "once", memory_limit=limit)
         assert sorted(db.run(sql.format("held"))) == expected
         assert db.lookup_nodes(sql.format("held"))[0]["Actual Rows"] == 60000
+
+
+def test_the_narrow_copy_is_made_where_it_fits_the_limit(db):
+    make_dense(db)
+    sql = "SELECT small FROM fact LEFT JOIN dim USING (key)"
+    (without,) = checked_nodes(db, f"{sql} LIMIT 1000")
+    (node,) = checked_nodes(db, sql)
+    assert node["Peak Memory Usage"] - without["Peak Memory Usage"] >= 20000 * 8 // 1024
+    for limit in range(without["Peak Memory Usage"], node["Peak Memory Usage"] + 200, 50):
+        use(db, "once", memory_limit=f"{limit}kB")
+        assert checked_nodes(db, sql)[0]["Peak Memory Usage"] <= limit

@@ -3,7 +3,7 @@
  *		Finds a chunk's matches in a table that holds all of the lookup side.
  *
  * If many more main rows come than a table with dense keys has, a join that only moves
- * columns makes itself a copy of those, and probes that: see store/dense.c.
+ * by-value columns makes itself a copy of those, and probes that: see store/dense.c.
  */
 #include "postgres.h"
 
@@ -27,15 +27,22 @@ copy_pays(const LjNode *node, const LjTable *table)
 		   node->copy.probes >= entries / (expected ? CONFIRMING_SHARE : 1);
 }
 
+/* A by-reference value would still be read from its row, and with nothing loaded ahead.
+ */
 static void
 make_copy(LjNode *node, LjTable *table)
 {
 	const LjInput *input = &node->sides[LJ_LOOKUP];
 	int *columns = palloc(input->nmoves * sizeof(int));
+	bool by_value = true;
 
 	for (int i = 0; i < input->nmoves; i++)
+	{
 		columns[i] = input->moves[i].from;
-	node->copy.dense = lj_dense_create(&node->memory, table, columns, input->nmoves);
+		by_value &= table->layout->columns[columns[i]].cell != LJ_CELL_OFFSET;
+	}
+	if (by_value)
+		node->copy.dense = lj_dense_create(&node->memory, table, columns, input->nmoves);
 	node->copy.was_tried = true;
 	pfree(columns);
 }
