@@ -9,7 +9,7 @@
 
 #include "source/ask.h"
 
-/* A range takes a server as long to plan as about half so many keys take to find. */
+/* Each range has to be planned, so only long runs get one, and only so many. */
 #define LEAST_RUN 32
 #define MOST_RUNS 100
 

@@ -3,7 +3,7 @@
  *		Runs the postgres_fdw scans of a request, with less waiting than it would itself.
  *
  * It takes three round trips for the smallest query (DECLARE, FETCH, CLOSE), and waits
- *for each.  A reader stands in for a scan's routines, and sends the scan's own SQL:
+ * for each.  A reader stands in for a scan's routines, and sends the scan's own SQL:
  *
  * - as a plain query, if its rows are expected to fit one fetch.  A LIMIT tells when they
  *   do not; then they are dropped, and a cursor brings them all.

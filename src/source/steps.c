@@ -3,7 +3,7 @@
  *		Puts the asks of a request into steps, and says what to expect of each.
  *
  * A step is a list of LjAsks.  Shards of different servers share one, if they can be
- *asked at the same time; every other leaf has one to itself.
+ * asked at the same time; every other leaf has one to itself.
  */
 #include "postgres.h"
 

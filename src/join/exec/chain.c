@@ -97,13 +97,12 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	{
 		CHECK_FOR_INTERRUPTS();
 		count = 0;
-		if ((queue->head == NULL || queue->head->position == queue->head->ready) &&
-			!lj_node_advance(child))
+		if (!lj_queue_is_ready(queue) && !lj_node_advance(child))
 			count = -1;
 		else if (!queue->passing)
 			count = gather_from_child(node, child, rows);
 	} while (count == 0 && !queue->passing &&
-			 (queue->head->position == queue->head->ready || queue->head->dense != NULL));
+			 (!lj_queue_is_ready(queue) || queue->head->dense != NULL));
 	if (count > 0)
 		*borrowed &= find_lasting(node, queue->head);
 	if (state->instrument != NULL)

@@ -4,7 +4,7 @@
  *
  * Row by row, each step from a key to its match's values waits for the one before.  Here
  * those waits overlap.  This serves a join that only moves columns, and its main rows
- *with one match or none.  Any other is left to pair.c.
+ * with one match or none.  Any other is left to pair.c.
  */
 #include "postgres.h"
 

@@ -390,6 +390,13 @@ extern void lj_workers_attach(CustomScanState *state, shm_toc *toc, void *space)
 extern void lj_explain_report(const LjReport *report, ExplainState *es);
 extern void lj_node_explain(CustomScanState *state, List *ancestors, ExplainState *es);
 
+/* Has the head a row left whose group is known? */
+static inline bool
+lj_queue_is_ready(const LjQueue *queue)
+{
+	return queue->head != NULL && queue->head->position < queue->head->ready;
+}
+
 /* Reads the next main row into a queue that is passing, or returns false. */
 static inline bool
 lj_queue_pass(LjNode *node)

@@ -37,12 +37,6 @@ advance(LjNode *node)
 	return lj_node_advance(node);
 }
 
-static inline bool
-has_ready_rows(const LjQueue *queue)
-{
-	return queue->head != NULL && queue->head->position < queue->head->ready;
-}
-
 /* Moves on to the next main row and gets its group, or returns false after the last. */
 static pg_attribute_always_inline bool
 next_main_row(LjNode *node, LjRef *group)
@@ -250,7 +244,7 @@ next_row(LjNode *node)
 			lj_refill_target(node);
 			return return_gathered(node);
 		}
-		if (!node->queue.passing && !has_ready_rows(&node->queue) && !advance(node))
+		if (!node->queue.passing && !lj_queue_is_ready(&node->queue) && !advance(node))
 			return NULL;
 		if (!node->queue.passing && can_gather(node))
 		{

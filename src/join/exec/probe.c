@@ -27,8 +27,7 @@ copy_pays(const LjNode *node, const LjTable *table)
 		   node->copy.probes >= entries / (expected ? CONFIRMING_SHARE : 1);
 }
 
-/* A by-reference value would still be read from its row, and with nothing loaded ahead.
- */
+/* A by-reference value would still be read from its row, with nothing loaded ahead. */
 static void
 make_copy(LjNode *node, LjTable *table)
 {

@@ -99,8 +99,9 @@ create_skipper(const LjNode *node)
 }
 
 static void
-find_needed(LjSkipper *skipper, LjTable *table, MemoryContext scratch)
+find_needed(LjSkipper *skipper, LjTable *table)
 {
+	MemoryContext scratch = skipper->key->scratch;
 	int unneeded = list_length(skipper->plans);
 	MemoryContext old = MemoryContextSwitchTo(scratch);
 	Datum values[LJ_MAX_KEY_COLUMNS];
@@ -149,7 +150,7 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 		node->skipper = create_skipper(node);
 	if (node->skipper->router == NULL)
 		return;
-	find_needed(node->skipper, table, node->skipper->key->scratch);
+	find_needed(node->skipper, table);
 	foreach(cell, node->skipper->plans)
 		if (!node->skipper->needed[foreach_current_index(cell)])
 			((PlanState *) lfirst(cell))->ExecProcNode = no_rows;

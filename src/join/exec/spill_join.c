@@ -4,10 +4,10 @@
  *
  * Some keys stay in the table (see residence.c), and their main rows are joined first.
  * The other rows of both sides are split by the hash of their keys.  Each part of the
- *lookup side is then loaded, and probed with the same part of the main side.  A part that
- *does not fit is split again.  If splitting has failed to shrink it, most of its rows
- *share a key, and it is paged: the rows of one key are read from a file in order, which
- *is all a join needs.
+ * lookup side is then loaded, and probed with the same part of the main side.  A part
+ * that does not fit is split again.  If splitting has failed to shrink it, most of its
+ * rows share a key, and it is paged: the rows of one key are read from a file in order,
+ * which is all a join needs.
  */
 #include "postgres.h"
 
