@@ -25,9 +25,12 @@
 
 #define MAX_AREA_BYTES ((Size) 256 * 1024)
 
-/* Under the lock.  The image that it is to replace does not count against the limit. */
+/*
+ * Under the lock, for a lookup's next image, whose base may be NULL.  The images that it
+ * is to replace do not count against the limit.
+ */
 LjPlacement
-lj_backing_choose(const LjImageRecord *replaced, Size bytes)
+lj_backing_choose(const LjCopyRecord *of, const LjImageRecord *base, Size bytes)
 {
 	uint64 memory = bytes;
 	int segments = 0;
@@ -35,8 +38,8 @@ lj_backing_choose(const LjImageRecord *replaced, Size bytes)
 	lj_foreach_record(LjCopyRecord, copy, lj_directory->copies)
 		lj_foreach_record(LjImageRecord, record, copy->images)
 		{
-			if (record == replaced || record->placement == LJ_IN_FILE ||
-				lj_record_is_garbage(record))
+			if ((copy == of && record->is_kept && record != base) ||
+				record->placement == LJ_IN_FILE || lj_record_is_garbage(record))
 				continue;
 			memory += record->facts.bytes;
 			segments += record->placement == LJ_IN_SEGMENT;

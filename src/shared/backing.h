@@ -15,7 +15,8 @@ typedef struct LjMapping
 	dsm_segment *segment;
 } LjMapping;
 
-extern LjPlacement lj_backing_choose(const LjImageRecord *replaced, Size bytes);
+extern LjPlacement lj_backing_choose(const LjCopyRecord *of, const LjImageRecord *base,
+									 Size bytes);
 extern void lj_backing_fill(LjImageRecord *record, LjMapping *mapping,
 							LjImageWriter write, void *arg);
 extern bool lj_backing_map(const LjImageRecord *record, LjMapping *mapping);

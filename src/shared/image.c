@@ -24,16 +24,19 @@ struct LjImage
 	dlist_node link;
 	LjCopyRecord *copy;
 	LjImageRecord *record; /* NULL if it is not held */
+	LjImage *base;		   /* of a patch, which has one of its holds */
 	LjMapping mapping;
 	int nholds;
 	int noffers;
 };
 
-/* What is left to do, outside the lock, for an image that is no longer current. */
+/* What is left to do, outside the lock, for an image and a base that are no longer kept.
+ */
 typedef struct Leftover
 {
-	dsm_handle segment;
-	uint64 file; /* its id, if nobody holds it */
+	int count;
+	dsm_handle segments[2];
+	uint64 files[2]; /* their ids, if nobody holds them */
 	List *holders;
 } Leftover;
 
@@ -83,12 +86,12 @@ let_go_of_all(int code, Datum unused)
 static void
 end_hold(void *arg)
 {
-	LjImage *image = arg;
-
-	if (--image->nholds > 0)
-		return;
-	let_go(image);
-	pfree(image);
+	for (LjImage *image = arg, *base; image != NULL && --image->nholds == 0; image = base)
+	{
+		base = image->base;
+		let_go(image);
+		pfree(image);
+	}
 }
 
 static LjImage *
@@ -102,9 +105,8 @@ find_held(const LjImageRecord *record)
 	return NULL;
 }
 
-/* Under the lock. */
 static LjImage *
-start_hold(LjCopyRecord *copy, LjImageRecord *record, MemoryContext owner)
+hold_one(LjCopyRecord *copy, LjImageRecord *record, LjImage *base, MemoryContext owner)
 {
 	static bool exit_is_watched = false;
 	MemoryContextCallback *release = MemoryContextAlloc(owner, sizeof(*release));
@@ -116,7 +118,9 @@ start_hold(LjCopyRecord *copy, LjImageRecord *record, MemoryContext owner)
 	if (image == NULL)
 	{
 		image = MemoryContextAlloc(TopMemoryContext, sizeof(LjImage));
-		*image = (LjImage){.copy = copy, .record = record};
+		*image = (LjImage){.copy = copy, .record = record, .base = base};
+		if (base != NULL)
+			base->nholds++;
 		dlist_push_head(&held, &image->link);
 		*hold_of(record, MyProc) = LJ_HELD;
 		record->nholders++;
@@ -127,10 +131,24 @@ start_hold(LjCopyRecord *copy, LjImageRecord *record, MemoryContext owner)
 	return image;
 }
 
+/* Under the lock. */
+static LjImage *
+start_hold(LjCopyRecord *copy, LjImageRecord *record, MemoryContext owner)
+{
+	LjImageRecord *base = lj_record_at(record->base);
+
+	return hold_one(copy, record, base != NULL ? hold_one(copy, base, NULL, owner) : NULL,
+					owner);
+}
+
 static bool
 map_image(LjImage *image)
 {
-	return image->mapping.data != NULL || lj_backing_map(image->record, &image->mapping);
+	for (; image != NULL; image = image->base)
+		if (image->mapping.data == NULL &&
+			!lj_backing_map(image->record, &image->mapping))
+			return false;
+	return true;
 }
 
 /* Returns the current image of a lookup, or NULL if it has none of this version. */
@@ -203,10 +221,23 @@ lj_image_offer(LjImage *image, MemoryContext owner)
 	count_offer(image, 1);
 }
 
+/* The whole image that this one is, or is a patch of. */
+LjImage *
+lj_image_base(LjImage *image)
+{
+	return image->base != NULL ? image->base : image;
+}
+
 const char *
 lj_image_data(const LjImage *image)
 {
 	return image->mapping.data;
+}
+
+Size
+lj_image_bytes(const LjImage *image)
+{
+	return image->record->facts.bytes;
 }
 
 bool
@@ -241,13 +272,16 @@ lj_image_count(LjImage *image, uint64 probes, uint64 not_found)
 
 /* Under the lock. */
 static LjImageRecord *
-add_record(LjCopyRecord *copy, LjImageFacts facts, LjPlacement placement)
+add_record(LjCopyRecord *copy, LjImageFacts facts, const LjImageRecord *base,
+		   LjPlacement placement)
 {
 	dsa_pointer pointer =
 		dsa_allocate0(lj_directory_area, offsetof(LjImageRecord, holds) + MaxBackends);
 	LjImageRecord *record = lj_record_at(pointer);
 
 	record->next = copy->images;
+	record->self = pointer;
+	record->base = base != NULL ? base->self : InvalidDsaPointer;
 	record->id = ++lj_directory->last_id;
 	record->facts = facts;
 	record->placement = placement;
@@ -258,45 +292,58 @@ add_record(LjCopyRecord *copy, LjImageFacts facts, LjPlacement placement)
 }
 
 /*
- * Makes an image that only the current memory context holds.  Returns NULL if it needs a
- * file and may not have one.
+ * Makes an image that only the current memory context holds: a patch, if it is given a
+ * base.  Returns NULL if it needs a file and may not have one, as the patch of an image
+ * in memory may not.
  */
 LjImage *
-lj_image_create(Oid relid, LjImageFacts facts, bool may_use_memory, bool may_use_disk,
-				LjImageWriter write, void *arg)
+lj_image_create(Oid relid, LjImageFacts facts, LjImage *base, bool may_use_memory,
+				bool may_use_disk, LjImageWriter write, void *arg)
 {
+	const LjImageRecord *lender = base != NULL ? base->record : NULL;
 	LjPlacement placement = LJ_IN_FILE;
 	LjCopyRecord *copy;
 	LjImage *image = NULL;
 
+	may_use_disk &= lender == NULL || lender->placement == LJ_IN_FILE;
 	lj_directory_lock(LW_EXCLUSIVE);
 	copy = lj_directory_find(MyDatabaseId, relid, true);
 	if (may_use_memory)
-		placement = lj_backing_choose(lj_directory_current(copy), facts.bytes);
+		placement = lj_backing_choose(copy, lender, facts.bytes);
 	if (placement != LJ_IN_FILE || may_use_disk)
-		image =
-			start_hold(copy, add_record(copy, facts, placement), CurrentMemoryContext);
+		image = start_hold(copy, add_record(copy, facts, lender, placement),
+						   CurrentMemoryContext);
 	lj_directory_unlock();
 	if (image != NULL)
 		lj_backing_fill(image->record, &image->mapping, write, arg);
 	return image;
 }
 
-/* Under the lock.  If it fails, it has changed nothing. */
+/*
+ * Under the lock.  Stops keeping a lookup's images, but for one that may be spared.  If
+ * it fails, it has changed nothing.
+ */
 static Leftover
-retire_current(const LjCopyRecord *copy)
+retire_current(const LjCopyRecord *copy, const LjImageRecord *spared)
 {
-	LjImageRecord *record = lj_directory_current(copy);
-	Leftover leftover = {DSM_HANDLE_INVALID};
+	LjImageRecord *current = lj_directory_current(copy);
+	Leftover leftover = {0};
 
-	if (record == NULL)
+	if (current == NULL)
 		return leftover;
 	for (int i = 0; i < MaxBackends; i++)
-		if (record->holds[i] != LJ_NOT_HELD)
+		if (current->holds[i] != LJ_NOT_HELD)
 			leftover.holders = lappend_int(leftover.holders, ProcGlobal->allProcs[i].pid);
-	pg_atomic_write_u32(&record->is_current, 0);
-	leftover.segment = record->segment;
-	leftover.file = file_to_remove(record);
+	pg_atomic_write_u32(&current->is_current, 0);
+	lj_foreach_record(LjImageRecord, record, copy->images)
+	{
+		if (!record->is_kept || record == spared)
+			continue;
+		Assert(leftover.count < lengthof(leftover.files));
+		record->is_kept = false;
+		leftover.segments[leftover.count] = record->segment;
+		leftover.files[leftover.count++] = file_to_remove(record);
+	}
 	return leftover;
 }
 
@@ -305,27 +352,38 @@ clear_leftover(Leftover leftover)
 {
 	ListCell *cell;
 
-	if (leftover.segment != DSM_HANDLE_INVALID)
-		dsm_unpin_segment(leftover.segment);
-	if (leftover.file != 0)
-		lj_backing_remove_file(leftover.file);
+	for (int i = 0; i < leftover.count; i++)
+	{
+		if (leftover.segments[i] != DSM_HANDLE_INVALID)
+			dsm_unpin_segment(leftover.segments[i]);
+		if (leftover.files[i] != 0)
+			lj_backing_remove_file(leftover.files[i]);
+	}
 	foreach(cell, leftover.holders)
 		(void) SendProcSignal(lfirst_int(cell), PROCSIG_CATCHUP_INTERRUPT, -1);
 }
 
-/* Makes a new image the current one of its lookup. */
+/*
+ * Makes a new image the current one of its lookup.  If its base has been withdrawn since
+ * it was held, the patch counts as withdrawn too.
+ */
 void
 lj_image_publish(LjImage *image)
 {
 	LjCopyHistory *history = &image->copy->history;
 	TimestampTz now = GetCurrentTimestamp();
-	Leftover leftover;
+	const LjImageRecord *base = image->base != NULL ? image->base->record : NULL;
+	Leftover leftover = {0};
 
 	lj_directory_lock(LW_EXCLUSIVE);
-	leftover = retire_current(image->copy);
-	if (image->mapping.segment != NULL)
-		dsm_pin_segment(image->mapping.segment);
-	pg_atomic_write_u32(&image->record->is_current, 1);
+	if (base == NULL || base->is_kept)
+	{
+		leftover = retire_current(image->copy, base);
+		if (image->mapping.segment != NULL)
+			dsm_pin_segment(image->mapping.segment);
+		image->record->is_kept = true;
+		pg_atomic_write_u32(&image->record->is_current, 1);
+	}
 	history->loads++;
 	history->loaded_at = now;
 	history->load_duration = now - image->record->facts.read_at;
@@ -343,7 +401,7 @@ lj_image_withdraw(Oid database, Oid relid)
 
 	lj_directory_lock(LW_EXCLUSIVE);
 	copy = lj_directory_find(database, relid, false);
-	leftover = retire_current(copy);
+	leftover = retire_current(copy, NULL);
 	if (copy != NULL)
 		copy->history.last_error[0] = '\0';
 	lj_directory_unlock();

@@ -26,16 +26,19 @@ typedef enum LjHold
 	LJ_OFFERED /* held, and the one that the holder's parallel workers are to use */
 } LjHold;
 
-/* An image.  It is garbage once it is neither current nor held. */
+/* An image.  It is garbage once it is neither kept nor held. */
 typedef struct LjImageRecord
 {
 	dsa_pointer next; /* of the same lookup */
+	dsa_pointer self;
+	dsa_pointer base; /* of a patch; good while that is not garbage */
 	uint64 id;
 	LjImageFacts facts;
 	LjPlacement placement;
 	dsa_pointer data;
 	dsm_handle segment;
 	pg_atomic_uint32 is_current;
+	bool is_kept; /* is it the current one, or the base of that? */
 	pg_atomic_uint64 retry_at;
 	int nholders;
 	uint8 holds[FLEXIBLE_ARRAY_MEMBER]; /* an LjHold for each process */
@@ -95,7 +98,7 @@ lj_record_is_current(LjImageRecord *record)
 static inline bool
 lj_record_is_garbage(LjImageRecord *record)
 {
-	return record->nholders == 0 && !lj_record_is_current(record);
+	return record->nholders == 0 && !record->is_kept;
 }
 
 #endif

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 
 #include "store/dense.h"
+#include "store/hash_index.h"
 
 /* A larger entry is as slow to read as its row. */
 #define MAX_ENTRY_BYTES 32
@@ -125,14 +126,8 @@ lj_dense_find_many(const LjDense *dense, const Datum *values, const bool *nulls,
 	const char *flags = dense->start + dense->layout->nulls_offset + ncolumns / 8;
 	Size entry_bytes = dense->stride;
 
-	for (Size i = 0; i < count; i++)
-	{
-		uint64 position =
-			(uint64) lj_key_integer(dense->key, LJ_MAIN, values[i * stride]) -
-			dense->lowest;
-
-		entries[i] = nulls[i * stride] ? dense->size : Min(position, dense->size);
-	}
+	lj_direct_positions(dense->key, dense->lowest, dense->size, values, nulls, stride,
+						count, entries);
 	for (int i = 0; i < count; i++)
 		lj_memory_touch(&flags[entries[i] * entry_bytes]);
 	for (int i = 0; i < count; i++)

@@ -5,6 +5,9 @@
  * Rows and slots hold refs, never pointers, and every ref stays what it was.  A paged
  * table's refs are offsets in its file; laid out in one piece, they name the same rows
  * as blocks of the largest size would.
+ *
+ * A patched table is written without the blocks that it has on loan, and is thawed on top
+ * of the table that lent them.
  */
 #include "postgres.h"
 
@@ -23,6 +26,7 @@ typedef struct Header
 	uint64 dead_bytes;
 	uint64 file_bytes; /* if it was paged; otherwise each block follows, after its size */
 	uint64 index_size;
+	uint64 nreplaced;
 	int64 lowest;
 	LjRef newest;
 	int nblocks;
@@ -65,7 +69,7 @@ put_file(LjSink *sink, LjPager *pager, uint64 size)
 static void
 put_rows(LjTable *table, LjSink *sink)
 {
-	for (int i = 0; i < table->nblocks; i++)
+	for (int i = table->borrowed.nblocks; i < table->nblocks; i++)
 	{
 		lj_sink_put(sink, &table->blocks[i].used, sizeof(uint32));
 		lj_sink_put(sink, table->blocks[i].data, table->blocks[i].used);
@@ -73,6 +77,8 @@ put_rows(LjTable *table, LjSink *sink)
 	if (table->pager != NULL && table->nrows > 0)
 		put_file(sink, table->pager, table->end);
 	lj_sink_put(sink, zeros, LJ_BLOCK_SLACK);
+	lj_sink_put(sink, table->borrowed.replaced,
+				table->borrowed.nreplaced * sizeof(LjRef));
 }
 
 void
@@ -83,12 +89,17 @@ lj_table_freeze(LjTable *table, LjSink *sink)
 
 	if (!table->unindexed)
 		lj_table_index(table);
-	header = (Header){
-		table->nrows,		  table->bytes,
-		table->dead_bytes,	  table->pager != NULL && table->nrows > 0 ? table->end : 0,
-		index->size,		  index->lowest,
-		table->newest,		  table->nblocks,
-		index->direct != NULL};
+	header =
+		(Header){.nrows = table->nrows,
+				 .bytes = table->bytes,
+				 .dead_bytes = table->dead_bytes,
+				 .file_bytes = table->pager != NULL && table->nrows > 0 ? table->end : 0,
+				 .index_size = index->size,
+				 .nreplaced = table->borrowed.nreplaced,
+				 .lowest = index->lowest,
+				 .newest = table->newest,
+				 .nblocks = table->nblocks - table->borrowed.nblocks,
+				 .direct = index->direct != NULL};
 	lj_sink_put(sink, &header, sizeof(header));
 	put_rows(table, sink);
 	if (index->pager != NULL)
@@ -99,34 +110,53 @@ lj_table_freeze(LjTable *table, LjSink *sink)
 		lj_sink_put(sink, index->slots, index->size * sizeof(LjSlot));
 }
 
+/* A row of a file may go on past the end of its block, and so only the last one ends. */
+static LjBlock
+block_of_file(char *file, uint64 size, int number, bool is_last)
+{
+	Size start = number * LJ_MAX_BLOCK_BYTES;
+	uint32 used = is_last ? (uint32) (size - start) : PG_UINT32_MAX;
+
+	return (LjBlock){file + start, used, used};
+}
+
+static LjBlock
+take_block(const char **cursor)
+{
+	uint32 used = *(const uint32 *) lj_frozen_take(cursor, sizeof(uint32));
+
+	return (LjBlock){unconstify(void *, lj_frozen_take(cursor, used)), used, used};
+}
+
 static void
 take_rows(LjTable *table, const Header *header, const char **cursor)
 {
 	char *file = unconstify(void *, lj_frozen_take(cursor, header->file_bytes));
+	int count = header->file_bytes > 0 ? (int) (header->newest >> LJ_OFFSET_BITS) + 1
+									   : header->nblocks;
+	LjBlock *blocks =
+		MemoryContextAlloc(table->context, (table->nblocks + count) * sizeof(LjBlock));
 
-	table->nblocks =
-		header->nblocks +
-		(int) ((header->file_bytes + LJ_MAX_BLOCK_BYTES - 1) / LJ_MAX_BLOCK_BYTES);
-	table->blocks = MemoryContextAlloc(table->context, table->nblocks * sizeof(LjBlock));
 	for (int i = 0; i < table->nblocks; i++)
-	{
-		LjBlock *block = &table->blocks[i];
-
-		/* A row of a file may go on into the next block, and so none seems to end one. */
-		if (header->file_bytes > 0)
-			*block = (LjBlock){file + i * LJ_MAX_BLOCK_BYTES, PG_UINT32_MAX};
-		else
-		{
-			block->used = *(const uint32 *) lj_frozen_take(cursor, sizeof(uint32));
-			block->data = unconstify(void *, lj_frozen_take(cursor, block->used));
-		}
-	}
+		blocks[i] = table->blocks[i];
+	for (int i = 0; i < count; i++)
+		blocks[table->nblocks + i] =
+			header->file_bytes > 0
+				? block_of_file(file, header->file_bytes, i, i == count - 1)
+				: take_block(cursor);
 	lj_frozen_take(cursor, LJ_BLOCK_SLACK);
+	table->borrowed = (LjBorrowed){
+		table->nblocks,
+		unconstify(void *, lj_frozen_take(cursor, header->nreplaced * sizeof(LjRef))),
+		header->nreplaced};
+	table->blocks = blocks;
+	table->nblocks += count;
 }
 
 /*
- * Gives a new table, of the same key and layout, the rows at the cursor.  It can then be
- * searched and scanned, and must go with its memory context.
+ * Gives a table of the same key and layout the rows at the cursor.  It is a new one, or
+ * for a patch the lender.  It can then be searched and scanned, and must go with its
+ * memory context.
  */
 void
 lj_table_thaw(LjTable *table, const char **cursor)

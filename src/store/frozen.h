@@ -15,9 +15,13 @@ typedef struct LjSink
 	Size size; /* so far */
 } LjSink;
 
+/* frozen.c */
 extern void lj_sink_put(LjSink *sink, const void *data, Size size);
 extern void lj_table_freeze(LjTable *table, LjSink *sink);
 extern void lj_table_thaw(LjTable *table, const char **cursor);
+
+/* patch.c */
+extern LjTable *lj_table_patch(LjTable *old, LjTable *keys, LjTable *rows);
 
 /* Returns what one lj_sink_put() wrote, and moves past it. */
 static inline const void *

@@ -1,10 +1,6 @@
 /*
  * hash_index.c
- *		Finds a table's rows by key.
- *
- * A probe of a large table is two cache misses, a slot and a row.  Working on many keys
- * at a time, one step after the other, lets the processor wait for all of them at once.
- * The index is built in the same way.
+ *		Builds and mends a table's index, and finds the rows of one key.
  */
 #include "postgres.h"
 
@@ -13,6 +9,9 @@
 #include "store/hash_index.h"
 
 #define MIN_SLOTS 16
+
+/* Clearing or copying gigabytes takes long enough that it must answer a cancel. */
+#define STEP_BYTES ((Size) 64 * 1024 * 1024)
 
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
 #define SMALL_TABLE_ROWS 16384
@@ -50,46 +49,32 @@ find_candidate(const LjIndex *index, uint32 hash, uint64 *position)
 	}
 }
 
-static inline bool
-has_key(LjTable *table, LjRef group, LjSide side, const Datum *values, const bool *nulls)
-{
-	const LjKeyColumn *column = &table->key->columns[0];
-	const LjRow *row = lj_table_row(table, group);
-
-	if (lj_key_is_integer(table->key))
-		return !nulls[0] && lj_key_integer(column, side, values[0]) ==
-								lj_key_integer(column, table->side,
-											   lj_row_value(table->layout, row, 0));
-	return lj_key_equal_row(table->key, side, values, nulls, table->side, table->layout,
-							row);
-}
-
 /* Returns a key's group if it has one, and the slot where that is or would be. */
 static LjRef
 find_slot(LjTable *table, LjSide side, const Datum *values, const bool *nulls,
 		  uint32 hash, uint64 *position)
 {
+	LjKeyKind kind = lj_key_is_integer(table->key) ? LJ_KEY_INTEGER : LJ_KEY_GENERIC;
+
 	for (*position = lj_home_position(&table->index, hash);;
 		 *position = lj_next_position(&table->index, *position))
 	{
 		LjRef group = find_candidate(&table->index, hash, position);
 
-		if (group == LJ_NO_ROW || has_key(table, group, side, values, nulls))
+		if (group == LJ_NO_ROW ||
+			lj_row_has_key(table, lj_table_row(table, group), kind, side, values, nulls))
 			return group;
 		CHECK_FOR_INTERRUPTS();
 	}
 }
 
-/* Clearing gigabytes takes long enough that it must answer a cancel. */
 static void
 clear_memory(void *start, Size bytes)
 {
-	const Size step = (Size) 64 * 1024 * 1024;
-
-	for (Size done = 0; done < bytes; done += step)
+	for (Size done = 0; done < bytes; done += STEP_BYTES)
 	{
 		CHECK_FOR_INTERRUPTS();
-		memset((char *) start + done, 0, Min(step, bytes - done));
+		memset((char *) start + done, 0, Min(STEP_BYTES, bytes - done));
 	}
 }
 
@@ -195,7 +180,10 @@ link_row(LjTable *table, LjRef ref, uint32 hash)
 	join_group(table, ref, group);
 }
 
-/* Links the next few rows that the index lacks.  Returns false if there were none. */
+/*
+ * Links the next few rows that the index lacks, whose slots the processor can then wait
+ * for at once.  Returns false if there were none.
+ */
 static bool
 link_some_rows(LjTable *table)
 {
@@ -222,6 +210,15 @@ link_some_rows(LjTable *table)
 }
 
 static void
+link_by_hash(LjTable *table)
+{
+	table->index.sound = false;
+	while (link_some_rows(table))
+		;
+	table->index.sound = true;
+}
+
+static void
 update_index(LjTable *table, int slots_per_row)
 {
 	LjIndex *index = &table->index;
@@ -232,10 +229,7 @@ update_index(LjTable *table, int slots_per_row)
 		create_slots(table, table->nrows <= SMALL_TABLE_ROWS ? 4 : slots_per_row);
 		lj_memory_used(table->memory);
 	}
-	index->sound = false;
-	while (link_some_rows(table))
-		;
-	index->sound = true;
+	link_by_hash(table);
 }
 
 /* Brings the index up to date, as any search does first. */
@@ -246,16 +240,19 @@ lj_table_index(LjTable *table)
 		update_index(table, 3);
 }
 
-/* Indexes integer keys by their value, if they lie close enough together. */
+/*
+ * Makes an empty index by value, for the keys of an old one and of the rows that this
+ * lacks.  Returns false unless they lie close enough together.
+ */
 static bool
-index_directly(LjTable *table)
+create_direct(LjTable *table, const LjIndex *old)
 {
 	LjIndex *index = &table->index;
-	int64 lowest = PG_INT64_MAX;
-	int64 highest = PG_INT64_MIN;
+	int64 lowest = old->direct ? old->lowest : PG_INT64_MAX;
+	int64 highest = old->direct ? old->lowest + (int64) (old->size - 1) : PG_INT64_MIN;
 	uint64 spread;
 
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+	for (LjRef ref = old->newest; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
 	{
 		const LjRow *row = lj_table_resident(table, ref);
 		int64 value = lj_key_integer(&table->key->columns[0], table->side,
@@ -277,8 +274,15 @@ index_directly(LjTable *table)
 	index->bytes = index->size * sizeof(LjRef);
 	lj_memory_used(table->memory);
 	clear_memory(index->direct, index->bytes);
+	return true;
+}
 
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+static void
+link_directly(LjTable *table)
+{
+	LjIndex *index = &table->index;
+
+	for (LjRef ref = index->newest; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
 	{
 		Datum value = lj_row_value(table->layout, lj_table_resident(table, ref), 0);
 		LjRef *group = &index->direct[lj_direct_position(table, table->side, value)];
@@ -288,7 +292,6 @@ index_directly(LjTable *table)
 	}
 	index->newest = table->newest;
 	index->sound = true;
-	return true;
 }
 
 /* Builds the best index for a table that is unlikely to get more rows. */
@@ -296,7 +299,10 @@ void
 lj_table_index_complete(LjTable *table)
 {
 	lj_table_drop_index(table);
-	if (table->pager || !lj_key_is_integer(table->key) || !index_directly(table))
+	if (!table->pager && lj_key_is_integer(table->key) &&
+		create_direct(table, &(LjIndex){0}))
+		link_directly(table);
+	else
 		update_index(table, 2);
 }
 
@@ -306,132 +312,12 @@ lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values, const bo
 {
 	LjKey *key = table->key;
 	uint64 position;
-	uint64 hash;
 
 	lj_table_index(table);
 	if (table->nrows == 0 || lj_key_is_void(key, nulls))
 		return LJ_NO_ROW;
-	hash = lj_key_is_integer(key)
-			   ? lj_hash_integer(lj_key_integer(key->columns, side, values[0]))
-			   : lj_key_hash(key, side, values, nulls);
-	return find_slot(table, side, values, nulls, (uint32) hash, &position);
-}
-
-static void
-find_many_directly(const LjTable *table, const Datum *values, const bool *nulls,
-				   int stride, int count, LjRef *pg_restrict groups)
-{
-	const LjIndex index = table->index;
-	const LjKeyColumn *column = &table->key->columns[0];
-
-	/* The shorter a loop, the more of its loads the processor waits for at once. */
-	for (Size i = 0; i < count; i++)
-	{
-		uint64 position =
-			(uint64) lj_key_integer(column, LJ_MAIN, values[i * stride]) - index.lowest;
-
-		groups[i] = nulls[i * stride] ? index.size : Min(position, index.size);
-	}
-	for (Size i = 0; i < count; i++)
-		groups[i] = groups[i] < index.size ? index.direct[groups[i]] : LJ_NO_ROW;
-	lj_table_touch(table, groups, count);
-}
-
-/*
- * What find_candidate() does, for many hashes.  Each round takes the unfinished searches
- * one slot further, with no branch that depends on what it finds.
- */
-static void
-find_candidates(const LjIndex *shared_index, const uint64 *hashes, int count,
-				LjRef *pg_restrict groups)
-{
-	const LjIndex index = *shared_index;
-	uint32 positions[LJ_PROBE_BATCH];
-	uint16 searches[LJ_PROBE_BATCH];
-
-	for (int i = 0; i < count; i++)
-	{
-		searches[i] = i;
-		positions[i] = lj_home_position(&index, (uint32) hashes[i]);
-	}
-	for (int left; count > 0; count = left)
-	{
-		for (int i = 0; i < count; i++)
-			lj_memory_touch(&index.slots[positions[i]]);
-		left = 0;
-		for (int i = 0; i < count; i++)
-		{
-			int search = searches[i];
-			LjSlot slot = index.slots[positions[i]];
-
-			groups[search] = slot.group;
-			positions[left] = lj_next_position(&index, positions[i]);
-			searches[left] = search;
-			left += (slot.hash != (uint32) hashes[search]) & (slot.group != LJ_NO_ROW);
-		}
-	}
-}
-
-static pg_attribute_always_inline bool
-has_main_key(LjTable *table, LjKeyKind kind, LjRef group, const Datum *values,
-			 const bool *nulls)
-{
-	const LjKeyColumn *column = &table->key->columns[0];
-	const LjRow *row = lj_table_resident(table, group);
-
-	if (kind == LJ_KEY_INTEGER)
-		return !nulls[0] && lj_key_integer(column, LJ_MAIN, values[0]) ==
-								lj_key_integer(column, table->side,
-											   lj_row_value(table->layout, row, 0));
-	if (kind == LJ_KEY_VARLENA && !nulls[0] &&
-		lj_are_same_short(values[0], lj_row_value(table->layout, row, 0)))
-		return true;
-	return lj_key_equal_row(table->key, LJ_MAIN, values, nulls, table->side,
-							table->layout, row);
-}
-
-/* The kind is a constant at each call, so that the common ones get loops of their own. */
-static pg_attribute_always_inline void
-find_many_by_hash(LjTable *table, LjKeyKind kind, const Datum *values, const bool *nulls,
-				  int stride, int count, LjRef *pg_restrict groups)
-{
-	uint64 hashes[LJ_PROBE_BATCH];
-	uint64 position;
-
-	lj_key_hash_many(table->key, values, nulls, stride, count, hashes);
-	find_candidates(&table->index, hashes, count, groups);
-	lj_table_touch(table, groups, count);
-	for (Size i = 0; i < count; i++)
-	{
-		/* A candidate with another key is rare enough to search again from the start. */
-		if (groups[i] != LJ_NO_ROW &&
-			unlikely(!has_main_key(table, kind, groups[i], &values[i * stride],
-								   &nulls[i * stride])))
-			groups[i] = find_slot(table, LJ_MAIN, &values[i * stride], &nulls[i * stride],
-								  (uint32) hashes[i], &position);
-	}
-}
-
-/*
- * Finds the groups of "count" main keys that lie "stride" values apart, in a table that
- * is not paged.
- */
-void
-lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls, int stride,
-				   int count, LjRef *groups)
-{
-	Assert(count <= LJ_PROBE_BATCH && table->pager == NULL);
-	lj_table_index(table);
-	if (table->nrows == 0)
-		memset(groups, 0, count * sizeof(LjRef));
-	else if (table->index.direct)
-		find_many_directly(table, values, nulls, stride, count, groups);
-	else if (lj_key_is_integer(table->key))
-		find_many_by_hash(table, LJ_KEY_INTEGER, values, nulls, stride, count, groups);
-	else if (lj_key_is_one(table->key, LJ_KEY_VARLENA))
-		find_many_by_hash(table, LJ_KEY_VARLENA, values, nulls, stride, count, groups);
-	else
-		find_many_by_hash(table, LJ_KEY_GENERIC, values, nulls, stride, count, groups);
+	return find_slot(table, side, values, nulls,
+					 (uint32) lj_key_hash(key, side, values, nulls), &position);
 }
 
 /* Goes through the groups, in no order, from position 0 up to LJ_NO_ROW. */
@@ -543,4 +429,67 @@ lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg)
 	if (last != group)
 		rename_group(table, group, last);
 	table->index.sound = true;
+}
+
+static void
+copy_memory(void *target, const void *source, Size bytes)
+{
+	for (Size done = 0; done < bytes; done += STEP_BYTES)
+	{
+		CHECK_FOR_INTERRUPTS();
+		memcpy((char *) target + done, (const char *) source + done,
+			   Min(STEP_BYTES, bytes - done));
+	}
+}
+
+/* Returns false if the copy has no room for the table's rows, or memory has none for it.
+ */
+static bool
+copy_index(LjTable *table, const LjIndex *old)
+{
+	LjIndex *index = &table->index;
+	Size bytes = old->size * sizeof(LjSlot);
+
+	if (old->direct)
+	{
+		if (!create_direct(table, old))
+			return false;
+		copy_memory(index->direct + (old->lowest - index->lowest), old->direct,
+					old->size * sizeof(LjRef));
+		return true;
+	}
+	if (table->nrows * LJ_INDEX_BYTES_PER_ROW > bytes ||
+		bytes > lj_memory_room(table->memory))
+		return false;
+	index->slots = lj_memory_alloc(table->context, bytes);
+	index->bytes = bytes;
+	index->size = old->size;
+	copy_memory(index->slots, old->slots, bytes);
+	return true;
+}
+
+/*
+ * Indexes a table whose first rows have an index already, and must not be written to.
+ * The later ones have only new keys, or those of the "dropped" groups.  Returns false if
+ * that would take an index of another kind or size.
+ */
+bool
+lj_table_index_after(LjTable *table, const LjIndex *old, const LjRef *dropped, Size count)
+{
+	LjIndex *index = &table->index;
+
+	if (!copy_index(table, old))
+		return false;
+	for (Size i = 0; i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		rename_group(table, dropped[i], LJ_NO_ROW);
+	}
+	index->newest = old->newest;
+	index->has_groups = old->has_groups;
+	if (index->direct)
+		link_directly(table);
+	else
+		link_by_hash(table);
+	return true;
 }

@@ -7,14 +7,19 @@
 
 #include "store/table.h"
 
+/* hash_index.c */
 extern void lj_table_index(LjTable *table);
 extern void lj_table_index_complete(LjTable *table);
 extern LjRef lj_table_find_by_hash(LjTable *table, LjSide side, const Datum *values,
 								   const bool *nulls);
-extern void lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls,
-							   int stride, int count, LjRef *groups);
 extern LjRef lj_table_next_group(LjTable *table, uint64 *position);
 extern void lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg);
+extern bool lj_table_index_after(LjTable *table, const LjIndex *old, const LjRef *dropped,
+								 Size count);
+
+/* find_many.c */
+extern void lj_table_find_many(LjTable *table, const Datum *values, const bool *nulls,
+							   int stride, int count, LjRef *groups);
 
 /* Integer keys are indexed directly if at least one value in this many is used. */
 #define LJ_DENSE_SPREAD 4
@@ -43,6 +48,39 @@ lj_direct_position(const LjTable *table, LjSide side, Datum value)
 {
 	return (uint64) lj_key_integer(&table->key->columns[0], side, value) -
 		   (uint64) table->index.lowest;
+}
+
+/* The same for main keys that lie "stride" values apart.  Outside it is at its size. */
+static inline void
+lj_direct_positions(const LjKeyColumn *key, int64 lowest, uint32 size,
+					const Datum *values, const bool *nulls, Size stride, int count,
+					uint32 *pg_restrict positions)
+{
+	for (Size i = 0; i < count; i++)
+	{
+		uint64 position =
+			(uint64) lj_key_integer(key, LJ_MAIN, values[i * stride]) - lowest;
+
+		positions[i] = nulls[i * stride] ? size : Min(position, size);
+	}
+}
+
+/* The kind is that of a key of one column that is never NULL, or LJ_KEY_GENERIC. */
+static pg_attribute_always_inline bool
+lj_row_has_key(const LjTable *table, const LjRow *row, LjKeyKind kind, LjSide side,
+			   const Datum *values, const bool *nulls)
+{
+	const LjKeyColumn *column = &table->key->columns[0];
+
+	if (kind == LJ_KEY_INTEGER)
+		return !nulls[0] && lj_key_integer(column, side, values[0]) ==
+								lj_key_integer(column, table->side,
+											   lj_row_value(table->layout, row, 0));
+	if (kind == LJ_KEY_VARLENA && !nulls[0] &&
+		lj_are_same_short(values[0], lj_row_value(table->layout, row, 0)))
+		return true;
+	return lj_key_equal_row(table->key, side, values, nulls, table->side, table->layout,
+							row);
 }
 
 static inline LjRef

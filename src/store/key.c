@@ -228,6 +228,8 @@ lj_key_hash(LjKey *key, LjSide side, const Datum *values, const bool *nulls)
 {
 	uint64 hash = 0;
 
+	if (lj_key_is_integer(key) && !nulls[0])
+		return lj_hash_integer(lj_key_integer(key->columns, side, values[0]));
 	for (int i = 0; i < key->ncolumns; i++)
 	{
 		hash *= XXH_PRIME64_1;

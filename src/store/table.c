@@ -319,6 +319,17 @@ following_row(LjTable *table, LjRef ref)
 	return next;
 }
 
+static inline bool
+is_removed(LjTable *table, LjRef ref)
+{
+	const LjBorrowed *borrowed = &table->borrowed;
+
+	return lj_table_header(table, ref).dead ||
+		   (borrowed->nreplaced > 0 &&
+			bsearch(&ref, borrowed->replaced, borrowed->nreplaced, sizeof(LjRef),
+					lj_compare_refs) != NULL);
+}
+
 /* The next live row in order of arrival.  A scan starts and ends with LJ_NO_ROW. */
 LjRef
 lj_table_scan(LjTable *table, LjRef previous)
@@ -329,7 +340,7 @@ lj_table_scan(LjTable *table, LjRef previous)
 	{
 		CHECK_FOR_INTERRUPTS();
 		ref = following_row(table, ref);
-		if (table->dead_bytes == 0 || !lj_table_header(table, ref).dead)
+		if (table->dead_bytes == 0 || !is_removed(table, ref))
 			return ref;
 	}
 	return LJ_NO_ROW;

@@ -74,6 +74,15 @@ typedef struct LjIndex
 	bool sound;		 /* false while it is being changed */
 } LjIndex;
 
+/* What a patched table has of another: see patch.c. */
+typedef struct LjBorrowed
+{
+	int nblocks; /* the table's first */
+	LjRef
+		*replaced; /* rows that count as removed, though they are not marked; in order */
+	Size nreplaced;
+} LjBorrowed;
+
 typedef struct LjTable
 {
 	LjKey *key;
@@ -94,6 +103,7 @@ typedef struct LjTable
 
 	LjBlock *blocks;
 	int nblocks;
+	LjBorrowed borrowed;
 
 	LjPager *pager;		 /* set if the table is paged */
 	uint64 end;			 /* of the rows in the file */
@@ -125,6 +135,13 @@ extern void lj_table_mark_dead(LjTable *table, LjRef ref);
 extern void lj_table_compact(LjTable *table, LjRowTest keep, void *arg);
 extern void lj_table_page(LjTable *table, Size share);
 extern uint64 lj_table_disk_bytes(const LjTable *table);
+
+static inline int
+lj_compare_refs(const void *a, const void *b)
+{
+	return (*(const LjRef *) a > *(const LjRef *) b) -
+		   (*(const LjRef *) a < *(const LjRef *) b);
+}
 
 /* A row of a table that is not paged. */
 static inline LjRow *

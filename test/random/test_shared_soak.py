@@ -1,6 +1,7 @@
 """Readers, writers, refreshes and terminated backends, all at once, for $SECONDS_OF_SOAK.
 
 A writer gives all rows of "editions" one new number, so a mixture shows as two numbers.
+In "trickle" it does so for every hundredth row, so that the copy is patched.
 """
 
 import os
@@ -20,15 +21,22 @@ SETUP = """
     INSERT INTO editions SELECT generate_series(1, 12000), 0;
     CREATE TABLE followed (LIKE editions INCLUDING ALL);
     INSERT INTO followed TABLE editions;
+    CREATE TABLE trickle (LIKE editions INCLUDING ALL);
+    INSERT INTO trickle SELECT id, (id % 100 = 0)::int - 1 FROM editions;
     CREATE TABLE main AS SELECT id FROM editions;
     ANALYZE;
     SELECT lookupjoin.create_lookup('e', 'id', 'editions', lifetime => 'server',
+                                    ttl => '200 ms', changed_at => 'n'),
+           lookupjoin.create_lookup('p', 'id', 'trickle', lifetime => 'server',
                                     ttl => '200 ms', changed_at => 'n'),
            lookupjoin.create_lookup('f', 'id', 'followed', lifetime => 'server',
                                     follow => true)"""
 EDITION = """
     SELECT min(least(e.n, g.n)), max(greatest(e.n, g.n)), count(*)
     FROM main JOIN e USING (id), lookupjoin.get(NULL::e, id) g"""
+PATCHED = """
+    SELECT min(least(p.n, g.n)), max(greatest(p.n, g.n)), count(*) * 100
+    FROM p, lookupjoin.get(NULL::p, id) g WHERE p.id % 100 = 0"""
 DIFFERENCES = [
     """SELECT count(*) FROM main LEFT JOIN f USING (id) LEFT JOIN followed t USING (id)
        WHERE f.n IS DISTINCT FROM t.n""",
@@ -46,19 +54,24 @@ LOST = {None, "57P01", "55000"}  # its connection, or its loader
 class Soak:
     def __init__(self, server):
         self.server, self.counts, self.done = server, Counter(), threading.Event()
-        self.published = 0
+        self.published = {EDITION: 0, PATCHED: 0}
 
     def read(self, db):
-        floor = self.published
-        ((low, high, rows),) = db.run(EDITION)
-        assert (low, rows) == (high, 12000), "a mixture"
-        assert low >= floor, "a stale copy"
+        for sql, floor in list(self.published.items()):
+            ((low, high, rows),) = db.run(sql)
+            assert (low, rows) == (high, 12000), "a mixture"
+            assert low >= floor, "a stale copy"
         assert db.value(random.choice(DIFFERENCES)) == 0, "not as the table has it"
 
     def refresh(self, db):
         edition = db.run("UPDATE editions SET n = n + 1 RETURNING n")[0][0]
         db.run(f"SELECT lookupjoin.{random.choice(['refresh', 'refresh_changed'])}('e')")
-        self.published = edition
+        self.published[EDITION] = edition
+
+    def patch(self, db):
+        edition = db.run("UPDATE trickle SET n = n + 1 WHERE n >= 0 RETURNING n")[0][0]
+        db.run("SELECT lookupjoin.refresh_changed('p')")
+        self.published[PATCHED] = edition
 
     def write(self, db):
         share = random.choice([1000] * 20 + [3])
@@ -92,7 +105,8 @@ class Soak:
         self.done.clear()
         jobs = [(self.read, survivor), (self.kill, killer)]
         jobs += [
-            (step, None) for step in (self.read, self.read, self.refresh, self.write)
+            (step, None)
+            for step in (self.read, self.read, self.refresh, self.patch, self.write)
         ]
         with ThreadPoolExecutor(len(jobs)) as pool:
             results = [pool.submit(self.repeat, *job) for job in jobs]
@@ -104,9 +118,9 @@ class Soak:
 
 def footprint(server, db):
     """In kB, at rest: all dynamic shared memory, and the connection's own."""
-    db.run("SELECT lookupjoin.refresh('e'), lookupjoin.refresh('f')")
+    db.run("SELECT lookupjoin.refresh(l) FROM unnest('{e, p, f}'::regclass[]) l")
     wait_for(lambda: db.value(IS_SETTLED))
-    for sql in (EDITION, *DIFFERENCES):
+    for sql in (EDITION, PATCHED, *DIFFERENCES):
         db.run(sql)
     segments = list(Path(server.data / "pg_dynshmem").iterdir())
     return (
@@ -128,4 +142,4 @@ def test_no_mixed_or_stale_answer_and_no_growth(new_server):
         after = footprint(server, db)
         print(f"{dict(soak.counts)}; kB from {shared, private} to {after}")
         assert after[1] - private < 256
-        assert len(soak.counts) == 4
+        assert len(soak.counts) == 5

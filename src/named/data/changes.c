@@ -154,7 +154,7 @@ hash_row(LjTable *changes, const LjRow *row)
 
 /* Most rows are told by a bit, which is far quicker than a search. */
 static void
-keep_unchanged(LjStore *store, LjTable *previous, LjTable *changes)
+copy_unchanged(LjStore *store, LjTable *previous, LjTable *changes)
 {
 	uint64 mask =
 		pg_nextpower2_64(Min(changes->nrows * BITS_PER_CHANGE + 8, MAX_BITS)) - 1;
@@ -184,10 +184,11 @@ keep_unchanged(LjStore *store, LjTable *previous, LjTable *changes)
 }
 
 /*
- * As the owner, fills an empty store through its load.  Returns false, with the store
- * empty again, if the whole source has to be read.
+ * As the owner, gives an empty store the rows of the keys that have changed, through its
+ * load, and returns a table with those keys.  Returns NULL, with the store empty again,
+ * if the whole source has to be read.
  */
-bool
+LjTable *
 lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store, LjSource *source,
 				Snapshot snapshot, LjLoad *load)
 {
@@ -199,14 +200,43 @@ lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store, LjSource *so
 	bool *nulls;
 
 	if (changes == NULL)
-		return false;
+		return NULL;
 	if (by_key && !lj_fetch_and_pass(source, snapshot, changes, false, lj_load_row, load))
 	{
 		lj_table_reset(store->table);
-		return false;
+		return NULL;
 	}
-	keep_unchanged(store, previous->table, changes->table);
 	while (!by_key && lj_stash_next(changes, &values, &nulls))
 		lj_load_row(load, values, nulls);
+	return changes->table;
+}
+
+/* Interval trees are built whole, and only all the rows can tell if a duplicate is left.
+ */
+static bool
+patch(LjStore **store, LjStore *previous, LjTable *changes)
+{
+	LjTable *table;
+
+	if (previous->shape->definition.start >= 0 || previous->has_duplicates)
+		return false;
+	lj_store_finish_load(store);
+	if ((table = lj_table_patch(previous->table, changes, (*store)->table)) == NULL)
+		return false;
+	(*store)->table = table;
+	(*store)->history.live = (LjCensus){table->nrows, table->bytes};
 	return true;
+}
+
+/*
+ * Finishes such a store with the other keys' rows.  If it may, it takes those on loan
+ * from the previous store's image, and is then fit only to be frozen.
+ */
+void
+lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes, bool may_borrow)
+{
+	if (may_borrow && patch(store, previous, changes))
+		return;
+	copy_unchanged(*store, previous->table, changes);
+	lj_store_finish_load(store);
 }

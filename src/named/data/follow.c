@@ -184,7 +184,7 @@ rebase(const LjAccess *access, LjStore *copy)
 {
 	if (copy == NULL)
 	{
-		copy = lj_load_store(access, NULL, true);
+		copy = lj_load_store(access, NULL, LJ_TO_FOLLOW);
 		copy->moment = access->holding->moment;
 	}
 	set_base(access->lookup, copy);
@@ -349,5 +349,5 @@ lj_follow_take_whole(const LjAccess *access)
 {
 	lj_follow_compare(access);
 	if (access->holding->store == NULL)
-		access->holding->store = lj_load_store(access, NULL, false);
+		access->holding->store = lj_load_store(access, NULL, LJ_TO_PROBE);
 }

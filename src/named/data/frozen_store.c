@@ -33,14 +33,12 @@ lj_store_freeze(LjSink *sink, void *arg)
 		lj_table_freeze(store->manifest, sink);
 }
 
-/* Gives an empty store the rows of an image that its context holds. */
-void
-lj_store_thaw(LjStore *store, LjImage *image)
+static void
+thaw(LjStore *store, const LjImage *image)
 {
 	const char *cursor = lj_image_data(image);
 	const Header *header = lj_frozen_take(&cursor, sizeof(Header));
 
-	store->image = image;
 	store->history.live = header->live;
 	store->moment = header->moment;
 	store->highest = unconstify(void *, lj_frozen_take(&cursor, header->highest_bytes));
@@ -54,4 +52,14 @@ lj_store_thaw(LjStore *store, LjImage *image)
 		lj_ranges_thaw(store->ranges, &cursor);
 	if (header->has_manifest)
 		lj_table_thaw(lj_store_add_manifest(store), &cursor);
+}
+
+/* Gives an empty store the rows of an image that its context holds. */
+void
+lj_store_thaw(LjStore *store, LjImage *image)
+{
+	if (lj_image_base(image) != image)
+		thaw(store, lj_image_base(image));
+	thaw(store, image);
+	store->image = image;
 }

@@ -206,7 +206,7 @@ load_store(const LjAccess *access)
 	if (lj_options(lookup)->shared)
 		holding->store = lj_copy_obtain(lookup);
 	if (holding->store == NULL)
-		holding->store = lj_load_store(access, holding->base, false);
+		holding->store = lj_load_store(access, holding->base, LJ_TO_PROBE);
 	holding->since = started;
 	drop_store(&holding->base);
 }

@@ -24,7 +24,7 @@ typedef struct Load
 	LjNamed *lookup;
 	LjStore *store;
 	LjStore *previous;
-	bool to_follow;
+	LjLoadPurpose purpose;
 	LjValues row; /* with room for its stamps */
 	LjHighest highest;
 } Load;
@@ -75,6 +75,7 @@ read_all(LjSource *source, Snapshot snapshot, void *arg)
 {
 	Load *load = arg;
 	const LjShape *shape = load->store->shape;
+	LjTable *changes = NULL;
 
 	load->row = lj_values_create(shape);
 	if (shape->definition.changed >= 0)
@@ -82,14 +83,20 @@ read_all(LjSource *source, Snapshot snapshot, void *arg)
 	lj_progress_start(&load->base.progress,
 					  psprintf("loading \"%s\"", shape->definition.name),
 					  load->base.progress.total);
-	if (load->previous == NULL || shape->definition.nkeys == 0 ||
-		!lj_load_changes(load->lookup, load->previous, load->store, source, snapshot,
-						 &load->base))
+	if (load->previous != NULL && shape->definition.nkeys > 0)
+		changes = lj_load_changes(load->lookup, load->previous, load->store, source,
+								  snapshot, &load->base);
+	if (changes != NULL)
+		lj_add_unchanged(&load->store, load->previous, changes,
+						 load->purpose == LJ_TO_PATCH);
+	else
+	{
 		lj_load_all(source, snapshot, load);
-	lj_store_finish_load(&load->store);
+		lj_store_finish_load(&load->store);
+	}
 	if (shape->definition.changed >= 0)
 		lj_highest_save(&load->highest, load->store);
-	if (load->to_follow)
+	if (load->purpose == LJ_TO_FOLLOW)
 		lj_manifest_record(load->store, load->lookup->origin.relid, snapshot);
 }
 
@@ -117,10 +124,10 @@ notice_waste(LjNamed *lookup, uint64 rows)
 
 /*
  * Returns a new store, in the lookup's memory.  Given a previous one, it reads only what
- * has changed.  To follow, the store gets a manifest.  A load that fails leaves nothing.
+ * has changed.  A load that fails leaves nothing.
  */
 LjStore *
-lj_load_store(const LjAccess *access, LjStore *previous, bool to_follow)
+lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 {
 	LjNamed *lookup = access->lookup;
 	Load *load = palloc(sizeof(Load));
@@ -130,7 +137,7 @@ lj_load_store(const LjAccess *access, LjStore *previous, bool to_follow)
 		(Load){{keep_row, load, .progress = {.total = Max(lj_origin_rows(lookup), 0)}},
 			   lookup,
 			   .previous = previous,
-			   .to_follow = to_follow};
+			   .purpose = purpose};
 	load->store = lj_store_create(&lookup->shape, lookup->context,
 								  lj_options(lookup)->writable && !lookup->follows);
 	PG_TRY();

@@ -10,9 +10,17 @@
 
 #include "named/data/holding.h"
 
+typedef enum LjLoadPurpose
+{
+	LJ_TO_PROBE,
+	LJ_TO_FOLLOW, /* the store gets a manifest */
+	LJ_TO_PATCH	  /* it is only to be frozen, and may lean on the previous one's image */
+} LjLoadPurpose;
+
 /* load.c */
 extern void lj_access_read(void *arg, LjReadFunction read, void *read_arg);
-extern LjStore *lj_load_store(const LjAccess *access, LjStore *previous, bool to_follow);
+extern LjStore *lj_load_store(const LjAccess *access, LjStore *previous,
+							  LjLoadPurpose purpose);
 
 /* The highest value of "changed_at" so far, also in rows that a duplicate displaces. */
 typedef struct LjHighest
@@ -28,8 +36,10 @@ extern void lj_highest_init(LjHighest *highest, const LjDefinition *definition,
 							const LjStore *previous);
 extern void lj_highest_see(LjHighest *highest, Datum value);
 extern void lj_highest_save(const LjHighest *highest, LjStore *store);
-extern bool lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store,
-							LjSource *source, Snapshot snapshot, LjLoad *load);
+extern LjTable *lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store,
+								LjSource *source, Snapshot snapshot, LjLoad *load);
+extern void lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes,
+							 bool may_borrow);
 
 static inline Snapshot
 lj_latest_snapshot(void)

@@ -43,39 +43,57 @@ report_no_room(const LjNamed *lookup, Size bytes)
 }
 
 static LjStore *
-read_source(LjNamed *lookup, const LjLoadJob *job)
+read_source(LjNamed *lookup, LjStore *previous, LjLoadPurpose purpose)
 {
 	LjAccess access = lj_latest_access(lookup);
-	bool changes_only = job->changes_only && lookup->shape.definition.changed >= 0;
 	LjStore *store;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	store = lj_load_store(&access, changes_only ? lj_copy_open(lookup) : NULL,
-						  lookup->follows);
+	store = lj_load_store(&access, previous, purpose);
 	store->moment = lj_moment_of(GetActiveSnapshot());
 	PopActiveSnapshot();
 	return store;
 }
 
-/* The image lasts as long as the process. */
+/* The image lasts as long as the process.  Returns NULL if a patch finds no room. */
 static LjImage *
-make_image(LjNamed *lookup, const LjLoadJob *job)
+try_image(LjNamed *lookup, const LjLoadJob *job, LjStore *previous, LjLoadPurpose purpose)
 {
 	LjImageFacts facts = {job->version, .read_at = GetCurrentTimestamp()};
-	LjStore *store = read_source(lookup, job);
+	LjStore *store = read_source(lookup, previous, purpose);
+	LjImage *base = previous != NULL && store->table->borrowed.nblocks > 0
+						? lj_image_base(previous->image)
+						: NULL;
 	LjSink measure = {0};
 	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
 	LjImage *image;
+	bool within_limit;
 
 	lj_store_freeze(&measure, store);
 	facts.rows = store->history.live.rows;
 	facts.bytes = measure.size;
-	image = lj_image_create(job->relid, facts, lj_store_disk_bytes(store) == 0,
+	within_limit = base != NULL ? lj_image_bytes(base) + facts.bytes <=
+									  lj_shape_memory_limit(&lookup->shape)
+								: lj_store_disk_bytes(store) == 0;
+	image = lj_image_create(job->relid, facts, base, within_limit,
 							lj_shape_may_spill(&lookup->shape), lj_store_freeze, store);
-	if (image == NULL)
+	if (image == NULL && base == NULL)
 		report_no_room(lookup, facts.bytes);
 	MemoryContextSwitchTo(old);
 	return image;
+}
+
+static LjImage *
+make_image(LjNamed *lookup, const LjLoadJob *job)
+{
+	bool changes_only = job->changes_only && lookup->shape.definition.changed >= 0;
+	LjStore *previous = changes_only ? lj_copy_open(lookup) : NULL;
+	LjImage *image =
+		previous != NULL ? try_image(lookup, job, previous, LJ_TO_PATCH) : NULL;
+
+	return image != NULL ? image
+						 : try_image(lookup, job, previous,
+									 lookup->follows ? LJ_TO_FOLLOW : LJ_TO_PROBE);
 }
 
 /* NULL if the caller has yet to commit the lookup, or a change to it or its source. */

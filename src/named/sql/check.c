@@ -131,7 +131,7 @@ try_lookup(Oid relid)
 		return;
 	if (lj_options(lookup)->mode == LJ_MODE_ONCE ||
 		lj_access_mode(&access) == LJ_MODE_ONCE)
-		lj_store_check_listing(lj_load_store(&access, NULL, false), LJ_LATEST);
+		lj_store_check_listing(lj_load_store(&access, NULL, LJ_TO_PROBE), LJ_LATEST);
 	else
 		lj_origin_read(lookup, GetActiveSnapshot(), false, sample_source,
 					   &lookup->shape.definition);
