@@ -4,9 +4,16 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "join/exec/heap_reader.h"
 #include "settings.h"
-#include "store/memory.h"
+#include "store/table.h"
+
+/* Of a page with fewer tuples, most bytes are not read. */
+#define CROWDED_PAGE_TUPLES 32
+
+LjComingPages lj_coming_pages;
 
 /* Returns NULL unless the child reads all the rows of a heap. */
 static LjHeap *
@@ -230,6 +237,28 @@ rewind_tuples(Tuples *tuples)
 			(const char *) tuples->headers[i] + tuples->headers[i]->t_hoff;
 }
 
+/*
+ * Pages that were read one after the other tend to lie so in the shared buffers.  While
+ * they do, expect that of as many as the next chunk will take.
+ */
+static void
+foresee_pages(LjHeap *heap, HeapScanDesc scan)
+{
+	Buffer buffer = scan->rs_cbuf;
+
+	if (buffer == heap->buffer + 1 && buffer > 0 &&
+		scan->rs_ntuples >= CROWDED_PAGE_TUPLES)
+	{
+		const char *start = (const char *) BufferGetPage(buffer) + BLCKSZ;
+		Size count = Min(LJ_PROBE_BATCH / (int) scan->rs_ntuples + 1, NBuffers - buffer);
+
+		lj_coming_pages.end = start + count * BLCKSZ;
+		if (lj_coming_pages.next < start || lj_coming_pages.next > lj_coming_pages.end)
+			lj_coming_pages.next = start;
+	}
+	heap->buffer = buffer;
+}
+
 /* Takes the page's next tuples, up to one that is older than some of the columns. */
 static void
 take_tuples(LjHeap *heap, Tuples *tuples, int most)
@@ -243,6 +272,8 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 	int flags = 0;
 	int count = 0;
 
+	if (scan->rs_cbuf != heap->buffer)
+		foresee_pages(heap, scan);
 	for (int i = 0; i < limit; i++)
 		tuples->headers[i] =
 			(HeapTupleHeader) PageGetItem(page, PageGetItemId(page, offsets[i]));

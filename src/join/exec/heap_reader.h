@@ -19,6 +19,8 @@
 #include "compat.h"
 #include "store/sieve.h"
 
+#define LJ_CACHE_LINE ((Size) 64)
+
 typedef struct LjHeapColumn
 {
 	int16 length; /* as pg_type.typlen */
@@ -32,6 +34,7 @@ typedef struct LjHeap
 {
 	ScanState *child;
 	PlanState *append; /* that its rows would pass through, if any */
+	Buffer buffer;	   /* that lj_heap_read() was last on */
 	Datum *values;
 	bool *nulls;
 	int stride;	  /* the columns of those rows; 0 if they need more than a copy */
@@ -40,11 +43,41 @@ typedef struct LjHeap
 	LjHeapColumn columns[FLEXIBLE_ARRAY_MEMBER];
 } LjHeap;
 
+/*
+ * Where a scan's next pages are likely to lie.  It is only a hint, for the processor's
+ * cache, and so there is one for the process.
+ */
+typedef struct LjComingPages
+{
+	const char *next;
+	const char *end;
+} LjComingPages;
+
+extern LjComingPages lj_coming_pages;
+
 extern LjHeap *lj_heap_create(PlanState *child, int ncolumns);
 extern void lj_heap_aim(LjHeap *heap, const int *attnos, int count);
 extern LjHeap **lj_heaps_create(PlanState *child, const int *attnos, int count);
 extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve);
 extern void lj_heap_touch_page(HeapScanDesc scan);
+
+/*
+ * Asks for a little of those pages.  Call it for each row, where the processor is busy
+ * and memory idle: all at once, the requests would wait for each other.
+ */
+static inline void
+lj_heap_prefetch(void)
+{
+#ifdef __GNUC__
+	const char *next = lj_coming_pages.next;
+
+	if (next >= lj_coming_pages.end)
+		return;
+	__builtin_prefetch(next);
+	__builtin_prefetch(next + LJ_CACHE_LINE);
+	lj_coming_pages.next = next + 2 * LJ_CACHE_LINE;
+#endif
+}
 
 static inline HeapTupleHeader
 lj_heap_tuple(HeapScanDesc scan, int position)

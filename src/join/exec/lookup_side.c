@@ -178,6 +178,7 @@ read_child(LjNode *node, LjInput *input, bool *was_read, LjConsumer consume, voi
 			Datum *values = &rows.values[i * stride];
 			bool *nulls = &rows.nulls[i * stride];
 
+			lj_heap_prefetch();
 			node->report.stats.rows_fetched++;
 			more = node->key->alternatives
 					   ? lj_key_each_variant(node->key, PG_UINT32_MAX, values, nulls,

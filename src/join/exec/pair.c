@@ -225,6 +225,7 @@ return_gathered(LjNode *node)
 		values[i] = rows.values[i];
 		nulls[i] = rows.nulls[i];
 	}
+	lj_heap_prefetch();
 	node->output.left =
 		(LjRows){rows.values + ncolumns, rows.nulls + ncolumns, rows.count - 1};
 	return slot;

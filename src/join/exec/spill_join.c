@@ -317,6 +317,7 @@ split_chunk(LjSpillJoin *spilled, LjChunk *chunk)
 		const Datum *values = &chunk->values[i * stride];
 		const bool *nulls = &chunk->nulls[i * stride];
 
+		lj_heap_prefetch();
 		if (!lj_is_resident(&spilled->residence, hashes[i]))
 		{
 			add_values(spilled, LJ_MAIN, hashes[i], values, nulls);
