@@ -10,9 +10,6 @@
 
 #define MIN_SLOTS 16
 
-/* Clearing or copying gigabytes takes long enough that it must answer a cancel. */
-#define STEP_BYTES ((Size) 64 * 1024 * 1024)
-
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
 #define SMALL_TABLE_ROWS 16384
 
@@ -69,23 +66,13 @@ find_slot(LjTable *table, LjSide side, const Datum *values, const bool *nulls,
 }
 
 static void
-clear_memory(void *start, Size bytes)
-{
-	for (Size done = 0; done < bytes; done += STEP_BYTES)
-	{
-		CHECK_FOR_INTERRUPTS();
-		memset((char *) start + done, 0, Min(STEP_BYTES, bytes - done));
-	}
-}
-
-static void
 allocate_slots(LjTable *table, uint64 nslots)
 {
 	LjIndex *index = &table->index;
 
 	index->slots = lj_memory_alloc(table->context, nslots * sizeof(LjSlot));
 	index->bytes = nslots * sizeof(LjSlot);
-	clear_memory(index->slots, index->bytes);
+	lj_memory_clear(index->slots, index->bytes);
 }
 
 /* Splits a paged table's memory: up to three quarters for slots, the rest for rows. */
@@ -273,7 +260,7 @@ create_direct(LjTable *table, const LjIndex *old)
 	index->direct = lj_memory_alloc(table->context, index->size * sizeof(LjRef));
 	index->bytes = index->size * sizeof(LjRef);
 	lj_memory_used(table->memory);
-	clear_memory(index->direct, index->bytes);
+	lj_memory_clear(index->direct, index->bytes);
 	return true;
 }
 
@@ -431,17 +418,6 @@ lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg)
 	table->index.sound = true;
 }
 
-static void
-copy_memory(void *target, const void *source, Size bytes)
-{
-	for (Size done = 0; done < bytes; done += STEP_BYTES)
-	{
-		CHECK_FOR_INTERRUPTS();
-		memcpy((char *) target + done, (const char *) source + done,
-			   Min(STEP_BYTES, bytes - done));
-	}
-}
-
 /* Returns false if the copy has no room for the table's rows, or memory has none for it.
  */
 static bool
@@ -454,8 +430,8 @@ copy_index(LjTable *table, const LjIndex *old)
 	{
 		if (!create_direct(table, old))
 			return false;
-		copy_memory(index->direct + (old->lowest - index->lowest), old->direct,
-					old->size * sizeof(LjRef));
+		lj_memory_copy(index->direct + (old->lowest - index->lowest), old->direct,
+					   old->size * sizeof(LjRef));
 		return true;
 	}
 	if (table->nrows * LJ_INDEX_BYTES_PER_ROW > bytes ||
@@ -464,7 +440,7 @@ copy_index(LjTable *table, const LjIndex *old)
 	index->slots = lj_memory_alloc(table->context, bytes);
 	index->bytes = bytes;
 	index->size = old->size;
-	copy_memory(index->slots, old->slots, bytes);
+	lj_memory_copy(index->slots, old->slots, bytes);
 	return true;
 }
 

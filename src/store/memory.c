@@ -6,11 +6,15 @@
 
 #include <sys/mman.h>
 
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "store/memory.h"
 
 #define HUGE_PAGE_SIZE ((Size) 2 * 1024 * 1024)
+
+/* Clearing or copying gigabytes takes long enough that it must answer a cancel. */
+#define STEP_BYTES ((Size) 64 * 1024 * 1024)
 
 void
 lj_memory_init(LjMemory *memory, MemoryContext parent, Size limit, bool lasting)
@@ -68,4 +72,25 @@ lj_memory_alloc(MemoryContext context, Size size)
 					   MADV_HUGEPAGE);
 #endif
 	return start;
+}
+
+void
+lj_memory_clear(void *start, Size bytes)
+{
+	for (Size done = 0; done < bytes; done += STEP_BYTES)
+	{
+		CHECK_FOR_INTERRUPTS();
+		memset((char *) start + done, 0, Min(STEP_BYTES, bytes - done));
+	}
+}
+
+void
+lj_memory_copy(void *target, const void *source, Size bytes)
+{
+	for (Size done = 0; done < bytes; done += STEP_BYTES)
+	{
+		CHECK_FOR_INTERRUPTS();
+		memcpy((char *) target + done, (const char *) source + done,
+			   Min(STEP_BYTES, bytes - done));
+	}
 }

@@ -22,6 +22,8 @@ extern MemoryContext lj_memory_context(MemoryContext parent);
 extern Size lj_memory_used(LjMemory *memory);
 extern Size lj_memory_room(LjMemory *memory);
 extern void *lj_memory_alloc(MemoryContext context, Size size);
+extern void lj_memory_clear(void *start, Size bytes);
+extern void lj_memory_copy(void *target, const void *source, Size bytes);
 
 /*
  * Brings memory into the processor's cache.  A tight loop of these waits for all of them

@@ -230,6 +230,30 @@ def test_many_probes_of_dense_keys_give_the_same_rows(db, sql, repeats):
     checked_nodes(db, sql)
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "7, NULL::int, 0::int2",
+        "(ARRAY[-9223372036854775808, 9223372036854775807, NULL])[n % 3 + 1], n > 5",
+        "(ARRAY['-0', 'NaN', '-Infinity', 1e-300]::float8[])[n % 4 + 1], (n / 3.0)::real",
+        "n * 100000, n * 100001, n * -100002, n::oid, (n % 2 * 4294967295)::oid",
+        "date '2000-01-01' + n, timestamp '2000-01-01' - n * interval '1 day'",
+        ", ".join(f"n * 400000000000000 + {i}" for i in range(5)),
+    ],
+    ids=["constant", "extreme", "float", "several words", "dates", "too wide"],
+)
+def test_the_narrow_copy_keeps_every_value(db, columns):
+    db.run(
+        f"""CREATE TABLE dim (key, a, b, c, d, e) AS
+            SELECT n, {columns}, 1, 1 AS x, 1 AS y FROM generate_series(1, 20000) n;
+        CREATE TABLE fact AS SELECT generate_series(-20000, 40000) AS key;
+        ANALYZE dim, fact"""
+    )
+    use(db, "once")
+    rows = "SELECT key, a, b, c, d, e FROM fact LEFT JOIN dim USING (key) OFFSET 0"
+    checked_nodes(db, f"SELECT j::text FROM ({rows}) j")
+
+
 def test_many_probes_of_a_shared_lookup_give_the_same_rows_under_any_limit(db):
     make_dense(db)
     db.run(
@@ -246,7 +270,7 @@ def test_many_probes_of_a_shared_lookup_give_the_same_rows_under_any_limit(db):
 
 def test_the_narrow_copy_is_made_where_it_fits_the_limit(db):
     make_dense(db)
-    sql = "SELECT small FROM fact LEFT JOIN dim USING (key)"
+    sql = "SELECT big FROM fact LEFT JOIN dim USING (key)"
     (without,) = checked_nodes(db, f"{sql} LIMIT 1000")
     (node,) = checked_nodes(db, sql)
     assert node["Peak Memory Usage"] - without["Peak Memory Usage"] >= 20000 * 8 // 1024

@@ -30,6 +30,7 @@ typedef struct Picks
 	int count;
 	int positions[LJ_PROBE_BATCH];
 	const LjRow *matches[LJ_PROBE_BATCH]; /* or NULL */
+	LjRef entries[LJ_PROBE_BATCH];		  /* in their place, from a dense copy */
 } Picks;
 
 static void
@@ -67,7 +68,6 @@ pick_rows(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks
 static void
 pick_entries(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks)
 {
-	const LjDense dense = *chunk->dense;
 	bool keeps[] = {lj_keeps_unmatched(node), node->plan.join_type != JOIN_ANTI};
 	int end = Min(chunk->ready, chunk->position + most);
 	int count = 0;
@@ -77,7 +77,7 @@ pick_entries(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict pi
 		LjRef entry = chunk->groups[position];
 
 		picks->positions[count] = position;
-		picks->matches[count] = entry != LJ_NO_ROW ? lj_dense_row(&dense, entry) : NULL;
+		picks->entries[count] = entry;
 		count += keeps[entry != LJ_NO_ROW];
 	}
 	chunk->position = end;
@@ -132,9 +132,10 @@ lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
 							 node->sides[LJ_MAIN].ncolumns, rows.values + to,
 							 rows.nulls + to, ncolumns);
 		else if (chunk->dense != NULL)
-			move_lookup_column(&picks, chunk->dense->layout,
-							   (int) (links[to].move - node->sides[LJ_LOOKUP].moves),
-							   rows.values + to, rows.nulls + to, ncolumns);
+			lj_dense_read(
+				chunk->dense, (int) (links[to].move - node->sides[LJ_LOOKUP].moves),
+				picks.entries, (LjRows){rows.values + to, rows.nulls + to, picks.count},
+				ncolumns);
 		else
 			move_lookup_column(&picks, node->sides[LJ_LOOKUP].layout, from,
 							   rows.values + to, rows.nulls + to, ncolumns);
