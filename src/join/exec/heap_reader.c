@@ -13,6 +13,9 @@
 /* Of a page with fewer tuples, most bytes are not read. */
 #define CROWDED_PAGE_TUPLES 32
 
+/* About as many as the processor can have under way. */
+#define PREFETCHES_PER_PASS 12
+
 LjComingPages lj_coming_pages;
 
 /* Returns NULL unless the child reads all the rows of a heap. */
@@ -298,6 +301,14 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 		InstrUpdateTupleCount(heap->append->instrument, count);
 }
 
+/* Where few rows are returned, the passes over a page are all that can hide the next. */
+static void
+prefetch_for_pass(void)
+{
+	for (int i = 0; i < PREFETCHES_PER_PASS; i++)
+		lj_heap_prefetch();
+}
+
 /* Drops the tuples whose key has no match, before any other column is looked at. */
 static void
 sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
@@ -306,9 +317,11 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 	bool nulls[MaxHeapTuplesPerPage];
 	uint16 passed[MaxHeapTuplesPerPage];
 
-	for (int attno = 0; attno < heap->key; attno++)
-		take_column(heap, tuples, attno, NULL, NULL, 0);
-	take_column(heap, tuples, heap->key, keys, nulls, 1);
+	for (int attno = 0; attno <= heap->key; attno++)
+	{
+		take_column(heap, tuples, attno, attno == heap->key ? keys : NULL, nulls, 1);
+		prefetch_for_pass();
+	}
 	tuples->count = lj_sieve_sift(sieve, keys, nulls, tuples->count, passed);
 	for (int i = 0; i < tuples->count; i++)
 		tuples->headers[i] = tuples->headers[passed[i]];
