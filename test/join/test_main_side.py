@@ -277,3 +277,52 @@ def test_the_narrow_copy_is_made_where_it_fits_the_limit(db):
     for limit in range(without["Peak Memory Usage"], node["Peak Memory Usage"] + 200, 50):
         use(db, "once", memory_limit=f"{limit}kB")
         assert checked_nodes(db, sql)[0]["Peak Memory Usage"] <= limit
+
+
+def make_packable(db):
+    make_dense(db)
+    db.run(
+        """ALTER TABLE dim ADD PRIMARY KEY (key), ADD code int8;
+        UPDATE dim SET code = 2147483646::int8 + key % 2 * 3;
+        ANALYZE dim"""
+    )
+    use(db, "once", memory_limit="256kB")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id, small, flag FROM fact LEFT JOIN dim USING (key)",
+        "SELECT flag, id FROM fact JOIN dim USING (key)",
+        """SELECT wide, flag
+            FROM (SELECT key, repeat(id::text, 40) AS wide FROM fact OFFSET 0) f
+            LEFT JOIN dim USING (key)""",
+        "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim WHERE key = f.key)",
+        "SELECT id FROM fact f WHERE NOT EXISTS (SELECT FROM dim WHERE key / 2 = f.key)",
+        """SELECT id, code FROM fact LEFT JOIN
+            (SELECT key, coalesce(code::oid, 0) AS code FROM dim) d USING (key)""",
+    ],
+    ids=["left", "inner", "wide", "anti", "repeated keys", "unsigned"],
+)
+def test_a_lookup_side_that_fits_once_it_is_packed_spares_the_main_side(db, sql):
+    make_packable(db)
+    (node,) = checked_nodes(db, sql)
+    assert node["Disk Usage"] > 0 and node["Peak Memory Usage"] <= 256
+    db.run("INSERT INTO fact SELECT * FROM fact; ANALYZE fact")
+    assert checked_nodes(db, sql)[0]["Disk Usage"] == node["Disk Usage"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "INSERT INTO dim (key) VALUES (2147483647), (-2147483648)",
+        "ALTER TABLE dim DROP CONSTRAINT dim_pkey; INSERT INTO dim TABLE dim",
+        "ALTER TABLE dim ALTER small TYPE text",
+    ],
+    ids=["far keys", "duplicates", "text"],
+)
+def test_a_lookup_side_that_cannot_be_packed(db, change):
+    make_packable(db)
+    db.run(change)
+    (node,) = checked_nodes(db, "SELECT id, small FROM fact LEFT JOIN dim USING (key)")
+    assert node["Disk Usage"] > 0 and node["Peak Memory Usage"] <= 256

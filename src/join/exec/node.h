@@ -282,6 +282,7 @@ extern bool lj_early_end_make_room(LjNode *node, LjEarlyEnd *end, LjTable *table
 extern bool lj_early_end_reached(LjNode *node, LjEarlyEnd *end, LjTable *table);
 
 /* probe.c */
+extern LjDense *lj_probe_create_dense(LjNode *node, const LjTable *table);
 extern void lj_probe_chunk(LjNode *node, LjTable *table, LjChunk *chunk);
 extern void lj_probe_forget(LjNode *node);
 

@@ -22,6 +22,7 @@ struct LjOnce
 	bool loaded;
 	bool joint; /* do the table's rows lie in a parallel query's memory? */
 	LjSpillJoin *spilled;
+	bool packed; /* are the rows in the node's dense array alone, and the table empty? */
 	bool may_end_early; /* the load that is running */
 	LjEarlyEnd early_end;
 
@@ -142,10 +143,19 @@ start_sieve(LjNode *node)
 }
 
 static void
+end_spilling(LjOnce *once)
+{
+	if (once->spilled)
+		lj_spill_join_destroy(once->spilled);
+	once->spilled = NULL;
+}
+
+static void
 load(LjNode *node)
 {
 	LjOnce *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
+	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
@@ -155,7 +165,13 @@ load(LjNode *node)
 		node->plan.size_known ? node->sides[LJ_LOOKUP].child->plan->plan_rows : 0);
 	start_sieve(node);
 	lj_side_load(node, &load);
-	if (once->spilled)
+	if (once->spilled && (dense = lj_spill_join_pack(once->spilled)) != NULL)
+	{
+		node->copy = (LjNarrowCopy){dense, .was_tried = true};
+		once->packed = true;
+		end_spilling(once);
+	}
+	else if (once->spilled)
 		lj_spill_join_end_lookup_side(once->spilled);
 	else
 	{
@@ -228,12 +244,14 @@ advance(LjNode *node)
 							  lj_early_end_start(node, &once->early_end);
 		if (!load_jointly(node))
 			load(node);
-		if (once->spilled == NULL && !once->may_end_early)
+		if (once->spilled == NULL && !once->packed && !once->may_end_early)
 			lj_skip_partitions(node, once->table);
 	}
 
 	if (once->spilled)
 		chunk = lj_spill_join_next_chunk(once->spilled);
+	else if (once->packed)
+		chunk = lj_queue_head(node);
 	else if (once->table->nrows == 0 && !lj_keeps_unmatched(node))
 		chunk = NULL;
 	else if (should_pass(node))
@@ -288,15 +306,13 @@ unload(LjNode *node)
 
 	if (once == NULL)
 		return;
-	if (once->spilled)
-		lj_spill_join_destroy(once->spilled);
-	once->spilled = NULL;
+	end_spilling(once);
 	lj_once_leave_joint(node);
 	lj_table_reset(once->table);
 	lj_skip_nothing(node);
 	lj_probe_forget(node);
 	lj_sieve_end(&node->queue.sieve);
-	once->loaded = false;
+	once->loaded = once->packed = false;
 	node->spare_memory = 0;
 }
 

@@ -22,28 +22,43 @@ copy_pays(const LjNode *node, const LjTable *table)
 	bool expected = !node->may_stop && node->sides[LJ_MAIN].child->plan->plan_rows >=
 										   EXPECTED_PROBES_PER_ENTRY * (double) entries;
 
-	return node->direct && node->plan.arms == NIL && table->index.direct != NULL &&
-		   lj_index_is_current(table) && table->bytes > LJ_CACHED_BYTES &&
+	return table->index.direct != NULL && lj_index_is_current(table) &&
+		   table->bytes > LJ_CACHED_BYTES &&
 		   node->copy.probes >= entries / (expected ? CONFIRMING_SHARE : 1);
 }
 
-/* A by-reference value would still be read from its row, with nothing loaded ahead. */
-static void
-make_copy(LjNode *node, LjTable *table)
+/*
+ * Returns an empty array for the lookup columns of a join that only moves them, or NULL.
+ * A by-reference value would still be read from its row, with nothing loaded ahead.
+ */
+LjDense *
+lj_probe_create_dense(LjNode *node, const LjTable *table)
 {
 	const LjInput *input = &node->sides[LJ_LOOKUP];
 	int *columns = palloc(input->nmoves * sizeof(int));
-	bool by_value = true;
+	bool suits = node->direct && node->plan.arms == NIL && lj_key_is_integer(table->key);
+	LjDense *dense;
 
 	for (int i = 0; i < input->nmoves; i++)
 	{
 		columns[i] = input->moves[i].from;
-		by_value &= table->layout->columns[columns[i]].cell != LJ_CELL_OFFSET;
+		suits &= table->layout->columns[columns[i]].cell != LJ_CELL_OFFSET;
 	}
-	if (by_value)
-		node->copy.dense = lj_dense_create(&node->memory, table, columns, input->nmoves);
-	node->copy.was_tried = true;
+	dense = suits ? lj_dense_create(table, &node->memory, columns, input->nmoves) : NULL;
 	pfree(columns);
+	return dense;
+}
+
+static void
+make_copy(LjNode *node, LjTable *table)
+{
+	LjDense *dense = lj_probe_create_dense(node, table);
+
+	if (dense != NULL && lj_dense_copy(dense, table))
+		node->copy.dense = dense;
+	else if (dense != NULL)
+		lj_dense_destroy(dense);
+	node->copy.was_tried = true;
 }
 
 /* The table must stay as it is until lj_probe_forget(). */

@@ -8,6 +8,10 @@
  * that does not fit is split again.  If splitting has failed to shrink it, most of its
  * rows share a key, and it is paged: the rows of one key are read from a file in order,
  * which is all a join needs.
+ *
+ * Rows with dense integer keys may fit after all, once they are packed: see
+ *store/dense.c. Only the whole lookup side can tell, but then the main side need not be
+ *written.
  */
 #include "postgres.h"
 
@@ -48,6 +52,7 @@ struct LjSpillJoin
 	LjMemory resident_memory;
 	LjRun *staged; /* if set, takes the rows that leave the table */
 	bool reads_main_side;
+	LjDense *dense; /* that surveys the lookup side, if it may be packed */
 
 	Part *parts; /* of the split that is being written */
 	int nparts;
@@ -149,15 +154,21 @@ evict(LjSpillJoin *spilled)
 	}
 }
 
-/* What the split's buffers may take.  One more is for the run that is being read. */
+/*
+ * The memory that is free without the table and the parts' buffers.  One more buffer is
+ * for the run that is being read.
+ */
 static Size
-room_for_split(LjSpillJoin *spilled)
+room_without_rows(LjSpillJoin *spilled)
 {
 	LjMemory *memory = &spilled->node->memory;
 	Size others = lj_memory_used(memory) -
 				  MemoryContextMemAllocated(spilled->table->context, true) +
 				  2 * LJ_SPILL_BUFFER_BYTES;
 
+	for (int i = 0; spilled->parts != NULL && i < spilled->nparts; i++)
+		others -=
+			spilled->parts[i].runs[LJ_LOOKUP].rows > 0 ? BLCKSZ + LJ_PACKET_BYTES : 0;
 	memory->limit = spilled->node->memory_limit - LJ_SPILL_BUFFER_BYTES;
 	return spilled->node->memory_limit - Min(spilled->node->memory_limit, others);
 }
@@ -195,7 +206,7 @@ static void
 start_split(LjSpillJoin *spilled, double wanted, int depth)
 {
 	LjNode *node = spilled->node;
-	Size room = room_for_split(spilled);
+	Size room = room_without_rows(spilled);
 	Size most_parts = room / PART_BYTES;
 	LjRun staged = {0};
 
@@ -255,6 +266,23 @@ finish_split(LjSpillJoin *spilled)
 	MemoryContextSwitchTo(old);
 }
 
+/* An entry has room for one row of a key. */
+static void
+start_survey(LjSpillJoin *spilled)
+{
+	LjTable *table = spilled->table;
+
+	if (!spilled->node->single_match ||
+		(spilled->dense = lj_probe_create_dense(spilled->node, table)) == NULL)
+		return;
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(table->layout, lj_table_resident(table, ref),
+					  table->layout->ncolumns, spilled->row.values, spilled->row.nulls);
+		lj_dense_survey(spilled->dense, spilled->row);
+	}
+}
+
 /*
  * Takes over from a table that has become full.  The rest of the lookup side is to be
  * added.
@@ -271,15 +299,18 @@ lj_spill_join_create(LjNode *node, LjTable *table)
 	spilled->node = node;
 	spilled->table = table;
 	spilled->spill = lj_spill_create(&node->memory);
+	start_survey(spilled);
 	start_split(spilled, Max(2 * expected / (double) table->nrows, MIN_FIRST_PARTS), 1);
 	return spilled;
 }
 
 void
-lj_spill_join_add(LjSpillJoin *spilled, const Datum *values, const bool *nulls)
+lj_spill_join_add(LjSpillJoin *spilled, Datum *values, bool *nulls)
 {
 	uint64 hash = lj_key_hash(spilled->node->key, LJ_LOOKUP, values, nulls);
 
+	if (spilled->dense != NULL)
+		lj_dense_survey(spilled->dense, (LjRows){values, nulls, 1});
 	while (lj_is_resident(&spilled->residence, hash))
 	{
 		if (lj_table_append(spilled->table, values, nulls) != LJ_NO_ROW)
@@ -290,6 +321,47 @@ lj_spill_join_add(LjSpillJoin *spilled, const Datum *values, const bool *nulls)
 	add_values(spilled, LJ_LOOKUP, hash, values, nulls);
 }
 
+static void
+put_parts(LjSpillJoin *spilled, LjDense *dense)
+{
+	LjRows room = lj_dense_room(dense);
+	int count;
+
+	for (Part *part = spilled->parts; part < spilled->parts + spilled->nparts; part++)
+		while ((count = lj_run_read(spilled->spill, &part->runs[LJ_LOOKUP],
+									spilled->table->layout, room)) > 0)
+			lj_dense_put(dense, (LjRows){room.values, room.nulls, count});
+	pfree(room.values);
+	pfree(room.nulls);
+}
+
+/*
+ * Call it after the last lookup row.  If it returns an array, that has all of them, and
+ * the spilled join is to be destroyed.
+ */
+LjDense *
+lj_spill_join_pack(LjSpillJoin *spilled)
+{
+	LjDense *dense = spilled->dense;
+
+	spilled->dense = NULL;
+	if (dense == NULL)
+		return NULL;
+	if (!lj_dense_fits(dense, true, room_without_rows(spilled)))
+	{
+		lj_dense_destroy(dense);
+		return NULL;
+	}
+	lj_residence_end(&spilled->residence);
+	evict(spilled);
+	finish_side(spilled, LJ_LOOKUP);
+	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
+	lj_dense_allocate(dense);
+	put_parts(spilled, dense);
+	return dense;
+}
+
+/* Otherwise, call this. */
 void
 lj_spill_join_end_lookup_side(LjSpillJoin *spilled)
 {
@@ -446,6 +518,10 @@ void
 lj_spill_join_destroy(LjSpillJoin *spilled)
 {
 	end_residence(spilled);
+	if (spilled->dense != NULL)
+		lj_dense_destroy(spilled->dense);
+	if (spilled->parts != NULL)
+		pfree(spilled->parts);
 	lj_spill_destroy(spilled->spill);
 	list_free_deep(spilled->waiting);
 	pfree(spilled->row.values);
