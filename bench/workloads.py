@@ -228,6 +228,8 @@ def local() -> Iterator[Workload]:
             ),
             floor,
         ]
+        if name == "selective-star":
+            others.append(Contender("once", sql, LOADED | {"lookupjoin.mode": "once"}))
         targets = [faster(speedup)] + [faster(1, "DuckDB")] * (name == "text")
         yield Workload(name, "facts", pair(sql) + others, targets)
 

@@ -77,9 +77,8 @@ typedef struct LjIndex
 /* What a patched table has of another: see patch.c. */
 typedef struct LjBorrowed
 {
-	int nblocks; /* the table's first */
-	LjRef
-		*replaced; /* rows that count as removed, though they are not marked; in order */
+	int nblocks;	 /* the table's first */
+	LjRef *replaced; /* in order: rows that count as removed, but are not marked */
 	Size nreplaced;
 } LjBorrowed;
 

@@ -241,8 +241,8 @@ rewind_tuples(Tuples *tuples)
 }
 
 /*
- * Pages that were read one after the other tend to lie so in the shared buffers.  While
- * they do, expect that of as many as the next chunk will take.
+ * Pages that were read one after the other tend to be neighbours in the shared buffers.
+ * While the scan finds them so, guess that the next chunk's pages follow this one.
  */
 static void
 foresee_pages(LjHeap *heap, HeapScanDesc scan)

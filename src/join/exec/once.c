@@ -210,7 +210,8 @@ should_pass(LjNode *node)
 {
 	return ((node->queue.wide && node->queue.sieve.bits == NULL) || !node->read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
-		   node->once->table->pager == NULL && lj_queue_current(&node->queue) == NULL;
+		   node->once->table->pager == NULL && !node->once->packed &&
+		   lj_queue_current(&node->queue) == NULL;
 }
 
 /*
@@ -250,9 +251,7 @@ advance(LjNode *node)
 
 	if (once->spilled)
 		chunk = lj_spill_join_next_chunk(once->spilled);
-	else if (once->packed)
-		chunk = lj_queue_head(node);
-	else if (once->table->nrows == 0 && !lj_keeps_unmatched(node))
+	else if (once->table->nrows == 0 && !once->packed && !lj_keeps_unmatched(node))
 		chunk = NULL;
 	else if (should_pass(node))
 	{
