@@ -11,6 +11,7 @@
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
+#include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -31,12 +32,9 @@
 bool
 lj_is_lookup(Oid relid)
 {
-	ForeignServer *server;
-
-	if (get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
-		return false;
-	server = GetForeignServer(GetForeignTable(relid)->serverid);
-	return server->fdwid == get_foreign_data_wrapper_oid("lookupjoin", true);
+	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
+		   GetForeignServer(GetForeignServerIdByRelId(relid))->fdwid ==
+			   get_foreign_data_wrapper_oid("lookupjoin", true);
 }
 
 /* It needs no lock: a lookup that has been dropped is none. */

@@ -28,7 +28,7 @@ lookup_of_call(FunctionCallInfo fcinfo)
 	Oid type = get_fn_expr_argtype(fcinfo->flinfo, 0);
 	Oid relid = get_typ_typrelid(type);
 
-	if (!lj_is_lookup(relid))
+	if (lj_registry_peek(relid) == NULL && !lj_is_lookup(relid))
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			errmsg("type %s is not that of a named lookup", format_type_be(type)),
