@@ -5,7 +5,7 @@ Work is what the remote server counts: see harm.py.
 
 import pytest
 from harm import COUNTING, KINDS, Meter, harm
-from joins import Trace, assert_same_rows
+from joins import Trace, assert_same_rows, sanitized
 
 from tools.server import throwaway
 from tools.session import lookup_nodes
@@ -296,7 +296,7 @@ def test_wide_rows_after_narrow_ones_are_fetched_as_stock_would(client):
         assert db.value(sql) == 19200 * 5 + 800 * 150000
     assert client.trace.joins == 3
     status = db.value("SELECT pg_read_file('/proc/self/status', 0, 4096)")
-    assert int(status.split("VmHWM:")[1].split()[0]) < 110 * 1024
+    assert int(status.split("VmHWM:")[1].split()[0]) < 110 * 1024 or sanitized(db)
 
 
 def test_a_foreign_main_side_is_read_once_for_all_scans_of_a_subquery(client):

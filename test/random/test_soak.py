@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from joins import MODES, join_to, make_tables, memory_in_use, use
+from joins import MODES, join_to, make_tables, memory_in_use, use, sanitized
 from psycopg2 import errors
 
 FEW = "WHERE m.id < 4"
@@ -75,8 +75,3 @@ def test_memory_is_flat_over_rescans_in_one_statement(db, mode, table):
     before = memory_in_use(db)
     db.run("MOVE 900 k")
     assert memory_in_use(db) - before < 16384
-
-
-def sanitized(db):
-    """AddressSanitizer holds on to freed memory."""
-    return "libasan" in Path(f"/proc/{db.pid}/maps").read_text()

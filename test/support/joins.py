@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,11 @@ def join_to(table):
 
 def memory_in_use(db):
     return db.value("SELECT sum(used_bytes) FROM pg_backend_memory_contexts")
+
+
+def sanitized(db):
+    """AddressSanitizer holds on to freed memory."""
+    return "libasan" in Path(f"/proc/{db.pid}/maps").read_text()
 
 
 def assert_same_rows(actual, expected):
