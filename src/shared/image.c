@@ -30,8 +30,7 @@ struct LjImage
 	int noffers;
 };
 
-/* What is left to do, outside the lock, for an image and a base that are no longer kept.
- */
+/* What is left to do, outside the lock, for an image and base no longer kept. */
 typedef struct Leftover
 {
 	int count;

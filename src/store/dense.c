@@ -231,8 +231,7 @@ take_column(const LjLayout *layout, const LjRow *const *from, int column, LjRows
 	}
 }
 
-/* Shows it a table's rows in order of their keys.  Returns false at a key with several.
- */
+/* Shows it a table's rows by key.  Returns false at a key with several. */
 static bool
 show_table(LjDense *dense, const LjTable *table, LjRows room,
 		   void (*show)(LjDense *, LjRows))

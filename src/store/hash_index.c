@@ -418,8 +418,7 @@ lj_table_remove(LjTable *table, LjRef group, LjRowTest remove, void *arg)
 	table->index.sound = true;
 }
 
-/* Returns false if the copy has no room for the table's rows, or memory has none for it.
- */
+/* Returns false if the copy would be too small for the rows, or too large to fit. */
 static bool
 copy_index(LjTable *table, const LjIndex *old)
 {

@@ -165,19 +165,17 @@ load(LjNode *node)
 		node->plan.size_known ? node->sides[LJ_LOOKUP].child->plan->plan_rows : 0);
 	start_sieve(node);
 	lj_side_load(node, &load);
-	if (once->spilled && (dense = lj_spill_join_pack(once->spilled)) != NULL)
-	{
-		node->copy = (LjNarrowCopy){dense, .was_tried = true};
-		once->packed = true;
-		end_spilling(once);
-	}
-	else if (once->spilled)
-		lj_spill_join_end_lookup_side(once->spilled);
-	else
+	if (once->spilled == NULL)
 	{
 		lj_table_index_complete(once->table);
 		lj_report_disk(node, lj_table_disk_bytes(once->table));
 		node->spare_memory = lj_memory_room(&node->memory);
+	}
+	else if ((dense = lj_spill_join_end_lookup_side(once->spilled)) != NULL)
+	{
+		node->copy = (LjNarrowCopy){dense, .was_tried = true};
+		once->packed = true;
+		end_spilling(once);
 	}
 	once->loaded = true;
 }

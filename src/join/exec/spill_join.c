@@ -9,9 +9,8 @@
  * rows share a key, and it is paged: the rows of one key are read from a file in order,
  * which is all a join needs.
  *
- * Rows with dense integer keys may fit after all, once they are packed: see
- *store/dense.c. Only the whole lookup side can tell, but then the main side need not be
- *written.
+ * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
+ * Only the whole lookup side can tell, but then the main side need not be written.
  */
 #include "postgres.h"
 
@@ -335,12 +334,9 @@ put_parts(LjSpillJoin *spilled, LjDense *dense)
 	pfree(room.nulls);
 }
 
-/*
- * Call it after the last lookup row.  If it returns an array, that has all of them, and
- * the spilled join is to be destroyed.
- */
-LjDense *
-lj_spill_join_pack(LjSpillJoin *spilled)
+/* Returns an array of all the lookup rows, if they fit one. */
+static LjDense *
+pack(LjSpillJoin *spilled)
 {
 	LjDense *dense = spilled->dense;
 
@@ -361,15 +357,20 @@ lj_spill_join_pack(LjSpillJoin *spilled)
 	return dense;
 }
 
-/* Otherwise, call this. */
-void
+/* If it returns an array, that has all the rows, and this join is to be destroyed. */
+LjDense *
 lj_spill_join_end_lookup_side(LjSpillJoin *spilled)
 {
+	LjDense *dense = pack(spilled);
+
+	if (dense != NULL)
+		return dense;
 	finish_side(spilled, LJ_LOOKUP);
 	lj_table_index_complete(spilled->table);
 	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
 	spilled->node->queue.progress.phase = "spilling the main side";
 	spilled->reads_main_side = true;
+	return NULL;
 }
 
 /* Writes a chunk's rows to their parts, except those whose keys have stayed. */

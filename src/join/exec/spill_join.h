@@ -12,8 +12,7 @@ typedef struct LjSpillJoin LjSpillJoin;
 
 extern LjSpillJoin *lj_spill_join_create(LjNode *node, LjTable *table);
 extern void lj_spill_join_add(LjSpillJoin *spilled, Datum *values, bool *nulls);
-extern LjDense *lj_spill_join_pack(LjSpillJoin *spilled);
-extern void lj_spill_join_end_lookup_side(LjSpillJoin *spilled);
+extern LjDense *lj_spill_join_end_lookup_side(LjSpillJoin *spilled);
 extern LjChunk *lj_spill_join_next_chunk(LjSpillJoin *spilled);
 extern void lj_spill_join_destroy(LjSpillJoin *spilled);
 

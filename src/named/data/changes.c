@@ -211,8 +211,7 @@ lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store, LjSource *so
 	return changes->table;
 }
 
-/* Interval trees are built whole, and only all the rows can tell if a duplicate is left.
- */
+/* Interval trees are built whole, and only all rows tell if a duplicate is left. */
 static bool
 patch(LjStore **store, LjStore *previous, LjTable *changes)
 {
