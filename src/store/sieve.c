@@ -1,6 +1,9 @@
 /*
  * sieve.c
  *		A bit for each of a few keys, to show quickly that others are absent.
+ *
+ * Where rows go through several sieves, each is tried on so many keys at a time, and then
+ * takes its place by the share that it has let pass.
  */
 #include "postgres.h"
 
@@ -16,7 +19,7 @@
 #define BITS_PER_KEY 32
 #define LEAST_BITS_PER_KEY 4
 
-/* It is given up if most of so many keys in a row pass. */
+/* It is given up if most keys of a trial pass. */
 #define TRIAL_KEYS 16384
 
 /* Does nothing unless the key is one column that is quick to hash, and so many fit. */
@@ -24,22 +27,56 @@ void
 lj_sieve_start(LjSieve *sieve, MemoryContext context, Size limit, LjKey *key, double keys)
 {
 	double wanted = Max(keys * BITS_PER_KEY / BITS_PER_BYTE, MIN_BYTES);
-	uint64 bytes = pg_prevpower2_64((uint64) Min(wanted, Min(limit, MAX_BYTES)));
+	uint64 bytes = pg_prevpower2_64((uint64) Max(Min(wanted, Min(limit, MAX_BYTES)), 1));
 	uint64 bits = bytes * BITS_PER_BYTE;
 
+	Assert(sieve->bits == NULL);
 	if (key->ncolumns == 1 && !key->columns[0].match_nulls &&
-		key->columns[0].kind != LJ_KEY_GENERIC &&
+		key->columns[0].kind != LJ_KEY_GENERIC && bytes >= MIN_BYTES &&
 		keys * LEAST_BITS_PER_KEY <= (double) bits)
 		*sieve = (LjSieve){MemoryContextAllocZero(context, bytes), key,
 						   64 - pg_leftmost_one_pos64(bits), bits / LEAST_BITS_PER_KEY};
 }
 
+static void
+take_place(LjSieve *sieve)
+{
+	LjSieve **place = &sieve->stack->first;
+
+	while (*place != NULL && (*place)->share < sieve->share)
+		place = &(*place)->next;
+	sieve->next = *place;
+	*place = sieve;
+}
+
+static void
+leave_place(LjSieve *sieve)
+{
+	LjSieve **place = &sieve->stack->first;
+
+	while (*place != sieve)
+		place = &(*place)->next;
+	*place = sieve->next;
+}
+
+/* Puts a sieve that has all its keys to work, in front until it has been tried. */
+void
+lj_sieve_stack(LjSieve *sieve, LjSieves *stack, int column, uint64 *dropped)
+{
+	sieve->stack = stack;
+	sieve->column = column;
+	sieve->dropped = dropped;
+	take_place(sieve);
+}
+
 void
 lj_sieve_end(LjSieve *sieve)
 {
+	if (sieve->stack != NULL)
+		leave_place(sieve);
 	if (sieve->bits != NULL)
 		pfree(sieve->bits);
-	sieve->bits = NULL;
+	*sieve = (LjSieve){0};
 }
 
 /* A multiplication spreads integers well enough for this, and is the fastest way. */
@@ -71,17 +108,25 @@ lj_sieve_add(LjSieve *sieve, Datum key)
 		lj_sieve_end(sieve);
 }
 
-/* Ends it if it saves too little. */
-static void
-note_outcome(LjSieve *sieve, int tested, int passed)
+/* Moves or ends the sieves whose trial is over. */
+void
+lj_sieves_review(LjSieves *stack)
 {
-	sieve->dropped += tested - passed;
-	sieve->passed += passed;
-	if ((sieve->tested += tested) < TRIAL_KEYS)
-		return;
-	if (2 * sieve->passed > sieve->tested)
-		lj_sieve_end(sieve);
-	sieve->tested = sieve->passed = 0;
+	for (LjSieve *sieve = stack->first, *next; sieve != NULL; sieve = next)
+	{
+		next = sieve->next;
+		if (sieve->tested < TRIAL_KEYS)
+			continue;
+		if (2 * sieve->passed > sieve->tested)
+		{
+			lj_sieve_end(sieve);
+			continue;
+		}
+		sieve->share = (double) sieve->passed / (double) sieve->tested;
+		sieve->tested = sieve->passed = 0;
+		leave_place(sieve);
+		take_place(sieve);
+	}
 }
 
 /*
@@ -106,6 +151,9 @@ lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,
 		passed[kept] = i;
 		kept += !nulls[i] & has_bit(sieve, hashes[i] >> sieve->shift);
 	}
-	note_outcome(sieve, count, kept);
+	sieve->tested += count;
+	sieve->passed += kept;
+	*sieve->dropped += count - kept;
+	sieve->stack->dropped += count - kept;
 	return kept;
 }

@@ -7,22 +7,37 @@
 
 #include "store/key.h"
 
+/* The sieves that some rows go through, the finest first. */
+typedef struct LjSieves
+{
+	struct LjSieve *first;
+	uint64 dropped; /* since their reader last took the count */
+} LjSieves;
+
 /* All zero is a sieve that is not in use. */
 typedef struct LjSieve
 {
 	uint8 *bits;
 	LjKey *key;
-	int shift;		/* leaves of a hash the number of its bit */
-	uint64 room;	/* for more keys, before it lets too many others pass */
-	uint64 tested;	/* lately */
-	uint64 dropped; /* since its owner last took the count */
+	int shift;	 /* leaves of a hash the number of its bit */
+	uint64 room; /* for more keys, before it lets too many others pass */
+
+	/* Once it has all its keys. */
+	LjSieves *stack;
+	struct LjSieve *next;
+	int column;		 /* of the rows, that has the key */
+	uint64 *dropped; /* its owner's count */
+	uint64 tested;	 /* in this trial */
 	uint64 passed;
+	double share; /* that passed in the last */
 } LjSieve;
 
 extern void lj_sieve_start(LjSieve *sieve, MemoryContext context, Size limit, LjKey *key,
 						   double keys);
 extern void lj_sieve_end(LjSieve *sieve);
 extern void lj_sieve_add(LjSieve *sieve, Datum key);
+extern void lj_sieve_stack(LjSieve *sieve, LjSieves *stack, int column, uint64 *dropped);
+extern void lj_sieves_review(LjSieves *stack);
 extern int lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,
 						 uint16 *passed);
 

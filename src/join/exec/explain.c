@@ -177,6 +177,9 @@ explain_run(LjNode *node, ExplainState *es)
 						lj_mode_name(report.turned ? LJ_MODE_ONCE : node->mode), es);
 	if (node->ranges != NULL)
 		ExplainPropertyUInteger("Ranges Indexed", NULL, report.ranges_indexed, es);
+	if (report.rows_sifted > 0)
+		ExplainPropertyUInteger("Main Rows Removed in Scan", NULL, report.rows_sifted,
+								es);
 	lj_explain_report(&report, es);
 }
 

@@ -83,7 +83,7 @@ lj_heap_aim(LjHeap *heap, const int *attnos, int count)
 			return;
 		heap->columns[attnos[i]].target = i;
 	}
-	heap->key = attnos[0];
+	heap->attnos = attnos;
 	heap->stride = count;
 }
 
@@ -317,9 +317,9 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 	bool nulls[MaxHeapTuplesPerPage];
 	uint16 passed[MaxHeapTuplesPerPage];
 
-	for (int attno = 0; attno <= heap->key; attno++)
+	for (int attno = 0, key = heap->attnos[sieve->column]; attno <= key; attno++)
 	{
-		take_column(heap, tuples, attno, attno == heap->key ? keys : NULL, nulls, 1);
+		take_column(heap, tuples, attno, attno == key ? keys : NULL, nulls, 1);
 		prefetch_for_pass();
 	}
 	tuples->count = lj_sieve_sift(sieve, keys, nulls, tuples->count, passed);
@@ -330,10 +330,10 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 
 /*
  * Gets up to rows.count of the page's next rows, whose values are good until the child is
- * called.  Returns how many; after 0, the child must be asked.  The sieve may be NULL.
+ * called.  Returns how many; after 0, the child must be asked.  The sieves may be NULL.
  */
 int
-lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve)
+lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves)
 {
 	static Tuples tuples;
 
@@ -344,8 +344,11 @@ lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve)
 		take_tuples(heap, &tuples, rows.count);
 		if (tuples.count == 0)
 			return 0;
-		if (sieve != NULL && sieve->bits != NULL)
+		if (sieves == NULL || sieves->first == NULL)
+			continue;
+		for (LjSieve *sieve = sieves->first; sieve != NULL; sieve = sieve->next)
 			sift_tuples(heap, &tuples, sieve);
+		lj_sieves_review(sieves);
 	} while (tuples.count == 0);
 	for (int attno = 0; attno < heap->ncolumns; attno++)
 	{

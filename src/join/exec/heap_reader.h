@@ -37,9 +37,9 @@ typedef struct LjHeap
 	Buffer buffer;	   /* that lj_heap_read() was last on */
 	Datum *values;
 	bool *nulls;
-	int stride;	  /* the columns of those rows; 0 if they need more than a copy */
-	int key;	  /* which of ours is their first */
-	int ncolumns; /* the table's first, which are all that is needed */
+	int stride;		   /* the columns of those rows; 0 if they need more than a copy */
+	const int *attnos; /* which of ours they are */
+	int ncolumns;	   /* the table's first, which are all that is needed */
 	LjHeapColumn columns[FLEXIBLE_ARRAY_MEMBER];
 } LjHeap;
 
@@ -58,7 +58,7 @@ extern LjComingPages lj_coming_pages;
 extern LjHeap *lj_heap_create(PlanState *child, int ncolumns);
 extern void lj_heap_aim(LjHeap *heap, const int *attnos, int count);
 extern LjHeap **lj_heaps_create(PlanState *child, const int *attnos, int count);
-extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieve *sieve);
+extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves);
 extern void lj_heap_touch_page(HeapScanDesc scan);
 
 /*

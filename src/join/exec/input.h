@@ -127,13 +127,13 @@ lj_input_has_pages(const LjInput *input)
 	return (input->heap != NULL && input->heap->stride > 0) || input->heaps != NULL;
 }
 
-/* Gets at least one row, or returns 0 after the last.  The sieve may be NULL. */
+/* Gets at least one row, or returns 0 after the last.  The sieves may be NULL. */
 static inline int
-lj_input_read_many(LjInput *input, LjRows rows, LjSieve *sieve)
+lj_input_read_many(LjInput *input, LjRows rows, LjSieves *sieves)
 {
 	LjHeap *heap =
 		input->heaps ? lj_current_heap(input->heaps, input->child) : input->heap;
-	int count = heap != NULL ? lj_heap_read(heap, rows, sieve) : 0;
+	int count = heap != NULL ? lj_heap_read(heap, rows, sieves) : 0;
 
 	return count > 0 ? count : lj_input_next(input, rows.values, rows.nulls);
 }

@@ -67,7 +67,7 @@ typedef struct LjQueue
 	bool ended;
 	bool wide; /* did the last chunk's rows take long to copy? */
 	LjProgress progress;
-	LjSieve sieve; /* if main rows without a match are of no use */
+	LjSieves sieves; /* of this join and its followers: see sift.c */
 
 	LjStash *backlog; /* main rows that come before the child's next: see drain.c */
 	bool drained;	  /* has the child none left? */
@@ -112,6 +112,7 @@ typedef struct LjReport
 	uint64 peak_memory;
 	uint64 peak_disk;
 	uint64 ranges_indexed;
+	uint64 rows_sifted; /* main rows that were dropped on their page */
 	uint64 joint_bytes; /* of a table that all processes share */
 	bool turned;		/* to once, from another mode */
 } LjReport;
@@ -189,6 +190,7 @@ struct LjNode
 	LjNarrowCopy copy; /* of that table */
 	LjOnce *once;
 	LjSkipper *skipper;
+	LjSieve sieve; /* if main rows without a match are of no use */
 	LjNamedSide *named;
 	LjRangeSide *ranges;
 	LjLookup lookup;	  /* for the prober that asks by key */
@@ -340,6 +342,10 @@ extern List *lj_surviving_leaves(const LjNode *node);
 extern void lj_prune_leaves(LjNode *node);
 extern void lj_prune_unowned(LjNode *node, LjStash *keys);
 extern void lj_prune_undo(LjNode *node);
+
+/* sift.c */
+extern void lj_sift_prepare(LjNode *node);
+extern void lj_sift_main_side(LjNode *node, LjTable *table);
 
 /* skip.c */
 extern void lj_skip_partitions(LjNode *node, LjTable *table);

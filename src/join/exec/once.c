@@ -12,10 +12,6 @@
 #include "join/exec/ranges.h"
 #include "join/exec/spill_join.h"
 
-/* A sieve takes this part of the memory at most, and is for so many main rows or more. */
-#define SIEVE_SHARE 16
-#define SIEVE_MAIN_ROWS 10000
-
 struct LjOnce
 {
 	LjTable *table;
@@ -86,8 +82,8 @@ keep_row(void *arg, Datum *values, bool *nulls)
 
 	if (lj_key_is_void(node->key, nulls))
 		return true;
-	if (node->queue.sieve.bits != NULL)
-		lj_sieve_add(&node->queue.sieve, values[0]);
+	if (node->sieve.bits != NULL)
+		lj_sieve_add(&node->sieve, values[0]);
 	while (once->spilled == NULL &&
 		   lj_table_append(once->table, values, nulls) == LJ_NO_ROW)
 		make_room(node);
@@ -122,24 +118,12 @@ lj_once_leave_joint(LjNode *node)
 	if (once == NULL || !once->joint)
 		return;
 	lj_skip_nothing(node);
+	lj_sieve_end(&node->sieve);
 	lj_probe_forget(node);
 	MemoryContextDelete(once->table->context);
 	once->table = lj_table_create(&node->memory, node->key, LJ_LOOKUP,
 								  node->sides[LJ_LOOKUP].layout);
 	once->loaded = once->joint = false;
-}
-
-/* The load fills it, and no main row is read until that is over. */
-static void
-start_sieve(LjNode *node)
-{
-	const LjInput *main = &node->sides[LJ_MAIN];
-
-	if (lj_input_has_pages(main) && !lj_keeps_unmatched(node) &&
-		main->child->plan->plan_rows >= SIEVE_MAIN_ROWS)
-		lj_sieve_start(&node->queue.sieve, node->memory.context,
-					   node->memory_limit / SIEVE_SHARE, node->key,
-					   node->sides[LJ_LOOKUP].child->plan->plan_rows);
 }
 
 static void
@@ -163,13 +147,12 @@ load(LjNode *node)
 	lj_progress_start(
 		&load.progress, "loading",
 		node->plan.size_known ? node->sides[LJ_LOOKUP].child->plan->plan_rows : 0);
-	start_sieve(node);
+	lj_sift_prepare(node);
 	lj_side_load(node, &load);
 	if (once->spilled == NULL)
 	{
 		lj_table_index_complete(once->table);
 		lj_report_disk(node, lj_table_disk_bytes(once->table));
-		node->spare_memory = lj_memory_room(&node->memory);
 	}
 	else if ((dense = lj_spill_join_end_lookup_side(once->spilled)) != NULL)
 	{
@@ -206,7 +189,8 @@ probe(LjNode *node, LjChunk *chunk)
 static bool
 should_pass(LjNode *node)
 {
-	return ((node->queue.wide && node->queue.sieve.bits == NULL) || !node->read_ahead) &&
+	return ((node->queue.wide && node->queue.sieves.first == NULL) ||
+			!node->read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
 		   node->once->table->pager == NULL && !node->once->packed &&
 		   lj_queue_current(&node->queue) == NULL;
@@ -226,6 +210,20 @@ loads_first(const LjNode *node)
 			   (node->rescanned ? main->total_cost : main->startup_cost);
 }
 
+/* After a load that may have ended early, the main side has been read. */
+static void
+spare_main_side(LjNode *node)
+{
+	LjOnce *once = node->once;
+	bool is_resident = once->spilled == NULL && !once->packed && !once->table->pager;
+
+	if (once->may_end_early)
+		return;
+	if (is_resident)
+		lj_skip_partitions(node, once->table);
+	lj_sift_main_side(node, is_resident ? once->table : NULL);
+}
+
 static bool
 advance(LjNode *node)
 {
@@ -243,8 +241,9 @@ advance(LjNode *node)
 							  lj_early_end_start(node, &once->early_end);
 		if (!load_jointly(node))
 			load(node);
-		if (once->spilled == NULL && !once->packed && !once->may_end_early)
-			lj_skip_partitions(node, once->table);
+		spare_main_side(node);
+		if (once->spilled == NULL)
+			node->spare_memory = lj_memory_room(&node->memory);
 	}
 
 	if (once->spilled)
@@ -308,7 +307,7 @@ unload(LjNode *node)
 	lj_table_reset(once->table);
 	lj_skip_nothing(node);
 	lj_probe_forget(node);
-	lj_sieve_end(&node->queue.sieve);
+	lj_sieve_end(&node->sieve);
 	once->loaded = once->packed = false;
 	node->spare_memory = 0;
 }

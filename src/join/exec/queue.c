@@ -163,7 +163,7 @@ read_child(LjNode *node, LjRows rows, uint64 *borrowed)
 	if (node->links != NULL && (count = lj_chain_read(node, rows, borrowed)) != 0)
 		return Max(count, 0);
 	*borrowed = 0;
-	return lj_input_read_many(&node->sides[LJ_MAIN], rows, &node->queue.sieve);
+	return lj_input_read_many(&node->sides[LJ_MAIN], rows, &node->queue.sieves);
 }
 
 /*
@@ -261,9 +261,9 @@ read_main_rows(LjNode *node, int most)
 		chunk = fill_chunk(node, most, NULL, NULL, &queue->ended);
 	count = chunk != NULL ? chunk->count : 0;
 	queue->rows_read += count;
-	count += queue->sieve.dropped;
-	queue->sieve.dropped = 0;
 	node->report.stats.hits += count;
+	count += queue->sieves.dropped;
+	queue->sieves.dropped = 0;
 	if (count > 0)
 		lj_progress_advance(&queue->progress, count);
 	return chunk;

@@ -134,7 +134,7 @@ no_rows(PlanState *state)
 	return NULL;
 }
 
-/* For a table that holds every row which a main row could match. */
+/* For a table in memory that holds every row which a main row could match. */
 void
 lj_skip_partitions(LjNode *node, LjTable *table)
 {
@@ -143,7 +143,7 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 
 	if (!(IsA(main, Append) || IsA(main, MergeAppend)) ||
 		node->plan.main_key_names == NIL || lj_keeps_unmatched(node) ||
-		node->plan.main_has_effects || table->pager != NULL ||
+		node->plan.main_has_effects ||
 		(double) table->nrows * MAIN_ROWS_PER_KEY > main->plan_rows)
 		return;
 	if (node->skipper == NULL)
