@@ -40,13 +40,12 @@ lj_key_create(int ncolumns)
 	return key;
 }
 
-static LjKeyKind
-classify(const LjKeyColumn *column, Oid function)
+LjKeyKind
+lj_key_kind(Oid op, Oid collation, Oid lookup_type, Oid main_type)
 {
-	bool bytewise =
-		OidIsValid(column->collation) && get_collation_isdeterministic(column->collation);
+	bool bytewise = OidIsValid(collation) && get_collation_isdeterministic(collation);
 
-	switch (function)
+	switch (get_opcode(op))
 	{
 		case F_INT2EQ:
 		case F_INT24EQ:
@@ -63,8 +62,7 @@ classify(const LjKeyColumn *column, Oid function)
 		case F_TIME_EQ:
 		case F_TIMESTAMP_EQ:
 		case F_TIMESTAMPTZ_EQ:
-			if (get_typbyval(column->types[LJ_MAIN]) &&
-				get_typbyval(column->types[LJ_LOOKUP]))
+			if (get_typbyval(main_type) && get_typbyval(lookup_type))
 				return LJ_KEY_INTEGER;
 			return LJ_KEY_GENERIC;
 		case F_BYTEAEQ:
@@ -98,7 +96,7 @@ lj_key_set_column(LjKey *key, int column, Oid op, Oid collation, Oid lookup_type
 	c->collation = collation;
 	c->types[LJ_LOOKUP] = getBaseType(lookup_type);
 	c->types[LJ_MAIN] = getBaseType(main_type);
-	c->kind = classify(c, get_opcode(op));
+	c->kind = lj_key_kind(op, collation, lookup_type, main_type);
 	fmgr_info_cxt(get_opcode(op), &c->cross, context);
 	for (int side = LJ_MAIN; side <= LJ_LOOKUP; side++)
 	{

@@ -54,6 +54,7 @@ typedef struct LjKey
 } LjKey;
 
 extern bool lj_key_operator_is_usable(Oid op, Oid lookup_type);
+extern LjKeyKind lj_key_kind(Oid op, Oid collation, Oid lookup_type, Oid main_type);
 extern LjKey *lj_key_create(int ncolumns);
 extern void lj_key_set_column(LjKey *key, int column, Oid op, Oid collation,
 							  Oid lookup_type, Oid main_type, bool match_nulls);

@@ -12,30 +12,35 @@
 #include "store/sieve.h"
 #include "store/table.h"
 
-/* It is of use only while it stays in the processor's cache. */
-#define MAX_BYTES ((Size) 128 * 1024)
-#define MIN_BYTES 512
-
 #define BITS_PER_KEY 32
 #define LEAST_BITS_PER_KEY 4
+
+#define MAX_BYTES (LJ_SIEVE_MOST_KEYS * LEAST_BITS_PER_KEY / BITS_PER_BYTE)
+#define MIN_BYTES 512
 
 /* It is given up if most keys of a trial pass. */
 #define TRIAL_KEYS 16384
 
-/* Does nothing unless the key is one column that is quick to hash, and so many fit. */
+/* Does nothing unless the key, of one column, is quick to hash, and so many fit. */
 void
-lj_sieve_start(LjSieve *sieve, MemoryContext context, Size limit, LjKey *key, double keys)
+lj_sieve_start(LjSieve *sieve, LjMemory *memory, Size limit, LjKey *key, LjSide side,
+			   double keys)
 {
 	double wanted = Max(keys * BITS_PER_KEY / BITS_PER_BYTE, MIN_BYTES);
-	uint64 bytes = pg_prevpower2_64((uint64) Max(Min(wanted, Min(limit, MAX_BYTES)), 1));
-	uint64 bits = bytes * BITS_PER_BYTE;
+	Size room = lj_memory_room(memory);
+	Size most = Min(Min(limit, room), MAX_BYTES);
+	uint64 bits;
 
-	Assert(sieve->bits == NULL);
-	if (key->ncolumns == 1 && !key->columns[0].match_nulls &&
-		key->columns[0].kind != LJ_KEY_GENERIC && bytes >= MIN_BYTES &&
-		keys * LEAST_BITS_PER_KEY <= (double) bits)
-		*sieve = (LjSieve){MemoryContextAllocZero(context, bytes), key,
-						   64 - pg_leftmost_one_pos64(bits), bits / LEAST_BITS_PER_KEY};
+	Assert(sieve->bits == NULL && key->ncolumns == 1);
+	if (key->columns[0].match_nulls || key->columns[0].kind == LJ_KEY_GENERIC ||
+		most < MIN_BYTES)
+		return;
+	bits = pg_prevpower2_64((uint64) Min(wanted, most)) * BITS_PER_BYTE;
+	if (keys * LEAST_BITS_PER_KEY > (double) bits)
+		return;
+	*sieve = (LjSieve){MemoryContextAllocZero(memory->context, bits / BITS_PER_BYTE), key,
+					   side, 64 - pg_leftmost_one_pos64(bits), bits / LEAST_BITS_PER_KEY};
+	lj_memory_used(memory);
 }
 
 static void
@@ -93,19 +98,21 @@ has_bit(const LjSieve *sieve, uint64 bit)
 	return sieve->bits[bit / 8] >> bit % 8 & 1;
 }
 
-/* One key too many ends it. */
-void
+/* Returns whether the key is surely new.  One too many ends the sieve. */
+bool
 lj_sieve_add(LjSieve *sieve, Datum key)
 {
 	uint64 hash = lj_key_is_integer(sieve->key)
-					  ? spread_integer(sieve, LJ_LOOKUP, key)
-					  : lj_key_hash(sieve->key, LJ_LOOKUP, &key, &(bool){false});
+					  ? spread_integer(sieve, sieve->side, key)
+					  : lj_key_hash(sieve->key, sieve->side, &key, &(bool){false});
 	uint64 bit = hash >> sieve->shift;
+	bool is_new = !has_bit(sieve, bit);
 
-	sieve->room -= !has_bit(sieve, bit);
+	sieve->room -= is_new;
 	sieve->bits[bit / 8] |= 1 << bit % 8;
 	if (sieve->room == 0)
 		lj_sieve_end(sieve);
+	return is_new;
 }
 
 /* Moves or ends the sieves whose trial is over. */
@@ -130,20 +137,21 @@ lj_sieves_review(LjSieves *stack)
 }
 
 /*
- * Of up to LJ_PROBE_BATCH main keys, lists the places of those that may have been added.
- * Returns how many.
+ * Of up to LJ_PROBE_BATCH keys, lists the places of those that may have been added, and
+ * returns how many.  Only an integer's hash depends on its side.
  */
 int
 lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,
 			  uint16 *pg_restrict passed)
 {
 	uint64 hashes[LJ_PROBE_BATCH];
+	LjSide side = sieve->side == LJ_MAIN ? LJ_LOOKUP : LJ_MAIN;
 	int kept = 0;
 
 	Assert(count <= LJ_PROBE_BATCH);
 	if (lj_key_is_integer(sieve->key))
 		for (int i = 0; i < count; i++)
-			hashes[i] = spread_integer(sieve, LJ_MAIN, keys[i]);
+			hashes[i] = spread_integer(sieve, side, keys[i]);
 	else
 		lj_key_hash_many(sieve->key, keys, nulls, 1, count, hashes);
 	for (int i = 0; i < count; i++)

@@ -6,6 +6,13 @@
 #define LJ_SIEVE_H
 
 #include "store/key.h"
+#include "store/memory.h"
+
+/* It is of use only while it stays in the processor's cache. */
+#define LJ_SIEVE_MOST_KEYS ((Size) 256 * 1024)
+
+/* Fewer rows are not worth a sieve. */
+#define LJ_SIEVE_LEAST_ROWS 10000
 
 /* The sieves that some rows go through, the finest first. */
 typedef struct LjSieves
@@ -19,6 +26,7 @@ typedef struct LjSieve
 {
 	uint8 *bits;
 	LjKey *key;
+	LjSide side; /* whose keys it has; it tests those of the other */
 	int shift;	 /* leaves of a hash the number of its bit */
 	uint64 room; /* for more keys, before it lets too many others pass */
 
@@ -32,10 +40,10 @@ typedef struct LjSieve
 	double share; /* that passed in the last */
 } LjSieve;
 
-extern void lj_sieve_start(LjSieve *sieve, MemoryContext context, Size limit, LjKey *key,
-						   double keys);
+extern void lj_sieve_start(LjSieve *sieve, LjMemory *memory, Size limit, LjKey *key,
+						   LjSide side, double keys);
 extern void lj_sieve_end(LjSieve *sieve);
-extern void lj_sieve_add(LjSieve *sieve, Datum key);
+extern bool lj_sieve_add(LjSieve *sieve, Datum key);
 extern void lj_sieve_stack(LjSieve *sieve, LjSieves *stack, int column, uint64 *dropped);
 extern void lj_sieves_review(LjSieves *stack);
 extern int lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,

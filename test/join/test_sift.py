@@ -111,3 +111,109 @@ def test_a_table_that_workers_have_built_drops_rows_in_each(db):
         db, "SELECT f.id FROM fact f JOIN fact d ON d.id = f.id WHERE d.c = 7"
     )
     assert node["Shared Table Size"] > 0 and node[REMOVED] > 0.9 * FACTS
+
+
+UNNEEDED = "Lookup Rows Removed in Scan"
+DIMS = 60000
+FEW = "SELECT f.id, d.name FROM few f LEFT JOIN dim d ON d.key = f.key"
+# The planner expects 2,000 of the facts to pass, and would probe dim's index for each.
+FILTERED = """SELECT f.id, d.name FROM fact f JOIN sort s ON s.id = f.sort
+    JOIN dim d ON d.key = f.key WHERE s.kind = {}"""
+
+
+def make_dim(db, key_type="int", main_type=None):
+    """Some keys are NULL, negative, absent or there twice."""
+    db.run(
+        f"""CREATE TABLE dim AS
+            SELECT 'n' || n AS name, nullif(n % 50000 - 100, 7)::{key_type} AS key
+            FROM generate_series(1, {DIMS}) n;
+        CREATE TABLE few AS
+            SELECT n AS id, nullif(n * 37 % 30000 - 200, 22)::{main_type or key_type} AS key
+            FROM generate_series(1, 2000) n;
+        ANALYZE dim, few"""
+    )
+
+
+@pytest.mark.parametrize(
+    "key_type, main_type",
+    [("int4", "int2"), ("int4", "int8"), ("text", "varchar"), ("char(9)", "char(7)")],
+)
+def test_a_load_for_few_main_rows_keeps_little_more_than_their_matches(
+    db, key_type, main_type
+):
+    make_dim(db, key_type, main_type)
+    db.run("SET work_mem = '16MB'")
+    (node,) = checked_nodes(db, FEW)
+    assert node["Lookup Mode"] == "auto" and node["Lookup Rows Fetched"] < 0.15 * DIMS
+    assert node["Lookup Rows Fetched"] + node[UNNEEDED] == DIMS
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        FEW,
+        FEW.replace("LEFT", ""),
+        FEW.replace("f.key", "f.key + 1") + " AND d.name > f.id::text",
+        "SELECT id FROM few f WHERE NOT EXISTS (SELECT FROM dim d WHERE d.key = f.key)",
+    ],
+    ids=["left", "inner", "expression", "anti"],
+)
+def test_such_a_load_need_not_spill(db, sql):
+    make_dim(db)
+    use(db, "once", memory_limit="1MB")
+    (node,) = checked_nodes(db, sql)
+    assert node["Disk Usage"] == 0 and node["Peak Memory Usage"] <= 1024
+
+
+def test_a_main_side_far_larger_than_its_estimate_gets_a_whole_load(db):
+    make_dim(db)
+    use(db, "once", memory_limit="1MB")
+    (node,) = checked_nodes(
+        db, FEW.replace("few f", "(SELECT name id, key FROM dim WHERE key % 1 = 0) f")
+    )
+    assert node["Lookup Rows Fetched"] == DIMS and node["Peak Memory Usage"] <= 1024
+
+
+def test_a_second_scan_is_not_served_by_the_first_ones_keys(db):
+    make_dim(db)
+    use(db, "once")
+    rows = f"{FEW} WHERE f.id % 3 = x"
+    checked_nodes(
+        db, f"SELECT x, j.* FROM generate_series(0, 2) x, LATERAL ({rows} OFFSET 0) j"
+    )
+
+
+def make_facts(db, key):
+    """Since its statistics were taken, all but one of kind 2 have become kind 1."""
+    make_dim(db)
+    db.run(
+        f"""CREATE UNIQUE INDEX ON dim (key, name);
+        CREATE TABLE fact AS SELECT n AS id, n % 1000 AS sort, {key} AS key
+            FROM generate_series(1, 200000) n;
+        CREATE TABLE sort WITH (autovacuum_enabled = off) AS
+            SELECT n AS id, n % 100 AS kind FROM generate_series(0, 999) n;
+        ANALYZE fact, sort;
+        UPDATE sort SET kind = 1 WHERE kind = 2 AND id > 2"""
+    )
+
+
+def dim_joins(db, sql):
+    return [n for n in checked_nodes(db, sql) if "d.key" in n["Lookup Key"]]
+
+
+def test_a_scan_replaces_probes_that_would_visit_every_page(db):
+    make_facts(db, "abs(hashint4(n)) % 50000")
+    (node,) = dim_joins(db, FILTERED.format(1))
+    assert (node["Initial Lookup Mode"], node["Final Lookup Mode"]) == ("cached", "once")
+    assert node["Lookup Keys Sent"] == 0 and node[UNNEEDED] > 0.7 * DIMS
+
+
+def test_it_does_not_if_the_keys_turn_out_few(db):
+    make_facts(db, "abs(hashint4(n)) % 50000")
+    (node,) = dim_joins(db, FILTERED.format(2))
+    assert node["Final Lookup Mode"] == "cached" and node["Lookup Keys Sent"] <= 200
+
+
+def test_probes_in_order_are_left_to_the_index(db):
+    make_facts(db, "n / 4")
+    assert dim_joins(db, FILTERED.format(1)) == []

@@ -31,17 +31,18 @@ static void
 divide_memory(LjNode *node)
 {
 	Size limit = lj_join_memory_limit();
-	Size share = limit / (limit < MB ? 8 : 4);
-	Size queue = node->plan.start_mode == LJ_MODE_CACHED ? Min(share, 32 * MB)
-														 : Min(limit / 8, MB / 4);
-	Size fetches = node->source && node->source->foreign ? Min(share, 16 * MB) : 0;
+	Size share = Min(lj_read_ahead_memory(limit), 16 * MB);
+	Size queue = node->plan.start_mode == LJ_MODE_CACHED || node->plan.sifts_load
+					 ? lj_read_ahead_memory(limit)
+					 : Min(limit / 8, MB / 4);
+	Size fetches = node->source && node->source->foreign ? share : 0;
 	Size trees =
 		lj_has_range(&node->plan.range) ? limit / (node->key->ncolumns > 0 ? 8 : 4) : 0;
 
 	if (trees > 0)
 		lj_range_side_init(node, trees);
 	if (node->source)
-		node->source->buffer_limit = Min(share, 16 * MB);
+		node->source->buffer_limit = share;
 	lj_queue_init(node, queue);
 	node->memory_limit = limit - queue - fetches - trees;
 	lj_memory_init(&node->memory, CurrentMemoryContext, node->memory_limit, false);

@@ -76,6 +76,11 @@ advance(LjNode *node)
 
 	if (chunk == NULL)
 		return false;
+	if (node->lookup.cache == NULL && lj_scan_beats_requests(node))
+	{
+		lj_turn_to_once(node, NULL);
+		return node->prober->advance(node);
+	}
 	lj_node_start_cache(node);
 	if (node->sends_ahead)
 		lj_overlap_next_batch(node);

@@ -122,7 +122,7 @@ keys_to_come(const LjNode *node, double rows)
 	double missing = Min(wanted / Max(recent, 1), 0.9999);
 	double keys = Max((double) node->lookup.keys_fetched, wanted / 2) / (1 - missing);
 
-	if (node->queue.ended)
+	if (node->queue.ended && node->rows_seen >= node->queue.rows_read)
 		return wanted;
 	if (node->report.stats.evictions > 0)
 		return wanted + rows * missing;

@@ -177,9 +177,11 @@ explain_run(LjNode *node, ExplainState *es)
 						lj_mode_name(report.turned ? LJ_MODE_ONCE : node->mode), es);
 	if (node->ranges != NULL)
 		ExplainPropertyUInteger("Ranges Indexed", NULL, report.ranges_indexed, es);
-	if (report.rows_sifted > 0)
-		ExplainPropertyUInteger("Main Rows Removed in Scan", NULL, report.rows_sifted,
-								es);
+	for (LjSide side = LJ_MAIN; side <= LJ_LOOKUP; side++)
+		if (report.rows_sifted[side] > 0)
+			ExplainPropertyUInteger(side == LJ_MAIN ? "Main Rows Removed in Scan"
+													: "Lookup Rows Removed in Scan",
+									NULL, report.rows_sifted[side], es);
 	lj_explain_report(&report, es);
 }
 

@@ -330,7 +330,7 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 
 /*
  * Gets up to rows.count of the page's next rows, whose values are good until the child is
- * called.  Returns how many; after 0, the child must be asked.  The sieves may be NULL.
+ * called.  Returns how many; after 0, the child must be asked.
  */
 int
 lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves)
@@ -344,8 +344,6 @@ lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves)
 		take_tuples(heap, &tuples, rows.count);
 		if (tuples.count == 0)
 			return 0;
-		if (sieves == NULL || sieves->first == NULL)
-			continue;
 		for (LjSieve *sieve = sieves->first; sieve != NULL; sieve = sieve->next)
 			sift_tuples(heap, &tuples, sieve);
 		lj_sieves_review(sieves);

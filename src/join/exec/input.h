@@ -23,8 +23,9 @@ typedef struct LjArms LjArms;
 typedef struct LjInput
 {
 	PlanState *child;
-	LjHeap *heap;	/* set if rows can be taken from the child's page */
-	LjHeap **heaps; /* or from those of an Append's plans */
+	LjHeap *heap;	 /* set if rows can be taken from the child's page */
+	LjHeap **heaps;	 /* or from those of an Append's plans */
+	LjSieves sieves; /* for the rows of those pages */
 	int ncolumns;
 	Oid *types;
 	LjLayout *layout;
@@ -127,13 +128,13 @@ lj_input_has_pages(const LjInput *input)
 	return (input->heap != NULL && input->heap->stride > 0) || input->heaps != NULL;
 }
 
-/* Gets at least one row, or returns 0 after the last.  The sieves may be NULL. */
+/* Gets at least one row, or returns 0 after the last. */
 static inline int
-lj_input_read_many(LjInput *input, LjRows rows, LjSieves *sieves)
+lj_input_read_many(LjInput *input, LjRows rows)
 {
 	LjHeap *heap =
 		input->heaps ? lj_current_heap(input->heaps, input->child) : input->heap;
-	int count = heap != NULL ? lj_heap_read(heap, rows, sieves) : 0;
+	int count = heap != NULL ? lj_heap_read(heap, rows, &input->sieves) : 0;
 
 	return count > 0 ? count : lj_input_next(input, rows.values, rows.nulls);
 }

@@ -172,7 +172,7 @@ read_child(LjNode *node, LjInput *input, bool *was_read, LjConsumer consume, voi
 		ExecReScan(input->child);
 	*was_read = true;
 	node->report.stats.requests++;
-	while (more && (count = lj_input_read_many(input, rows, NULL)) > 0)
+	while (more && (count = lj_input_read_many(input, rows)) > 0)
 		for (Size i = 0; more && i < count; i++)
 		{
 			Datum *values = &rows.values[i * stride];

@@ -67,7 +67,6 @@ typedef struct LjQueue
 	bool ended;
 	bool wide; /* did the last chunk's rows take long to copy? */
 	LjProgress progress;
-	LjSieves sieves; /* of this join and its followers: see sift.c */
 
 	LjStash *backlog; /* main rows that come before the child's next: see drain.c */
 	bool drained;	  /* has the child none left? */
@@ -112,9 +111,9 @@ typedef struct LjReport
 	uint64 peak_memory;
 	uint64 peak_disk;
 	uint64 ranges_indexed;
-	uint64 rows_sifted; /* main rows that were dropped on their page */
-	uint64 joint_bytes; /* of a table that all processes share */
-	bool turned;		/* to once, from another mode */
+	uint64 rows_sifted[2]; /* by LjSide: dropped on their page */
+	uint64 joint_bytes;	   /* of a table that all processes share */
+	bool turned;		   /* to once, from another mode */
 } LjReport;
 
 /* How far a load is from having a match for every main row. */
@@ -343,7 +342,11 @@ extern void lj_prune_leaves(LjNode *node);
 extern void lj_prune_unowned(LjNode *node, LjStash *keys);
 extern void lj_prune_undo(LjNode *node);
 
-/* sift.c */
+/* sift_load.c */
+extern bool lj_scan_beats_requests(LjNode *node);
+extern bool lj_sift_lookup_side(LjNode *node, LjSieve *sieve);
+
+/* sift_main.c */
 extern void lj_sift_prepare(LjNode *node);
 extern void lj_sift_main_side(LjNode *node, LjTable *table);
 

@@ -21,6 +21,7 @@ struct LjOnce
 	bool packed; /* are the rows in the node's dense array alone, and the table empty? */
 	bool may_end_early; /* the load that is running */
 	LjEarlyEnd early_end;
+	LjSieve main_keys; /* while a sifted load runs */
 
 	/* The match that a paged table gives next. */
 	LjRef next;
@@ -139,16 +140,19 @@ load(LjNode *node)
 {
 	LjOnce *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
+	bool takes_all = !lj_sift_lookup_side(node, &once->main_keys);
 	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
 		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
-	lj_progress_start(
-		&load.progress, "loading",
-		node->plan.size_known ? node->sides[LJ_LOOKUP].child->plan->plan_rows : 0);
+	lj_progress_start(&load.progress, "loading",
+					  takes_all && node->plan.size_known
+						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
+						  : 0);
 	lj_sift_prepare(node);
 	lj_side_load(node, &load);
+	lj_sieve_end(&once->main_keys);
 	if (once->spilled == NULL)
 	{
 		lj_table_index_complete(once->table);
@@ -189,7 +193,7 @@ probe(LjNode *node, LjChunk *chunk)
 static bool
 should_pass(LjNode *node)
 {
-	return ((node->queue.wide && node->queue.sieves.first == NULL) ||
+	return ((node->queue.wide && node->sides[LJ_MAIN].sieves.first == NULL) ||
 			!node->read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
 		   node->once->table->pager == NULL && !node->once->packed &&

@@ -163,7 +163,7 @@ read_child(LjNode *node, LjRows rows, uint64 *borrowed)
 	if (node->links != NULL && (count = lj_chain_read(node, rows, borrowed)) != 0)
 		return Max(count, 0);
 	*borrowed = 0;
-	return lj_input_read_many(&node->sides[LJ_MAIN], rows, &node->queue.sieves);
+	return lj_input_read_many(&node->sides[LJ_MAIN], rows);
 }
 
 /*
@@ -250,6 +250,7 @@ static LjChunk *
 read_main_rows(LjNode *node, int most)
 {
 	LjQueue *queue = &node->queue;
+	LjSieves *sieves = &node->sides[LJ_MAIN].sieves;
 	LjChunk *chunk;
 	uint64 count;
 
@@ -262,8 +263,8 @@ read_main_rows(LjNode *node, int most)
 	count = chunk != NULL ? chunk->count : 0;
 	queue->rows_read += count;
 	node->report.stats.hits += count;
-	count += queue->sieves.dropped;
-	queue->sieves.dropped = 0;
+	count += sieves->dropped;
+	sieves->dropped = 0;
 	if (count > 0)
 		lj_progress_advance(&queue->progress, count);
 	return chunk;

@@ -27,7 +27,8 @@ add_report(LjReport *total, const LjReport *part)
 	total->stats.evictions += part->stats.evictions;
 	total->stats.hits += part->stats.hits;
 	total->stats.misses += part->stats.misses;
-	total->rows_sifted += part->rows_sifted;
+	total->rows_sifted[LJ_MAIN] += part->rows_sifted[LJ_MAIN];
+	total->rows_sifted[LJ_LOOKUP] += part->rows_sifted[LJ_LOOKUP];
 	total->ranges_indexed += part->ranges_indexed;
 	total->peak_memory = Max(total->peak_memory, part->peak_memory);
 	total->peak_disk = Max(total->peak_disk, part->peak_disk);
@@ -55,7 +56,7 @@ lj_report_total(LjNode *node)
 {
 	LjReport total = node->report;
 
-	total.stats.hits += total.rows_sifted;
+	total.stats.hits += total.rows_sifted[LJ_MAIN];
 	total.peak_memory += node->memory.peak + node->queue.memory.peak +
 						 (node->source ? node->source->buffer_peak : 0);
 	add_report(&total, &node->workers);

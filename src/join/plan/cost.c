@@ -25,6 +25,9 @@
 /* Our share of what the planner charges a Hash Join for the same work. */
 #define HASH_JOIN_SHARE 0.75
 
+/* Likewise of a nested loop, where a sifted load would take the place of its probes. */
+#define LOOP_SHARE 0.5
+
 /* These are in units of cpu_operator_cost. */
 #define SETUP_OPERATORS 1000
 #define LOCAL_REQUEST_OPERATORS 20000 /* to plan and start a request */
@@ -243,7 +246,7 @@ lj_least_cost(const LjJoin *join)
 
 	if (IS_JOIN_REL(join->lookup) && !lj_join_may_be_asked(join))
 		return cost + load;
-	if (lj_reads_foreign_table(join->root, join->lookup))
+	if (lj_may_sift_load(join) || lj_reads_foreign_table(join->root, join->lookup))
 		return cost;
 	if (join->lookup->rtekind != RTE_SUBQUERY &&
 		must_load_local(join, join->main->cheapest_total_path, load))
@@ -508,6 +511,30 @@ saves_locks(const LjJoin *join, Path *main, Path *lookup)
 		   count_misses(join, main, lookup) <= Max(lookup->rows, lj_batch_size);
 }
 
+/*
+ * The planner spreads the cost of a table's pages over a probe for each row of the main
+ * key's table, however few of those are left.  So it may choose a loop that visits every
+ * page.  We start by key all the same, in case the keys are fewer than it thinks.
+ */
+static bool
+displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost)
+{
+	Path *probe = lj_loop_path(join->main, join->lookup);
+	double least_keys = lj_keys_worth_a_scan(join->lookup);
+	double keys;
+
+	if (lj_mode != LJ_MODE_AUTO || !lj_spill || !enable_nestloop || !enable_hashjoin ||
+		probe == NULL || !join->side.filters || main->rows < least_keys ||
+		2 * table_bytes(main->rows * probe->rows, lookup) >
+			(double) lj_join_memory_limit() ||
+		!lj_keys_are_scattered(join, main))
+		return false;
+	keys = count_keys(join, main, NULL);
+	*cost = LOOP_SHARE * keys * probe->total_cost;
+	return keys >= least_keys &&
+		   HASH_JOIN_SHARE * keys * probe->total_cost < lookup->total_cost;
+}
+
 /* The mode that the join starts in, and the cost of getting the lookup rows that way. */
 static LjMode
 choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *chosen)
@@ -554,17 +581,43 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 	return LJ_MODE_CACHED;
 }
 
-/* Sets the costs of a path whose rows and order are set, and returns its first mode. */
-LjMode
-lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup)
+/*
+ * An inner join can be turned round to the same end.  In case the main rows are far more
+ * than expected, the whole table must fit beside them.
+ */
+static bool
+rivals_right_join(const LjJoin *join, Path *path, Path *lookup)
+{
+	Size limit = lj_join_memory_limit();
+
+	return join->type == JOIN_LEFT && !path->parallel_aware &&
+		   table_bytes(lookup->rows, lookup) <=
+			   (double) (limit - lj_read_ahead_memory(limit));
+}
+
+/* Sets the costs of a path whose rows and order are set, and how it is to start. */
+void
+lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInfo *info)
 {
 	Estimate probing = estimate_probing(join, path, main, lookup);
 	Estimate reading;
-	LjMode mode = choose_mode(join, path, main, lookup, &reading);
+	Cost cost;
+
+	info->start_mode = choose_mode(join, path, main, lookup, &reading);
+	info->sifts_load = (lj_mode == LJ_MODE_AUTO || info->start_mode == LJ_MODE_ONCE) &&
+					   lj_can_sift_load(join, main, lookup);
+	if (info->sifts_load && displaces_loop(join, main, lookup, &cost))
+	{
+		info->start_mode = LJ_MODE_CACHED;
+		reading = (Estimate){cost, cost};
+	}
+	else if (info->sifts_load && info->start_mode == LJ_MODE_ONCE &&
+			 rivals_right_join(join, path, lookup))
+		reading.startup = reading.total =
+			lookup->total_cost + store_cost(join, path->rows);
 
 	path->startup_cost = main->startup_cost + reading.startup + probing.startup;
 	path->total_cost = main->total_cost + reading.total + probing.total;
-	if (join->side.written && mode != LJ_MODE_ONCE)
+	if (join->side.written && info->start_mode != LJ_MODE_ONCE)
 		path->startup_cost = main->total_cost + reading.total + probing.startup;
-	return mode;
 }

@@ -297,6 +297,8 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		plan.range = lj_find_range_key(&sides, clauses.join_filter);
 	columns = describe_source(root, lookup, &info->side, columns, &plan);
 	describe_main_table(root, &plan);
+	plan.sifts_load = info->sifts_load;
+	plan.keys_worth_a_scan = (int) Min(lj_keys_worth_a_scan(lookup->parent), INT_MAX);
 	plan.keeps_main = should_keep_main_side(root, main, &plan);
 	if (plan.keeps_main)
 		linitial(plans) = materialize_finished_plan(linitial(plans));

@@ -53,9 +53,9 @@ may_spare_main_side(const LjJoin *join)
 
 /* Would the path read a side whole that PostgreSQL had better probe, or must not hash? */
 static bool
-should_yield(const LjJoin *join, LjMode mode)
+should_yield(const LjJoin *join, const LjPathInfo *info)
 {
-	bool loads = mode == LJ_MODE_ONCE;
+	bool loads = info->start_mode == LJ_MODE_ONCE;
 
 	if (loads && (join->side.locked || !enable_hashjoin ||
 				  lj_loop_is_near(join->main, join->lookup)))
@@ -64,7 +64,7 @@ should_yield(const LjJoin *join, LjMode mode)
 		return true;
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 		   lj_loop_is_near(join->lookup, join->main) &&
-		   ((loads && join->type == JOIN_INNER) ||
+		   (((loads || info->sifts_load) && join->type == JOIN_INNER) ||
 			lj_reads_foreign_table(join->root, join->main));
 }
 
@@ -163,9 +163,9 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 		lj_cost_probe(&path, main);
 	else
 	{
-		info.start_mode = lj_cost_path(join, &path, main, lookup);
-		if (competes() && (should_yield(join, info.start_mode) ||
-						   lj_neither_mode_is_safe(join, main, lookup)))
+		lj_cost_path(join, &path, main, lookup, &info);
+		if (competes() &&
+			(should_yield(join, &info) || lj_neither_mode_is_safe(join, main, lookup)))
 			return;
 	}
 	lj_discount_path(join, &path, main, lookup, &info);

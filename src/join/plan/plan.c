@@ -86,6 +86,8 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->locking.rival_locks_a_part =
 		carry_int(private, plan->locking.rival_locks_a_part);
 	plan->size_known = carry_int(private, plan->size_known);
+	plan->sifts_load = carry_int(private, plan->sifts_load);
+	plan->keys_worth_a_scan = carry_int(private, plan->keys_worth_a_scan);
 	plan->derived = carry_int(private, plan->derived);
 	plan->main_columns = carry_int(private, plan->main_columns);
 	plan->parent = carry_int(private, (int) plan->parent);

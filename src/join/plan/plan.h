@@ -77,6 +77,8 @@ typedef struct LjPlan
 	bool main_writes;	   /* a foreign table, which the lookup side must not show? */
 	bool drains;		   /* may all of it be read before the statement's first write? */
 	bool size_known;	   /* is the lookup side's row estimate more than a guess? */
+	bool sifts_load;	   /* are the main rows few enough for that?  See sift_load.c. */
+	int keys_worth_a_scan; /* if so */
 	int main_columns;
 	List *attnos;	   /* for each scan column, its number in the child's output, or 0 */
 	List *join_filter; /* the join's conditions other than the keys */
@@ -114,6 +116,15 @@ static inline bool
 lj_has_range(const LjRangeKey *range)
 {
 	return range->limits[LJ_START].bound != NULL;
+}
+
+/* What main rows may take of a join's memory, where it needs the keys of many. */
+static inline Size
+lj_read_ahead_memory(Size limit)
+{
+	const Size megabyte = (Size) 1024 * 1024;
+
+	return Min(limit / (limit < megabyte ? 8 : 4), 32 * megabyte);
 }
 
 extern void lj_plan_write(LjPlan plan, CustomScan *scan);

@@ -136,6 +136,7 @@ typedef struct LjPathInfo
 	LjLookupSide side;
 	LjLocking locking;
 	bool correlated;
+	bool sifts_load;
 	bool has_loop_rival; /* could a nested loop ask the foreign lookup side by key? */
 	List *clauses;
 	List *outputs; /* the join's columns, before any projection is added to it */
@@ -220,6 +221,12 @@ extern LjLookupSide lj_examine_side_of(const LjJoin *join);
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,
 							List *outputs, List **params);
 
+/* sifted_load.c */
+extern bool lj_may_sift_load(const LjJoin *join);
+extern bool lj_can_sift_load(const LjJoin *join, const Path *main, const Path *lookup);
+extern double lj_keys_worth_a_scan(const RelOptInfo *table);
+extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
+
 /* cost.c */
 extern bool lj_join_may_be_asked(const LjJoin *join);
 extern Cost lj_least_cost(const LjJoin *join);
@@ -228,7 +235,8 @@ extern bool lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup
 extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_index_may_beat_range(const LjJoin *join);
 extern Path *lj_joint_part(const LjJoin *join, Path *path, Path *lookup);
-extern LjMode lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup);
+extern void lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup,
+						 LjPathInfo *info);
 
 /* discount.c */
 extern double lj_greatest_discount(const LjJoin *join);

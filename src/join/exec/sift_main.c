@@ -1,5 +1,5 @@
 /*
- * sift.c
+ * sift_main.c
  *		Has the main side's scan drop the rows that a join with few keys would drop.
  *
  * In a chain, that is the scan at the bottom.  The joins in between only move columns, so
@@ -10,9 +10,8 @@
 
 #include "join/exec/node.h"
 
-/* A sieve takes this part of the memory at most, and is for so many main rows or more. */
+/* A sieve takes this part of the memory at most. */
 #define SIEVE_SHARE 16
-#define SIEVE_MAIN_ROWS 10000
 
 /* The join that reads a table's pages, if this one's main keys are a column of those. */
 static LjNode *
@@ -34,13 +33,11 @@ start_sieve(LjNode *node, double keys)
 	const LjNode *scanner;
 
 	if (node->key->ncolumns != 1 || node->plan.arms != NIL || lj_keeps_unmatched(node) ||
-		(scanner = find_scanner(node)) == NULL ||
-		scanner->sides[LJ_MAIN].child->plan->plan_rows < SIEVE_MAIN_ROWS)
+		node->queue.ended || (scanner = find_scanner(node)) == NULL ||
+		scanner->sides[LJ_MAIN].child->plan->plan_rows < LJ_SIEVE_LEAST_ROWS)
 		return;
-	lj_sieve_start(&node->sieve, node->memory.context,
-				   Min(node->memory_limit / SIEVE_SHARE, lj_memory_room(&node->memory)),
-				   node->key, keys);
-	lj_memory_used(&node->memory);
+	lj_sieve_start(&node->sieve, &node->memory, node->memory_limit / SIEVE_SHARE,
+				   node->key, LJ_LOOKUP, keys);
 }
 
 /* Before a load, which must add each key to the node's sieve while that has bits. */
@@ -78,6 +75,6 @@ lj_sift_main_side(LjNode *node, LjTable *table)
 	if (node->sieve.bits == NULL)
 		return;
 	scanner = find_scanner(node);
-	lj_sieve_stack(&node->sieve, &scanner->queue.sieves,
-				   lj_chain_origin(node, 0, scanner), &node->report.rows_sifted);
+	lj_sieve_stack(&node->sieve, &scanner->sides[LJ_MAIN].sieves,
+				   lj_chain_origin(node, 0, scanner), &node->report.rows_sifted[LJ_MAIN]);
 }

@@ -1,0 +1,88 @@
+/*
+ * sift_load.c
+ *		Has the lookup side's scan drop the rows that no main row needs.
+ *
+ * That takes all of the main side in the queue.  It is also how a join that starts by key
+ * learns, before its first request, whether its keys are so many that a scan is faster.
+ */
+#include "postgres.h"
+
+#include "join/exec/node.h"
+
+/* The sieve takes this part of the memory at most. */
+#define SIEVE_SHARE 8
+
+static bool
+can_sift(const LjNode *node)
+{
+	return node->plan.sifts_load && !node->rescans && !node->may_stop &&
+		   node->queue.backlog == NULL && lj_input_has_pages(&node->sides[LJ_LOOKUP]);
+}
+
+/* Gives the sieve the keys of the rows that wait, and returns about how many differ. */
+static uint64
+add_waiting_keys(LjNode *node, LjSieve *sieve)
+{
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+	uint64 keys = 0;
+
+	for (const LjChunk *chunk = node->queue.head; chunk != NULL; chunk = chunk->next)
+		for (Size row = chunk->position; row < chunk->count && sieve->bits != NULL; row++)
+			if (!chunk->nulls[row * stride])
+				keys += lj_sieve_add(sieve, chunk->values[row * stride]);
+	return keys;
+}
+
+static void
+read_ahead(LjNode *node)
+{
+	while (lj_queue_read(node) != NULL)
+		;
+}
+
+static uint64
+make_sieve(LjNode *node, LjSieve *sieve)
+{
+	const LjQueue *queue = &node->queue;
+
+	lj_sieve_start(
+		sieve, &node->memory, node->memory_limit / SIEVE_SHARE, node->key, LJ_MAIN,
+		Min((double) (queue->rows_read - queue->rows_done), LJ_SIEVE_MOST_KEYS));
+	return add_waiting_keys(node, sieve);
+}
+
+/* If the queue cannot hold the main side, there are far more keys to come. */
+bool
+lj_scan_beats_requests(LjNode *node)
+{
+	LjSieve sieve = {0};
+	uint64 keys;
+
+	if (!can_sift(node) || !lj_node_may_load(node))
+		return false;
+	read_ahead(node);
+	keys = make_sieve(node, &sieve);
+	lj_sieve_end(&sieve);
+	return keys >= node->plan.keys_worth_a_scan &&
+		   (node->queue.ended || lj_once_can_split(node));
+}
+
+/*
+ * Before a load.  If this returns true, the table will suit only this scan.  Either way,
+ * end the sieve when the load is over.
+ */
+bool
+lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
+{
+	if (!can_sift(node))
+		return false;
+	read_ahead(node);
+	if (node->queue.ended)
+		make_sieve(node, sieve);
+	if (sieve->bits == NULL)
+		return false;
+	lj_sieve_stack(sieve, &node->sides[LJ_LOOKUP].sieves, 0,
+				   &node->report.rows_sifted[LJ_LOOKUP]);
+	node->for_one_scan = true;
+	return true;
+}
