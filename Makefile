@@ -54,6 +54,7 @@ test-random:
 	@$(NEED) python3-pytest sqlsmith
 	QUERIES=$${QUERIES:-200000} JOBS=$${JOBS:-$$(nproc)} \
 		$(PYTHON3) -m pytest -s test/random/test_differential.py
+	QUERIES=$${QUERIES:-2000} $(PYTHON3) -m pytest test/random/test_stars.py
 	QUERIES=$${QUERIES:-20000} $(PYTHON3) -m pytest -s test/random/test_sqlsmith.py
 
 test-core:

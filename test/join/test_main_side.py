@@ -110,6 +110,24 @@ def test_each_scan_skips_by_its_own_keys(db):
     )
 
 
+@pytest.mark.parametrize("below", ["JOIN", "LEFT JOIN"])
+def test_a_join_higher_in_a_chain_skips_them_too(db, below):
+    make_partitioned(db, "range", [150, 250])
+    db.run(
+        """CREATE TABLE other AS SELECT generate_series(1, 20000) AS id, 'o' AS name;
+        ANALYZE other; SET join_collapse_limit = 1"""
+    )
+    sql = f"""SELECT f.id, o.name, d.name FROM fact f {below} other o ON o.id = f.id
+        JOIN dim d ON d.key = f.key"""
+    assert partitions_read(db, sql) == ["part1", "part2"]
+    assert len(partitions_read(db, sql.replace("f.key", "o.id"))) == 4
+    checked_nodes(
+        db,
+        f"""SELECT n, (SELECT count(*) FROM ({sql} WHERE d.key / 100 = n OFFSET 0) j)
+        FROM unnest('{{2, 0, 1, 2}}'::int[]) n""",
+    )
+
+
 def test_a_merge_of_partitions_skips_them_and_keeps_its_order(db):
     make_partitioned(db, "range", [150, 250])
     db.run("CREATE INDEX ON fact (id); SET enable_sort = off")

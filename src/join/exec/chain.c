@@ -43,6 +43,34 @@ lj_chain_origin(const LjNode *node, int column, const LjNode *lower)
 	return column;
 }
 
+/* Is each of a node's main keys a main column of that lower node? */
+bool
+lj_chain_has_keys_in(const LjNode *node, const LjNode *lower)
+{
+	for (int i = 0; i < node->key->ncolumns; i++)
+		if (lj_chain_origin(node, i, lower) < 0)
+			return false;
+	return node->plan.arms == NIL;
+}
+
+/*
+ * The input at the bottom of a node's chain, if its main keys come from there; or NULL.
+ * The joins in between only move columns, so all that they make of a row has its key.
+ */
+LjInput *
+lj_chain_key_input(LjNode *node, int *first_column)
+{
+	LjNode *lowest = node;
+
+	while (lowest->links != NULL)
+		lowest = (LjNode *) lowest->sides[LJ_MAIN].child;
+	if (node->key->ncolumns == 0 || !lj_chain_has_keys_in(node, lowest))
+		return NULL;
+	if (first_column != NULL)
+		*first_column = lj_chain_origin(node, 0, lowest);
+	return &lowest->sides[LJ_MAIN];
+}
+
 /* The columns of a chunk's rows whose values stay good for the rest of the scan. */
 static uint64
 find_lasting(const LjNode *node, const LjChunk *chunk)

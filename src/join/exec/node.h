@@ -294,6 +294,8 @@ extern int lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows row
 /* chain.c */
 extern void lj_chain_init(LjNode *node);
 extern int lj_chain_origin(const LjNode *node, int column, const LjNode *lower);
+extern bool lj_chain_has_keys_in(const LjNode *node, const LjNode *lower);
+extern LjInput *lj_chain_key_input(LjNode *node, int *first_column);
 extern int lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed);
 
 /* columns.c */

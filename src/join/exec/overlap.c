@@ -47,15 +47,6 @@ keeps_most_rows(const LjNode *node)
 	return true;
 }
 
-static bool
-has_keys_in(const LjNode *node, const LjNode *lower)
-{
-	for (int i = 0; i < node->key->ncolumns; i++)
-		if (lj_chain_origin(node, i, lower) < 0)
-			return false;
-	return node->plan.arms == NIL;
-}
-
 /*
  * The joins above this one that could be asked for their first keys now, each on servers
  * of its own.  A key may belong to a row that is dropped on the way, but only where
@@ -79,7 +70,7 @@ find_followers(const LjNode *node)
 		if (below->plan.join_type != JOIN_LEFT && !keeps_most_rows(below))
 			break;
 		if (!can_overlap(above) || above->lookup.cache != NULL ||
-			above->queue.head != NULL || !has_keys_in(above, node) ||
+			above->queue.head != NULL || !lj_chain_has_keys_in(above, node) ||
 			(!keeps_all && above->plan.has_loop_rival) ||
 			lj_is_exposed(lj_source_exposure(above->source), servers))
 			continue;
@@ -132,12 +123,15 @@ expects_another_batch(const LjNode *node, const LjCaller *caller)
 		   !lj_auto_needs_clock(&node->lookup, node->source);
 }
 
+/* The more often this batch's keys repeat, the more rows the next will take to fill. */
 static void
 meanwhile(void *arg, const LjCaller *caller)
 {
 	LjNode *node = arg;
 	LjQueue *queue = &node->queue;
-	uint64 enough = queue->rows_read + (queue->rows_read - queue->rows_done);
+	uint64 waiting = queue->rows_read - queue->rows_done;
+	uint64 repeats = waiting / Max(node->lookup.cache->wanted->nrows, 1);
+	uint64 enough = queue->rows_read + waiting * Max(repeats, 1);
 	ListCell *cell;
 
 	foreach(cell, find_followers(node))

@@ -2,8 +2,7 @@
  * sift_main.c
  *		Has the main side's scan drop the rows that a join with few keys would drop.
  *
- * In a chain, that is the scan at the bottom.  The joins in between only move columns, so
- * all that they would make of such a row has its key, and would be dropped in the end.
+ * In a chain, that is the scan at the bottom, which so gets the sieves of several joins.
  * Thus the most selective lookup goes first, whatever order the planner has chosen.
  */
 #include "postgres.h"
@@ -13,28 +12,14 @@
 /* A sieve takes this part of the memory at most. */
 #define SIEVE_SHARE 16
 
-/* The join that reads a table's pages, if this one's main keys are a column of those. */
-static LjNode *
-find_scanner(LjNode *node)
-{
-	LjNode *lowest = node;
-
-	while (lowest->links != NULL)
-		lowest = (LjNode *) lowest->sides[LJ_MAIN].child;
-	return lj_input_has_pages(&lowest->sides[LJ_MAIN]) &&
-				   lj_chain_origin(node, 0, lowest) >= 0
-			   ? lowest
-			   : NULL;
-}
-
 static void
 start_sieve(LjNode *node, double keys)
 {
-	const LjNode *scanner;
+	const LjInput *scan = lj_chain_key_input(node, NULL);
 
-	if (node->key->ncolumns != 1 || node->plan.arms != NIL || lj_keeps_unmatched(node) ||
-		node->queue.ended || (scanner = find_scanner(node)) == NULL ||
-		scanner->sides[LJ_MAIN].child->plan->plan_rows < LJ_SIEVE_LEAST_ROWS)
+	if (node->key->ncolumns != 1 || lj_keeps_unmatched(node) || node->queue.ended ||
+		scan == NULL || !lj_input_has_pages(scan) ||
+		scan->child->plan->plan_rows < LJ_SIEVE_LEAST_ROWS)
 		return;
 	lj_sieve_start(&node->sieve, &node->memory, node->memory_limit / SIEVE_SHARE,
 				   node->key, LJ_LOOKUP, keys);
@@ -68,13 +53,14 @@ make_sieve_of(LjNode *node, LjTable *table)
 void
 lj_sift_main_side(LjNode *node, LjTable *table)
 {
-	LjNode *scanner;
+	LjInput *scan;
+	int column;
 
 	if (node->sieve.bits == NULL && table != NULL)
 		make_sieve_of(node, table);
 	if (node->sieve.bits == NULL)
 		return;
-	scanner = find_scanner(node);
-	lj_sieve_stack(&node->sieve, &scanner->sides[LJ_MAIN].sieves,
-				   lj_chain_origin(node, 0, scanner), &node->report.rows_sifted[LJ_MAIN]);
+	scan = lj_chain_key_input(node, &column);
+	lj_sieve_stack(&node->sieve, &scan->sieves, column,
+				   &node->report.rows_sifted[LJ_MAIN]);
 }

@@ -4,6 +4,7 @@
  *
  * PostgreSQL prunes by constants and parameters alone.  So the plan of a partition that
  * can have no match is given a routine that returns no rows, until the keys are unloaded.
+ * The joins of a chain share those plans; one that unloads may undo the others' skips.
  */
 #include "postgres.h"
 
@@ -24,11 +25,10 @@ struct LjSkipper
 	bool *needed; /* by partition */
 };
 
-/* The plans of the partitions, if the main side is nothing but those. */
+/* The plans of the main table's partitions, if the child is nothing but those. */
 static List *
-list_partition_plans(const LjNode *node)
+list_partition_plans(const LjNode *node, PlanState *child)
 {
-	PlanState *child = node->sides[LJ_MAIN].child;
 	AppendState *append = (AppendState *) child;
 	MergeAppendState *merge = (MergeAppendState *) child;
 	Bitmapset *relids = NULL;
@@ -74,13 +74,13 @@ exchange_sides(const LjNode *node)
 
 /* Without a router, nothing can be skipped. */
 static LjSkipper *
-create_skipper(const LjNode *node)
+create_skipper(const LjNode *node, PlanState *child)
 {
 	LjSkipper *skipper = palloc0(sizeof(LjSkipper));
 	List *tables = NIL;
 	ListCell *cell;
 
-	foreach(cell, list_partition_plans(node))
+	foreach(cell, list_partition_plans(node, child))
 	{
 		Oid table = lj_only_table_of(lfirst(cell));
 
@@ -138,16 +138,17 @@ no_rows(PlanState *state)
 void
 lj_skip_partitions(LjNode *node, LjTable *table)
 {
-	const Plan *main = node->sides[LJ_MAIN].child->plan;
+	const LjInput *input = lj_chain_key_input(node, NULL);
+	const Plan *main = input != NULL ? input->child->plan : NULL;
 	ListCell *cell;
 
-	if (!(IsA(main, Append) || IsA(main, MergeAppend)) ||
+	if (main == NULL || !(IsA(main, Append) || IsA(main, MergeAppend)) ||
 		node->plan.main_key_names == NIL || lj_keeps_unmatched(node) ||
 		node->plan.main_has_effects ||
 		(double) table->nrows * MAIN_ROWS_PER_KEY > main->plan_rows)
 		return;
 	if (node->skipper == NULL)
-		node->skipper = create_skipper(node);
+		node->skipper = create_skipper(node, input->child);
 	if (node->skipper->router == NULL)
 		return;
 	find_needed(node->skipper, table);
