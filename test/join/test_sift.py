@@ -52,21 +52,17 @@ def test_it_goes_first_at_the_bottom_too(db):
     assert bottom > 0.8 * FACTS and 0 < top < 0.15 * FACTS
 
 
-@pytest.mark.parametrize(
-    "old, new",
-    [
+def test_no_row_is_dropped_early_that_could_matter(db):
+    make_star(db)
+    for old, new in [
         ("JOIN few_keys", "LEFT JOIN few_keys"),
         ("w.key = f.c", "w.key = s.n"),
         ("w.key = f.c", "w.key = f.c + 1"),
         ("w.key = f.c", "w.key IS NOT DISTINCT FROM f.c"),
         ("w.key = f.c", "w.key IN (f.c, f.b)"),
         ("o.key = f.b", "o.key = f.b AND random() < 2 + f.id + o.n"),
-    ],
-    ids=["left", "snowflake", "expression", "NULL", "list", "volatile"],
-)
-def test_no_row_is_dropped_early_that_could_matter(db, old, new):
-    make_star(db)
-    assert removed(db, CHAIN.replace(old, new))[0] == 0
+    ]:
+        assert removed(db, CHAIN.replace(old, new))[0] == 0, new
 
 
 @pytest.mark.parametrize("changing", ["w", "s"])
@@ -113,6 +109,49 @@ def test_a_table_that_workers_have_built_drops_rows_in_each(db):
     assert node["Shared Table Size"] > 0 and node[REMOVED] > 0.9 * FACTS
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SELECT",
+        "ALTER TABLE fact DROP note",
+        """ALTER TABLE fact RENAME c TO old; ALTER TABLE fact ADD c int DEFAULT 100;
+            UPDATE fact SET c = old WHERE id % 1000 > 0""",
+        """ALTER TABLE fact RENAME TO whole;
+            CREATE TABLE fact (LIKE whole) PARTITION BY RANGE (id);
+            CREATE TABLE early PARTITION OF fact FOR VALUES FROM (0) TO (500);
+            CREATE TABLE late PARTITION OF fact DEFAULT;
+            INSERT INTO fact TABLE whole""",
+    ],
+    ids=["plain", "dropped column", "added column", "partitioned"],
+)
+def test_rows_are_dropped_before_the_scans_own_filter(db, change):
+    make_star(db)
+    db.run(f"{change}; ANALYZE fact; RESET ALL")
+    sql = "SELECT f.id, w.name FROM fact f JOIN few_keys w ON w.key = f.c"
+    for test in ("true", "f.id % 3 = 0", "f.id BETWEEN 400 AND 900"):
+        assert removed(db, f"{sql} WHERE {test}")[0] > 0.4 * FACTS, test
+
+
+def test_a_filter_with_effects_sees_every_row(db):
+    make_star(db)
+    db.run("CREATE SEQUENCE calls")
+    sql = """SELECT f.id FROM fact f JOIN few_keys w ON w.key = f.c
+        WHERE nextval('calls') + f.id > 0"""
+    (node,) = db.lookup_nodes(sql)
+    assert REMOVED not in node and db.value("SELECT currval('calls')") == FACTS
+
+
+def test_row_security_holds_for_the_rows_that_a_sieve_leaves(db):
+    make_star(db)
+    db.run(
+        """ALTER TABLE fact ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY odd ON fact USING (id % 2 = 1);
+        GRANT SELECT ON ALL TABLES IN SCHEMA public TO pg_monitor; SET ROLE pg_monitor"""
+    )
+    assert removed(db, CHAIN)[0] > 0.8 * FACTS
+    assert all(row[0] % 2 == 1 for row in db.run(CHAIN))
+
+
 UNNEEDED = "Lookup Rows Removed in Scan"
 DIMS = 60000
 FEW = "SELECT f.id, d.name FROM few f LEFT JOIN dim d ON d.key = f.key"
@@ -153,10 +192,11 @@ def test_a_load_for_few_main_rows_keeps_little_more_than_their_matches(
     [
         FEW,
         FEW.replace("LEFT", ""),
+        FEW + " AND d.name > 'n2'",
         FEW.replace("f.key", "f.key + 1") + " AND d.name > f.id::text",
         "SELECT id FROM few f WHERE NOT EXISTS (SELECT FROM dim d WHERE d.key = f.key)",
     ],
-    ids=["left", "inner", "expression", "anti"],
+    ids=["left", "inner", "filter", "expression", "anti"],
 )
 def test_such_a_load_need_not_spill(db, sql):
     make_dim(db)

@@ -28,7 +28,8 @@ def make_tables(db):
         CREATE TABLE part0 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE TABLE part1 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         INSERT INTO parted TABLE fact;
-        DELETE FROM fact WHERE id % 101 = 0"""
+        DELETE FROM fact WHERE id % 101 = 0;
+        ALTER TABLE few ADD gone int; ALTER TABLE few DROP gone"""
     )
     for name, rows in DIMS.items():
         db.run(
@@ -45,6 +46,8 @@ def random_chain(dice):
     main = dice.choice(["fact", "fact", "parted", "few", "few"])
     tables, tests, columns = f"{main} f", [], ["f.id"]
     dims = [*DIMS, *["large"] * 3 * (main == "few")]
+    if dice.random() < 0.4:
+        tests.append(f"f.id % {dice.choice([2, 7, 200])} = {dice.choice('1x')}")
     for alias in "abcd"[: dice.randint(1, 4)]:
         dim, kind = dice.choice(dims), dice.choice(["int4", "text", "int2"])
         match = f"{alias}.{'code' if kind == 'text' else 'key'} = f.{dim}_{kind}"

@@ -68,6 +68,18 @@ take_answers(LjNode *node, LjChunk *chunk)
 	return chunk->ready > chunk->position;
 }
 
+/*
+ * Before the first request.  If the queue cannot hold the main side, far more keys are to
+ * come, and even a whole load pays, unless its table might have to be paged.
+ */
+static bool
+scan_beats_requests(LjNode *node)
+{
+	return node->lookup.cache == NULL && lj_node_may_load(node) &&
+		   lj_has_keys_worth_a_scan(node) &&
+		   (node->queue.ended || lj_once_can_split(node));
+}
+
 static bool
 advance(LjNode *node)
 {
@@ -76,7 +88,7 @@ advance(LjNode *node)
 
 	if (chunk == NULL)
 		return false;
-	if (node->lookup.cache == NULL && lj_scan_beats_requests(node))
+	if (scan_beats_requests(node))
 	{
 		lj_turn_to_once(node, NULL);
 		return node->prober->advance(node);

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#include "optimizer/optimizer.h"
-
 #include "join/exec/node.h"
 
 /* The end is near if the main rows to come are this part of those that are done. */
@@ -136,7 +134,7 @@ rows_to_load(const LjNode *node)
 	const Plan *plan = node->sides[LJ_LOOKUP].child->plan;
 
 	return node->plan.derived && !node->source->foreign
-			   ? Max(plan->plan_rows, plan->total_cost / (2 * cpu_tuple_cost))
+			   ? Max(plan->plan_rows, lj_rows_for_cost(plan->total_cost))
 			   : plan->plan_rows;
 }
 

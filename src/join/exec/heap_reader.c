@@ -18,7 +18,7 @@
 
 LjComingPages lj_coming_pages;
 
-/* Returns NULL unless the child reads all the rows of a heap. */
+/* Returns NULL unless the child scans a heap. */
 static LjHeap *
 create_heap(PlanState *child, int ncolumns)
 {
@@ -26,7 +26,7 @@ create_heap(PlanState *child, int ncolumns)
 	LjHeap *heap;
 	int offset = 0;
 
-	if (!lj_direct_heap_read || !IsA(child, SeqScanState) || child->qual != NULL ||
+	if (!lj_direct_heap_read || !IsA(child, SeqScanState) ||
 		child->state->es_epq_active != NULL)
 		return NULL;
 	table = ((ScanState *) child)->ss_currentRelation;
@@ -60,7 +60,9 @@ create_heap(PlanState *child, int ncolumns)
 LjHeap *
 lj_heap_create(PlanState *child, int ncolumns)
 {
-	return child->ps_ProjInfo == NULL ? create_heap(child, ncolumns) : NULL;
+	return child->ps_ProjInfo == NULL && child->qual == NULL
+			   ? create_heap(child, ncolumns)
+			   : NULL;
 }
 
 /* Loads the start of each visible tuple, so that the waits for memory overlap. */
@@ -87,9 +89,12 @@ lj_heap_aim(LjHeap *heap, const int *attnos, int count)
 	heap->stride = count;
 }
 
-/* For a scan below an Append, which picks some of its table's columns. */
-static LjHeap *
-create_aimed_heap(PlanState *scan, const int *attnos, int count)
+/*
+ * For a scan that picks some of its table's columns, as it does below an Append, or after
+ * some kinds of ALTER TABLE.  Returns NULL if it does more, other than filter.
+ */
+LjHeap *
+lj_heap_create_aimed(PlanState *scan, const int *attnos, int count)
 {
 	int *columns;
 	int ncolumns = 0;
@@ -127,9 +132,11 @@ lj_heaps_create(PlanState *child, const int *attnos, int count)
 
 	for (int i = 0; IsA(child, AppendState) && i < append->as_nplans; i++)
 	{
-		LjHeap *heap = create_aimed_heap(append->appendplans[i], attnos, count);
+		PlanState *scan = append->appendplans[i];
+		LjHeap *heap;
 
-		if (heap == NULL)
+		if (scan->qual != NULL ||
+			(heap = lj_heap_create_aimed(scan, attnos, count)) == NULL)
 			continue;
 		if (heaps == NULL)
 			heaps = palloc0(append->as_nplans * sizeof(LjHeap *));
@@ -262,9 +269,9 @@ foresee_pages(LjHeap *heap, HeapScanDesc scan)
 	heap->buffer = buffer;
 }
 
-/* Takes the page's next tuples, up to one that is older than some of the columns. */
+/* Lists the page's next tuples, up to one that is older than some of the columns. */
 static void
-take_tuples(LjHeap *heap, Tuples *tuples, int most)
+list_tuples(LjHeap *heap, Tuples *tuples, int most)
 {
 	HeapScanDesc scan = (HeapScanDesc) heap->child->ss_currentScanDesc;
 	int first = (int) scan->rs_cindex + 1;
@@ -291,9 +298,17 @@ take_tuples(LjHeap *heap, Tuples *tuples, int most)
 		flags |= tuple->t_infomask;
 		tuples->positions[count] = (const char *) tuple + tuple->t_hoff;
 	}
-	lj_count_heap_rows(scan->rs_base.rs_rd, count);
 	tuples->count = count;
 	tuples->has_nulls = (flags & HEAP_HASNULL) != 0;
+}
+
+/* Moves the scan on, as if it had returned so many rows. */
+static void
+pass_tuples(const LjHeap *heap, int count)
+{
+	HeapScanDesc scan = (HeapScanDesc) heap->child->ss_currentScanDesc;
+
+	lj_count_heap_rows(scan->rs_base.rs_rd, count);
 	scan->rs_cindex += count;
 	if (heap->child->ps.instrument != NULL)
 		InstrUpdateTupleCount(heap->child->ps.instrument, count);
@@ -309,9 +324,8 @@ prefetch_for_pass(void)
 		lj_heap_prefetch();
 }
 
-/* Drops the tuples whose key has no match, before any other column is looked at. */
 static void
-sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
+apply_sieve(const LjHeap *heap, Tuples *tuples, LjSieve *sieve, OffsetNumber *offsets)
 {
 	Datum keys[MaxHeapTuplesPerPage];
 	bool nulls[MaxHeapTuplesPerPage];
@@ -325,7 +339,41 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieve *sieve)
 	tuples->count = lj_sieve_sift(sieve, keys, nulls, tuples->count, passed);
 	for (int i = 0; i < tuples->count; i++)
 		tuples->headers[i] = tuples->headers[passed[i]];
+	for (int i = 0; offsets != NULL && i < tuples->count; i++)
+		offsets[i] = offsets[passed[i]];
 	rewind_tuples(tuples);
+}
+
+/*
+ * Drops the tuples with a key that has no match, before any other column is looked at.
+ * If there are offsets, one for each tuple, it drops the same of those.
+ */
+static void
+sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieves *sieves, OffsetNumber *offsets)
+{
+	for (LjSieve *sieve = sieves->first; sieve != NULL; sieve = sieve->next)
+		apply_sieve(heap, tuples, sieve, offsets);
+	lj_sieves_review(sieves);
+}
+
+/* Strikes what the sieves drop off the list of the page's tuples that are still to come.
+ */
+void
+lj_heap_thin_page(LjHeap *heap, LjSieves *sieves)
+{
+	HeapScanDesc scan = (HeapScanDesc) heap->child->ss_currentScanDesc;
+	OffsetNumber *offsets = &scan->rs_vistuples[scan->rs_cindex + 1];
+	Size coming = scan->rs_ntuples - scan->rs_cindex - 1;
+	Tuples tuples;
+	int listed;
+
+	list_tuples(heap, &tuples, LJ_PROBE_BATCH);
+	listed = tuples.count;
+	sift_tuples(heap, &tuples, sieves, offsets);
+	memmove(offsets + tuples.count, offsets + listed,
+			(coming - listed) * sizeof(*offsets));
+	scan->rs_ntuples -= listed - tuples.count;
+	lj_count_heap_rows(scan->rs_base.rs_rd, listed - tuples.count);
 }
 
 /*
@@ -337,16 +385,15 @@ lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves)
 {
 	static Tuples tuples;
 
-	if (heap->stride == 0 || !lj_heap_has_page(heap->child))
+	if (!lj_heap_has_page(heap->child))
 		return 0;
 	do
 	{
-		take_tuples(heap, &tuples, rows.count);
+		list_tuples(heap, &tuples, rows.count);
 		if (tuples.count == 0)
 			return 0;
-		for (LjSieve *sieve = sieves->first; sieve != NULL; sieve = sieve->next)
-			sift_tuples(heap, &tuples, sieve);
-		lj_sieves_review(sieves);
+		pass_tuples(heap, tuples.count);
+		sift_tuples(heap, &tuples, sieves, NULL);
 	} while (tuples.count == 0);
 	for (int attno = 0; attno < heap->ncolumns; attno++)
 	{

@@ -7,6 +7,7 @@
  * the child is called only to turn the page, and in between we advance its place in that
  * list.  Visibility, locks and parallel workers' shares remain the scan's business, and
  * we keep no position of our own, so any row can be left to the child.
+ * A scan with a filter hands out its rows itself: there we only shorten the list.
  */
 #ifndef LJ_HEAP_READER_H
 #define LJ_HEAP_READER_H
@@ -57,8 +58,10 @@ extern LjComingPages lj_coming_pages;
 
 extern LjHeap *lj_heap_create(PlanState *child, int ncolumns);
 extern void lj_heap_aim(LjHeap *heap, const int *attnos, int count);
+extern LjHeap *lj_heap_create_aimed(PlanState *scan, const int *attnos, int count);
 extern LjHeap **lj_heaps_create(PlanState *child, const int *attnos, int count);
 extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves);
+extern void lj_heap_thin_page(LjHeap *heap, LjSieves *sieves);
 extern void lj_heap_touch_page(HeapScanDesc scan);
 
 /*

@@ -23,9 +23,12 @@ typedef struct LjArms LjArms;
 typedef struct LjInput
 {
 	PlanState *child;
-	LjHeap *heap;	 /* set if rows can be taken from the child's page */
-	LjHeap **heaps;	 /* or from those of an Append's plans */
+	LjHeap *heap;	 /* set if rows can be taken from the child's page, one by one */
+	LjHeap *aimed;	 /* or many at a time */
+	LjHeap **heaps;	 /* or from the pages of an Append's plans */
 	LjSieves sieves; /* for the rows of those pages */
+	List *filters;	 /* and of these: see scan_filter.c */
+	bool has_sought_filters;
 	int ncolumns;
 	Oid *types;
 	LjLayout *layout;
@@ -116,8 +119,13 @@ lj_input_next(LjInput *input, Datum *values, bool *nulls)
 static inline void
 lj_input_find_pages(LjInput *input)
 {
+	input->aimed = NULL;
 	input->heap = lj_heap_create(input->child, input->last_attno);
 	lj_heap_aim(input->heap, input->attnos, input->ncolumns);
+	if (input->heap != NULL)
+		input->aimed = input->heap->stride > 0 ? input->heap : NULL;
+	else if (input->child->qual == NULL)
+		input->aimed = lj_heap_create_aimed(input->child, input->attnos, input->ncolumns);
 	input->heaps = lj_heaps_create(input->child, input->attnos, input->ncolumns);
 }
 
@@ -125,7 +133,7 @@ lj_input_find_pages(LjInput *input)
 static inline bool
 lj_input_has_pages(const LjInput *input)
 {
-	return (input->heap != NULL && input->heap->stride > 0) || input->heaps != NULL;
+	return input->aimed != NULL || input->heaps != NULL;
 }
 
 /* Gets at least one row, or returns 0 after the last. */
@@ -133,7 +141,7 @@ static inline int
 lj_input_read_many(LjInput *input, LjRows rows)
 {
 	LjHeap *heap =
-		input->heaps ? lj_current_heap(input->heaps, input->child) : input->heap;
+		input->heaps ? lj_current_heap(input->heaps, input->child) : input->aimed;
 	int count = heap != NULL ? lj_heap_read(heap, rows, &input->sieves) : 0;
 
 	return count > 0 ? count : lj_input_next(input, rows.values, rows.nulls);

@@ -344,8 +344,12 @@ extern void lj_prune_leaves(LjNode *node);
 extern void lj_prune_unowned(LjNode *node, LjStash *keys);
 extern void lj_prune_undo(LjNode *node);
 
+/* scan_filter.c */
+extern bool lj_input_can_sift(LjInput *input);
+extern void lj_input_sift(LjInput *input, LjSieve *sieve, int column, uint64 *dropped);
+
 /* sift_load.c */
-extern bool lj_scan_beats_requests(LjNode *node);
+extern bool lj_has_keys_worth_a_scan(LjNode *node);
 extern bool lj_sift_lookup_side(LjNode *node, LjSieve *sieve);
 
 /* sift_main.c */

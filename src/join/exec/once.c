@@ -136,11 +136,12 @@ end_spilling(LjOnce *once)
 }
 
 static void
-load(LjNode *node)
+load(LjNode *node, bool main_first)
 {
 	LjOnce *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
-	bool takes_all = !lj_sift_lookup_side(node, &once->main_keys);
+	bool takes_all = !(main_first || node->queue.ended) ||
+					 !lj_sift_lookup_side(node, &once->main_keys);
 	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
@@ -244,7 +245,7 @@ advance(LjNode *node)
 		once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
 							  lj_early_end_start(node, &once->early_end);
 		if (!load_jointly(node))
-			load(node);
+			load(node, main_first);
 		spare_main_side(node);
 		if (once->spilled == NULL)
 			node->spare_memory = lj_memory_room(&node->memory);

@@ -13,10 +13,10 @@
 #define SIEVE_SHARE 8
 
 static bool
-can_sift(const LjNode *node)
+can_sift(LjNode *node)
 {
 	return node->plan.sifts_load && !node->rescans && !node->may_stop &&
-		   node->queue.backlog == NULL && lj_input_has_pages(&node->sides[LJ_LOOKUP]);
+		   node->queue.backlog == NULL && lj_input_can_sift(&node->sides[LJ_LOOKUP]);
 }
 
 /* Gives the sieve the keys of the rows that wait, and returns about how many differ. */
@@ -51,20 +51,19 @@ make_sieve(LjNode *node, LjSieve *sieve)
 	return add_waiting_keys(node, sieve);
 }
 
-/* If the queue cannot hold the main side, there are far more keys to come. */
+/* Reads ahead as far as it can, and counts. */
 bool
-lj_scan_beats_requests(LjNode *node)
+lj_has_keys_worth_a_scan(LjNode *node)
 {
 	LjSieve sieve = {0};
 	uint64 keys;
 
-	if (!can_sift(node) || !lj_node_may_load(node))
+	if (!can_sift(node))
 		return false;
 	read_ahead(node);
 	keys = make_sieve(node, &sieve);
 	lj_sieve_end(&sieve);
-	return keys >= node->plan.keys_worth_a_scan &&
-		   (node->queue.ended || lj_once_can_split(node));
+	return keys >= node->plan.keys_worth_a_scan;
 }
 
 /*
@@ -81,8 +80,8 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 		make_sieve(node, sieve);
 	if (sieve->bits == NULL)
 		return false;
-	lj_sieve_stack(sieve, &node->sides[LJ_LOOKUP].sieves, 0,
-				   &node->report.rows_sifted[LJ_LOOKUP]);
+	lj_input_sift(&node->sides[LJ_LOOKUP], sieve, 0,
+				  &node->report.rows_sifted[LJ_LOOKUP]);
 	node->for_one_scan = true;
 	return true;
 }

@@ -15,11 +15,12 @@
 static void
 start_sieve(LjNode *node, double keys)
 {
-	const LjInput *scan = lj_chain_key_input(node, NULL);
+	LjInput *scan = lj_chain_key_input(node, NULL);
 
 	if (node->key->ncolumns != 1 || lj_keeps_unmatched(node) || node->queue.ended ||
-		scan == NULL || !lj_input_has_pages(scan) ||
-		scan->child->plan->plan_rows < LJ_SIEVE_LEAST_ROWS)
+		scan == NULL ||
+		lj_rows_for_cost(scan->child->plan->total_cost) < LJ_SIEVE_LEAST_ROWS ||
+		!lj_input_can_sift(scan))
 		return;
 	lj_sieve_start(&node->sieve, &node->memory, node->memory_limit / SIEVE_SHARE,
 				   node->key, LJ_LOOKUP, keys);
@@ -61,6 +62,5 @@ lj_sift_main_side(LjNode *node, LjTable *table)
 	if (node->sieve.bits == NULL)
 		return;
 	scan = lj_chain_key_input(node, &column);
-	lj_sieve_stack(&node->sieve, &scan->sieves, column,
-				   &node->report.rows_sifted[LJ_MAIN]);
+	lj_input_sift(scan, &node->sieve, column, &node->report.rows_sifted[LJ_MAIN]);
 }

@@ -238,7 +238,8 @@ Cost
 lj_least_cost(const LjJoin *join)
 {
 	double rows = join->main->rows;
-	Cost cost = join->main->cheapest_total_path->total_cost +
+	Cost cost = join->main->cheapest_total_path->total_cost -
+				lj_most_sifting_credit(join, join->main->cheapest_total_path) +
 				SETUP_OPERATORS * cpu_operator_cost +
 				work_cost(1, rows, rows * Max(first_match_share(join), 0));
 	Cost load = join->lookup->cheapest_total_path->total_cost +
@@ -601,6 +602,7 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 {
 	Estimate probing = estimate_probing(join, path, main, lookup);
 	Estimate reading;
+	Cost credit;
 	Cost cost;
 
 	info->start_mode = choose_mode(join, path, main, lookup, &reading);
@@ -615,9 +617,11 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 			 rivals_right_join(join, path, lookup))
 		reading.startup = reading.total =
 			lookup->total_cost + store_cost(join, path->rows);
+	credit = info->start_mode == LJ_MODE_ONCE ? lj_sifting_credit(join, main) : 0;
+	info->sieve_repays_load = credit > reading.total;
 
 	path->startup_cost = main->startup_cost + reading.startup + probing.startup;
-	path->total_cost = main->total_cost + reading.total + probing.total;
+	path->total_cost = main->total_cost - credit + reading.total + probing.total;
 	if (join->side.written && info->start_mode != LJ_MODE_ONCE)
 		path->startup_cost = main->total_cost + reading.total + probing.startup;
 }

@@ -57,8 +57,9 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 {
 	bool loads = info->start_mode == LJ_MODE_ONCE;
 
-	if (loads && (join->side.locked || !enable_hashjoin ||
-				  lj_loop_is_near(join->main, join->lookup)))
+	if (loads &&
+		(join->side.locked || !enable_hashjoin ||
+		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
 		return true;
 	if (may_spare_main_side(join))
 		return true;

@@ -10,6 +10,7 @@
 #define LJ_PLAN_H
 
 #include "nodes/extensible.h"
+#include "optimizer/optimizer.h"
 
 #include "settings.h"
 #include "source/remote_scan.h"
@@ -116,6 +117,13 @@ static inline bool
 lj_has_range(const LjRangeKey *range)
 {
 	return range->limits[LJ_START].bound != NULL;
+}
+
+/* About how many rows a local plan of this cost reads, however few it returns. */
+static inline double
+lj_rows_for_cost(Cost cost)
+{
+	return cost / (2 * cpu_tuple_cost);
 }
 
 /* What main rows may take of a join's memory, where it needs the keys of many. */

@@ -137,7 +137,8 @@ typedef struct LjPathInfo
 	LjLocking locking;
 	bool correlated;
 	bool sifts_load;
-	bool has_loop_rival; /* could a nested loop ask the foreign lookup side by key? */
+	bool sieve_repays_load; /* even if the main rows are far fewer than expected? */
+	bool has_loop_rival;	/* could a nested loop ask the foreign lookup side by key? */
 	List *clauses;
 	List *outputs; /* the join's columns, before any projection is added to it */
 	double credit; /* see discount.c */
@@ -221,11 +222,13 @@ extern LjLookupSide lj_examine_side_of(const LjJoin *join);
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,
 							List *outputs, List **params);
 
-/* sifted_load.c */
+/* sifting.c */
 extern bool lj_may_sift_load(const LjJoin *join);
 extern bool lj_can_sift_load(const LjJoin *join, const Path *main, const Path *lookup);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
 extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
+extern Cost lj_most_sifting_credit(const LjJoin *join, const Path *main);
+extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* cost.c */
 extern bool lj_join_may_be_asked(const LjJoin *join);
