@@ -12,6 +12,9 @@
 /* A sieve takes this part of the memory at most. */
 #define SIEVE_SHARE 16
 
+/* Adding a key takes about as long as the sieve saves on so many rows. */
+#define ROWS_PER_KEY 2
+
 static void
 start_sieve(LjNode *node, double keys)
 {
@@ -19,7 +22,8 @@ start_sieve(LjNode *node, double keys)
 
 	if (node->key->ncolumns != 1 || lj_keeps_unmatched(node) || node->queue.ended ||
 		scan == NULL ||
-		lj_rows_for_cost(scan->child->plan->total_cost) < LJ_SIEVE_LEAST_ROWS ||
+		lj_rows_for_cost(scan->child->plan->total_cost) <
+			Max(LJ_SIEVE_LEAST_ROWS, ROWS_PER_KEY * keys) ||
 		!lj_input_can_sift(scan))
 		return;
 	lj_sieve_start(&node->sieve, &node->memory, node->memory_limit / SIEVE_SHARE,

@@ -376,7 +376,8 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 	else if (probe == NULL)
 		request += lookup->total_cost;
 	else
-		key = probe->total_cost + LOCAL_KEY_OPERATORS * cpu_operator_cost;
+		key = probe->total_cost + LOCAL_KEY_OPERATORS * cpu_operator_cost +
+			  store_cost(join, probe->rows - 1);
 
 	key += store_cost(join, 1);
 	return (Estimate){request + key, requests * request + keys * key};
