@@ -3,7 +3,8 @@
  *		A bit for each of a few keys, to show quickly that others are absent.
  *
  * Where rows go through several sieves, each is tried on so many keys at a time, and then
- * takes its place by the share that it has let pass.
+ * takes its place by the share that it has let pass.  If that is too large, it rests,
+ * twice as long each time in a row: a table in order may have all its matches together.
  */
 #include "postgres.h"
 
@@ -18,8 +19,8 @@
 #define MAX_BYTES (LJ_SIEVE_MOST_KEYS * LEAST_BITS_PER_KEY / BITS_PER_BYTE)
 #define MIN_BYTES 512
 
-/* It is given up if most keys of a trial pass. */
 #define TRIAL_KEYS 16384
+#define MOST_SHARE 0.5
 
 /* Does nothing unless the key, of one column, is quick to hash, and so many fit. */
 void
@@ -38,8 +39,12 @@ lj_sieve_start(LjSieve *sieve, LjMemory *memory, Size limit, LjKey *key, LjSide 
 	bits = pg_prevpower2_64((uint64) Min(wanted, most)) * BITS_PER_BYTE;
 	if (keys * LEAST_BITS_PER_KEY > (double) bits)
 		return;
-	*sieve = (LjSieve){MemoryContextAllocZero(memory->context, bits / BITS_PER_BYTE), key,
-					   side, 64 - pg_leftmost_one_pos64(bits), bits / LEAST_BITS_PER_KEY};
+	*sieve = (LjSieve){MemoryContextAllocZero(memory->context, bits / BITS_PER_BYTE),
+					   key,
+					   side,
+					   64 - pg_leftmost_one_pos64(bits),
+					   bits / LEAST_BITS_PER_KEY,
+					   MOST_SHARE};
 	lj_memory_used(memory);
 }
 
@@ -115,7 +120,7 @@ lj_sieve_add(LjSieve *sieve, Datum key)
 	return is_new;
 }
 
-/* Moves or ends the sieves whose trial is over. */
+/* Moves the sieves whose trial is over. */
 void
 lj_sieves_review(LjSieves *stack)
 {
@@ -124,16 +129,27 @@ lj_sieves_review(LjSieves *stack)
 		next = sieve->next;
 		if (sieve->tested < TRIAL_KEYS)
 			continue;
-		if (2 * sieve->passed > sieve->tested)
-		{
-			lj_sieve_end(sieve);
-			continue;
-		}
 		sieve->share = (double) sieve->passed / (double) sieve->tested;
+		sieve->last_rest =
+			sieve->share > sieve->most_share ? 2 * Max(sieve->last_rest, TRIAL_KEYS) : 0;
+		sieve->rest = sieve->last_rest;
 		sieve->tested = sieve->passed = 0;
 		leave_place(sieve);
 		take_place(sieve);
 	}
+}
+
+/* To fetch or unpack such a key would cost more than anything that a sieve saves. */
+static bool
+has_toasted_key(const LjSieve *sieve, const Datum *keys, const bool *nulls, int count)
+{
+	LjKeyKind kind = sieve->key->columns[0].kind;
+
+	for (int i = 0; (kind == LJ_KEY_VARLENA || kind == LJ_KEY_PADDED) && i < count; i++)
+		if (!nulls[i] && (VARATT_IS_EXTERNAL(DatumGetPointer(keys[i])) ||
+						  VARATT_IS_COMPRESSED(DatumGetPointer(keys[i]))))
+			return true;
+	return false;
 }
 
 /*
@@ -149,6 +165,12 @@ lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,
 	int kept = 0;
 
 	Assert(count <= LJ_PROBE_BATCH);
+	if (has_toasted_key(sieve, keys, nulls, count))
+	{
+		for (int i = 0; i < count; i++)
+			passed[i] = i;
+		return count;
+	}
 	if (lj_key_is_integer(sieve->key))
 		for (int i = 0; i < count; i++)
 			hashes[i] = spread_integer(sieve, side, keys[i]);

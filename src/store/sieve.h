@@ -26,9 +26,10 @@ typedef struct LjSieve
 {
 	uint8 *bits;
 	LjKey *key;
-	LjSide side; /* whose keys it has; it tests those of the other */
-	int shift;	 /* leaves of a hash the number of its bit */
-	uint64 room; /* for more keys, before it lets too many others pass */
+	LjSide side;	   /* whose keys it has; it tests those of the other */
+	int shift;		   /* leaves of a hash the number of its bit */
+	uint64 room;	   /* for more keys, before it lets too many others pass */
+	double most_share; /* that may pass, for it to be worth its time */
 
 	/* Once it has all its keys. */
 	LjSieves *stack;
@@ -38,6 +39,8 @@ typedef struct LjSieve
 	uint64 tested;	 /* in this trial */
 	uint64 passed;
 	double share; /* that passed in the last */
+	int64 rest;	  /* rows that are still to pass untested; its user counts them off */
+	int64 last_rest;
 } LjSieve;
 
 extern void lj_sieve_start(LjSieve *sieve, LjMemory *memory, Size limit, LjKey *key,
@@ -48,5 +51,11 @@ extern void lj_sieve_stack(LjSieve *sieve, LjSieves *stack, int column, uint64 *
 extern void lj_sieves_review(LjSieves *stack);
 extern int lj_sieve_sift(LjSieve *sieve, const Datum *keys, const bool *nulls, int count,
 						 uint16 *passed);
+
+static inline bool
+lj_sieves_are_at_work(const LjSieves *stack)
+{
+	return stack->first != NULL && stack->first->rest <= 0;
+}
 
 #endif

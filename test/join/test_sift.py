@@ -132,6 +132,29 @@ def test_rows_are_dropped_before_the_scans_own_filter(db, change):
         assert removed(db, f"{sql} WHERE {test}")[0] > 0.4 * FACTS, test
 
 
+def test_a_sieve_that_drops_none_of_the_first_rows_is_tried_again(db):
+    make_star(db)
+    sql = "SELECT f.id FROM fact f JOIN fact d ON d.id = f.id WHERE d.id <= 20000"
+    assert removed(db, sql)[0] > 0.4 * FACTS
+
+
+def test_no_key_is_fetched_from_toast_for_a_row_that_the_filter_drops(db):
+    make_star(db, "text")
+    db.run(
+        """ALTER TABLE fact ALTER c SET STORAGE EXTERNAL;
+        UPDATE fact SET c = repeat(c, 3000) WHERE id % 500 = 1;
+        INSERT INTO few_keys SELECT 0, c, 'long' FROM fact WHERE id = 1"""
+    )
+    sql = "SELECT f.id, w.name FROM fact f JOIN few_keys w ON w.key = f.c WHERE id < 400"
+    assert removed(db, sql)[0] > 0.8 * FACTS
+    db.run("BEGIN")
+    fetches = """SELECT pg_stat_get_xact_tuples_fetched(indexrelid)
+        FROM pg_index JOIN pg_class c ON indrelid = reltoastrelid WHERE relname = 'fact'"""
+    before = db.value(fetches)
+    db.run(sql)
+    assert 0 < db.value(fetches) - before < 20
+
+
 def test_a_filter_with_effects_sees_every_row(db):
     make_star(db)
     db.run("CREATE SEQUENCE calls")

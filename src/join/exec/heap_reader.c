@@ -352,7 +352,12 @@ static void
 sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieves *sieves, OffsetNumber *offsets)
 {
 	for (LjSieve *sieve = sieves->first; sieve != NULL; sieve = sieve->next)
-		apply_sieve(heap, tuples, sieve, offsets);
+	{
+		if (sieve->rest > 0)
+			sieve->rest -= tuples->count;
+		else
+			apply_sieve(heap, tuples, sieve, offsets);
+	}
 	lj_sieves_review(sieves);
 }
 

@@ -194,7 +194,7 @@ probe(LjNode *node, LjChunk *chunk)
 static bool
 should_pass(LjNode *node)
 {
-	return ((node->queue.wide && node->sides[LJ_MAIN].sieves.first == NULL) ||
+	return ((node->queue.wide && !lj_sieves_are_at_work(&node->sides[LJ_MAIN].sieves)) ||
 			!node->read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
 		   node->once->table->pager == NULL && !node->once->packed &&

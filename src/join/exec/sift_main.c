@@ -15,6 +15,9 @@
 /* Adding a key takes about as long as the sieve saves on so many rows. */
 #define ROWS_PER_KEY 2
 
+/* Where it spares a row only some fixed columns and a direct index, few may pass. */
+#define CHEAP_ROWS_SHARE 0.2
+
 static void
 start_sieve(LjNode *node, double keys)
 {
@@ -66,5 +69,8 @@ lj_sift_main_side(LjNode *node, LjTable *table)
 	if (node->sieve.bits == NULL)
 		return;
 	scan = lj_chain_key_input(node, &column);
+	if (table != NULL && table->index.direct != NULL && node->links == NULL &&
+		scan->filters == NIL && scan->layout->by_value)
+		node->sieve.most_share = CHEAP_ROWS_SHARE;
 	lj_input_sift(scan, &node->sieve, column, &node->report.rows_sifted[LJ_MAIN]);
 }
