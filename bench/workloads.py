@@ -228,13 +228,16 @@ def local() -> Iterator[Workload]:
             ),
             floor,
         ]
-        if name == "selective-star":
-            others.append(Contender("once", sql, LOADED | {"lookupjoin.mode": "once"}))
         targets = [faster(speedup)] + [faster(1, "DuckDB")] * (name == "text")
         yield Workload(name, "facts", pair(sql) + others, targets)
 
     for name, sql, bound in (("spill-integer", INTEGER, 4.5), ("spill-text", TEXT, 3.5)):
         yield Workload(name, "facts", pair(sql, {"work_mem": "4MB"}), [faster(bound)])
+
+    filtered = f"{SMALL} WHERE s.id % 50 = 0 AND f.qty < 50"
+    yield Workload("filtered", "facts", pair(filtered), [faster(2)])
+    left = "SELECT sum(d.country) FROM sparse m LEFT JOIN dim d ON d.id = m.customer_id"
+    yield Workload("few-left", "facts,streams", pair(left), [faster(2)])
 
     few = (
         INTEGER.replace("fact f", "parted f")

@@ -18,6 +18,7 @@
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
 #include "source/key_trace.h"
+#include "source/relabel.h"
 
 /* The calls that pay for a load, and for one that goes to disk. */
 #define LEAST_CALLS 10

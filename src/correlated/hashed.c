@@ -17,6 +17,7 @@
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
 #include "source/key_trace.h"
+#include "source/relabel.h"
 
 /*
  * A call costs as much as fetching so many rows, and more than a probe of a hashed one.

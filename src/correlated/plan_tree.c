@@ -156,14 +156,6 @@ lj_add_params(const Bitmapset *set, const List *params)
 	return result;
 }
 
-Node *
-lj_strip_relabeling(Node *expr)
-{
-	while (IsA(expr, RelabelType))
-		expr = (Node *) ((RelabelType *) expr)->arg;
-	return expr;
-}
-
 /* How many rows a node takes of its child, if it is asked for this many; 0 for any. */
 int
 lj_rows_taken(const Plan *plan, int most_rows)

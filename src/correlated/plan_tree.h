@@ -26,7 +26,6 @@ extern List *lj_plan_open_children(Plan *plan);
 extern List *lj_plan_subplans(Plan *plan);
 extern Plan **lj_subplan_slot(const PlannedStmt *statement, int plan_id);
 extern Bitmapset *lj_add_params(const Bitmapset *set, const List *params);
-extern Node *lj_strip_relabeling(Node *expr);
 extern int lj_rows_taken(const Plan *plan, int most_rows);
 extern bool lj_plan_reads_all_first(const Plan *plan);
 extern int lj_plan_hazards(LjHazards *context, Plan *plan, bool from_second_row);

@@ -15,6 +15,7 @@
 
 #include "correlated/rewrite.h"
 #include "source/key_trace.h"
+#include "source/relabel.h"
 #include "source/remote_scan.h"
 #include "source/wrapper.h"
 

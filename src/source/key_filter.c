@@ -20,6 +20,7 @@
 #include "utils/typcache.h"
 
 #include "source/ask.h"
+#include "source/relabel.h"
 
 /* Keys carry this parse location, less their column, so that we know them in a plan. */
 #define KEY_LOCATION (-2)
@@ -161,12 +162,12 @@ value_type(const Builder *builder, int i)
 static Oid
 choose_collation(const LjKeyTest *test, Expr *expr)
 {
+	Oid own;
+
 	if (!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
 		return test->collation;
-	while (IsA(expr, RelabelType))
-		expr = ((RelabelType *) expr)->arg;
-	return OidIsValid(exprCollation((Node *) expr)) ? exprCollation((Node *) expr)
-													: test->collation;
+	own = exprCollation(lj_strip_relabeling((Node *) expr));
+	return OidIsValid(own) ? own : test->collation;
 }
 
 static Expr *

@@ -12,17 +12,10 @@
 #include "utils/typcache.h"
 #include "utils/uuid.h"
 
+#include "source/relabel.h"
 #include "source/source.h"
 
 #define UUID_PATTERN "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
-
-static Expr *
-without_relabeling(Expr *expr)
-{
-	while (IsA(expr, RelabelType))
-		expr = ((RelabelType *) expr)->arg;
-	return expr;
-}
 
 /*
  * No wrapper sends id::text.  An integer or a uuid has just one text, so we can read the
@@ -31,7 +24,7 @@ without_relabeling(Expr *expr)
 static void
 test_printed_value(LjKeyTest *test)
 {
-	Expr *expr = without_relabeling(test->expr);
+	Expr *expr = (Expr *) lj_strip_relabeling((Node *) test->expr);
 	Oid type;
 
 	if (!IsA(expr, CoerceViaIO) || get_opcode(test->op) != F_TEXTEQ ||
@@ -99,7 +92,7 @@ form_for_table(const LjKeyTest *test, Oid relid)
 {
 	const LjWrapper *wrapper = lj_wrapper_of(relid);
 
-	if (!wrapper->takes_exprs && !IsA(without_relabeling(test->expr), Var))
+	if (!wrapper->takes_exprs && lj_column_of(test->expr) == NULL)
 		return LJ_FORM_NONE;
 	return Max(wrapper->integer_form, wrapper->other_form);
 }

@@ -24,6 +24,7 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "source/relabel.h"
 #include "source/remote_scan.h"
 #include "source/wrapper.h"
 
@@ -105,11 +106,9 @@ returns_columns(const Plan *plan)
 
 	foreach(cell, plan->targetlist)
 	{
-		Expr *expr = lfirst_node(TargetEntry, cell)->expr;
+		const Var *column = lj_column_of(lfirst_node(TargetEntry, cell)->expr);
 
-		while (IsA(expr, RelabelType))
-			expr = ((RelabelType *) expr)->arg;
-		if (!IsA(expr, Var) || ((Var *) expr)->varattno <= 0)
+		if (column == NULL || column->varattno <= 0)
 			return false;
 	}
 	return plan->qual == NIL;

@@ -10,14 +10,15 @@
 #include "optimizer/optimizer.h"
 
 #include "join/exec/node.h"
+#include "source/relabel.h"
 
 /* The scan column that an expression is, counted from zero, or -1. */
 static int
 scan_column_of(Expr *expr)
 {
-	while (IsA(expr, RelabelType))
-		expr = ((RelabelType *) expr)->arg;
-	return IsA(expr, Var) ? ((Var *) expr)->varattno - 1 : -1;
+	const Var *column = lj_column_of(expr);
+
+	return column != NULL ? column->varattno - 1 : -1;
 }
 
 static bool

@@ -119,13 +119,15 @@ lj_input_next(LjInput *input, Datum *values, bool *nulls)
 static inline void
 lj_input_find_pages(LjInput *input)
 {
-	input->aimed = NULL;
 	input->heap = lj_heap_create(input->child, input->last_attno);
 	lj_heap_aim(input->heap, input->attnos, input->ncolumns);
 	if (input->heap != NULL)
 		input->aimed = input->heap->stride > 0 ? input->heap : NULL;
-	else if (input->child->qual == NULL)
-		input->aimed = lj_heap_create_aimed(input->child, input->attnos, input->ncolumns);
+	else
+		input->aimed =
+			input->child->qual == NULL
+				? lj_heap_create_aimed(input->child, input->attnos, input->ncolumns)
+				: NULL;
 	input->heaps = lj_heaps_create(input->child, input->attnos, input->ncolumns);
 }
 

@@ -140,15 +140,15 @@ load(LjNode *node, bool main_first)
 {
 	LjOnce *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
-	bool takes_all = !(main_first || node->queue.ended) ||
-					 !lj_sift_lookup_side(node, &once->main_keys);
+	bool is_sifted =
+		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
 	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
 		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
 	lj_progress_start(&load.progress, "loading",
-					  takes_all && node->plan.size_known
+					  node->plan.size_known && !is_sifted
 						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
 						  : 0);
 	lj_sift_prepare(node);

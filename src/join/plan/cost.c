@@ -16,17 +16,10 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/planmain.h"
 #include "optimizer/restrictinfo.h"
-#include "utils/memutils.h"
 #include "utils/selfuncs.h"
 
 #include "join/plan/planner.h"
 #include "store/joint_table.h"
-
-/* Our share of what the planner charges a Hash Join for the same work. */
-#define HASH_JOIN_SHARE 0.75
-
-/* Likewise of a nested loop, where a sifted load would take the place of its probes. */
-#define LOOP_SHARE 0.5
 
 /* These are in units of cpu_operator_cost. */
 #define SETUP_OPERATORS 1000
@@ -51,9 +44,6 @@
 /* The share of a key's rows that the planner takes two inequalities to match. */
 #define RANGE_SELECTIVITY (DEFAULT_INEQ_SEL * DEFAULT_INEQ_SEL)
 
-/* A request takes as long as loading so many rows of a foreign table. */
-#define ROWS_PER_REQUEST 100
-
 /* So many requests do no harm, however small the table. */
 #define FEW_REQUESTS 10
 
@@ -73,14 +63,7 @@ typedef struct Estimate
 static double
 hash_join_share(void)
 {
-	return enable_hashjoin ? HASH_JOIN_SHARE : 1;
-}
-
-static double
-table_bytes(double rows, Path *path)
-{
-	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
-				   LJ_INDEX_BYTES_PER_ROW);
+	return enable_hashjoin ? LJ_HASH_JOIN_SHARE : 1;
 }
 
 /* To hash some rows, and to store or join some. */
@@ -140,7 +123,7 @@ lj_joint_part(const LjJoin *join, Path *path, Path *lookup)
 	if (part == NULL || !LJ_HAS_JOINT_TABLES || join->by_range ||
 		!IS_SIMPLE_REL(join->lookup) || join->lookup->rtekind != RTE_RELATION ||
 		part->pathtype != lookup->pathtype || lj_has_subplan_filter(join->lookup) ||
-		table_bytes(lookup->rows, lookup) >
+		lj_table_bytes(lookup->rows, lookup) >
 			(double) lj_join_memory_limit() * (path->parallel_workers + 1))
 		return NULL;
 	return part;
@@ -167,7 +150,7 @@ load_cost(const LjJoin *join, Path *path, Path *main, Path *lookup)
 static Estimate
 estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 {
-	double bytes = table_bytes(lookup->rows, lookup);
+	double bytes = lj_table_bytes(lookup->rows, lookup);
 	double excess = 1 - (double) lj_join_memory_limit() / bytes;
 	Cost load = load_cost(join, path, main, lookup);
 	Estimate estimate = {load, load};
@@ -181,28 +164,10 @@ estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	else
 	{
 		estimate.total += hash_join_share() * 2 * seq_page_cost *
-						  (bytes + table_bytes(main->rows, main)) / BLCKSZ;
+						  (bytes + lj_table_bytes(main->rows, main)) / BLCKSZ;
 		estimate.startup = estimate.total + main->total_cost - main->startup_cost;
 	}
 	return estimate;
-}
-
-/* The path by which a nested loop would get the matches of one outer row, or NULL. */
-Path *
-lj_loop_path(RelOptInfo *outer, RelOptInfo *inner)
-{
-	Path *best = NULL;
-	ListCell *cell;
-
-	foreach(cell, inner->cheapest_parameterized_paths)
-	{
-		Path *path = lfirst(cell);
-
-		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), outer->relids) &&
-			(best == NULL || path->total_cost < best->total_cost))
-			best = path;
-	}
-	return best;
 }
 
 /* Is there so little to gain by asking a local table by key that auto will not? */
@@ -255,67 +220,13 @@ lj_least_cost(const LjJoin *join)
 	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
 }
 
-/*
- * Does a nested loop come near the cost of reading the inner side whole?  Then it is
- * mostly much faster, since the planner prices an index probe as reads from disk, and a
- * remote request as thousands of rows.  No discount of ours must displace it.
- */
-bool
-lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
-{
-	Path *probe = lj_loop_path(outer, inner);
-	Cost start = outer->cheapest_total_path->total_cost;
-
-	return enable_nestloop && probe != NULL &&
-		   HASH_JOIN_SHARE * (start + outer->rows * probe->total_cost) <
-			   start + inner->cheapest_total_path->total_cost;
-}
-
-/*
- * The planner takes any range for a large part of a table, so its price for searching an
- * index says nothing.  Load a side that has one only if searches of next to no rows would
- * still take longer.  Nor read all of a main side that could be searched.
- */
-bool
-lj_index_may_beat_range(const LjJoin *join)
-{
-	double rows_per_search =
-		lj_reads_foreign_table(join->root, join->lookup) ? ROWS_PER_REQUEST : 1;
-
-	return enable_nestloop &&
-		   ((lj_loop_path(join->main, join->lookup) != NULL &&
-			 join->main->rows * rows_per_search < join->lookup->rows) ||
-			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-			 lj_loop_path(join->lookup, join->main) != NULL &&
-			 join->lookup->rows < join->main->rows));
-}
-
-/* The planner's estimate leaves much behind, and a large join asks for it very often. */
-static double
-count_keys(const LjJoin *join, Path *main, EstimationInfo *info)
-{
-	MemoryContext scratch = AllocSetContextCreate(
-		CurrentMemoryContext, "lookupjoin estimate", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext old = MemoryContextSwitchTo(scratch);
-	List *exprs = NIL;
-	double keys;
-	ListCell *cell;
-
-	foreach(cell, join->clauses.keys)
-		exprs = lappend(exprs, ((LjJoinKey *) lfirst(cell))->main);
-	keys = estimate_num_groups(join->root, exprs, main->rows, NULL, info);
-	MemoryContextSwitchTo(old);
-	MemoryContextDelete(scratch);
-	return keys;
-}
-
 /* How many keys a cache must ask for. */
 static double
 count_misses(const LjJoin *join, Path *main, Path *lookup)
 {
 	EstimationInfo info = {0};
 	double probes = main->rows * probes_per_row(join);
-	double keys = join->clauses.arms != NIL ? probes : count_keys(join, main, &info);
+	double keys = join->clauses.arms != NIL ? probes : lj_count_keys(join, main, &info);
 	double held;
 
 	/*
@@ -323,32 +234,8 @@ count_misses(const LjJoin *join, Path *main, Path *lookup)
 	 */
 	if ((info.flags & SELFLAG_USED_DEFAULT) && !join->side.foreign)
 		keys = main->rows;
-	held = (double) lj_join_memory_limit() / 2 / table_bytes(keys, lookup);
+	held = (double) lj_join_memory_limit() / 2 / lj_table_bytes(keys, lookup);
 	return keys + (probes - keys) * Max(1 - held, 0);
-}
-
-/* How many of a foreign table's rows have one key, before its filters; 1 if unknown. */
-static double
-count_duplicates(const LjJoin *join)
-{
-	double rows = join->lookup->tuples;
-	ListCell *cell;
-
-	if (join->side.derived || join->clauses.arms != NIL)
-		return 1;
-	foreach(cell, join->clauses.keys)
-	{
-		VariableStatData column;
-		bool guessed;
-
-		examine_variable(join->root, (Node *) ((LjJoinKey *) lfirst(cell))->lookup, 0,
-						 &column);
-		rows /= get_variable_numdistinct(&column, &guessed);
-		ReleaseVariableStats(column);
-		if (guessed)
-			return 1;
-	}
-	return Max(rows, 1);
 }
 
 static Estimate
@@ -365,7 +252,7 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 		double scanned = Max(lj_largest_part(join->root, join->lookup), lookup->rows);
 		double rows =
 			ROWS_PER_KEY - 1 +
-			Max(probe ? probe->rows : 1, Min(count_duplicates(join), scanned / keys));
+			Max(probe ? probe->rows : 1, Min(lj_count_duplicates(join), scanned / keys));
 
 		request = join->side.derived ? Min(lookup->startup_cost, REMOTE_STARTUP_COST)
 									 : lookup->startup_cost;
@@ -435,7 +322,7 @@ search_cost(const LjJoin *join, Path *path, Path *main, Path *lookup, double pai
 	double levels = log2(Max(pairs / main->rows, 2));
 	double found = Min(pairs * RANGE_SELECTIVITY, Max(path->rows, main->rows));
 	double excess =
-		1 - (double) lj_join_memory_limit() / (2 * table_bytes(lookup->rows, lookup));
+		1 - (double) lj_join_memory_limit() / (2 * lj_table_bytes(lookup->rows, lookup));
 	Cost cost = found * per_pair + main->rows * Max(excess, 0) * seq_page_cost +
 				levels * cpu_operator_cost *
 					(main->rows * SEARCH_OPERATORS + lookup->rows * INSERTION_OPERATORS);
@@ -483,7 +370,7 @@ may_read_a_part(const LjJoin *join)
 bool
 lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
 {
-	double keys = Max(lookup->rows / ROWS_PER_REQUEST, FEW_REQUESTS) * lj_batch_size;
+	double keys = Max(lookup->rows / LJ_ROWS_PER_REQUEST, FEW_REQUESTS) * lj_batch_size;
 	LjLocking locking;
 
 	if (main->rows <= keys || !join->side.foreign || !join->side.filters)
@@ -511,30 +398,6 @@ saves_locks(const LjJoin *join, Path *main, Path *lookup)
 {
 	return !join->side.size_known ||
 		   count_misses(join, main, lookup) <= Max(lookup->rows, lj_batch_size);
-}
-
-/*
- * The planner spreads the cost of a table's pages over a probe for each row of the main
- * key's table, however few of those are left.  So it may choose a loop that visits every
- * page.  We start by key all the same, in case the keys are fewer than it thinks.
- */
-static bool
-displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost)
-{
-	Path *probe = lj_loop_path(join->main, join->lookup);
-	double least_keys = lj_keys_worth_a_scan(join->lookup);
-	double keys;
-
-	if (lj_mode != LJ_MODE_AUTO || !lj_spill || !enable_nestloop || !enable_hashjoin ||
-		probe == NULL || !join->side.filters || main->rows < least_keys ||
-		2 * table_bytes(main->rows * probe->rows, lookup) >
-			(double) lj_join_memory_limit() ||
-		!lj_keys_are_scattered(join, main))
-		return false;
-	keys = count_keys(join, main, NULL);
-	*cost = LOOP_SHARE * keys * probe->total_cost;
-	return keys >= least_keys &&
-		   HASH_JOIN_SHARE * keys * probe->total_cost < lookup->total_cost;
 }
 
 /* The mode that the join starts in, and the cost of getting the lookup rows that way. */
@@ -593,7 +456,7 @@ rivals_right_join(const LjJoin *join, Path *path, Path *lookup)
 	Size limit = lj_join_memory_limit();
 
 	return join->type == JOIN_LEFT && !path->parallel_aware &&
-		   table_bytes(lookup->rows, lookup) <=
+		   lj_table_bytes(lookup->rows, lookup) <=
 			   (double) (limit - lj_read_ahead_memory(limit));
 }
 
@@ -609,7 +472,7 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 	info->start_mode = choose_mode(join, path, main, lookup, &reading);
 	info->sifts_load = (lj_mode == LJ_MODE_AUTO || info->start_mode == LJ_MODE_ONCE) &&
 					   lj_can_sift_load(join, main, lookup);
-	if (info->sifts_load && displaces_loop(join, main, lookup, &cost))
+	if (info->sifts_load && lj_displaces_loop(join, main, lookup, &cost))
 	{
 		info->start_mode = LJ_MODE_CACHED;
 		reading = (Estimate){cost, cost};

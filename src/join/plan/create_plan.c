@@ -20,6 +20,7 @@
 #include "compat.h"
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "source/relabel.h"
 
 static Node *
 find_column(List *columns, Node *node)
@@ -131,15 +132,12 @@ name_key_columns(RangeTblEntry *rte, List *exprs)
 
 	foreach(cell, exprs)
 	{
-		Expr *expr = lfirst(cell);
+		const Var *column = lj_column_of(lfirst(cell));
 
-		while (IsA(expr, RelabelType))
-			expr = ((RelabelType *) expr)->arg;
-		names = lappend(
-			names,
-			makeString(IsA(expr, Var) && ((Var *) expr)->varattno > 0
-						   ? get_attname(rte->relid, ((Var *) expr)->varattno, false)
-						   : ""));
+		names = lappend(names,
+						makeString(column != NULL && column->varattno > 0
+									   ? get_attname(rte->relid, column->varattno, false)
+									   : ""));
 	}
 	return names;
 }

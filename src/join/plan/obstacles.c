@@ -13,6 +13,7 @@
 
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "source/relabel.h"
 
 typedef struct Search
 {
@@ -193,9 +194,8 @@ sole_class_of(PlannerInfo *root, Node *column)
 
 			if (!has_column(pull_var_clause(expr, everywhere), column))
 				continue;
-			while (IsA(expr, RelabelType))
-				expr = (Node *) ((RelabelType *) expr)->arg;
-			if (!lj_same_column(expr, column) || (found != NULL && found != ec))
+			if (!lj_same_column(lj_strip_relabeling(expr), column) ||
+				(found != NULL && found != ec))
 				return NULL;
 			found = ec;
 		}

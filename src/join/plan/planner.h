@@ -6,11 +6,18 @@
 #define LJ_PLANNER_H
 
 #include "nodes/pathnodes.h"
+#include "utils/selfuncs.h"
 
 #include "join/plan/plan.h"
 #include "settings.h"
 #include "source/wrapper.h"
 #include "store/key.h"
+
+/* Our share of what the planner charges a Hash Join for the same work. */
+#define LJ_HASH_JOIN_SHARE 0.75
+
+/* A request takes as long as loading so many rows of a foreign table. */
+#define LJ_ROWS_PER_REQUEST 100
 
 /* One column of the join's key. */
 typedef struct LjJoinKey
@@ -145,6 +152,14 @@ typedef struct LjPathInfo
 	Cost discount;
 } LjPathInfo;
 
+/* The memory that so many of a path's rows take in a table. */
+static inline double
+lj_table_bytes(double rows, const Path *path)
+{
+	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
+				   LJ_INDEX_BYTES_PER_ROW);
+}
+
 /* path.c */
 extern void lj_path_init(void);
 
@@ -222,21 +237,28 @@ extern LjLookupSide lj_examine_side_of(const LjJoin *join);
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,
 							List *outputs, List **params);
 
+/* key_counts.c */
+extern double lj_count_keys(const LjJoin *join, Path *main, EstimationInfo *info);
+extern double lj_count_duplicates(const LjJoin *join);
+extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
+
+/* rival_loop.c */
+extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
+extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
+extern bool lj_index_may_beat_range(const LjJoin *join);
+extern double lj_keys_worth_a_scan(const RelOptInfo *table);
+extern bool lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost);
+
 /* sifting.c */
 extern bool lj_may_sift_load(const LjJoin *join);
 extern bool lj_can_sift_load(const LjJoin *join, const Path *main, const Path *lookup);
-extern double lj_keys_worth_a_scan(const RelOptInfo *table);
-extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
 extern Cost lj_most_sifting_credit(const LjJoin *join, const Path *main);
 extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* cost.c */
 extern bool lj_join_may_be_asked(const LjJoin *join);
 extern Cost lj_least_cost(const LjJoin *join);
-extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup);
-extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
-extern bool lj_index_may_beat_range(const LjJoin *join);
 extern Path *lj_joint_part(const LjJoin *join, Path *path, Path *lookup);
 extern void lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup,
 						 LjPathInfo *info);

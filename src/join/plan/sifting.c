@@ -6,15 +6,11 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
-#include "catalog/pg_statistic.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
-#include "utils/lsyscache.h"
-#include "utils/selfuncs.h"
 
 #include "join/plan/planner.h"
+#include "source/relabel.h"
 #include "store/sieve.h"
 
 /* For a sifted load, the table must have so many rows for each main row. */
@@ -22,12 +18,6 @@
 
 /* There must be room for so many times the main rows that are expected. */
 #define MARGIN 2
-
-/* So many rows are sifted in half the time of an index probe at a random place. */
-#define ROWS_PER_PROBE 64
-
-/* Beyond this, one probe tends to find the pages that the last has read. */
-#define MOST_CORRELATION 0.5
 
 /* A sieve for the main side is counted on if it keeps no more than one row of so many. */
 #define MAIN_ROWS_PER_MATCH 4
@@ -48,18 +38,10 @@ lj_may_sift_load(const LjJoin *join)
 		   lj_direct_heap_read;
 }
 
-static Node *
-without_relabel(Expr *expr)
-{
-	while (IsA(expr, RelabelType))
-		expr = ((RelabelType *) expr)->arg;
-	return (Node *) expr;
-}
-
 static bool
-is_stored_column(const Node *node)
+is_stored(const Var *column)
 {
-	return IsA(node, Var) && ((const Var *) node)->varattno > 0;
+	return column != NULL && column->varattno > 0;
 }
 
 /* Can the node read a side's keys, and all else that it needs, from a table's pages? */
@@ -72,11 +54,11 @@ side_suits(const LjJoin *join, LjSide side, const Path *path)
 	if (list_length(join->clauses.keys) != 1 || join->clauses.arms != NIL)
 		return false;
 	foreach(cell, path->pathtarget->exprs)
-		if (!is_stored_column(lfirst(cell)))
+		if (!is_stored(lj_column_of(lfirst(cell))))
 			return false;
 	key = linitial(join->clauses.keys);
 	return !key->match_nulls &&
-		   is_stored_column(without_relabel(side == LJ_MAIN ? key->main : key->lookup)) &&
+		   is_stored(lj_column_of(side == LJ_MAIN ? key->main : key->lookup)) &&
 		   lj_key_kind(key->op, key->collation, exprType((Node *) key->lookup),
 					   exprType((Node *) key->main)) != LJ_KEY_GENERIC &&
 		   !lj_has_subplan_filter(path->parent);
@@ -94,37 +76,6 @@ lj_can_sift_load(const LjJoin *join, const Path *main, const Path *lookup)
 			   (double) lj_read_ahead_memory(lj_join_memory_limit()) &&
 		   side_suits(join, LJ_LOOKUP, lookup) && !lj_is_correlated(join->root) &&
 		   lj_find_demand(join->root) != LJ_DEMAND_SOME;
-}
-
-/* So many scattered keys are worth a sifted load.  Their probes would visit most pages.
- */
-double
-lj_keys_worth_a_scan(const RelOptInfo *table)
-{
-	return Max(table->tuples / ROWS_PER_PROBE, table->pages);
-}
-
-/* Are the main keys known to come in no order?  Probes in order are several times faster.
- */
-bool
-lj_keys_are_scattered(const LjJoin *join, const Path *main)
-{
-	VariableStatData column;
-	AttStatsSlot slot;
-	bool scattered = false;
-
-	examine_variable(join->root,
-					 (Node *) ((LjJoinKey *) linitial(join->clauses.keys))->main, 0,
-					 &column);
-	if (main->pathkeys == NIL && HeapTupleIsValid(column.statsTuple) &&
-		get_attstatsslot(&slot, column.statsTuple, STATISTIC_KIND_CORRELATION, InvalidOid,
-						 ATTSTATSSLOT_NUMBERS))
-	{
-		scattered = fabsf(slot.numbers[0]) < MOST_CORRELATION;
-		free_attstatsslot(&slot);
-	}
-	ReleaseVariableStats(column);
-	return scattered;
 }
 
 static bool

@@ -17,6 +17,7 @@
 #include "utils/typcache.h"
 
 #include "named/fdw/clauses.h"
+#include "source/relabel.h"
 
 /* The column that a condition is hoped to be about. */
 typedef struct Target
@@ -39,12 +40,9 @@ make_target(const LjClauseScope *scope, int column)
 bool
 lj_is_column(const LjClauseScope *scope, Expr *expression, int column)
 {
-	Var *var;
+	const Var *var = lj_column_of(expression);
 
-	while (IsA(expression, RelabelType))
-		expression = ((RelabelType *) expression)->arg;
-	var = (Var *) expression;
-	return IsA(var, Var) && var->varno == scope->relid && var->varlevelsup == 0 &&
+	return var != NULL && var->varno == scope->relid && var->varlevelsup == 0 &&
 		   var->varattno == scope->definition->attribute_of[column];
 }
 

@@ -1,0 +1,102 @@
+/*
+ * rival_loop.c
+ *		Weighs the nested loop that PostgreSQL could use in a LookupJoin's place.
+ *
+ * The planner's price for its probes is often far from their time, in either direction.
+ */
+#include "postgres.h"
+
+#include "optimizer/cost.h"
+
+#include "join/plan/planner.h"
+
+/* So many rows are sifted in half the time of an index probe at a random place. */
+#define ROWS_PER_PROBE 64
+
+/* What a sifted load that takes the place of such probes is charged of their price. */
+#define LOOP_SHARE 0.5
+
+/* The path by which a nested loop would get the matches of one outer row, or NULL. */
+Path *
+lj_loop_path(RelOptInfo *outer, RelOptInfo *inner)
+{
+	Path *best = NULL;
+	ListCell *cell;
+
+	foreach(cell, inner->cheapest_parameterized_paths)
+	{
+		Path *path = lfirst(cell);
+
+		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), outer->relids) &&
+			(best == NULL || path->total_cost < best->total_cost))
+			best = path;
+	}
+	return best;
+}
+
+/*
+ * Does a nested loop come near the cost of reading the inner side whole?  Then it is
+ * mostly much faster, since the planner prices an index probe as reads from disk, and a
+ * remote request as thousands of rows.  No discount of ours must displace it.
+ */
+bool
+lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
+{
+	Path *probe = lj_loop_path(outer, inner);
+	Cost start = outer->cheapest_total_path->total_cost;
+
+	return enable_nestloop && probe != NULL &&
+		   LJ_HASH_JOIN_SHARE * (start + outer->rows * probe->total_cost) <
+			   start + inner->cheapest_total_path->total_cost;
+}
+
+/*
+ * The planner takes any range for a large part of a table, so its price for searching an
+ * index says nothing.  Load a side that has one only if searches of next to no rows would
+ * still take longer.  Nor read all of a main side that could be searched.
+ */
+bool
+lj_index_may_beat_range(const LjJoin *join)
+{
+	double rows_per_search =
+		lj_reads_foreign_table(join->root, join->lookup) ? LJ_ROWS_PER_REQUEST : 1;
+
+	return enable_nestloop &&
+		   ((lj_loop_path(join->main, join->lookup) != NULL &&
+			 join->main->rows * rows_per_search < join->lookup->rows) ||
+			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
+			 lj_loop_path(join->lookup, join->main) != NULL &&
+			 join->lookup->rows < join->main->rows));
+}
+
+/* From so many scattered keys on, probes would visit most pages, and a scan is faster. */
+double
+lj_keys_worth_a_scan(const RelOptInfo *table)
+{
+	return Max(table->tuples / ROWS_PER_PROBE, table->pages);
+}
+
+/*
+ * The planner spreads the cost of a table's pages over a probe for each row of the main
+ * key's table, however few of those are left.  So it may choose a loop that visits every
+ * page.  A sifted load is then faster, unless the probes come in order.  The join must
+ * still start by key, in case the keys are fewer than expected.
+ */
+bool
+lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost)
+{
+	Path *probe = lj_loop_path(join->main, join->lookup);
+	double least_keys = lj_keys_worth_a_scan(join->lookup);
+	double keys;
+
+	if (lj_mode != LJ_MODE_AUTO || !lj_spill || !enable_nestloop || !enable_hashjoin ||
+		probe == NULL || !join->side.filters || main->rows < least_keys ||
+		2 * lj_table_bytes(main->rows * probe->rows, lookup) >
+			(double) lj_join_memory_limit() ||
+		!lj_keys_are_scattered(join, main))
+		return false;
+	keys = lj_count_keys(join, main, NULL);
+	*cost = LOOP_SHARE * keys * probe->total_cost;
+	return keys >= least_keys &&
+		   LJ_HASH_JOIN_SHARE * keys * probe->total_cost < lookup->total_cost;
+}

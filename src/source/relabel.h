@@ -1,0 +1,27 @@
+/*
+ * relabel.h
+ *		Looks through the casts that leave a value's bytes as they are.
+ */
+#ifndef LJ_RELABEL_H
+#define LJ_RELABEL_H
+
+#include "nodes/primnodes.h"
+
+static inline Node *
+lj_strip_relabeling(Node *expr)
+{
+	while (IsA(expr, RelabelType))
+		expr = (Node *) ((RelabelType *) expr)->arg;
+	return expr;
+}
+
+/* The column that an expression is, or NULL. */
+static inline Var *
+lj_column_of(Expr *expr)
+{
+	Node *bare = lj_strip_relabeling((Node *) expr);
+
+	return IsA(bare, Var) ? (Var *) bare : NULL;
+}
+
+#endif
