@@ -149,7 +149,7 @@ def test_no_key_is_fetched_from_toast_for_a_row_that_the_filter_drops(db):
     assert removed(db, sql)[0] > 0.8 * FACTS
     db.run("BEGIN")
     fetches = """SELECT pg_stat_get_xact_tuples_fetched(indexrelid)
-        FROM pg_index JOIN pg_class c ON indrelid = reltoastrelid WHERE relname = 'fact'"""
+        FROM pg_index JOIN pg_class ON indrelid = reltoastrelid WHERE relname = 'fact'"""
     before = db.value(fetches)
     db.run(sql)
     assert 0 < db.value(fetches) - before < 20
@@ -190,8 +190,8 @@ def make_dim(db, key_type="int", main_type=None):
             SELECT 'n' || n AS name, nullif(n % 50000 - 100, 7)::{key_type} AS key
             FROM generate_series(1, {DIMS}) n;
         CREATE TABLE few AS
-            SELECT n AS id, nullif(n * 37 % 30000 - 200, 22)::{main_type or key_type} AS key
-            FROM generate_series(1, 2000) n;
+            SELECT n AS id, key::{main_type or key_type}
+            FROM generate_series(1, 2000) n, nullif(n * 37 % 30000 - 200, 22) key;
         ANALYZE dim, few"""
     )
 

@@ -157,5 +157,7 @@ def test_joins_run_on_a_hot_standby(new_server, shards):
             use(db, mode, memory_limit="64kB")
             checked_nodes(db, JOIN)
         use(db, "once")
-        (node,) = checked_nodes(db, "SELECT * FROM main LEFT JOIN wide USING (key)")
+        (node,) = checked_nodes(
+            db, "SELECT * FROM main m LEFT JOIN wide w ON w.key + 0 = m.key"
+        )
         assert node["Disk Usage"] > 0
