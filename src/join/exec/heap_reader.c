@@ -270,7 +270,7 @@ foresee_pages(LjHeap *heap, HeapScanDesc scan)
 }
 
 /* Lists the page's next tuples, up to one that is older than some of the columns. */
-static void
+static pg_attribute_always_inline void
 list_tuples(LjHeap *heap, Tuples *tuples, int most)
 {
 	HeapScanDesc scan = (HeapScanDesc) heap->child->ss_currentScanDesc;
@@ -398,7 +398,8 @@ lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves)
 		if (tuples.count == 0)
 			return 0;
 		pass_tuples(heap, tuples.count);
-		sift_tuples(heap, &tuples, sieves, NULL);
+		if (sieves->first != NULL)
+			sift_tuples(heap, &tuples, sieves, NULL);
 	} while (tuples.count == 0);
 	for (int attno = 0; attno < heap->ncolumns; attno++)
 	{
