@@ -65,7 +65,8 @@ test-core:
 test-soak:
 	@$(NEED) python3-pytest
 	STATEMENTS=$${STATEMENTS:-1000000} SECONDS_OF_SOAK=$${SECONDS_OF_SOAK:-300} \
-		$(PYTHON3) -m pytest -s test/random/test_soak.py test/random/test_shared_soak.py
+		$(PYTHON3) -m pytest -s test/random/test_soak.py test/random/test_shared_soak.py \
+		test/named/patch_soak.py
 
 bench:
 	@$(NEED) $(MARIADB) $(CONNECTORS)

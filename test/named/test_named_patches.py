@@ -186,3 +186,16 @@ def test_workers_use_their_leaders_patch_after_its_base_is_replaced(db, connect)
     total = "SELECT sum((lookupjoin.get(NULL::l, id)).edition) FROM main"
     assert db.value(total) == db.value("SELECT sum(edition) FROM t") == 7
     assert any(node.get("Workers Launched") for node in plan_nodes(db.plan(total)))
+
+
+def test_a_standby_patches_its_own_copy(new_server):
+    primary = new_server({})
+    with primary.connect() as db:
+        declare(db)
+        with new_server({}, primary).connect() as standby:
+            whole = settled_size(standby)
+            change(db, 2)
+            wait_for(lambda: standby.value("SELECT max(edition) FROM t") == 2)
+            standby.run(REFRESH)
+            check(standby)
+            assert settled_size(standby) > whole
