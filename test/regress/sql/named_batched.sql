@@ -5,6 +5,7 @@
 
 CREATE TABLE item AS SELECT g AS id, g % 3 AS land, 'item ' || g AS name FROM generate_series(1, 3000) g;
 CREATE TABLE m AS SELECT g AS n, nullif(g * 7 % 4000, 14) AS k FROM generate_series(1, 5000) g;
+CREATE INDEX ON item (id);
 ANALYZE item, m;
 
 -- It checks its argument, answers backwards, and adds a row that nobody has asked for.
