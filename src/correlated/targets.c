@@ -204,19 +204,12 @@ make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
 	return &batch->scan.plan;
 }
 
-static Var *
-as_column(Expr *expr)
-{
-	expr = (Expr *) lj_strip_relabeling((Node *) expr);
-	return IsA(expr, Var) && ((Var *) expr)->varattno > 0 ? (Var *) expr : NULL;
-}
-
 /* Follows a node's value down to the LookupBatch that retrieves it.  Returns its column,
  * or -1. */
 static int
 trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 {
-	Var *var = as_column(expr);
+	Var *var = lj_plain_column_of(expr);
 	Plan *child;
 	ListCell *cell;
 
@@ -250,7 +243,7 @@ find_argument(const LjCall *call, int param)
 {
 	for (int i = 0; i < list_length(call->params); i++)
 		if (list_nth_int(call->params, i) == param)
-			return as_column(list_nth(call->args, i));
+			return lj_plain_column_of(list_nth(call->args, i));
 	return NULL;
 }
 

@@ -24,4 +24,13 @@ lj_column_of(Expr *expr)
 	return IsA(bare, Var) ? (Var *) bare : NULL;
 }
 
+/* The same, but NULL also for a system column or a whole row. */
+static inline Var *
+lj_plain_column_of(Expr *expr)
+{
+	Var *column = lj_column_of(expr);
+
+	return column != NULL && column->varattno > 0 ? column : NULL;
+}
+
 #endif

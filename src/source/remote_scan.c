@@ -105,12 +105,8 @@ returns_columns(const Plan *plan)
 	ListCell *cell;
 
 	foreach(cell, plan->targetlist)
-	{
-		const Var *column = lj_column_of(lfirst_node(TargetEntry, cell)->expr);
-
-		if (column == NULL || column->varattno <= 0)
+		if (lj_plain_column_of(lfirst_node(TargetEntry, cell)->expr) == NULL)
 			return false;
-	}
 	return plan->qual == NIL;
 }
 

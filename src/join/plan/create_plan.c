@@ -132,10 +132,10 @@ name_key_columns(RangeTblEntry *rte, List *exprs)
 
 	foreach(cell, exprs)
 	{
-		const Var *column = lj_column_of(lfirst(cell));
+		const Var *column = lj_plain_column_of(lfirst(cell));
 
 		names = lappend(names,
-						makeString(column != NULL && column->varattno > 0
+						makeString(column != NULL
 									   ? get_attname(rte->relid, column->varattno, false)
 									   : ""));
 	}

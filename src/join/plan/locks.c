@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include "join/plan/planner.h"
+#include "source/relabel.h"
 
 #define LOCKS "the statement locks the rows of a foreign table"
 
@@ -93,14 +94,8 @@ has_computed_key(const LjJoin *join)
 	ListCell *cell;
 
 	foreach(cell, join->clauses.keys)
-	{
-		Expr *key = ((LjJoinKey *) lfirst(cell))->lookup;
-
-		if (IsA(key, RelabelType))
-			key = ((RelabelType *) key)->arg;
-		if (!IsA(key, Var))
+		if (lj_column_of(((LjJoinKey *) lfirst(cell))->lookup) == NULL)
 			return true;
-	}
 	return false;
 }
 

@@ -38,12 +38,6 @@ lj_may_sift_load(const LjJoin *join)
 		   lj_direct_heap_read;
 }
 
-static bool
-is_stored(const Var *column)
-{
-	return column != NULL && column->varattno > 0;
-}
-
 /* Can the node read a side's keys, and all else that it needs, from a table's pages? */
 static bool
 side_suits(const LjJoin *join, LjSide side, const Path *path)
@@ -54,11 +48,11 @@ side_suits(const LjJoin *join, LjSide side, const Path *path)
 	if (list_length(join->clauses.keys) != 1 || join->clauses.arms != NIL)
 		return false;
 	foreach(cell, path->pathtarget->exprs)
-		if (!is_stored(lj_column_of(lfirst(cell))))
+		if (lj_plain_column_of(lfirst(cell)) == NULL)
 			return false;
 	key = linitial(join->clauses.keys);
 	return !key->match_nulls &&
-		   is_stored(lj_column_of(side == LJ_MAIN ? key->main : key->lookup)) &&
+		   lj_plain_column_of(side == LJ_MAIN ? key->main : key->lookup) != NULL &&
 		   lj_key_kind(key->op, key->collation, exprType((Node *) key->lookup),
 					   exprType((Node *) key->main)) != LJ_KEY_GENERIC &&
 		   !lj_has_subplan_filter(path->parent);
