@@ -6,8 +6,7 @@ names = $(sort $(basename $(notdir $(wildcard $(1)))))
 
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c)))
 DATA = $(wildcard sql/install/*.sql)
-REGRESS = $(call names,test/regress/sql/*.sql)
-REGRESS_OPTS = --inputdir=test/regress
+REGRESS = $(call names,sql/*.sql)
 ISOLATION = $(call names,test/isolation/specs/*.spec)
 ISOLATION_OPTS = --inputdir=test/isolation
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)

@@ -10,7 +10,7 @@ TESTS = ROOT / "test"
 
 def test_files() -> dict[str, Path]:
     """Every test's script, by the test's name."""
-    files = sorted(TESTS.glob("regress/sql/*.sql")) + sorted(TESTS.glob("*/specs/*.spec"))
+    files = sorted(ROOT.glob("sql/*.sql")) + sorted(TESTS.glob("*/specs/*.spec"))
     return {path.stem: path for path in files}
 
 

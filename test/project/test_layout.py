@@ -1,4 +1,4 @@
-"""The source depends one way: between folders by includes, between files by calls."""
+"""The top level is that of a PGXS extension, and the source depends one way."""
 
 import re
 from collections import defaultdict
@@ -25,6 +25,20 @@ CODE = {
     path.relative_to(SRC): re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
     for path in SRC.rglob("*.[ch]")
 }
+
+
+def test_top_level_is_that_of_a_pgxs_extension():
+    for name in ("Makefile", "lookupjoin.control", "README.md", "CHANGELOG.md"):
+        assert (ROOT / name).is_file()
+    for name in ("sql", "src", "expected", "test"):
+        assert (ROOT / name).is_dir()
+
+
+def test_pg_regress_files_lie_in_sql_and_expected():
+    scripts = {path.stem for path in ROOT.glob("sql/*.sql")}
+    outputs = {re.sub(r"_\d$", "", path.stem) for path in ROOT.glob("expected/*.out")}
+    assert scripts and scripts == outputs
+    assert not [*ROOT.glob("test/regress/**/*.sql"), *ROOT.glob("test/regress/**/*.out")]
 
 
 def test_includes_point_to_earlier_folders():
