@@ -1,4 +1,4 @@
-"""Everyday queries get stock's answer, do the remote server no harm, and keep budgets."""
+"""Everyday queries get stock's answer, do no harm, and keep budgets."""
 
 import re
 from collections import namedtuple
@@ -12,11 +12,11 @@ from tools.server import throwaway
 
 FOLDER = Path(__file__).with_name("shapes")
 SHAPE = re.compile(
-    r"^-- (\w+) (\S+) rows=(\d+) requests=(\d+)\n(.*?)(?=^-- |\Z)", re.DOTALL | re.M
+    r"^-- (\w+) (\S+)(?: rows=(\d+) requests=(\d+))?\n(.*?)(?=^-- |\Z)", re.DOTALL | re.M
 )
 Shape = namedtuple("Shape", "group name most_rows most_requests statement")
 SHAPES = [
-    Shape(group, name, int(rows), int(requests), statement)
+    Shape(group, name, float(rows or "inf"), float(requests or "inf"), statement)
     for group, name, rows, requests, statement in SHAPE.findall(
         (FOLDER / "shapes.sql").read_text()
     )
@@ -39,8 +39,9 @@ def measure(server, kind, shape, enabled):
     with server.connect() as admin, server.connect() as db:
         meter = Meter(admin)
         db.set({"lookupjoin.enabled": enabled, "search_path": f"{kind}, public"})
-        db.run("SET jit = off; SET statement_timeout = '60s'; BEGIN")
-        meter.reset()
+        db.run("SET jit = off; SET statement_timeout = '60s'")
+        db.run("SET max_parallel_workers_per_gather = 0; BEGIN")
+        meter.reset(db)
         rows = db.run(shape.statement)
         load = meter.read(db)
         db.run("ROLLBACK")
@@ -55,5 +56,5 @@ def test_shape_answers_as_stock_does_without_harm(shapes_server, shape, kind):
     assert expected and stock.requests, "the shape proves nothing"
     actual, load = measure(shapes_server, kind, shape, "on")
     assert_same_rows(actual, expected)
-    assert not harm(load, stock)
-    assert load.rows <= shape.most_rows and load.requests <= shape.most_requests
+    assert not (found := harm(load, stock)), found
+    assert load.rows <= shape.most_rows and load.requests <= shape.most_requests, load

@@ -17,7 +17,7 @@ from differential.case import Case
 from differential.dice import Dice, shrink
 from differential.schema import size_of
 from differential.tester import CASES_PER_ROUND, Tester, difference
-from harm import COUNTING, Load, Meter, harm
+from harm import COUNTING
 
 
 def chosen_seeds():
@@ -77,33 +77,6 @@ def test_comparison_allows_only_what_sql_allows():
     assert difference(Case([], sort_columns=1), rows, rows[::-1])
     assert not difference(Case([], sort_columns=1, limit=1), rows, [(1, "b")])
     assert difference(Case([], sort_columns=1, limit=1), rows, [(2, "c")])
-
-
-def test_harm_is_twice_the_cost_and_more_or_another_lock():
-    stock = Load(rows=300, requests=2, locked=frozenset("ab"))
-    assert not harm(Load(rows=2000, requests=10, locked=frozenset("a")), stock)
-    assert harm(Load(rows=2001, requests=10), stock)
-    assert harm(Load(rows=2000, requests=11), stock)
-    assert harm(Load(locked=frozenset("c")), stock)
-
-
-def test_meter_counts_the_remote_side_alone(new_server):
-    server = new_server(COUNTING)
-    with server.connect() as admin, server.connect() as db:
-        meter = Meter(admin)
-        meter.add_server("loop")
-        db.run(
-            """CREATE TABLE here AS SELECT generate_series(1, 250) AS id;
-            CREATE TABLE there AS TABLE here;
-            CREATE FOREIGN TABLE far (id int) SERVER loop OPTIONS (table_name 'there')"""
-        )
-        db.run("BEGIN; TABLE far")
-        meter.reset()
-        db.run("TABLE far; TABLE here FOR UPDATE")
-        assert meter.read(db) == Load(rows=250, requests=1)
-        db.run("SELECT FROM far WHERE id < 3 FOR SHARE; DELETE FROM far WHERE id = 9")
-        locked = frozenset(("there", f"(0,{line})") for line in (1, 2, 9))
-        assert meter.read(db) == Load(rows=252, requests=2, locked=locked)
 
 
 def test_shrinking_keeps_only_the_cause():

@@ -1,24 +1,44 @@
-"""What a statement costs a remote server, by that server's own count, and what is harm.
+"""What a statement costs, by the servers' own counts, and what is harm.
 
 The remote server is the local one again, started with COUNTING.  Only the sessions of
-foreign servers made by Meter.add_server() are counted.
+foreign servers made by Meter.add_server() are counted as remote.  docs/testing.md gives
+the reasons for the weights.
 """
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
+
+from psycopg2.extensions import TRANSACTION_STATUS_INTRANS
+from sent_keys import keys_in_log
 
 COUNTING = {
     "shared_preload_libraries": "pg_stat_statements,lookupjoin",
     "pg_stat_statements.track": "none",
     "pg_stat_statements.max": 50000,
 }
-REMOTE_OPTIONS = "-c lookupjoin.enabled=off -c pg_stat_statements.track=top"
+REMOTE_OPTIONS = (
+    "-c lookupjoin.enabled=off -c pg_stat_statements.track=top -c log_statement=all"
+)
 KINDS = ["plain", "analyzed", "estimate"]  # of foreign tables
-REQUEST_COST = 100
-ALLOWANCE = 2000
 
-TRAFFIC = """
-SELECT coalesce(sum(rows) FILTER (WHERE query ~* '^(FETCH|SELECT)'), 0)::bigint,
-       coalesce(sum(calls) FILTER (WHERE query ~* '^(DECLARE|MOVE|SELECT)'), 0)::bigint
+FACTOR = 1.25
+# In remote rows:
+ALLOWANCE = 2000
+REQUEST_COST = 100
+# In rows of a local sequential scan:
+INDEX_ROW_WORK = 4
+REMOTE_ROW_WORK = 10
+DESCENT_WORK = 30
+PAGE_WORK = 50
+PAGE_BYTES = 8192
+
+TRAFFIC = r"""
+SELECT coalesce(sum(rows) FILTER (WHERE query ~* '^(FETCH|SELECT|WITH|COPY)'), 0)::bigint,
+       coalesce(sum(calls) FILTER (
+           WHERE query ~* '^(DECLARE|MOVE|SELECT|WITH|COPY|SAVEPOINT)'), 0)::bigint,
+       coalesce(sum(calls) FILTER (
+           WHERE query ~* '^(UPDATE|DELETE) .* WHERE ctid = \$1'), 0)::bigint
 FROM pg_stat_statements"""
 # Whoever locks or changes a row holds one of these locks on its table.
 LOCKED = """
@@ -28,31 +48,67 @@ FROM (SELECT DISTINCT c.oid::regclass::text AS name
       WHERE l.pid <> %s AND l.mode IN ('RowShareLock', 'RowExclusiveLock')
         AND c.relkind = 'r' AND c.relnamespace <> 'pg_catalog'::regnamespace) tables,
      pgrowlocks(name)"""
+# A backend's counts stand still only within a transaction.  They leave out its workers'.
+# Files are no fault of a join that is given less memory than a Hash Join has.
+LOCAL_READS = """
+SELECT current_setting('max_parallel_workers_per_gather') = '0',
+       pg_size_bytes(current_setting('lookupjoin.memory_limit')) NOT BETWEEN 0 AND
+           pg_size_bytes(current_setting('work_mem'))
+           * current_setting('hash_mem_multiplier')::float8 - 1,
+       sum(pg_stat_get_xact_tuples_returned(oid) * (relkind <> 'i')::int)::bigint,
+       sum(pg_stat_get_xact_tuples_returned(oid) * (relkind = 'i')::int)::bigint,
+       sum(pg_stat_get_xact_numscans(oid) * (relkind = 'i')::int)::bigint
+FROM pg_class WHERE oid >= 16384"""
 
 
 @dataclass(frozen=True)
 class Load:
-    """The rows that a remote server returned, its requests, and the rows it locked."""
+    """What a statement had the remote server do, and what it did here."""
 
     rows: int = 0
-    requests: int = 0
+    requests: int = 0  # to read, and savepoints
     locked: frozenset = frozenset()
+    keys: int = 0
+    by_ctid: int = 0  # remote rows that were updated or deleted one at a time
+    scanned: int = 0  # local rows, by sequential scans
+    index_rows: int = 0
+    descents: int = 0  # of local indexes
+    pages: int = 0  # read from files or written to them
 
     @property
     def cost(self):
-        return self.rows + REQUEST_COST * self.requests
+        """The remote part, in remote rows."""
+        return self.rows + self.keys + REQUEST_COST * self.requests
+
+    @property
+    def work(self):
+        """Both parts, in rows of a local sequential scan."""
+        indexes = INDEX_ROW_WORK * self.index_rows + DESCENT_WORK * self.descents
+        local = self.scanned + indexes + PAGE_WORK * self.pages
+        return local + REMOTE_ROW_WORK * self.cost
 
     def __str__(self):
-        return f"{self.rows} rows, {self.requests} requests, {len(self.locked)} locked"
+        return (
+            f"{self.rows} rows, {self.keys} keys, {self.requests} requests,"
+            f" {len(self.locked)} locked, {self.by_ctid} by ctid;"
+            f" here {self.scanned} rows scanned, {self.index_rows} by index"
+            f" in {self.descents} descents, {self.pages} pages"
+        )
 
 
 def harm(load, stock):
     """Describe how a load is worse than stock's, or return None."""
     if extra := load.locked - stock.locked:
-        return f"locks {len(extra)} rows that stock does not: {load}; stock {stock}"
-    if load.cost > 2 * stock.cost + ALLOWANCE:
-        return f"costs {load.cost} against {stock.cost}: {load}; stock {stock}"
-    return None
+        fault = f"locks {len(extra)} rows that stock does not"
+    elif load.by_ctid and not stock.by_ctid:
+        fault = "writes by ctid, which stock does not"
+    elif load.cost > FACTOR * stock.cost + ALLOWANCE:
+        fault = f"costs {load.cost} against {stock.cost}"
+    elif load.work > FACTOR * stock.work + REMOTE_ROW_WORK * ALLOWANCE:
+        fault = f"works {load.work} against {stock.work}"
+    else:
+        return None
+    return f"{fault}\nours:  {load}\nstock: {stock}"
 
 
 class Meter:
@@ -65,13 +121,15 @@ class Meter:
             CREATE EXTENSION IF NOT EXISTS pgrowlocks;
             SET jit = off; SET lookupjoin.enabled = off"""
         )
+        self.log = Path(admin.value("SHOW data_directory")).with_name("log")
+        self.log_offset = self.log.stat().st_size
+        self.local_before = None
 
-    def add_server(self, name, **options):
-        """Declare a foreign server that leads back to this database."""
+    def add_server(self, name, dbname=None, settings="", **options):
+        """Declare a foreign server that leads back to this database, or to another."""
         info = self.admin.connection.info
-        self.admin.add_server(
-            name, info.port, info.dbname, options=REMOTE_OPTIONS, **options
-        )
+        options["options"] = f"{REMOTE_OPTIONS} {settings}".strip()
+        self.admin.add_server(name, info.port, dbname or info.dbname, **options)
 
     def import_schema(self, schema, kind):
         """Show a schema as foreign tables, in a schema and server named by kind."""
@@ -84,10 +142,43 @@ class Meter:
         if kind == "analyzed":
             self.admin.run("ANALYZE " + ", ".join(f"{kind}.{name}" for (name,) in tables))
 
-    def reset(self):
+    def reset(self, session=None):
+        """Start counting: also the local work of a session, which is in a transaction."""
         self.admin.run("SELECT pg_stat_statements_reset()")
+        self.log_offset = self.log.stat().st_size
+        self.local_before = session and self._local_counts(session)
 
     def read(self, session):
         """The load since reset().  Locks show while the session's transaction is open."""
-        ((rows, requests),) = self.admin.run(TRAFFIC)
-        return Load(rows, requests, frozenset(self.admin.run(LOCKED, session.pid)))
+        ((rows, requests, by_ctid),) = self.admin.run(TRAFFIC)
+        locked = frozenset(self.admin.run(LOCKED, session.pid))
+        return Load(rows, requests, locked, self._keys(), by_ctid, *self._local(session))
+
+    def _keys(self):
+        with open(self.log, "rb") as log:
+            log.seek(self.log_offset)
+            return keys_in_log(log.read().decode(errors="replace"))
+
+    def _local(self, session):
+        after = self.local_before and self._local_counts(session)
+        if not after:
+            return ()
+        *reads, calls, size = (now - then for now, then in zip(after, self.local_before))
+        return *reads, max(calls, size // PAGE_BYTES)
+
+    def _local_counts(self, session):
+        """The session's counts so far, or None where they say nothing."""
+        if session.connection.get_transaction_status() != TRANSACTION_STATUS_INTRANS:
+            return None
+        # Some sessions return every value as text.
+        ((is_serial, has_memory, *reads),) = session.run(LOCAL_READS)
+        if is_serial not in (True, "t"):
+            return None
+        files = self._file_io(session) if has_memory in (True, "t") else (0, 0)
+        return *(int(count or 0) for count in reads), *files
+
+    def _file_io(self, session):
+        """A backend's system calls to read and write files, and their bytes."""
+        text = self.admin.value("SELECT pg_read_file(%s)", f"/proc/{session.pid}/io")
+        io = {name: int(count) for name, count in re.findall(r"(\w+): (\d+)", text)}
+        return io["syscr"] + io["syscw"], io["rchar"] + io["wchar"]

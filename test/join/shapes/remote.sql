@@ -21,4 +21,12 @@ ALTER TABLE part ADD PRIMARY KEY (id); CREATE INDEX ON part (parent);
 CREATE TABLE reading AS SELECT g % 10 + 1 AS sensor, g AS at, g % 37 AS value FROM generate_series(1, 200000) g;
 ALTER TABLE reading ADD PRIMARY KEY (sensor, at);
 CREATE TABLE mailing (customer_id bigint, name text);
-ANALYZE;
+CREATE TABLE sale AS
+SELECT g AS id, date '2023-01-01' + abs(hashint4(g)) % 730 AS day, 1 + abs(hashint4(-g)) % 50 AS store, 1 + abs(hashint4(g + 1000000)) % 2000 AS product,
+       (1 + abs(hashint4(g + 2000000)) % 100000)::bigint AS customer_id, nullif(g % 9, 0) AS qty, (g % 997 / 10.0)::numeric(9, 2) AS amount
+FROM generate_series(1, 200000) g;
+ALTER TABLE sale ADD PRIMARY KEY (id); CREATE INDEX ON sale (day); CREATE INDEX ON sale (store); CREATE INDEX ON sale (product); CREATE INDEX ON sale (customer_id);
+CREATE TABLE event AS
+SELECT g AS id, current_date - g % 1000 AS day, current_date - g % 1000 + timetz '00:00+00' AS at, g % 400 AS tenant FROM generate_series(1, 80000) g;
+ALTER TABLE event ADD PRIMARY KEY (id); CREATE INDEX ON event (day); CREATE INDEX ON event (at); CREATE INDEX ON event (tenant);
+VACUUM ANALYZE;

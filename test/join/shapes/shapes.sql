@@ -1,5 +1,6 @@
 -- Everyday queries.  A heading gives a shape's group, its name, and its budget: the rows
--- that the remote server may return, and the requests that it may get.
+-- that the remote server may return, and the requests that it may get.  A shape without a
+-- budget must only do no harm.
 
 -- sides latest-row rows=700 requests=12
 SELECT o.id, a.city FROM orders o
@@ -93,3 +94,115 @@ UPDATE orders o SET name = c.name FROM customer c WHERE c.id = o.customer_id RET
 DO $$ DECLARE r record; BEGIN
   FOR r IN SELECT c.id, c.name FROM few o JOIN customer c ON c.id = o.customer_id LOOP INSERT INTO mailing VALUES (r.id, r.name); END LOOP;
 END $$; TABLE mailing;
+
+-- floor top-row rows=110 requests=6
+SELECT id, amount FROM sale ORDER BY id DESC LIMIT 1;
+
+-- floor both-remote rows=300 requests=12
+SELECT c.name, s.id, t.region FROM customer c JOIN sale s ON s.customer_id = c.id JOIN store t ON t.id = s.store WHERE c.code = 'C4711';
+
+-- floor top-ten-of-a-total rows=250 requests=3
+SELECT n.name, count(*) FROM generate_series(1, 100000) g JOIN country n ON n.id = g % 200 GROUP BY 1 ORDER BY 2, 1 LIMIT 10;
+
+-- floor nearly-every-key rows=210000 requests=12
+SELECT s.qty, max(s.id::text || i.brand) FROM sale s JOIN item i ON i.id = s.product WHERE i.id + 0 = i.id AND i.weight + 0 = i.weight GROUP BY 1 ORDER BY 1 LIMIT 100;
+
+-- floor the-dimension-that-filters rows=9000 requests=8
+SELECT s.id, t.region FROM sale s JOIN store t ON t.id = s.store JOIN calendar c USING (day) WHERE c.month = '2023-02';
+
+-- narrow two-dimensions
+SELECT s.id, t.region FROM sale s JOIN store t ON t.id = s.store JOIN calendar c USING (day) WHERE t.region = 'region 1' AND c.month = '2024-03';
+
+-- narrow three-dimensions
+SELECT s.id, i.weight FROM sale s JOIN store t ON t.id = s.store JOIN calendar c USING (day) JOIN item i ON i.id = s.product
+WHERE t.flagship AND c.weekend AND i.brand = 'brand 3';
+
+-- narrow since-today
+SELECT id FROM event WHERE day > current_date - 3;
+
+-- narrow this-tenant
+SET LOCAL app.tenant = '17';
+SELECT id FROM event WHERE tenant = current_setting('app.tenant')::int;
+
+-- narrow delete-older
+DELETE FROM event WHERE at < now() - interval '998 days' RETURNING id;
+
+-- narrow past-the-watermark
+SELECT s.id, s.amount FROM watermark w JOIN sale s ON s.id > w.last_id WHERE w.source = 'sale';
+
+-- narrow between
+SELECT o.id, s.id FROM few o JOIN sale s ON s.id BETWEEN o.product * 100 AND o.product * 100 + 5;
+
+-- narrow key-and-window
+SELECT o.id, r.value FROM few o JOIN reading r ON r.sensor = 1 + o.id % 10 AND r.at >= o.product * 1000 AND r.at < o.product * 1000 + 100;
+
+-- narrow not-in
+SELECT id FROM orders WHERE customer_id NOT IN (SELECT id FROM customer);
+
+-- narrow except
+SELECT customer_id FROM orders EXCEPT SELECT id FROM customer;
+
+-- narrow key-with-a-default
+SELECT o.id, c.name FROM orders o JOIN customer c ON coalesce(c.code, '') = o.payer;
+
+-- narrow cte-used-twice
+WITH c AS (SELECT id, code, name FROM customer WHERE country < 150)
+SELECT o.id, a.name, b.name FROM orders o LEFT JOIN c a ON a.id = o.customer_id LEFT JOIN c b ON b.code = o.payer;
+
+-- narrow exists-among-many
+SELECT o.id FROM few o WHERE EXISTS (SELECT FROM reading r WHERE r.sensor = 1 + o.id % 10 AND r.value > o.warehouse);
+
+-- narrow newest-page
+CREATE TEMP TABLE visit AS SELECT g AS id, (1 + g * 7919 % 100000)::bigint AS customer_id, g / 3 AS placed FROM generate_series(1, 50000) g;
+CREATE INDEX ON visit (placed); ANALYZE visit;
+SELECT v.id, c.name FROM visit v LEFT JOIN customer c ON c.id = v.customer_id ORDER BY v.placed DESC, v.id DESC LIMIT 25;
+
+-- totals by-region
+SELECT t.region, count(*), sum(s.amount), avg(s.qty), max(s.day) FROM sale s JOIN store t ON t.id = s.store GROUP BY 1;
+
+-- totals over-local-keys
+SELECT sum(value), count(*) FROM reading WHERE sensor IN (SELECT warehouse FROM few);
+
+-- totals region-by-month
+SELECT t.region, c.month, sum(s.amount) FROM sale s JOIN store t ON t.id = s.store JOIN calendar c USING (day) JOIN item i ON i.id = s.product
+WHERE i.weight > 1 GROUP BY 1, 2;
+
+-- totals stores-with-none
+SELECT t.id, count(s.id), coalesce(sum(s.qty), 0) FROM store t LEFT JOIN sale s ON s.store = t.id GROUP BY 1;
+
+-- totals weighted
+SELECT i.brand, sum(s.qty * i.weight), count(*) FILTER (WHERE s.amount > 90) FROM sale s JOIN item i ON i.id = s.product GROUP BY 1 HAVING count(*) > 10000;
+
+-- totals distinct-buyers
+SELECT t.region, count(DISTINCT s.customer_id) FROM sale s JOIN store t ON t.id = s.store GROUP BY 1;
+
+-- totals count-the-rest
+SELECT count(*) FROM customer c WHERE NOT EXISTS (SELECT FROM orders o WHERE o.customer_id = c.id);
+
+-- procedures sql-function
+CREATE FUNCTION name_of(k bigint) RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM customer WHERE id = k';
+SELECT id, name_of(customer_id) FROM orders;
+
+-- procedures plpgsql-function
+CREATE FUNCTION name_of(k text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE v text; BEGIN SELECT name INTO v FROM customer WHERE code = k; IF NOT FOUND THEN RETURN 'unknown'; END IF; RETURN v; END $$;
+SELECT id, name_of(payer) FROM orders;
+
+-- procedures row-loop
+DO $$ DECLARE o record; v text; n int; BEGIN
+  FOR o IN SELECT * FROM orders LOOP
+    SELECT name INTO v FROM customer WHERE id = o.customer_id;
+    SELECT qty INTO n FROM stock WHERE warehouse = o.warehouse AND product = o.product;
+    UPDATE orders SET name = v || n WHERE id = o.id;
+  END LOOP;
+END $$; SELECT id, name FROM orders;
+
+-- procedures row-trigger
+CREATE TEMP TABLE enriched (LIKE orders);
+CREATE FUNCTION enrich() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.name := (SELECT name FROM customer WHERE id = NEW.customer_id); RETURN NEW; END $$;
+CREATE TRIGGER enrich BEFORE INSERT ON enriched FOR EACH ROW EXECUTE FUNCTION enrich();
+INSERT INTO enriched TABLE orders RETURNING id, name;
+
+-- procedures small-table-in-a-loop
+CREATE TEMP TABLE seen (name text);
+DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO seen SELECT name FROM country WHERE id = i * i % 199; END LOOP; END $$; TABLE seen;
