@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-from tools.process import HOST, CommandFailed, environment, free_port, run
+from tools.process import HOST, CommandFailed, NoServer, environment, free_port, run
 from tools.process import scratch_folder, server_account
 from tools.server import START_SECONDS
 from tools.session import Session
 
 DATABASE = "test"
+PROGRAM = Path("/usr/sbin/mariadbd")
 
 
 class MariaDB:
@@ -47,13 +48,15 @@ class MariaDB:
 @contextmanager
 def mariadb(*settings: str) -> Iterator[MariaDB]:
     """A new running server, removed afterwards.  Settings are mariadbd's options."""
+    if not PROGRAM.exists():
+        raise NoServer(f"no MariaDB server: {PROGRAM} is not installed")
     with scratch_folder() as folder:
         server, log = MariaDB(), folder / "log"
         common = ["--no-defaults", f"--datadir={folder}/data", f"--log-error={log}"]
         login = "--auth-root-authentication-method=normal"
         run("mariadb-install-db", *common, login, **server_account())
         process = subprocess.Popen(
-            ["/usr/sbin/mariadbd", *common, *settings, "--character-set-server=utf8mb4"]
+            [str(PROGRAM), *common, *settings, "--character-set-server=utf8mb4"]
             + [f"--bind-address={HOST}", f"--port={server.port}"]
             + [f"--socket={folder}/socket"],
             stderr=subprocess.DEVNULL,

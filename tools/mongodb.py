@@ -6,7 +6,8 @@ from typing import Any, Iterator
 
 import pymongo
 
-from tools.process import HOST, ROOT, environment, free_port, run, scratch_folder
+from tools.process import HOST, ROOT, CommandFailed, NoServer, environment, free_port
+from tools.process import run, scratch_folder
 from tools.server import START_SECONDS
 from tools.session import Session
 
@@ -46,10 +47,18 @@ class MongoDB:
         )
 
 
+def fetched_program() -> str:
+    try:
+        return run(ROOT / "tools" / "get-mongodb").strip()
+    except CommandFailed as failure:
+        reason = str(failure).strip().splitlines()[-1]
+        raise NoServer(f"no MongoDB server: {reason}") from failure
+
+
 @contextmanager
 def mongodb(*settings: str) -> Iterator[MongoDB]:
     """A new running server, removed afterwards.  Settings are mongod's options."""
-    program, port = run(ROOT / "tools" / "get-mongodb").strip(), free_port()
+    program, port = fetched_program(), free_port()
     with scratch_folder() as folder:
         process = subprocess.Popen(
             [program, f"--dbpath={folder}", f"--logpath={folder}/log", "--auth"]

@@ -12,6 +12,7 @@ import weakref
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterator
+from unittest import SkipTest
 
 import psycopg2
 
@@ -23,6 +24,10 @@ CONNECTIONS: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 class CommandFailed(Exception):
     """A program failed; the message holds what it printed."""
+
+
+class NoServer(CommandFailed, SkipTest):
+    """A store's server cannot be had.  pytest skips the tests that need it."""
 
 
 def environment() -> dict[str, str]:
