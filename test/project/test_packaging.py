@@ -47,13 +47,16 @@ def files_under(folder):
     return {path for path in folder.rglob("*") if not path.is_dir()}
 
 
-def test_install_join_and_uninstall(repository, tmp_path):
-    """The packages' test builds from a clone, and with bitcode."""
-    source = from_archive(repository, tmp_path)
-    quickly = ["with_llvm=no", "CFLAGS=-O0"]
+@pytest.mark.parametrize(
+    "fetch, options",
+    [(from_archive, []), (from_clone, ["with_llvm=no", "CFLAGS=-O0"])],  # one quick build
+    ids=["archive", "clone"],
+)
+def test_install_join_and_uninstall(repository, tmp_path, fetch, options):
+    source = fetch(repository, tmp_path)
     with staged(with_extension=False) as bare:
         before = files_under(bare.stage)
-        bare.make(source, "install", f"DESTDIR={bare.stage}", *quickly)
+        bare.make(source, "install", f"DESTDIR={bare.stage}", *options)
         with throwaway(bare, {}) as server, server.connect() as db:
             db.run("CREATE EXTENSION lookupjoin; LOAD 'lookupjoin'")
             db.set({"lookupjoin.mode": "once"})

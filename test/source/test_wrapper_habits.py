@@ -175,13 +175,11 @@ def test_a_fraction_that_is_read_as_an_integer_is_found(new_store):
 
 @pytest.mark.parametrize("wrapper", ["kv_fdw", "tds_fdw"])
 def test_a_store_is_not_asked_for_its_size(new_store, wrapper):
-    """It would be read whole for that.  Its plan scans it, and so may one load, which
-    on a busy machine can come after any slow request.
-    """
+    """It would be read whole for that.  Its plan scans it, and so may one load."""
     store = new_store("takes_ors runs_to_plan", wrapper)
     store.ask_for([f"k{n}" for n in range(1000)])
     visits = store.join("auto", batch_size=100)
-    assert visits["get"] > 0
+    assert visits["get"] > 2
     assert visits["scan"] <= 2
 
 
