@@ -53,8 +53,10 @@ test-random:
 	@$(NEED) python3-pytest sqlsmith
 	QUERIES=$${QUERIES:-200000} JOBS=$${JOBS:-$$(nproc)} \
 		$(PYTHON3) -m pytest -s test/random/test_differential.py
+ifndef CASE
 	QUERIES=$${QUERIES:-2000} $(PYTHON3) -m pytest test/random/test_stars.py
 	QUERIES=$${QUERIES:-20000} $(PYTHON3) -m pytest -s test/random/test_sqlsmith.py
+endif
 
 test-core:
 	@$(NEED) python3-pytest
@@ -98,7 +100,8 @@ make dist          pack the last commit as $(RELEASE).zip
 These install missing Debian packages, and use throwaway servers only:
 make demo          show lookup joins at work on real data
 make test          run all tests; ARGS goes to pytest, as in ARGS='-k regress'
-make test-random   compare 200,000 random queries with stock, then run SQLsmith
+make test-random   compare 200,000 random queries with stock, then run SQLsmith;
+                   CASE=17-4 replays the case of that name
 make test-core     run PostgreSQL's own suites with assertions and each mode forced
 make test-soak     check that memory stays flat over a million statements
 make bench         run the benchmark; ARGS=--help lists its workloads and options

@@ -2,8 +2,8 @@
 
 $QUERIES says how many to compare, $SEED at which round of tables to start, and $JOBS on
 how many servers at once.  $SIZE keeps the small, large or huge rounds alone, and
-WRITES=only the statements that write.  With HARM=report, every harmful case is listed
-before the test fails; with DIFFERENCES=report, every wrong answer.
+WRITES=only the statements that write.  $CASE names one case to replay.  The test stops
+once it cannot pass, unless HARM=report or DIFFERENCES=report has it list every such case.
 """
 
 import itertools
@@ -19,6 +19,13 @@ from differential.schema import size_of
 from differential.tester import CASES_PER_ROUND, Tester, difference
 from harm import COUNTING
 
+# Stock's plan may stop early by luck, which no planner can foresee.
+JUDGED_PER_HARM = 5000
+
+
+def reports(variable):
+    return os.getenv(variable) == "report"
+
 
 def chosen_seeds():
     sizes = os.environ.get("SIZE", " ".join(CASES_PER_ROUND)).split()
@@ -31,13 +38,22 @@ def total(testers):
     return sum((tester.counts.copy() for tester in testers), Counter())
 
 
+def is_tolerable(harmful, judged):
+    return harmful * JUDGED_PER_HARM <= judged
+
+
 def run_rounds(testers, queries):
-    """The testers share out the rounds, until there are enough cases or one fails."""
+    """The testers share out the rounds, until there are enough cases or no hope."""
     seeds, done = chosen_seeds(), threading.Event()
+
+    def goes_on():
+        counts = total(testers)
+        has_hope = is_tolerable(counts["harmful"], queries) or reports("HARM")
+        return has_hope and counts["same"] < queries
 
     def work(tester):
         try:
-            while not done.is_set() and total(testers)["same"] < queries:
+            while not done.is_set() and goes_on():
                 tester.run_round(seed := next(seeds))
                 print(f"seed {seed}: {dict(total(testers))}", flush=True)
         finally:
@@ -51,9 +67,11 @@ def run_rounds(testers, queries):
 
 
 def test_random_joins_answer_as_stock_does(new_server):
-    variables = {"harmful": "HARM", "different": "DIFFERENCES"}
-    listed = [kind for kind, name in variables.items() if os.getenv(name) == "report"]
+    listed = ["harmful"] + ["different"] * reports("DIFFERENCES")
     only_writes = os.getenv("WRITES") == "only"
+    if name := os.getenv("CASE"):
+        with Tester(new_server(COUNTING), (), only_writes) as tester:
+            return tester.replay(name)
     with ExitStack() as stack:
         testers = [
             stack.enter_context(Tester(new_server(COUNTING), listed, only_writes))
@@ -61,8 +79,11 @@ def test_random_joins_answer_as_stock_does(new_server):
         ]
         run_rounds(testers, int(os.environ.get("QUERIES", 3000)))
     counts = total(testers)
-    assert counts["harmful"] == counts["different"] == 0
-    assert counts["harmless"] > 0
+    judged = counts["harmless"] + counts["harmful"]
+    print(*(line for tester in testers for line in tester.failures), sep="\n")
+    print(f"{counts['different']} differ; {counts['harmful']} of {judged} judged do harm")
+    assert counts["different"] == 0
+    assert judged > 0 and is_tolerable(counts["harmful"], judged)
     if "SIZE" not in os.environ and not only_writes:  # these hold for the usual mix
         assert counts["through the node"] > counts["same"] / 2
         assert counts["batched"] > 0 and counts["by range"] > 0

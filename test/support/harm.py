@@ -18,8 +18,10 @@ COUNTING = {
     "pg_stat_statements.max": 50000,
 }
 REMOTE_OPTIONS = (
-    "-c lookupjoin.enabled=off -c pg_stat_statements.track=top -c log_statement=all"
+    "-c lookupjoin.enabled=off -c pg_stat_statements.track=top"
+    " -c log_statement=all -c log_min_messages=debug1"
 )
+COMPILED = "] DEBUG:  time to inline:"  # the log's entry for code that JIT has made
 KINDS = ["plain", "analyzed", "estimate"]  # of foreign tables
 
 FACTOR = 1.25
@@ -70,6 +72,7 @@ class Load:
     locked: frozenset = frozenset()
     keys: int = 0
     by_ctid: int = 0  # remote rows that were updated or deleted one at a time
+    compiled: int = 0  # by the remote server's JIT
     scanned: int = 0  # local rows, by sequential scans
     index_rows: int = 0
     descents: int = 0  # of local indexes
@@ -90,9 +93,9 @@ class Load:
     def __str__(self):
         return (
             f"{self.rows} rows, {self.keys} keys, {self.requests} requests,"
-            f" {len(self.locked)} locked, {self.by_ctid} by ctid;"
-            f" here {self.scanned} rows scanned, {self.index_rows} by index"
-            f" in {self.descents} descents, {self.pages} pages"
+            f" {len(self.locked)} locked, {self.by_ctid} by ctid,"
+            f" {self.compiled} compiled; here {self.scanned} rows scanned,"
+            f" {self.index_rows} by index in {self.descents} descents, {self.pages} pages"
         )
 
 
@@ -102,6 +105,8 @@ def harm(load, stock):
         fault = f"locks {len(extra)} rows that stock does not"
     elif load.by_ctid and not stock.by_ctid:
         fault = "writes by ctid, which stock does not"
+    elif load.compiled and not stock.compiled:
+        fault = "sets off the remote JIT, which stock does not"
     elif load.cost > FACTOR * stock.cost + ALLOWANCE:
         fault = f"costs {load.cost} against {stock.cost}"
     elif load.work > FACTOR * stock.work + REMOTE_ROW_WORK * ALLOWANCE:
@@ -152,12 +157,14 @@ class Meter:
         """The load since reset().  Locks show while the session's transaction is open."""
         ((rows, requests, by_ctid),) = self.admin.run(TRAFFIC)
         locked = frozenset(self.admin.run(LOCKED, session.pid))
-        return Load(rows, requests, locked, self._keys(), by_ctid, *self._local(session))
+        log = self._new_log()
+        remote = rows, requests, locked, keys_in_log(log), by_ctid, log.count(COMPILED)
+        return Load(*remote, *self._local(session))
 
-    def _keys(self):
+    def _new_log(self):
         with open(self.log, "rb") as log:
             log.seek(self.log_offset)
-            return keys_in_log(log.read().decode(errors="replace"))
+            return log.read().decode(errors="replace")
 
     def _local(self, session):
         after = self.local_before and self._local_counts(session)

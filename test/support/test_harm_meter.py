@@ -40,6 +40,7 @@ def test_remote_harm_is_a_quarter_more_and_the_allowance():
     assert harm(Load(rows=1000, keys=1001, requests=10), stock)
     assert harm(Load(rows=1000, keys=1000, requests=11), stock)
     assert harm(Load(locked=frozenset("c")), stock)
+    assert harm(Load(compiled=1), stock)
     assert harm(Load(by_ctid=1), stock)
     assert not harm(Load(by_ctid=2), Load(by_ctid=2))
 
@@ -58,11 +59,14 @@ def meter_server(installation):
     with throwaway(installation, COUNTING | {"autovacuum": "off"}) as server:
         with server.connect() as admin:
             Meter(admin).add_server("loop")
+            Meter(admin).add_server("eager", settings="-c jit=on -c jit_above_cost=0")
             admin.run(
                 """CREATE TABLE here AS SELECT generate_series(1, 250) AS id;
                 CREATE TABLE there AS TABLE here;
                 CREATE INDEX ON here (id);
                 CREATE FOREIGN TABLE far (id int) SERVER loop
+                    OPTIONS (table_name 'there');
+                CREATE FOREIGN TABLE compiled (id int) SERVER eager
                     OPTIONS (table_name 'there')"""
             )
         yield server
@@ -105,6 +109,13 @@ def test_meter_counts_keys_and_savepoints(measure):
     load = measure("SELECT (SELECT id FROM far WHERE id = here.id) FROM here")
     assert (load.requests, load.keys) == (250, 250)
     assert measure("SAVEPOINT s; TABLE far").requests == 2
+
+
+def test_meter_sees_the_remote_jit(meter_server, measure):
+    with meter_server.connect() as db:
+        has_jit = db.value("SELECT pg_jit_available()")
+    assert bool(measure("SELECT FROM compiled WHERE id % 2 = 0").compiled) == has_jit
+    assert not measure("SELECT FROM far WHERE id % 2 = 0").compiled
 
 
 def test_meter_counts_descents_and_files(measure):

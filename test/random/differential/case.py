@@ -15,6 +15,10 @@ class Case:
     settings: list = field(default_factory=list)
     checks: list = field(default_factory=list)  # read what was written, and cost nothing
     named: bool = False  # it reads a named lookup, so stock cannot run the statements
+    only_whole: bool = False  # stock is right only if it sends the statement whole
+    only_once: bool = False  # stock is right only if it reads each side once
+    query: str = None  # the one to explain, where the statements wrap it
+    form: str = ""  # the generator's name for its kind of statement
     topic: object = None  # shrinking must not trade this for another fault
 
     @property

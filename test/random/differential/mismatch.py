@@ -1,16 +1,19 @@
 """Keys whose equality at the source is not the one that the join asks for.
 
-Each pair below is a column, k0 and so on, of three tables: `odd` is foreign, `odd_read`
-holds the rows that it returns, and `odd_keys` is joined to either.  Stock's answer on
-`odd` depends on the plan once a condition on such a column goes to the remote server.
-So its cases send none, and their reference reads `odd_read`.
+Each pair below is a column, k0 and so on, of several tables.  `odd` is foreign,
+`odd_abroad` has the same rows in the other database, and `odd_chained` leads to `odd`.
+`odd_read` holds the rows that they return, and `odd_keys` is joined to any of them.
+Stock's answer on a foreign one depends on the plan once a condition on such a column goes
+to the remote server.  So its cases send none, and their reference reads `odd_read`.
 """
 
 from collections import namedtuple
 
-# The types of the remote column, the foreign column and the probing one; a cast on the
-# foreign column; the values stored; and the keys, where they are not the same.
-Pair = namedtuple("Pair", "stored declared probing cast values keys", defaults=[None])
+from .remote import NOT_ABROAD, abroad, foreign_table
+
+# The types of the remote column, the foreign column and the probing one; the key, made of
+# the foreign column; the values stored; and the keys, where they are not the same.
+Pair = namedtuple("Pair", "stored declared probing key values keys", defaults=[None])
 
 _PADDED = ["a", "a  ", "b ", "ab", "ab  ", "A", "", " "]
 _LONG = [*_PADDED, "abc", "x" * 63, "x" * 64]
@@ -24,16 +27,17 @@ _TIMES = [
     f"2024-01-01 {time}" for time in ("00:00", "09:00", "15:00", "09:00:00.4", "23:59")
 ]
 _UUIDS = [f"{digit * 8}-0000-0000-0000-{0:012}" for digit in "1aA"] + ["1" * 32]
+_ACCENTS = ["é", "É", "émile", "ÉMILE", "e", "E"]
 _COLOURS = ["c1", "c2", "c3"]
 _JSON = ['{"n": 1}', '{"n":1}', '{"n": 1.0}', "[]"]
 
 
 def _cast(stored, cast, probing, *values):
-    return Pair(stored, stored, probing, cast and f"::{cast}", *values)
+    return Pair(stored, stored, probing, f"{{}}::{cast}" if cast else "{}", *values)
 
 
 def _declared(declared, stored, *values):
-    return Pair(stored, declared, declared, "", *values)
+    return Pair(stored, declared, declared, "{}", *values)
 
 
 PAIRS = [
@@ -58,6 +62,14 @@ PAIRS = [
     _cast("oid", "int", "bigint", _OIDS, _INTEGERS + _OIDS),
     _cast("numeric", "int", "int", _DECIMALS, _INTEGERS),
     _cast("timestamp", "date", "date", _TIMES),
+    _cast("citext", "", "citext", _ACCENTS),
+    _cast("text", "citext", "citext", _ACCENTS),
+    _cast("text", "", "text", _ACCENTS, [*_ACCENTS, NOT_ABROAD]),
+    Pair("text", "text", "text", "lower({})", _ACCENTS),
+    _cast("whole", "", "int", _INTEGERS, [*_INTEGERS, "-200000"]),
+    _declared("whole", "int", _INTEGERS),
+    _declared("int", "whole", _INTEGERS, [*_INTEGERS, "-200000"]),
+    _declared("label", "citext", _PADDED),
     _declared("date", "timestamp", _TIMES),
     _declared("timestamp", "date", _TIMES),
     _declared("timestamptz", "timestamp", _TIMES),
@@ -91,17 +103,22 @@ def _rows(random, choices):
 
 
 def script(random):
-    """The statements that make the three tables."""
+    """The statements that make the tables."""
     stored, declared, probing, _, values, _ = zip(*PAIRS)
     keys = [pair.keys or pair.values for pair in PAIRS]
+    remote = [
+        f"CREATE TABLE round.odd_remote ({_columns(stored)})",
+        f"INSERT INTO round.odd_remote VALUES {', '.join(_rows(random, values))}",
+    ]
     return [
-        f"CREATE TABLE odd_remote ({_columns(stored)})",
-        f"INSERT INTO odd_remote VALUES {', '.join(_rows(random, values))}",
+        *remote,
+        abroad(remote),
         f"CREATE TABLE odd_keys ({_columns(probing)})",
         f"INSERT INTO odd_keys VALUES {', '.join(_rows(random, keys))}",
-        f"CREATE FOREIGN TABLE odd ({_columns(declared)}) SERVER loopback0"
-        " OPTIONS (table_name 'odd_remote')",
+        foreign_table("odd", _columns(declared), "loopback0", "odd_remote"),
+        foreign_table("odd_abroad", _columns(declared), "abroad_citext", "odd_remote"),
+        foreign_table("odd_chained", _columns(declared), "loopback1", "odd"),
         "CREATE TABLE odd_read AS TABLE odd",
         *(f"CREATE INDEX ON odd_read (k{n})" for n in random.sample(range(len(keys)), 8)),
-        *random.choice([[], ["ANALYZE odd, odd_keys"]]),
+        *random.choice([[], ["ANALYZE odd, odd_abroad, odd_keys"]]),
     ]

@@ -5,8 +5,11 @@ options starts with its simplest, which is what shrinking relies on.
 """
 
 from .case import Case
+from .floors import FloorForms
 from .mismatch import PAIRS
-from .schema import COLUMNS, HUGE, LOCAL_ROWS, QUOTIENTS, SMALL, literal
+from .remote import COLUMNS, NOT_ABROAD
+from .routines import RoutineForms
+from .schema import HUGE, LOCAL_ROWS, QUOTIENTS, SMALL, literal
 from .writes import WriteForms
 
 MODES = ["once", "cached", "reload", "cached", "auto"]
@@ -123,7 +126,7 @@ LATERALS = [  # each has the columns id and v
 ]
 
 
-class Generator(WriteForms):
+class Generator(WriteForms, FloorForms, RoutineForms):
     """Makes one case. A scope is the list of aliases that an expression may use."""
 
     def __init__(self, schema, dice):
@@ -147,9 +150,14 @@ class Generator(WriteForms):
         ]
         forms += [self._recursive, self._guarded, self._pruned]
         forms += [self._correlated] * 4
-        forms += [self._mismatched] * (2 if self.schema.size is SMALL else 0)
+        forms += [self._mismatched] * (3 if self.schema.size is SMALL else 0)
         forms += [self._locking, self._locking_lookup]
-        case = self.dice.pick(forms * (not only_writes) + self._write_forms())()
+        forms += [self._delicate, *self._floor_forms(), *self._routine_forms()]
+        form = self.dice.pick(forms * (not only_writes) + self._write_forms())
+        case = form()
+        case.form = form.__name__.strip("_")
+        if case.only_whole:  # other settings might keep stock from sending it
+            settings = ["lookupjoin.mode = auto"]
         case.settings = settings + case.settings
         return case
 
@@ -267,7 +275,7 @@ class Generator(WriteForms):
     def _filter(self, scope):
         if self._grows(4):
             return self._sublink(scope)
-        odd = self.schema.families["a"].odd
+        odd = [key for key in self.schema.families["a"].odd if key != NOT_ABROAD]
         forms = [
             "{x}.v > 1",
             "{x}.v <> {p}",
@@ -382,7 +390,7 @@ class Generator(WriteForms):
     def _relation(self, names):
         name, alias = self._name(names), self._alias()
         self.budget -= 1
-        if name in self.schema.tables:
+        if name in self.schema.updatable:
             self.tables.add(alias)
         sample = (
             " TABLESAMPLE BERNOULLI (70) REPEATABLE (1)"
@@ -587,11 +595,20 @@ class Generator(WriteForms):
 
     def _mismatched(self):
         number = self.dice.below(len(PAIRS))
-        match = f"l.k{number}{PAIRS[number].cast} = m.k{number}"
+        match = f"{PAIRS[number].key.format(f'l.k{number}')} = m.k{number}"
         match += self.dice.pick(["", "", " AND l.v = m.v", " AND l.v > 0"])
         text = self._against("odd_keys", "{}", match, f"l.id, l.k{number}")
-        lookup = self.dice.pick(["odd", "odd", "odd", "odd_read"])
+        lookup = self.dice.pick(["odd", "odd", "odd_abroad", "odd_chained", "odd_read"])
         return Case([text.format(lookup)], [text.format("odd_read")], topic=number)
+
+    def _delicate(self):
+        """A remote view that a key filter, or a second read, would upset."""
+        main = self.dice.pick(self.schema.local_tables)
+        match = f"l.{self.dice.pick(['id', 'c'])} = m.{self.dice.pick(['id', 'v'])}"
+        text = self._against(main, "{}", match, "l.id, l.v")
+        view = self.dice.pick(["numbers", "popped"])
+        statements, reference = [text.format(view)], [text.format("queue")]
+        return Case(statements, reference, only_once=view == "popped", topic=view)
 
     def _guarded(self):
         """A division by zero that only rows past a filter may reach."""

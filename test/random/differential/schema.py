@@ -4,26 +4,40 @@ Every relation has the same columns: id (unique), a and b (keys, each from one f
 of comparable types), c (an integer key), v (a small number) and pad (text, at times
 huge). What varies is the types, the data, and how the rows are stored.
 t0 is always a plain table, t1 a foreign one, and t2 a partitioned one.
+r0 and r1 are foreign tables of t1's server, and `owned` is under a tenant's policy.
 """
 
 import itertools
 import random
+import re
 from collections import namedtuple
 
-from . import mismatch
+from . import mismatch, remote
+from .remote import ABROAD, BEHIND, COLUMNS, NOT_ABROAD, abroad, foreign_table
 
-COLUMNS = ("id", "a", "b", "c", "v", "pad")
 # Remote sessions are in UTC.
-SESSION = "SET search_path = round, public; SET timezone = 'JST-9'"
+SESSION = "SET search_path = round, public; SET timezone = 'JST-9'; SET app.tenant = 0"
+NEW_SCHEMA = ["DROP SCHEMA IF EXISTS round CASCADE", "CREATE SCHEMA round", SESSION]
 
-# Objects that every round shares. The tester runs as a role that row security binds.
-PRELUDE = """
+# Both databases have these.
+TYPES = """
 CREATE EXTENSION citext;
-CREATE EXTENSION lookupjoin;
 CREATE DOMAIN whole AS int CHECK (VALUE > -100000);
 CREATE DOMAIN label AS varchar;
 CREATE TYPE pair AS (n numeric, t text);
 CREATE TYPE colour AS ENUM ('c0', 'c1', 'c2', 'c3', 'c4', 'c5', 'c6', 'c7', 'c8', 'c9');
+"""
+# Objects that every round shares. The tester runs as a role that row security binds.
+PRELUDE = """
+CREATE EXTENSION dblink;
+CREATE EXTENSION lookupjoin;
+CREATE TABLE wide WITH (autovacuum_enabled = off) AS
+  SELECT n AS id, n % 1000 AS c, n % 8 AS v, md5(n::text) AS pad
+  FROM generate_series(0, 29999) n;
+CREATE TABLE indexed WITH (autovacuum_enabled = off) AS TABLE wide;
+CREATE UNIQUE INDEX ON indexed (id);
+ANALYZE wide, indexed;
+GRANT SELECT ON wide, indexed TO PUBLIC;
 CREATE FUNCTION same(anyelement) RETURNS anyelement
   LANGUAGE plpgsql STABLE PARALLEL SAFE AS 'BEGIN RETURN $1; END';
 CREATE FUNCTION volatile_same(anyelement) RETURNS anyelement
@@ -38,7 +52,8 @@ CREATE FUNCTION noise(length int) RETURNS text LANGUAGE sql
   RETURN (SELECT string_agg(md5(n::text), '') FROM generate_series(1, length / 32) n);
 """
 CASELESS = """CREATE COLLATION caseless
-  (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
+  (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+"""
 
 # A key is one of `odd`, or a number in one of `spellings`, which may differ but be equal.
 # No cast in `casts` fails on any key.
@@ -57,6 +72,7 @@ _WORDS = [
     "NULL",
     "é",
     "É",
+    NOT_ABROAD,
     "x" * 60,
 ]
 _TEXTS = ["text", "varchar", "bpchar", "char(3)", "varchar(2)"]
@@ -160,6 +176,8 @@ HUGE = Size(
     [0, 0, 0.005],
 )
 LOCAL_ROWS = {"t0": [2, 3, 5], "t5": [20, 100], "t6": [1000, 3000]}  # beside huge tables
+NEIGHBOUR_ROWS = {"r0": [5, 20, 50], "r1": [200, 2000]}  # likewise
+REMOTE_PARTITIONINGS = ["HASH (c)", "RANGE (c)", "RANGE (c, id)", "LIST (c)"]
 QUOTIENTS = "SELECT id::text AS k, id, c, 12 / (v / 5) AS v"  # fails if v < 5
 KINDS = ["plain", "analyzed", "estimate"]  # how the planner knows of a foreign table
 
@@ -191,25 +209,40 @@ class Schema:
         self.partition_keys = [key for key in BOUNDS if hashable or "a" not in key]
         self.partitioning = self.random.choice(self.partition_keys)
         self.relations, self.tables = [], []
+        self.local_tables = ["t0", "owned"]
+        self.updatable = []  # tables whose rows all have a ctid of their own
+        self.descriptions = {}  # of the tables with foreign parts
+        self.servers = {}  # of the foreign tables
         self.script = [
-            "DROP SCHEMA IF EXISTS round CASCADE",
-            "CREATE SCHEMA round",
-            SESSION,
+            f"SELECT dblink_connect('{ABROAD}', '{ABROAD}')",
+            abroad(["SET client_min_messages = warning", *NEW_SCHEMA]),
+            *NEW_SCHEMA,
         ]
         if self.size is HUGE:
             self._huge_tables()
         else:
             self._tables()
+        self._neighbours()
+        self._tenants()
         for number in range(2):
             self._view(f"v{number}")
             self._guarded(f"g{number}", ["t1", self.random.choice(self.tables)][number])
         self._shards()
         self._journal()
         self.script += mismatch.script(self.random)
+        self.script += remote.delicate_views(
+            self.random, 40 if self.size is SMALL else 4000
+        )
         self.script += [
+            f"SELECT dblink_disconnect('{ABROAD}')",
             "GRANT USAGE ON SCHEMA round TO PUBLIC",
             "GRANT ALL ON ALL TABLES IN SCHEMA round TO PUBLIC",
         ]
+
+    def describe(self, sql):
+        """What lies behind the foreign tables that some statements name."""
+        names = [name for name in self.descriptions if re.search(rf"\b{name}\b", sql)]
+        return "; ".join(f"{name}: {self.descriptions[name]}" for name in names) or "none"
 
     def _chance(self, probability):
         return self.random.random() < probability
@@ -234,6 +267,32 @@ class Schema:
             kind = self.random.choice(KINDS) if number == 2 else next(kinds)
             self._table(f"t{number}", store, self.size.rows, kind)
         self.relations.append("t0")
+        self.local_tables += ["t5", "t6"]
+
+    def _neighbours(self):
+        """With t1 and any others of its server, they make statements to send whole."""
+        for name, counts in NEIGHBOUR_ROWS.items():
+            alike = self._chance(0.7) or self.servers["t1"] == "abroad"
+            kind = self.kind_of_t1 if alike else self.random.choice(KINDS)
+            counts = counts if self.size is HUGE else self.size.rows
+            self._table(name, self._foreign, counts, kind)
+            self.relations.remove(name)
+        server = self.servers["t1"]
+        self.neighbours = [t for t in self.tables if self.servers.get(t) == server]
+
+    def _tenants(self):
+        counts = LOCAL_ROWS["t5"] + [400] if self.size is HUGE else self.size.rows[-3:]
+        self._table("owned", self._heap, counts, "analyzed")
+        self.relations.remove("owned")
+        self.script += [
+            "ALTER TABLE owned ENABLE ROW LEVEL SECURITY",
+            "CREATE POLICY own ON owned"
+            " USING (current_setting('app.tenant') IN (abs(id % 2)::text, 'all'))",
+            "CREATE TABLE audit (id int)",
+            foreign_table("audit0", "id int", self.servers["t1"], "audit"),
+            foreign_table("audit1", "id int", "loopback1", "audit"),
+            abroad(["CREATE TABLE audit (id int)"]),
+        ]
 
     def _key(self, family, nulls, skew):
         if self._chance(nulls):
@@ -262,21 +321,30 @@ class Schema:
             yield f"({row}, {', '.join(keys)}, {small}, {self._pad(width)})"
 
     def _table(self, name, store, counts, kind):
-        self.kind, self.remotes = kind, []  # of the table in the making
+        # Of the table in the making: its foreign parts' forms, and what follows its load.
+        self.kind, self.forms, self.after_load = kind, [], []
         keys = [
             f"{column} {self.random.choice(self.families[column].types)}"
             for column in "abc"
         ]
         store(name, ["id int NOT NULL", *keys, "v int", "pad text"])
         if rows := ", ".join(self._rows(self.random.choice(counts))):
+            if any(form.name == "abroad" for form in self.forms):
+                rows = rows.replace(NOT_ABROAD, "e")
             self.script.append(f"INSERT INTO {name} ({', '.join(COLUMNS)}) VALUES {rows}")
-        self.script += [f"ANALYZE {remote}" for remote in self.remotes]
+        self.script += self.after_load
+        if all(form.has_ctid for form in self.forms):
+            self.updatable.append(name)
+        if self.forms:
+            self.descriptions[name] = ", ".join([kind, *(f.name for f in self.forms)])
+        if name == "t1":
+            self.kind_of_t1 = kind
         if kind == "analyzed":
             self.script.append(f"ANALYZE {name}")
         self.relations.append(name)
         self.tables.append(name)
 
-    def _heap(self, name, columns):
+    def _heap(self, name, columns, indexed=True):
         """A table with its columns in any order, a dropped one, and some indexes."""
         shuffled = ", ".join(self.random.sample(columns + ["gone int"], 7))
         # Statistics must not change between the runs of one case.
@@ -294,22 +362,63 @@ class Schema:
             "INDEX ON {} USING hash (c)",
             "INDEX ON {} USING brin (c)",
         ):
-            if self._chance(0.6 if self.size is HUGE else 0.4):
+            if indexed and self._chance(0.6 if self.size is HUGE else 0.4):
                 self.script.append("CREATE " + index.format(name))
 
     def _foreign(self, name, columns):
-        self._heap(f"{name}_remote", columns)
-        self.remotes.append(f"{name}_remote")
+        form, server = self._form_and_server(name)
+        self.forms.append(form)
+        self.servers[name] = server
         huge = self.size is HUGE
+        relation = self._remote_relation(name, columns, form.name)
         fetch = f", fetch_size '{1000 if huge else 3}'"
         extra = self.random.choice(["", "", fetch, ", async_capable 'true'"])
         extra += ", use_remote_estimate 'true'" * (self.kind == "estimate")
         extra += ", batch_size '500'" * huge
         self.script.append(
-            f"CREATE FOREIGN TABLE {name} ({', '.join(columns)})"
-            f" SERVER loopback{int(self._chance(0.2 if huge else 0.5))}"
-            f" OPTIONS (table_name '{name}_remote'{extra})"
+            foreign_table(name, ", ".join(columns), server, relation, extra)
         )
+
+    def _form_and_server(self, name):
+        forms = [form for form in remote.FORMS if form.insertable or name != "t1"]
+        server = f"loopback{int(self._chance(0.3 if self.size is HUGE else 0.5))}"
+        if "_" in name:  # a row lock asks for the ctid of every partition's rows
+            forms = [form for form in forms if form.name not in ("view", "computed")]
+        if name in NEIGHBOUR_ROWS:
+            server = self.servers["t1"]
+            forms = [f for f in forms if (f.name == "abroad") == (server == "abroad")]
+        elif self.kind == "estimate":  # stock would send keys that cannot be spelt there
+            forms = [form for form in forms if form.name != "abroad"]
+        (form,) = self.random.choices(forms, [form.weight for form in forms])
+        return form, "abroad" if form.name == "abroad" else server
+
+    def _remote_relation(self, name, columns, form):
+        """Make what lies behind a foreign table.  Returns the relation to load."""
+        table, front, start = f"{name}_remote", f"{name}_front", len(self.script)
+        if form == "partitioned":
+            key = self.random.choice(REMOTE_PARTITIONINGS)
+            self._partitions(table, columns, key, [self._heap])
+        else:
+            self._heap(table, columns, indexed=form != "unindexed")
+        analyze = [f"ANALYZE {table}"] * (not self._chance(0.1))
+        if form == "abroad":
+            self.script[start:] = [abroad(self.script[start:])]
+            analyze = [abroad([statement]) for statement in analyze]
+        self.after_load += analyze
+        if form == "view":
+            self.script.append(f"CREATE VIEW {front} AS TABLE {table}")
+        elif form == "chained":
+            batches = ", batch_size '500'"
+            self.script.append(
+                foreign_table(front, ", ".join(columns), BEHIND, table, batches)
+            )
+        elif form == "computed":
+            body = self.random.choice(remote.COMPUTED).format(table)
+            self.after_load += [
+                f"CREATE VIEW {front} AS {body}",
+                f"ALTER FOREIGN TABLE {name} OPTIONS (SET table_name '{front}')",
+            ]
+        return front if form in ("view", "chained") else table
 
     def _partitioned(self, name, columns, key=None):
         """A round's partitioned tables share their bounds, to join partitionwise."""
@@ -320,6 +429,9 @@ class Schema:
             key = self.partitioning
             columns = ["c int" if c.startswith("c ") else c for c in columns]
             stores += [self._subpartitioned] * self._chance(0.2)
+        self._partitions(name, columns, key, stores)
+
+    def _partitions(self, name, columns, key, stores):
         self.script.append(
             f"CREATE TABLE {name} ({', '.join(columns)}) PARTITION BY {key}"
         )

@@ -1,19 +1,24 @@
 """Runs random cases with and without lookup joins, and compares answers and loads."""
 
-from collections import Counter
-from contextlib import ExitStack
+import os
+import re
+from collections import Counter, deque
+from contextlib import ExitStack, suppress
 
 import psycopg2
 from harm import Load, Meter, harm
 from joins import Trace, wait_for
 from psycopg2 import extensions
 from psycopg2.errorcodes import QUERY_CANCELED
+from sent_keys import ENTRY
 
 from tools.server import FAULT
 
 from .dice import Dice, shrink
 from .query import Generator
-from .schema import CASELESS, PRELUDE, SESSION, Schema
+from .remote import ABROAD, BEHIND, CREATE_ABROAD, SERVERS
+from .routines import FUNCTIONS
+from .schema import CASELESS, PRELUDE, SESSION, TYPES, Schema
 
 CASES_PER_ROUND = {"small": 500, "large": 60, "huge": 80}
 # A case that stock cannot answer quickly is skipped, as is one that it refuses.
@@ -25,6 +30,15 @@ TRACED = ["client_min_messages = debug2", "statement_timeout = '60s'"]
 IMPATIENT = "statement_timeout = '2s'"
 # postgres_fdw fails this when it rescans an asynchronous scan while another is waiting.
 STOCK_ASSERTION = "areq->callback_pending"
+# Every plan that runs, in a function or a cursor too, comes back as a notice.
+EXPLAINING = {
+    "auto_explain.log_min_duration": 0,
+    "auto_explain.log_level": "notice",
+    "auto_explain.log_analyze": "on",
+    "auto_explain.log_timing": "off",
+    "auto_explain.log_verbose": "on",
+    "auto_explain.log_nested_statements": "on",
+}
 PASSED = ("same", "skipped")
 HARM = "harm: "
 AS_TEXT = extensions.new_type(tuple(extensions.string_types), "AS_TEXT", lambda v, _: v)
@@ -51,6 +65,13 @@ def difference(case, expected, actual):
     return None
 
 
+def abridged(plan):
+    """Without the statement and the lists of columns, and with long lines cut."""
+    lines = plan.rstrip().splitlines()
+    top = next(n for n, line in enumerate(lines) if "(cost=" in line)
+    return "\n".join(f"  {line:.260}" for line in lines[top:] if "Output:" not in line)
+
+
 def kind_of(failure):
     return "harmful" if failure.startswith(HARM) else "different"
 
@@ -58,8 +79,9 @@ def kind_of(failure):
 class Tester(ExitStack):
     """Works in an empty database of a counting server.
 
-    `counts` says what the cases came to.  A failure of a kind in `listed`, "harmful" or
-    "different", is printed and counted, and the round goes on.
+    `counts` says what the cases came to, and `failures` has a line for each failure.  One
+    of a kind in `listed`, "harmful" or "different", is printed, and the round goes on.
+    Any other raises Difference.
     """
 
     __test__ = False
@@ -67,31 +89,45 @@ class Tester(ExitStack):
     def __init__(self, server, listed=(), only_writes=False):
         super().__init__()
         self.server, self.listed, self.only_writes = server, listed, only_writes
-        self.counts = Counter()
+        self.counts, self.failures = Counter(), []
         self._connect()
-        for name in ("loopback0", "loopback1"):
-            self.meter.add_server(name)
-        self.has_icu = self.meter.admin.value(
+        admin = self.meter.admin
+        for name, options in SERVERS.items():
+            self.meter.add_server(name, **options)
+        admin.add_server(
+            BEHIND, server.port, "postgres", options="-c lookupjoin.enabled=off"
+        )
+        self.has_icu = admin.value(
             "SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'"
         )
-        self.prelude = PRELUDE + CASELESS * self.has_icu
-        self.meter.admin.run(self.prelude)
+        types = TYPES + CASELESS * self.has_icu
+        admin.run(CREATE_ABROAD)
+        with server.connect(ABROAD) as other:
+            other.run(types)
+        self.prelude = types + PRELUDE + FUNCTIONS
+        admin.run(self.prelude)
 
     def _connect(self):
         self.server.wait_until_ready()
         self.meter = Meter(self.enter_context(self.server.connect()))
+        self._open_session()
+
+    def _open_session(self):
         self.session = self.enter_context(self.server.connect())
         self.session.run(f"{SESSION}; SET jit = off")
         self.session.run("SET max_parallel_workers_per_gather = 0")
         self.trace = Trace(self.session)
         extensions.register_type(AS_TEXT, self.session.connection)
 
-    def _answer(self, settings, statements):
+    def _answer(self, settings, statements, metered=False):
         if self.session.connection.closed:
             self._connect()
         start = ["ROLLBACK", "DEALLOCATE ALL", "BEGIN", "SET LOCAL ROLE pg_monitor"]
         start += [f"SET LOCAL {setting}" for setting in settings]
-        first = "; ".join([*start, statements[0]])
+        if metered:
+            self.session.run("; ".join(start))
+            self.meter.reset(self.session)
+        first = statements[0] if metered else "; ".join([*start, statements[0]])
         # The next case's ROLLBACK must not run under this one's timeout.
         rest = [*statements[1:], "RESET statement_timeout"]
         return [row for sql in [first, *rest] for row in self.session.run(sql)]
@@ -103,9 +139,7 @@ class Tester(ExitStack):
         """How a run's answer compares, and its load if that is metered."""
         load = None
         try:
-            if metered:
-                self.meter.reset()
-            actual = self._answer(settings, case.statements)
+            actual = self._answer(settings, case.statements, metered)
             load = metered and self.meter.read(self.session)
             actual += self._check(case)
         except psycopg2.Error as error:
@@ -136,7 +170,7 @@ class Tester(ExitStack):
             if outcome != "same" and not cut_short:
                 break
             if found := self._harm(case, expected, load):
-                return HARM + found + " (cut short)" * cut_short
+                return HARM + "cut short, and " * cut_short + found
             if not cut_short:
                 break
             if self._stock_outcome(case, expected).startswith(QUERY_CANCELED):
@@ -156,9 +190,15 @@ class Tester(ExitStack):
         first = FAULT.search("".join(log))
         return first is not None and STOCK_ASSERTION in first.group()
 
+    def _stock_sends_whole(self, case):
+        plan = self._answer(REFERENCE, [f"EXPLAIN {case.statements[0]}"])
+        return re.search("Foreign (Update|Delete)", str(plan))
+
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""
         try:
+            if case.only_whole and not self._stock_sends_whole(case):
+                return "skipped"
             expected = self._answer(REFERENCE, case.reference or case.statements)
             expected += self._check(case)
         except psycopg2.Error as error:
@@ -169,7 +209,10 @@ class Tester(ExitStack):
         if outcome.startswith((*PASSED, HARM)) or case.named:
             return outcome
         # Under the case's planner settings, stock may go wrong in the very same way.
-        alike = self._stock_outcome(case, expected) == outcome
+        stock = self._stock_outcome(case, expected)
+        if case.only_once and stock != "same":
+            return "skipped"
+        alike = stock == outcome
         if alike and outcome.startswith("None"):  # a lost connection has no code
             alike = self._stock_crashed_as_it_does_alone()
         return "skipped" if alike else outcome
@@ -180,11 +223,12 @@ class Tester(ExitStack):
     def _shrunk(self, schema, tape, outcome, seconds):
         """The simplest case found that does harm, or that differs, as this one does."""
         outcomes = {tuple(tape): outcome}
-        topic = self._case(schema, Dice(replay=tape)).topic
+        first = self._case(schema, Dice(replay=tape))
 
         def fails(dice):
             case = self._case(schema, dice)
-            found = self._compare(case) if case.topic == topic else "skipped"
+            alike = (case.form, case.topic) == (first.form, first.topic)
+            found = self._compare(case) if alike else "skipped"
             if found not in PASSED and kind_of(found) == kind_of(outcome):
                 outcomes[tuple(dice.tape)] = found
             return tuple(dice.tape) in outcomes
@@ -194,6 +238,32 @@ class Tester(ExitStack):
         self.counts = counts
         return self._case(schema, Dice(replay=tape)), outcomes[tuple(tape)]
 
+    def _plans(self, case, settings):
+        """The longest plans that a case runs or, if it fails, the one that it would."""
+        self._answer([], ["ROLLBACK"])
+        usual = self.session, self.trace
+        self._open_session()
+        with self.session as session:
+            session.run("LOAD 'auto_explain'")
+            session.set(EXPLAINING)
+            session.connection.notices = notices = deque()
+            settings = [*settings, IMPATIENT]
+            with suppress(psycopg2.Error):
+                self._answer(settings, [*case.statements, "CLOSE ALL"])
+            plans = [notice for notice in notices if "(cost=" in notice]
+            plans = [plan for plan in plans if re.search(r"round\.|public\.", plan)]
+            if not plans and not session.connection.closed:
+                with suppress(psycopg2.Error):
+                    explain = f"EXPLAIN VERBOSE {case.query or case.statements[0]}"
+                    plans = [
+                        "\n".join(row[0] for row in self._answer(settings, [explain]))
+                    ]
+            with suppress(psycopg2.Error):
+                session.run("ROLLBACK")
+        self.session, self.trace = usual
+        longest = sorted(dict.fromkeys(map(abridged, plans)), key=len, reverse=True)
+        return "\n\n".join(longest[:2]) or "  none"
+
     def _report(self, name, schema, case, outcome):
         lines = ["BEGIN", "SET LOCAL ROLE pg_monitor"]
         lines += [f"SET LOCAL {setting}" for setting in case.settings]
@@ -201,34 +271,75 @@ class Tester(ExitStack):
         script = self.server.installation.build_folder / f"differential-{name}.sql"
         script.write_text(";\n".join([self.prelude, *schema.script, *lines, ""]))
         query = ";\n".join(lines)
-        return f"case {name}: {outcome}\n{query};\nwith tables: {script}"
+        return (
+            f"case {name}: {outcome.strip()}\n{query};\n"
+            f"our plan:\n{self._plans(case, case.settings)}\n"
+            f"stock's plan:\n{self._plans(case, [*case.settings, *STOCK])}\n"
+            f"foreign tables: {schema.describe(query)}\n"
+            f"script: {script}\nreplay: make test-random CASE={name}"
+        )
 
-    def _run_case(self, schema, seed, number):
+    def _count(self, case, outcome):
+        self.counts[outcome] += 1
+        if outcome == "same":
+            self.counts["through the node"] += self.trace.joins > 0
+            self.counts["lookup joins"] += self.trace.joins
+            self.counts["batched"] += self.trace.batches > 0
+            self.counts["by range"] += self.trace.trees > 0
+            self.counts["harmless"] += case.is_judged_for_harm
+
+    def _run_case(self, schema, seed, number, shrinking=True):
+        """Returns whether the case passed."""
         dice = Dice(f"{seed}/{number}")
         case = self._case(schema, dice)
         outcome = self._compare(case)
         if outcome in PASSED:
-            self.counts[outcome] += 1
-            if outcome == "same":
-                self.counts["through the node"] += self.trace.joins > 0
-                self.counts["lookup joins"] += self.trace.joins
-                self.counts["batched"] += self.trace.batches > 0
-                self.counts["by range"] += self.trace.trees > 0
-                self.counts["harmless"] += case.is_judged_for_harm
-            return
-        listed = kind_of(outcome) in self.listed
-        shrunk = self._shrunk(schema, dice.tape, outcome, 3 if listed else 40)
-        report = self._report(f"{seed}-{number}", schema, *shrunk)
-        if not listed:
+            self._count(case, outcome)
+            return True
+        name, kind = f"{seed}-{number}", kind_of(outcome)
+        self.counts[kind] += 1
+        self.failures.append(f"{name} ({case.form}): {outcome.splitlines()[0]}")
+        if shrinking:
+            seconds = float(os.getenv("SHRINK", 3 if kind in self.listed else 40))
+            case, outcome = self._shrunk(schema, dice.tape, outcome, seconds)
+        report = self._report(name, schema, case, outcome)
+        if kind not in self.listed:
             raise Difference(report)
         print(f"\n{report}\n", flush=True)
-        self.counts[kind_of(outcome)] += 1
+        return False
 
-    def run_round(self, seed):
-        """Make the seed's tables and run its cases; raise at the first that fails."""
+    def _make_tables(self, seed):
         schema = Schema(seed, self.has_icu)
         self._answer([], ["ROLLBACK"])
         for statement in schema.script:
             self.session.run(statement)
+        return schema
+
+    def _check_and_empty_log(self, seed):
+        """The remote sessions' statements would add up to gigabytes."""
+        fault = FAULT.search(ENTRY.sub("", self.server.read_log()))
+        os.truncate(self.server.log, 0)
+        self.server.log_offset = 0
+        if fault:
+            self.counts["different"] += 1
+            self.failures.append(f"round {seed}: the server logged: {fault.group()}")
+            if "different" not in self.listed:
+                raise Difference(self.failures[-1])
+
+    def run_round(self, seed):
+        """Make the seed's tables and run its cases."""
+        schema = self._make_tables(seed)
         for number in range(CASES_PER_ROUND[schema.size.name]):
             self._run_case(schema, seed, number)
+        self._check_and_empty_log(seed)
+
+    def replay(self, name):
+        """Run one case, unshrunk.  If it passes, run it again after those before it,
+        whose dead rows can change its plan.
+        """
+        seed, number = map(int, name.split("-"))
+        schema = self._make_tables(seed)
+        if self._run_case(schema, seed, number, shrinking=False):
+            for earlier in range(number):
+                self._compare(self._case(schema, Dice(f"{seed}/{earlier}")))
+            self._run_case(schema, seed, number, shrinking=False)

@@ -1,7 +1,8 @@
 """Random statements that write or lock rows."""
 
 from .case import Case
-from .schema import COLUMNS, HUGE
+from .remote import COLUMNS
+from .schema import HUGE
 
 
 class WriteForms:
@@ -9,7 +10,7 @@ class WriteForms:
 
     def _write_forms(self):
         forms = [self._insert, self._insert_from_target, self._writing_cte]
-        forms += [self._update, self._delete] * 2
+        forms += [self._update, self._delete, self._written_whole] * 2
         return forms + [self._merge, self._correlated_update, self._triggered, self._loop]
 
     def _locking(self):
@@ -102,7 +103,7 @@ class WriteForms:
 
     def _target(self):
         """A table to write, and a FROM clause with the condition that joins them."""
-        name, target = self._written(self.schema.tables), self._alias()
+        name, target = self._written(self.schema.updatable), self._alias()
         self.budget -= 1
         source, scope = self._from([])
         return name, target, source, scope, self._match([target], scope)
