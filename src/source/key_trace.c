@@ -147,8 +147,9 @@ function_can_fail(Oid function, void *context)
 	}
 }
 
-static bool
-node_can_fail(Node *node)
+/* For one node of an expression, whatever its arguments do. */
+bool
+lj_node_can_fail(Node *node)
 {
 	switch (nodeTag(node))
 	{
@@ -188,8 +189,8 @@ node_can_fail(Node *node)
 bool
 lj_expr_can_fail(Node *expr, void *unused)
 {
-	return expr != NULL &&
-		   (node_can_fail(expr) || expression_tree_walker(expr, lj_expr_can_fail, NULL));
+	return expr != NULL && (lj_node_can_fail(expr) ||
+							expression_tree_walker(expr, lj_expr_can_fail, NULL));
 }
 
 static bool trace_node(Node *node, Tracer *tracer);
@@ -415,7 +416,7 @@ note_computation(Tracer *tracer, Node *node)
 						 IsA(node, MinMaxExpr) || calls_local_function(node, NULL) ||
 						 (by_locale && collation != DEFAULT_COLLATION_OID);
 	tracer->leaks |= check_functions_in_node(node, function_leaks, NULL);
-	tracer->trace->can_fail |= node_can_fail(node);
+	tracer->trace->can_fail |= lj_node_can_fail(node);
 }
 
 static bool

@@ -41,6 +41,7 @@ extern void lj_survey_entry(RangeTblEntry *rte, LjSurvey *survey);
 extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
 extern bool lj_has_except(Node *operation);
+extern bool lj_node_can_fail(Node *node);
 extern bool lj_expr_can_fail(Node *expr, void *unused);
 
 #endif

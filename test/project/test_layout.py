@@ -17,6 +17,7 @@ FOLDERS = [
     "named/data",
     "named/sql",
     "named/fdw",
+    "safety",
     "join/plan",
     "join/exec",
     "correlated",
