@@ -197,3 +197,18 @@ lj_new_param(LjRewrite *rewrite, Oid type)
 	statement->paramExecTypes = lappend_oid(statement->paramExecTypes, type);
 	return list_length(statement->paramExecTypes) - 1;
 }
+
+/*
+ * The children that we may replace: not what runs in workers, and not what a wrapper or a
+ * custom scan knows the inside of.
+ */
+List *
+lj_plan_open_children(Plan *plan)
+{
+	if (lj_plan_is(plan, LJ_NODE_NAME))
+		return list_truncate(lj_plan_children(plan), 1);
+	if (IsA(plan, Gather) || IsA(plan, GatherMerge) || IsA(plan, ForeignScan) ||
+		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_READER_NAME)))
+		return NIL;
+	return lj_plan_children(plan);
+}

@@ -178,6 +178,8 @@ unhash(Search *search, SubPlan *subplan, const Candidate *candidate)
 	}
 	plan.leaves = lj_make_leaves(candidate->root, candidate->rel, &candidate->side,
 								 list_concat_copy(outputs, outputs), &plan.params);
+	plan.lookup_reading =
+		lj_lookup_reading(&rewrite->hazards, &scan->plan, NIL, LJ_DEMAND_SOME);
 
 	subplan->subLinkType = EXISTS_SUBLINK;
 	subplan->testexpr = NULL;

@@ -63,7 +63,7 @@ make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, int hazards)
 	reader->custom_private =
 		list_make5(makeInteger(lj_new_param(rewrite, InvalidOid)),
 				   makeInteger(place.limit ? place.up_to_limit : place.demand),
-				   makeInteger((hazards & LJ_HAZARD_FAILS) != 0),
+				   makeInteger((hazards & (LJ_HAZARD_FAILS | LJ_HAZARD_FETCHES)) != 0),
 				   makeInteger(lj_mode != LJ_MODE_AUTO), makeInteger(0));
 	reader->custom_private = lappend(reader->custom_private, NIL);
 	reader->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,

@@ -5,6 +5,9 @@
  * The planner has no hook for the plan of a subquery's caller, and what we add changes no
  * choice of its own.  So this runs after it, from the top down: a subquery's own scan is
  * batched before the subqueries inside it, which it can then feed.
+ *
+ * On the way, each LookupJoin is told what only the finished plan shows: how many of its
+ * rows are wanted, and what could tell if it read them early.
  */
 #include "postgres.h"
 
@@ -23,61 +26,59 @@ static create_upper_paths_hook_type previous_upper_paths;
 /* Of the statement that the planner has just finished, which does not point to it. */
 static PlannerGlobal *planned;
 
-/* Could a node, of its own accord, stop reading a child before the end? */
-static bool
-may_leave_rows(const Plan *plan, int child)
+/* Of a subplan that several nodes read, the most careful account holds. */
+static void
+note_reader(LjRewrite *rewrite, int plan_id, LjDemand demand, int between)
 {
-	const Join *join = (const Join *) plan;
+	LjPlace *top = &rewrite->tops[plan_id - 1];
 
-	if (IsA(plan, NestLoop))
-		return child == 1 && (join->inner_unique || join->jointype == JOIN_SEMI ||
-							  join->jointype == JOIN_ANTI);
-	if (IsA(plan, MergeJoin))
-		return join->jointype != JOIN_FULL &&
-			   !(child == 0 &&
-				 (join->jointype == JOIN_LEFT || join->jointype == JOIN_ANTI));
-	if (IsA(plan, WindowAgg))
-		return ((const WindowAgg *) plan)->runCondition != NIL;
-	return IsA(plan, SetOp) ||
-		   (IsA(plan, Limit) && ((const Limit *) plan)->limitCount != NULL);
-}
-
-/* The place of a node's child. */
-static LjPlace
-place_below(Plan *plan, int child, LjPlace place)
-{
-	LjPlace below = {may_leave_rows(plan, child) ? LJ_DEMAND_SOME : place.demand};
-
-	if (lj_plan_reads_all_first(plan) ||
-		(IsA(plan, ModifyTable) && ((ModifyTable *) plan)->returningLists == NIL))
-		below.demand = LJ_DEMAND_ALL;
-	below.restores =
-		IsA(plan, MergeJoin) ? child == 1 : IsA(plan, Result) && place.restores;
-
-	/* These are the nodes through which the executor passes a limit down. */
-	if (IsA(plan, Limit) && ((Limit *) plan)->limitCount != NULL &&
-		((Limit *) plan)->limitOption == LIMIT_OPTION_COUNT)
-	{
-		below.limit = (Limit *) plan;
-		below.up_to_limit = place.demand;
-	}
-	else if (IsA(plan, Append) || IsA(plan, MergeAppend))
-	{
-		below.limit = place.limit;
-		below.up_to_limit = LJ_DEMAND_SOME;
-	}
-	else if (plan->qual == NIL && (IsA(plan, Result) || IsA(plan, SubqueryScan)))
-	{
-		below.limit = place.limit;
-		below.up_to_limit = place.up_to_limit;
-	}
-	return below;
+	top->demand = Max(top->demand, demand);
+	top->between |= between;
 }
 
 static void
-note_demand(LjRewrite *rewrite, int plan_id, LjDemand demand)
+note_subplans(LjRewrite *rewrite, Plan *plan, const LjPlace *place)
 {
-	rewrite->demands[plan_id - 1] = Max(rewrite->demands[plan_id - 1], demand);
+	LjHazards *context = &rewrite->hazards;
+	ListCell *cell;
+
+	context->init_plans = list_concat_unique_ptr(context->init_plans, plan->initPlan);
+	foreach(cell, lj_plan_subplans(plan))
+	{
+		SubPlan *subplan = lfirst(cell);
+
+		if (!subplan->useHashTable &&
+			(subplan->subLinkType == EXISTS_SUBLINK ||
+			 subplan->subLinkType == ANY_SUBLINK || subplan->subLinkType == ALL_SUBLINK))
+			note_reader(rewrite, subplan->plan_id, LJ_DEMAND_SOME, 0);
+	}
+	if (IsA(plan, CteScan))
+		note_reader(rewrite, ((CteScan *) plan)->ctePlanId, place->demand,
+					lj_hazards_between(context, place) |
+						lj_expr_hazards(
+							context, (Node *) list_make2(plan->targetlist, plan->qual)));
+}
+
+/* Tells a LookupJoin what it may read early.  A request has nothing to hide. */
+static void
+describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
+{
+	LjHazards *context = &rewrite->hazards;
+	LjPlan plan = lj_plan_read(join);
+	LjPlace below = lj_place_below(&join->scan.plan, LJ_MAIN, place);
+
+	plan.main_reading = (LjReading){place->demand};
+	if (!rewrite->is_request)
+	{
+		plan.main_reading.between = lj_hazards_between(context, &below);
+		plan.main_reading.hazards =
+			lj_plan_hazards(context, linitial(join->custom_plans), true) |
+			lj_expr_hazards(context, (Node *) plan.keys[LJ_MAIN]);
+		plan.lookup_reading =
+			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
+							  rewrite->plan_id == 0 ? place->demand : LJ_DEMAND_SOME);
+	}
+	lj_plan_write(plan, join);
 }
 
 /* How many rows a node can be counted on to go through. */
@@ -90,19 +91,14 @@ count_rows(const Plan *plan, LjPlace place)
 }
 
 static void
-visit(LjRewrite *rewrite, Plan **slot, LjPlace place)
+rewrite_as_of(LjRewrite *rewrite, Plan *plan, LjPlace place)
 {
-	Plan *plan = *slot;
 	ListCell *cell;
 
-	check_stack_depth();
-	foreach(cell, lj_plan_subplans(plan))
+	foreach(cell, IsA(plan, ModifyTable) ? NIL : lj_plan_subplans(plan))
 	{
 		SubPlan *subplan = lfirst(cell);
 
-		if (subplan->subLinkType == EXISTS_SUBLINK ||
-			subplan->subLinkType == ANY_SUBLINK || subplan->subLinkType == ALL_SUBLINK)
-			note_demand(rewrite, subplan->plan_id, LJ_DEMAND_SOME);
 		if (subplan->parParam != NIL)
 			lj_rewrite_as_of(rewrite,
 							 *lj_subplan_slot(rewrite->statement, subplan->plan_id),
@@ -112,18 +108,50 @@ visit(LjRewrite *rewrite, Plan **slot, LjPlace place)
 		lj_rewrite_as_of(rewrite, innerPlan(plan),
 						 lj_call_of_loop((NestLoop *) plan, NIL)->params,
 						 count_rows(outerPlan(plan), place));
-	if (IsA(plan, CteScan))
-		note_demand(rewrite, ((CteScan *) plan)->ctePlanId, place.demand);
+}
 
-	foreach(cell, lj_plan_open_children(plan))
+/* Nodes are added only where the plan is "open". */
+static void
+visit(LjRewrite *rewrite, Plan **slot, LjPlace place, bool open)
+{
+	Plan *plan = *slot;
+	int open_children = open ? list_length(lj_plan_open_children(plan)) : 0;
+	ListCell *cell;
+
+	check_stack_depth();
+	note_subplans(rewrite, plan, &place);
+	if (lj_plan_is(plan, LJ_NODE_NAME))
+		describe_join(rewrite, (CustomScan *) plan, &place);
+	if (open)
+		rewrite_as_of(rewrite, plan, place);
+	foreach(cell, lj_plan_children(plan))
 	{
-		LjPlace below = place_below(plan, foreach_current_index(cell), place);
+		int child = foreach_current_index(cell);
+		LjPlace below = lj_place_below(plan, child, &place);
 
-		visit(rewrite, lfirst(cell), below);
-		if (foreach_current_index(cell) == 0)
+		visit(rewrite, lfirst(cell), below, child < open_children);
+		if (child == 0 && open_children > 0)
 			lj_add_reader_below(rewrite, plan, below);
 	}
-	lj_add_reader_above(rewrite, slot, place);
+	if (open)
+		lj_add_reader_above(rewrite, slot, place);
+}
+
+/* A subplan has a lower number than those that use it. */
+static void
+visit_statement(LjRewrite *rewrite, bool open)
+{
+	PlannedStmt *statement = rewrite->statement;
+	int nsubplans = list_length(statement->subplans);
+
+	rewrite->tops = palloc0(nsubplans * sizeof(LjPlace));
+	visit(rewrite, &statement->planTree, (LjPlace){LJ_DEMAND_ALL_UNLESS_SUSPENDED}, open);
+	for (int id = nsubplans; id > 0; id--)
+	{
+		rewrite->plan_id = id;
+		if (*lj_subplan_slot(statement, id) != NULL)
+			visit(rewrite, lj_subplan_slot(statement, id), rewrite->tops[id - 1], open);
+	}
 }
 
 /* The planner chose workers and compilation for a cost that is mostly gone. */
@@ -154,51 +182,38 @@ may_probe_early(LjRewrite *rewrite)
 
 	if (statement->invalItems == NIL || rewrite->is_cursor)
 		return false;
-	hazards = lj_plan_hazards(&rewrite->hazards, statement->planTree, false);
-	for (int id = 1; id <= list_length(statement->subplans); id++)
-		if (*lj_subplan_slot(statement, id) != NULL)
-			hazards |= lj_plan_hazards(&rewrite->hazards, *lj_subplan_slot(statement, id),
-									   false);
+	hazards = lj_statement_hazards(&rewrite->hazards);
 	return (hazards & LJ_HAZARD_PROBES) && !(hazards & LJ_HAZARD_USER_CODE);
 }
 
-static void
-rewrite_plan(PlannedStmt *statement, List *subroots, int options, bool has_policies)
+/* Settles which nodes may be added to the plan, and returns whether any may. */
+static bool
+may_add_nodes(LjRewrite *rewrite, int options)
 {
-	int nsubplans = list_length(statement->subplans);
-	LjRewrite rewrite = {statement, subroots, .hides_rows = has_policies,
-						 .hazards = {statement}};
-	bool has_subqueries = nsubplans > 0;
+	PlannedStmt *statement = rewrite->statement;
+	bool has_subqueries = statement->subplans != NIL;
 	ListCell *cell;
 
+	if (lj_enabled == LJ_ENABLED_OFF || rewrite->is_request ||
+		(statement->paramExecTypes == NIL && statement->invalItems == NIL))
+		return false;
 	foreach(cell, statement->rtable)
 	{
 		RangeTblEntry *rte = lfirst(cell);
 
 		has_subqueries |= rte->rtekind == RTE_SUBQUERY && rte->lateral;
-		rewrite.batches_allowed |= rte->relkind == RELKIND_FOREIGN_TABLE;
-		rewrite.hides_rows |= rte->security_barrier;
+		rewrite->batches_allowed |= rte->relkind == RELKIND_FOREIGN_TABLE;
+		rewrite->hides_rows |= rte->security_barrier;
 	}
-	rewrite.is_cursor = (options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL)) != 0;
-	rewrite.batches_allowed &=
+	rewrite->is_cursor = (options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL)) != 0;
+	rewrite->batches_allowed &=
 		statement->paramExecTypes != NIL &&
 		(lj_mode == LJ_MODE_AUTO || lj_mode == LJ_MODE_CACHED) &&
-		!(rewrite.is_cursor && ExecSupportsBackwardScan(statement->planTree));
-	rewrite.probes_allowed = may_probe_early(&rewrite);
-	if (!has_subqueries && !rewrite.batches_allowed && !rewrite.probes_allowed)
-		return;
-	if (rewrite.batches_allowed || rewrite.probes_allowed)
-		rewrite.written_servers = lj_servers_of(lj_tables_written_by(statement));
-	rewrite.demands = palloc0(nsubplans * sizeof(LjDemand));
-
-	/* A subplan has a lower number than those that use it. */
-	visit(&rewrite, &statement->planTree, (LjPlace){LJ_DEMAND_ALL_UNLESS_SUSPENDED});
-	for (rewrite.plan_id = nsubplans; rewrite.plan_id > 0; rewrite.plan_id--)
-		if (*lj_subplan_slot(statement, rewrite.plan_id) != NULL)
-			visit(&rewrite, lj_subplan_slot(statement, rewrite.plan_id),
-				  (LjPlace){rewrite.demands[rewrite.plan_id - 1]});
-	if (rewrite.saved_cost > 0)
-		finish(&rewrite);
+		!(rewrite->is_cursor && ExecSupportsBackwardScan(statement->planTree));
+	rewrite->probes_allowed = may_probe_early(rewrite);
+	if (rewrite->batches_allowed || rewrite->probes_allowed)
+		rewrite->written_servers = lj_servers_of(lj_tables_written_by(statement));
+	return has_subqueries || rewrite->batches_allowed || rewrite->probes_allowed;
 }
 
 static void
@@ -214,21 +229,24 @@ note_planner(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 static PlannedStmt *
 plan_statement(Query *query, const char *text, int options, ParamListInfo params)
 {
-	bool wanted = lj_enabled != LJ_ENABLED_OFF && !lj_is_request(query);
-	PlannerGlobal *global;
+	LjRewrite rewrite = {.is_request = lj_is_request(query)};
+	uint64 joins = lj_joins_planned;
 	PlannedStmt *statement;
+	bool open;
 
 	planned = NULL;
 	statement = (previous_planner ? previous_planner : standard_planner)(query, text,
 																		 options, params);
-	global = planned;
+	if (planned != NULL && planned->subplans == statement->subplans)
+		rewrite.subroots = planned->subroots;
 	planned = NULL;
-	if (wanted && (statement->paramExecTypes != NIL || statement->invalItems != NIL))
-		rewrite_plan(statement,
-					 global != NULL && global->subplans == statement->subplans
-						 ? global->subroots
-						 : NIL,
-					 options, query->hasRowSecurity);
+	rewrite.hazards.statement = rewrite.statement = statement;
+	rewrite.hides_rows = query->hasRowSecurity;
+	open = may_add_nodes(&rewrite, options);
+	if (open || lj_joins_planned != joins)
+		visit_statement(&rewrite, open);
+	if (rewrite.saved_cost > 0)
+		finish(&rewrite);
 	return statement;
 }
 

@@ -6,7 +6,7 @@
 #define LJ_REWRITE_H
 
 #include "correlated/batch.h"
-#include "correlated/plan_tree.h"
+#include "safety/plan_tree.h"
 
 typedef struct LjRewrite
 {
@@ -16,12 +16,13 @@ typedef struct LjRewrite
 	bool batches_allowed;
 	bool probes_allowed; /* may get() and its kin ask for keys early? */
 	bool is_cursor;
+	bool is_request;
 	bool hides_rows; /* by a policy or a barrier?  Then their values must go nowhere. */
 	LjHazards hazards;
 	List *written_servers;
-	LjDemand *demands; /* for each of those subplans */
-	List *batches;	   /* the LookupBatch nodes so far */
-	Cost saved_cost;   /* that the planner has charged for scans that we replace */
+	LjPlace *tops;	 /* the place of each of those subplans */
+	List *batches;	 /* the LookupBatch nodes so far */
+	Cost saved_cost; /* that the planner has charged for scans that we replace */
 } LjRewrite;
 
 /* A place that sets parameters from a row and runs a plan, or that probes a lookup. */
@@ -56,6 +57,7 @@ extern List *lj_calls_in(const LjRewrite *rewrite, Node *expr);
 extern List *lj_sure_probes_in(const LjRewrite *rewrite, Node *expr);
 extern bool lj_needs_more_than_row(Node *node, void *unused);
 extern LjCall *lj_call_of_loop(NestLoop *loop, List *args);
+extern List *lj_plan_open_children(Plan *plan);
 
 /* probes.c */
 extern List *lj_probes_in(const LjRewrite *rewrite, Node *expr);
@@ -66,15 +68,6 @@ extern void lj_feed_probes(List *probes, CustomScan *reader, List *neighbours);
 extern List *lj_find_targets(LjRewrite *rewrite, const LjCall *call);
 extern bool lj_feed_call(LjRewrite *rewrite, const LjCall *call, CustomScan *reader,
 						 bool may_read_ahead);
-
-/* Where a node is, as far as reading ahead is concerned. */
-typedef struct LjPlace
-{
-	LjDemand demand;
-	Limit *limit;		  /* that tells the node how many rows it will take at most */
-	LjDemand up_to_limit; /* the demand for those */
-	bool restores;		  /* does a merge join go back in its rows? */
-} LjPlace;
 
 /* readers.c */
 extern void lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place);

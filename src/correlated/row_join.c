@@ -58,7 +58,6 @@ lj_make_row_join(LjPlan plan, Scan *scan, Bitmapset *params)
 	row->plan_rows = 1;
 	row->extParam = row->allParam = params;
 
-	plan.demand = LJ_DEMAND_ALL;
 	plan.correlated = true;
 	for (int i = 1; i <= list_length(scan->plan.targetlist); i++)
 		plan.attnos = lappend_int(plan.attnos, i);

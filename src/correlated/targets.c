@@ -103,7 +103,9 @@ can_scout(LjRewrite *rewrite, CustomScan *join, const Bitmapset *params,
 		   !bms_overlap(lookup->allParam, params) &&
 		   2 * main->total_cost < LJ_SCOUTED_REQUEST_COST &&
 		   (lj_plan_hazards(&rewrite->hazards, lookup, false) & LJ_HAZARD_LATE_REMOTE) &&
-		   lj_plan_hazards(&rewrite->hazards, main, false) == 0 &&
+		   !(lj_plan_hazards(&rewrite->hazards, main, false) &
+			 (LJ_HAZARD_FAILS | LJ_HAZARD_FETCHES | LJ_HAZARD_EFFECTS |
+			  LJ_HAZARD_REREADS)) &&
 		   is_self_contained(main) && !lj_expr_can_fail(keys, NULL) &&
 		   !contain_volatile_functions(keys);
 }

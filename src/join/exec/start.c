@@ -65,7 +65,6 @@ void
 lj_node_start(LjNode *node)
 {
 	EState *estate = lj_node_estate(node);
-	LjDemand demand = node->plan.demand;
 	LjPace pace = lj_statement_pace(estate);
 
 	node->subtransaction = GetCurrentSubTransactionId();
@@ -73,8 +72,7 @@ lj_node_start(LjNode *node)
 		ActivePortal->queryDesc->estate == estate)
 		node->portal = ActivePortal;
 	node->suspendable = pace == LJ_PACE_SUSPENDABLE;
-	node->may_stop =
-		demand == LJ_DEMAND_SOME || (demand != LJ_DEMAND_ALL && pace != LJ_PACE_TO_END);
+	node->may_stop = lj_reading_may_stop(node->plan.main_reading, estate);
 	node->read_ahead = !(node->may_stop && node->plan.main_has_effects);
 	lj_progress_start(&node->queue.progress, "probing",
 					  node->rescans ? 0 : node->sides[LJ_MAIN].child->plan->plan_rows);

@@ -261,7 +261,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	LjPlan plan = {.join_type = info->type,
 				   .asked_mode = info->asked_mode,
 				   .start_mode = info->start_mode,
-				   .demand = lj_find_demand(root),
+				   .main_reading = {lj_find_demand(root)},
 				   .single_match = info->single_match,
 				   .correlated = info->correlated,
 				   .has_loop_rival = info->has_loop_rival,
@@ -301,6 +301,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	if (plan.keeps_main)
 		linitial(plans) = materialize_finished_plan(linitial(plans));
 	lj_plan_write(plan, scan);
+	lj_joins_planned++;
 
 	scan->methods = GetCustomScanMethods(LJ_NODE_NAME, false);
 	scan->flags = path->flags;

@@ -6,6 +6,8 @@
 
 #include "join/plan/plan.h"
 
+uint64 lj_joins_planned;
+
 /* A list that is being written, or read. */
 typedef struct Lane
 {
@@ -65,6 +67,14 @@ carry_range(LjRangeKey *range, Lane *private, Lane *exprs)
 	range->presence = carry(exprs, range->presence);
 }
 
+static void
+carry_reading(LjReading *reading, Lane *private)
+{
+	reading->demand = carry_int(private, reading->demand);
+	reading->hazards = carry_int(private, reading->hazards);
+	reading->between = carry_int(private, reading->between);
+}
+
 /* Writer and reader go by this one list.  The planner adjusts what is in "exprs". */
 static void
 carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
@@ -72,7 +82,8 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->join_type = carry_int(private, plan->join_type);
 	plan->asked_mode = carry_int(private, plan->asked_mode);
 	plan->start_mode = carry_int(private, plan->start_mode);
-	plan->demand = carry_int(private, plan->demand);
+	carry_reading(&plan->main_reading, private);
+	carry_reading(&plan->lookup_reading, private);
 	plan->single_match = carry_int(private, plan->single_match);
 	plan->correlated = carry_int(private, plan->correlated);
 	plan->keeps_main = carry_int(private, plan->keeps_main);

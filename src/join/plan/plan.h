@@ -12,20 +12,13 @@
 #include "nodes/extensible.h"
 #include "optimizer/optimizer.h"
 
+#include "safety/plan_tree.h"
+#include "safety/reading.h"
 #include "settings.h"
 #include "source/remote_scan.h"
 #include "store/range_tree.h"
 
-#define LJ_NODE_NAME "LookupJoin"
 #define LJ_PARTIAL_CHILD 2
-
-/* How many of the join's rows the rest of the plan will take. */
-typedef enum LjDemand
-{
-	LJ_DEMAND_ALL,
-	LJ_DEMAND_ALL_UNLESS_SUSPENDED, /* all, unless it is run a few rows at a time */
-	LJ_DEMAND_SOME
-} LjDemand;
 
 /* A remote request takes at least as long as a local plan of this cost. */
 #define LJ_SCOUTED_REQUEST_COST 100
@@ -68,7 +61,8 @@ typedef struct LjPlan
 	JoinType join_type;
 	LjMode asked_mode;
 	LjMode start_mode;
-	LjDemand demand;
+	LjReading main_reading; /* the planner's guess, until the finished plan has told */
+	LjReading lookup_reading;
 	bool single_match;	   /* can a main row have at most one match? */
 	bool correlated;	   /* is it in a subquery that runs many times? */
 	bool keeps_main;	   /* in a Material, for those runs? */
@@ -134,6 +128,9 @@ lj_read_ahead_memory(Size limit)
 
 	return Min(limit / (limit < megabyte ? 8 : 4), 32 * megabyte);
 }
+
+/* A count, by which a planner hook can tell whether a plan has any. */
+extern uint64 lj_joins_planned;
 
 extern void lj_plan_write(LjPlan plan, CustomScan *scan);
 extern LjPlan lj_plan_read(const CustomScan *scan);

@@ -4,16 +4,9 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
-#include "catalog/pg_proc.h"
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/lsyscache.h"
 
-#include "correlated/batch.h"
-#include "correlated/plan_tree.h"
-#include "named/sql/scouts.h"
-#include "source/key_trace.h"
+#include "safety/plan_tree.h"
 
 bool
 lj_plan_is(const Plan *plan, const char *custom_name)
@@ -33,8 +26,8 @@ add_slots(List *slots, List *plans)
 }
 
 /* Where a node keeps its children: a list of Plan **, the outer one first. */
-static List *
-list_children(Plan *plan)
+List *
+lj_plan_children(Plan *plan)
 {
 	List *slots = NIL;
 
@@ -53,24 +46,17 @@ list_children(Plan *plan)
 	return slots;
 }
 
-/*
- * Those that we may replace: not what runs in workers, and not what a wrapper or a custom
- * scan knows the inside of.
- */
-List *
-lj_plan_open_children(Plan *plan)
+static List *
+exprs_of_write(ModifyTable *write)
 {
-	if (lj_plan_is(plan, LJ_NODE_NAME))
-		return list_truncate(list_children(plan), 1);
-	if (IsA(plan, Gather) || IsA(plan, GatherMerge) || IsA(plan, ForeignScan) ||
-		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_READER_NAME)))
-		return NIL;
-	return list_children(plan);
+	return list_make5(write->returningLists, write->withCheckOptionLists,
+					  write->onConflictSet, write->onConflictWhere,
+					  write->mergeActionLists);
 }
 
 /* What a node of some kinds computes besides its output and its filter. */
-static void *
-special_exprs(Plan *plan)
+void *
+lj_plan_special_exprs(Plan *plan)
 {
 	switch (nodeTag(plan))
 	{
@@ -114,6 +100,8 @@ special_exprs(Plan *plan)
 		case T_WindowAgg:
 			return list_make2(((WindowAgg *) plan)->startOffset,
 							  ((WindowAgg *) plan)->endOffset);
+		case T_ModifyTable:
+			return exprs_of_write((ModifyTable *) plan);
 		default:
 			return NULL;
 	}
@@ -134,7 +122,7 @@ lj_plan_subplans(Plan *plan)
 	List *found = NIL;
 
 	find_subplans((Node *) list_make4(plan->targetlist, plan->qual, plan->initPlan,
-									  special_exprs(plan)),
+									  lj_plan_special_exprs(plan)),
 				  &found);
 	return found;
 }
@@ -183,101 +171,4 @@ lj_plan_reads_all_first(const Plan *plan)
 	return IsA(plan, Sort) || IsA(plan, Hash) || IsA(plan, FunctionScan) ||
 		   (IsA(plan, Agg) && (((const Agg *) plan)->aggstrategy == AGG_PLAIN ||
 							   ((const Agg *) plan)->aggstrategy == AGG_HASHED));
-}
-
-static bool
-note_function(Oid function, void *hazards)
-{
-	if (func_volatile(function) == PROVOLATILE_VOLATILE)
-		*(int *) hazards |= LJ_HAZARD_EFFECTS |
-							(function >= FirstNormalObjectId ? LJ_HAZARD_USER_CODE : 0);
-	return false;
-}
-
-typedef struct Effects
-{
-	LjHazards *context;
-	int *hazards;
-} Effects;
-
-static bool
-note_effects(Node *node, Effects *effects)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, NextValueExpr))
-		*effects->hazards |= LJ_HAZARD_EFFECTS;
-	if (lj_is_probe(node))
-	{
-		FuncExpr *call = (FuncExpr *) node;
-
-		/* A column's default may take from a sequence. */
-		if (strcmp(get_func_name(call->funcid), "get_or_default") == 0)
-			*effects->hazards |= LJ_HAZARD_EFFECTS;
-		*effects->hazards |= LJ_HAZARD_PROBES;
-		effects->context->lookups =
-			list_append_unique_oid(effects->context->lookups, lj_probed_lookup(call));
-	}
-	else
-		check_functions_in_node(node, note_function, effects->hazards);
-	return expression_tree_walker(node, note_effects, effects);
-}
-
-static Node *
-exprs_of_write(ModifyTable *write)
-{
-	return (Node *) list_make5(write->returningLists, write->withCheckOptionLists,
-							   write->onConflictSet, write->onConflictWhere,
-							   write->mergeActionLists);
-}
-
-/* CTEs that each read the last one twice would otherwise take exponential time. */
-static int
-subplan_hazards(LjHazards *context, int plan_id, bool from_second_row)
-{
-	int place = 2 * (plan_id - 1) + from_second_row;
-	int hazards;
-
-	while (list_length(context->known) <= place)
-		context->known = lappend_int(context->known, -1);
-	hazards = list_nth_int(context->known, place);
-	if (hazards < 0)
-		hazards = lj_plan_hazards(context, *lj_subplan_slot(context->statement, plan_id),
-								  from_second_row);
-	lfirst_int(list_nth_cell(context->known, place)) = hazards;
-	return hazards;
-}
-
-/* With "from_second_row", what is over and done with at the first row does not count. */
-int
-lj_plan_hazards(LjHazards *context, Plan *plan, bool from_second_row)
-{
-	bool settled = from_second_row && lj_plan_reads_all_first(plan);
-	bool is_appending = IsA(plan, Append) || IsA(plan, RecursiveUnion);
-	Node *exprs = (Node *) list_make3(plan->targetlist, plan->qual,
-									  settled ? NULL : special_exprs(plan));
-	int hazards = lj_expr_can_fail(exprs, NULL) ? LJ_HAZARD_FAILS : 0;
-	ListCell *cell;
-
-	check_stack_depth();
-	note_effects(exprs, &(Effects){context, &hazards});
-	if (IsA(plan, ModifyTable))
-		note_effects(exprs_of_write((ModifyTable *) plan), &(Effects){context, &hazards});
-	if (IsA(plan, LockRows) || IsA(plan, ModifyTable))
-		hazards |= LJ_HAZARD_EFFECTS;
-	if (IsA(plan, ForeignScan))
-		hazards |= LJ_HAZARD_FAILS | (from_second_row ? 0 : LJ_HAZARD_LATE_REMOTE);
-	if (IsA(plan, CteScan))
-		hazards |=
-			subplan_hazards(context, ((CteScan *) plan)->ctePlanId, from_second_row);
-	foreach(cell, lj_plan_subplans(plan))
-		if (lfirst_node(SubPlan, cell)->subLinkType != CTE_SUBLINK)
-			hazards |=
-				subplan_hazards(context, lfirst_node(SubPlan, cell)->plan_id, false);
-	foreach(cell, settled ? NIL : list_children(plan))
-		hazards |= lj_plan_hazards(
-			context, *(Plan **) lfirst(cell),
-			from_second_row && !is_appending &&
-				(foreach_current_index(cell) == 0 || IsA(plan, HashJoin)));
-	return hazards;
 }
