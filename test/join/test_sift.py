@@ -164,14 +164,14 @@ def test_a_filter_with_effects_sees_every_row(db):
     assert REMOVED not in node and db.value("SELECT currval('calls')") == FACTS
 
 
-def test_row_security_holds_for_the_rows_that_a_sieve_leaves(db):
+def test_no_sieve_goes_before_row_security(db):
     make_star(db)
     db.run(
         """ALTER TABLE fact ENABLE ROW LEVEL SECURITY;
         CREATE POLICY odd ON fact USING (id % 2 = 1);
         GRANT SELECT ON ALL TABLES IN SCHEMA public TO pg_monitor; SET ROLE pg_monitor"""
     )
-    assert removed(db, CHAIN)[0] > 0.8 * FACTS
+    assert not any(removed(db, CHAIN))
     assert all(row[0] % 2 == 1 for row in db.run(CHAIN))
 
 

@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "join/exec/hidden_rows.h"
 #include "join/exec/residence.h"
 
 /* So few buckets save less than it costs to keep them. */
@@ -26,7 +27,8 @@ find_statistics(const LjNode *node)
 	AttrNumber column;
 	HeapTuple tuple = NULL;
 
-	if (list_length(node->plan.main_key_names) != 1)
+	if (list_length(node->plan.main_key_names) != 1 ||
+		lj_may_hide_rows(lj_node_estate(node)))
 		return NULL;
 	column = get_attnum(table, strVal(linitial(node->plan.main_key_names)));
 	for (int inherited = true; tuple == NULL && inherited >= false; inherited--)

@@ -11,6 +11,7 @@
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
+#include "join/exec/hidden_rows.h"
 #include "join/exec/node.h"
 
 typedef struct WrappedFilter
@@ -56,17 +57,27 @@ consider_scan(LjInput *input, PlanState *scan)
 	input->filters = lappend(input->filters, wrapped);
 }
 
+/* So must one that hides rows, or the count of those that it removes would tell keys. */
+static void
+seek_filters(LjInput *input)
+{
+	const AppendState *append = (AppendState *) input->child;
+
+	if (lj_may_hide_rows(input->child->state))
+		return;
+	if (IsA(append, AppendState))
+		for (int i = 0; i < append->as_nplans; i++)
+			consider_scan(input, append->appendplans[i]);
+	else
+		consider_scan(input, input->child);
+}
+
 /* Are there pages on which a sieve could drop some of the input's rows? */
 bool
 lj_input_can_sift(LjInput *input)
 {
-	const AppendState *append = (AppendState *) input->child;
-
-	if (!input->has_sought_filters && IsA(append, AppendState))
-		for (int i = 0; i < append->as_nplans; i++)
-			consider_scan(input, append->appendplans[i]);
-	else if (!input->has_sought_filters)
-		consider_scan(input, input->child);
+	if (!input->has_sought_filters)
+		seek_filters(input);
 	input->has_sought_filters = true;
 	return lj_input_has_pages(input) || input->filters != NIL;
 }

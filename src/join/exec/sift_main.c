@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "join/exec/hidden_rows.h"
 #include "join/exec/node.h"
 
 /* A sieve takes this part of the memory at most. */
@@ -27,7 +28,7 @@ start_sieve(LjNode *node, double keys)
 		scan == NULL ||
 		lj_rows_for_cost(scan->child->plan->total_cost) <
 			Max(LJ_SIEVE_LEAST_ROWS, ROWS_PER_KEY * keys) ||
-		!lj_input_can_sift(scan))
+		lj_chain_may_hide_rows(node) || !lj_input_can_sift(scan))
 		return;
 	lj_sieve_start(&node->sieve, &node->memory, node->memory_limit / SIEVE_SHARE,
 				   node->key, LJ_LOOKUP, keys);

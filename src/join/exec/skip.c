@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "join/exec/hidden_rows.h"
 #include "join/exec/node.h"
 
 /* Routing a key takes about as long as joining so many main rows. */
@@ -145,7 +146,8 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 	if (main == NULL || !(IsA(main, Append) || IsA(main, MergeAppend)) ||
 		node->plan.main_key_names == NIL || lj_keeps_unmatched(node) ||
 		node->plan.main_has_effects ||
-		(double) table->nrows * MAIN_ROWS_PER_KEY > main->plan_rows)
+		(double) table->nrows * MAIN_ROWS_PER_KEY > main->plan_rows ||
+		lj_chain_may_hide_rows(node))
 		return;
 	if (node->skipper == NULL)
 		node->skipper = create_skipper(node, input->child);

@@ -45,7 +45,8 @@ side_suits(const LjJoin *join, LjSide side, const Path *path)
 	LjJoinKey *key;
 	ListCell *cell;
 
-	if (list_length(join->clauses.keys) != 1 || join->clauses.arms != NIL)
+	if (list_length(join->clauses.keys) != 1 || join->clauses.arms != NIL ||
+		(path->parent->baserestrictinfo != NIL && join->root->qual_security_level > 0))
 		return false;
 	foreach(cell, path->pathtarget->exprs)
 		if (lj_plain_column_of(lfirst(cell)) == NULL)
