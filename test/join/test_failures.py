@@ -265,3 +265,19 @@ def test_statement_timeout_fires_while_the_remote_hangs(db, server, remote, mode
     assert isinstance(query.exception(), errors.QueryCanceled)
     gate.run("SELECT pg_advisory_unlock(1)")
     assert_recovered(db, "far")
+
+
+@every_mode
+@pytest.mark.parametrize("sides", ["raw r JOIN tills t", "tills t LEFT JOIN raw r"])
+def test_no_key_is_computed_after_one_that_is_null(db, mode, sides):
+    db.run(
+        """CREATE TABLE raw AS SELECT nullif(n % 50, 0) AS shop,
+                CASE n % 50 WHEN 0 THEN 'n/a' ELSE (n % 50)::text END AS till
+            FROM generate_series(1, 2000) n;
+        CREATE TABLE tills AS SELECT n AS shop, n AS till FROM generate_series(1, 50) n;
+        ANALYZE raw, tills"""
+    )
+    use(db, mode)
+    for first in ("r.shop", "r.shop + 0"):
+        sql = f"SELECT t.till FROM {sides} ON {first} = t.shop AND r.till::int = t.till"
+        assert len(db.run(sql)) >= 1960 and db.lookup_nodes(sql)

@@ -82,8 +82,12 @@ prepare_key_exprs(LjNode *node, LjInput *input, Columns columns, List *exprs)
 
 	input->key_exprs = palloc0(input->nkeys * sizeof(ExprState *));
 	for (int i = 0; i < input->nkeys; i++)
+	{
 		if (input->attnos[i] < 0)
 			input->key_exprs[i] = ExecInitExpr(list_nth(exprs, i), &node->state.ss.ps);
+		if (!list_nth_int(node->plan.match_nulls, i))
+			input->strict_keys |= (uint32) 1 << i;
+	}
 
 	input->econtext = lj_create_scan_context(node);
 	input->key_inputs = palloc(columns.count * sizeof(LjMove));

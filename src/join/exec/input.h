@@ -45,17 +45,22 @@ typedef struct LjInput
 	/* If any key is an expression: what it takes to evaluate that. */
 	ExprState **key_exprs;
 	int nkeys;
+	uint32 strict_keys; /* a bit for each that matches nothing if it is NULL */
 	ExprContext *econtext;
 	LjMove *key_inputs; /* from the child's output to the scan tuple */
 	int nkey_inputs;
 } LjInput;
 
-/* Evaluates the keys that are expressions, for a row of the side's child. */
+/*
+ * Evaluates the keys that are expressions, for a row of the side's child.  Like a Hash
+ * Join, it stops at a NULL that rules out a match: a later key might fail on that row.
+ */
 static inline void
 lj_input_compute_keys(LjInput *input, const Datum *child_values, const bool *child_nulls,
 					  Datum *values, bool *nulls)
 {
 	TupleTableSlot *scan = input->econtext->ecxt_scantuple;
+	bool is_void = false;
 
 	ResetExprContext(input->econtext);
 	for (int i = 0; i < input->nkey_inputs; i++)
@@ -66,9 +71,17 @@ lj_input_compute_keys(LjInput *input, const Datum *child_values, const bool *chi
 		scan->tts_isnull[move.to] = child_nulls[move.from];
 	}
 	for (int i = 0; i < input->nkeys; i++)
-		if (input->key_exprs[i])
+	{
+		if (input->key_exprs[i] != NULL && is_void)
+		{
+			values[i] = (Datum) 0;
+			nulls[i] = true;
+		}
+		else if (input->key_exprs[i] != NULL)
 			values[i] = ExecEvalExprSwitchContext(input->key_exprs[i], input->econtext,
 												  &nulls[i]);
+		is_void |= nulls[i] & (input->strict_keys >> i);
+	}
 }
 
 /* Reads a side's next row from its child.  The values are good until the next call. */
