@@ -9,13 +9,16 @@
  * This uses a temporary File, the layer below BufFile, whose one buffer would only copy
  * each page again.  A statement's file obeys temp_tablespaces and is closed by its
  * resource owner after an error.  A lasting one lies in the database's tablespace, and is
- * closed with its memory context.  Both obey temp_file_limit.
+ * closed with its memory context.  Both obey temp_file_limit.  For EXPLAIN (BUFFERS), a
+ * page counts as a temporary block, as any part of one does in a BufFile.
  */
 #include "postgres.h"
 
 #include "commands/tablespace.h"
+#include "executor/instrument.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "storage/bufmgr.h"
 #include "storage/fd.h"
 #include "utils/memutils.h"
 
@@ -92,27 +95,52 @@ lj_pager_size(const LjPager *pager)
 	return (uint64) pager->npages * PAGE_BYTES;
 }
 
+/* The time, or zero if I/O is not timed. */
+static instr_time
+io_clock(void)
+{
+	instr_time now;
+
+	INSTR_TIME_SET_ZERO(now);
+	if (track_io_timing)
+		INSTR_TIME_SET_CURRENT(now);
+	return now;
+}
+
+static void
+count_io(int64 *blocks, instr_time *time, instr_time start)
+{
+	instr_time end = io_clock();
+
+	INSTR_TIME_ACCUM_DIFF(*time, end, start);
+	(*blocks)++;
+}
+
 static void
 write_page(LjPager *pager, int64 page, char *data)
 {
+	instr_time start = io_clock();
+
 	if (FileWrite(pager->file, data, PAGE_BYTES, (off_t) page * PAGE_BYTES,
 				  WAIT_EVENT_BUFFILE_WRITE) != PAGE_BYTES)
 		ereport(ERROR,
 				(errcode_for_file_access(), errmsg("could not write to file \"%s\": %m",
 												   FilePathName(pager->file))));
+	count_io(&pgBufferUsage.temp_blks_written, &pgBufferUsage.temp_blk_write_time, start);
 	pager->nwritten = Max(pager->nwritten, page + 1);
 }
 
 static void
 read_page(LjPager *pager, int64 page, char *data)
 {
-	if (page >= pager->nwritten)
-		memset(data, 0, PAGE_BYTES);
-	else if (FileRead(pager->file, data, PAGE_BYTES, (off_t) page * PAGE_BYTES,
-					  WAIT_EVENT_BUFFILE_READ) != PAGE_BYTES)
+	instr_time start = io_clock();
+
+	if (FileRead(pager->file, data, PAGE_BYTES, (off_t) page * PAGE_BYTES,
+				 WAIT_EVENT_BUFFILE_READ) != PAGE_BYTES)
 		ereport(ERROR,
 				(errcode_for_file_access(),
 				 errmsg("could not read file \"%s\": %m", FilePathName(pager->file))));
+	count_io(&pgBufferUsage.temp_blks_read, &pgBufferUsage.temp_blk_read_time, start);
 }
 
 static void
@@ -180,7 +208,10 @@ get_frame(LjPager *pager, uint64 offset)
 	{
 		flush_frame(pager, frame);
 		frame->page = NO_PAGE;
-		read_page(pager, page, frame->data);
+		if (page < pager->nwritten)
+			read_page(pager, page, frame->data);
+		else
+			memset(frame->data, 0, PAGE_BYTES);
 		frame->page = page;
 	}
 	return frame;
