@@ -87,25 +87,29 @@ lj_table_disk_bytes(const LjTable *table)
 		   (table->index.pager ? lj_pager_size(table->index.pager) : 0);
 }
 
+/* Makes this memory, of "size" bytes and the slack, the table's empty last block. */
+static void
+append_block(LjTable *table, char *data, Size size)
+{
+	Size list_size = TYPEALIGN(8, table->nblocks + 1) * sizeof(LjBlock);
+
+	table->blocks = table->blocks ? repalloc(table->blocks, list_size)
+								  : MemoryContextAlloc(table->context, list_size);
+	table->blocks[table->nblocks] =
+		(LjBlock){data, table->nblocks == 0 ? LJ_FIRST_OFFSET : 0, size};
+	table->nblocks++;
+}
+
 /* Adds a block for a row of this size: as large as is useful, within "most" bytes. */
 static void
 add_block(LjTable *table, Size row_size, Size most)
 {
 	Size start = table->nblocks == 0 ? LJ_FIRST_OFFSET : 0;
 	Size size = Min(table->bytes + table->dead_bytes, table->memory->limit / 16);
-	Size list_size = TYPEALIGN(8, table->nblocks + 1) * sizeof(LjBlock);
-	LjBlock *block;
 
 	size = Min(Max(size, MIN_BLOCK_BYTES), Min(most, LJ_MAX_BLOCK_BYTES));
 	size = Max(size, start + row_size);
-
-	table->blocks = table->blocks ? repalloc(table->blocks, list_size)
-								  : MemoryContextAlloc(table->context, list_size);
-	block = &table->blocks[table->nblocks];
-	block->data = lj_memory_alloc(table->context, size + LJ_BLOCK_SLACK);
-	block->size = size;
-	block->used = start;
-	table->nblocks++;
+	append_block(table, lj_memory_alloc(table->context, size + LJ_BLOCK_SLACK), size);
 	lj_memory_used(table->memory);
 }
 
@@ -347,10 +351,40 @@ lj_table_scan(LjTable *table, LjRef previous)
 }
 
 /*
+ * Moves the rows that are to stay from one of a table's former blocks to its end.  If
+ * they do not all fit there, the rest slide down in their block, which the table keeps.
+ */
+static void
+compact_block(LjTable *table, LjBlock block, Size start, LjRowTest keep, void *arg)
+{
+	bool is_kept = false;
+
+	for (Size offset = start, size; offset < block.used; offset += size)
+	{
+		const LjRow *row = (const LjRow *) (block.data + offset);
+
+		CHECK_FOR_INTERRUPTS();
+		size = lj_row_size(row);
+		if (row->dead || (keep && !keep(row, arg)))
+			continue;
+		if (table->nblocks == 0 && offset < LJ_FIRST_OFFSET)
+			add_block(table, size, 0); /* this one has no room for the gap */
+		else if (!last_block_holds(table, size))
+		{
+			Assert(!is_kept);
+			append_block(table, block.data, block.size);
+			is_kept = true;
+		}
+		memmove(claim_row(table, size), row, size);
+	}
+	if (!is_kept)
+		pfree(block.data);
+}
+
+/*
  * Squeezes out of a table in memory the removed rows, and those that "keep" (if given)
- * rejects.  Old blocks are freed as new ones fill, so this needs almost no memory; but
- * after an error the table is fit only to be destroyed.  To be safe from that, append the
- * rows to a second table.
+ * rejects.  This needs almost no memory; but after an error the table is fit only to be
+ * destroyed.  To be safe from that, append the rows to a second table.
  */
 void
 lj_table_compact(LjTable *table, LjRowTest keep, void *arg)
@@ -361,29 +395,8 @@ lj_table_compact(LjTable *table, LjRowTest keep, void *arg)
 	Assert(table->pager == NULL);
 	lj_table_drop_index(table);
 	forget_rows(table);
-
 	for (int i = 0; i < nblocks; i++)
-	{
-		for (Size offset = i == 0 ? LJ_FIRST_OFFSET : 0, size; offset < blocks[i].used;
-			 offset += size)
-		{
-			const LjRow *row = (const LjRow *) (blocks[i].data + offset);
-
-			CHECK_FOR_INTERRUPTS();
-			size = lj_row_size(row);
-			if (row->dead || (keep && !keep(row, arg)))
-				continue;
-			if (!last_block_holds(table, size))
-			{
-				if (table->nblocks == LJ_MAX_BLOCKS)
-					ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-									errmsg("a lookup cannot hold more than 32GB")));
-				add_block(table, size, LJ_MAX_BLOCK_BYTES);
-			}
-			memcpy(claim_row(table, size), row, size);
-		}
-		pfree(blocks[i].data);
-	}
+		compact_block(table, blocks[i], i == 0 ? LJ_FIRST_OFFSET : 0, keep, arg);
 	if (blocks)
 		pfree(blocks);
 }
