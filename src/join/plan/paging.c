@@ -1,0 +1,76 @@
+/*
+ * paging.c
+ *		Foresees whether a lookup side past the memory limit would be paged, not split.
+ *
+ * A paged table takes system calls for each row of either side.  A Hash Join whose size
+ * was misjudged only splits, which is many times faster.  So where one is the rival, a
+ * join that could not split is priced as if no filter removed a lookup row.
+ */
+#include "postgres.h"
+
+#include "utils/float.h"
+
+#include "join/plan/paging.h"
+
+/* A side of unknown size is priced as so many times what fits. */
+#define UNKNOWN_SIZE 4
+
+static double most_rows(PlannerInfo *root, Relids relids);
+
+static double
+most_rows_of_member(const LjMember *member)
+{
+	PlannerInfo *subroot = member->rel->subroot;
+	RTEKind kind = member->rte->rtekind;
+
+	if (kind == RTE_RELATION || kind == RTE_VALUES || kind == RTE_RESULT)
+		return member->rel->tuples;
+	if (subroot != NULL && !subroot->parse->hasTargetSRFs &&
+		subroot->parse->setOperations == NULL)
+		return most_rows(subroot, subroot->all_baserels);
+	return get_float8_infinity();
+}
+
+/* Of a join of these relations, whatever its conditions. */
+static double
+most_rows(PlannerInfo *root, Relids relids)
+{
+	double product = 1;
+	ListCell *cell;
+
+	for (int i = -1; (i = bms_next_member(relids, i)) >= 0;)
+	{
+		RelOptInfo *rel = root->simple_rel_array[i];
+		double rows = 0;
+
+		foreach(cell, rel != NULL ? lj_members_of(root, rel) : NIL)
+			rows += most_rows_of_member(lfirst(cell));
+		product *= Max(rows, 1);
+	}
+	return product;
+}
+
+/* As lj_once_can_split() will find.  A caller may fetch a few rows of any query at a
+ * time. */
+static bool
+is_sure_to_split(const LjJoin *join, const Path *path)
+{
+	return path->pathkeys == NIL &&
+		   (join->clauses.arms == NIL || join->type == JOIN_INNER) &&
+		   (lj_find_demand(join->root) == LJ_DEMAND_ALL ||
+			!lj_has_effects(join->root, join->main));
+}
+
+/* For a join with a key: the lookup rows that it might page, or 0. */
+double
+lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup)
+{
+	double fitting = (double) lj_join_memory_limit() / lj_table_bytes(1, lookup);
+	double rows = lookup->rows;
+
+	if (lj_mode == LJ_MODE_AUTO && join->clauses.keys != NIL &&
+		join->clauses.arms == NIL && !(join->side.foreign && join->side.derived))
+		rows = Max(rows, Min(most_rows(join->root, join->lookup->relids),
+							 UNKNOWN_SIZE * fitting));
+	return rows <= fitting || is_sure_to_split(join, path) ? 0 : rows;
+}

@@ -1,0 +1,12 @@
+/*
+ * paging.h
+ *		Foresees whether a lookup side past the memory limit would be paged, not split.
+ */
+#ifndef LJ_PAGING_H
+#define LJ_PAGING_H
+
+#include "join/plan/planner.h"
+
+extern double lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup);
+
+#endif
