@@ -5,7 +5,8 @@
  *
  * The scan becomes the lookup side of a join, whose tree is in the order of the sort. The
  * join stops once it has the first n rows and their ties.  The Sort and the Limit stay,
- * and still decide which of those are the answer.
+ * and still decide which of those are the answer.  In auto mode the first calls only
+ * scan, in case they are all that there are: see join/exec/nested_loop.c.
  */
 #include "postgres.h"
 
@@ -127,7 +128,8 @@ static void
 replace_scan(Sort *sort, const Bitmapset *params, int most_rows)
 {
 	Plan *scan = outerPlan(sort);
-	LjPlan plan = {JOIN_INNER, LJ_MODE_ONCE, LJ_MODE_ONCE, .range.most_rows = most_rows};
+	LjPlan plan = {JOIN_INNER, lj_mode == LJ_MODE_AUTO ? LJ_MODE_AUTO : LJ_MODE_ONCE,
+				   LJ_MODE_ONCE, .range.most_rows = most_rows};
 	List *kept = sort_out_filters(sort, params, &plan);
 	Bitmapset *used = pull_paramids((Expr *) list_make2(scan->qual, scan->targetlist));
 	List *columns = NIL;

@@ -12,11 +12,12 @@
 #include "nodes/makefuncs.h"
 #include "utils/array.h"
 
-#include "join/exec/node.h"
+#include "join/exec/arm_reader.h"
 
 /* A tag is the row's number, the arm, and whether the probe is the row's last. */
 #define ROW_SHIFT 8
 #define ARM_SHIFT 1
+#define ARM_MASK (((uint64) 1 << ROW_SHIFT) - (1 << ARM_SHIFT))
 
 typedef struct Probe
 {
@@ -228,11 +229,26 @@ lj_arms_start_row(LjArms *arms, const Datum *values, bool *is_last)
 bool
 lj_arms_claim_pair(LjArms *arms, const Datum *values, ExprContext *econtext)
 {
-	int own =
-		(int) (DatumGetUInt64(values[arms->tag_column]) % (1 << ROW_SHIFT)) >> ARM_SHIFT;
+	int own = (int) (DatumGetUInt64(values[arms->tag_column]) & ARM_MASK) >> ARM_SHIFT;
 
 	for (int i = 0; i < own; i++)
 		if (ExecQual(arms->arms[i].test, econtext))
 			return false;
 	return arms->arms[own].plan.is_exact || ExecQual(arms->arms[own].test, econtext);
+}
+
+/* If any arm holds for the pair in the scan tuple, makes this probe the first such one's.
+ */
+bool
+lj_arms_adopt_pair(LjArms *arms, Datum *values, ExprContext *econtext)
+{
+	uint64 tag = DatumGetUInt64(values[arms->tag_column]) & ~ARM_MASK;
+
+	for (uint64 i = 0; i < arms->narms; i++)
+		if (ExecQual(arms->arms[i].test, econtext))
+		{
+			values[arms->tag_column] = UInt64GetDatum(tag | i << ARM_SHIFT);
+			return true;
+		}
+	return false;
 }

@@ -5,18 +5,15 @@
  * PostgreSQL runs such a join as a nested loop if the main rows are few or there is
  * nothing to hash, and then reads no further than the last row that it needs.  To do as
  * well, we read the main side first, and now and then try its rows on the growing table.
- * When that is full, the rows that no main row needs are dropped.
+ * When that is full, the rows that no main row needs are dropped.  For a main side that
+ * cannot be read first, see nested_loop.c.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "optimizer/clauses.h"
-#include "optimizer/optimizer.h"
 
+#include "join/exec/nested_loop.h"
 #include "join/exec/output.h"
-
-/* The main rows for which a loop may have been planned, though there is a key to hash. */
-#define FEW_MAIN_ROWS 100
 
 /* The most that are read first; fewer if the plan above may not want them. */
 #define MOST_MAIN_ROWS 16000
@@ -29,24 +26,13 @@
 #define FREE_PAIRS 1000000
 #define PAIRS_PER_ROW 20
 
-static bool
-may_rival_a_loop(const LjNode *node)
-{
-	Node *tests = (Node *) ((CustomScan *) node->state.ss.ps.plan)->custom_exprs;
-	bool hashes = node->key->ncolumns > 0 && node->plan.arms == NIL;
-
-	return node->plan.asked_mode == LJ_MODE_AUTO && lj_needs_any_match(node) &&
-		   node->sides[LJ_MAIN].child->plan->plan_rows <=
-			   (hashes ? FEW_MAIN_ROWS : MOST_MAIN_ROWS) &&
-		   !contain_volatile_functions(tests) && !contain_subplans(tests);
-}
-
 /* Call it before a load.  If that may end early, its table will suit only this scan. */
 bool
 lj_early_end_start(LjNode *node, LjEarlyEnd *end)
 {
 	*end = (LjEarlyEnd){.next_look = FIRST_LOOK, .credit = FREE_PAIRS};
-	if (!may_rival_a_loop(node) ||
+	if (!lj_needs_any_match(node) || !lj_may_rival_a_loop(node) ||
+		node->sides[LJ_MAIN].child->plan->plan_rows > MOST_MAIN_ROWS ||
 		!lj_drain_ahead(node, node->may_stop ? MOST_UNWANTED_ROWS : MOST_MAIN_ROWS))
 		return false;
 	node->for_one_scan = true;

@@ -2,26 +2,59 @@
  * once.c
  *		The prober for the once mode: keeps the whole lookup side, and probes it.
  *
- * A lookup side that passes the memory limit goes to disk in one of two ways.
- * Partitioning both sides is the faster, but it reads the main side far ahead, loses
- * its order, and has to be done again for a rescan.  Where any of that matters, the table
- * is paged instead.
+ * A lookup side that passes the memory limit goes to disk in one of two ways.  Splitting
+ * both sides is by far the faster, but it reads the main side far ahead and loses its
+ * order.  Where either matters, the table is paged instead.
+ *
+ * A split has to be done again for each scan.  So a join that expects rescans first
+ * writes the lookup side to a paged table without an index, the "copy", and splits that.
+ * If the scans turn out many and short, it indexes the copy and probes it.
+ *
+ * A join that stands in for a nested loop may run as one until a load pays: see
+ * nested_loop.c.
  */
 #include "postgres.h"
 
+#include "join/exec/nested_loop.h"
 #include "join/exec/ranges.h"
 #include "join/exec/spill_join.h"
 
+/* Indexing a row of a paged table, or probing for one, takes as long as splitting so
+ * many. */
+#define SPLIT_ROWS_PER_PAGED_ROW 8
+
+/* A load takes as long as so many scans of a nested loop; and one that is paged. */
+#define SCANS_PER_LOAD 4
+#define SCANS_PER_PAGED_LOAD 64
+
+/* Enough for a row that lies on two pages. */
+#define COPY_CACHE_BYTES ((Size) 16 * 1024)
+
+typedef enum OnceState
+{
+	ONCE_EMPTY,
+	ONCE_LOOPING, /* the table is the loop's */
+	ONCE_GAVE_UP, /* a load is being ended, since looping is cheaper than paging */
+	ONCE_LOADED
+} OnceState;
+
 struct LjOnce
 {
+	OnceState state;
 	LjTable *table;
-	bool loaded;
 	bool joint; /* do the table's rows lie in a parallel query's memory? */
 	LjSpillJoin *spilled;
 	bool packed; /* are the rows in the node's dense array alone, and the table empty? */
 	bool may_end_early; /* the load that is running */
 	LjEarlyEnd early_end;
 	LjSieve main_keys; /* while a sifted load runs */
+
+	LjTable *copy;
+	uint64 rescans_at_change; /* the node's count, when the lookup side last changed */
+	uint64 probes_at_change;
+
+	LjLoop *loop;	   /* NULL if the join cannot run as one */
+	double loop_scans; /* what that may cost before the next load */
 
 	/* The match that a paged table gives next. */
 	LjRef next;
@@ -33,9 +66,16 @@ struct LjOnce
 bool
 lj_once_can_split(const LjNode *node)
 {
-	return node->read_ahead && !node->rescans && !node->plan.ordered &&
-		   node->key->ncolumns > 0 &&
+	return node->read_ahead && !node->plan.ordered && node->key->ncolumns > 0 &&
+		   !lj_is_row_join(node) &&
 		   (node->plan.arms == NIL || node->plan.join_type == JOIN_INNER);
+}
+
+static LjTable *
+create_table(LjNode *node)
+{
+	return lj_table_create(&node->memory, node->key, LJ_LOOKUP,
+						   node->sides[LJ_LOOKUP].layout);
 }
 
 static LjOnce *
@@ -46,11 +86,26 @@ get_once(LjNode *node)
 	if (node->once == NULL)
 	{
 		node->once = palloc0(sizeof(LjOnce));
-		node->once->table = lj_table_create(&node->memory, node->key, LJ_LOOKUP, layout);
+		node->once->table = create_table(node);
+		node->once->loop = lj_loop_create(node);
 		node->once->values = palloc(layout->ncolumns * sizeof(Datum));
 		node->once->nulls = palloc(layout->ncolumns * sizeof(bool));
 	}
 	return node->once;
+}
+
+static bool
+loop_is_cheaper(const LjOnce *once, double scans)
+{
+	return once->loop != NULL && lj_loop_scans(once->loop) < scans;
+}
+
+/* Not if the lookup side has changed for this scan, as it is then likely to again. */
+static bool
+needs_copy(const LjNode *node)
+{
+	return node->rescans && node->once->copy == NULL &&
+		   (node->rescanned == 0 || node->rescanned > node->once->rescans_at_change);
 }
 
 static void
@@ -69,8 +124,11 @@ make_room(LjNode *node)
 			 errmsg("the lookup side of a join does not fit in lookupjoin.memory_limit"),
 			 errdetail("It is read once, and lookupjoin.spill is off."),
 			 errhint("Raise lookupjoin.memory_limit, or set lookupjoin.spill to on.")));
-	if (lj_once_can_split(node))
-		once->spilled = lj_spill_join_create(node, once->table);
+	if (lj_once_can_split(node) && !needs_copy(node))
+		once->spilled = lj_spill_join_create(
+			node, once->table, once->copy ? lj_table_disk_bytes(once->copy) : 0);
+	else if (!lj_once_can_split(node) && loop_is_cheaper(once, SCANS_PER_PAGED_LOAD))
+		once->state = ONCE_GAVE_UP;
 	else
 		lj_table_page(once->table, node->memory.limit);
 }
@@ -87,7 +145,11 @@ keep_row(void *arg, Datum *values, bool *nulls)
 		lj_sieve_add(&node->sieve, values[0]);
 	while (once->spilled == NULL &&
 		   lj_table_append(once->table, values, nulls) == LJ_NO_ROW)
+	{
 		make_room(node);
+		if (once->state == ONCE_GAVE_UP)
+			return false;
+	}
 	if (once->spilled)
 		lj_spill_join_add(once->spilled, values, nulls);
 	return likely(!once->may_end_early) ||
@@ -103,7 +165,7 @@ load_jointly(LjNode *node)
 
 	if (node->joint == NULL || area == NULL)
 		return false;
-	once->loaded = once->joint =
+	once->joint =
 		lj_joint_build(node->joint, area, once->table, lj_side_read_share, node);
 	node->report.joint_bytes =
 		Max(node->report.joint_bytes, once->table->bytes + once->table->index.bytes);
@@ -122,9 +184,9 @@ lj_once_leave_joint(LjNode *node)
 	lj_sieve_end(&node->sieve);
 	lj_probe_forget(node);
 	MemoryContextDelete(once->table->context);
-	once->table = lj_table_create(&node->memory, node->key, LJ_LOOKUP,
-								  node->sides[LJ_LOOKUP].layout);
-	once->loaded = once->joint = false;
+	once->table = create_table(node);
+	once->state = ONCE_EMPTY;
+	once->joint = false;
 }
 
 static void
@@ -135,18 +197,77 @@ end_spilling(LjOnce *once)
 	once->spilled = NULL;
 }
 
+/* Leaves the copy. */
 static void
-load(LjNode *node, bool main_first)
+unload(LjNode *node)
+{
+	LjOnce *once = node->once;
+
+	end_spilling(once);
+	lj_once_leave_joint(node);
+	lj_table_reset(once->table);
+	lj_skip_nothing(node);
+	lj_probe_forget(node);
+	lj_sieve_end(&node->sieve);
+	once->state = ONCE_EMPTY;
+	once->packed = false;
+	node->spare_memory = 0;
+}
+
+static void
+drop_copy(LjOnce *once)
+{
+	if (once->copy != NULL)
+		lj_table_destroy(once->copy);
+	once->copy = NULL;
+}
+
+static void
+exchange_with_copy(LjNode *node)
+{
+	LjOnce *once = node->once;
+	LjTable *table = once->table;
+
+	lj_range_side_forget(node);
+	once->table = once->copy != NULL ? once->copy : create_table(node);
+	once->copy = table;
+}
+
+/* Would an index of the copy have cost less than the splits of the scans so far? */
+static bool
+paging_pays(const LjNode *node)
+{
+	const LjOnce *once = node->once;
+	double rows = (double) once->copy->nrows;
+	double probes = (double) (node->report.stats.hits - once->probes_at_change);
+
+	return (double) (node->rescanned - once->rescans_at_change) * rows >
+		   SPLIT_ROWS_PER_PAGED_ROW * (rows + probes);
+}
+
+static void
+read_copy(LjNode *node)
+{
+	LjOnce *once = node->once;
+	LjTable *copy = once->copy;
+
+	lj_pager_set_cache(copy->pager, Min(node->memory_limit / 8, COPY_CACHE_BYTES));
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(copy, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(copy->layout, lj_table_read(copy, ref), copy->layout->ncolumns,
+					  once->values, once->nulls);
+		keep_row(node, once->values, once->nulls);
+	}
+}
+
+static void
+read_lookup_side(LjNode *node, bool main_first)
 {
 	LjOnce *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
 	bool is_sifted =
 		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
-	LjDense *dense;
 
-	/* Keep back what it takes to move a full table to disk. */
-	node->memory.limit =
-		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
 	lj_progress_start(&load.progress, "loading",
 					  node->plan.size_known && !is_sifted
 						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
@@ -154,8 +275,37 @@ load(LjNode *node, bool main_first)
 	lj_sift_prepare(node);
 	lj_side_load(node, &load);
 	lj_sieve_end(&once->main_keys);
+	if (once->table->pager != NULL && lj_once_can_split(node))
+		exchange_with_copy(node);
+}
+
+/* Returns false if it has given up. */
+static bool
+load(LjNode *node, bool main_first)
+{
+	LjOnce *once = node->once;
+	LjDense *dense;
+
+	/* Keep back what it takes to move a full table to disk. */
+	node->memory.limit =
+		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
+	if (once->copy == NULL)
+		read_lookup_side(node, main_first);
+	else if (!paging_pays(node))
+		lj_sift_prepare(node);
+	if (once->state == ONCE_GAVE_UP)
+		return false;
+	if (once->copy != NULL && paging_pays(node))
+	{
+		lj_sieve_end(&node->sieve);
+		exchange_with_copy(node);
+	}
+	else if (once->copy != NULL)
+		read_copy(node);
+
 	if (once->spilled == NULL)
 	{
+		drop_copy(once);
 		lj_table_index_complete(once->table);
 		lj_report_disk(node, lj_table_disk_bytes(once->table));
 	}
@@ -164,8 +314,9 @@ load(LjNode *node, bool main_first)
 		node->copy = (LjNarrowCopy){dense, .was_tried = true};
 		once->packed = true;
 		end_spilling(once);
+		drop_copy(once);
 	}
-	once->loaded = true;
+	return true;
 }
 
 static void
@@ -229,26 +380,94 @@ spare_main_side(LjNode *node)
 	lj_sift_main_side(node, is_resident ? once->table : NULL);
 }
 
+static void
+start_looping(LjNode *node, double scans)
+{
+	LjOnce *once = node->once;
+
+	unload(node);
+	lj_loop_start(once->loop, once->table);
+	once->loop_scans = scans;
+	once->state = ONCE_LOOPING;
+}
+
+static void
+finish_loading(LjNode *node)
+{
+	node->once->state = ONCE_LOADED;
+	spare_main_side(node);
+	if (node->once->spilled == NULL)
+		node->spare_memory = lj_memory_room(&node->memory);
+}
+
+static void
+load_or_give_up(LjNode *node, bool main_first)
+{
+	if ((node->once->copy == NULL && load_jointly(node)) || load(node, main_first))
+		finish_loading(node);
+	else
+		start_looping(node, SCANS_PER_PAGED_LOAD);
+}
+
+/* Leaves the empty state, unless the main side has no row. */
+static bool
+start(LjNode *node)
+{
+	LjOnce *once = node->once;
+
+	/* Further main rows could call functions that write the lookup side. */
+	bool main_first = !node->plan.main_writes && !loads_first(node);
+
+	if (main_first && lj_queue_peek(node) == NULL)
+		return false;
+	once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
+						  lj_early_end_start(node, &once->early_end);
+	if (main_first && !once->may_end_early &&
+		(lj_needs_any_match(node) || lj_is_row_join(node)) &&
+		loop_is_cheaper(once, SCANS_PER_LOAD))
+		start_looping(node, SCANS_PER_LOAD);
+	else
+		load_or_give_up(node, main_first);
+	return true;
+}
+
+/* Between two main rows, ends a loop that has loaded all, or has cost enough. */
+static void
+review_loop(LjNode *node)
+{
+	LjOnce *once = node->once;
+
+	if (lj_loop_has_kept_all(once->loop))
+	{
+		lj_table_index_complete(once->table);
+		finish_loading(node);
+	}
+	else if (!loop_is_cheaper(once, once->loop_scans))
+	{
+		unload(node);
+		load_or_give_up(node, true);
+	}
+}
+
 static bool
 advance(LjNode *node)
 {
 	LjOnce *once = get_once(node);
 	LjChunk *chunk;
 
-	if (!once->loaded)
+	if (once->state == ONCE_EMPTY && !start(node))
+		return false;
+	if (once->state == ONCE_LOOPING && lj_queue_head(node) == NULL)
+		return false;
+	if (once->state == ONCE_LOOPING && node->last_probe)
+		review_loop(node);
+	if (once->state == ONCE_LOOPING)
 	{
-		/* Further main rows could call functions that write the lookup side. */
-		bool main_first = !node->plan.main_writes && !loads_first(node);
-
-		if (main_first && lj_queue_peek(node) == NULL)
-			return false;
-		once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
-							  lj_early_end_start(node, &once->early_end);
-		if (!load_jointly(node))
-			load(node, main_first);
-		spare_main_side(node);
-		if (once->spilled == NULL)
-			node->spare_memory = lj_memory_room(&node->memory);
+		chunk = node->queue.head;
+		chunk->groups[chunk->ready++] = LJ_ALONE;
+		node->table = once->table;
+		node->table_lasts = false;
+		return true;
 	}
 
 	if (once->spilled)
@@ -269,60 +488,66 @@ advance(LjNode *node)
 }
 
 static void
-open_paged(LjNode *node, const Datum *keys, const bool *nulls)
+open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 {
 	LjTable *table = node->once->table;
 
-	node->once->next =
-		lj_first_candidate(node, table, lj_table_find(table, LJ_MAIN, keys, nulls));
+	if (node->once->state == ONCE_LOOPING)
+		lj_loop_open(node->once->loop, keys, nulls);
+	else
+		node->once->next =
+			lj_first_candidate(node, table, lj_table_find(table, LJ_MAIN, keys, nulls));
 }
 
 static bool
-next_paged(LjNode *node, Datum **values, bool **nulls)
+next_alone(LjNode *node, Datum **values, bool **nulls)
 {
 	LjOnce *once = node->once;
 	const LjLayout *layout = once->table->layout;
 	const LjRow *row;
 
+	*values = once->values;
+	*nulls = once->nulls;
+	if (once->state == ONCE_LOOPING)
+		return lj_loop_next(once->loop, values, nulls);
 	if (once->next == LJ_NO_ROW)
 		return false;
 	row = lj_table_row(once->table, once->next);
 	once->next = lj_next_candidate(node, row);
 	lj_row_deform(layout, row, layout->ncolumns, once->values, once->nulls);
-	*values = once->values;
-	*nulls = once->nulls;
 	return true;
 }
 
 static void
-close_paged(LjNode *node)
+close_alone(LjNode *node)
 {
 	node->once->next = LJ_NO_ROW;
 }
 
+/* Drops all that is known of the lookup side. */
 static void
-unload(LjNode *node)
+forget(LjNode *node)
 {
 	LjOnce *once = node->once;
 
 	if (once == NULL)
 		return;
-	end_spilling(once);
-	lj_once_leave_joint(node);
-	lj_table_reset(once->table);
-	lj_skip_nothing(node);
-	lj_probe_forget(node);
-	lj_sieve_end(&node->sieve);
-	once->loaded = once->packed = false;
-	node->spare_memory = 0;
+	unload(node);
+	drop_copy(once);
+	if (once->loop != NULL)
+		lj_loop_forget(once->loop);
+	once->rescans_at_change = node->rescanned;
+	once->probes_at_change = node->report.stats.hits;
 }
 
 static void
 rescan(LjNode *node, bool changed)
 {
-	if (changed || (node->once && node->once->spilled))
+	if (changed)
+		forget(node);
+	else if (node->once && node->once->spilled)
 		unload(node);
 }
 
-const LjProber lj_once_prober = {advance,	  open_paged, next_paged,
-								 close_paged, rescan,	  unload};
+const LjProber lj_once_prober = {advance,	  open_alone, next_alone,
+								 close_alone, rescan,	  forget};

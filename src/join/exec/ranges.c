@@ -21,8 +21,12 @@
 
 /* These take as long as the join filter takes for so many rows. */
 #define ROWS_PER_INSERTION 16
+#define ROWS_PER_PAGED_INSERTION 192
 #define ROWS_PER_SEARCH 8
 #define ROWS_PER_PAGED_SEARCH 256
+
+/* About what a row takes in a tree. */
+#define NODE_BYTES 40
 
 /* The part of the memory that is for the table of groups. */
 #define GROUPS_SHARE 8
@@ -249,18 +253,36 @@ count_rows(LjTable *table, LjRef group)
 	return count;
 }
 
+/*
+ * Auto waits longer for a tree that would go to disk.  But without a key, each main row
+ * that has been read ahead is sure to need that same tree.
+ */
+static uint64
+rows_per_insertion(const LjNode *node, uint64 rows)
+{
+	const LjChunk *chunk = node->queue.head;
+	int waiting =
+		node->key->ncolumns == 0 && chunk != NULL ? chunk->count - chunk->position : 0;
+
+	if (node->plan.asked_mode != LJ_MODE_AUTO ||
+		rows * NODE_BYTES <= node->ranges->memory.limit)
+		return ROWS_PER_INSERTION;
+	return Max(ROWS_PER_PAGED_INSERTION - waiting, ROWS_PER_INSERTION);
+}
+
 /* Returns LJ_NO_ROW if there is no room. */
 static LjRef
 add_entry(LjNode *node, LjRef group)
 {
 	LjRangeSide *side = node->ranges;
-	uint64 patience =
-		Min(ROWS_PER_INSERTION * count_rows(side->table, group), PG_UINT32_MAX);
+	uint64 rows = count_rows(side->table, group);
+	uint64 patience;
 
 	if (side->groups == NULL)
 		create_tables(side);
 	side->memory.limit = side->reserve + node->spare_memory;
 	side->group_memory.limit = side->memory.limit / GROUPS_SHARE;
+	patience = Min(rows * rows_per_insertion(node, rows), PG_UINT32_MAX);
 	return lj_table_append(side->groups,
 						   (Datum[]){UInt32GetDatum(group), UInt32GetDatum(patience),
 									 UInt32GetDatum(NO_TREE)},

@@ -43,6 +43,7 @@ struct LjSpillJoin
 	LjNode *node;
 	LjTable *table;
 	LjSpill *spill;
+	uint64 other_disk; /* bytes that the node has there besides */
 	LjProgress progress;
 	LjRows row; /* room for one, of either side */
 
@@ -228,6 +229,14 @@ start_split(LjSpillJoin *spilled, double wanted, int depth)
 }
 
 static void
+report_disk(LjSpillJoin *spilled)
+{
+	lj_report_disk(spilled->node, spilled->other_disk +
+									  lj_spill_disk_bytes(spilled->spill) +
+									  lj_table_disk_bytes(spilled->table));
+}
+
+static void
 finish_side(LjSpillJoin *spilled, LjSide side)
 {
 	lj_memory_used(&spilled->node->memory);
@@ -261,7 +270,7 @@ finish_split(LjSpillJoin *spilled)
 	}
 	pfree(spilled->parts);
 	spilled->parts = NULL;
-	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
+	report_disk(spilled);
 	MemoryContextSwitchTo(old);
 }
 
@@ -287,7 +296,7 @@ start_survey(LjSpillJoin *spilled)
  * added.
  */
 LjSpillJoin *
-lj_spill_join_create(LjNode *node, LjTable *table)
+lj_spill_join_create(LjNode *node, LjTable *table, uint64 other_disk)
 {
 	LjSpillJoin *spilled =
 		MemoryContextAllocZero(node->memory.context, sizeof(LjSpillJoin));
@@ -297,6 +306,7 @@ lj_spill_join_create(LjNode *node, LjTable *table)
 	spilled->row = (LjRows){palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1};
 	spilled->node = node;
 	spilled->table = table;
+	spilled->other_disk = other_disk;
 	spilled->spill = lj_spill_create(&node->memory);
 	start_survey(spilled);
 	start_split(spilled, Max(2 * expected / (double) table->nrows, MIN_FIRST_PARTS), 1);
@@ -351,7 +361,7 @@ pack(LjSpillJoin *spilled)
 	lj_residence_end(&spilled->residence);
 	evict(spilled);
 	finish_side(spilled, LJ_LOOKUP);
-	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
+	report_disk(spilled);
 	lj_dense_allocate(dense);
 	put_parts(spilled, dense);
 	return dense;
@@ -367,7 +377,7 @@ lj_spill_join_end_lookup_side(LjSpillJoin *spilled)
 		return dense;
 	finish_side(spilled, LJ_LOOKUP);
 	lj_table_index_complete(spilled->table);
-	lj_report_disk(spilled->node, lj_spill_disk_bytes(spilled->spill));
+	report_disk(spilled);
 	spilled->node->queue.progress.phase = "spilling the main side";
 	spilled->reads_main_side = true;
 	return NULL;
@@ -472,8 +482,7 @@ load_next_part(LjSpillJoin *spilled)
 		lj_table_append(table, row.values, row.nulls);
 	}
 	lj_table_index_complete(table);
-	lj_report_disk(spilled->node,
-				   lj_spill_disk_bytes(spilled->spill) + lj_table_disk_bytes(table));
+	report_disk(spilled);
 }
 
 static int

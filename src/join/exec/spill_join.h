@@ -10,7 +10,7 @@
 
 typedef struct LjSpillJoin LjSpillJoin;
 
-extern LjSpillJoin *lj_spill_join_create(LjNode *node, LjTable *table);
+extern LjSpillJoin *lj_spill_join_create(LjNode *node, LjTable *table, uint64 other_disk);
 extern void lj_spill_join_add(LjSpillJoin *spilled, Datum *values, bool *nulls);
 extern LjDense *lj_spill_join_end_lookup_side(LjSpillJoin *spilled);
 extern LjChunk *lj_spill_join_next_chunk(LjSpillJoin *spilled);
