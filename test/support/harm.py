@@ -28,8 +28,7 @@ FACTOR = 1.25
 # In remote rows:
 ALLOWANCE = 2000
 REQUEST_COST = 100
-# In rows of a local sequential scan:
-INDEX_ROW_WORK = 4
+# In local rows:
 REMOTE_ROW_WORK = 10
 DESCENT_WORK = 30
 PAGE_WORK = 50
@@ -85,9 +84,9 @@ class Load:
 
     @property
     def work(self):
-        """Both parts, in rows of a local sequential scan."""
-        indexes = INDEX_ROW_WORK * self.index_rows + DESCENT_WORK * self.descents
-        local = self.scanned + indexes + PAGE_WORK * self.pages
+        """Both parts, in local rows."""
+        local = self.scanned + self.index_rows
+        local += DESCENT_WORK * self.descents + PAGE_WORK * self.pages
         return local + REMOTE_ROW_WORK * self.cost
 
     def __str__(self):

@@ -49,6 +49,7 @@ def test_local_work_may_replace_dearer_work():
     load = Load(scanned=500000)
     assert not harm(load, Load(scanned=20000, descents=20000, index_rows=20000))
     assert harm(load, Load(scanned=200, descents=200, index_rows=200))
+    assert not harm(Load(index_rows=500000, descents=1), load)
     assert not harm(load, Load(rows=100000, requests=1))
     assert not harm(Load(scanned=500000, pages=2000), load)
     assert harm(Load(scanned=500000, pages=50000), load)

@@ -13,6 +13,8 @@ LOCAL_QUERIES = [
     "SELECT count(*) FROM {m} m WHERE EXISTS (SELECT FROM {l} l WHERE l.v = m.id % 8)",
     """SELECT count(*) FROM {m} m
         WHERE EXISTS (SELECT FROM {l} l WHERE l.v = m.id % 8 OR l.c = m.id % 50)""",
+    """SELECT count(*) FROM wide m
+        WHERE EXISTS (SELECT FROM {l} l WHERE l.v = m.v OR l.c = m.id % 50)""",
     """SELECT count(*) FROM (SELECT FROM {l} l JOIN {m} m ON m.id = l.v % 2
         WHERE l.id + 0 < 14 LIMIT 10) s""",
     "SELECT count(*) FROM (SELECT FROM {l} l JOIN {m} m ON m.id = l.c LIMIT 10) s",
@@ -30,7 +32,8 @@ class FloorForms:
 
     def _floor_forms(self):
         if self.schema.size is HUGE:
-            return [self._sent_whole] * 3 + [self._star] * 4 + [self._local] * 2
+            forms = [self._sent_whole] * 3 + [self._star] * 4
+            return forms + [self._local, self._many_keys] * 2
         return [self._sent_whole] * 2 + [self._star] * 2
 
     def _neighbours(self, first):
@@ -94,6 +97,13 @@ class FloorForms:
         forms = [f"SELECT {total} FROM {source}", groups]
         forms += [f"{groups} ORDER BY 2, 1 LIMIT 3", f"{rows} ORDER BY 1 DESC LIMIT 5"]
         return Case([self.dice.pick(forms + [rows] * (1 + (self.schema.size is SMALL)))])
+
+    def _many_keys(self):
+        """Thousands of keys, of up to three columns, for a huge foreign table."""
+        columns = self.dice.pick(["id", "id c", "c v", "id a", "c a b", "a"]).split()
+        match = " AND ".join(f"l.{column} = m.{column}" for column in columns)
+        rows = self._against("t6", self.dice.pick(["t1", "t3", "t4"]), match, "l.v")
+        return Case([f"SELECT count(*), sum(hashtext(r::text)) FROM ({rows}) r"])
 
     def _local(self):
         main = self.dice.pick(list(LOCAL_ROWS))

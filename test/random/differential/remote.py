@@ -12,7 +12,8 @@ NOT_ABROAD = "€"
 # The arguments of Meter.add_server().
 SERVERS = {
     "loopback0": dict(settings="-c jit=off"),
-    "loopback1": dict(settings="-c jit=on", extensions="citext"),
+    # A fifth of the usual threshold, since even the huge tables are rather small.
+    "loopback1": dict(settings="-c jit=on -c jit_above_cost=20000", extensions="citext"),
     "abroad": dict(dbname=ABROAD),
     "abroad_citext": dict(dbname=ABROAD, extensions="citext"),
 }

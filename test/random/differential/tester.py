@@ -277,6 +277,7 @@ class Tester(ExitStack):
             f"stock's plan:\n{self._plans(case, [*case.settings, *STOCK])}\n"
             f"foreign tables: {schema.describe(query)}\n"
             f"script: {script}\nreplay: make test-random CASE={name}"
+            + " WRITES=only" * self.only_writes
         )
 
     def _count(self, case, outcome):
