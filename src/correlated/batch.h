@@ -25,11 +25,12 @@
  */
 enum
 {
-	LJ_READER_SLOT,		/* of its holder */
-	LJ_READER_DEMAND,	/* an LjDemand, for the rows up to its limit */
-	LJ_READER_CAN_FAIL, /* could reading a row raise an error? */
-	LJ_READER_EAGER,	/* is the mode forced? */
-	LJ_READER_WINDOW,	/* the rows to hold when a probe has missed */
+	LJ_READER_SLOT,	  /* of its holder */
+	LJ_READER_DEMAND, /* its LjReading, for the rows up to its limit */
+	LJ_READER_HAZARDS,
+	LJ_READER_BETWEEN,
+	LJ_READER_EAGER,  /* is the mode forced? */
+	LJ_READER_WINDOW, /* the rows to hold when a probe has missed */
 
 	/*
 	 * For each probe: its lookup's OID, in a list; the number of its guards, which its

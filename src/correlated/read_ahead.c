@@ -12,8 +12,8 @@
 #include "nodes/nodeFuncs.h"
 
 #include "correlated/batch.h"
+#include "join/exec/leash.h"
 #include "named/sql/scouts.h"
-#include "source/write_guard.h"
 #include "store/table.h"
 
 #define FIRST_WINDOW 32
@@ -41,7 +41,10 @@ typedef struct Reader
 	bool started; /* in this scan */
 	bool rescanned;
 	bool ended;
+	bool has_settled; /* the next three, for all scans */
 	bool may_stop;
+	bool may_read_ahead;
+	LjLeash *leash;
 	bool missed; /* has a probe, since the last window? */
 	uint64 rows_read;
 	uint64 most_rows; /* that will be wanted */
@@ -181,7 +184,9 @@ start_scan(Reader *node)
 {
 	PlanState *own = &node->state.ss.ps;
 	PlanState *child = outerPlanState(own);
-	LjDemand demand = lj_private_int(own->plan, LJ_READER_DEMAND);
+	LjReading reading = {lj_private_int(own->plan, LJ_READER_DEMAND),
+						 lj_private_int(own->plan, LJ_READER_HAZARDS),
+						 lj_private_int(own->plan, LJ_READER_BETWEEN)};
 
 	node->most_rows = evaluate_limit(node, node->count, PG_INT64_MAX) +
 					  evaluate_limit(node, node->offset, 0);
@@ -190,13 +195,20 @@ start_scan(Reader *node)
 						  child);
 	if (node->rescanned && child->chgParam == NULL)
 		ExecReScan(child);
-	node->may_stop =
-		demand == LJ_DEMAND_SOME ||
-		(demand != LJ_DEMAND_ALL && lj_statement_pace(own->state) != LJ_PACE_TO_END);
+	if (!node->has_settled)
+	{
+		MemoryContext old = MemoryContextSwitchTo(own->state->es_query_cxt);
+
+		node->may_stop = lj_reading_may_stop(reading, own->state);
+		node->may_read_ahead = lj_reading_may_be_early(reading, own->state);
+		node->leash = node->may_read_ahead ? lj_leash_create(child, reading, NULL) : NULL;
+		node->has_settled = true;
+		MemoryContextSwitchTo(old);
+	}
 	node->started = true;
 }
 
-/* How many rows to hold next.  A row that may never be wanted must not raise an error. */
+/* How many rows to hold next. */
 static uint64
 size_window(Reader *node)
 {
@@ -208,25 +220,27 @@ size_window(Reader *node)
 		size = Max(GROWTH * node->last_size, lj_private_int(plan, LJ_READER_WINDOW));
 	if (lj_private_int(plan, LJ_READER_EAGER))
 		size = LJ_MAX_BATCH_SIZE;
-	if (size == 0 || node->state.ss.ps.state->es_epq_active)
+	if (size == 0 || !node->may_read_ahead || node->state.ss.ps.state->es_epq_active)
 		return 0;
 	if (node->may_stop)
-		size = lj_private_int(plan, LJ_READER_CAN_FAIL)
-				   ? 0
-				   : Min(size, GROWTH * node->rows_read);
+		size = Min(size, GROWTH * node->rows_read);
 	return Min(size, node->most_rows - Min(node->most_rows, node->rows_read));
 }
 
-/* The child's next row, deformed; or NULL. */
+/* The child's next row, deformed.  NULL at the end, or if it is too far ahead to get. */
 static TupleTableSlot *
-read_child(Reader *node)
+read_child(Reader *node, bool ahead)
 {
 	TupleTableSlot *slot = node->surplus;
 
 	node->surplus = NULL;
 	if (slot != NULL || node->ended)
 		return slot;
+	if (ahead && node->leash != NULL && !lj_leash_tighten(node->leash, true))
+		return NULL;
 	slot = ExecProcNode(outerPlanState(node));
+	if (node->leash != NULL && !lj_leash_release(node->leash, 1))
+		return NULL;
 	node->ended = TupIsNull(slot);
 	if (node->ended)
 		return NULL;
@@ -250,7 +264,8 @@ fill_window(Reader *node)
 	TupleTableSlot *slot;
 
 	empty_window(node);
-	while (node->window->nrows < size && (slot = read_child(node)) != NULL)
+	while (node->window->nrows < size &&
+		   (slot = read_child(node, node->window->nrows > 0)) != NULL)
 		if (lj_table_append(node->window, slot->tts_values, slot->tts_isnull) ==
 			LJ_NO_ROW)
 		{
@@ -279,7 +294,7 @@ next_row(Reader *node)
 					  layout->ncolumns, scan->tts_values, scan->tts_isnull);
 		return true;
 	}
-	if ((slot = read_child(node)) == NULL)
+	if ((slot = read_child(node, false)) == NULL)
 		return false;
 	memcpy(scan->tts_values, slot->tts_values, layout->ncolumns * sizeof(Datum));
 	memcpy(scan->tts_isnull, slot->tts_isnull, layout->ncolumns * sizeof(bool));
@@ -308,6 +323,7 @@ rescan(CustomScanState *state)
 	Reader *node = (Reader *) state;
 
 	empty_window(node);
+	lj_leash_rescan(node->leash);
 	node->surplus = NULL;
 	node->rows_read = 0;
 	node->started = node->ended = false;

@@ -47,7 +47,7 @@ may_write_remote(LjRewrite *rewrite)
 
 /* A reader that passes its child's rows on. */
 static CustomScan *
-make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, int hazards)
+make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
 {
 	CustomScan *reader = makeNode(CustomScan);
 	Plan *plan = &reader->scan.plan;
@@ -60,12 +60,11 @@ make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, int hazards)
 	plan->lefttree = child;
 	plan->righttree = NULL;
 	reader->custom_scan_tlist = list_columns(child, OUTER_VAR);
-	reader->custom_private =
-		list_make5(makeInteger(lj_new_param(rewrite, InvalidOid)),
-				   makeInteger(place.limit ? place.up_to_limit : place.demand),
-				   makeInteger((hazards & (LJ_HAZARD_FAILS | LJ_HAZARD_FETCHES)) != 0),
-				   makeInteger(lj_mode != LJ_MODE_AUTO), makeInteger(0));
-	reader->custom_private = lappend(reader->custom_private, NIL);
+	reader->custom_private = list_concat(
+		list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
+				   makeInteger(reading.demand), makeInteger(reading.hazards),
+				   makeInteger(reading.between)),
+		list_make3(makeInteger(lj_mode != LJ_MODE_AUTO), makeInteger(0), NIL));
 	reader->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,
 									  place.limit ? place.limit->limitOffset : NULL);
 	reader->methods = &lj_reader_methods;
@@ -82,9 +81,11 @@ feed_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trus
 		   List *probes)
 {
 	int hazards = lj_plan_hazards(&rewrite->hazards, child, true);
-	CustomScan *reader = make_reader(rewrite, child, place, hazards);
+	LjReading reading = {place.limit ? place.up_to_limit : place.demand, hazards,
+						 lj_hazards_between(&rewrite->hazards, &place)};
+	CustomScan *reader = make_reader(rewrite, child, place, reading);
 	bool may_read_ahead =
-		!place.restores && !child->async_capable && !(hazards & LJ_HAZARD_EFFECTS) &&
+		!place.restores && !child->async_capable && !(hazards & LJ_HAZARD_LASTING) &&
 		!((hazards & LJ_HAZARD_LATE_REMOTE) && may_write_remote(rewrite)) &&
 		can_repeat((Node *) reader->custom_exprs);
 	bool needed = false;
@@ -94,8 +95,7 @@ feed_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trus
 		if (!rewrite->hides_rows || foreach_current_index(cell) < trusted)
 			needed |= lj_feed_call(rewrite, lfirst(cell), reader,
 								   may_read_ahead && !(hazards & LJ_HAZARD_PROBES));
-	if (probes == NIL || !may_read_ahead ||
-		lj_private_int(&reader->scan.plan, LJ_READER_DEMAND) == LJ_DEMAND_SOME)
+	if (probes == NIL || !may_read_ahead || reading.demand == LJ_DEMAND_SOME)
 		return needed ? reader : NULL;
 	intVal(list_nth(reader->custom_private, LJ_READER_EAGER)) &= needed;
 	lj_feed_probes(probes, reader,
@@ -194,6 +194,8 @@ lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
 	plan->qual = list_truncate(list_copy(plan->qual), kept);
 	if (filter != NIL)
 		place.limit = NULL;
+	place.between |=
+		lj_expr_hazards(&rewrite->hazards, (Node *) list_make2(filter, output));
 	reader = feed_calls(
 		rewrite, plan, place, calls,
 		list_length(filter != NIL ? lj_calls_in(rewrite, linitial(filter)) : calls),

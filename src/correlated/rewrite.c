@@ -59,6 +59,19 @@ note_subplans(LjRewrite *rewrite, Plan *plan, const LjPlace *place)
 							context, (Node *) list_make2(plan->targetlist, plan->qual)));
 }
 
+/* What a join computes for a main row before that row's turn. */
+static List *
+list_early_exprs(const LjPlan *plan)
+{
+	List *exprs = list_make3(plan->keys[LJ_MAIN], plan->range.limits[LJ_START].point,
+							 plan->range.limits[LJ_END].point);
+	ListCell *cell;
+
+	foreach(cell, plan->arms)
+		exprs = lappend(exprs, ((LjArm *) lfirst(cell))->value);
+	return exprs;
+}
+
 /* Tells a LookupJoin what it may read early.  A request has nothing to hide. */
 static void
 describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
@@ -73,7 +86,7 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 		plan.main_reading.between = lj_hazards_between(context, &below);
 		plan.main_reading.hazards =
 			lj_plan_hazards(context, linitial(join->custom_plans), true) |
-			lj_expr_hazards(context, (Node *) plan.keys[LJ_MAIN]);
+			lj_expr_hazards(context, (Node *) list_early_exprs(&plan));
 		plan.lookup_reading =
 			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
 							  rewrite->plan_id == 0 ? place->demand : LJ_DEMAND_SOME);

@@ -269,7 +269,7 @@ int
 lj_node_hazards(LjHazards *context, Plan *plan, bool from_second_row)
 {
 	bool settled = from_second_row && lj_plan_reads_all_first(plan);
-	Search search = {context, from_second_row, settled, settled ? 0 : LJ_HAZARD_SCANS};
+	Search search = {context, from_second_row, settled, LJ_HAZARD_SCANS};
 
 	context->init_plans = list_concat_unique_ptr(context->init_plans, plan->initPlan);
 	search_expr((Node *) list_make2(plan->targetlist, plan->qual), &search);

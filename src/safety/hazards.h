@@ -14,15 +14,16 @@
 #define LJ_HAZARD_LOCKS 0x0008	   /* rows */
 #define LJ_HAZARD_WRITES 0x0010	   /* a table */
 #define LJ_HAZARD_REMOTE_WRITES 0x0020 /* a foreign one; known only at run time */
-#define LJ_HAZARD_SCANS 0x0040		   /* it may work long for a row */
+#define LJ_HAZARD_SCANS 0x0040		   /* it may work long for a row, as any plan may */
 #define LJ_HAZARD_FETCHES 0x0080	   /* from postgres_fdw, and a fetch may fail */
 #define LJ_HAZARD_LATE_REMOTE 0x0100   /* it starts a foreign scan after its first row */
 
 /* What it depends on. */
 #define LJ_HAZARD_SETTINGS 0x0200 /* or the role: it calls a stable function */
-#define LJ_HAZARD_REREADS 0x0400  /* a foreign table, as that is when a row is computed  \
-								   */
-#define LJ_HAZARD_PROBES 0x0800	  /* a named lookup, by get() or its kin */
+#define LJ_HAZARD_REREADS                                                                \
+	0x0400						/* a foreign table, as that is when a row is computed    \
+								 */
+#define LJ_HAZARD_PROBES 0x0800 /* a named lookup, by get() or its kin */
 
 /* The sequences that it uses.  Each has one of these bits, which others may share. */
 #define LJ_HAZARD_SEQUENCES 0x0FFFF000

@@ -77,7 +77,7 @@ lj_place_below(Plan *plan, int child, const LjPlace *place)
 int
 lj_hazards_between(LjHazards *context, const LjPlace *place)
 {
-	int hazards = 0;
+	int hazards = place->between;
 	ListCell *cell;
 
 	for (; place->parent != NULL; place = place->above)

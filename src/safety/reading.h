@@ -36,7 +36,7 @@ typedef struct LjPlace
 	Plan *parent;				 /* NULL at the top of the plan or of a subplan */
 	int child;					 /* which of the parent's it is */
 	const struct LjPlace *above; /* the parent's place */
-	int between;				 /* at the top: the hazards of whatever takes its rows */
+	int between;				 /* hazards between its rows that no parent shows */
 } LjPlace;
 
 extern LjPlace lj_place_below(Plan *plan, int child, const LjPlace *place);

@@ -125,6 +125,8 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	{
 		CHECK_FOR_INTERRUPTS();
 		count = 0;
+		if (!lj_queue_is_ready(queue) && lj_leash_is_tight(queue->held_by))
+			break;
 		if (!lj_queue_is_ready(queue) && !lj_node_advance(child))
 			count = -1;
 		else if (!queue->passing)

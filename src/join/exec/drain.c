@@ -24,18 +24,33 @@ is_between_fetches(const LjNode *node)
 	return node->portal != NULL && node->portal->status == PORTAL_READY;
 }
 
-/* An error leaves the main side torn, so it must be sure to end the node's statement. */
+/* No leash holds a drain back from a fetch. */
+static bool
+may_fetch_in_vain(const LjNode *node)
+{
+	return node->may_stop && (node->plan.main_reading.hazards & LJ_HAZARD_FETCHES);
+}
+
+/*
+ * Once the node has started, a drain runs inside other code, under that code's role and
+ * settings.  An error leaves the main side torn, so it must be sure to end the node's
+ * statement.
+ */
 bool
 lj_can_drain(const LjNode *node)
 {
 	if (node->busy || node->rescans || node->queue.backlog != NULL)
 		return false;
-	if (!node->started)
-		return node->read_ahead;
-	return node->queue.ended || (!node->plan.main_has_effects &&
-								 !lj_node_estate(node)->es_plannedstmt->hasModifyingCTE &&
-								 (is_between_fetches(node) ||
-								  node->subtransaction == GetCurrentSubTransactionId()));
+	if (node->queue.ended)
+		return true;
+	if (!node->read_ahead || may_fetch_in_vain(node))
+		return false;
+	return !node->started ||
+		   (!lj_early_reading_shows(node->plan.main_reading.hazards, LJ_HAZARD_USER_CODE,
+									node->may_stop) &&
+			!lj_node_estate(node)->es_plannedstmt->hasModifyingCTE &&
+			(is_between_fetches(node) ||
+			 node->subtransaction == GetCurrentSubTransactionId()));
 }
 
 static void
@@ -102,11 +117,22 @@ start_backlog(LjNode *node)
 	queue->drained = queue->ended;
 }
 
+/* Rows that may never be wanted must not cost more than the load that they could spare.
+ */
+static bool
+costs_too_much(const LjNode *node, double rows)
+{
+	return node->may_stop && !node->queue.ended &&
+		   node->sides[LJ_MAIN].child->plan->total_cost >
+			   node->sides[LJ_LOOKUP].child->plan->total_cost + rows;
+}
+
 /* For a prober.  Returns whether the backlog, of at most so many rows, now has all. */
 bool
 lj_drain_ahead(LjNode *node, double rows)
 {
-	if (node->rescans || node->plan.main_has_effects ||
+	if (node->rescans || node->plan.main_has_effects || !node->read_ahead ||
+		may_fetch_in_vain(node) || costs_too_much(node, rows) ||
 		lj_node_estate(node)->es_plannedstmt->hasModifyingCTE)
 		return false;
 	if (node->queue.backlog == NULL)

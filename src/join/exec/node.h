@@ -18,6 +18,7 @@
 #include "utils/resowner.h"
 
 #include "join/exec/input.h"
+#include "join/exec/leash.h"
 #include "join/plan/plan.h"
 #include "lookup/lookup.h"
 #include "store/dense.h"
@@ -65,8 +66,12 @@ typedef struct LjQueue
 	uint64 rows_read; /* in this scan */
 	uint64 rows_done; /* in the chunks that have left */
 	bool ended;
-	bool wide; /* did the last chunk's rows take long to copy? */
+	bool wide; /* did the last chunk cost more than it saved? */
 	LjProgress progress;
+
+	/* Where the plan may stop early. */
+	LjLeash *leash;	  /* on the main side */
+	LjLeash *held_by; /* that of the node above, if it reads this one ahead */
 
 	LjStash *backlog; /* main rows that come before the child's next: see drain.c */
 	bool drained;	  /* has the child none left? */
@@ -201,6 +206,7 @@ struct LjNode
 	const char *note; /* why it does not run in the mode that was asked for */
 	bool started;
 	bool busy;		  /* reading main rows, or getting their matches */
+	bool freezing;	  /* before a remote write; stays set if that fails */
 	bool suspendable; /* is the statement being run a few rows at a time? */
 	bool may_stop;	  /* might the plan above want only some rows? */
 	bool read_ahead;  /* may main rows be read before they are needed? */
@@ -316,6 +322,7 @@ extern void lj_queue_reset(LjQueue *queue);
 extern LjChunk *lj_queue_current(LjQueue *queue);
 extern LjChunk *lj_queue_head(LjNode *node);
 extern LjChunk *lj_queue_peek(LjNode *node);
+extern bool lj_queue_can_go_on(LjNode *node);
 extern LjChunk *lj_queue_read(LjNode *node);
 extern LjChunk *lj_queue_read_from(LjNode *node, LjReader reader, void *arg);
 
@@ -437,6 +444,13 @@ lj_node_advance(LjNode *node)
 	MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
 	bool more;
 
+	/* Whoever caught that error has lost a write, for no fault of theirs. */
+	if (unlikely(node->freezing))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("lookup join cannot go on after an earlier error"),
+			errdetail(
+				"It failed to read its remaining rows before a foreign table was written."));
 	node->busy = true;
 	more = node->prober->advance(node);
 	node->busy = false;

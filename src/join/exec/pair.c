@@ -34,7 +34,7 @@ advance(LjNode *node)
 		lj_node_start(node);
 		MemoryContextSwitchTo(old);
 	}
-	return lj_node_advance(node);
+	return lj_queue_can_go_on(node) && lj_node_advance(node);
 }
 
 /* Moves on to the next main row and gets its group, or returns false after the last. */

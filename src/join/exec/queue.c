@@ -18,6 +18,14 @@
 
 #define STASH_SHARE 16
 
+/* Why a main row is read. */
+typedef enum Purpose
+{
+	FOR_JOINING, /* it is needed now */
+	FOR_CHUNK,	 /* it fills a chunk */
+	FOR_KEYS	 /* it fills a request */
+} Purpose;
+
 static Size
 bytes_per_row(const LjNode *node)
 {
@@ -71,6 +79,7 @@ lj_queue_reset(LjQueue *queue)
 	while (queue->head)
 		drop_head(queue);
 	lj_stash_destroy(&queue->backlog);
+	lj_leash_rescan(queue->leash);
 	queue->rows_read = queue->rows_done = 0;
 	queue->ended = queue->drained = queue->passing = false;
 }
@@ -166,12 +175,26 @@ read_child(LjNode *node, LjRows rows, uint64 *borrowed)
 	return lj_input_read_many(&node->sides[LJ_MAIN], rows);
 }
 
+/* The same under a leash.  Returns -1 if no more is to be read for now. */
+static int
+read_leashed(LjNode *node, LjRows rows, uint64 *borrowed, Purpose purpose)
+{
+	LjLeash *leash = node->queue.leash;
+	int count;
+
+	if (purpose != FOR_JOINING && !lj_leash_tighten(leash, purpose == FOR_KEYS))
+		return -1;
+	count = read_child(node, rows, borrowed);
+	return lj_leash_release(leash, count) ? count : -1;
+}
+
 /*
  * Appends a chunk of up to "most" rows and returns it, or NULL if there were none.
  * Without a reader, they are the child's.
  */
 static pg_attribute_always_inline LjChunk *
-fill_chunk(LjNode *node, int most, LjReader reader, void *arg, bool *ended)
+fill_chunk(LjNode *node, int most, Purpose purpose, LjReader reader, void *arg,
+		   bool *ended)
 {
 	LjQueue *queue = &node->queue;
 	const LjLayout *layout = node->sides[LJ_MAIN].layout;
@@ -184,11 +207,16 @@ fill_chunk(LjNode *node, int most, LjReader reader, void *arg, bool *ended)
 		LjRows rows = {chunk->values + start, chunk->nulls + start, most - count};
 		uint64 borrowed = 0;
 
-		rows.count =
-			reader != NULL ? reader(arg, rows) : read_child(node, rows, &borrowed);
-		if (rows.count == 0)
+		if (reader != NULL)
+			rows.count = reader(arg, rows);
+		else if (likely(queue->leash == NULL))
+			rows.count = read_child(node, rows, &borrowed);
+		else
+			rows.count = read_leashed(node, rows, &borrowed,
+									  count > 0 ? Max(purpose, FOR_CHUNK) : purpose);
+		if (rows.count <= 0)
 		{
-			*ended = true;
+			*ended = rows.count == 0;
 			break;
 		}
 		copy_values(queue, chunk, layout, rows, borrowed);
@@ -201,7 +229,9 @@ fill_chunk(LjNode *node, int most, LjReader reader, void *arg, bool *ended)
 	}
 
 	chunk->count = count;
-	queue->wide = chunk->data_used > (Size) count * WIDE_ROW_BYTES;
+	queue->wide = queue->held_by == NULL &&
+				  (chunk->data_used > (Size) count * WIDE_ROW_BYTES ||
+				   (queue->leash != NULL && !lj_leash_is_usable(queue->leash)));
 	if (queue->head)
 		queue->tail->next = chunk;
 	else
@@ -243,27 +273,30 @@ read_backlog(void *arg, LjRows rows)
 		return 1;
 	}
 	lj_stash_destroy(&node->queue.backlog);
-	return !node->queue.drained && lj_input_next(input, rows.values, rows.nulls);
+	node->queue.ended = node->queue.drained;
+	return 0;
 }
 
 static LjChunk *
-read_main_rows(LjNode *node, int most)
+read_main_rows(LjNode *node, int most, Purpose purpose)
 {
 	LjQueue *queue = &node->queue;
 	LjSieves *sieves = &node->sides[LJ_MAIN].sieves;
-	LjChunk *chunk;
+	LjChunk *chunk = NULL;
 	uint64 count;
 
 	if (most == 0 || queue->ended)
 		return NULL;
 	if (unlikely(queue->backlog != NULL))
-		chunk = fill_chunk(node, most, read_backlog, node, &queue->ended);
-	else
-		chunk = fill_chunk(node, most, NULL, NULL, &queue->ended);
+		chunk = fill_chunk(node, most, purpose, read_backlog, node, &(bool){false});
+	if (chunk == NULL && !queue->ended)
+		chunk = fill_chunk(node, most, purpose, NULL, NULL, &queue->ended);
 	count = chunk != NULL ? chunk->count : 0;
 	queue->rows_read += count;
 	node->report.stats.hits += count;
 	count += sieves->dropped;
+	if (queue->leash != NULL)
+		queue->leash->scanned += sieves->dropped;
 	sieves->dropped = 0;
 	if (count > 0)
 		lj_progress_advance(&queue->progress, count);
@@ -276,7 +309,31 @@ read_main_rows(LjNode *node, int most)
 LjChunk *
 lj_queue_read(LjNode *node)
 {
-	return read_main_rows(node, rows_allowed(node));
+	return read_main_rows(node, rows_allowed(node),
+						  node->queue.head != NULL ? FOR_KEYS : FOR_JOINING);
+}
+
+/*
+ * While the node above reads ahead, even this one's next row may never be wanted. Returns
+ * false, and pulls that node's leash, if the row is too far to get.  The prober must not
+ * meet that case, since it takes an empty queue for the end.  A join that has spilled may
+ * read many chunks in one step.
+ */
+bool
+lj_queue_can_go_on(LjNode *node)
+{
+	LjQueue *queue = &node->queue;
+	LjLeash *above = queue->held_by;
+
+	if (likely(!lj_leash_is_tight(above)))
+		return true;
+	if (node->mode == LJ_MODE_ONCE && node->named == NULL && !node->table_lasts)
+		above->has_pulled = true;
+	else if (lj_queue_current(queue) == NULL)
+		above->has_pulled = !read_main_rows(node, rows_allowed(node),
+											above->for_keys ? FOR_KEYS : FOR_CHUNK) &&
+							!queue->ended;
+	return !above->has_pulled;
 }
 
 /*
@@ -288,7 +345,7 @@ lj_queue_read_from(LjNode *node, LjReader reader, void *arg)
 {
 	bool ended;
 
-	return fill_chunk(node, node->queue.capacity, reader, arg, &ended);
+	return fill_chunk(node, node->queue.capacity, FOR_JOINING, reader, arg, &ended);
 }
 
 /* The first chunk that has rows left to join, or NULL. */
@@ -311,5 +368,6 @@ lj_queue_head(LjNode *node)
 LjChunk *
 lj_queue_peek(LjNode *node)
 {
-	return lj_queue_current(&node->queue) ? node->queue.head : read_main_rows(node, 1);
+	return lj_queue_current(&node->queue) ? node->queue.head
+										  : read_main_rows(node, 1, FOR_JOINING);
 }

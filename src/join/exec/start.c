@@ -38,6 +38,17 @@ lj_node_choose_mode(LjNode *node)
 		node->plan.start_mode == LJ_MODE_ONCE ? &lj_once_prober : &lj_by_key_prober;
 }
 
+static void
+freeze(void *arg, const List *written)
+{
+	LjNode *node = arg;
+	bool was_freezing = node->freezing;
+
+	node->freezing = true;
+	lj_side_freeze(node, written);
+	node->freezing = was_freezing;
+}
+
 /* If a statement that is running will write, the join gets all of its rows now. */
 static void
 guard_against_writes(LjNode *node)
@@ -45,7 +56,7 @@ guard_against_writes(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	List *exposure = lj_source_exposure(node->source);
 
-	lj_guard_watch((LjGuarded){estate, node->owner, exposure, lj_side_freeze, node});
+	lj_guard_watch((LjGuarded){estate, node->owner, exposure, freeze, node});
 	if (!lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		return;
 
@@ -65,20 +76,25 @@ void
 lj_node_start(LjNode *node)
 {
 	EState *estate = lj_node_estate(node);
-	LjPace pace = lj_statement_pace(estate);
+	LjInput *main = &node->sides[LJ_MAIN];
 
 	node->subtransaction = GetCurrentSubTransactionId();
 	if (ActivePortal && ActivePortal->queryDesc &&
 		ActivePortal->queryDesc->estate == estate)
 		node->portal = ActivePortal;
-	node->suspendable = pace == LJ_PACE_SUSPENDABLE;
+	node->suspendable = lj_statement_pace(estate) == LJ_PACE_SUSPENDABLE;
 	node->may_stop = lj_reading_may_stop(node->plan.main_reading, estate);
-	node->read_ahead = !(node->may_stop && node->plan.main_has_effects);
+	node->read_ahead = lj_reading_may_be_early(node->plan.main_reading, estate);
+	if (node->read_ahead && node->queue.held_by == NULL)
+		node->queue.leash = lj_leash_create(main->child, node->plan.main_reading, main);
 	lj_progress_start(&node->queue.progress, "probing",
-					  node->rescans ? 0 : node->sides[LJ_MAIN].child->plan->plan_rows);
+					  node->rescans ? 0 : main->child->plan->plan_rows);
 	ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
 									 lj_mode_name(node->plan.start_mode))));
 
+	if (node->prober == &lj_by_key_prober &&
+		!lj_reading_may_be_early(node->plan.lookup_reading, estate))
+		lj_turn_to_once(node, "the lookup side depends on settings that may change");
 	if (node->prober != &lj_once_prober && node->source != NULL && node->source->foreign)
 		guard_against_writes(node);
 	node->started = true;

@@ -20,6 +20,7 @@
 #include "compat.h"
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "safety/estimate.h"
 #include "source/relabel.h"
 
 static Node *
@@ -258,20 +259,21 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	const LjPathInfo *info = lj_path_info(&path->path);
 	LjSides sides = {root, main->parent, lookup->parent};
 	LjClauses clauses = lj_sort_out_clauses(&sides, info->clauses, info->type, rel);
-	LjPlan plan = {.join_type = info->type,
-				   .asked_mode = info->asked_mode,
-				   .start_mode = info->start_mode,
-				   .main_reading = {lj_find_demand(root)},
-				   .single_match = info->single_match,
-				   .correlated = info->correlated,
-				   .has_loop_rival = info->has_loop_rival,
-				   .ordered = path->path.pathkeys != NIL,
-				   .main_has_effects = lj_has_effects(root, main->parent),
-				   .main_writes =
-					   info->side.written && lj_writes_when_read(root, main->parent),
-				   .drains = info->side.written && info->side.filters,
-				   .locking = info->locking,
-				   .main_columns = list_length(main->pathtarget->exprs)};
+	LjPlan plan = {
+		.join_type = info->type,
+		.asked_mode = info->asked_mode,
+		.start_mode = info->start_mode,
+		.main_reading = {lj_find_demand(root), lj_estimate_relation(root, main->parent),
+						 lj_estimate_output(root)},
+		.single_match = info->single_match,
+		.correlated = info->correlated,
+		.has_loop_rival = info->has_loop_rival,
+		.ordered = path->path.pathkeys != NIL,
+		.main_has_effects = lj_has_effects(root, main->parent),
+		.main_writes = info->side.written && lj_writes_when_read(root, main->parent),
+		.drains = info->side.written && info->side.filters,
+		.locking = info->locking,
+		.main_columns = list_length(main->pathtarget->exprs)};
 	List *columns = list_columns(root, path, plans, &plan.attnos);
 	ListCell *cell;
 

@@ -1,21 +1,18 @@
 /*
  * demand.c
- *		Finds out whether a join may read ahead in its main side.
+ *		Foresees, while paths are made, how a join's rows will be read.
  *
- * Batching reads main rows before the plan above has asked for them.  That is waste if it
- * never does ask, and wrong if reading a row locks it or calls a volatile function.
+ * The finished plan has the last word on reading ahead: see safety/reading.c.
  */
 #include "postgres.h"
 
-#include "catalog/pg_proc.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
-#include "parser/parsetree.h"
-#include "utils/lsyscache.h"
+#include "optimizer/paths.h"
 
 #include "join/plan/planner.h"
-#include "source/write_guard.h"
+#include "safety/estimate.h"
 
+/* Takes any LIMIT for an early end, though a sort may come to lie below it. */
 LjDemand
 lj_find_demand(PlannerInfo *root)
 {
@@ -68,161 +65,62 @@ lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel)
 	return false;
 }
 
-typedef struct Search
-{
-	PlannerInfo *root;
-	bool for_writes; /* to a foreign table, by a CTE, and for nothing else? */
-	List *seen_ctes;
-} Search;
-
-static bool find_effects(Node *node, Search *search);
-
-static bool
-is_volatile(Oid function, void *context)
-{
-	return func_volatile(function) == PROVOLATILE_VOLATILE;
-}
-
-/* A CTE is read on demand.  Of those in scope, any of that name may be the one. */
-static bool
-find_effects_in_cte(const char *name, Search *search)
-{
-	ListCell *cell;
-
-	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
-		foreach(cell, root->parse->cteList)
-		{
-			CommonTableExpr *cte = lfirst(cell);
-
-			if (strcmp(cte->ctename, name) != 0 ||
-				list_member_ptr(search->seen_ctes, cte))
-				continue;
-			search->seen_ctes = lappend(search->seen_ctes, cte);
-			if (find_effects(cte->ctequery, search))
-				return true;
-		}
-	return false;
-}
-
-static bool
-find_effects_in_query(Query *query, Search *search)
-{
-	/* A CTE that writes runs to its end, however much of it is read. */
-	if (!search->for_writes && (query->resultRelation != 0 || query->rowMarks != NIL))
-		return query->resultRelation == 0;
-	if (query->resultRelation != 0 &&
-		lj_add_written(NIL, rt_fetch(query->resultRelation, query->rtable)->relid) != NIL)
-		return true;
-	return query_tree_walker(query, find_effects, search, QTW_EXAMINE_RTES_BEFORE);
-}
-
-/* An InitPlan runs when its parameter is first needed. */
-static bool
-find_effects_behind(Param *param, Search *search)
-{
-	ListCell *cell;
-
-	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
-		foreach(cell, root->init_plans)
-			if (list_member_int(lfirst_node(SubPlan, cell)->setParam, param->paramid))
-				return find_effects(lfirst(cell), search);
-	return false;
-}
-
-static bool
-find_effects(Node *node, Search *search)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, RestrictInfo))
-		return find_effects((Node *) ((RestrictInfo *) node)->clause, search);
-	if (IsA(node, RangeTblEntry))
-		return ((RangeTblEntry *) node)->rtekind == RTE_CTE &&
-			   find_effects_in_cte(((RangeTblEntry *) node)->ctename, search);
-	if (IsA(node, Query))
-		return find_effects_in_query((Query *) node, search);
-	if (IsA(node, Param))
-		return ((Param *) node)->paramkind == PARAM_EXEC &&
-			   find_effects_behind((Param *) node, search);
-	if (IsA(node, SubPlan))
-	{
-		PlannerInfo *subroot =
-			list_nth(search->root->glob->subroots, ((SubPlan *) node)->plan_id - 1);
-
-		if (subroot && find_effects((Node *) subroot->parse, search))
-			return true;
-	}
-	if (!search->for_writes &&
-		(IsA(node, NextValueExpr) || check_functions_in_node(node, is_volatile, NULL)))
-		return true;
-	return expression_tree_walker(node, find_effects, search);
-}
-
-static bool
-find_effects_in_base(RelOptInfo *rel, Search *search)
-{
-	PlannerInfo *root = search->root;
-	RangeTblEntry *rte = root->simple_rte_array[rel->relid];
-	ListCell *cell;
-
-	/* A function in FROM returns all of its rows at once, unless it is called per row. */
-	if ((rte->rtekind != RTE_FUNCTION || rte->lateral) &&
-		range_table_entry_walker(rte, find_effects, search, QTW_EXAMINE_RTES_BEFORE))
-		return true;
-	foreach(cell, root->append_rel_list)
-	{
-		AppendRelInfo *info = lfirst(cell);
-		RelOptInfo *child = root->simple_rel_array[info->child_relid];
-
-		if (info->parent_relid == rel->relid && child &&
-			find_effects_in_base(child, search))
-			return true;
-	}
-	return find_effects((Node *) rel->baserestrictinfo, search) ||
-		   find_effects((Node *) rel->joininfo, search) ||
-		   find_effects((Node *) rel->reltarget->exprs, search);
-}
-
 bool
 lj_expr_has_effects(PlannerInfo *root, Node *expr)
 {
-	Search search = {root};
-
-	return find_effects(expr, &search);
-}
-
-static bool
-find_effects_in_relation(RelOptInfo *rel, Search search)
-{
-	PlannerInfo *root = search.root;
-
-	for (int i = -1; (i = bms_next_member(rel->relids, i)) >= 0;)
-		if (root->simple_rel_array[i] &&
-			find_effects_in_base(root->simple_rel_array[i], &search))
-			return true;
-	return find_effects((Node *) root->placeholder_list, &search);
+	return (lj_estimate_expr(root, expr) & (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) != 0;
 }
 
 /* Might reading a row of this relation lock a row or call a volatile function? */
 bool
 lj_has_effects(PlannerInfo *root, RelOptInfo *rel)
 {
-	return find_effects_in_relation(rel, (Search){root});
+	return (lj_estimate_relation(root, rel) & (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) !=
+		   0;
 }
 
 /* Might it run a CTE that writes a foreign table? */
 bool
 lj_writes_when_read(PlannerInfo *root, RelOptInfo *rel)
 {
-	return find_effects_in_relation(rel, (Search){root, .for_writes = true});
+	return (lj_estimate_relation(root, rel) & LJ_HAZARD_REMOTE_WRITES) != 0;
+}
+
+/* Will all of a join's rows have to be sorted or hashed before any is returned? */
+static bool
+is_read_to_be_ordered(const LjJoin *join)
+{
+	PlannerInfo *root = join->root;
+	ListCell *cell;
+
+	if (root->query_pathkeys == NIL)
+	{
+		while (root->parent_root != NULL && root->parse->limitCount == NULL)
+			root = root->parent_root;
+		return root != join->root &&
+			   (root->parse->sortClause != NIL || root->parse->groupClause != NIL);
+	}
+	foreach(cell, join->main->pathlist)
+		if (pathkeys_contained_in(root->query_pathkeys,
+								  ((Path *) lfirst(cell))->pathkeys))
+			return !pathkeys_contained_in(root->sort_pathkeys, root->query_pathkeys);
+	return true;
 }
 
 /* If not, each request will be for one key. */
 bool
 lj_may_read_ahead(const LjJoin *join)
 {
-	return lj_find_demand(join->root) != LJ_DEMAND_SOME ||
-		   !lj_has_effects(join->root, join->main);
+	PlannerInfo *root = join->root;
+	int hazards = lj_estimate_relation(root, join->main);
+	ListCell *cell;
+
+	foreach(cell, join->clauses.keys)
+		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
+	return hazards == 0 ||
+		   !lj_early_reading_shows(hazards, lj_estimate_output(root),
+								   lj_find_demand(root) == LJ_DEMAND_SOME &&
+									   !is_read_to_be_ordered(join));
 }
 
 /* Can all the keys of a join be known before its statement has written anything? */
