@@ -39,12 +39,15 @@ divide_memory(LjNode *node)
 	Size trees =
 		lj_has_range(&node->plan.range) ? limit / (node->key->ncolumns > 0 ? 8 : 4) : 0;
 
+	/* The values that end a chunk may be a page's; and each empty table takes a row. */
+	Size margin = (node->sides[LJ_MAIN].layout->by_value ? 0 : BLCKSZ) + 1024;
+
 	if (trees > 0)
 		lj_range_side_init(node, trees);
 	if (node->source)
 		node->source->buffer_limit = share;
 	lj_queue_init(node, queue);
-	node->memory_limit = limit - queue - fetches - trees;
+	node->memory_limit = limit - queue - fetches - trees - margin;
 	lj_memory_init(&node->memory, CurrentMemoryContext, node->memory_limit, false);
 }
 
