@@ -79,6 +79,7 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 	LjHazards *context = &rewrite->hazards;
 	LjPlan plan = lj_plan_read(join);
 	LjPlace below = lj_place_below(&join->scan.plan, LJ_MAIN, place);
+	bool runs_once = rewrite->plan_id == 0 && bms_is_empty(join->scan.plan.extParam);
 
 	plan.main_reading = (LjReading){place->demand};
 	if (!rewrite->is_request)
@@ -89,7 +90,7 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 			lj_expr_hazards(context, (Node *) list_early_exprs(&plan));
 		plan.lookup_reading =
 			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
-							  rewrite->plan_id == 0 ? place->demand : LJ_DEMAND_SOME);
+							  runs_once ? place->demand : LJ_DEMAND_SOME);
 	}
 	lj_plan_write(plan, join);
 }

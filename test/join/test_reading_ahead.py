@@ -215,6 +215,15 @@ def test_later_rows_see_later_settings(db, mode, condition, change):
         agrees(db, loop(query, change))
 
 
+def test_each_run_of_an_as_of_subquery_sees_its_own_settings(db):
+    use(db, "once")
+    db.run("DROP INDEX dim_key")
+    query = f"""SELECT id, (SELECT name FROM dim d WHERE d.key <= m.key
+        AND {OWN.replace("m.id", "d.key")} ORDER BY d.key DESC LIMIT 1)
+        FROM main m WHERE id < 50"""
+    agrees(db, loop(query, "SET LOCAL app.tenant = 1"))
+
+
 @by_key
 @pytest.mark.parametrize("side", ["m", "d"])
 def test_no_filter_runs_under_a_writers_settings(db, mode, side):

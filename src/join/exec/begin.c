@@ -143,7 +143,7 @@ rescan_node(CustomScanState *state)
 	lj_queue_reset(&node->queue);
 	if (node->plan.arms != NIL)
 		lj_arms_rescan(node->sides[LJ_MAIN].arms);
-	changed |= node->for_one_scan;
+	changed |= node->for_one_scan || node->rereads;
 	if (node->for_one_scan)
 		lj_prune_undo(node);
 	node->for_one_scan = false;

@@ -211,7 +211,8 @@ struct LjNode
 	bool may_stop;	  /* might the plan above want only some rows? */
 	bool read_ahead;  /* may main rows be read before they are needed? */
 	bool rescans;	  /* are they expected, or have there been any? */
-	uint64 rescanned; /* how many times */
+	bool rereads;	  /* must each read the lookup side anew? */
+	uint64 rescanned; /* how many there have been */
 	bool spill;
 
 	Size memory_limit;

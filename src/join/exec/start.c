@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "tcop/pquery.h"
 
+#include "join/exec/nested_loop.h"
 #include "join/exec/node.h"
 #include "source/write_guard.h"
 
@@ -71,6 +72,19 @@ guard_against_writes(LjNode *node)
 								  : "the statement writes a foreign table");
 }
 
+/*
+ * The lookup side is read when PostgreSQL would read it: at the start, as for a hash
+ * join, or in each run of a subquery whose scan the join has replaced.
+ */
+static void
+guard_against_settings(LjNode *node)
+{
+	if (node->prober == &lj_by_key_prober)
+		lj_turn_to_once(node, "the lookup side depends on settings that may change");
+	else
+		node->rereads = lj_is_row_join(node) && node->source == NULL;
+}
+
 /* Settles, before the first row, what depends on how the statement is being run. */
 void
 lj_node_start(LjNode *node)
@@ -92,9 +106,8 @@ lj_node_start(LjNode *node)
 	ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
 									 lj_mode_name(node->plan.start_mode))));
 
-	if (node->prober == &lj_by_key_prober &&
-		!lj_reading_may_be_early(node->plan.lookup_reading, estate))
-		lj_turn_to_once(node, "the lookup side depends on settings that may change");
+	if (!lj_reading_may_be_early(node->plan.lookup_reading, estate))
+		guard_against_settings(node);
 	if (node->prober != &lj_once_prober && node->source != NULL && node->source->foreign)
 		guard_against_writes(node);
 	node->started = true;
