@@ -39,6 +39,14 @@ sequence_hazards(Oid sequence)
 	return LJ_HAZARD_EFFECTS | FIRST_SEQUENCE_BIT << sequence % SEQUENCE_BITS;
 }
 
+static int
+hazards_of_sequence_in(const Node *name)
+{
+	if (!IsA(name, Const))
+		return LJ_HAZARD_EFFECTS | LJ_HAZARD_SEQUENCES;
+	return sequence_hazards(DatumGetObjectId(((const Const *) name)->constvalue));
+}
+
 static bool
 note_function(Oid function, void *hazards)
 {
@@ -56,8 +64,6 @@ note_function(Oid function, void *hazards)
 static int
 known_call_hazards(const FuncExpr *call)
 {
-	const Const *first = call->args != NIL ? linitial(call->args) : NULL;
-
 	switch (call->funcid)
 	{
 		case F_CLOCK_TIMESTAMP:
@@ -65,16 +71,13 @@ known_call_hazards(const FuncExpr *call)
 			return LJ_HAZARD_EFFECTS;
 		case F_NEXTVAL:
 		case F_CURRVAL:
-			return LJ_HAZARD_FAILS |
-				   (IsA(first, Const)
-						? sequence_hazards(DatumGetObjectId(first->constvalue))
-						: LJ_HAZARD_EFFECTS | LJ_HAZARD_SEQUENCES);
+			return LJ_HAZARD_FAILS | hazards_of_sequence_in(linitial(call->args));
 		default:
 			break;
 	}
 
 	/* The macro for its OID has another name from 17 on. */
-	if (call->funcid < FirstNormalObjectId && first == NULL &&
+	if (call->funcid < FirstNormalObjectId && call->args == NIL &&
 		strcmp(get_func_name(call->funcid), "random") == 0)
 		return LJ_HAZARD_EFFECTS;
 	if (!lj_is_probe((const Node *) call))

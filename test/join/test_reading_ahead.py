@@ -1,4 +1,4 @@
-"""Nobody can tell that a main row was read early, and where none could, rows are batched."""
+"""Nobody can tell that a main row was read early.  Where none could, it is batched."""
 
 import pytest
 from joins import MODES, Trace, assert_same_rows, by_key, checked_nodes, every_mode
@@ -144,7 +144,8 @@ def watchers(db):
         CREATE TABLE switching (id int, name text) PARTITION BY RANGE (id);
         CREATE TABLE only_part PARTITION OF switching DEFAULT;
         CREATE FUNCTION switch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            PERFORM set_config('app.tenant', (NEW.id % 3)::text, true); RETURN NEW; END $$;
+            PERFORM set_config('app.tenant', (NEW.id % 3)::text, true);
+            RETURN NEW; END $$;
         CREATE TRIGGER switch BEFORE INSERT ON only_part
             FOR EACH ROW EXECUTE FUNCTION switch()"""
     )
@@ -312,8 +313,8 @@ STOPPED = [
     "{join} LEFT JOIN far e ON e.key = m.id % 9000 LEFT JOIN dim f ON f.key = e.key"
     " WHERE coalesce(e.key, 0) > 0",
     f"{{join}} JOIN dim e ON e.key = m.id LEFT JOIN far f ON f.key = m.key WHERE {GAPS}",
-    f"SELECT id, name FROM (SELECT * FROM big m WHERE {GAPS} UNION ALL SELECT * FROM big m"
-    " WHERE id % 5000 = 0) m LEFT JOIN far USING (key)",
+    f"SELECT id, name FROM (SELECT * FROM big m WHERE {GAPS} UNION ALL"
+    " SELECT * FROM big m WHERE id % 5000 = 0) m LEFT JOIN far USING (key)",
     f"SELECT id, name FROM (SELECT * FROM big m WHERE {GAPS} OFFSET 0) m"
     " LEFT JOIN far USING (key) WHERE id % 2 = 0",
 ]
