@@ -103,9 +103,18 @@ def test_it_takes_more_calls_to_load_to_disk(db):
 def test_a_volatile_lookup_side_is_read_once(db):
     db.run("CREATE SEQUENCE calls")
     use(db, "auto", memory_limit="64kB")
-    (node,) = db.lookup_nodes(
+    assert db.lookup_nodes(
         """SELECT s.note FROM o LEFT JOIN
             (SELECT * FROM sales WHERE nextval('calls') > 0) s
             ON o.id BETWEEN s.id AND s.kind WHERE o.id + 0 < 3"""
     )
     assert db.value("SELECT currval('calls')") == SALES
+
+
+@pytest.mark.parametrize("limit, loads", [("64kB", False), ("64MB", True)])
+def test_far_more_main_rows_get_a_load_if_that_fits(db, limit, loads):
+    db.run("DELETE FROM sales WHERE id > 3000")
+    db.run("VACUUM FULL ANALYZE sales")
+    sql = f"SELECT id FROM o WHERE {exists(EITHER)}"
+    node = node_without_rivals(db, sql, memory_limit=limit)
+    assert (node["Lookup Rows Fetched"] > 3000) == loads and node["Disk Usage"] == 0

@@ -46,7 +46,8 @@ struct LjLoop
 	bool restarts;	 /* first? */
 	uint64 tried;
 
-	uint64 work; /* rows read or tried, that a load might have spared */
+	uint64 work;		/* rows read or tried, that a load might have spared */
+	bool counts_probes; /* as such work? */
 	uint64 longest_scan;
 	bool was_whole; /* that scan? */
 };
@@ -146,10 +147,11 @@ restart_scan(LjLoop *loop)
 
 /* From now on, nothing else may read the lookup side or fill this empty table. */
 void
-lj_loop_start(LjLoop *loop, LjTable *table)
+lj_loop_start(LjLoop *loop, LjTable *table, bool counts_probes)
 {
 	Assert(table->nrows == 0);
 	loop->table = table;
+	loop->counts_probes = counts_probes;
 	loop->keeps = lj_needs_any_match(loop->node);
 	if (loop->keeps)
 		restart_scan(loop);
@@ -228,6 +230,7 @@ lj_loop_open(LjLoop *loop, const Datum *keys, const bool *nulls)
 	loop->reads = loop->node->last_probe && !lj_key_is_void(table->key, nulls);
 	loop->restarts = !loop->keeps;
 	loop->tried = 0;
+	loop->work += loop->counts_probes;
 }
 
 /* A row of the table is put in the arrays that the caller passes. */

@@ -11,7 +11,7 @@ typedef struct LjLoop LjLoop;
 
 extern bool lj_may_rival_a_loop(const LjNode *node);
 extern LjLoop *lj_loop_create(LjNode *node);
-extern void lj_loop_start(LjLoop *loop, LjTable *table);
+extern void lj_loop_start(LjLoop *loop, LjTable *table, bool counts_probes);
 extern void lj_loop_forget(LjLoop *loop);
 extern void lj_loop_open(LjLoop *loop, const Datum *keys, const bool *nulls);
 extern bool lj_loop_next(LjLoop *loop, Datum **values, bool **nulls);

@@ -291,13 +291,13 @@ load(LjNode *node, bool main_first)
 		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
 	if (once->copy == NULL)
 		read_lookup_side(node, main_first);
-	else if (!paging_pays(node))
+	else
 		lj_sift_prepare(node);
 	if (once->state == ONCE_GAVE_UP)
 		return false;
 	if (once->copy != NULL && paging_pays(node))
 	{
-		lj_sieve_end(&node->sieve);
+		lj_sieve_end(&node->sieve); /* which has none of the keys */
 		exchange_with_copy(node);
 	}
 	else if (once->copy != NULL)
@@ -380,13 +380,15 @@ spare_main_side(LjNode *node)
 	lj_sift_main_side(node, is_resident ? once->table : NULL);
 }
 
+/* Many main rows are a reason to load only into memory, where chunks are the faster. */
 static void
 start_looping(LjNode *node, double scans)
 {
 	LjOnce *once = node->once;
 
 	unload(node);
-	lj_loop_start(once->loop, once->table);
+	lj_loop_start(once->loop, once->table,
+				  scans <= SCANS_PER_LOAD && !lj_once_can_split(node));
 	once->loop_scans = scans;
 	once->state = ONCE_LOOPING;
 }
