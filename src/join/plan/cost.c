@@ -18,7 +18,7 @@
 #include "optimizer/restrictinfo.h"
 #include "utils/selfuncs.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/paging.h"
 #include "store/joint_table.h"
 
 /* These are in units of cpu_operator_cost. */
@@ -150,7 +150,8 @@ load_cost(const LjJoin *join, Path *path, Path *main, Path *lookup)
 static Estimate
 estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 {
-	double bytes = lj_table_bytes(lookup->rows, lookup);
+	double paged_rows = lj_rows_if_paged(join, path, lookup);
+	double bytes = lj_table_bytes(Max(lookup->rows, paged_rows), lookup);
 	double excess = 1 - (double) lj_join_memory_limit() / bytes;
 	Cost load = load_cost(join, path, main, lookup);
 	Estimate estimate = {load, load};
@@ -158,9 +159,15 @@ estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	if (excess <= 0 || lj_joint_part(join, path, lookup) != NULL)
 		return estimate;
 
-	/* To keep the order it probes a file; otherwise it writes and reads both sides. */
-	if (path->pathkeys != NIL || join->clauses.keys == NIL)
+	/* It probes a file, whose keys it must index; or it writes and reads both sides. */
+	if (join->clauses.keys == NIL)
 		estimate.total += seq_page_cost * (bytes / BLCKSZ + main->rows * excess);
+	else if (paged_rows > 0)
+	{
+		estimate.startup += seq_page_cost * (bytes / BLCKSZ + paged_rows * excess);
+		estimate.total =
+			estimate.startup + seq_page_cost * main->rows * probes_per_row(join) * excess;
+	}
 	else
 	{
 		estimate.total += hash_join_share() * 2 * seq_page_cost *
@@ -456,8 +463,8 @@ rivals_right_join(const LjJoin *join, Path *path, Path *lookup)
 	Size limit = lj_join_memory_limit();
 
 	return join->type == JOIN_LEFT && !path->parallel_aware &&
-		   lj_table_bytes(lookup->rows, lookup) <=
-			   (double) (limit - lj_read_ahead_memory(limit));
+		   lj_table_bytes(Max(lookup->rows, lj_rows_if_paged(join, path, lookup)),
+						  lookup) <= (double) (limit - lj_read_ahead_memory(limit));
 }
 
 /* Sets the costs of a path whose rows and order are set, and how it is to start. */

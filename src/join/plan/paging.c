@@ -11,6 +11,8 @@
 #include "utils/float.h"
 
 #include "join/plan/paging.h"
+#include "safety/estimate.h"
+#include "safety/reading.h"
 
 /* A side of unknown size is priced as so many times what fits. */
 #define UNKNOWN_SIZE 4
@@ -50,15 +52,32 @@ most_rows(PlannerInfo *root, Relids relids)
 	return product;
 }
 
-/* As lj_once_can_split() will find.  A caller may fetch a few rows of any query at a
- * time. */
+/*
+ * A caller may fetch a few rows of any query at a time, and run code in between.  Could
+ * reading ahead show then?  Not for unordered rows that the query must sort or group.
+ */
+static bool
+may_show_in_a_loop(const LjJoin *join)
+{
+	PlannerInfo *root = join->root;
+	int hazards;
+	ListCell *cell;
+
+	if (lj_find_demand(root) == LJ_DEMAND_ALL || root->query_pathkeys != NIL)
+		return false;
+	hazards = lj_estimate_relation(root, join->main);
+	foreach(cell, join->clauses.keys)
+		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
+	return lj_early_reading_shows(hazards, LJ_HAZARD_USER_CODE, true);
+}
+
+/* As lj_once_can_split() will find. */
 static bool
 is_sure_to_split(const LjJoin *join, const Path *path)
 {
 	return path->pathkeys == NIL &&
 		   (join->clauses.arms == NIL || join->type == JOIN_INNER) &&
-		   (lj_find_demand(join->root) == LJ_DEMAND_ALL ||
-			!lj_has_effects(join->root, join->main));
+		   lj_may_read_ahead(join) && !may_show_in_a_loop(join);
 }
 
 /* For a join with a key: the lookup rows that it might page, or 0. */
