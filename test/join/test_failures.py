@@ -281,3 +281,15 @@ def test_no_key_is_computed_after_one_that_is_null(db, mode, sides):
     for first in ("r.shop", "r.shop + 0"):
         sql = f"SELECT t.till FROM {sides} ON {first} = t.shop AND r.till::int = t.till"
         assert len(db.run(sql)) >= 1960 and db.lookup_nodes(sql)
+
+
+def test_no_key_is_computed_for_an_empty_lookup_side(db):
+    db.run(
+        """CREATE TABLE raw AS SELECT n AS id, CASE n WHEN 1 THEN 'x' ELSE '7' END AS till
+            FROM generate_series(1, 2000) n;
+        CREATE TABLE tills AS SELECT generate_series(1, 50) AS till; ANALYZE raw, tills"""
+    )
+    sql = """SELECT (SELECT count(*) FROM raw r JOIN tills t ON r.till::int = t.till
+        WHERE r.id > x AND t.till <= x * 10) FROM generate_series(0, 2) x"""
+    use(db, "once")
+    assert db.run(sql) == [(0,), (1999,), (1998,)] and db.lookup_nodes(sql)

@@ -141,6 +141,7 @@ rescan_node(CustomScanState *state)
 	node->output.left.count = 0;
 	lj_node_end_row(node);
 	lj_queue_reset(&node->queue);
+	node->sides[LJ_MAIN].peeked = NULL;
 	if (node->plan.arms != NIL)
 		lj_arms_rescan(node->sides[LJ_MAIN].arms);
 	changed |= node->for_one_scan || node->rereads;

@@ -49,6 +49,7 @@ typedef struct LjInput
 	ExprContext *econtext;
 	LjMove *key_inputs; /* from the child's output to the scan tuple */
 	int nkey_inputs;
+	TupleTableSlot *peeked; /* the child's first row, while its keys can wait */
 } LjInput;
 
 /*
@@ -91,15 +92,16 @@ lj_input_read(LjInput *input, Datum *pg_restrict values, bool *pg_restrict nulls
 	const Datum *child_values;
 	const bool *child_nulls;
 
-	if (input->heap && lj_heap_next(input->heap))
+	if (input->heap && input->peeked == NULL && lj_heap_next(input->heap))
 	{
 		child_values = input->heap->values;
 		child_nulls = input->heap->nulls;
 	}
 	else
 	{
-		TupleTableSlot *slot = ExecProcNode(input->child);
+		TupleTableSlot *slot = input->peeked ? input->peeked : ExecProcNode(input->child);
 
+		input->peeked = NULL;
 		if (TupIsNull(slot))
 			return false;
 		slot_getsomeattrs(slot, input->last_attno);

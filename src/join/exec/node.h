@@ -322,7 +322,7 @@ extern LjStash *lj_node_stash(LjNode *node, LjSide side);
 extern void lj_queue_reset(LjQueue *queue);
 extern LjChunk *lj_queue_current(LjQueue *queue);
 extern LjChunk *lj_queue_head(LjNode *node);
-extern LjChunk *lj_queue_peek(LjNode *node);
+extern bool lj_queue_has_row(LjNode *node);
 extern bool lj_queue_can_go_on(LjNode *node);
 extern LjChunk *lj_queue_read(LjNode *node);
 extern LjChunk *lj_queue_read_from(LjNode *node, LjReader reader, void *arg);

@@ -19,8 +19,7 @@
 #include "join/exec/ranges.h"
 #include "join/exec/spill_join.h"
 
-/* Indexing a row of a paged table, or probing for one, takes as long as splitting so
- * many. */
+/* To index or find a row of a paged table takes as long as to split so many. */
 #define SPLIT_ROWS_PER_PAGED_ROW 8
 
 /* A load takes as long as so many scans of a nested loop; and one that is paged. */
@@ -420,7 +419,7 @@ start(LjNode *node)
 	/* Further main rows could call functions that write the lookup side. */
 	bool main_first = !node->plan.main_writes && !loads_first(node);
 
-	if (main_first && lj_queue_peek(node) == NULL)
+	if (main_first && !lj_queue_has_row(node))
 		return false;
 	once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
 						  lj_early_end_start(node, &once->early_end);

@@ -364,10 +364,20 @@ lj_queue_head(LjNode *node)
 	return lj_queue_current(&node->queue) ? node->queue.head : lj_queue_read(node);
 }
 
-/* The same, reading no more than one row. */
-LjChunk *
-lj_queue_peek(LjNode *node)
+/*
+ * Is there a main row left?  Reads one at most, and leaves the keys of a scan's first for
+ * later.  They might fail, and a Hash Join computes none if its table turns out empty.
+ */
+bool
+lj_queue_has_row(LjNode *node)
 {
-	return lj_queue_current(&node->queue) ? node->queue.head
-										  : read_main_rows(node, 1, FOR_JOINING);
+	LjQueue *queue = &node->queue;
+	LjInput *input = &node->sides[LJ_MAIN];
+
+	if (input->key_exprs == NULL || queue->rows_read > 0 || queue->backlog != NULL)
+		return lj_queue_current(queue) || read_main_rows(node, 1, FOR_JOINING);
+	if (input->peeked == NULL && !queue->ended)
+		input->peeked = ExecProcNode(input->child);
+	queue->ended = TupIsNull(input->peeked);
+	return !queue->ended;
 }
