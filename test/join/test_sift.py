@@ -228,6 +228,14 @@ def test_such_a_load_need_not_spill(db, sql):
     assert node["Disk Usage"] == 0 and node["Peak Memory Usage"] <= 1024
 
 
+@pytest.mark.parametrize("order, sifts", [("ORDER BY 2, 1", True), ("", False)])
+def test_a_limit_above_a_sort_does_not_stop_a_load_being_sifted(db, order, sifts):
+    make_dim(db)
+    use(db, "once")
+    (node,) = db.lookup_nodes(f"{FEW} {order} LIMIT 5")
+    assert (node["Lookup Rows Fetched"] < DIMS / 4) == sifts
+
+
 def test_a_main_side_far_larger_than_its_estimate_gets_a_whole_load(db):
     make_dim(db)
     use(db, "once", memory_limit="1MB")

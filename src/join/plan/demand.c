@@ -107,6 +107,13 @@ is_read_to_be_ordered(const LjJoin *join)
 	return true;
 }
 
+/* Is the plan likely to want only some of a join's rows? */
+bool
+lj_is_likely_to_stop(const LjJoin *join)
+{
+	return lj_find_demand(join->root) == LJ_DEMAND_SOME && !is_read_to_be_ordered(join);
+}
+
 /* If not, each request will be for one key. */
 bool
 lj_may_read_ahead(const LjJoin *join)
@@ -117,10 +124,8 @@ lj_may_read_ahead(const LjJoin *join)
 
 	foreach(cell, join->clauses.keys)
 		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
-	return hazards == 0 ||
-		   !lj_early_reading_shows(hazards, lj_estimate_output(root),
-								   lj_find_demand(root) == LJ_DEMAND_SOME &&
-									   !is_read_to_be_ordered(join));
+	return hazards == 0 || !lj_early_reading_shows(hazards, lj_estimate_output(root),
+												   lj_is_likely_to_stop(join));
 }
 
 /* Can all the keys of a join be known before its statement has written anything? */

@@ -286,6 +286,7 @@ extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 
 /* demand.c */
 extern LjDemand lj_find_demand(PlannerInfo *root);
+extern bool lj_is_likely_to_stop(const LjJoin *join);
 extern bool lj_is_correlated(PlannerInfo *root);
 extern bool lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_expr_has_effects(PlannerInfo *root, Node *expr);

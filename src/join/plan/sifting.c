@@ -70,7 +70,7 @@ lj_can_sift_load(const LjJoin *join, const Path *main, const Path *lookup)
 		   MARGIN * main->rows * row_bytes <=
 			   (double) lj_read_ahead_memory(lj_join_memory_limit()) &&
 		   side_suits(join, LJ_LOOKUP, lookup) && !lj_is_correlated(join->root) &&
-		   lj_find_demand(join->root) != LJ_DEMAND_SOME;
+		   !lj_is_likely_to_stop(join);
 }
 
 static bool
