@@ -166,6 +166,12 @@ INTERLEAVED = [
     "SELECT current_setting('app.tenant'), name {tail}"
     " WHERE set_config('app.tenant', m.id::text, true) <> ''",
     f"INSERT INTO switching SELECT m.id, name {{tail}} WHERE {OWN}; TABLE switching",
+    "MERGE INTO kept USING (SELECT m.id % 10 id, name {tail} WHERE is_new(m.id % 10))"
+    " s ON false WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.name); TABLE kept",
+    "WITH j AS MATERIALIZED (SELECT m.id % 10, name {tail} WHERE is_new(m.id % 10))"
+    " INSERT INTO kept TABLE j RETURNING *",
+    "SELECT j.id, keep FROM (SELECT m.id, name {tail} WHERE is_new(m.id % 10)) j,"
+    " keep(j.id % 10 + 0 * num_nulls(name))",
 ]
 
 
@@ -237,6 +243,22 @@ def test_no_filter_runs_under_a_writers_settings(db, mode, side):
     query = f"{join_to('far')} {'AND' if side == 'd' else 'WHERE'} {own}"
     agrees(db, loop(query, "PERFORM audit()"))
     agrees(db, f"SELECT *, audit() FROM ({query}) j")
+
+
+@pytest.mark.parametrize("mode", ["cached", "auto"])
+@pytest.mark.parametrize("policy", [OWN, "current_user <> 'pg_monitor' OR m.id < 99"])
+def test_no_policy_runs_as_a_writer(db, mode, policy):
+    db.run(
+        f"""ALTER TABLE main ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON main USING ({policy.replace("m.id", "id")});
+        CREATE VIEW customer AS TABLE far;
+        GRANT ALL ON main, customer, kept TO pg_monitor;
+        CREATE FUNCTION audit() RETURNS void LANGUAGE sql SECURITY DEFINER
+            SET app.tenant = 1 AS $$ DELETE FROM far_kept WHERE id = 0 $$"""
+    )
+    use(db, mode, batch_size=10)
+    script = loop(join_to("customer"), "PERFORM audit()")
+    agrees(db, f"SET LOCAL ROLE pg_monitor; {script}")
 
 
 @by_key
