@@ -20,10 +20,8 @@
 
 /* What it depends on. */
 #define LJ_HAZARD_SETTINGS 0x0200 /* or the role: it calls a stable function */
-#define LJ_HAZARD_REREADS                                                                \
-	0x0400						/* a foreign table, as that is when a row is computed    \
-								 */
-#define LJ_HAZARD_PROBES 0x0800 /* a named lookup, by get() or its kin */
+#define LJ_HAZARD_REREADS 0x0400  /* a foreign table, read anew for each row */
+#define LJ_HAZARD_PROBES 0x0800	  /* a named lookup, by get() or its kin */
 
 /* The sequences that it uses.  Each has one of these bits, which others may share. */
 #define LJ_HAZARD_SEQUENCES 0x0FFFF000

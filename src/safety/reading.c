@@ -3,12 +3,11 @@
  *		Decides whether a plan's rows may be read before they are needed.
  *
  * Reading a row early can show in two ways.  The row may never be wanted, and then it
- *must neither raise an error nor leave an effect.  And it changes places with whatever
- *runs between two rows: the nodes above, their triggers, and under a cursor or a PL/pgSQL
- *loop any code at all.  Neither of the two may change what the other sees.
+ * must neither raise an error nor leave an effect.  And it changes places with whatever
+ * runs between two rows: the nodes above, their triggers, and under a cursor or a
+ * PL/pgSQL loop any code at all.  Neither of the two may change what the other sees.
  *
- * The finished plan tells most of this.  The executor adds how the statement is being
- *run.
+ * The finished plan tells most of this.  The executor adds how the statement is run.
  */
 #include "postgres.h"
 
@@ -179,8 +178,7 @@ with_triggers(int hazards, int others, const PlannedStmt *statement)
 	return hazards;
 }
 
-/* May a statement that is running read these rows at another time than they are needed?
- */
+/* May a running statement read these rows at another time than they are needed? */
 bool
 lj_reading_may_be_early(LjReading reading, const EState *estate)
 {

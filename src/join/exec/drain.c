@@ -117,8 +117,7 @@ start_backlog(LjNode *node)
 	queue->drained = queue->ended;
 }
 
-/* Rows that may never be wanted must not cost more than the load that they could spare.
- */
+/* Rows that may never be wanted must not cost more than the load they could spare. */
 static bool
 costs_too_much(const LjNode *node, double rows)
 {

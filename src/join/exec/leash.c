@@ -2,17 +2,17 @@
  * leash.c
  *		Bounds the work of reading a plan ahead, where its rows may never be wanted.
  *
- * One call of a scan with a filter can go through a whole table, and PostgreSQL has no
- *way to suspend it.  So its filter is wrapped.  When the leash pulls, the wrapper lets a
- *row through that the filter has rejected, and the reader throws that row away.  This is
- *safe because no plan is read ahead here whose output can fail or have a lasting effect.
+ * One call of a scan with a filter can go through a whole table, and PostgreSQL cannot
+ * suspend it.  So its filter is wrapped.  When the leash pulls, the wrapper lets a row
+ * through that the filter has rejected, and the reader throws that row away.  This is
+ * safe because no plan is read ahead here whose output can fail or have a lasting effect.
  * A LookupJoin that is read ahead stops by returning no row: see lj_queue_can_go_on().
  *
  * A postgres_fdw scan is read only as far as it has fetched.  Its next fetch is dear, and
  * could raise a remote error.
  *
  * Any other plan cannot be stopped.  It is read ahead only when the requests that were
- *made without doing so have cost as much as all of the plan would.
+ * made without doing so have cost as much as all of the plan would.
  */
 #include "postgres.h"
 
@@ -165,8 +165,7 @@ find_scans(const LjLeash *leash, PlanState *state, bool appended, List **scans)
 
 /*
  * Returns NULL if the plan needs none.  "input" is the join's that reads it, if any.  The
- * joins of a chain get theirs at once, so that no sieve has wrapped a filter before we
- * do.
+ * joins of a chain get theirs at once, before a sieve can have wrapped a filter.
  */
 LjLeash *
 lj_leash_create(PlanState *plan, LjReading reading, const LjInput *input)
