@@ -188,13 +188,16 @@ must_load_local(const LjJoin *join, Path *main, Cost load)
 
 /*
  * The tables of an inner join can be asked one after the other.  To try each set of them
- * as one would slow the planner, and gain only where one server has them all.
+ * as one would slow the planner, and gain only where one server has them all.  Even then
+ * their join may be many to many, unless PostgreSQL would send it too.
  */
 bool
 lj_join_may_be_asked(const LjJoin *join)
 {
 	if (join->type != JOIN_INNER)
 		return true;
+	if (lj_notes_on(join->root)->has_floor)
+		return lj_notes_on(join->lookup)->is_sent;
 	for (int i = -1; join->lookup->fdwroutine != NULL && !join->unique_main &&
 					 (i = bms_next_member(join->main->relids, i)) >= 0;)
 		if (join->root->simple_rel_array[i] != NULL &&

@@ -11,14 +11,12 @@
 
 #include "foreign/fdwapi.h"
 #include "optimizer/cost.h"
-#include "optimizer/geqo.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 
 #include "compat.h"
 #include "join/plan/planner.h"
 
-static join_search_hook_type previous_hook;
 static set_join_pathlist_hook_type our_path_hook;
 
 /* Could a wrapper be offered a join of just these relations? */
@@ -63,23 +61,12 @@ only_we_would_notice(PlannerInfo *root)
 	return set_join_pathlist_hook == our_path_hook;
 }
 
-static RelOptInfo *
-search_joins(PlannerInfo *root, int levels, List *initial_rels)
+/* May root->hasPseudoConstantQuals be cleared while join orders are searched? */
+bool
+lj_may_hide_gates(PlannerInfo *root)
 {
-	bool hide = root->hasPseudoConstantQuals && lj_enabled != LJ_ENABLED_OFF &&
-				only_we_would_notice(root);
-	RelOptInfo *result;
-
-	if (hide)
-		root->hasPseudoConstantQuals = false;
-	if (previous_hook)
-		result = previous_hook(root, levels, initial_rels);
-	else if (enable_geqo && levels >= geqo_threshold)
-		result = geqo(root, levels, initial_rels);
-	else
-		result = standard_join_search(root, levels, initial_rels);
-	root->hasPseudoConstantQuals |= hide;
-	return result;
+	return !LJ_PLANNER_GATES_JOINS && root->hasPseudoConstantQuals &&
+		   only_we_would_notice(root);
 }
 
 /* Those of a join's clauses that the planner would lose. */
@@ -121,9 +108,5 @@ lj_gate_main_side(PlannerInfo *root, Plan *main, List *clauses)
 void
 lj_gate_init(void)
 {
-	if (LJ_PLANNER_GATES_JOINS)
-		return;
 	our_path_hook = set_join_pathlist_hook;
-	previous_hook = join_search_hook;
-	join_search_hook = search_joins;
 }

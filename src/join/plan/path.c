@@ -30,14 +30,6 @@ computes_placeholder(const LjJoin *join)
 	return false;
 }
 
-/* With all of PostgreSQL's joins turned off, there is no plan of its own to defer to. */
-static bool
-competes(void)
-{
-	return lj_mode == LJ_MODE_AUTO &&
-		   (enable_hashjoin || enable_mergejoin || enable_nestloop);
-}
-
 /*
  * Has PostgreSQL a way to read just a part of a foreign main side?  How much of it is
  * needed is a guess.  With the sides turned round, we find that out as we go.
@@ -141,7 +133,7 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	Relids outer;
 
 	if (main == NULL || lookup == NULL ||
-		(competes() && !join->probe && lj_locks_by_scan(join, main)))
+		(lj_competes() && !join->probe && lj_locks_by_scan(join, main)))
 		return;
 	outer = bms_union(PATH_REQ_OUTER(main), PATH_REQ_OUTER(lookup));
 	if (!bms_equal(outer, rel->lateral_relids))
@@ -165,7 +157,7 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	else
 	{
 		lj_cost_path(join, &path, main, lookup, &info);
-		if (competes() &&
+		if (lj_competes() &&
 			(should_yield(join, &info) || lj_neither_mode_is_safe(join, main, lookup)))
 			return;
 	}
@@ -251,14 +243,14 @@ find_better_plan(const LjJoin *join)
 	const char *reason;
 	ListCell *cell;
 
-	if (competes() && (reason = lj_why_locks_forbid(join)) != NULL)
+	if (lj_competes() && (reason = lj_why_locks_forbid(join)) != NULL)
 		return reason;
 	foreach(cell, join->rel->pathlist)
 	{
 		Path *path = lfirst(cell);
 
 		if (IsA(path, ForeignPath) &&
-			(competes() || !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
+			(lj_competes() || !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
 			return "the foreign server can run the whole join";
 		if (path->param_info == NULL && best == NULL)
 			best = path;
@@ -296,7 +288,7 @@ consider_join(LjJoin *join)
 		(probed || (!lj_reads_foreign_table(join->root, join->lookup) &&
 					join->lookup->subroot == NULL)))
 		return "PostgreSQL can probe the outer table of this semi join itself";
-	if (competes() && join->type == JOIN_INNER && IS_JOIN_REL(join->lookup) &&
+	if (lj_competes() && join->type == JOIN_INNER && IS_JOIN_REL(join->lookup) &&
 		join->lookup->rows > join->main->rows && !lj_join_may_be_asked(join))
 		return "the lookup side is a join, and the larger side";
 	if (IS_DUMMY_REL(join->main) || IS_DUMMY_REL(join->lookup))
@@ -333,7 +325,7 @@ consider_join(LjJoin *join)
 	}
 	if (join->clauses.keys == NIL && !join->by_range)
 		return "it has no hashable equality between its sides";
-	if (join->clauses.keys == NIL && competes() && lj_index_may_beat_range(join))
+	if (join->clauses.keys == NIL && lj_competes() && lj_index_may_beat_range(join))
 		return "a nested loop can search an index for each range";
 	if (probed)
 		return offer_probe_paths(join);
@@ -344,10 +336,10 @@ consider_join(LjJoin *join)
 						   .size_known = true};
 	else
 		join->side = lj_examine_side_of(join);
-	if (join->side.locked && competes() &&
+	if (join->side.locked && lj_competes() &&
 		(reason = lj_why_not_lock_by_key(join)) != NULL)
 		return reason;
-	if (join->side.written && competes() && lj_writes_when_read(join->root, join->main))
+	if (join->side.written && lj_competes() && lj_writes_when_read(join->root, join->main))
 		return "the main side writes what the lookup side reads";
 	if (join->unique_main && !join->side.filters)
 		return "the outer table of this semi join cannot be asked by key";
@@ -422,6 +414,8 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo
 		return;
 
 	note_join(&join);
+	if (lj_notes_on(root)->finds_floor)
+		return;
 	join.unique_main = type == JOIN_UNIQUE_OUTER;
 	if (join.unique_main)
 		join.type = JOIN_INNER;
@@ -438,4 +432,5 @@ lj_path_init(void)
 {
 	previous_hook = set_join_pathlist_hook;
 	set_join_pathlist_hook = add_join_paths;
+	lj_floor_init();
 }

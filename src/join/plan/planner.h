@@ -6,6 +6,7 @@
 #define LJ_PLANNER_H
 
 #include "nodes/pathnodes.h"
+#include "optimizer/cost.h"
 #include "utils/selfuncs.h"
 
 #include "join/plan/plan.h"
@@ -104,10 +105,18 @@ typedef struct LjForced
 
 typedef struct LjNotes
 {
-	LjLevel level;	 /* of a query level */
-	LjForced forced; /* of a join */
-	LjJoined joined; /* likewise */
-	List *members;	 /* of a base relation */
+	/* Of a query level. */
+	LjLevel level;
+	bool finds_floor; /* is it being searched without our paths?  See floor.c. */
+	bool has_floor;
+
+	/* Of a join. */
+	LjForced forced;
+	LjJoined joined;
+	bool is_sent; /* to its server, by PostgreSQL's own plan? */
+
+	/* Of a base relation. */
+	List *members;
 
 	/* Of either kind of relation. */
 	List *sides; /* what it is as a lookup side, for each key that it was tried with */
@@ -159,6 +168,17 @@ lj_table_bytes(double rows, const Path *path)
 	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
 				   LJ_INDEX_BYTES_PER_ROW);
 }
+
+/* With all of PostgreSQL's joins turned off, there is no plan of its own to defer to. */
+static inline bool
+lj_competes(void)
+{
+	return lj_mode == LJ_MODE_AUTO &&
+		   (enable_hashjoin || enable_mergejoin || enable_nestloop);
+}
+
+/* floor.c */
+extern void lj_floor_init(void);
 
 /* path.c */
 extern void lj_path_init(void);
@@ -270,6 +290,7 @@ extern void lj_discount_path(const LjJoin *join, Path *path, Path *main, Path *l
 
 /* one_time_filter.c */
 extern void lj_gate_init(void);
+extern bool lj_may_hide_gates(PlannerInfo *root);
 extern List *lj_gate_clauses(List *clauses);
 extern Plan *lj_gate_main_side(PlannerInfo *root, Plan *main, List *clauses);
 

@@ -1,0 +1,269 @@
+/*
+ * floor.c
+ *		Keeps the joins that PostgreSQL's own plan would have a remote server run.
+ *
+ * A remote join may bring a few rows of two large tables, and the wrapper can send an
+ * aggregate or a whole UPDATE only on top of one.  No estimate of ours is a reason to give
+ * that up.  So where a wrapper could be offered a join, the join orders are searched twice.
+ * The first search has none of our paths.  The second starts from the remote joins that
+ * the first has chosen, each as one relation, which we may ask by key but cannot split.
+ */
+#include "postgres.h"
+
+#include "foreign/fdwapi.h"
+#include "miscadmin.h"
+#include "optimizer/cost.h"
+#include "optimizer/geqo.h"
+#include "optimizer/paths.h"
+#include "optimizer/planner.h"
+
+#include "join/plan/planner.h"
+
+static join_search_hook_type previous_hook;
+
+static RelOptInfo *
+search(PlannerInfo *root, List *rels)
+{
+	int levels = list_length(rels);
+
+	root->initial_rels = rels;
+	if (previous_hook)
+		return previous_hook(root, levels, rels);
+	if (enable_geqo && levels >= geqo_threshold)
+		return geqo(root, levels, rels);
+	return standard_join_search(root, levels, rels);
+}
+
+static RelOptInfo *
+search_with_our_paths(PlannerInfo *root, List *rels)
+{
+	bool hides = lj_may_hide_gates(root);
+	RelOptInfo *result;
+
+	root->hasPseudoConstantQuals &= !hides;
+	result = search(root, rels);
+	root->hasPseudoConstantQuals |= hides;
+	return result;
+}
+
+/* Has a query level two tables that one server could join? */
+static bool
+may_send_join(PlannerInfo *root)
+{
+	List *servers = NIL;
+
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+	{
+		const RelOptInfo *rel = root->simple_rel_array[i];
+
+		if (rel == NULL || rel->fdwroutine == NULL ||
+			rel->fdwroutine->GetForeignJoinPaths == NULL ||
+			(IS_OTHER_REL(rel) && !enable_partitionwise_join))
+			continue;
+		if (list_member_oid(servers, rel->serverid))
+			return true;
+		servers = lappend_oid(servers, rel->serverid);
+	}
+	return false;
+}
+
+/*
+ * Might the wrapper send a join for the sake of what comes after it?  The join search knows
+ * nothing of that.  postgres_fdw's notes on a join start with whether it can be sent.
+ */
+static bool
+may_send_more(PlannerInfo *root, RelOptInfo *rel)
+{
+	const Query *query = root->parse;
+	const RangeTblEntry *first = root->simple_rte_array[bms_next_member(rel->relids, -1)];
+
+	if (rel->fdwroutine == NULL || rel->fdw_private == NULL ||
+		!(query->hasAggs || query->groupClause != NIL || query->limitCount != NULL))
+		return false;
+	return !lj_wrapper_of(first->relid)->open_plans || *(bool *) rel->fdw_private;
+}
+
+static List *
+inputs_of(Path *path)
+{
+	switch (nodeTag(path))
+	{
+		case T_NestPath:
+		case T_MergePath:
+		case T_HashPath:
+			return list_make2(((JoinPath *) path)->outerjoinpath,
+							  ((JoinPath *) path)->innerjoinpath);
+		case T_AppendPath:
+			return ((AppendPath *) path)->subpaths;
+		case T_MergeAppendPath:
+			return ((MergeAppendPath *) path)->subpaths;
+		case T_MaterialPath:
+			return list_make1(((MaterialPath *) path)->subpath);
+		case T_MemoizePath:
+			return list_make1(((MemoizePath *) path)->subpath);
+		case T_UniquePath:
+			return list_make1(((UniquePath *) path)->subpath);
+		case T_GatherPath:
+			return list_make1(((GatherPath *) path)->subpath);
+		case T_GatherMergePath:
+			return list_make1(((GatherMergePath *) path)->subpath);
+		case T_SortPath:
+			return list_make1(((SortPath *) path)->subpath);
+		default:
+			return NIL;
+	}
+}
+
+static bool
+is_remote_join(Path *path)
+{
+	return IsA(path, ForeignPath) && IS_JOIN_REL(path->parent);
+}
+
+static bool
+is_ours(Path *path)
+{
+	return lj_path_info(path) != NULL;
+}
+
+static bool
+any_path(const List *paths, bool (*test)(Path *path))
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	foreach(cell, paths)
+		if (test(lfirst(cell)) || any_path(inputs_of(lfirst(cell)), test))
+			return true;
+	return false;
+}
+
+/*
+ * Lists the relations that a path joins: those that the search began with, except that a
+ * remote join counts as one.  So does a join of shards that is sent partition by partition.
+ */
+static List *
+add_units(List *units, Path *path, const List *initial_rels)
+{
+	RelOptInfo *rel = path->parent;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (list_member_ptr(initial_rels, rel))
+		return lappend(units, rel);
+	if (is_remote_join(path) || inputs_of(path) == NIL)
+	{
+		lj_notes_on(rel)->is_sent = is_remote_join(path);
+		return lappend(units, rel);
+	}
+	if (IsA(path, AppendPath) || IsA(path, MergeAppendPath))
+		return any_path(inputs_of(path), is_remote_join) ? lappend(units, rel) : units;
+	foreach(cell, inputs_of(path))
+		units = add_units(units, lfirst(cell), initial_rels);
+	return units;
+}
+
+static bool
+lies_within_one(const RelOptInfo *rel, const List *units)
+{
+	ListCell *cell;
+
+	foreach(cell, units)
+		if (bms_is_subset(lj_base_relids(rel), ((RelOptInfo *) lfirst(cell))->relids))
+			return true;
+	return false;
+}
+
+/* What the second search starts from, in the order of the first. */
+static List *
+choose_units(Path *best, List *initial_rels)
+{
+	List *found = add_units(NIL, best, initial_rels);
+	List *units = NIL;
+	ListCell *initial;
+	ListCell *cell;
+
+	foreach(initial, initial_rels)
+	{
+		RelOptInfo *unit = lfirst(initial);
+
+		foreach(cell, found)
+			if (bms_is_subset(unit->relids, ((RelOptInfo *) lfirst(cell))->relids))
+				unit = lfirst(cell);
+		units = list_append_unique_ptr(units, unit);
+	}
+	return units;
+}
+
+/* As the genetic optimizer does between its attempts. */
+static void
+set_known_joins(PlannerInfo *root, List *joins)
+{
+	root->join_rel_list = joins;
+	root->join_rel_hash = NULL;
+}
+
+static RelOptInfo *
+search_above_floor(PlannerInfo *root, List *initial_rels)
+{
+	LjNotes *notes = lj_notes_on(root);
+	List *kept = list_copy(root->join_rel_list);
+	List *stocks_joins;
+	List *units;
+	RelOptInfo *stock;
+	RelOptInfo *ours;
+	ListCell *cell;
+
+	notes->finds_floor = true;
+	stock = search(root, initial_rels);
+	notes->finds_floor = false;
+	units =
+		choose_units(get_cheapest_fractional_path(stock, root->tuple_fraction), initial_rels);
+	if (list_length(units) == 1 || may_send_more(root, stock))
+		return stock;
+
+	/* A forced mode yields only to a statement that is sent whole. */
+	notes->has_floor = lj_competes();
+	if (!notes->has_floor)
+		units = initial_rels;
+	stocks_joins = root->join_rel_list;
+	for_each_from(cell, stocks_joins, list_length(kept))
+		if (lies_within_one(lfirst(cell), units))
+			kept = lappend(kept, lfirst(cell));
+	set_known_joins(root, kept);
+	ours = search_with_our_paths(root, units);
+	if (any_path(list_concat_copy(ours->pathlist, ours->partial_pathlist), is_ours))
+		return ours;
+	set_known_joins(root, stocks_joins);
+	return stock;
+}
+
+/*
+ * A write that is not sent whole finds its remote rows by ctid, which a view lacks and the
+ * partitions of a table repeat.  So no mode may displace one that is.
+ */
+static bool
+changes_foreign_rows(PlannerInfo *root)
+{
+	const Query *query = root->parse;
+
+	return (query->commandType == CMD_UPDATE || query->commandType == CMD_DELETE) &&
+		   root->simple_rte_array[query->resultRelation]->relkind == RELKIND_FOREIGN_TABLE;
+}
+
+static RelOptInfo *
+search_joins(PlannerInfo *root, int levels, List *initial_rels)
+{
+	if (lj_enabled == LJ_ENABLED_OFF)
+		return search(root, initial_rels);
+	if (may_send_join(root) && (lj_competes() || changes_foreign_rows(root)))
+		return search_above_floor(root, initial_rels);
+	return search_with_our_paths(root, initial_rels);
+}
+
+void
+lj_floor_init(void)
+{
+	previous_hook = join_search_hook;
+	join_search_hook = search_joins;
+}
