@@ -81,7 +81,7 @@ SELECT mode, final_mode FROM lookup_run($$SELECT v FROM many JOIN ext.slow USING
 SELECT count(*), count(v), sum(id) FROM many LEFT JOIN ext.slow USING (k);
 SELECT count(*) FROM many WHERE k BETWEEN 1 AND 200;
 
--- with many batches to come, the first request is enough to show that
+-- with many keys to come, a source that small is loaded before any request
 SET lookupjoin.batch_size = 1000;
 SELECT final_mode, requests, keys_sent FROM lookup_run($$SELECT v FROM many JOIN ext.slow USING (k)$$);
 SELECT count(*), count(v), sum(id) FROM many LEFT JOIN ext.slow USING (k);

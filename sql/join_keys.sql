@@ -89,13 +89,14 @@ SELECT every_mode($$SELECT plain.n, packed.n AS other FROM plain LEFT JOIN packe
 SELECT every_mode($$SELECT plain.n, packed.n AS other FROM packed LEFT JOIN plain USING (k)$$);
 
 -- a request that fails says where it came from, and how to avoid it
-CREATE VIEW src.u AS SELECT (1 / g)::text AS k FROM generate_series(0, 1) g;
+CREATE TABLE src.divisors AS SELECT b AS k, 0 AS n FROM m;
+CREATE VIEW src.u AS SELECT k, 1 / n AS v FROM src.divisors;
 CALL expose();
 DO $$
 DECLARE
 	context text;
 BEGIN
-	PERFORM FROM m JOIN ext.u ON u.k = m.b;
+	PERFORM v FROM m JOIN ext.u ON u.k = m.b;
 EXCEPTION WHEN division_by_zero THEN
 	GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
 	RAISE WARNING '%', substring(context FROM 'request by key[^\n]*');

@@ -11,7 +11,7 @@
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
 #include "settings.h"
-#include "source/remote_column.h"
+#include "source/remote_table.h"
 #include "source/write_guard.h"
 
 PG_MODULE_MAGIC;
@@ -28,6 +28,6 @@ _PG_init(void)
 	lj_batch_init();
 	lj_gate_init();
 	lj_guard_init();
-	lj_remote_column_init();
+	lj_remote_table_init();
 	lj_request_plan_init();
 }

@@ -8,6 +8,7 @@ import itertools
 from contextlib import ExitStack
 
 import pytest
+from harm import COUNTING, Client, Meter
 
 from tools.installation import staged
 from tools.process import prepare_process, scratch_folder
@@ -76,6 +77,32 @@ def new_server(installation):
             return started
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def counting_server(installation):
+    with throwaway(installation, COUNTING | {"autovacuum": "off"}) as running:
+        yield running
+
+
+@pytest.fixture
+def metered(counting_server):
+    """metered(sql, kind, **server) runs SQL in a new database, imports its schema
+    "remote" from a foreign server, and returns a Client."""
+    with ExitStack() as stack:
+
+        def make(sql, kind="plain", **server):
+            name = f"test_{next(database_numbers)}"
+            owner = stack.enter_context(counting_server.connect())
+            owner.run(f"CREATE DATABASE {name}")
+            stack.callback(owner.run, f"DROP DATABASE {name} WITH (FORCE)")
+            admin, db = (stack.enter_context(counting_server.connect(name)) for _ in "12")
+            admin.run(f"CREATE SCHEMA remote; {sql}")
+            Meter(admin).import_schema("remote", kind, **server)
+            return Client(admin, db, kind)
+
+        yield make
+    counting_server.check_log()
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "portability/instr_time.h"
 #include "utils/memutils.h"
 
 #include "correlated/batch.h"
 #include "correlated/ledger.h"
 #include "join/exec/node.h"
+#include "source/attempt.h"
 #include "source/remote_scan.h"
 #include "source/write_guard.h"
 
@@ -58,16 +58,6 @@ typedef struct Batch
 	LjRef next;
 	uint64 rows_read;
 } Batch;
-
-static double
-seconds_since(instr_time start)
-{
-	instr_time now;
-
-	INSTR_TIME_SET_CURRENT(now);
-	INSTR_TIME_SUBTRACT(now, start);
-	return INSTR_TIME_GET_DOUBLE(now);
-}
 
 /* The rows of the present key, and of those that were fetched after it. */
 static void
@@ -196,50 +186,75 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 		node->is_auto ? lj_ledger_rows(&node->ledger, nkeys) : PG_INT64_MAX, consume,
 		consume_arg);
 	outcome.rows = node->query.rows;
-	outcome.seconds = seconds_since(started);
+	outcome.seconds = lj_seconds_since(started);
 	node->report.stats.rows_fetched += outcome.rows;
 	lj_ledger_note_batch(&node->ledger, outcome);
 	return outcome.answered;
 }
 
-/* These are about the statement or its connection, and not about any key. */
+/*
+ * Is an error about the statement or its connection, and not about the batch?  A cancel
+ * is the batch's own if it comes from a server that has a statement_timeout.
+ */
 static bool
-ends_statement(int code)
+ends_statement(const Batch *node, const ErrorData *error)
 {
-	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
-		   ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK ||
-		   ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION;
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && node->ledger.most_seconds > 0)
+		return strcmp(error->funcname, "ProcessInterrupts") == 0;
+	return category == ERRCODE_OPERATOR_INTERVENTION ||
+		   category == ERRCODE_TRANSACTION_ROLLBACK ||
+		   category == ERRCODE_CONNECTION_EXCEPTION;
+}
+
+static void
+run_batch(void *arg)
+{
+	Batch *node = arg;
+
+	lj_fetch_in_order(&node->lookup, ask, node);
+}
+
+/* A batch reads rows that are never reached, and reads them once for many calls. */
+static const char *
+why_not_in_batches(Batch *node)
+{
+	EState *estate = node->state.ss.ps.state;
+	List *inquiries = NIL;
+	ListCell *cell;
+
+	foreach(cell, lj_tables_of(node->query.scan, estate->es_range_table))
+		inquiries =
+			lappend(inquiries, lj_make_inquiry(lfirst_oid(cell), node->query.user));
+	lj_learn_remote_tables(inquiries, estate->es_snapshot);
+	foreach(cell, inquiries)
+	{
+		const LjRemoteTable *table = ((LjInquiry *) lfirst(cell))->answer;
+
+		if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
+			return table->why_unrepeatable ? table->why_unrepeatable
+										   : table->why_unfiltered;
+		node->ledger.most_seconds = table->server.timeout / 1000.0;
+	}
+	return NULL;
 }
 
 static void
 try_batch(Batch *node)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	ErrorData *error;
 
-	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		lj_fetch_in_order(&node->lookup, ask, node);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-
-	if (error == NULL)
+	if ((node->note = why_not_in_batches(node)) != NULL)
 		return;
-	if (ends_statement(error->sqlerrcode))
+
+	/* Another scan may be waiting for rows there.  Their error is not ours to catch. */
+	lj_use_connection(node->query.relid, node->query.user,
+					  node->state.ss.ps.state->es_snapshot);
+	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
+	if ((error = lj_attempt(run_batch, node)) == NULL)
+		return;
+	if (ends_statement(node, error))
 		ReThrowError(error);
 	ereport(DEBUG1, (errmsg_internal("lookup batch failed: %s", error->message)));
 	node->note = "a batch raised an error";
@@ -338,7 +353,7 @@ read_scan(Batch *node, Datum **values, bool **nulls)
 		INSTR_TIME_SET_CURRENT(started);
 	slot = ExecProcNode(outerPlanState(node));
 	if (timed)
-		lj_ledger_note_request(&node->ledger, seconds_since(started));
+		lj_ledger_note_request(&node->ledger, lj_seconds_since(started));
 	if (TupIsNull(slot))
 		return false;
 	slot_getallattrs(slot);

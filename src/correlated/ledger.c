@@ -19,7 +19,7 @@
 #define STATEMENT_CREDIT 1500
 #define ALLOWANCE 0.25
 
-#define FIRST_KEYS 8
+#define FIRST_KEYS 32
 #define GROWTH 4
 
 /* Time tells of a bad remote plan, but only if it is more than a hiccup. */
@@ -68,6 +68,9 @@ lj_ledger_note_batch(LjLedger *ledger, LjOutcome outcome)
 	ledger->most_keys =
 		Min(Max(GROWTH * outcome.answered, Max(ledger->most_keys, FIRST_KEYS)),
 			LJ_MAX_BATCH_SIZE);
+	if (ledger->most_seconds > 0 && GROWTH * outcome.seconds > ledger->most_seconds / 2)
+		ledger->most_keys =
+			(int) (outcome.keys * ledger->most_seconds / GROWTH / outcome.seconds) + 1;
 	ledger->served = 0;
 }
 

@@ -12,6 +12,7 @@ typedef struct LjLedger
 	double rows_per_key;  /* that a batch should expect */
 	double alone_seconds; /* the least that a key's own request has taken; 0 if unknown */
 	double spare_seconds; /* that batches may yet overrun for free */
+	double most_seconds;  /* the remote statement_timeout, or 0 */
 	int most_keys;
 	uint64 served; /* calls, from the cache, since the last batch */
 	uint64 pause;  /* misses to let pass after a batch that served nothing else */

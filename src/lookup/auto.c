@@ -3,14 +3,17 @@
  *		Decides when the auto mode turns from cached to once.
  *
  * It goes by counts, so that the same query does the same on a busy server.  The unit of
- * cost is the loading of one row.  There are two reasons to load:
+ * cost is the loading of one row.  There are three reasons to load:
  *
+ * - Floor: stock PostgreSQL would read a foreign source once.  No row need travel twice,
+ *   so what we pay beyond that is keys, requests and the rows that we lose.  That excess
+ *   must stay below a quarter of the source, and the next batch would not.
  * - Gain: the requests that are expected would cost more than the whole source.
  * - Waste: more has been paid than the source is known to have rows.  If it has no more
  *   than twice that, it is loaded, so that we never pay much over twice what one scan
  *   would have.  Near the end it is cheaper to go on.
  *
- * Either gives a number of rows that we can afford.  A foreign table's statistics are
+ * Each gives a number of rows that we can afford.  A foreign table's statistics are
  * often missing or stale, so whether it has more is settled by asking it.
  */
 #include "postgres.h"
@@ -30,6 +33,10 @@ typedef struct Prices
 
 static const Prices local_prices = {600, 12, 1, 25, 100000};
 static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
+
+/* The excess may be this part of the source, and this much in any case. */
+#define EXCESS_SHARE 0.25
+#define FREE_EXCESS 1400
 
 /* How many requests may be wasted before the first look at the source's size. */
 #define FREE_REQUESTS 4
@@ -91,7 +98,8 @@ lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests, double
 	LjBill *bill = &lookup->bill;
 	double cost = source->traffic.rows + keys * foreign_prices.key +
 				  source->traffic.requests * foreign_prices.request;
-	double delay = (seconds - 10 * cost * FOREIGN_ROW_SECONDS) / Max(requests, 1);
+	double waited = seconds - source->traffic.catalog_seconds;
+	double delay = (waited - 10 * cost * FOREIGN_ROW_SECONDS) / Max(requests, 1);
 
 	add_traffic(bill, source);
 	if (seconds >= 0)
@@ -110,11 +118,21 @@ lj_bill_waste(const LjBill *bill)
 		   Max(bill->traffic.requests - 1, 0) * foreign_prices.request;
 }
 
+/* The same, with the keys, and with what earlier bills have left. */
+double
+lj_bill_excess(const LjBill *bill)
+{
+	return bill->excess + bill->keys_sent + lj_bill_waste(bill);
+}
+
 /* Starts a new bill, and carries the old one's waste over. */
 void
 lj_bill_reset(LjBill *bill)
 {
-	*bill = (LjBill){.debt = Max(bill->debt + lj_bill_waste(bill), 0)};
+	double earned = EXCESS_SHARE * (foreign_prices.request + bill->counted_rows);
+
+	*bill = (LjBill){.debt = Max(bill->debt + lj_bill_waste(bill), 0),
+					 .excess = Max(lj_bill_excess(bill) - earned, 0)};
 }
 
 /* How many requests one for keys comes to. */
@@ -131,6 +149,13 @@ count_foreign_leaves(const LjSource *source)
 		count += leaf->targets != NIL && !leaf->pruned;
 	}
 	return Max(count, 1);
+}
+
+/* How many servers get each key. */
+static int
+copies_of_key(const LjSource *source)
+{
+	return source->nshards > 0 ? 1 : count_foreign_leaves(source);
 }
 
 static double
@@ -248,17 +273,18 @@ lj_auto_is_within(LjSource *source, Snapshot snapshot, double rows)
 
 /* For a caller that knows how many keys it has yet to ask a foreign source for. */
 bool
-lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys,
-				   double keys_per_request)
+lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys)
 {
-	double requests = ceil(keys / keys_per_request);
+	double requests = ceil(keys / lj_source_batch_keys(source));
+	double cost = requests * foreign_prices.request;
+	double rows = (keys * copies_of_key(source) + cost - FREE_EXCESS) / EXCESS_SHARE;
 
-	if (requests < LEAST_SAVED_REQUESTS || lj_source_spares_a_shard(source))
+	if (requests >= LEAST_SAVED_REQUESTS)
+		rows = Max(rows, keys * foreign_prices.key + cost);
+	if (rows <= 0 || lj_source_spares_a_shard(source))
 		return false;
-	return (requests >= SCANS_PER_LOAD && lj_source_reach(source) == LJ_REACH_SCAN) ||
-		   lj_auto_is_within(source, snapshot,
-							 keys * foreign_prices.key +
-								 requests * foreign_prices.request);
+	return lj_auto_is_within(source, snapshot, rows) ||
+		   (requests >= SCANS_PER_LOAD && lj_source_reach(source) == LJ_REACH_SCAN);
 }
 
 static bool
@@ -288,6 +314,99 @@ has_at_most(LjBill *bill, LjSource *source, Snapshot snapshot, LjOutlook outlook
 	return false;
 }
 
+/*
+ * What we will have paid beyond one scan, once the batch has been answered.  Unless that
+ * is the last, a load may follow, for which the keys or the rows that we hold travel
+ * again.
+ */
+static double
+excess_after_batch(const LjLookup *lookup, const LjSource *source)
+{
+	const LjBill *bill = &lookup->bill;
+	double wanted = (double) lookup->cache->wanted->nrows;
+	double held = (double) lookup->cache->rows->nrows;
+	double keys = (bill->keys_sent + wanted) * copies_of_key(source);
+	double requests = bill->traffic.requests + ceil(wanted / source->batch_size) - 1;
+	double excess = bill->excess + keys + requests * foreign_prices.request +
+					Max(bill->traffic.rows - held, 0);
+	double expected = lookup->outlook.may_stop ? 0 : lookup->outlook.keys - wanted;
+
+	if (lookup->batch_is_last)
+		return excess;
+	return excess + Max(Min(held, LJ_EXCLUSION_PRICE * bill->keys_sent) + wanted,
+						Min(expected, keys / EXCESS_SHARE));
+}
+
+/* A load may not cost more than asking for each key alone would have. */
+static double
+within_loop(const LjLookup *lookup, const LjSource *source, double rows)
+{
+	const LjBill *bill = &lookup->bill;
+	double keys = bill->keys + (double) lookup->cache->wanted->nrows;
+	const Prices *prices = source->foreign ? &foreign_prices : &local_prices;
+
+	if (!lookup->outlook.has_loop_rival)
+		return rows;
+	return Min(rows, bill->traffic.rows +
+						 keys * prices->request *
+							 (source->router ? 1 : count_foreign_leaves(source)));
+}
+
+/* Marks the shards that the batch is for as asked. */
+static void
+note_owners(const LjLookup *lookup, LjSource *source)
+{
+	LjTable *wanted = lookup->cache->wanted;
+	Datum values[LJ_MAX_KEY_COLUMNS];
+	bool nulls[LJ_MAX_KEY_COLUMNS];
+
+	for (LjRef ref = LJ_NO_ROW; lj_source_spares_a_shard(source) &&
+								(ref = lj_table_scan(wanted, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(wanted->layout, lj_table_resident(wanted, ref),
+					  source->key->ncolumns, values, nulls);
+		lj_note_owners(source, values, nulls);
+	}
+}
+
+/* Is the source too small for the batch, and the loss of so many rows, to be worth it? */
+static bool
+breaks_floor(LjLookup *lookup, LjSource *source, Snapshot snapshot, double lost)
+{
+	LjBill *bill = &lookup->bill;
+	double rows =
+		(excess_after_batch(lookup, source) + lost - FREE_EXCESS) / EXCESS_SHARE;
+
+	bill->counted_rows = Max(bill->counted_rows, bill->least_rows);
+	if (!source->foreign || !lookup->outlook.has_scan_rival || rows <= bill->counted_rows)
+		return false;
+	note_owners(lookup, source);
+	if (lj_source_spares_a_shard(source))
+		return false;
+
+	/* Ask for twice as many each time, so that all the asking costs twice the last. */
+	rows = within_loop(lookup, source, Max(rows, 2 * bill->asked_rows));
+	if (!can_be_sized(source))
+		return has_at_most(bill, source, snapshot, lookup->outlook, rows);
+	if (rows <= bill->counted_rows)
+		return false;
+	if (!lj_source_has_more_rows(source, snapshot, rows))
+		return true;
+	bill->asked_rows = rows;
+	bill->counted_rows = Max(rows, lj_source_least_rows(source));
+	return false;
+}
+
+/* In a fetch that has filled the cache: must its rows be put aside, and none be lost? */
+bool
+lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot)
+{
+	if (lookup->batch_is_last)
+		return true;
+	add_traffic(&lookup->bill, source);
+	return breaks_floor(lookup, source, snapshot, (double) lookup->cache->rows->nrows);
+}
+
 /* For a caller that had no planner to choose its first mode. */
 bool
 lj_auto_loads_first(LjOutlook outlook)
@@ -310,7 +429,10 @@ lj_auto_should_load(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 
 	lookup->max_requests =
 		(int) Min(1 + bill->key_requests / DECISION_STEP, PG_INT32_MAX);
+	lookup->outlook = outlook;
 	add_traffic(bill, source);
+	if (breaks_floor(lookup, source, snapshot, alone ? bill->least_rows : 0))
+		return true;
 	if (lj_source_spares_a_shard(source))
 		return false;
 	if (source->foreign && !outlook.has_loop_rival && wanted->nrows > 1 &&
@@ -324,13 +446,7 @@ lj_auto_should_load(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 	position.request_price = position.prices->request * count_foreign_leaves(source);
 	position.keys_per_request =
 		Max(Min(bill->keys_sent / bill->key_requests, lookup->max_keys), 1);
-	rows = Max(rows_for_gain(&position), rows_for_waste(&position));
-
-	/* Nor may a load cost more than asking for each key alone would have. */
-	if (outlook.has_loop_rival)
-		rows =
-			Min(rows, bill->traffic.rows + (bill->keys + (double) wanted->nrows) *
-											   (source->router ? position.prices->request
-															   : position.request_price));
+	rows = within_loop(lookup, source,
+					   Max(rows_for_gain(&position), rows_for_waste(&position)));
 	return rows > 0 && has_at_most(bill, source, snapshot, outlook, rows);
 }

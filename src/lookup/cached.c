@@ -6,6 +6,9 @@
  * fetch are not searched until the fetch is over, and a row is taken only from the
  * request that asked for its key: another request may bring it too, as surplus.
  *
+ * In auto, rows that cannot be fetched again at a fair price are not evicted.  The fetch
+ * puts the rest of its rows aside, and a load takes over: see takeover.c.
+ *
  * Where one row of a key is as good as all, only the first is kept, and a request ends
  * when each key has one.  It is cut short if repeats cost more than asking again would.
  */
@@ -34,6 +37,9 @@
 typedef struct LjFetch
 {
 	LjCache *cache;
+	LjLookup *lookup; /* set if it may put rows aside */
+	LjSource *source;
+	Snapshot snapshot;
 	LjRef *refs; /* in "wanted" */
 	Datum *values;
 	bool *nulls;
@@ -54,6 +60,7 @@ typedef struct LjFetch
 	uint64 rows;
 	uint64 bytes;
 	bool overflowed;
+	bool gave_up;
 	bool first_rows; /* as the source's */
 	int open_keys;	 /* with first_rows: those that have no row yet */
 	int repeats;	 /* and the rows that have come since one got its first */
@@ -85,6 +92,12 @@ lj_lookup_want(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 	return !lj_batch_is_full(lookup, caller);
 }
 
+static inline bool
+puts_aside(const Fetch *fetch)
+{
+	return fetch->lookup != NULL && fetch->lookup->kept != NULL;
+}
+
 /* Stores a fetched row, evicting all but the fetch's own rows if need be. */
 static bool
 store_row(void *arg, Datum *values, bool *nulls)
@@ -92,8 +105,18 @@ store_row(void *arg, Datum *values, bool *nulls)
 	Fetch *fetch = arg;
 	LjTable *rows = fetch->cache->rows;
 
-	while (lj_table_append(rows, values, nulls) == LJ_NO_ROW)
+	while (puts_aside(fetch) || lj_table_append(rows, values, nulls) == LJ_NO_ROW)
 	{
+		LjLookup *lookup = fetch->lookup;
+
+		if (lookup != NULL && lookup->kept == NULL &&
+			lj_auto_must_keep(lookup, fetch->source, fetch->snapshot))
+			lookup->kept = lookup->make_stash(lookup->stash_arg);
+		if (lookup != NULL && lookup->kept != NULL)
+		{
+			lj_stash_add(lookup->kept, values, nulls);
+			return true;
+		}
 		fetch->overflowed = !lj_cache_evict(fetch->cache, fetch->new_rows + fetch->rows,
 											fetch->new_bytes + fetch->bytes);
 		if (fetch->overflowed)
@@ -197,8 +220,6 @@ open_request(Fetch *fetch, LjSource *source, Snapshot snapshot, int most,
 static bool
 ask(Fetch *fetch, LjSource *source, Snapshot snapshot, int most, bool may_give_up)
 {
-	bool gave_up;
-
 	if (fetch->request == NULL)
 		open_request(fetch, source, snapshot, most, may_give_up);
 	fetch->rows = fetch->bytes = 0;
@@ -208,14 +229,14 @@ ask(Fetch *fetch, LjSource *source, Snapshot snapshot, int most, bool may_give_u
 	for (int i = 0; i < fetch->taken; i++)
 		set_state(fetch->cache->wanted, fetch->refs[fetch->done + i], ASKED + i);
 	lj_request_each(fetch->request, take_row, fetch);
-	gave_up = lj_request_gave_up(fetch->request);
+	fetch->gave_up = lj_request_gave_up(fetch->request);
 	lj_request_close(fetch->request);
 	fetch->request = NULL;
 	fetch->requests++;
 	fetch->keys_sent += fetch->taken;
 	if (fetch->was_cut)
 		put_back_open_keys(fetch);
-	return !gave_up;
+	return !fetch->gave_up;
 }
 
 static void
@@ -285,6 +306,7 @@ static void
 set_aside(Fetch *fetch, int place)
 {
 	swap_keys(fetch, 0, place);
+	fetch->cache->lost_rows = true;
 	set_state(fetch->cache->wanted, fetch->refs[fetch->done++], LJ_ALONE);
 }
 
@@ -413,6 +435,28 @@ lj_abandon_batch(LjLookup *lookup)
 	end_fetch(&fetch);
 }
 
+/* A request has given up, and nobody knows which keys have all of their rows. */
+static void
+abandon_kept_rows(LjLookup *lookup)
+{
+	lj_stash_reset(lookup->kept);
+	lj_table_reset(lookup->cache->rows);
+}
+
+static bool
+goes_on(const LjLookup *lookup, const Fetch *fetch)
+{
+	if (fetch->done == fetch->count || !lj_source_filters(fetch->source))
+		return false;
+	if (puts_aside(fetch))
+		return lookup->batch_is_last;
+
+	/* Let the caller use these rows before more are likely to overflow. */
+	return !fetch->overflowed &&
+		   fetch->new_bytes <= lookup->cache->memory->limit / ROWS_SHARE &&
+		   fetch->requests < lookup->max_requests;
+}
+
 /*
  * Asks for the batch's keys, as far as memory holds their rows; once for each batch.  It
  * stops at the first request that overflows, which may leave every key unanswered.
@@ -426,12 +470,11 @@ lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 
 	INSTR_TIME_SET_CURRENT(started);
 	resume_fetch(lookup, &fetch);
+	fetch.lookup = lookup->make_stash != NULL ? lookup : NULL;
+	fetch.source = source;
+	fetch.snapshot = snapshot;
 	cache->changing = true;
-
-	/* Let the caller use these rows before more are likely to overflow. */
-	while (fetch.done < fetch.count && lj_source_filters(source) && !fetch.overflowed &&
-		   fetch.new_bytes <= cache->memory->limit / ROWS_SHARE &&
-		   fetch.requests < lookup->max_requests)
+	while (goes_on(lookup, &fetch))
 	{
 		int oversized = -1;
 
@@ -444,6 +487,8 @@ lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 				lookup->max_keys = fetch.taken;
 			continue;
 		}
+		if (puts_aside(&fetch))
+			break;
 		if (fetch.overflowed && (oversized = find_oversized_key(&fetch)) < 0)
 			lookup->max_keys = Max(fetch.taken / 4, 1);
 		lookup->bill.least_rows =
@@ -452,7 +497,12 @@ lj_fetch_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 		if (oversized >= 0)
 			set_aside(&fetch, oversized);
 	}
-	mark_keys(&fetch, !lookup->forgets_absent);
+	if (!puts_aside(&fetch))
+		mark_keys(&fetch, !lookup->forgets_absent);
+	else if (fetch.gave_up)
+		abandon_kept_rows(lookup);
+	else
+		lookup->has_kept_all = lookup->batch_is_last && fetch.done == fetch.count;
 	cache->epoch++;
 	cache->changing = false;
 
@@ -559,22 +609,15 @@ lj_fetch_and_pass(LjSource *source, Snapshot snapshot, LjStash *keys, bool may_l
 	LjCache *cache;
 	bool more = true;
 
+	if (may_load &&
+		lj_auto_loads_rest(source, snapshot, (double) lj_stash_count_keys(keys)))
+		return false;
 	lj_memory_init(&memory, CurrentMemoryContext, MaxAllocSize, false);
 	cache = lj_cache_create(&memory, source->key, source->layout, source->stats);
-	for (; more && lj_source_filters(source); may_load = false)
+	while (more && lj_source_filters(source))
 	{
-		uint64 requests = source->stats->requests;
-		double sent;
-
 		more = collect_batch(cache, source, keys);
-		sent = (double) cache->wanted->nrows;
 		pass_batch(cache, source, snapshot, consume, arg);
-		requests = source->stats->requests - requests;
-		if (more && may_load &&
-			lj_auto_loads_rest(source, snapshot,
-							   (double) lj_stash_count_keys(keys) - sent,
-							   sent / (double) Max(requests, 1)))
-			break;
 	}
 	MemoryContextDelete(memory.context);
 	return !more && lj_source_filters(source);

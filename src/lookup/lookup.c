@@ -28,8 +28,12 @@ typedef struct Visit
 void
 lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto)
 {
-	*lookup = (LjLookup){cache, is_auto, .max_keys = LJ_MAX_BATCH_SIZE,
-						 .max_requests = LJ_MAX_BATCH_SIZE, .answer = lookup->answer};
+	*lookup = (LjLookup){cache,
+						 is_auto,
+						 .max_keys = LJ_MAX_BATCH_SIZE,
+						 .max_requests = LJ_MAX_BATCH_SIZE,
+						 .answer = lookup->answer,
+						 .bill.excess = lookup->bill.excess};
 }
 
 /* Forgets the rows, since the source has changed. */
@@ -93,6 +97,7 @@ start_batch(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 			const bool *nulls)
 {
 	lj_cache_end_batch(lookup->cache);
+	lookup->batch_is_last = false;
 	if (lj_lookup_want(lookup, caller, values, nulls))
 		caller->look_ahead(caller->arg, caller);
 	if (caller->meanwhile == NULL)
@@ -125,7 +130,7 @@ lj_lookup_fetch(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 			return pay_visit(lookup, caller, FOR_KEY_ALONE) ? LJ_ALONE : LJ_LOAD;
 		if (lookup->sent == NULL && !start_batch(lookup, caller, values, nulls))
 			return LJ_LOAD;
-		if (!pay_visit(lookup, caller, FOR_FETCH))
+		if (!pay_visit(lookup, caller, FOR_FETCH) || lookup->kept != NULL)
 			return LJ_LOAD;
 		group = find_held(lookup, values, nulls);
 	}

@@ -31,10 +31,26 @@ typedef struct LjBill
 	double keys_sent;	 /* with those whose answers were dropped */
 	double key_requests; /* those of the requests that were for keys */
 	double timed_fetches;
-	double least_delay; /* seconds of a request that its counts do not explain */
-	double least_rows;	/* that the source is known to have */
-	double debt;		/* left by what the cache held before it was last reset */
+	double least_delay;	 /* seconds of a request that its counts do not explain */
+	double least_rows;	 /* that the source is known to have */
+	double counted_rows; /* the same, with what its statistics say */
+	double asked_rows;	 /* that it was last asked to have, for the floor */
+	double excess; /* the part of the debt that counts against the floor: see auto.c */
+	double debt;   /* left by what the cache held before it was last reset */
 } LjBill;
+
+/* What the caller knows of the future. */
+typedef struct LjOutlook
+{
+	double keys;		 /* that are still to be asked for; negative if unknown */
+	double source_rows;	 /* negative if unknown */
+	double paged_rows;	 /* main rows, if those would probe a file for a large source */
+	bool may_stop;		 /* might the caller never need those keys? */
+	bool near_end;		 /* is little to come, beside what has been? */
+	bool has_scan_rival; /* would stock PostgreSQL read the source once, at most? */
+	bool has_loop_rival; /* could stock PostgreSQL be asking for each key alone? */
+	bool size_known;	 /* is source_rows more than a guess? */
+} LjOutlook;
 
 /* All zero is a lookup in the reload mode. */
 typedef struct LjLookup
@@ -51,22 +67,20 @@ typedef struct LjLookup
 	struct LjFetch *sent; /* the batch, if its first request is under way */
 	bool load_is_due;	  /* as was found when that was to be sent? */
 
+	bool batch_is_last; /* has it every key that is still needed?  The caller may say so.
+						 */
+	LjOutlook outlook;	/* at the last decision */
+
+	/* If the caller sets the first two, a load can take over the rows that have come. */
+	LjStash *(*make_stash)(void *arg);
+	void *stash_arg;
+	LjStash *kept;	   /* with the cache, it has every row of some keys */
+	bool has_kept_all; /* of all keys that are still needed? */
+
 	/* For a key that is asked for alone. */
 	LjRequest *request;
 	LjStash *answer; /* if the caller sets it, takes all of the key's rows at once */
 } LjLookup;
-
-/* What the caller knows of the future. */
-typedef struct LjOutlook
-{
-	double keys;		 /* that are still to be asked for; negative if unknown */
-	double source_rows;	 /* negative if unknown */
-	double paged_rows;	 /* main rows, if those would probe a file for a large source */
-	bool may_stop;		 /* might the caller never need those keys? */
-	bool near_end;		 /* is little to come, beside what has been? */
-	bool has_loop_rival; /* could stock PostgreSQL be asking for each key alone? */
-	bool size_known;	 /* is source_rows more than a guess? */
-} LjOutlook;
 
 typedef void (*LjReadFunction)(LjSource *source, Snapshot snapshot, void *arg);
 
@@ -101,6 +115,9 @@ typedef struct LjLoad
 	LjProgress progress;
 } LjLoad;
 
+/* To leave a key's rows out of a load costs as much as fetching so many. */
+#define LJ_EXCLUSION_PRICE 2
+
 /* lookup.c */
 extern void lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto);
 extern void lj_lookup_reset(LjLookup *lookup);
@@ -130,16 +147,22 @@ extern void lj_lookup_close(LjLookup *lookup);
 extern bool lj_load_row(void *arg, Datum *values, bool *nulls);
 extern void lj_load_all(LjSource *source, Snapshot snapshot, void *load);
 
+/* takeover.c */
+extern void lj_keep_fetched_rows(LjLookup *lookup, const LjSource *source);
+extern void lj_load_rest(LjSource *source, Snapshot snapshot, LjStash *kept,
+						 LjLoad *load);
+
 /* auto.c */
 extern void lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests,
 						  double seconds);
 extern double lj_bill_waste(const LjBill *bill);
+extern double lj_bill_excess(const LjBill *bill);
 extern void lj_bill_reset(LjBill *bill);
+extern bool lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot);
 extern bool lj_auto_needs_clock(const LjLookup *lookup, const LjSource *source);
 extern bool lj_auto_loads_first(LjOutlook outlook);
 extern bool lj_auto_is_within(LjSource *source, Snapshot snapshot, double rows);
-extern bool lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys,
-							   double keys_per_request);
+extern bool lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys);
 extern bool lj_auto_should_load(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 								LjOutlook outlook, bool alone);
 

@@ -13,11 +13,14 @@
 typedef struct LjAsk
 {
 	LjLeaf *leaf;
-	LjKeys keys;  /* of the whole request, in the request types */
-	List *chosen; /* positions in keys; NIL asks for every row */
+	LjKeys keys;	/* of the whole request, in the request types */
+	List *chosen;	/* positions in keys; NIL asks for every row */
+	List *excluded; /* likewise: keys whose rows are not wanted in that case */
 	Size bytes;
 	bool unfiltered; /* must it read every row, for a key that cannot be sent? */
 	bool judged;	 /* has its surplus cost the leaf its form? */
+	bool is_listed;	 /* does its plan join a list?  See remote_list.c. */
+	bool is_replanned;
 } LjAsk;
 
 /* steps.c */
@@ -29,7 +32,7 @@ extern LjReaders lj_foresee_step(const LjSource *source, const List *asks);
 
 /* key_filter.c */
 extern LjForm lj_filter_form(const LjAsk *ask);
-extern Expr *lj_filter_build(const LjSource *source, const LjAsk *ask, List **params,
+extern Expr *lj_filter_build(const LjSource *source, LjAsk *ask, List **params,
 							 bool *reusable);
 extern Query *lj_filter_inline_key(const LjLeaf *leaf, List *constants);
 extern uint32 lj_filter_columns(Node *clause);

@@ -21,12 +21,12 @@
 #include "utils/lsyscache.h"
 
 #include "source/batch_query.h"
+#include "source/fetch_size.h"
 #include "source/link.h"
+#include "source/remote_list.h"
 #include "source/remote_scan.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
-
-#define KEYS "lookupjoin_keys"
 
 #define FIRST_NARROW_BYTES 256
 #define NARROW_GROWTH 8
@@ -64,42 +64,27 @@ lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls)
 	return PointerGetDatum(heap_form_tuple(query->params, values, nulls)->t_data);
 }
 
-/* One parameter of every key, as an array of text. */
-static Const *
-print_parameter(const LjBatchQuery *query, const Datum *keys, int nkeys, int column)
-{
-	ArrayBuildState *texts = initArrayResult(TEXTOID, CurrentMemoryContext, false);
-	FmgrInfo output;
-	Oid function;
-	bool varlena;
-
-	getTypeOutputInfo(TupleDescAttr(query->params, column)->atttypid, &function,
-					  &varlena);
-	fmgr_info(function, &output);
-	for (int i = 0; i < nkeys; i++)
-	{
-		HeapTupleData key = {.t_len = VARSIZE(DatumGetPointer(keys[i])),
-							 .t_data = (HeapTupleHeader) DatumGetPointer(keys[i])};
-		bool isnull;
-		Datum value = heap_getattr(&key, column + 1, query->params, &isnull);
-
-		if (!isnull)
-			value = CStringGetTextDatum(OutputFunctionCall(&output, value));
-		accumArrayResult(texts, value, isnull, TEXTOID, CurrentMemoryContext);
-	}
-	return makeConst(TEXTARRAYOID, -1, InvalidOid, -1,
-					 makeArrayResult(texts, CurrentMemoryContext), false, false);
-}
-
+/* For each parameter, an array of text with its value in every key. */
 static List *
 print_keys(const LjBatchQuery *query, const Datum *keys, int nkeys)
 {
-	int level = lj_set_portable_output();
+	Datum *values = palloc(nkeys * sizeof(Datum));
+	bool *nulls = palloc(nkeys);
 	List *arrays = NIL;
 
-	for (int i = 0; i < query->params->natts; i++)
-		arrays = lappend(arrays, print_parameter(query, keys, nkeys, i));
-	AtEOXact_GUC(true, level);
+	for (int column = 0; column < query->params->natts; column++)
+	{
+		for (int i = 0; i < nkeys; i++)
+		{
+			HeapTupleData key = {.t_len = VARSIZE(DatumGetPointer(keys[i])),
+								 .t_data = (HeapTupleHeader) DatumGetPointer(keys[i])};
+
+			values[i] = heap_getattr(&key, column + 1, query->params, &nulls[i]);
+		}
+		arrays =
+			lappend(arrays, lj_print_list(TupleDescAttr(query->params, column)->atttypid,
+										  values, nulls, nkeys));
+	}
 	return arrays;
 }
 
@@ -121,28 +106,23 @@ append_keys(StringInfo sql, TupleDesc params)
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
 	for (int i = 1; i <= params->natts; i++)
 		appendStringInfo(sql, "p%d, ", i);
-	appendStringInfoString(sql, "place) OFFSET 0) " KEYS);
+	appendStringInfoString(sql, "place) OFFSET 0) " LJ_LIST_NAME);
 }
 
-/*
- * The scan's SQL, with a column of the keys for each $n.  postgres_fdw doubles a quote
- * inside a string or a name, and quotes any name that has a dollar sign.
- */
+/* The scan's SQL, with a column of the keys for each $n. */
 static void
 append_scan(StringInfo sql, const LjBatchQuery *query)
 {
-	char quote = '\0';
-
-	for (const char *c = lj_remote_sql_of(query->scan); *c != '\0'; c++)
+	for (const char *token = lj_remote_sql_of(query->scan), *next; *token != '\0';
+		 token = next)
 	{
-		if (quote == '\0' && (*c == '\'' || *c == '"'))
-			quote = *c;
-		else if (*c == quote)
-			quote = '\0';
-		if (quote == '\0' && *c == '$')
-			appendStringInfoString(sql, KEYS ".p");
-		else
-			appendStringInfoChar(sql, *c);
+		next = lj_next_token(token);
+		if (*token == '$')
+		{
+			appendStringInfoString(sql, LJ_LIST_NAME ".p");
+			token++;
+		}
+		appendBinaryStringInfo(sql, token, (int) (next - token));
 	}
 }
 
@@ -204,9 +184,10 @@ make_plan(LjBatchQuery *query, List *arrays, uint64 most_rows, Size *row_bytes)
 		remote.columns =
 			lappend(remote.columns,
 					makeNullConst(exprType(column), exprTypmod(column), InvalidOid));
-		if (bound > 0)
-			bytes += bound;
-		else
+		bytes += Max(bound, 0);
+
+		/* A declared length says nothing of the text that the server sends. */
+		if (!get_typbyval(exprType(column)))
 			measured = lappend_int(measured, foreach_current_index(cell) + 1);
 	}
 	*row_bytes = lj_fetched_row_bytes(bytes + (measured != NIL ? query->narrow_bytes : 0),

@@ -77,7 +77,8 @@ check_key(const LjSource *source, LjAsk *ask, const Datum *values, const bool *n
 			lj_ask_withhold(source, ask, i);
 }
 
-/* A foreign leaf gets an OR for each group of composite keys: see key_groups.c. */
+/* A foreign leaf that takes no list gets an OR for each group of composite keys: see
+ * key_groups.c. */
 static int
 count_sendable(const LjSource *source, LjKeys keys)
 {
@@ -86,7 +87,8 @@ count_sendable(const LjSource *source, LjKeys keys)
 	int free_column = 0;
 
 	if (!source->foreign || source->key->ncolumns == 1 || source->key->alternatives ||
-		keys.count <= most || ((LjLeaf *) linitial(source->leaves))->batched)
+		keys.count <= most || ((LjLeaf *) linitial(source->leaves))->batched ||
+		((LjLeaf *) linitial(source->leaves))->takes_list)
 		return keys.count;
 	for (int i = 0; i < keys.count; i++)
 		all = lappend_int(all, i);

@@ -42,8 +42,6 @@ key_clauses(const PlanState *state)
 static bool
 filters_at_source(PlanState *state)
 {
-	Bitmapset *tables;
-
 	switch (nodeTag(state))
 	{
 		case T_SeqScanState:
@@ -52,9 +50,9 @@ filters_at_source(PlanState *state)
 		case T_BitmapHeapScanState:
 			return true;
 		case T_ForeignScanState:
-			tables = ((ForeignScan *) state->plan)->fs_relids;
-			return !lj_wrapper_of(
-						exec_rt_fetch(bms_next_member(tables, -1), state->state)->relid)
+			return !lj_wrapper_of(lj_first_table_of((ForeignScan *) state->plan,
+													state->state->es_range_table)
+									  ->relid)
 						->open_plans;
 		default:
 			return false;

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -21,6 +22,7 @@
 
 #include "source/ask.h"
 #include "source/relabel.h"
+#include "source/remote_list.h"
 
 /* Keys carry this parse location, less their column, so that we know them in a plan. */
 #define KEY_LOCATION (-2)
@@ -57,6 +59,44 @@ asks_for_groups(const LjSource *source, const LjAsk *ask)
 		   !source->key->alternatives && list_length(ask->chosen) > 1;
 }
 
+static bool
+has_null_key(const LjSource *source, const LjAsk *ask)
+{
+	int ncolumns = source->key->ncolumns;
+	ListCell *cell;
+
+	foreach(cell, ask->chosen)
+		if (memchr(&ask->keys.nulls[(Size) lfirst_int(cell) * ncolumns], true, ncolumns))
+			return true;
+	return false;
+}
+
+/*
+ * An array is the quickest to plan, but serves only one column, of a built-in type, and a
+ * server that cannot hash it compares each row with each key.
+ */
+static bool
+needs_list(const LjSource *source, const LjAsk *ask)
+{
+	const LjLeaf *leaf = ask->leaf;
+	bool needs = leaf->form == LJ_FORM_ORS || pg_popcount32(leaf->sent) > 1;
+	ListCell *cell;
+
+	if (!leaf->takes_list || lj_filter_form(ask) == LJ_FORM_NONE ||
+		list_length(ask->chosen) == 1)
+		return false;
+	foreach(cell, leaf->doubts)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+
+		needs |= lj_leaf_sends(leaf, doubt->column) &&
+				 (!doubt->suits_array ||
+				  getBaseType(source->key->columns[doubt->column].request_type) >=
+					  FirstGenbkiObjectId);
+	}
+	return needs && !has_null_key(source, ask);
+}
+
 /* Only an array of constants prunes partitions. */
 static bool
 feeds_are_whole_tables(const LjLeaf *leaf)
@@ -85,15 +125,8 @@ uses_params(const LjSource *source, const LjAsk *ask)
 static bool
 is_reusable(const LjSource *source, const LjAsk *ask)
 {
-	int ncolumns = source->key->ncolumns;
-	ListCell *cell;
-
-	if (!uses_params(source, ask))
-		return false;
-	foreach(cell, ask->chosen)
-		if (memchr(&ask->keys.nulls[(Size) lfirst_int(cell) * ncolumns], true, ncolumns))
-			return ask->leaf->takes_key;
-	return true;
+	return uses_params(source, ask) && !ask->is_listed &&
+		   (ask->leaf->takes_key || !has_null_key(source, ask));
 }
 
 static Expr *
@@ -152,7 +185,10 @@ value_type(const Builder *builder, int i)
 {
 	Oid type = builder->ask->leaf->tests[i].read_as;
 
-	return OidIsValid(type) ? type : builder->source->key->columns[i].request_type;
+	if (OidIsValid(type))
+		return type;
+	type = builder->source->key->columns[i].request_type;
+	return builder->ask->leaf->wrapper->open_plans ? getBaseType(type) : type;
 }
 
 /*
@@ -286,7 +322,10 @@ is_remote_integer(const Builder *builder, int i)
 		   !OidIsValid(leaf->tests[i].read_as);
 }
 
-/* A column that is really numeric may have values between two integers. */
+/*
+ * A column that is really numeric may have values between two integers.  Without an
+ * index, each row would be compared with each range.
+ */
 static bool
 takes_ranges(const Builder *builder, int i)
 {
@@ -295,7 +334,8 @@ takes_ranges(const Builder *builder, int i)
 	return leaf->plain && builder->source->key->ncolumns == 1 && leaf->doubts != NIL &&
 		   IsA(leaf->tests[i].expr, Var) &&
 		   ((Var *) leaf->tests[i].expr)->vartype == value_type(builder, i) &&
-		   ((LjDoubt *) linitial(leaf->doubts))->same_type;
+		   ((LjDoubt *) linitial(leaf->doubts))->remote.same_type &&
+		   ((LjDoubt *) linitial(leaf->doubts))->remote.reach == LJ_REACH_INDEX;
 }
 
 static Expr *
@@ -381,10 +421,14 @@ match_groups(Builder *builder)
 	const LjAsk *ask = builder->ask;
 	uint32 sent = ask->leaf->sent;
 	int free = 0;
+	List *groups = lj_group_keys(builder->source, ask->keys, ask->chosen, sent, &free);
 	List *arms = NIL;
 	ListCell *cell;
 
-	foreach(cell, lj_group_keys(builder->source, ask->keys, ask->chosen, sent, &free))
+	if (ask->leaf->wrapper->open_plans && list_length(groups) > LJ_MAX_REMOTE_ORS &&
+		builder->source->locking.strength == LCS_NONE)
+		groups = NIL;
+	foreach(cell, groups)
 	{
 		List *group = lfirst(cell);
 		List *tests = match_key(builder, linitial_int(group),
@@ -397,6 +441,45 @@ match_groups(Builder *builder)
 	return arms == NIL
 			   ? match_columns(builder)
 			   : make_andclause(list_make2(match_columns(builder), make_ors(arms)));
+}
+
+/* Makes the stand-in for a list of these keys, which have no NULL: see remote_list.c. */
+static Expr *
+match_list(Builder *builder, const List *positions, int location)
+{
+	const LjAsk *ask = builder->ask;
+	int ncolumns = builder->source->key->ncolumns;
+	int count = list_length(positions);
+	Datum *values = palloc(count * sizeof(Datum));
+	bool *nulls = palloc(count);
+	List *tests = NIL;
+	Param *mark;
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		const LjKeyTest *test = &ask->leaf->tests[i];
+		Oid type;
+		Expr *expr;
+
+		if (!lj_leaf_sends(ask->leaf, i))
+			continue;
+		for (int k = 0; k < count; k++)
+		{
+			values[k] =
+				ask->keys.values[(Size) list_nth_int(positions, k) * ncolumns + i];
+			nulls[k] = !lj_key_test_value(test, &values[k]);
+		}
+		type = value_type(builder, i);
+		expr = key_expr(builder, i);
+		tests = lappend(tests, make_opclause(test->op, BOOLOID, false, expr,
+											 make_value(builder, i, type, 0, true),
+											 InvalidOid, choose_collation(test, expr)));
+		*builder->params =
+			lappend(*builder->params, lj_print_list(type, values, nulls, count));
+	}
+	mark = (Param *) make_value(builder, 0, BOOLOID, BoolGetDatum(true), false);
+	mark->location = location;
+	return make_orclause(list_make2(make_ands_explicit(tests), mark));
 }
 
 /* Would the text of an array hold each of these keys as it is, without quotes? */
@@ -451,6 +534,10 @@ build_filter(Builder *builder)
 		pass_arrays(builder);
 		return NULL;
 	}
+	if (ask->is_listed)
+		return ask->excluded != NIL
+				   ? match_list(builder, ask->excluded, LJ_EXCLUSION_LOCATION)
+				   : match_list(builder, ask->chosen, LJ_LIST_LOCATION);
 	switch (lj_filter_form(ask))
 	{
 		case LJ_FORM_NONE:
@@ -469,12 +556,16 @@ build_filter(Builder *builder)
 
 /* Returns the filter, if any, and appends the values of its parameters to a list. */
 Expr *
-lj_filter_build(const LjSource *source, const LjAsk *ask, List **params, bool *reusable)
+lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusable)
 {
-	Builder builder = {source, ask, params,
-					   uses_params(source, ask) || ask->leaf->takes_key};
-	Expr *filter = build_filter(&builder);
+	Builder builder = {source, ask, params};
+	Expr *filter;
 
+	ask->is_listed =
+		ask->excluded != NIL ? ask->leaf->takes_list : needs_list(source, ask);
+	builder.use_params =
+		ask->is_listed || uses_params(source, ask) || ask->leaf->takes_key;
+	filter = build_filter(&builder);
 	*reusable = !builder.has_runs && is_reusable(source, ask);
 	return filter;
 }
@@ -555,7 +646,7 @@ find_keys(Node *node, uint32 *columns)
 		return false;
 	if (!IsA(node, Const) && !IsA(node, Param))
 		return expression_tree_walker(node, find_keys, columns);
-	if (exprLocation(node) <= KEY_LOCATION)
+	if (exprLocation(node) <= KEY_LOCATION && exprLocation(node) > LJ_LIST_LOCATION)
 		*columns |= 1U << (KEY_LOCATION - exprLocation(node));
 	return false;
 }

@@ -64,14 +64,19 @@ survey_node(Node *node, LjSurvey *survey)
 		survey->filters |= rte->securityQuals != NIL;
 		survey->combines |= rte->rtekind == RTE_JOIN || rte->tablesample != NULL;
 		if (rte->rtekind == RTE_RELATION)
+		{
 			survey->foreign_tables =
 				list_concat(survey->foreign_tables, foreign_tables_of(rte));
+			if (rte->inh && rte->relkind == RELKIND_PARTITIONED_TABLE)
+				survey->partitions = list_concat(
+					survey->partitions, find_all_inheritors(rte->relid, NoLock, NULL));
+		}
 		return false;
 	}
 	if (!IsA(node, Query))
 		return expression_tree_walker(node, survey_node, survey);
 
-	survey->filters |= query->jointree->quals != NULL;
+	survey->filters |= query->jointree->quals != NULL || query->havingQual != NULL;
 	survey->sorts |= query->sortClause != NIL;
 	survey->combines |= list_length(query->jointree->fromlist) > 1 ||
 						query->hasSubLinks || query->hasAggs || query->hasWindowFuncs ||
@@ -128,9 +133,12 @@ function_may_use_locale(Oid function, void *context)
 		   function != F_SPLIT_PART;
 }
 
-/* A leakproof function raises no error for any value, and nor do these. */
-static bool
-function_can_fail(Oid function, void *context)
+/*
+ * For a function that is not leakproof.  Those that raise no error even so are built in,
+ * and have the same OID on every server.
+ */
+bool
+lj_builtin_can_fail(Oid function)
 {
 	switch (function)
 	{
@@ -143,8 +151,14 @@ function_can_fail(Oid function, void *context)
 		case F_NOW:
 			return false;
 		default:
-			return !is_plain_string_function(function) && !get_func_leakproof(function);
+			return !is_plain_string_function(function);
 	}
+}
+
+static bool
+function_can_fail(Oid function, void *context)
+{
+	return lj_builtin_can_fail(function) && !get_func_leakproof(function);
 }
 
 /* For one node of an expression, whatever its arguments do. */

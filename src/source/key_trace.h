@@ -10,6 +10,7 @@
 typedef struct LjSurvey
 {
 	List *foreign_tables; /* their OIDs */
+	List *partitions;	  /* and those of its partitioned tables, at every level */
 	bool filters;		  /* does it reject any row? */
 	bool combines;		  /* or join, group or limit them? */
 	bool sorts;
@@ -42,6 +43,7 @@ extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
 extern bool lj_has_except(Node *operation);
 extern bool lj_node_can_fail(Node *node);
+extern bool lj_builtin_can_fail(Oid function);
 extern bool lj_expr_can_fail(Node *expr, void *unused);
 
 #endif

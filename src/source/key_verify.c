@@ -1,44 +1,134 @@
 /*
  * key_verify.c
- *		Takes out of a request's filter the key columns that are not what they seem.
+ *		Takes out of a request's filter what is not known to be safe on the remote server.
  *
- * Each remote column that a filter reaches is checked once in a source's life, and before
- * the request is planned, since even that may show the filter to the server.  But the
- * partitions inside a query wait until the executor has shown which of them it reads.
+ * A table that the key comes from is checked before the request is planned, since even
+ * that may show the filter to the server.  The other tables of a query, and its
+ * partitions, wait until the executor has shown which of them it reads.  Nothing has been
+ * sent by then.
  */
 #include "postgres.h"
 
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "source/ask.h"
 
+/* A table of no more rows may be read whole by each request. */
+#define SMALL_TABLE_ROWS 1000
+
+/* The first version that hashes the array of "key = ANY". */
+#define HASHES_ARRAYS 140000
+
+/* A question that a leaf has: about a key column, or else about a whole table. */
 typedef struct Check
 {
-	LjColumnCheck base;
-	LjLeaf *leaf;
+	LjInquiry question;
+	LjAsk *ask;
 	LjDoubt *doubt;
+	bool read_whole; /* by each request? */
 } Check;
 
-static bool
-find_scanned_tables(PlanState *state, List **relids)
+typedef struct Search
 {
-	Bitmapset *scanned =
-		IsA(state, ForeignScanState) ? ((ForeignScan *) state->plan)->fs_relids : NULL;
+	LjAsk *ask;
+	List *checks;
+	bool is_keyed; /* is this part of the plan the lookup side of a join? */
+} Search;
 
-	for (int i = -1; (i = bms_next_member(scanned, i)) >= 0;)
-		*relids = lappend_oid(*relids, exec_rt_fetch(i, state->state)->relid);
-	return planstate_tree_walker(state, find_scanned_tables, relids);
+static Check *
+add_check(List **checks, LjAsk *ask, Oid relid, Oid user)
+{
+	Check *check = palloc(sizeof(Check));
+
+	*check = (Check){{relid, user}, ask};
+	*checks = lappend(*checks, check);
+	return check;
+}
+
+static bool
+feeds_key(const LjLeaf *leaf, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->doubts)
+		if (((LjDoubt *) lfirst(cell))->feed->relid == relid)
+			return true;
+	return false;
+}
+
+static void
+add_scan(Search *search, ForeignScanState *state)
+{
+	ForeignScan *scan = (ForeignScan *) state->ss.ps.plan;
+	List *rtable = state->ss.ps.state->es_range_table;
+	RangeTblEntry *first = lj_first_table_of(scan, rtable);
+	bool is_keyed = search->is_keyed || scan->scan.plan.extParam != NULL ||
+					lj_filter_columns((Node *) scan->fdw_exprs) != 0;
+	List *relids =
+		lj_wrapper_of(first->relid)->open_plans ? lj_tables_of(scan, rtable) : NIL;
+	ListCell *cell;
+
+	foreach(cell, relids)
+		is_keyed |= feeds_key(search->ask->leaf, lfirst_oid(cell));
+	foreach(cell, relids)
+		add_check(&search->checks, search->ask, lfirst_oid(cell),
+				  lj_scan_user(scan, first))
+			->read_whole = !is_keyed;
+}
+
+/* In a request, a lookup join to a foreign side always starts by key. */
+static bool
+find_scans(PlanState *state, Search *search)
+{
+	bool was_keyed = search->is_keyed;
+
+	if (IsA(state, ForeignScanState))
+		add_scan(search, (ForeignScanState *) state);
+	if (!IsA(state, CustomScanState) ||
+		list_length(((CustomScanState *) state)->custom_ps) != 2)
+		return planstate_tree_walker(state, find_scans, search);
+	find_scans(linitial(((CustomScanState *) state)->custom_ps), search);
+	search->is_keyed = true;
+	find_scans(lsecond(((CustomScanState *) state)->custom_ps), search);
+	search->is_keyed = was_keyed;
+	return false;
+}
+
+/* Why a filter must not test a column, or NULL. */
+static const char *
+why_not_sent(const LjSource *source, const LjFeed *feed, const LjRemoteTable *table)
+{
+	const LjRemoteColumn *column = &table->columns[feed->attnum - 1];
+
+	if (table->why_unfiltered != NULL)
+		return table->why_unfiltered;
+	if (!column->comparable || (feed->computed && !column->computable) ||
+		(feed->by_locale && !column->same_locale))
+		return LJ_NO_KEY_FILTER;
+	if (column->can_fail)
+		return "the remote view computes the key, which could fail on a row that it hides";
+	if (lj_may_time_out(table) && !source->never_loaded &&
+		(feed->computed || !column->indexed))
+		return "a search without an index could meet the remote statement_timeout";
+	return NULL;
 }
 
 static bool
 needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt)
 {
 	Oid type = source->key->columns[doubt->column].request_type;
+	const LjFeed *feed = doubt->feed;
+	LjRemoteTable *known = lj_last_known_remote_table(feed->relid, feed->user);
 	List *values = NIL;
 	ListCell *cell;
 
+	if (known == NULL || feed->attnum > known->ncolumns ||
+		why_not_sent(source, feed, known) != NULL)
+		return true;
 	foreach(cell, lj_is_integer_type(type) ? NIL : ask->chosen)
 	{
 		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + doubt->column;
@@ -46,33 +136,122 @@ needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt
 		if (!ask->keys.nulls[at])
 			values = lappend(values, DatumGetPointer(ask->keys.values[at]));
 	}
-	return lj_key_needs_fresh_check(doubt->feed, type, values);
+	return lj_key_needs_fresh_check(feed, type, values);
+}
+
+static bool
+is_scanned(const List *checks, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, checks)
+		if (((Check *) lfirst(cell))->question.relid == relid)
+			return true;
+	return false;
 }
 
 static List *
-add_checks(List *checks, const LjSource *source, const LjAsk *ask, PlanState *started)
+list_checks(const LjSource *source, LjAsk *ask, PlanState *started)
 {
-	List *scanned = NIL;
+	LjLeaf *leaf = ask->leaf;
+	Search search = {ask};
 	ListCell *cell;
 
-	if (ask->leaf->doubts == NIL || lj_filter_form(ask) == LJ_FORM_NONE)
-		return checks;
-	if (started)
-		find_scanned_tables(started, &scanned);
-	foreach(cell, ask->leaf->doubts)
+	if (leaf->plain && leaf->wrapper->open_plans && started == NULL)
+		add_check(&search.checks, ask, leaf->relid,
+				  lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
+	if (!leaf->plain && leaf->targets != NIL && started != NULL)
+		find_scans(started, &search);
+	foreach(cell, lj_filter_form(ask) == LJ_FORM_NONE ? NIL : leaf->doubts)
 	{
 		LjDoubt *doubt = lfirst(cell);
 		Check *check;
 
-		if (doubt->settled || doubt->waits != (started != NULL) ||
-			(started && !list_member_oid(scanned, doubt->feed->relid)))
+		if (!lj_leaf_sends(leaf, doubt->column) || doubt->waits != (started != NULL) ||
+			(started && !is_scanned(search.checks, doubt->feed->relid)))
 			continue;
-		check = palloc(sizeof(Check));
-		*check = (Check){
-			{doubt->feed, needs_fresh_check(source, ask, doubt)}, ask->leaf, doubt};
-		checks = lappend(checks, check);
+		check = add_check(&search.checks, ask, doubt->feed->relid, doubt->feed->user);
+		check->doubt = doubt;
+		check->question.must_be_fresh =
+			!doubt->settled && needs_fresh_check(source, ask, doubt);
 	}
-	return checks;
+	return search.checks;
+}
+
+/* Returns how many remote queries it took. */
+static int
+answer_checks(LjSource *source, List *checks, Snapshot snapshot)
+{
+	instr_time started;
+	int queries;
+
+	INSTR_TIME_SET_CURRENT(started);
+	queries = lj_learn_remote_tables(checks, snapshot);
+	source->traffic.requests += queries;
+	source->traffic.catalog_seconds += lj_seconds_since(started);
+	return queries;
+}
+
+/* Each of these returns false if the filter has changed. */
+static bool
+withhold(LjSource *source, LjLeaf *leaf, uint32 columns, const char *reason)
+{
+	columns &= leaf->sent;
+	for (int i = 0; i < source->key->ncolumns; i++)
+		if (columns >> i & 1)
+			lj_leaf_withhold(source, leaf, i);
+	if (columns != 0 && leaf->form == LJ_FORM_NONE && source->why_loaded == NULL)
+		source->why_loaded = reason;
+	return columns == 0;
+}
+
+/* Whoever declares a named lookup has chosen how often its source is read. */
+static bool
+judge_table(LjSource *source, const Check *check)
+{
+	const LjRemoteTable *table = check->question.answer;
+	LjLeaf *leaf = check->ask->leaf;
+
+	leaf->has_timeout |= table->server.timeout > 0;
+	if (lj_may_time_out(table))
+		leaf->most_keys = Min(leaf->most_keys, lj_rows_per_command(table, false));
+	if (lj_filter_form(check->ask) == LJ_FORM_NONE)
+		return true;
+	if (leaf->trusted && table->why_unrepeatable != NULL)
+		return withhold(source, leaf, PG_UINT32_MAX, table->why_unrepeatable);
+	if (check->read_whole && source->may_load &&
+		!(table->is_table && table->rows <= SMALL_TABLE_ROWS))
+		return withhold(source, leaf, PG_UINT32_MAX,
+						"each request would read a table of the lookup side whole");
+	return true;
+}
+
+static bool
+judge_column(LjSource *source, const Check *check)
+{
+	const LjRemoteTable *table = check->question.answer;
+	LjDoubt *doubt = check->doubt;
+	LjLeaf *leaf = check->ask->leaf;
+	const char *reason = why_not_sent(source, doubt->feed, table);
+	Oid types[2];
+
+	doubt->settled |= lj_is_fresh(table);
+	doubt->remote = table->columns[doubt->feed->attnum - 1];
+	doubt->encoding = table->server.encoding;
+
+	/* An expression may have an index of its own. */
+	if (doubt->feed->computed)
+	{
+		doubt->remote.reach = LJ_REACH_UNKNOWN;
+		doubt->remote.indexed = doubt->remote.unique = doubt->remote.exact = false;
+	}
+	op_input_types(leaf->tests[doubt->column].op, &types[0], &types[1]);
+	doubt->suits_array = doubt->remote.reach == LJ_REACH_INDEX ||
+						 (doubt->remote.same_type && types[0] == types[1] &&
+						  table->server.version >= HASHES_ARRAYS);
+	if (reason == NULL && !doubt->suits_array && source->key->alternatives)
+		reason = "the remote server would compare each row with each key";
+	return reason == NULL || withhold(source, leaf, 1U << doubt->column, reason);
 }
 
 static bool
@@ -92,7 +271,6 @@ keys_are_encodable(const LjSource *source, const LjAsk *ask, const LjDoubt *doub
 	return true;
 }
 
-/* Returns false if the filter has changed. */
 static bool
 check_encodings(const LjSource *source, LjAsk *ask)
 {
@@ -113,49 +291,60 @@ check_encodings(const LjSource *source, LjAsk *ask)
 	return unchanged;
 }
 
-/* A derived side that cannot be narrowed must not be computed for each request. */
+/*
+ * A filter that stays here narrows nothing, and is tried on every row.  If it is a list,
+ * an array for each column may get further.
+ */
 static bool
-check_depth(const LjSource *source, LjAsk *ask, PlanState *started)
+check_depth(LjSource *source, LjAsk *ask, uint32 stuck)
 {
-	uint32 stuck =
-		ask->leaf->derived ? lj_find_stuck_columns(started) & ask->leaf->sent : 0;
+	LjLeaf *leaf = ask->leaf;
 
-	for (int i = 0; i < source->key->ncolumns; i++)
-		if (stuck >> i & 1)
-			lj_leaf_withhold(source, ask->leaf, i);
-	return stuck == 0;
+	if (stuck == 0)
+		return true;
+	if (ask->is_listed)
+	{
+		leaf->takes_list = false;
+		return false;
+	}
+	return !leaf->must_narrow || withhold(source, leaf, stuck, LJ_NO_KEY_FILTER);
 }
 
 /*
  * Checks some LjAsks: before they are planned, or with their started plan.  Returns false
- * if a filter has changed.
+ * if that plan has to be made again.
  */
 bool
 lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *started)
 {
 	List *checks = NIL;
 	bool unchanged = true;
+	uint32 stuck;
+	int queries;
 	ListCell *cell;
 
-	foreach(cell, asks)
-		checks = add_checks(checks, source, lfirst(cell), started);
-	source->traffic.requests += lj_check_remote_columns(checks, snapshot);
+	foreach(cell, source->foreign ? asks : NIL)
+		checks = list_concat(checks, list_checks(source, lfirst(cell), started));
+	queries = checks != NIL ? answer_checks(source, checks, snapshot) : 0;
 	foreach(cell, checks)
-	{
-		Check *check = lfirst(cell);
-
-		check->doubt->settled = check->base.fresh;
-		check->doubt->reach = check->base.reach;
-		check->doubt->unique = check->base.unique;
-		check->doubt->same_type = check->base.same_type;
-		check->doubt->encoding = check->base.encoding;
-		if (!check->base.comparable && lj_leaf_sends(check->leaf, check->doubt->column))
-		{
-			lj_leaf_withhold(source, check->leaf, check->doubt->column);
-			unchanged = false;
-		}
-	}
+		unchanged &=
+			(((Check *) lfirst(cell))->doubt != NULL ? judge_column
+													 : judge_table)(source, lfirst(cell));
 	foreach(cell, asks)
 		unchanged &= check_encodings(source, lfirst(cell));
-	return unchanged && (started == NULL || check_depth(source, linitial(asks), started));
+	if (started == NULL || !unchanged)
+		return unchanged;
+
+	stuck = lj_find_stuck_columns(started);
+	foreach(cell, asks)
+	{
+		LjAsk *ask = lfirst(cell);
+
+		unchanged &= check_depth(source, ask, stuck);
+
+		/* The first plan has had to guess what its tables are. */
+		unchanged &= queries == 0 || ask->is_replanned;
+		ask->is_replanned = true;
+	}
+	return unchanged;
 }

@@ -31,28 +31,71 @@ ignore_row(void *arg, Datum *values, bool *nulls)
 }
 
 /*
+ * Does what is known of a relation settle whether it has more rows than these?  One that
+ * must be read whole counts as small.  One that cannot be asked in time is taken to have
+ * the rows of its tables.
+ */
+bool
+lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows, bool *has_more)
+{
+	double most = table->least_rows > 0 || lj_may_time_out(table) ? table->stored_rows
+																  : table->most_rows;
+
+	*has_more = table->why_unrepeatable == NULL && most > rows;
+	return !*has_more || (!filtered && table->least_rows > rows) ||
+		   lj_may_time_out(table);
+}
+
+static bool
+scan_size_is_evident(ForeignScanState *state, Oid user, Question *question,
+					 bool *has_more)
+{
+	ForeignScan *scan = (ForeignScan *) state->ss.ps.plan;
+	List *questions = NIL;
+	bool may_time_out = false;
+	ListCell *cell;
+
+	foreach(cell, lj_tables_of(scan, state->ss.ps.state->es_range_table))
+		questions = lappend(questions, lj_make_inquiry(lfirst_oid(cell), user));
+	question->source->traffic.requests +=
+		lj_learn_remote_tables(questions, question->snapshot);
+	foreach(cell, questions)
+	{
+		const LjRemoteTable *table = ((LjInquiry *) lfirst(cell))->answer;
+
+		if (scan->scan.scanrelid != 0 || table->why_unrepeatable != NULL)
+			return lj_size_is_evident(table, scan->fdw_recheck_quals != NIL,
+									  question->rows, has_more);
+		may_time_out |= lj_may_time_out(table);
+	}
+	*has_more = true;
+	return may_time_out || question->tables_only;
+}
+
+/*
  * A query with parameters cannot be asked.  It counts as small, which is as stock has it.
  */
 static bool
 scan_has_more_rows(ForeignScanState *state, Question *question)
 {
 	ForeignScan *scan = (ForeignScan *) state->ss.ps.plan;
-	RangeTblEntry *rte =
-		exec_rt_fetch(bms_next_member(scan->fs_relids, -1), state->ss.ps.state);
+	RangeTblEntry *rte = lj_first_table_of(scan, state->ss.ps.state->es_range_table);
 	Oid user = lj_scan_user(scan, rte);
 	PlannedStmt *plan;
+	bool has_more;
 
 	if (!lj_wrapper_of(rte->relid)->open_plans)
 		return scan->scan.plan.plan_rows > question->rows;
 	if (scan->fdw_exprs != NIL)
 		return false;
-	if (question->tables_only && scan->scan.scanrelid == 0)
-		return true;
-	plan =
-		lj_plan_remote_sql(rte->relid, OidIsValid(user) ? user : question->source->user,
-						   psprintf("SELECT 1 FROM (%s) r OFFSET %.0f LIMIT 1",
-									lj_remote_sql_of(scan), question->rows),
-						   list_make1_oid(INT4OID));
+	if (!OidIsValid(user))
+		user = question->source->user;
+	if (scan_size_is_evident(state, user, question, &has_more))
+		return has_more;
+	plan = lj_plan_remote_sql(rte->relid, user,
+							  psprintf("SELECT 1 FROM (%s) r OFFSET %.0f LIMIT 1",
+									   lj_remote_sql_of(scan), question->rows),
+							  list_make1_oid(INT4OID));
 	question->source->traffic.requests++;
 	return lj_subquery_each(plan, QUERY_TEXT, question->snapshot, 1, ignore_row, NULL) >
 		   0;

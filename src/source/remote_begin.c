@@ -37,6 +37,17 @@ user_of(const LjLeaf *leaf)
 	return OidIsValid(user) ? user : GetUserId();
 }
 
+/*
+ * Has postgres_fdw connect to a table's server, begin its transaction there, and receive
+ * any rows that another scan is waiting for.
+ */
+void
+lj_use_connection(Oid relid, Oid user, Snapshot snapshot)
+{
+	lj_subquery_end(lj_subquery_start(lj_plan_remote_sql(relid, user, "SELECT", NIL),
+									  QUERY_TEXT, snapshot, NULL, false));
+}
+
 static bool
 is_idle(const LjRemoteLink *link)
 {
@@ -84,9 +95,7 @@ begin_all(Begin *begins, int count, Snapshot snapshot)
 		begins[i].sent =
 			is_idle(begins[i].link) && lj_pq.sendQueryParams(begins[i].link->conn, sql, 0,
 															 NULL, NULL, NULL, NULL, 0);
-	lj_subquery_end(
-		lj_subquery_start(lj_plan_remote_sql(first->relid, user_of(first), "SELECT", NIL),
-						  QUERY_TEXT, snapshot, NULL, false));
+	lj_use_connection(first->relid, user_of(first), snapshot);
 	for (int i = 1; i < count; i++)
 	{
 		Begin *begin = &begins[i];

@@ -1,11 +1,9 @@
 /*
  * remote_column.h
- *		Asks a postgres_fdw server what a key column really is.
+ *		Tells what may be done with a remote column, given its real and its declared type.
  */
 #ifndef LJ_REMOTE_COLUMN_H
 #define LJ_REMOTE_COLUMN_H
-
-#include "utils/snapshot.h"
 
 #include "source/key_trace.h"
 
@@ -17,23 +15,38 @@ typedef enum LjReach
 	LJ_REACH_SCAN
 } LjReach;
 
-/* A question about a column, and its answer. */
-typedef struct LjColumnCheck
+typedef struct LjRealType
 {
-	const LjFeed *feed;
-	bool must_be_fresh; /* will an answer from an earlier transaction not do? */
-	bool fresh;
-	bool comparable; /* does a filter there keep every row that it would here? */
-	bool same_type;	 /* for an integer: is it the declared one? */
-	LjReach reach;
-	bool unique;  /* a hint, which may be out of date */
-	int encoding; /* of its database */
-} LjColumnCheck;
+	const char *name;
+	Oid type; /* of a domain, its base type */
+	int32 typmod;
+	Oid collation;
+	int encoding;	  /* of its database */
+	bool same_locale; /* as ours, in that database? */
+} LjRealType;
 
-extern void lj_remote_column_init(void);
+/* All false is a column of which nothing is known. */
+typedef struct LjRemoteColumn
+{
+	AttrNumber attnum; /* there */
+	bool comparable;   /* does a filter there keep every row that it would here? */
+	bool exact;		   /* and no other? */
+	bool computable;   /* does a function of it give the same there? */
+	bool same_locale;  /* even one such as lower()? */
+	bool same_type;
+	bool bounded;  /* do its values have no more bytes than the declared type allows? */
+	bool can_fail; /* might computing it raise an error, on a row that a view hides? */
+
+	/* Hints, which may be out of date. */
+	LjReach reach;
+	bool indexed; /* also behind a view, which may have more to do for a key */
+	bool unique;
+	double distinct; /* as pg_stats.n_distinct; 0 if unknown */
+} LjRemoteColumn;
+
+extern LjRemoteColumn lj_judge_remote_column(Oid relid, AttrNumber attnum,
+											 LjRealType real);
 extern bool lj_key_needs_fresh_check(const LjFeed *feed, Oid type, const List *values);
 extern bool lj_is_encodable(int encoding, Oid type, Datum value);
-extern int lj_check_remote_columns(List *checks, Snapshot snapshot);
-extern void lj_forget_remote_columns(void);
 
 #endif

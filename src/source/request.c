@@ -3,7 +3,7 @@
  *		Asks a source for some keys or for everything, and streams the rows.
  *
  * A request is a series of steps (see steps.c), each one plan in an executor of its own.
- * A step runs a second time if its first run left wide rows out: see remote_scan.c.
+ * A step runs a second time if its first run left wide rows out: see fetch_size.c.
  */
 #include "postgres.h"
 
@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "settings.h"
 #include "source/ask.h"
 #include "source/remote_scan.h"
 
@@ -28,6 +29,9 @@
 
 /* A remote join may bring this many rows, and two for each key, before it is doubted. */
 #define UNCHECKED_ROWS 1000
+
+/* The first look at a view's size goes up to so many times as far as it need. */
+#define FAR_LOOK 8
 
 struct LjRequest
 {
@@ -83,7 +87,7 @@ report_request(void *arg)
 
 	if (ERRCODE_TO_CATEGORY(geterrcode()) ==
 		ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
-		lj_forget_remote_columns();
+		lj_forget_remote_tables();
 	if (request->keys.count > 0 && request->source->advice)
 		errcontext(
 			"request by key that a lookup join sent to %s (to avoid such requests, "
@@ -152,6 +156,19 @@ plan_steps(LjRequest *request, LjAsk *asks)
 	request->steps = lj_make_steps(request->asks);
 }
 
+/* A server may turn out to take fewer keys than it has been dealt. */
+static bool
+is_overfull(const LjRequest *request)
+{
+	ListCell *cell;
+
+	foreach(cell, request->asks)
+		if (list_length(((LjAsk *) lfirst(cell))->chosen) >
+			((LjAsk *) lfirst(cell))->leaf->most_keys)
+			return lj_source_filters(request->source);
+	return false;
+}
+
 /*
  * Opens a request for the first of these keys, as many as one request holds and at least
  * one; *taken is how many.  The keys must be distinct, and outlive the request.
@@ -171,8 +188,6 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 
 	request->keys = keys;
 	request->keys.count = *taken = lj_deal_keys(source, keys, asks, &sent);
-	for (int i = 0; i < list_length(source->leaves); i++)
-		asks[i].leaf->keys += list_length(asks[i].chosen);
 	if (*taken == 1)
 		for (int i = 0; i < source->key->ncolumns; i++)
 			request->variants &= ~((uint32) keys.nulls[i] << i);
@@ -182,6 +197,14 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 	enter(request);
 	lj_begin_first_step(request->steps, snapshot);
 	lj_verify_asks(source, request->asks, snapshot, NULL);
+	if (is_overfull(request))
+	{
+		leave(request);
+		lj_request_close(request);
+		return lj_request_keys(source, snapshot, keys, may_give_up, taken);
+	}
+	for (int i = 0; i < list_length(source->leaves); i++)
+		asks[i].leaf->keys += list_length(asks[i].chosen);
 	request->may_give_up = may_give_up;
 	request->gave_up = may_give_up && !lj_source_filters(source);
 	if (!request->gave_up)
@@ -201,6 +224,10 @@ request_everything(LjSource *source, Snapshot snapshot)
 
 	plan_steps(request, create_asks(source));
 	MemoryContextSwitchTo(old);
+	enter(request);
+	lj_begin_first_step(request->steps, snapshot);
+	lj_verify_asks(source, request->asks, snapshot, NULL);
+	leave(request);
 	return request;
 }
 
@@ -210,10 +237,37 @@ lj_request_all(LjSource *source, Snapshot snapshot)
 {
 	LjRequest *request = request_everything(source, snapshot);
 
-	enter(request);
-	lj_begin_first_step(request->steps, snapshot);
-	leave(request);
 	lj_count_requests(source, request->asks);
+	return request;
+}
+
+/* The same, but some or all of the rows of these keys may be left out.  None is NULL. */
+LjRequest *
+lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys)
+{
+	LjRequest *request = lj_request_all(source, snapshot);
+	MemoryContext old = MemoryContextSwitchTo(request->context);
+	LjAsk *dealt = create_asks(source);
+	int batch_size = source->batch_size;
+	uint64 sent;
+	ListCell *cell;
+
+	source->batch_size = LJ_MAX_BATCH_SIZE;
+	lj_deal_keys(source, keys, dealt, &sent);
+	source->batch_size = batch_size;
+	foreach(cell, request->asks)
+	{
+		LjAsk *ask = lfirst(cell);
+
+		while (dealt->leaf != ask->leaf)
+			dealt++;
+		if (!lj_leaf_can_exclude(source, ask->leaf))
+			continue;
+		ask->keys = dealt->keys;
+		ask->excluded = dealt->chosen;
+		source->stats->keys_sent += list_length(ask->excluded);
+	}
+	MemoryContextSwitchTo(old);
 	return request;
 }
 
@@ -310,6 +364,18 @@ is_cautious(const LjRequest *request)
 	return request->most_fetched < LJ_MAX_FETCH_SIZE;
 }
 
+/* Rows that wait on the network count against a remote statement_timeout. */
+static bool
+may_send_ahead(const LjRequest *request)
+{
+	ListCell *cell;
+
+	foreach(cell, request->asks)
+		if (((LjAsk *) lfirst(cell))->leaf->has_timeout)
+			return false;
+	return true;
+}
+
 static void
 count_waste(LjRequest *request)
 {
@@ -344,7 +410,8 @@ start_run(LjRequest *request, LjPass pass)
 	if (source->foreign)
 	{
 		request->run->readers = lj_foresee_step(source, request->asks);
-		request->run->readers.reads_all &= !is_cautious(request);
+		request->run->readers.reads_all &=
+			!is_cautious(request) && may_send_ahead(request);
 		lj_readers_attach(&request->run->readers, request->run->query->planstate);
 	}
 	if (request->keys.count == 0)
@@ -358,6 +425,23 @@ start_run(LjRequest *request, LjPass pass)
 		lj_watch_key_filter(top, note_dropped_row, request);
 }
 
+/* Counts all that has travelled for a run, beyond its own request and its own rows. */
+static void
+count_metered(LjRequest *request)
+{
+	LjSource *source = request->source;
+	double requests;
+	double rows;
+
+	lj_count_foreign_scans(request->run->query->planstate, &lj_all_traffic);
+	requests = lj_all_traffic.requests - request->before.requests;
+	rows = lj_all_traffic.rows - request->before.rows;
+	source->traffic.requests += requests;
+	source->traffic.rows += rows;
+	source->stats->requests += (uint64) Max(requests - 1, 0);
+	source->stats->rows_fetched += (uint64) Max(rows - (double) request->run->rows, 0);
+}
+
 static void
 end_run(LjRequest *request)
 {
@@ -368,11 +452,7 @@ end_run(LjRequest *request)
 							  buffered * lj_fetched_row_bytes(average_row_bytes(source),
 															  source->layout->ncolumns));
 	if (is_metered(request))
-	{
-		lj_count_foreign_scans(request->run->query->planstate, &lj_all_traffic);
-		source->traffic.requests += lj_all_traffic.requests - request->before.requests;
-		source->traffic.rows += lj_all_traffic.rows - request->before.rows;
-	}
+		count_metered(request);
 	count_waste(request);
 	lj_end_watch(request->run->query->planstate);
 	lj_subquery_end(request->run);
@@ -571,7 +651,7 @@ void
 lj_request_send(LjRequest *request)
 {
 	enter(request);
-	if (request->steps != NIL && !request->gave_up)
+	if (request->steps != NIL && !request->gave_up && may_send_ahead(request))
 		start_step(request);
 	leave(request);
 }
@@ -648,7 +728,7 @@ plan_size_query(LjRequest *request, const LjLeaf *leaf, int64 rows, bool filtere
 }
 
 static bool
-leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
+ask_for_size(LjRequest *request, List *ask, int64 rows)
 {
 	const LjLeaf *leaf = ((LjAsk *) linitial(ask))->leaf;
 	bool more;
@@ -668,6 +748,25 @@ leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
 	more = request->run->rows > 0;
 	end_run(request);
 	return more;
+}
+
+/* Each look at a view may compute all of it, so the first tries to settle later ones. */
+static bool
+leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
+{
+	LjLeaf *leaf = ((LjAsk *) linitial(ask))->leaf;
+	const LjRemoteTable *table = lj_leaf_remote_table(leaf);
+	bool more;
+
+	if (table != NULL && lj_size_is_evident(table, leaf->filtered, (double) rows, &more))
+		return more;
+	if (table != NULL && !table->is_table && !leaf->filtered && leaf->least_rows == 0)
+	{
+		int64 far = (int64) Min(FAR_LOOK * (double) rows, 0.9 * table->stored_rows);
+
+		leaf->least_rows = far > rows && ask_for_size(request, ask, far) ? far : -1;
+	}
+	return rows < leaf->least_rows || ask_for_size(request, ask, rows);
 }
 
 /*

@@ -13,36 +13,90 @@
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
 #include "tcop/tcopprot.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
 #include "settings.h"
 #include "source/ask.h"
+#include "source/remote_list.h"
+
+/* A request that is being planned.  It is found by its list of parameters, which has
+ * none. */
+typedef struct Planning
+{
+	const LjSource *source;
+	const LjLeaf *leaf;
+} Planning;
 
 static get_relation_info_hook_type previous_hook;
 static const Query *being_planned;
 
-/*
- * A partition that has been attached since the statement was planned is not to be seen.
- * We know the planning of a request by its list of parameters, which has none.
- */
-static void
-hide_new_partition(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
+static const Planning *
+planning_of(const PlannerInfo *root)
 {
 	ParamListInfo mark = root->glob->boundParams;
 
+	return mark != NULL && mark->paramFetchArg == &previous_hook ? mark->paramCompileArg
+																 : NULL;
+}
+
+bool
+lj_plans_request(const PlannerInfo *root)
+{
+	return planning_of(root) != NULL;
+}
+
+static bool
+strip_domains(Node *node, RelOptInfo *rel)
+{
+	Var *var = (Var *) node;
+
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_walker(node, strip_domains, rel);
+	if (var->varno == (int) rel->relid)
+		var->vartype = getBaseTypeAndTypmod(var->vartype, &var->vartypmod);
+	return false;
+}
+
+/*
+ * postgres_fdw sends no filter on a column that is a domain, though its SQL would not
+ * name the type.  So a key filter gets the base type.  It could not be run here then, and
+ * is not.
+ */
+static bool
+strip_domains_in_key_filters(Node *node, RelOptInfo *rel)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, List) || IsA(node, FromExpr) || IsA(node, JoinExpr))
+		return expression_tree_walker(node, strip_domains_in_key_filters, rel);
+	return lj_filter_columns(node) != 0 && strip_domains(node, rel);
+}
+
+/* A partition that has been attached since the statement was planned is not to be seen.
+ */
+static void
+adjust_relation(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
+{
+	const Planning *planning = planning_of(root);
+
 	if (previous_hook)
 		previous_hook(root, relid, inherits, rel);
-	if (mark != NULL && mark->paramFetchArg == &previous_hook && IS_OTHER_REL(rel) &&
-		!list_member_oid(mark->paramCompileArg, relid))
+	if (planning == NULL)
+		return;
+	if (planning->leaf->derived && IS_OTHER_REL(rel) &&
+		!list_member_oid(planning->source->tables, relid))
 		mark_dummy_rel(rel);
+	if (planning->leaf->must_narrow && !inherits && lj_wrapper_of(relid)->open_plans)
+		strip_domains_in_key_filters((Node *) root->parse->jointree, rel);
 }
 
 void
 lj_request_plan_init(void)
 {
 	previous_hook = get_relation_info_hook;
-	get_relation_info_hook = hide_new_partition;
+	get_relation_info_hook = adjust_relation;
 }
 
 /*
@@ -51,26 +105,31 @@ lj_request_plan_init(void)
  * server, or by key.
  */
 static PlannedStmt *
-plan_derived(const LjSource *source, Query *query, const char *text)
+plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const char *text)
 {
 	ParamListInfo mark = makeParamList(0);
+	Planning planning = {source, leaf};
+	const Query *outer = being_planned;
 	bool methods[] = {enable_hashjoin, enable_mergejoin, enable_nestloop};
 	bool prunes = enable_partition_pruning;
 	int mode = lj_mode;
 	PlannedStmt *plan;
 
 	mark->paramFetchArg = &previous_hook;
-	mark->paramCompileArg = source->tables;
+	mark->paramCompileArg = &planning;
 	PG_TRY();
 	{
-		lj_mode = LJ_MODE_AUTO;
-		enable_partition_pruning &= lj_prunes_soundly(source->tables);
-		if (source->foreign)
+		being_planned = query;
+		enable_partition_pruning &= leaf->prunes;
+		if (leaf->derived)
+			lj_mode = LJ_MODE_AUTO;
+		if (leaf->derived && source->foreign)
 			enable_hashjoin = enable_mergejoin = enable_nestloop = false;
-		plan = pg_plan_query(query, text, 0, mark);
+		plan = pg_plan_query(query, text, 0, leaf->trusted || leaf->plain ? mark : NULL);
 	}
 	PG_FINALLY();
 	{
+		being_planned = outer;
 		lj_mode = mode;
 		enable_partition_pruning = prunes;
 		enable_hashjoin = methods[0];
@@ -101,10 +160,8 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	query->queryId = lj_query_id(text);
 	query->stmt_location = -1;
 	query->stmt_len = 0;
-	being_planned = query;
-	plan = leaf->derived ? plan_derived(source, query, text)
-						 : pg_plan_query(query, text, 0, NULL);
-	being_planned = NULL;
+	plan = plan_request(source, leaf, query, text);
+	lj_join_lists(plan);
 	plan->jitFlags = 0;
 	if (leaf->trusted)
 		lj_drop_permission_checks(plan);
@@ -316,7 +373,7 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 
 	foreach(cell, asks)
 	{
-		const LjAsk *ask = lfirst(cell);
+		LjAsk *ask = lfirst(cell);
 		bool reusable;
 		Expr *filter = lj_filter_build(source, ask, &constants, &reusable);
 

@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "settings.h"
 #include "source/source.h"
 
@@ -61,6 +62,9 @@ add_doubts(LjLeaf *leaf, int column, List *feeds)
 
 		if (!wrapper->open_plans)
 			continue;
+
+		/* Only an array of constants prunes partitions. */
+		leaf->takes_list &= !feed->inherited;
 		doubt = palloc(sizeof(LjDoubt));
 		*doubt = (LjDoubt){
 			feed, column, feed->inherited && !lj_wrapper_estimates(wrapper, feed->relid)};
@@ -81,6 +85,7 @@ choose_column_form(const LjSource *source, LjLeaf *leaf, int i, const LjSurvey *
 	if (test->form == LJ_FORM_NONE || (leaf->derived && test->trace.stop != NULL))
 		return LJ_FORM_NONE;
 	leaf->key_can_fail |= test->trace.can_fail;
+	leaf->takes_list &= test->trace.local_feeds == NIL;
 	add_doubts(leaf, i, test->trace.feeds);
 	return has_array_type(column) ? test->form : Min(test->form, LJ_FORM_ORS);
 }
@@ -127,6 +132,10 @@ choose_form(LjSource *source, LjLeaf *leaf, const LjSurvey *survey)
 
 	leaf->tests = palloc(ncolumns * sizeof(LjKeyTest));
 	leaf->form = LJ_FORM_ARRAY;
+	leaf->takes_list =
+		leaf->wrapper->open_plans && leaf->takes_params && !source->key->alternatives;
+	leaf->must_narrow = leaf->derived || (leaf->plain && leaf->wrapper->open_plans);
+	leaf->prunes = lj_prunes_soundly(leaf->derived ? source->tables : survey->partitions);
 	for (int i = 0; i < ncolumns; i++)
 	{
 		LjForm form = choose_column_form(source, leaf, i, survey);
@@ -137,7 +146,7 @@ choose_form(LjSource *source, LjLeaf *leaf, const LjSurvey *survey)
 	}
 	if (leaf->sent == 0)
 		leaf->form = LJ_FORM_NONE;
-	if (leaf->derived && reads_shard(survey) && !lj_prunes_soundly(source->tables))
+	if (leaf->derived && reads_shard(survey) && !leaf->prunes)
 	{
 		leaf->form = LJ_FORM_NONE;
 		source->why_loaded = "a request could not skip the shards that the plan skips";
@@ -175,10 +184,15 @@ add_leaf(LjSource *source, Query *query, bool takes_key, bool derived)
 	LjSurvey survey;
 	ListCell *cell;
 
-	*leaf =
-		(LjLeaf){copyObject(query),		.label = "its query",	.wrapper = lj_local_table,
-				 .derived = derived,	.takes_key = takes_key, .takes_params = true,
-				 .form = LJ_FORM_SINGLE};
+	*leaf = (LjLeaf){.query = copyObject(query),
+					 .label = "its query",
+					 .wrapper = lj_local_table,
+					 .derived = derived,
+					 .takes_key = takes_key,
+					 .takes_params = true,
+					 .prunes = true,
+					 .most_keys = LJ_MAX_BATCH_SIZE,
+					 .form = LJ_FORM_SINGLE};
 	AcquireRewriteLocks(leaf->query, true, false);
 	if (list_length(query->rtable) == 1)
 	{
@@ -283,6 +297,74 @@ lj_source_works_alone(const LjSource *source)
 	return false;
 }
 
+/* What is known of the relation behind a leaf that is one postgres_fdw table, or NULL. */
+LjRemoteTable *
+lj_leaf_remote_table(const LjLeaf *leaf)
+{
+	if (!leaf->plain || !leaf->wrapper->open_plans)
+		return NULL;
+	return lj_last_known_remote_table(
+		leaf->relid, lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
+}
+
+/* The rows that it is known to have, without asking anyone. */
+double
+lj_source_least_rows(const LjSource *source)
+{
+	double rows = 0;
+	ListCell *cell;
+
+	foreach(cell, source->leaves)
+	{
+		const LjLeaf *leaf = lfirst(cell);
+		LjRemoteTable *table =
+			leaf->filtered || leaf->pruned ? NULL : lj_leaf_remote_table(leaf);
+
+		if (table == NULL)
+			continue;
+		rows += table->least_rows;
+		pfree(table);
+	}
+	return rows;
+}
+
+/*
+ * May a leaf be told to leave out the rows of some keys?  No row that it leaves out can
+ * be checked here, so its server must be known to compare just as we do.
+ */
+bool
+lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf)
+{
+	ListCell *cell;
+
+	if (!leaf->plain || !leaf->takes_list || leaf->form == LJ_FORM_NONE ||
+		pg_popcount32(leaf->sent) < source->key->ncolumns ||
+		list_length(leaf->doubts) != source->key->ncolumns)
+		return false;
+	foreach(cell, leaf->doubts)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+		const LjKeyColumn *column = &source->key->columns[doubt->column];
+
+		if (!doubt->remote.exact || OidIsValid(leaf->tests[doubt->column].read_as) ||
+			(column->kind != LJ_KEY_INTEGER &&
+			 column->types[LJ_LOOKUP] != column->types[LJ_MAIN]))
+			return false;
+	}
+	return true;
+}
+
+bool
+lj_source_can_exclude(const LjSource *source)
+{
+	ListCell *cell;
+
+	foreach(cell, source->load_plan == NULL ? source->leaves : NIL)
+		if (lj_leaf_can_exclude(source, lfirst(cell)))
+			return true;
+	return false;
+}
+
 /* A shard that owns none of the keys is not to be contacted. */
 bool
 lj_source_spares_a_shard(const LjSource *source)
@@ -328,10 +410,10 @@ reach_of(const LjLeaf *leaf)
 	{
 		LjDoubt *doubt = lfirst(cell);
 
-		if (doubt->reach == LJ_REACH_INDEX && lj_leaf_sends(leaf, doubt->column) &&
+		if (doubt->remote.reach == LJ_REACH_INDEX && lj_leaf_sends(leaf, doubt->column) &&
 			leaf->ntables <= list_length(leaf->doubts))
 			return LJ_REACH_INDEX;
-		scans &= doubt->reach == LJ_REACH_SCAN;
+		scans &= doubt->remote.reach == LJ_REACH_SCAN;
 	}
 	return scans ? LJ_REACH_SCAN : LJ_REACH_UNKNOWN;
 }
@@ -370,14 +452,16 @@ lj_source_batch_keys(const LjSource *source)
 int
 lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf)
 {
-	uint64 most = Min(source->batch_size, leaf->wrapper->max_keys);
+	uint64 most = Min(Min(source->batch_size, leaf->most_keys), leaf->wrapper->max_keys);
 
 	if (leaf->form == LJ_FORM_NONE || leaf->batched)
 		return source->batch_size;
 	if (leaf->form == LJ_FORM_SINGLE)
 		return 1;
 	if (leaf->form == LJ_FORM_ORS)
-		most = Min(most, LJ_MAX_ORS);
+		most =
+			Min(most, leaf->wrapper->open_plans && !leaf->takes_list ? LJ_MAX_REMOTE_ORS
+																	 : LJ_MAX_ORS);
 
 	/* With few keys, it shows soon and cheaply if a wrapper ignores them. */
 	if (leaf->wrapper->untried)
@@ -395,7 +479,7 @@ lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf)
 	{
 		const LjDoubt *doubt = lfirst(cell);
 
-		if (doubt->unique && lj_leaf_sends(leaf, doubt->column))
+		if (doubt->remote.unique && lj_leaf_sends(leaf, doubt->column))
 			return true;
 	}
 	return false;
@@ -466,6 +550,7 @@ lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys)
 		leaf->form--;
 	else
 		leaf->form = LJ_FORM_NONE;
+	leaf->takes_list = false;
 	leaf->keys = leaf->rows = leaf->surplus = 0;
 	return true;
 }

@@ -16,10 +16,11 @@
 #include "nodes/execnodes.h"
 #include "nodes/params.h"
 #include "nodes/parsenodes.h"
+#include "nodes/pathnodes.h"
 #include "utils/snapshot.h"
 
-#include "source/remote_column.h"
-#include "source/remote_scan.h"
+#include "source/fetch_size.h"
+#include "source/remote_table.h"
 #include "source/shard_route.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
@@ -40,12 +41,11 @@ typedef struct LjTarget
 typedef struct LjDoubt
 {
 	const LjFeed *feed;
-	int column; /* of the key */
-	bool waits; /* until a started plan shows that it reads the table? */
-	bool settled;
-	LjReach reach;
-	bool unique;
-	bool same_type;
+	int column;	  /* of the key */
+	bool waits;	  /* until a started plan shows that it reads the table? */
+	bool settled; /* has an answer been fresh? */
+	LjRemoteColumn remote;
+	bool suits_array; /* can its server search an index for "= ANY", or hash that? */
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
 } LjDoubt;
 
@@ -76,11 +76,17 @@ typedef struct LjLeaf
 	bool takes_key; /* the key is its $1..$n, and it gets no filter */
 	bool batched;	/* are those arrays, of many keys? */
 	bool takes_params;
+	bool takes_list;   /* see remote_list.c */
+	bool must_narrow;  /* is a key filter of no use unless it gets to the tables? */
+	bool prunes;	   /* may a request skip partitions? */
+	bool has_timeout;  /* has a server of its tables a statement_timeout? */
+	int most_keys;	   /* in a request, for the sake of that */
 	bool key_can_fail; /* on a row that its own filters reject */
 	bool async;		   /* may it be asked at the same time as others? */
 	bool pruned;	   /* for the present parameters: the owner's to set */
 	bool asked;		   /* has any key belonged to it? */
 	bool surprised;	   /* has a request brought more rows than were expected? */
+	int64 least_rows;  /* that a view was found to have; -1 if that look was in vain */
 	LjForm form;
 	LjKeyTest *tests; /* by key column */
 	uint32 sent;	  /* a bit for each column that the filter tests */
@@ -98,11 +104,27 @@ typedef struct LjTraffic
 {
 	double requests;
 	double rows;
-	double scanned; /* rows of local tables that were read to find keys */
+	double scanned;			/* rows of local tables that were read to find keys */
+	double catalog_seconds; /* spent on learning what the remote relations are */
 } LjTraffic;
+
+static inline double
+lj_seconds_since(instr_time start)
+{
+	instr_time now;
+
+	INSTR_TIME_SET_CURRENT(now);
+	INSTR_TIME_SUBTRACT(now, start);
+	return INSTR_TIME_GET_DOUBLE(now);
+}
 
 /* Planners take long over a chain of ORs. */
 #define LJ_MAX_ORS 1000
+
+/* A PostgreSQL server may take seconds to compile a longer one. */
+#define LJ_MAX_REMOTE_ORS 32
+
+#define LJ_NO_KEY_FILTER "the source does not filter on this key"
 
 typedef struct LjSource
 {
@@ -166,6 +188,8 @@ extern bool lj_key_test_value(const LjKeyTest *test, Datum *value);
 /* load_size.c */
 extern bool lj_load_has_more_rows(LjSource *source, Snapshot snapshot, double rows,
 								  bool tables_only);
+extern bool lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows,
+							   bool *has_more);
 
 /* source.c */
 extern LjSource *lj_source_create(LjKey *key, const LjLayout *layout, LjStats *stats);
@@ -176,12 +200,16 @@ extern void lj_source_route(LjSource *source, Oid table, List *key_columns);
 extern bool lj_prunes_soundly(const List *tables);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_works_alone(const LjSource *source);
+extern bool lj_source_can_exclude(const LjSource *source);
+extern double lj_source_least_rows(const LjSource *source);
 extern bool lj_source_spares_a_shard(const LjSource *source);
 extern List *lj_source_exposure(const LjSource *source);
 extern LjReach lj_source_reach(const LjSource *source);
 extern int lj_source_batch_keys(const LjSource *source);
 extern char *lj_source_describe(const LjSource *source, List *key_names, bool one_key);
 extern int lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf);
+extern LjRemoteTable *lj_leaf_remote_table(const LjLeaf *leaf);
+extern bool lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf);
 extern bool lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf);
 extern uint64 lj_leaf_expected_rows(const LjSource *source, const LjLeaf *leaf,
 									int nkeys);
@@ -198,6 +226,7 @@ extern bool lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys
 extern LjRequest *lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys,
 								  bool may_give_up, int *taken);
 extern LjRequest *lj_request_all(LjSource *source, Snapshot snapshot);
+extern LjRequest *lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys);
 extern void lj_request_limit_fetches(LjRequest *request, int rows);
 extern void lj_request_send(LjRequest *request);
 extern void lj_request_each(LjRequest *request, LjConsumer consume, void *arg);
@@ -208,11 +237,13 @@ extern void lj_request_close(LjRequest *request);
 extern bool lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows);
 
 /* remote_begin.c */
+extern void lj_use_connection(Oid relid, Oid user, Snapshot snapshot);
 extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
 /* request_plan.c */
 extern void lj_request_plan_init(void);
 extern bool lj_is_request(const Query *query);
+extern bool lj_plans_request(const PlannerInfo *root);
 
 /* deal_keys.c */
 extern void lj_note_owners(LjSource *source, const Datum *values, const bool *nulls);

@@ -211,7 +211,8 @@ lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid op, Oid colla
 	if (OidIsValid(collation) && !get_collation_isdeterministic(collation))
 		return LJ_FORM_NONE;
 	if (wrapper->takes_exprs)
-		return postgres_fdw_sends(relid, type, op) ? LJ_FORM_ARRAY : LJ_FORM_NONE;
+		return postgres_fdw_sends(relid, getBaseType(type), op) ? LJ_FORM_ARRAY
+																: LJ_FORM_NONE;
 
 	/* No cast gets through to other servers, and one may change what is equal. */
 	op_input_types(op, &left, &right);

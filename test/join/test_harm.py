@@ -4,7 +4,7 @@ Work is what the remote server counts: see harm.py.
 """
 
 import pytest
-from harm import COUNTING, KINDS, Meter, harm
+from harm import COUNTING, KINDS, Client, Meter, harm
 from joins import Trace, assert_same_rows, sanitized
 
 from tools.server import throwaway
@@ -104,32 +104,6 @@ def harm_server(installation):
         yield server
 
 
-class Client:
-    """Runs statements on one kind of server, and undoes them."""
-
-    def __init__(self, admin, db, kind):
-        self.db, self.meter, self.trace = db, Meter(admin), Trace(db)
-        db.set({"search_path": f"{kind}, public", "jit": "off"})
-        db.set({"client_min_messages": "debug2", "statement_timeout": "60s"})
-
-    def measure(self, sql, enabled="on"):
-        self.db.run(f"BEGIN; SET LOCAL lookupjoin.enabled = {enabled}")
-        self.meter.reset()
-        rows = self.db.run(sql)
-        load = self.meter.read(self.db)
-        self.db.run("ROLLBACK")
-        return rows, load
-
-    def check(self, sql):
-        """Compare with stock, and return our load."""
-        expected, stock = self.measure(sql, "off")
-        assert expected, "the statement proves nothing"
-        actual, load = self.measure(sql)
-        assert_same_rows(actual, expected)
-        assert not harm(load, stock)
-        return load
-
-
 @pytest.fixture
 def client(harm_server, request):
     with harm_server.connect() as admin, harm_server.connect() as db:
@@ -170,7 +144,7 @@ def test_tiny_batches_leave_a_short_merge_to_stock(client, lock):
 def test_auto_does_not_load_when_nearly_done(client):
     client.db.set({"lookupjoin.memory_limit": "100kB"})
     sent = {"once": [], "cached": []}
-    for rows in range(4000, 16000, 200):
+    for rows in range(4000, 40000, 600):
         (node,) = client.db.lookup_nodes(
             f"""SELECT b.alias FROM many m
             LEFT JOIN big b ON b.id = m.id / 8 AND b.id <= {rows}"""
@@ -187,7 +161,11 @@ def test_rescans_for_one_key_never_load_the_table(client):
 def test_a_remote_view_is_not_computed_again_and_again(client):
     """A request by key computes all of it.  A look at its size and a load do too."""
     client.db.set({"lookupjoin.batch_size": 1000})
-    assert client.check(TEMPTING["remote view"]).requests <= 4
+    client.check(TEMPTING["remote view"])
+    reads = client.meter.admin.value(
+        "SELECT sum(calls) FROM pg_stat_statements WHERE query ~ 'FROM remote.ranked'"
+    )
+    assert 1 < reads <= 4
 
 
 ANY_MATCH = {  # postgres_fdw does not send coalesce()

@@ -136,8 +136,9 @@ def gated(remotes):
     for gate in remotes:
         gate.run(
             """ALTER TABLE dim RENAME TO held;
-            CREATE VIEW dim AS SELECT * FROM held
-                WHERE (SELECT pg_advisory_xact_lock_shared(1)::text) IS NOT NULL;
+            CREATE FUNCTION pass() RETURNS text STABLE LANGUAGE plpgsql
+                AS 'BEGIN RETURN pg_advisory_xact_lock_shared(1); END';
+            CREATE VIEW dim AS SELECT * FROM held WHERE (SELECT pass()) IS NOT NULL;
             SELECT pg_advisory_lock(1)"""
         )
     try:
@@ -307,13 +308,12 @@ def test_a_request_that_fails_in_a_handler_of_errors_still_fails_its_join(db, re
 
 
 def test_a_batch_that_is_left_over_does_not_hinder_the_commit(db):
-    """The merge ends with its shorter side, which the node cannot foresee."""
-    db.run("CREATE INDEX ON main (id); SET enable_hashjoin = off; SET enable_sort = off")
-    sql = f"""SELECT * FROM ({JOIN} ORDER BY m.id OFFSET 0) j
-        JOIN (SELECT id FROM main WHERE id <= {BATCH - 100} ORDER BY id OFFSET 0) f
-        ON f.id + 0 >= 0 AND f.id = j.id"""
+    """The hash join ends after one row, which the node cannot foresee."""
+    sql = f"""SELECT * FROM
+        ({JOIN} WHERE m.id > {BATCH - 100} OR a.name = '' OFFSET 0) j
+        WHERE id IN (SELECT n FROM generate_series(1, 100000) n WHERE n < 0 LIMIT 5000)"""
     use(db, "auto")
-    db.run("SET enable_mergejoin = on; SET lookupjoin.enabled = 'foreign'")
+    db.run("SET enable_hashjoin = on; SET lookupjoin.enabled = 'foreign'")
     db.run("BEGIN; SAVEPOINT s")
     (node,) = db.lookup_nodes(sql)
     db.run("RELEASE s; COMMIT")

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from joins import Trace, assert_same_rows
 from psycopg2.extensions import TRANSACTION_STATUS_INTRANS
 from sent_keys import keys_in_log
 
@@ -135,9 +136,9 @@ class Meter:
         options["options"] = f"{REMOTE_OPTIONS} {settings}".strip()
         self.admin.add_server(name, info.port, dbname or info.dbname, **options)
 
-    def import_schema(self, schema, kind):
+    def import_schema(self, schema, kind, **server):
         """Show a schema as foreign tables, in a schema and server named by kind."""
-        self.add_server(kind, use_remote_estimate=str(kind == "estimate"))
+        self.add_server(kind, use_remote_estimate=str(kind == "estimate"), **server)
         self.admin.run(f"CREATE SCHEMA {kind}")
         self.admin.run(f"IMPORT FOREIGN SCHEMA {schema} FROM SERVER {kind} INTO {kind}")
         tables = self.admin.run(
@@ -188,3 +189,36 @@ class Meter:
         text = self.admin.value("SELECT pg_read_file(%s)", f"/proc/{session.pid}/io")
         io = {name: int(count) for name, count in re.findall(r"(\w+): (\d+)", text)}
         return io["syscr"] + io["syscw"], io["rchar"] + io["wchar"]
+
+
+class Client:
+    """Runs statements on one kind of server, and undoes them."""
+
+    def __init__(self, admin, db, kind):
+        self.db, self.meter, self.trace = db, Meter(admin), Trace(db)
+        db.set({"search_path": f"{kind}, public", "jit": "off"})
+        db.set({"client_min_messages": "debug2", "statement_timeout": "60s"})
+
+    def measure(self, sql, enabled="on"):
+        self.db.run(f"BEGIN; SET LOCAL lookupjoin.enabled = {enabled}")
+        self.meter.reset()
+        rows = self.db.run(sql)
+        load = self.meter.read(self.db)
+        self.db.run("ROLLBACK")
+        return rows, load
+
+    def check(self, sql):
+        """Compare with stock, and return our load."""
+        expected, stock = self.measure(sql, "off")
+        assert expected, "the statement proves nothing"
+        actual, load = self.measure(sql)
+        assert_same_rows(actual, expected)
+        assert not (found := harm(load, stock)), found
+        return load
+
+    def check_node(self, sql):
+        """The same, for a statement in which a lookup join or a batch must run."""
+        before = self.trace.joins + self.trace.batches
+        load = self.check(sql)
+        assert self.trace.joins + self.trace.batches > before, "no node ran"
+        return load

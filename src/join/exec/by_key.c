@@ -9,6 +9,9 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
+#include "nodes/nodeFuncs.h"
+
 #include "join/exec/ranges.h"
 #include "source/write_guard.h"
 
@@ -18,6 +21,9 @@
 /* So many main rows can be put aside in the time that one remote row takes. */
 #define DRAINED_PER_ROW 10
 
+/* A local plan of this cost takes as long as several requests. */
+#define DEAR_COST 1000
+
 /*
  * A shard that has had no key so far rules a load out, unless it is known to get none.
  * Once that has become dear, we spend as much again on reading the main side's keys.
@@ -25,7 +31,7 @@
 static void
 clear_way_for_load(LjNode *node)
 {
-	double waste = lj_bill_waste(&node->lookup.bill);
+	double waste = lj_bill_waste(&node->lookup.bill) + node->lookup.bill.keys_sent;
 
 	if (!node->lookup.is_auto || !node->loads_by_request || node->frozen != NULL ||
 		waste < Max(2 * node->waste_at_drain, TOLERATED_WASTE) ||
@@ -80,13 +86,62 @@ scan_beats_requests(LjNode *node)
 		   (node->queue.ended || lj_once_can_split(node));
 }
 
+/* Might even the first rows of a plan take long?  The planner cannot tell of all. */
+static bool
+may_be_dear(PlanState *state, void *context)
+{
+	Plan *plan = state->plan;
+	ListCell *cell;
+
+	if (IsA(plan, ForeignScan) || IsA(plan, CteScan) || plan->startup_cost > DEAR_COST)
+		return true;
+	foreach(cell, IsA(plan, FunctionScan) ? ((FunctionScan *) plan)->functions : NIL)
+	{
+		FuncExpr *call = (FuncExpr *) lfirst_node(RangeTblFunction, cell)->funcexpr;
+
+		if (IsA(call, FuncExpr) && call->funcid >= FirstNormalObjectId)
+			return true;
+	}
+	return planstate_tree_walker(state, may_be_dear, context);
+}
+
+static bool
+has_filtered_leaf(const LjSource *source)
+{
+	ListCell *cell;
+
+	foreach(cell, source->leaves)
+		if (((LjLeaf *) lfirst(cell))->filtered)
+			return true;
+	return false;
+}
+
+/*
+ * PostgreSQL's join may never start its other side, if a foreign one has no rows.  So
+ * before we run a dear one for its keys, we look for a row.  A one-time filter goes
+ * first.
+ */
+static bool
+spares_main_side(LjNode *node)
+{
+	PlanState *main = node->sides[LJ_MAIN].child;
+
+	if (node->queue.rows_read > 0 || node->lookup.cache != NULL || node->rescans ||
+		node->frozen != NULL || lj_keeps_unmatched(node) || !lj_node_may_load(node) ||
+		!node->source->foreign || !has_filtered_leaf(node->source) ||
+		IsA(main, ResultState) || !may_be_dear(main, NULL))
+		return false;
+	lj_params_bind(node);
+	return lj_auto_is_within(node->source, lj_node_estate(node)->es_snapshot, 0);
+}
+
 static bool
 advance(LjNode *node)
 {
-	LjChunk *chunk = lj_queue_head(node);
+	LjChunk *chunk;
 	LjRef group;
 
-	if (chunk == NULL)
+	if (spares_main_side(node) || (chunk = lj_queue_head(node)) == NULL)
 		return false;
 	if (scan_beats_requests(node))
 	{
@@ -175,8 +230,19 @@ lj_why_not_by_key(const LjNode *node)
 		return "a foreign table was written while the join was open";
 	if (node->source->why_loaded)
 		return node->source->why_loaded;
-	return lj_source_filters(node->source) ? NULL
-										   : "the source does not filter on this key";
+	return lj_source_filters(node->source) ? NULL : LJ_NO_KEY_FILTER;
+}
+
+/* The joins inside a lookup side must not spend again what its requests have. */
+static bool
+pass_on_excess(PlanState *state, LjNode *node)
+{
+	const LjBill *bill = &node->lookup.bill;
+
+	if (IsA(state, CustomScanState) &&
+		((CustomScanState *) state)->methods == node->state.methods)
+		((LjNode *) state)->lookup.bill.excess += lj_bill_excess(bill) + bill->least_rows;
+	return planstate_tree_walker(state, pass_on_excess, node);
 }
 
 /* Goes on in the once mode, with the main rows that are still waiting. */
@@ -185,7 +251,12 @@ lj_turn_to_once(LjNode *node, const char *note)
 {
 	lj_guard_unwatch(node);
 	lj_range_side_forget(node);
+	lj_overlap_end(node);
+	if (node->frozen == NULL)
+		lj_keep_fetched_rows(&node->lookup, node->source);
 	end(node);
+	pass_on_excess(node->sides[LJ_LOOKUP].child, node);
+	node->for_one_scan |= node->lookup.has_kept_all;
 	node->prober = &lj_once_prober;
 	node->mode = LJ_MODE_ONCE;
 	node->note = note;

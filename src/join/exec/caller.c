@@ -11,6 +11,9 @@
 /* The end is near if the main rows to come are this part of those that are done. */
 #define NEAR_END_SHARE 0.3
 
+/* The cache leaves this part of the memory to rows that are put aside. */
+#define STASH_SHARE 16
+
 static inline bool
 is_stale(LjRef group, bool moved)
 {
@@ -59,6 +62,7 @@ look_ahead(void *arg, const LjCaller *caller)
 	LjNode *node = arg;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
 
+	node->lookup.batch_is_last = false;
 	for (LjChunk *chunk = node->queue.head; chunk != NULL;
 		 chunk = chunk->next ? chunk->next : lj_queue_read(node))
 	{
@@ -69,6 +73,8 @@ look_ahead(void *arg, const LjCaller *caller)
 								&chunk->nulls[i * stride]))
 				return;
 	}
+	node->lookup.batch_is_last =
+		node->queue.ended && !node->rescans && !node->lookup.cache->lost_rows;
 	if (node->plan.feeds != NIL && node->queue.ended && node->source->foreign)
 		lj_scout(node, caller);
 }
@@ -154,6 +160,7 @@ foresee(void *arg)
 					   .may_stop = node->may_stop,
 					   .near_end =
 						   !node->rescans && left < NEAR_END_SHARE * rows_done(node),
+					   .has_scan_rival = true,
 					   .has_loop_rival = node->plan.has_loop_rival,
 					   .size_known = node->plan.size_known};
 }
@@ -175,12 +182,26 @@ lj_node_caller(LjNode *node)
 					  with_source};
 }
 
+static LjStash *
+make_stash(void *node)
+{
+	return lj_node_stash(node, LJ_LOOKUP);
+}
+
 void
 lj_node_start_cache(LjNode *node)
 {
-	if (node->mode == LJ_MODE_CACHED && node->lookup.cache == NULL)
-		lj_lookup_start_cache(&node->lookup,
-							  lj_cache_create(&node->memory, node->key,
-											  node->source->layout, &node->report.stats),
-							  lj_node_may_load(node));
+	LjLookup *lookup = &node->lookup;
+
+	if (node->mode != LJ_MODE_CACHED || lookup->cache != NULL)
+		return;
+	lj_lookup_start_cache(lookup,
+						  lj_cache_create(&node->memory, node->key, node->source->layout,
+										  &node->report.stats),
+						  lj_node_may_load(node));
+	if (!lookup->is_auto || !node->source->foreign)
+		return;
+	lookup->make_stash = make_stash;
+	lookup->stash_arg = node;
+	node->memory.limit -= Max(node->memory_limit / STASH_SHARE, BLCKSZ);
 }

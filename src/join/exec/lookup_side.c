@@ -205,6 +205,8 @@ lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg)
 void
 lj_side_load(LjNode *node, LjLoad *load)
 {
+	LjLookup *lookup = &node->lookup;
+	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
 	Datum *values;
 	bool *nulls;
 
@@ -214,14 +216,24 @@ lj_side_load(LjNode *node, LjLoad *load)
 			if (node->held_filter == NULL || passes_held_filter(node, values, nulls))
 				lj_load_row(load, values, nulls);
 	}
+	else if (lookup->has_kept_all)
+	{
+		while (lj_stash_next(lookup->kept, &values, &nulls))
+			lj_load_row(load, values, nulls);
+	}
 	else if (node->loads_by_request)
 	{
 		lj_params_bind(node);
-		lj_load_all(node->source, lj_node_estate(node)->es_snapshot, load);
+		if (lookup->kept != NULL)
+			lj_load_rest(node->source, snapshot, lookup->kept, load);
+		else
+			lj_load_all(node->source, snapshot, load);
 	}
 	else
 		read_child(node, &node->sides[LJ_LOOKUP], &node->child_was_read, lj_load_row,
 				   load);
+	lj_stash_destroy(&lookup->kept);
+	lookup->has_kept_all = false;
 }
 
 static bool

@@ -19,6 +19,7 @@
 #include "utils/selfuncs.h"
 
 #include "join/plan/paging.h"
+#include "source/source.h"
 #include "store/joint_table.h"
 
 /* These are in units of cpu_operator_cost. */
@@ -365,12 +366,15 @@ estimate_probing(const LjJoin *join, Path *path, Path *main, Path *lookup)
 
 /*
  * Might another plan skip shards, or end a merge with the sorted remote rows early?  Then
- * an estimate alone is no reason to load.
+ * an estimate alone is no reason to load.  Nor is it inside a request, of which there may
+ * be many.
  */
 static bool
 may_read_a_part(const LjJoin *join)
 {
-	return join->side.sharded || (join->side.foreign && lj_has_sorted_path(join->lookup));
+	return join->side.sharded ||
+		   (join->side.foreign &&
+			(lj_has_sorted_path(join->lookup) || lj_plans_request(join->root)));
 }
 
 /*

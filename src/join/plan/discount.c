@@ -8,7 +8,8 @@
  * fixed part of its cost, and never more: it displaces only plans that the planner does
  * not think much cheaper.  No other path's cost is touched.
  *
- * Each such table is worth one "credit", and a path inherits those of its children.
+ * Each such table is worth up to one "credit", by how much of it the keys are likely to
+ * spare, and a path inherits those of its children.
  */
 #include "postgres.h"
 
@@ -35,11 +36,12 @@ largest_table(PlannerInfo *root, Relids relids)
 }
 
 /*
- * The keys of a small table, such as countries, are likely to select most of the lookup
- * side, and those of the query's largest table the least.
+ * Without statistics: the keys of a small table, such as countries, are likely to select
+ * most of the lookup side, and those of the query's largest table the least.  So do those
+ * of a table that a filter has left little of.
  */
 static double
-own_credit(const LjJoin *join)
+guess_share_saved(const LjJoin *join, Path *main)
 {
 	PlannerInfo *root = join->root;
 	double most = Max(join->level->largest_table, 2);
@@ -48,7 +50,16 @@ own_credit(const LjJoin *join)
 
 	foreach(cell, join->clauses.keys)
 		rows = Max(rows, largest_table(root, ((LjJoinKey *) lfirst(cell))->main_relids));
-	return rows == most ? 1 : log(rows) / log(most);
+	return rows == most ? 1 : Max(log(rows) / log(most), 1 - main->rows / rows);
+}
+
+static double
+own_credit(const LjJoin *join, Path *main)
+{
+	double share = lj_share_asked_for(join, main);
+
+	return (share >= 0 ? 1 - share : guess_share_saved(join, main)) *
+		   lj_weight_of(join->root, join->lookup);
 }
 
 /* Adds up what the nearest of our paths in a tree have been given. */
@@ -95,9 +106,9 @@ lj_discount_path(const LjJoin *join, Path *path, Path *main, Path *lookup,
 		join->rel->fdwroutine == NULL && !lj_loop_is_near(join->lookup, join->main))
 		info->credit =
 			Max(info->credit,
-				own_credit(join) * (IS_JOIN_REL(join->lookup)
-										? lj_count_unsized(join->root, join->lookup)
-										: 1));
+				own_credit(join, main) * (IS_JOIN_REL(join->lookup)
+											  ? lj_count_unsized(join->root, join->lookup)
+											  : 1));
 	inherit(main, info);
 
 	part = FULL_DISCOUNT * Min(info->credit / join->level->unsized_tables, 1);

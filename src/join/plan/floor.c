@@ -3,10 +3,11 @@
  *		Keeps the joins that PostgreSQL's own plan would have a remote server run.
  *
  * A remote join may bring a few rows of two large tables, and the wrapper can send an
- * aggregate or a whole UPDATE only on top of one.  No estimate of ours is a reason to give
- * that up.  So where a wrapper could be offered a join, the join orders are searched twice.
- * The first search has none of our paths.  The second starts from the remote joins that
- * the first has chosen, each as one relation, which we may ask by key but cannot split.
+ * aggregate or a whole UPDATE only on top of one.  No estimate of ours is a reason to
+ * give that up.  So where a wrapper could be offered a join, the join orders are
+ * searched twice.  The first search has none of our paths.  The second starts from the
+ * remote joins that the first has chosen, each as one relation, which we may ask by key
+ * but cannot split.
  */
 #include "postgres.h"
 
@@ -40,6 +41,8 @@ search_with_our_paths(PlannerInfo *root, List *rels)
 	bool hides = lj_may_hide_gates(root);
 	RelOptInfo *result;
 
+	if (lj_competes())
+		lj_learn_sizes(root);
 	root->hasPseudoConstantQuals &= !hides;
 	result = search(root, rels);
 	root->hasPseudoConstantQuals |= hides;
@@ -68,8 +71,9 @@ may_send_join(PlannerInfo *root)
 }
 
 /*
- * Might the wrapper send a join for the sake of what comes after it?  The join search knows
- * nothing of that.  postgres_fdw's notes on a join start with whether it can be sent.
+ * Might the wrapper send a join for the sake of what comes after it?  The join search
+ * knows nothing of that.  postgres_fdw's notes on a join start with whether it can be
+ * sent.
  */
 static bool
 may_send_more(PlannerInfo *root, RelOptInfo *rel)
@@ -140,7 +144,8 @@ any_path(const List *paths, bool (*test)(Path *path))
 
 /*
  * Lists the relations that a path joins: those that the search began with, except that a
- * remote join counts as one.  So does a join of shards that is sent partition by partition.
+ * remote join counts as one.  So does a join of shards that is sent partition by
+ * partition.
  */
 static List *
 add_units(List *units, Path *path, const List *initial_rels)
@@ -217,8 +222,8 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 	notes->finds_floor = true;
 	stock = search(root, initial_rels);
 	notes->finds_floor = false;
-	units =
-		choose_units(get_cheapest_fractional_path(stock, root->tuple_fraction), initial_rels);
+	units = choose_units(get_cheapest_fractional_path(stock, root->tuple_fraction),
+						 initial_rels);
 	if (list_length(units) == 1 || may_send_more(root, stock))
 		return stock;
 
@@ -239,8 +244,8 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 }
 
 /*
- * A write that is not sent whole finds its remote rows by ctid, which a view lacks and the
- * partitions of a table repeat.  So no mode may displace one that is.
+ * A write that is not sent whole finds its remote rows by ctid, which a view lacks and
+ * the partitions of a table repeat.  So no mode may displace one that is.
  */
 static bool
 changes_foreign_rows(PlannerInfo *root)
@@ -248,7 +253,8 @@ changes_foreign_rows(PlannerInfo *root)
 	const Query *query = root->parse;
 
 	return (query->commandType == CMD_UPDATE || query->commandType == CMD_DELETE) &&
-		   root->simple_rte_array[query->resultRelation]->relkind == RELKIND_FOREIGN_TABLE;
+		   root->simple_rte_array[query->resultRelation]->relkind ==
+			   RELKIND_FOREIGN_TABLE;
 }
 
 static RelOptInfo *

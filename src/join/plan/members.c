@@ -14,6 +14,7 @@
 
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "source/ask.h"
 
 static List *
 find_members(PlannerInfo *root, RelOptInfo *rel, List *members)
@@ -156,6 +157,22 @@ lj_has_subplan_filter(RelOptInfo *rel)
 	foreach(cell, rel->baserestrictinfo)
 		if (contain_subplans((Node *) lfirst_node(RestrictInfo, cell)->clause))
 			return true;
+	return false;
+}
+
+/* In a request: has one of a relation's tables got the key filter? */
+bool
+lj_has_key_filter(PlannerInfo *root, RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	for (int i = -1;
+		 lj_plans_request(root) && (i = bms_next_member(rel->relids, i)) >= 0;)
+		foreach(cell, root->simple_rel_array[i] != NULL
+						  ? root->simple_rel_array[i]->baserestrictinfo
+						  : NIL)
+			if (lj_filter_columns((Node *) lfirst_node(RestrictInfo, cell)->clause) != 0)
+				return true;
 	return false;
 }
 

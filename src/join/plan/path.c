@@ -12,6 +12,7 @@
 
 #include "compat.h"
 #include "join/plan/planner.h"
+#include "source/source.h"
 
 /* Costs this close are a tie, however their sums were rounded. */
 #define TIE_FACTOR 1.000001
@@ -53,7 +54,7 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 		(join->side.locked || !enable_hashjoin ||
 		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
 		return true;
-	if (may_spare_main_side(join))
+	if (may_spare_main_side(join) || lj_loop_asks_for_less(join))
 		return true;
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 		   lj_loop_is_near(join->lookup, join->main) &&
@@ -160,6 +161,11 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 		if (lj_competes() &&
 			(should_yield(join, &info) || lj_neither_mode_is_safe(join, main, lookup)))
 			return;
+
+		/* See key_verify.c. */
+		if (info.start_mode == LJ_MODE_ONCE && join->side.foreign &&
+			lj_plans_request(join->root))
+			return;
 	}
 	lj_discount_path(join, &path, main, lookup, &info);
 	if (lj_mode == LJ_MODE_AUTO || lj_force_admits(join))
@@ -250,7 +256,8 @@ find_better_plan(const LjJoin *join)
 		Path *path = lfirst(cell);
 
 		if (IsA(path, ForeignPath) &&
-			(lj_competes() || !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
+			(lj_competes() ||
+			 !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
 			return "the foreign server can run the whole join";
 		if (path->param_info == NULL && best == NULL)
 			best = path;
@@ -291,6 +298,9 @@ consider_join(LjJoin *join)
 	if (lj_competes() && join->type == JOIN_INNER && IS_JOIN_REL(join->lookup) &&
 		join->lookup->rows > join->main->rows && !lj_join_may_be_asked(join))
 		return "the lookup side is a join, and the larger side";
+	if (join->type == JOIN_INNER && lj_has_key_filter(join->root, join->lookup) &&
+		!lj_has_key_filter(join->root, join->main))
+		return "the keys of the request narrow the other side";
 	if (IS_DUMMY_REL(join->main) || IS_DUMMY_REL(join->lookup))
 		return "one side is known to be empty";
 	if (bms_overlap(join->lookup->lateral_relids, join->main->relids) ||
@@ -339,7 +349,8 @@ consider_join(LjJoin *join)
 	if (join->side.locked && lj_competes() &&
 		(reason = lj_why_not_lock_by_key(join)) != NULL)
 		return reason;
-	if (join->side.written && lj_competes() && lj_writes_when_read(join->root, join->main))
+	if (join->side.written && lj_competes() &&
+		lj_writes_when_read(join->root, join->main))
 		return "the main side writes what the lookup side reads";
 	if (join->unique_main && !join->side.filters)
 		return "the outer table of this semi join cannot be asked by key";

@@ -11,6 +11,7 @@
 
 #include "join/plan/plan.h"
 #include "settings.h"
+#include "source/remote_table.h"
 #include "source/wrapper.h"
 #include "store/key.h"
 
@@ -117,6 +118,7 @@ typedef struct LjNotes
 
 	/* Of a base relation. */
 	List *members;
+	const LjRemoteTable *remote; /* if its size has been learnt: see sizes.c */
 
 	/* Of either kind of relation. */
 	List *sides; /* what it is as a lookup side, for each key that it was tried with */
@@ -180,6 +182,11 @@ lj_competes(void)
 /* floor.c */
 extern void lj_floor_init(void);
 
+/* sizes.c */
+extern void lj_learn_sizes(PlannerInfo *root);
+extern double lj_share_asked_for(const LjJoin *join, Path *main);
+extern double lj_weight_of(PlannerInfo *root, RelOptInfo *lookup);
+
 /* path.c */
 extern void lj_path_init(void);
 
@@ -233,6 +240,7 @@ extern bool lj_has_sorted_path(const RelOptInfo *rel);
 extern bool lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel);
 extern int lj_count_unsized(PlannerInfo *root, RelOptInfo *rel);
 extern double lj_largest_part(PlannerInfo *root, RelOptInfo *rel);
+extern bool lj_has_key_filter(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_has_subplan_filter(RelOptInfo *rel);
 extern List *lj_translate(PlannerInfo *root, List *exprs, RelOptInfo *rel, Index member);
 
@@ -266,6 +274,7 @@ extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
 extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_index_may_beat_range(const LjJoin *join);
+extern bool lj_loop_asks_for_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
 extern bool lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost);
 

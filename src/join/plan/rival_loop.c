@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
 
 #include "join/plan/planner.h"
 
@@ -67,6 +68,26 @@ lj_index_may_beat_range(const LjJoin *join)
 			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 			 lj_loop_path(join->lookup, join->main) != NULL &&
 			 join->lookup->rows < join->main->rows));
+}
+
+/*
+ * A nested loop sends a foreign side the join filter too, and a request has only keys.
+ * Would the rows that this filter drops cost more than a request for each main row?
+ */
+bool
+lj_loop_asks_for_less(const LjJoin *join)
+{
+	Path *probe = lj_loop_path(join->main, join->lookup);
+	double rows = join->main->rows;
+	Selectivity kept;
+
+	if (!enable_nestloop || !join->side.foreign || probe == NULL ||
+		!IS_SIMPLE_REL(join->lookup))
+		return false;
+	kept = clauselist_selectivity(join->root, join->clauses.join_filter,
+								  (int) join->lookup->relid, JOIN_INNER, NULL);
+	return Min(rows * probe->rows / Max(kept, 1e-10), join->lookup->rows) >
+		   rows * (LJ_ROWS_PER_REQUEST + probe->rows);
 }
 
 /* From so many scattered keys on, probes would visit most pages, and a scan is faster. */

@@ -1,0 +1,10 @@
+/*
+ * attempt.h
+ *		Runs work that may fail without failing the statement.
+ */
+#ifndef LJ_ATTEMPT_H
+#define LJ_ATTEMPT_H
+
+extern ErrorData *lj_attempt(void (*work)(void *arg), void *arg);
+
+#endif

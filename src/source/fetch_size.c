@@ -1,0 +1,281 @@
+/*
+ * fetch_size.c
+ *		Chooses how many rows the postgres_fdw scans of a request fetch at a time.
+ *
+ * It holds a whole fetch in memory, 100 rows by default, and no earlier row says how
+ * wide the next will be.  So we fetch more at a time only where each row has a bound: by
+ * its real types, or because the remote server is told to send a wide row as NULLs.  If
+ * it had to, a second pass brings just the wide rows, no more of them at a time than
+ * stock would.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
+#include "foreign/fdwapi.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parsetree.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "source/fetch_size.h"
+#include "source/relabel.h"
+#include "source/remote_table.h"
+#include "source/wrapper.h"
+
+/* What a row's columns without a greatest size are taken to hold, until one is seen. */
+#define GUESSED_BYTES 256
+
+/* A scan whose fetch size is ours to set. */
+typedef struct Scanned
+{
+	ForeignScan *scan;
+	const LjRemoteTable *table; /* NULL if nothing is known of it */
+	int ncolumns;
+	Size bounded_bytes; /* in the columns whose type has a greatest size */
+	List *unbounded;	/* the positions of the others, from 1 */
+	bool dear;			/* would the server take long to measure one of those? */
+	bool takes_nulls;	/* would a row of NULLs come out of it as that? */
+} Scanned;
+
+typedef struct Search
+{
+	List *rtable;
+	LjFetching *fetching;
+	List *found;
+	bool bare; /* do the plan's rows all come straight from the scans that were found? */
+} Search;
+
+/* The most bytes that a value can have, or -1. */
+int32
+lj_greatest_size(Oid type, int32 typmod)
+{
+	type = getBaseTypeAndTypmod(type, &typmod);
+	return get_typlen(type) > 0 ? get_typlen(type) : type_maximum_size(type, typmod);
+}
+
+static bool
+returns_columns(const Plan *plan)
+{
+	ListCell *cell;
+
+	foreach(cell, plan->targetlist)
+		if (lj_plain_column_of(lfirst_node(TargetEntry, cell)->expr) == NULL)
+			return false;
+	return plan->qual == NIL;
+}
+
+static void
+add_column(Scanned *scanned, Oid relid, AttrNumber attnum)
+{
+	Oid type;
+	int32 typmod;
+	Oid collation;
+	int32 bound;
+
+	get_atttypetypmodcoll(relid, attnum, &type, &typmod, &collation);
+	scanned->ncolumns++;
+	scanned->takes_nulls &= getBaseType(type) == type;
+	bound = lj_greatest_size(type, typmod);
+	type = getBaseType(type);
+	scanned->bounded_bytes += Max(bound, 0);
+	if (bound > 0 && (attnum < 0 || (scanned->table != NULL &&
+									 scanned->table->columns[attnum - 1].bounded)))
+		return;
+	scanned->unbounded = lappend_int(scanned->unbounded, scanned->ncolumns);
+	scanned->dear |=
+		bound < 0 && type != NUMERICOID && TypeCategory(type) != TYPCATEGORY_STRING;
+}
+
+/* NULL for other wrappers, for remote joins, and where the user has chosen a size. */
+static Scanned *
+describe_scan(ForeignScan *scan, const Search *search)
+{
+	List **tables = &search->fetching->tables;
+	int position = list_length(search->found);
+	RangeTblEntry *rte;
+	Scanned *scanned;
+	ListCell *cell;
+
+	if (scan->scan.scanrelid == 0)
+		return NULL;
+	rte = rt_fetch(scan->scan.scanrelid, search->rtable);
+	if (!lj_wrapper_of(rte->relid)->open_plans ||
+		lj_table_option(rte->relid, "fetch_size"))
+		return NULL;
+	if (position == list_length(*tables))
+		*tables = lappend(
+			*tables, lj_last_known_remote_table(rte->relid, lj_scan_user(scan, rte)));
+
+	scanned = palloc(sizeof(Scanned));
+	*scanned = (Scanned){scan, list_nth(*tables, position),
+						 .takes_nulls = returns_columns(&scan->scan.plan)};
+	foreach(cell, lj_retrieved_columns(scan))
+		add_column(scanned, rte->relid, (AttrNumber) lfirst_int(cell));
+	return scanned;
+}
+
+/* A row mark in the request would do, but has the wrapper fetch every column. */
+static void
+lock_rows(ForeignScan *scan, LjLocking locking)
+{
+	if (locking.strength != LCS_NONE && (locking.always || scan->scan.plan.qual == NIL))
+		lj_set_remote_sql(
+			scan, psprintf("%s FOR %s", lj_remote_sql_of(scan),
+						   locking.strength <= LCS_FORSHARE ? "SHARE" : "UPDATE"));
+}
+
+static void
+find_scans(Plan *plan, Search *search)
+{
+	Scanned *scanned;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (IsA(plan, ForeignScan))
+		lock_rows((ForeignScan *) plan, search->fetching->locking);
+	if (IsA(plan, ForeignScan) &&
+		(scanned = describe_scan((ForeignScan *) plan, search)) != NULL)
+	{
+		search->found = lappend(search->found, scanned);
+		search->bare &= scanned->takes_nulls && scanned->ncolumns > 0 &&
+						scanned->table != NULL &&
+						scanned->table->why_unrepeatable == NULL;
+	}
+	else if (IsA(plan, Append))
+		foreach(cell, ((Append *) plan)->appendplans)
+			find_scans(lfirst(cell), search);
+	else if (IsA(plan, SubqueryScan))
+	{
+		search->bare &= returns_columns(plan);
+		find_scans(((SubqueryScan *) plan)->subplan, search);
+	}
+	else
+	{
+		search->bare = false;
+		if (plan->lefttree != NULL && plan->righttree == NULL)
+			find_scans(plan->lefttree, search);
+	}
+}
+
+/* The memory that postgres_fdw takes for a fetched row: its text, and a tuple. */
+Size
+lj_fetched_row_bytes(Size row_bytes, int ncolumns)
+{
+	return 3 * row_bytes + 16 * (Size) ncolumns + 64;
+}
+
+/* How many rows a scan may fetch at a time, if each has a bound of this many bytes. */
+static int
+fitting_rows(const Scanned *scanned, const LjFetching *fetching, int nscans, Size bound)
+{
+	Size usual = fetching->row_bytes > 0
+					 ? fetching->row_bytes
+					 : Min(scanned->bounded_bytes, 16 * (Size) scanned->ncolumns) +
+						   (scanned->unbounded != NIL ? GUESSED_BYTES : 0);
+	Size bytes = Max(lj_fetched_row_bytes(usual, scanned->ncolumns), bound);
+	double rows = (double) fetching->buffer_limit / nscans / (double) bytes;
+	int filters = list_length(scanned->scan->fdw_recheck_quals);
+
+	rows = Min(rows, lj_rows_per_command(scanned->table, filters > fetching->by_key));
+	return (int) Max(Min(rows, fetching->most_rows), 1);
+}
+
+static int
+choose_fetch_size(const Scanned *scanned, const LjFetching *fetching, int nscans)
+{
+	int usual = Min(fitting_rows(scanned, fetching, nscans, 0), LJ_STOCK_FETCH_SIZE);
+	Size bound = scanned->bounded_bytes;
+
+	if (scanned->unbounded != NIL && fetching->pass != LJ_PASS_NARROW)
+		return usual;
+	if (scanned->unbounded != NIL)
+		bound += fetching->narrow_bytes;
+	return Max(fitting_rows(scanned, fetching, nscans, bound), usual);
+}
+
+static bool
+split_pays(const Search *search, const LjFetching *fetching)
+{
+	bool pays = false;
+	ListCell *cell;
+
+	foreach(cell, search->bare ? search->found : NIL)
+	{
+		const Scanned *scanned = lfirst(cell);
+
+		if (scanned->dear && !fetching->by_key)
+			return false;
+		pays |= scanned->unbounded != NIL &&
+				choose_fetch_size(scanned, fetching, list_length(search->found)) >=
+					2 * LJ_STOCK_FETCH_SIZE;
+	}
+	return pays;
+}
+
+static void
+append_for_columns(StringInfo sql, const Scanned *scanned, const char *before,
+				   const char *after, const char *separator)
+{
+	for (int i = 1; i <= scanned->ncolumns; i++)
+		appendStringInfo(sql, "%s%sc%d%s", i > 1 ? separator : "", before, i, after);
+}
+
+/*
+ * The scan's SQL, cut down to one pass.  A row that really is all NULLs counts as wide.
+ * OFFSET 0 keeps the server from computing anything twice.
+ */
+static char *
+split_sql(const Scanned *scanned, const LjFetching *fetching)
+{
+	bool narrow = fetching->pass == LJ_PASS_NARROW;
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT ");
+	append_for_columns(&sql, scanned, narrow ? "CASE WHEN narrow THEN " : "",
+					   narrow ? " END" : "", ", ");
+	appendStringInfoString(&sql, " FROM (SELECT *, (");
+	append_for_columns(&sql, scanned, "", " IS NOT NULL", " OR ");
+	appendStringInfo(&sql, ") AND %zu > 0::bigint", fetching->narrow_bytes);
+	foreach(cell, scanned->unbounded)
+		appendStringInfo(&sql, " + coalesce(octet_length(c%d::text), 0)",
+						 lfirst_int(cell));
+	appendStringInfo(&sql, " AS narrow FROM (%s OFFSET 0) r (",
+					 lj_remote_sql_of(scanned->scan));
+	append_for_columns(&sql, scanned, "", "", ", ");
+	appendStringInfo(&sql, ") OFFSET 0) r%s", narrow ? "" : " WHERE NOT narrow");
+	return sql.data;
+}
+
+/* Returns a copy of a plan, with its fetches as large as is safe, and its locks. */
+PlannedStmt *
+lj_size_fetches(PlannedStmt *plan, LjFetching *fetching)
+{
+	Search search = {plan->rtable, fetching, NIL, true};
+	ListCell *cell;
+
+	plan = memcpy(palloc(sizeof(*plan)), plan, sizeof(*plan));
+	plan->planTree = copyObject(plan->planTree);
+	find_scans(plan->planTree, &search);
+	if (fetching->pass == LJ_PASS_NARROW && !split_pays(&search, fetching))
+		fetching->pass = LJ_PASS_ALL;
+
+	fetching->buffered_rows = 0;
+	foreach(cell, search.found)
+	{
+		Scanned *scanned = lfirst(cell);
+		int size = choose_fetch_size(scanned, fetching, list_length(search.found));
+
+		if (fetching->pass != LJ_PASS_ALL)
+			lj_set_remote_sql(scanned->scan, split_sql(scanned, fetching));
+		lj_set_fetch_size(scanned->scan, size);
+		fetching->buffered_rows += size;
+	}
+	return plan;
+}

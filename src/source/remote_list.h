@@ -1,0 +1,20 @@
+/*
+ * remote_list.h
+ *		Has a postgres_fdw server join its rows to a list of keys.
+ */
+#ifndef LJ_REMOTE_LIST_H
+#define LJ_REMOTE_LIST_H
+
+#include "nodes/plannodes.h"
+
+/* The parse locations of the parameter that marks a stand-in: see remote_list.c. */
+#define LJ_LIST_LOCATION (-100)
+#define LJ_EXCLUSION_LOCATION (-101)
+
+#define LJ_LIST_NAME "lookupjoin_keys"
+
+extern Const *lj_print_list(Oid type, const Datum *values, const bool *nulls, int count);
+extern const char *lj_next_token(const char *sql);
+extern void lj_join_lists(PlannedStmt *plan);
+
+#endif
