@@ -1,0 +1,192 @@
+"""What stock sends to a remote server is sent; and no row travels twice."""
+
+import pytest
+from harm import KINDS
+from joins import MODES
+
+from tools.process import free_port
+from tools.session import lookup_nodes
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def numbers(name, count, columns="n AS id", index="id"):
+    return f"""CREATE TABLE {name} AS SELECT {columns} FROM generate_series(1, {count}) n;
+        CREATE INDEX ON {name} ({index}); ANALYZE {name};"""
+
+
+TARGETS = {
+    "partitioned": """CREATE TABLE remote.t (id int PRIMARY KEY, v int)
+            PARTITION BY HASH (id);
+        CREATE TABLE t0 PARTITION OF remote.t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE t1 PARTITION OF remote.t FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        INSERT INTO remote.t SELECT generate_series(1, 20000);""",
+    "view": numbers("stored", 20000, "n AS id, 0 AS v")
+    + "CREATE VIEW remote.t AS TABLE stored;",
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("write", ["DELETE FROM t USING", "UPDATE t SET v = 1 FROM"])
+def test_a_write_that_is_sent_whole_is_not_run_by_ctid(metered, target, write):
+    client = metered(
+        TARGETS[target]
+        + numbers("remote.a", 10, "2 * n AS id")
+        + numbers("remote.b", 5000)
+    )
+    client.db.run("ANALYZE t, a, b")
+    sql = f"{write} a, b WHERE a.id = t.id AND b.id = a.id"
+    for mode in MODES:
+        client.db.set({"lookupjoin.mode": mode})
+        load = client.check(f"{sql}; SELECT count(*), sum(id), sum(v) FROM t")
+        assert load.by_ctid == 0
+
+
+@every_kind
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM a JOIN b USING (id) JOIN c USING (id)",
+        "SELECT id FROM a JOIN b USING (id) JOIN c USING (id) ORDER BY id LIMIT 3",
+        "SELECT id FROM a JOIN b USING (id) JOIN many USING (id)",
+    ],
+    ids=["aggregate", "limit", "beside a local table"],
+)
+def test_a_remote_join_is_not_broken_up(metered, kind, sql):
+    client = metered(
+        numbers("remote.a", 20000)
+        + numbers("remote.b", 20000, "n + 19990 AS id")
+        + numbers("remote.c", 30000)
+        + numbers("many", 30000),
+        kind,
+    )
+    client.check(sql)
+
+
+@every_kind
+def test_two_tables_are_not_joined_many_to_many(metered, kind):
+    client = metered(
+        numbers("remote.profile", 20000, "n AS id, n % 35 AS band")
+        + numbers("transfer", 700, "n * 27 AS id, n * 27 + n % 3 * 35 AS payee"),
+        kind,
+    )
+    client.check_node(
+        """SELECT count(*) FROM transfer t JOIN profile a ON a.id = t.id
+        JOIN profile b ON b.id = t.payee WHERE a.band = b.band"""
+    )
+
+
+@every_kind
+def test_a_dear_main_side_is_not_run_where_stock_never_reaches_it(metered, kind):
+    client = metered(numbers("remote.big", 30000) + numbers("remote.small", 50), kind)
+    client.check(
+        """WITH dear AS MATERIALIZED (SELECT id FROM big ORDER BY hashint4(id))
+        SELECT count(*) FROM dear JOIN small USING (id) WHERE small.id < 0"""
+    )
+
+
+TWO_SERVERS = numbers("remote.big", 30000) + numbers("stored", 20, "13 * n AS id")
+
+
+def add_tiny(client, server="second"):
+    client.meter.admin.run(
+        f"""CREATE FOREIGN TABLE tiny (id int) SERVER {server}
+        OPTIONS (schema_name 'public', table_name 'stored')"""
+    )
+
+
+@pytest.mark.parametrize("tables", ["big JOIN tiny", "tiny JOIN big"])
+def test_of_two_tables_of_unknown_size_the_larger_is_asked(metered, tables):
+    client = metered(TWO_SERVERS)
+    client.meter.add_server("second")
+    add_tiny(client)
+    assert client.check_node(f"SELECT id FROM {tables} USING (id)").rows < 100
+
+
+def test_planning_needs_no_server(metered):
+    client = metered(TWO_SERVERS)
+    client.db.add_server("down", free_port(), "postgres")
+    add_tiny(client, "down")
+    sql = "SELECT id FROM big JOIN tiny USING (id)"
+    assert lookup_nodes(client.db.plan(sql, analyze=False))
+    assert client.db.run(f"{sql} WHERE (SELECT false)") == []
+
+
+def test_planning_asks_nothing_for_a_user_who_may_not_read(metered):
+    client = metered(TWO_SERVERS)
+    client.meter.add_server("second")
+    add_tiny(client)
+    client.db.run("GRANT USAGE ON SCHEMA plain TO PUBLIC; SET ROLE pg_monitor")
+    client.meter.reset()
+    with pytest.raises(Exception, match="permission denied for foreign table"):
+        client.db.run("SELECT id FROM big JOIN tiny USING (id)")
+    assert client.meter.read(client.db).requests == 0
+
+
+@pytest.mark.parametrize("order", ["every, some_of", "some_of, every"])
+def test_the_dimension_that_filters_gives_the_keys(metered, order):
+    client = metered(
+        numbers("remote.fact", 40000, "n % 500 AS id, n % 400 AS other")
+        + "CREATE INDEX ON remote.fact (other);"
+        + numbers("every", 500, "n - 1 AS id")
+        + numbers("some_of", 400, "n - 1 AS id, n % 100 AS kind")
+    )
+    load = client.check_node(
+        f"""SELECT count(*) FROM fact f, {order}
+        WHERE every.id = f.id AND some_of.id = f.other AND kind = 7"""
+    )
+    assert load.rows < 1000
+
+
+@every_kind
+@pytest.mark.parametrize("keys", [100, 1000, 20000])
+def test_rows_that_overflow_the_cache_do_not_travel_again(metered, kind, keys):
+    client = metered(
+        numbers("remote.fact", 60000, f"n % {keys} AS id, n AS v")
+        + f"CREATE TABLE dim AS SELECT generate_series(0, {keys} - 1) AS id",
+        kind,
+    )
+    client.db.set({"lookupjoin.memory_limit": "1MB"})
+    load = client.check_node("SELECT count(v), sum(v) FROM dim LEFT JOIN fact USING (id)")
+    assert load.rows < 66000
+
+
+NESTED = """SELECT count(*) FROM orders o WHERE EXISTS (SELECT FROM customer c
+    WHERE c.id = o.id AND EXISTS (SELECT FROM address a WHERE a.id = c.id))"""
+
+
+@pytest.mark.parametrize("analyzed", ["orders", "customer", "customer, address"])
+@pytest.mark.parametrize("orders", [30, 3000])
+def test_no_request_reads_a_nested_table_whole(metered, analyzed, orders):
+    client = metered(
+        numbers("remote.customer", 20000)
+        + numbers("remote.address", 30000, "n % 10000 + 1 AS id")
+        + numbers("orders", orders, "n * 7919 % 20000 + 1 AS id")
+    )
+    client.db.run(f"ANALYZE {analyzed}; SET lookupjoin.batch_size = 500")
+    client.check(NESTED)
+
+
+def test_explain_counts_the_rows_that_travel(metered):
+    client = metered(
+        numbers("remote.address", 30000, "n % 10000 + 1 AS id, n")
+        + numbers("orders", 100)
+    )
+    sql = """SELECT * FROM orders
+        LEFT JOIN (SELECT DISTINCT ON (id) * FROM address ORDER BY id, n) a USING (id)"""
+    load = client.check_node(sql)
+    (node,) = client.db.lookup_nodes(sql)
+    assert 300 == node["Lookup Rows Fetched"] <= load.rows < 310
+
+
+def test_a_loop_that_sends_a_window_of_time_is_left_alone(metered):
+    client = metered(
+        numbers("remote.reading", 200000, "n % 10 AS id, n AS at", "id, at")
+        + numbers("events", 20, "n % 10 AS id, 1000 * n AS at"),
+        "estimate",
+    )
+    load = client.check(
+        """SELECT r.at FROM events e JOIN reading r
+        ON r.id = e.id AND r.at >= e.at AND r.at < e.at + 100"""
+    )
+    assert load.rows < 210
