@@ -217,6 +217,44 @@ make_null_test(Expr *expr)
 	return (Expr *) test;
 }
 
+static Expr *
+match_bound(Builder *builder, int i, int16 strategy, Datum value)
+{
+	Oid type = value_type(builder, i);
+	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return make_opclause(get_opfamily_member(family, type, type, strategy), BOOLOID,
+						 false, key_expr(builder, i),
+						 make_value(builder, i, type, value, false), InvalidOid,
+						 InvalidOid);
+}
+
+static Expr *
+match_span(Builder *builder, int i, LjKeySpan span)
+{
+	List *tests =
+		list_make1(match_bound(builder, i, BTGreaterEqualStrategyNumber, span.from));
+
+	if (span.strategy != InvalidStrategy)
+		tests = lappend(tests, match_bound(builder, i, span.strategy, span.to));
+	return make_ands_explicit(tests);
+}
+
+static Expr *
+match_value(Builder *builder, int i, Datum value)
+{
+	const LjKeyTest *test = &builder->ask->leaf->tests[i];
+	bool possible = lj_key_test_value(test, &value);
+	Expr *expr = key_expr(builder, i);
+	LjKeySpan span;
+
+	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
+		return match_span(builder, i, span);
+	return make_opclause(test->op, BOOLOID, false, expr,
+						 make_value(builder, i, value_type(builder, i), value, !possible),
+						 InvalidOid, choose_collation(test, expr));
+}
+
 /* Compares some columns with one key. */
 static List *
 match_key(Builder *builder, int position, uint32 columns)
@@ -229,28 +267,14 @@ match_key(Builder *builder, int position, uint32 columns)
 	{
 		Size at = (Size) position * key->ncolumns + i;
 		Datum value = ask->keys.values[at];
-		const LjKeyTest *test;
-		Expr *expr;
-		bool possible;
 
 		if (ask->leaf->takes_key)
 			make_value(builder, i, key->columns[i].request_type, value,
 					   ask->keys.nulls[at]);
 		if (!(columns >> i & 1) || (ask->keys.nulls[at] && key->alternatives))
 			continue;
-		test = &ask->leaf->tests[i];
-		expr = key_expr(builder, i);
-		if (ask->keys.nulls[at])
-		{
-			tests = lappend(tests, make_null_test(expr));
-			continue;
-		}
-		possible = lj_key_test_value(test, &value);
-		tests =
-			lappend(tests, make_opclause(test->op, BOOLOID, false, expr,
-										 make_value(builder, i, value_type(builder, i),
-													value, !possible),
-										 InvalidOid, choose_collation(test, expr)));
+		tests = lappend(tests, ask->keys.nulls[at] ? make_null_test(key_expr(builder, i))
+												   : match_value(builder, i, value));
 	}
 	return tests;
 }
@@ -338,18 +362,6 @@ takes_ranges(const Builder *builder, int i)
 		   ((LjDoubt *) linitial(leaf->doubts))->remote.reach == LJ_REACH_INDEX;
 }
 
-static Expr *
-match_bound(Builder *builder, int i, int16 strategy, Datum value)
-{
-	Oid type = value_type(builder, i);
-	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
-
-	return make_opclause(get_opfamily_member(family, type, type, strategy), BOOLOID,
-						 false, key_expr(builder, i),
-						 make_value(builder, i, type, value, false), InvalidOid,
-						 InvalidOid);
-}
-
 /* Returns a test for each run of sorted keys, which it takes out of them. */
 static List *
 match_runs(Builder *builder, int i, Datum *values, int *count)
@@ -360,10 +372,10 @@ match_runs(Builder *builder, int i, Datum *values, int *count)
 	foreach(cell, takes_ranges(builder, i) ? lj_take_key_runs(values, count) : NIL)
 	{
 		const LjKeyRun *run = lfirst(cell);
-		Expr *from = match_bound(builder, i, BTGreaterEqualStrategyNumber, run->first);
-		Expr *to = match_bound(builder, i, BTLessEqualStrategyNumber, run->last);
 
-		tests = lappend(tests, make_andclause(list_make2(from, to)));
+		tests = lappend(tests, match_span(builder, i,
+										  (LjKeySpan){run->first, run->last,
+													  BTLessEqualStrategyNumber}));
 		builder->has_runs = true;
 	}
 	return tests;

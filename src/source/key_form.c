@@ -4,11 +4,16 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
+#include "access/stratnum.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
+#include "utils/date.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 #include "utils/uuid.h"
 
@@ -16,6 +21,10 @@
 #include "source/source.h"
 
 #define UUID_PATTERN "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+
+/* The first and the last day that other servers can write: 0001-01-01 and 9999-12-31. */
+#define FIRST_DAY (-730119)
+#define LAST_DAY 2921939
 
 /*
  * No wrapper sends id::text.  An integer or a uuid has just one text, so we can read the
@@ -72,6 +81,54 @@ lj_key_test_value(const LjKeyTest *test, Datum *value)
 	return test->read_as == UUIDOID
 			   ? read_uuid(TextDatumGetCString(*value), value)
 			   : read_integer(TextDatumGetCString(*value), test->read_as, value);
+}
+
+/* The scale of a numeric is in the low 11 bits of its typmod, with a sign. */
+static Datum
+half_of_last_digit(int32 typmod)
+{
+	int scale = (typmod - VARHDRSZ) & 0x7ff;
+
+	return DirectFunctionCall3(
+		numeric_in,
+		CStringGetDatum(psprintf("0.5e%d", scale < 0x400 ? -scale : 0x800 - scale)),
+		ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
+}
+
+/*
+ * Where a column's real type cannot be learnt, it may be finer than the declared one,
+ * which cuts or rounds its values.  Gives the span of those that would be read as a key,
+ * or returns false if the key alone will do.
+ */
+bool
+lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span)
+{
+	Oid type = exprType((Node *) test->expr);
+	int32 typmod = exprTypmod((Node *) test->expr);
+
+	if (type == DATEOID && DatumGetDateADT(key) >= FIRST_DAY &&
+		DatumGetDateADT(key) <= LAST_DAY)
+		*span = (LjKeySpan){key, DateADTGetDatum(DatumGetDateADT(key) + 1),
+							DatumGetDateADT(key) < LAST_DAY ? BTLessStrategyNumber
+															: InvalidStrategy};
+	else if (type == TIMESTAMPOID && typmod >= 0 && typmod < MAX_TIMESTAMP_PRECISION &&
+			 DatumGetTimestamp(key) / USECS_PER_DAY > FIRST_DAY &&
+			 DatumGetTimestamp(key) / USECS_PER_DAY <= LAST_DAY)
+	{
+		Timestamp half = (Timestamp) pow(10, MAX_TIMESTAMP_PRECISION - typmod) / 2;
+
+		*span = (LjKeySpan){TimestampGetDatum(DatumGetTimestamp(key) - half),
+							TimestampGetDatum(DatumGetTimestamp(key) + half),
+							BTLessEqualStrategyNumber};
+	}
+	else if (type == NUMERICOID && typmod >= 0)
+		*span =
+			(LjKeySpan){DirectFunctionCall2(numeric_sub, key, half_of_last_digit(typmod)),
+						DirectFunctionCall2(numeric_add, key, half_of_last_digit(typmod)),
+						BTLessEqualStrategyNumber};
+	else
+		return false;
+	return true;
 }
 
 static LjForm

@@ -60,6 +60,14 @@ typedef struct LjKeyTest
 	LjTrace trace;
 } LjKeyTest;
 
+/* The values from one, up to another. */
+typedef struct LjKeySpan
+{
+	Datum from;
+	Datum to;
+	int16 strategy; /* by which they compare with "to"; InvalidStrategy for no end */
+} LjKeySpan;
+
 typedef struct LjLeaf
 {
 	Query *query;
@@ -184,6 +192,7 @@ lj_leaf_sends(const LjLeaf *leaf, int column)
 /* key_form.c */
 extern void lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey);
 extern bool lj_key_test_value(const LjKeyTest *test, Datum *value);
+extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 
 /* load_size.c */
 extern bool lj_load_has_more_rows(LjSource *source, Snapshot snapshot, double rows,

@@ -4,8 +4,8 @@ Work is what the remote server counts: see harm.py.
 """
 
 import pytest
-from harm import COUNTING, KINDS, Client, Meter, harm
-from joins import Trace, assert_same_rows, sanitized
+from harm import COUNTING, KINDS, Client, Meter
+from joins import assert_same_rows, sanitized
 
 from tools.server import throwaway
 from tools.session import lookup_nodes

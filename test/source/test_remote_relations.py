@@ -201,13 +201,17 @@ def test_under_a_remote_timeout_no_command_does_more_than_stocks(metered):
 
 
 def test_a_batch_that_meets_the_remote_timeout_is_asked_key_by_key(metered):
+    """The view hangs at the second row of any one command."""
     client = metered(
-        f"""{STORED} CREATE FUNCTION slow(n int) RETURNS int LANGUAGE plpgsql STABLE AS
-            $$ BEGIN IF current_setting('test.asked', true) = txid_current_snapshot()::text
-                    || statement_timestamp() THEN PERFORM pg_sleep(60); END IF;
-                PERFORM set_config('test.asked',
-                    txid_current_snapshot()::text || statement_timestamp(), false);
-                RETURN n; END $$;
+        f"""{STORED} CREATE FUNCTION slow(n int) RETURNS int LANGUAGE plpgsql STABLE AS $$
+            DECLARE command text := statement_timestamp();
+            BEGIN
+                IF current_setting('test.command', true) = command THEN
+                    PERFORM pg_sleep(60);
+                END IF;
+                PERFORM set_config('test.command', command, false);
+                RETURN n;
+            END $$;
         CREATE VIEW remote.t AS SELECT id, slow(id) AS v FROM stored""",
         settings="-c statement_timeout=2s",
     )

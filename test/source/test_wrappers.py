@@ -34,7 +34,13 @@ COLUMNS = {
     ),
     "ratio": ("real", "float", "REAL", ["0.1", "2"], ["NaN"]),
     "measure": ("float8", "double", "REAL", ["0.30000000000000004"], ["0.3", "Infinity"]),
-    "day": ("date", "date", "DATE", ["2020-02-03"], ["infinity", "0044-03-15 BC"]),
+    "day": (
+        "date",
+        "date",
+        "DATE",
+        ["2020-02-03", "9999-12-31"],
+        ["infinity", "0044-03-15 BC"],
+    ),
     "moment": (
         "timestamp",
         "datetime(6)",
@@ -166,6 +172,28 @@ def test_datestyle_does_not_lose_rows(db, things):
     db.run("SET DateStyle = 'SQL, DMY'")
     check_every_mode(db, join_on("t.day = m.day"))
     check_every_mode(db, join_on("t.moment = m.moment"))
+
+
+@wrappers(mysql_fdw)
+@pytest.mark.parametrize(
+    "column, coarser",
+    [
+        ("moment", "date"),
+        ("moment", "timestamp(0)"),
+        ("moment", "timestamp(2)"),
+        ("amount", "numeric(30, 0)"),
+        ("amount", "numeric(30, 3)"),
+    ],
+)
+def test_a_column_that_is_declared_coarser_loses_no_row(db, things, column, coarser):
+    db.run(
+        f"""ALTER FOREIGN TABLE things ALTER {column} TYPE {coarser};
+        CREATE TABLE seen AS SELECT id, {column} FROM things WHERE id < 100"""
+    )
+    sql = join_on(f"t.{column} = m.{column}", main="seen")
+    check_every_mode(db, sql)
+    use(db, "cached")
+    assert checked_nodes(db, sql)[0]["Lookup Rows Fetched"] < 10
 
 
 @wrappers(mysql_fdw, ogr_fdw)
