@@ -99,8 +99,8 @@ find_scans(PlanState *state, Search *search)
 }
 
 /* Why a filter must not test a column, or NULL. */
-static const char *
-why_not_sent(const LjSource *source, const LjFeed *feed, const LjRemoteTable *table)
+const char *
+lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table, bool never_loaded)
 {
 	const LjRemoteColumn *column = &table->columns[feed->attnum - 1];
 
@@ -111,8 +111,7 @@ why_not_sent(const LjSource *source, const LjFeed *feed, const LjRemoteTable *ta
 		return LJ_NO_KEY_FILTER;
 	if (column->can_fail)
 		return "the remote view computes the key, which could fail on a row that it hides";
-	if (lj_may_time_out(table) && !source->never_loaded &&
-		(feed->computed || !column->indexed))
+	if (lj_may_time_out(table) && !never_loaded && (feed->computed || !column->indexed))
 		return "a search without an index could meet the remote statement_timeout";
 	return NULL;
 }
@@ -127,7 +126,7 @@ needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt
 	ListCell *cell;
 
 	if (known == NULL || feed->attnum > known->ncolumns ||
-		why_not_sent(source, feed, known) != NULL)
+		lj_why_not_sent(feed, known, source->never_loaded) != NULL)
 		return true;
 	foreach(cell, lj_is_integer_type(type) ? NIL : ask->chosen)
 	{
@@ -232,7 +231,7 @@ judge_column(LjSource *source, const Check *check)
 	const LjRemoteTable *table = check->question.answer;
 	LjDoubt *doubt = check->doubt;
 	LjLeaf *leaf = check->ask->leaf;
-	const char *reason = why_not_sent(source, doubt->feed, table);
+	const char *reason = lj_why_not_sent(doubt->feed, table, source->never_loaded);
 	Oid types[2];
 
 	doubt->settled |= lj_is_fresh(table);

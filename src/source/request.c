@@ -474,8 +474,10 @@ begin_step(LjRequest *request, List *asks, const char *what)
 		request->keys.count > 0};
 }
 
-static void
-start_step(LjRequest *request)
+/* Returns false if the filter has to change.  So does the plan, and the step starts over.
+ */
+static bool
+prepare_step(LjRequest *request)
 {
 	LjSource *source = request->source;
 	bool split = source->any_order;
@@ -494,19 +496,39 @@ start_step(LjRequest *request)
 	PopActiveSnapshot();
 	start_run(request, split ? LJ_PASS_NARROW : LJ_PASS_ALL);
 
-	/* If the filter has to change, so does the plan, and the step starts over. */
 	if (lj_verify_asks(source, request->asks, request->snapshot,
 					   request->run->query->planstate))
 	{
 		request->steps = list_delete_first(request->steps);
-		if (request->keys.count > 0 || !is_cautious(request))
-			lj_subquery_send(request->run);
+		return true;
 	}
-	else
-	{
-		end_run(request);
-		request->gave_up = request->may_give_up && !lj_source_filters(source);
-	}
+	end_run(request);
+	request->gave_up = request->may_give_up && !lj_source_filters(source);
+	return false;
+}
+
+static void
+start_step(LjRequest *request)
+{
+	if (prepare_step(request) && (request->keys.count > 0 || !is_cautious(request)))
+		lj_subquery_send(request->run);
+}
+
+/* Finds out what a request for these keys would about its leaves, and reads no row. */
+void
+lj_source_check(LjSource *source, Snapshot snapshot, LjKeys keys)
+{
+	LjStats before = *source->stats;
+	int taken;
+	LjRequest *request = lj_request_keys(source, snapshot, keys, true, &taken);
+
+	enter(request);
+	while (request->steps != NIL && !request->gave_up)
+		if (prepare_step(request))
+			end_run(request);
+	leave(request);
+	lj_request_close(request);
+	*source->stats = before;
 }
 
 /* Ends a run that left wide rows out, and starts the one that brings them. */

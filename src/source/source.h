@@ -194,6 +194,10 @@ extern void lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *su
 extern bool lj_key_test_value(const LjKeyTest *test, Datum *value);
 extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 
+/* key_verify.c */
+extern const char *lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table,
+								   bool never_loaded);
+
 /* load_size.c */
 extern bool lj_load_has_more_rows(LjSource *source, Snapshot snapshot, double rows,
 								  bool tables_only);
@@ -232,6 +236,7 @@ extern bool lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys
  * A request lives in a child of the current memory context.  After an error it must be
  * left alone: it goes with that context and the resource owner.
  */
+extern void lj_source_check(LjSource *source, Snapshot snapshot, LjKeys keys);
 extern LjRequest *lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys,
 								  bool may_give_up, int *taken);
 extern LjRequest *lj_request_all(LjSource *source, Snapshot snapshot);

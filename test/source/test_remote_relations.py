@@ -2,6 +2,7 @@
 
 import psycopg2
 import pytest
+from joins import BY_KEY
 
 KEYS = """CREATE TABLE wanted AS SELECT n AS id FROM generate_series(1, 100) n;
     ANALYZE wanted;"""
@@ -66,13 +67,40 @@ EFFECTS = {
 
 
 @pytest.mark.parametrize("effect", EFFECTS)
-@pytest.mark.parametrize("mode", ["auto", "cached"])
+@pytest.mark.parametrize("mode", ["auto", *BY_KEY])
 def test_a_view_with_effects_is_read_once(metered, effect, mode):
     client = metered(f"{STORED} {POP} {EFFECTS[effect]}")
     client.db.set({"lookupjoin.mode": mode, "lookupjoin.batch_size": 10})
     rows, load = client.measure("SELECT count(t.id) FROM wanted LEFT JOIN t USING (id)")
     assert rows == [(100,)] and client.trace.joins == 1
     assert load.keys < 100 and load.requests < 6
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_a_view_that_cannot_be_sized_is_not_taken_for_empty(metered, effect):
+    client = metered(f"{STORED} {POP} {EFFECTS[effect]}")
+    rows, _ = client.measure(
+        """WITH dear AS MATERIALIZED (TABLE wanted)
+        SELECT count(*) FROM dear WHERE id IN (SELECT id FROM t WHERE id > 0)"""
+    )
+    assert rows == [(100,)] and client.trace.joins == 1
+
+
+def test_a_table_that_has_grown_is_not_taken_for_empty(metered):
+    client = metered(f"{KEYS} CREATE TABLE remote.t (id int)")
+    sql = """WITH dear AS MATERIALIZED (TABLE wanted)
+        SELECT count(*) FROM dear JOIN t USING (id) WHERE t.id > 0"""
+    client.check_node(sql)
+    client.db.run("INSERT INTO remote.t TABLE wanted")
+    assert client.db.run(sql) == [(100,)]
+
+
+def test_a_loop_stays_where_no_key_could_be_sent(metered):
+    client = metered(
+        f"{STORED} CREATE VIEW remote.t AS SELECT id FROM stored WHERE random() < 2",
+        "estimate",
+    )
+    assert client.check(f"{JOIN} WHERE wanted.id < 4").rows < 10
 
 
 def test_a_view_with_effects_is_not_asked_in_batches(metered):

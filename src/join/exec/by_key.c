@@ -52,6 +52,14 @@ fetch(LjNode *node, LjChunk *chunk)
 	uint64 before = lookup->keys_fetched;
 	LjRef group;
 
+	/* A request for one key cannot give up, so it must be known to be in order. */
+	if (node->mode == LJ_MODE_RELOAD && node->source->foreign && node->frozen == NULL &&
+		(node->report.stats.requests == 0 || lj_source_spares_a_shard(node->source)))
+	{
+		lj_params_bind(node);
+		lj_source_check(node->source, lj_node_estate(node)->es_snapshot,
+						(LjKeys){&chunk->values[start], &chunk->nulls[start], 1});
+	}
 	lj_overlap_prepare(node, &caller);
 	group = lj_lookup_fetch(lookup, &caller, &chunk->values[start], &chunk->nulls[start]);
 	lj_report_misses(node, lookup->keys_fetched - before);
@@ -118,11 +126,11 @@ has_filtered_leaf(const LjSource *source)
 
 /*
  * PostgreSQL's join may never start its other side, if a foreign one has no rows.  So
- * before we run a dear one for its keys, we look for a row.  A one-time filter goes
- * first.
+ * before we run a dear one for its keys, we look for a row.  That is only a hint, and the
+ * load will tell.  A one-time filter goes first.
  */
 static bool
-spares_main_side(LjNode *node)
+may_spare_main_side(LjNode *node)
 {
 	PlanState *main = node->sides[LJ_MAIN].child;
 
@@ -138,12 +146,13 @@ spares_main_side(LjNode *node)
 static bool
 advance(LjNode *node)
 {
-	LjChunk *chunk;
+	LjChunk *chunk = NULL;
 	LjRef group;
 
-	if (spares_main_side(node) || (chunk = lj_queue_head(node)) == NULL)
+	node->loads_first = may_spare_main_side(node);
+	if (!node->loads_first && (chunk = lj_queue_head(node)) == NULL)
 		return false;
-	if (scan_beats_requests(node))
+	if (node->loads_first || scan_beats_requests(node))
 	{
 		lj_turn_to_once(node, NULL);
 		return node->prober->advance(node);

@@ -360,9 +360,10 @@ loads_first(const LjNode *node)
 {
 	const Plan *main = node->sides[LJ_MAIN].child->plan;
 
-	return !lj_keeps_unmatched(node) && !IsA(main, Result) &&
-		   node->sides[LJ_LOOKUP].child->plan->total_cost <=
-			   (node->rescanned ? main->total_cost : main->startup_cost);
+	return node->loads_first ||
+		   (!lj_keeps_unmatched(node) && !IsA(main, Result) &&
+			node->sides[LJ_LOOKUP].child->plan->total_cost <=
+				(node->rescanned ? main->total_cost : main->startup_cost));
 }
 
 /* After a load that may have ended early, the main side has been read. */

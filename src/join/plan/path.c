@@ -54,6 +54,9 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 		(join->side.locked || !enable_hashjoin ||
 		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
 		return true;
+	if (!loads && join->side.foreign && lj_loop_is_near(join->main, join->lookup) &&
+		lj_server_may_refuse_keys(join))
+		return true;
 	if (may_spare_main_side(join) || lj_loop_asks_for_less(join))
 		return true;
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&

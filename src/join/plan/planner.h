@@ -260,6 +260,7 @@ extern const char *lj_obstacle_in_whole(PlannerInfo *root, RelOptInfo *rel);
 extern LjLookupSide lj_examine_lookup_side(PlannerInfo *root, RelOptInfo *rel,
 										   List *keys);
 extern LjLookupSide lj_examine_side_of(const LjJoin *join);
+extern bool lj_server_may_refuse_keys(const LjJoin *join);
 
 /* leaves.c */
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,

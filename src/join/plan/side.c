@@ -6,6 +6,7 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_statistic.h"
 #include "foreign/fdwapi.h"
@@ -13,6 +14,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "join/plan/planner.h"
@@ -342,4 +344,57 @@ lj_examine_side_of(const LjJoin *join)
 	if (side.locked && !side.filters && side.obstacle == NULL)
 		side.obstacle = lj_obstacle_of_locks(join->root, join->lookup);
 	return side;
+}
+
+static bool
+server_takes_key(const LjKeyTest *test)
+{
+	ListCell *cell;
+
+	foreach(cell, test->trace.feeds)
+	{
+		const LjFeed *feed = lfirst(cell);
+		LjInquiry *inquiry = lj_make_inquiry(feed->relid, feed->user);
+
+		lj_learn_remote_tables(list_make1(inquiry), GetActiveSnapshot());
+		if (inquiry->answer->why_unrepeatable != NULL ||
+			lj_why_not_sent(feed, inquiry->answer, false) != NULL)
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Will the executor find that some key may not be sent?  This asks the remote catalog,
+ * but only of a server that the planner has asked for its estimates.
+ */
+bool
+lj_server_may_refuse_keys(const LjJoin *join)
+{
+	PlannerInfo *root = join->root;
+	ListCell *member_cell;
+	ListCell *cell;
+
+	if (join->side.derived || IsInParallelMode() || !ActiveSnapshotSet())
+		return false;
+	foreach(member_cell, lj_members_of(root, join->lookup))
+	{
+		const LjMember *member = lfirst(member_cell);
+		LjSurvey survey = {list_make1_oid(member->rte->relid)};
+
+		if (!member->wrapper->open_plans ||
+			!lj_wrapper_estimates(member->wrapper, member->rte->relid))
+			continue;
+		foreach(cell, join->clauses.keys)
+		{
+			const LjJoinKey *key = lfirst(cell);
+			List *own = lj_translate(root, list_make1(key->lookup), join->lookup,
+									 member->rel->relid);
+			LjKeyTest test = test_key(root, key, linitial(own), &survey);
+
+			if (!server_takes_key(&test))
+				return true;
+		}
+	}
+	return false;
 }

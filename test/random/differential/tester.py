@@ -9,7 +9,7 @@ import psycopg2
 from harm import Load, Meter, harm
 from joins import Trace, wait_for
 from psycopg2 import extensions
-from psycopg2.errorcodes import QUERY_CANCELED
+from psycopg2.errorcodes import QUERY_CANCELED, UNTRANSLATABLE_CHARACTER
 from sent_keys import ENTRY
 
 from tools.server import FAULT
@@ -169,7 +169,11 @@ class Tester(ExitStack):
             cut_short = outcome.startswith(QUERY_CANCELED)
             if outcome != "same" and not cut_short:
                 break
-            if found := self._harm(case, expected, load):
+            if (found := self._harm(case, expected, load)) and not cut_short:
+                # A write leaves dead rows, which may have changed the next run's plan.
+                load = self._outcome(case, expected, settings + patience, True)[1]
+                found = self._harm(case, expected, load)
+            if found:
                 return HARM + "cut short, and " * cut_short + found
             if not cut_short:
                 break
@@ -208,6 +212,10 @@ class Tester(ExitStack):
         outcome = self._run(case, expected)
         if outcome.startswith((*PASSED, HARM)) or case.named:
             return outcome
+        # A forced join order may have postgres_fdw itself send a key that is refused.
+        if outcome.startswith(UNTRANSLATABLE_CHARACTER) and "lookup join" not in outcome:
+            if "lookupjoin.mode = auto" not in case.settings:
+                return "skipped"
         # Under the case's planner settings, stock may go wrong in the very same way.
         stock = self._stock_outcome(case, expected)
         if case.only_once and stock != "same":
