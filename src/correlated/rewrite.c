@@ -93,6 +93,27 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 							  runs_once ? place->demand : LJ_DEMAND_SOME);
 	}
 	lj_plan_write(plan, join);
+	if (plan.start_mode != LJ_MODE_ONCE)
+		rewrite->joins = lappend(rewrite->joins, join);
+}
+
+/* The nodes that ask by key share what a statement may waste. */
+static void
+count_peers(LjRewrite *rewrite)
+{
+	int peers = list_length(rewrite->joins) + list_length(rewrite->batches);
+	ListCell *cell;
+
+	foreach(cell, rewrite->batches)
+		intVal(list_nth(lfirst_node(CustomScan, cell)->custom_private, LJ_BATCH_PEERS)) =
+			peers;
+	foreach(cell, peers > 1 ? rewrite->joins : NIL)
+	{
+		LjPlan plan = lj_plan_read(lfirst(cell));
+
+		plan.peers = peers;
+		lj_plan_write(plan, lfirst(cell));
+	}
 }
 
 /* How many rows a node can be counted on to go through. */
@@ -166,6 +187,7 @@ visit_statement(LjRewrite *rewrite, bool open)
 		if (*lj_subplan_slot(statement, id) != NULL)
 			visit(rewrite, lj_subplan_slot(statement, id), rewrite->tops[id - 1], open);
 	}
+	count_peers(rewrite);
 }
 
 /* The planner chose workers and compilation for a cost that is mostly gone. */
@@ -174,11 +196,7 @@ finish(LjRewrite *rewrite)
 {
 	PlannedStmt *statement = rewrite->statement;
 	Cost local_cost = statement->planTree->total_cost - rewrite->saved_cost;
-	ListCell *cell;
 
-	foreach(cell, rewrite->batches)
-		intVal(list_nth(lfirst_node(CustomScan, cell)->custom_private, LJ_BATCH_PEERS)) =
-			list_length(rewrite->batches);
 	if (local_cost < jit_above_cost)
 		statement->jitFlags = PGJIT_NONE;
 

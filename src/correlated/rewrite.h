@@ -21,6 +21,7 @@ typedef struct LjRewrite
 	LjHazards hazards;
 	List *written_servers;
 	LjPlace *tops;	 /* the place of each of those subplans */
+	List *joins;	 /* the LookupJoins so far that start by key */
 	List *batches;	 /* the LookupBatch nodes so far */
 	Cost saved_cost; /* that the planner has charged for scans that we replace */
 } LjRewrite;

@@ -7,7 +7,7 @@
  *
  * - Floor: stock PostgreSQL would read a foreign source once.  No row need travel twice,
  *   so what we pay beyond that is keys, requests and the rows that we lose.  That excess
- *   must stay below a quarter of the source, and the next batch would not.
+ *   must stay below a fifth of the source, and the next batch would not.
  * - Gain: the requests that are expected would cost more than the whole source.
  * - Waste: more has been paid than the source is known to have rows.  If it has no more
  *   than twice that, it is loaded, so that we never pay much over twice what one scan
@@ -34,8 +34,8 @@ typedef struct Prices
 static const Prices local_prices = {600, 12, 1, 25, 100000};
 static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 
-/* The excess may be this part of the source, and this much in any case. */
-#define EXCESS_SHARE 0.25
+/* The excess may be this part of the source, and this much in a whole statement. */
+#define EXCESS_SHARE 0.2
 #define FREE_EXCESS 1400
 
 /* How many requests may be wasted before the first look at the source's size. */
@@ -327,7 +327,10 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 	double held = (double) lookup->cache->rows->nrows;
 	double keys = (bill->keys_sent + wanted) * copies_of_key(source);
 	double requests = bill->traffic.requests + ceil(wanted / source->batch_size) - 1;
+	double scanned = bill->traffic.scanned +
+					 (lookup->batch_is_last ? 0 : lj_source_scanned_rows(source));
 	double excess = bill->excess + keys + requests * foreign_prices.request +
+					scanned / LJ_LOCAL_ROWS_PER_REMOTE +
 					Max(bill->traffic.rows - held, 0);
 	double expected = lookup->outlook.may_stop ? 0 : lookup->outlook.keys - wanted;
 
@@ -374,11 +377,14 @@ static bool
 breaks_floor(LjLookup *lookup, LjSource *source, Snapshot snapshot, double lost)
 {
 	LjBill *bill = &lookup->bill;
-	double rows =
-		(excess_after_batch(lookup, source) + lost - FREE_EXCESS) / EXCESS_SHARE;
+	double allowed = (double) FREE_EXCESS / Max(lookup->outlook.peers, 1);
+	double rows;
 
+	if (!source->foreign || !lookup->outlook.has_scan_rival)
+		return false;
+	rows = (excess_after_batch(lookup, source) + lost - allowed) / EXCESS_SHARE;
 	bill->counted_rows = Max(bill->counted_rows, bill->least_rows);
-	if (!source->foreign || !lookup->outlook.has_scan_rival || rows <= bill->counted_rows)
+	if (rows <= bill->counted_rows)
 		return false;
 	note_owners(lookup, source);
 	if (lj_source_spares_a_shard(source))

@@ -563,7 +563,8 @@ lj_fetch_in_order(LjLookup *lookup, LjOrderedRequest request, void *arg)
 	end_fetch(&fetch);
 }
 
-static void
+/* Returns whether every key has been answered. */
+static bool
 pass_batch(LjCache *cache, LjSource *source, Snapshot snapshot, LjConsumer consume,
 		   void *arg)
 {
@@ -572,11 +573,16 @@ pass_batch(LjCache *cache, LjSource *source, Snapshot snapshot, LjConsumer consu
 	start_fetch(&fetch, cache, consume, arg);
 	while (fetch.done < fetch.count && lj_source_filters(source))
 	{
+		/* This may show that no key can be sent. */
+		open_request(&fetch, source, snapshot, fetch.count - fetch.done, false);
+		if (!lj_source_filters(source))
+			break;
 		ask(&fetch, source, snapshot, fetch.count - fetch.done, false);
 		accept_answer(&fetch);
 	}
 	end_fetch(&fetch);
 	lj_cache_end_batch(cache);
+	return fetch.done == fetch.count;
 }
 
 /* Makes a batch of a stash's next keys.  Returns false if those were its last. */
@@ -608,17 +614,18 @@ lj_fetch_and_pass(LjSource *source, Snapshot snapshot, LjStash *keys, bool may_l
 	LjMemory memory;
 	LjCache *cache;
 	bool more = true;
+	bool is_whole = true;
 
 	if (may_load &&
 		lj_auto_loads_rest(source, snapshot, (double) lj_stash_count_keys(keys)))
 		return false;
 	lj_memory_init(&memory, CurrentMemoryContext, MaxAllocSize, false);
 	cache = lj_cache_create(&memory, source->key, source->layout, source->stats);
-	while (more && lj_source_filters(source))
+	while (more && is_whole)
 	{
 		more = collect_batch(cache, source, keys);
-		pass_batch(cache, source, snapshot, consume, arg);
+		is_whole = pass_batch(cache, source, snapshot, consume, arg);
 	}
 	MemoryContextDelete(memory.context);
-	return !more && lj_source_filters(source);
+	return is_whole;
 }

@@ -50,6 +50,7 @@ typedef struct LjOutlook
 	bool has_scan_rival; /* would stock PostgreSQL read the source once, at most? */
 	bool has_loop_rival; /* could stock PostgreSQL be asking for each key alone? */
 	bool size_known;	 /* is source_rows more than a guess? */
+	int peers; /* the lookups that share the statement's allowance, if several do */
 } LjOutlook;
 
 /* All zero is a lookup in the reload mode. */
@@ -112,6 +113,7 @@ typedef struct LjLoad
 	LjConsumer keep;
 	void *arg;
 	bool may_end_early; /* might that want only the first rows? */
+	LjTable *keys;		/* if set, only rows with one of its keys are kept */
 	LjProgress progress;
 } LjLoad;
 

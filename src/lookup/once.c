@@ -16,7 +16,9 @@ lj_load_row(void *arg, Datum *values, bool *nulls)
 	LjLoad *load = arg;
 
 	lj_progress_advance(&load->progress, 1);
-	return load->keep(load->arg, values, nulls);
+	return (load->keys != NULL &&
+			lj_table_find(load->keys, LJ_LOOKUP, values, nulls) == LJ_NO_ROW) ||
+		   load->keep(load->arg, values, nulls);
 }
 
 /* An LjReadFunction, likewise. */

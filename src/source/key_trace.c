@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_collation.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
@@ -464,4 +466,25 @@ lj_trace_key(Query *query, Expr *key, Oid op, Oid collation)
 
 	trace_node((Node *) key, &tracer);
 	return trace;
+}
+
+/* For a feed of a local table. */
+bool
+lj_feed_has_index(const LjFeed *feed, Relation table)
+{
+	bool leads = false;
+	ListCell *cell;
+
+	foreach(cell, feed->computed ? NIL : RelationGetIndexList(table))
+	{
+		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+
+		if (!HeapTupleIsValid(tuple))
+			continue;
+		leads |= ((Form_pg_index) GETSTRUCT(tuple))->indisvalid &&
+				 ((Form_pg_index) GETSTRUCT(tuple))->indkey.values[0] == feed->attnum &&
+				 heap_attisnull(tuple, Anum_pg_index_indpred, NULL);
+		ReleaseSysCache(tuple);
+	}
+	return leads;
 }

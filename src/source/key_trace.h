@@ -6,6 +6,7 @@
 #define LJ_KEY_TRACE_H
 
 #include "nodes/parsenodes.h"
+#include "utils/relcache.h"
 
 typedef struct LjSurvey
 {
@@ -41,6 +42,7 @@ typedef struct LjTrace
 extern void lj_survey_entry(RangeTblEntry *rte, LjSurvey *survey);
 extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
+extern bool lj_feed_has_index(const LjFeed *feed, Relation table);
 extern bool lj_has_except(Node *operation);
 extern bool lj_node_can_fail(Node *node);
 extern bool lj_builtin_can_fail(Oid function);

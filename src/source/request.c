@@ -817,6 +817,8 @@ lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
 		double share =
 			Max(1.0 / list_length(asks), (double) ask->leaf->rows / Max(given, 1));
 
+		if (source->foreign && ask->leaf->targets == NIL)
+			share *= LJ_LOCAL_ROWS_PER_REMOTE;
 		MemoryContextSwitchTo(request->context);
 		request->asks = list_make1(ask);
 		MemoryContextSwitchTo(request->step_context);

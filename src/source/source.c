@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_partitioned_table.h"
 #include "foreign/fdwapi.h"
@@ -12,8 +13,10 @@
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "rewrite/rewriteHandler.h"
+#include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -305,6 +308,41 @@ lj_leaf_remote_table(const LjLeaf *leaf)
 		return NULL;
 	return lj_last_known_remote_table(
 		leaf->relid, lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
+}
+
+/* For a leaf that is one local table: its rows, unless an index leads to a key's. */
+static double
+count_scanned_rows(const LjSource *source, const LjLeaf *leaf)
+{
+	Relation table = table_open(leaf->relid, AccessShareLock);
+	double rows = table->rd_rel->reltuples;
+	ListCell *cell;
+
+	if (rows < 0 && RELKIND_HAS_STORAGE(table->rd_rel->relkind))
+		rows = (double) RelationGetNumberOfBlocks(table) * LJ_USUAL_ROWS_PER_PAGE;
+	for (int i = 0; i < source->key->ncolumns; i++)
+		foreach(cell, leaf->tests[i].trace.local_feeds)
+			if (lj_feed_has_index(lfirst(cell), table))
+				rows = 0;
+	table_close(table, NoLock);
+	return Max(rows, 0);
+}
+
+/* The rows of its local tables that each request is likely to go through. */
+double
+lj_source_scanned_rows(const LjSource *source)
+{
+	double rows = 0;
+	ListCell *cell;
+
+	foreach(cell, source->leaves)
+	{
+		const LjLeaf *leaf = lfirst(cell);
+
+		if (leaf->plain && leaf->targets == NIL && leaf->tests != NULL && !leaf->pruned)
+			rows += count_scanned_rows(source, leaf);
+	}
+	return rows;
 }
 
 /* The rows that it is known to have, without asking anyone. */

@@ -126,6 +126,9 @@ lj_seconds_since(instr_time start)
 	return INSTR_TIME_GET_DOUBLE(now);
 }
 
+/* So many local rows are read in the time of one remote row. */
+#define LJ_LOCAL_ROWS_PER_REMOTE 10
+
 /* Planners take long over a chain of ORs. */
 #define LJ_MAX_ORS 1000
 
@@ -214,6 +217,7 @@ extern bool lj_prunes_soundly(const List *tables);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_works_alone(const LjSource *source);
 extern bool lj_source_can_exclude(const LjSource *source);
+extern double lj_source_scanned_rows(const LjSource *source);
 extern double lj_source_least_rows(const LjSource *source);
 extern bool lj_source_spares_a_shard(const LjSource *source);
 extern List *lj_source_exposure(const LjSource *source);

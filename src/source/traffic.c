@@ -15,11 +15,29 @@
 
 LjTraffic lj_all_traffic;
 
+/* Does a scan use an index, but not for the keys? */
+static bool
+filters_keys_afterwards(const Plan *plan)
+{
+	List *searched;
+
+	if (IsA(plan, IndexScan))
+		searched = ((const IndexScan *) plan)->indexqual;
+	else if (IsA(plan, IndexOnlyScan))
+		searched = ((const IndexOnlyScan *) plan)->indexqual;
+	else if (IsA(plan, BitmapHeapScan))
+		searched = ((const BitmapHeapScan *) plan)->bitmapqualorig;
+	else
+		return false;
+	return lj_filter_columns((Node *) searched) == 0 &&
+		   lj_filter_columns((Node *) plan->qual) != 0;
+}
+
 /* Adds up the local tables that a request reads whole to find its keys. */
 bool
 lj_count_local_scans(PlanState *state, LjTraffic *traffic)
 {
-	if (IsA(state, SeqScanState))
+	if (IsA(state, SeqScanState) || filters_keys_afterwards(state->plan))
 		traffic->scanned += state->plan->total_cost / (2 * cpu_tuple_cost);
 	return planstate_tree_walker(state, lj_count_local_scans, traffic);
 }

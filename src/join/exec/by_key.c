@@ -18,9 +18,6 @@
 /* Requests may waste this much before we look for the shards that no key needs. */
 #define TOLERATED_WASTE 500
 
-/* So many main rows can be put aside in the time that one remote row takes. */
-#define DRAINED_PER_ROW 10
-
 /* A local plan of this cost takes as long as several requests. */
 #define DEAR_COST 1000
 
@@ -38,7 +35,7 @@ clear_way_for_load(LjNode *node)
 		!lj_source_spares_a_shard(node->source))
 		return;
 	node->waste_at_drain = waste;
-	if (lj_drain_ahead(node, DRAINED_PER_ROW * waste))
+	if (lj_drain_ahead(node, LJ_LOCAL_ROWS_PER_REMOTE * waste))
 		lj_prune_unowned(node, node->queue.backlog);
 }
 

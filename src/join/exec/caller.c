@@ -162,7 +162,8 @@ foresee(void *arg)
 						   !node->rescans && left < NEAR_END_SHARE * rows_done(node),
 					   .has_scan_rival = true,
 					   .has_loop_rival = node->plan.has_loop_rival,
-					   .size_known = node->plan.size_known};
+					   .size_known = node->plan.size_known,
+					   .peers = node->plan.peers};
 }
 
 static void

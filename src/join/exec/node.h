@@ -359,6 +359,7 @@ extern void lj_input_sift(LjInput *input, LjSieve *sieve, int column, uint64 *dr
 
 /* sift_load.c */
 extern bool lj_has_keys_worth_a_scan(LjNode *node);
+extern LjTable *lj_few_main_rows(LjNode *node);
 extern bool lj_sift_lookup_side(LjNode *node, LjSieve *sieve);
 
 /* sift_main.c */

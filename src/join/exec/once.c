@@ -272,7 +272,10 @@ read_lookup_side(LjNode *node, bool main_first)
 						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
 						  : 0);
 	lj_sift_prepare(node);
+	load.keys = lj_few_main_rows(node);
 	lj_side_load(node, &load);
+	if (load.keys != NULL)
+		lj_table_destroy(load.keys);
 	lj_sieve_end(&once->main_keys);
 	if (once->table->pager != NULL && lj_once_can_split(node))
 		exchange_with_copy(node);

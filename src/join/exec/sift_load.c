@@ -85,3 +85,32 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 	node->for_one_scan = true;
 	return true;
 }
+
+/*
+ * Before a foreign load, where the main side happens to have been read.  Returns a table
+ * of its rows if they are few, or NULL.  The load will then suit only this scan.
+ */
+LjTable *
+lj_few_main_rows(LjNode *node)
+{
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+	LjTable *table;
+
+	if (!node->queue.ended || node->rescans || node->queue.backlog != NULL ||
+		node->source == NULL || !node->source->foreign || node->key->ncolumns == 0)
+		return NULL;
+	table =
+		lj_table_create(&node->memory, node->key, LJ_MAIN, node->sides[LJ_MAIN].layout);
+	for (const LjChunk *chunk = node->queue.head; chunk != NULL; chunk = chunk->next)
+		for (Size row = chunk->position; row < chunk->count; row++)
+			if (table->bytes > node->memory_limit / SIEVE_SHARE / 2 ||
+				lj_table_append(table, &chunk->values[row * stride],
+								&chunk->nulls[row * stride]) == LJ_NO_ROW)
+			{
+				lj_table_destroy(table);
+				return NULL;
+			}
+	lj_table_index(table);
+	node->for_one_scan = true;
+	return table;
+}

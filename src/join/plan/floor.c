@@ -208,6 +208,36 @@ set_known_joins(PlannerInfo *root, List *joins)
 	root->join_rel_hash = NULL;
 }
 
+/*
+ * A remote join that the first search did not choose is as likely to bring a cross
+ * product, so the wrappers are offered no more.  But a part of the query may yet be sent
+ * with the rest.
+ */
+static RelOptInfo *
+search_here(PlannerInfo *root, List *units, bool is_whole)
+{
+	List *routines = NIL;
+	RelOptInfo *result;
+	ListCell *cell;
+
+	foreach(cell, units)
+	{
+		RelOptInfo *unit = lfirst(cell);
+
+		routines = lappend(routines, unit->fdwroutine);
+		if (unit->fdwroutine == NULL || !is_whole)
+			continue;
+		unit->fdwroutine =
+			memcpy(palloc(sizeof(FdwRoutine)), unit->fdwroutine, sizeof(FdwRoutine));
+		unit->fdwroutine->GetForeignJoinPaths = NULL;
+	}
+	result = search_with_our_paths(root, units);
+	foreach(cell, units)
+		((RelOptInfo *) lfirst(cell))->fdwroutine =
+			list_nth(routines, foreach_current_index(cell));
+	return result;
+}
+
 static RelOptInfo *
 search_above_floor(PlannerInfo *root, List *initial_rels)
 {
@@ -236,7 +266,9 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 		if (lies_within_one(lfirst(cell), units))
 			kept = lappend(kept, lfirst(cell));
 	set_known_joins(root, kept);
-	ours = search_with_our_paths(root, units);
+	ours =
+		search_here(root, units,
+					notes->has_floor && bms_is_subset(root->all_baserels, stock->relids));
 	if (any_path(list_concat_copy(ours->pathlist, ours->partial_pathlist), is_ours))
 		return ours;
 	set_known_joins(root, stocks_joins);

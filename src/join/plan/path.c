@@ -54,7 +54,8 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 		(join->side.locked || !enable_hashjoin ||
 		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
 		return true;
-	if (!loads && join->side.foreign && lj_loop_is_near(join->main, join->lookup) &&
+	if (!loads && join->side.foreign &&
+		(lj_loop_is_near(join->main, join->lookup) || lj_has_sorted_path(join->lookup)) &&
 		lj_server_may_refuse_keys(join))
 		return true;
 	if (may_spare_main_side(join) || lj_loop_asks_for_less(join))
@@ -74,8 +75,6 @@ make_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInfo *
 					 : NULL;
 
 	info->correlated = path->param_info != NULL || lj_is_correlated(join->root);
-	info->has_loop_rival =
-		join->side.foreign && lj_loop_path(join->main, join->lookup) != NULL;
 	custom->path = *path;
 	custom->methods = &lj_path_methods;
 
@@ -161,6 +160,7 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	else
 	{
 		lj_cost_path(join, &path, main, lookup, &info);
+		info.has_loop_rival = lj_loop_is_a_rival(join);
 		if (lj_competes() &&
 			(should_yield(join, &info) || lj_neither_mode_is_safe(join, main, lookup)))
 			return;

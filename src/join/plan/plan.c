@@ -88,6 +88,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->correlated = carry_int(private, plan->correlated);
 	plan->keeps_main = carry_int(private, plan->keeps_main);
 	plan->has_loop_rival = carry_int(private, plan->has_loop_rival);
+	plan->peers = carry_int(private, plan->peers);
 	plan->ordered = carry_int(private, plan->ordered);
 	plan->main_has_effects = carry_int(private, plan->main_has_effects);
 	plan->main_writes = carry_int(private, plan->main_writes);

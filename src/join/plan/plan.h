@@ -74,6 +74,7 @@ typedef struct LjPlan
 	bool size_known;	   /* is the lookup side's row estimate more than a guess? */
 	bool sifts_load;	   /* are the main rows few enough for that?  See sift_load.c. */
 	int keys_worth_a_scan; /* if so */
+	int peers;			   /* the statement's nodes that start by key, with this one */
 	int main_columns;
 	List *attnos;	   /* for each scan column, its number in the child's output, or 0 */
 	List *join_filter; /* the join's conditions other than the keys */

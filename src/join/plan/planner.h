@@ -119,6 +119,8 @@ typedef struct LjNotes
 	/* Of a base relation. */
 	List *members;
 	const LjRemoteTable *remote; /* if its size has been learnt: see sizes.c */
+	bool was_inquired;
+	const LjRemoteTable *record; /* the answer, if there was one */
 
 	/* Of either kind of relation. */
 	List *sides; /* what it is as a lookup side, for each key that it was tried with */
@@ -183,6 +185,7 @@ lj_competes(void)
 extern void lj_floor_init(void);
 
 /* sizes.c */
+extern const LjRemoteTable *lj_learn_member(const LjMember *member);
 extern void lj_learn_sizes(PlannerInfo *root);
 extern double lj_share_asked_for(const LjJoin *join, Path *main);
 extern double lj_weight_of(PlannerInfo *root, RelOptInfo *lookup);
@@ -274,6 +277,7 @@ extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
 /* rival_loop.c */
 extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
+extern bool lj_loop_is_a_rival(const LjJoin *join);
 extern bool lj_index_may_beat_range(const LjJoin *join);
 extern bool lj_loop_asks_for_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);

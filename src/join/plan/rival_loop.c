@@ -52,6 +52,31 @@ lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
 }
 
 /*
+ * Might PostgreSQL ask a foreign side for each main row?  Not if it has a plan for this
+ * join that is far cheaper, for as many rows as are wanted.
+ */
+bool
+lj_loop_is_a_rival(const LjJoin *join)
+{
+	Path *probe = lj_loop_path(join->main, join->lookup);
+	double wanted = join->root->tuple_fraction;
+	ListCell *cell;
+
+	if (!join->side.foreign || probe == NULL)
+		return false;
+	foreach(cell, wanted < 1 ? join->rel->pathlist : NIL)
+	{
+		Path *other = lfirst(cell);
+
+		if (other->param_info == NULL && lj_path_info(other) == NULL)
+			return LJ_HASH_JOIN_SHARE * (wanted > 0 ? wanted : 1) * join->main->rows *
+					   probe->total_cost <
+				   other->total_cost;
+	}
+	return true;
+}
+
+/*
  * The planner takes any range for a large part of a table, so its price for searching an
  * index says nothing.  Load a side that has one only if searches of next to no rows would
  * still take longer.  Nor read all of a main side that could be searched.

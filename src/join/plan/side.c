@@ -6,15 +6,12 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "access/xact.h"
-#include "catalog/pg_index.h"
 #include "catalog/pg_statistic.h"
 #include "foreign/fdwapi.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "join/plan/planner.h"
@@ -105,26 +102,6 @@ examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 	}
 }
 
-static bool
-leads_an_index(Relation table, AttrNumber attnum)
-{
-	bool leads = false;
-	ListCell *cell;
-
-	foreach(cell, RelationGetIndexList(table))
-	{
-		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-
-		if (!HeapTupleIsValid(tuple))
-			continue;
-		leads |= ((Form_pg_index) GETSTRUCT(tuple))->indisvalid &&
-				 ((Form_pg_index) GETSTRUCT(tuple))->indkey.values[0] == attnum &&
-				 heap_attisnull(tuple, Anum_pg_index_indpred, NULL);
-		ReleaseSysCache(tuple);
-	}
-	return leads;
-}
-
 /*
  * How many rows an index of a local table finds for a key; 0 if there is no such index.
  */
@@ -132,7 +109,7 @@ static double
 rows_by_index(const LjFeed *feed)
 {
 	Relation table = table_open(feed->relid, AccessShareLock);
-	bool indexed = !feed->computed && leads_an_index(table, feed->attnum);
+	bool indexed = lj_feed_has_index(feed, table);
 	double tuples = table->rd_rel->reltuples;
 	HeapTuple stats = SearchSysCache3(
 		STATRELATTINH, ObjectIdGetDatum(feed->relid), Int16GetDatum(feed->attnum),
@@ -347,26 +324,17 @@ lj_examine_side_of(const LjJoin *join)
 }
 
 static bool
-server_takes_key(const LjKeyTest *test)
+server_refuses_key(const LjKeyTest *test, const LjRemoteTable *table)
 {
 	ListCell *cell;
 
 	foreach(cell, test->trace.feeds)
-	{
-		const LjFeed *feed = lfirst(cell);
-		LjInquiry *inquiry = lj_make_inquiry(feed->relid, feed->user);
-
-		lj_learn_remote_tables(list_make1(inquiry), GetActiveSnapshot());
-		if (inquiry->answer->why_unrepeatable != NULL ||
-			lj_why_not_sent(feed, inquiry->answer, false) != NULL)
-			return false;
-	}
-	return true;
+		if (lj_why_not_sent(lfirst(cell), table, false) != NULL)
+			return true;
+	return table->why_unrepeatable != NULL;
 }
 
-/*
- * Will the executor find that some key may not be sent?  This asks the remote catalog,
- * but only of a server that the planner has asked for its estimates.
+/* Will the executor find that some key may not be sent?  This may ask the remote catalog.
  */
 bool
 lj_server_may_refuse_keys(const LjJoin *join)
@@ -375,24 +343,22 @@ lj_server_may_refuse_keys(const LjJoin *join)
 	ListCell *member_cell;
 	ListCell *cell;
 
-	if (join->side.derived || IsInParallelMode() || !ActiveSnapshotSet())
+	if (join->side.derived)
 		return false;
 	foreach(member_cell, lj_members_of(root, join->lookup))
 	{
 		const LjMember *member = lfirst(member_cell);
 		LjSurvey survey = {list_make1_oid(member->rte->relid)};
+		const LjRemoteTable *table = lj_learn_member(member);
 
-		if (!member->wrapper->open_plans ||
-			!lj_wrapper_estimates(member->wrapper, member->rte->relid))
-			continue;
-		foreach(cell, join->clauses.keys)
+		foreach(cell, table != NULL ? join->clauses.keys : NIL)
 		{
 			const LjJoinKey *key = lfirst(cell);
 			List *own = lj_translate(root, list_make1(key->lookup), join->lookup,
 									 member->rel->relid);
 			LjKeyTest test = test_key(root, key, linitial(own), &survey);
 
-			if (!server_takes_key(&test))
+			if (server_refuses_key(&test, table))
 				return true;
 		}
 	}

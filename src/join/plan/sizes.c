@@ -1,6 +1,7 @@
 /*
  * sizes.c
- *		Learns the sizes of foreign tables that were never analyzed, from their servers.
+ *		Learns of foreign tables from their servers: above all, sizes that were never
+ *analyzed.
  *
  * The planner's own estimates stay as they are, and so do its own plans.  What we learn
  * only tells which of our paths to prefer.  We ask only where there is such a choice,
@@ -22,23 +23,19 @@
 #include "source/relabel.h"
 #include "source/source.h"
 
-/* NULL unless the relation is one postgres_fdw table of unknown size, in an inner join.
- */
+/* NULL unless it is a postgres_fdw table that the user may read. */
 static LjInquiry *
-inquiry_about(PlannerInfo *root, RelOptInfo *rel)
+inquiry_about(const LjMember *member)
 {
-	const LjMember *member;
-	Oid user = OidIsValid(rel->userid) ? rel->userid : GetUserId();
+	Oid user = OidIsValid(member->rel->userid) ? member->rel->userid : GetUserId();
 	LjInquiry *inquiry;
 
-	if (rel->fdwroutine == NULL || !rel->has_eclass_joins)
-		return NULL;
-	member = linitial(lj_members_of(root, rel));
-	if (!member->wrapper->open_plans || !lj_size_is_a_guess(member) ||
+	if (!member->wrapper->open_plans ||
 		pg_class_aclcheck(member->rte->relid, user, ACL_SELECT) != ACLCHECK_OK)
 		return NULL;
 	inquiry = lj_make_inquiry(member->rte->relid, user);
-	inquiry->wants_statistics = true;
+	inquiry->wants_statistics = lj_size_is_a_guess(member);
+	inquiry->answer = lj_recall_remote_table(*inquiry);
 	return inquiry;
 }
 
@@ -78,7 +75,7 @@ ask_servers(const List *inquiries)
 	List *open = NIL;
 	ListCell *cell;
 
-	foreach(cell, inquiries)
+	foreach(cell, !IsInParallelMode() && ActiveSnapshotSet() ? inquiries : NIL)
 		if (((LjInquiry *) lfirst(cell))->answer == NULL)
 			open = lappend(open, lfirst(cell));
 	while (open != NIL)
@@ -97,6 +94,32 @@ ask_servers(const List *inquiries)
 	}
 }
 
+/*
+ * What a foreign table really is, or NULL.  A shard may never be needed, so it is asked
+ * only if the planner has asked it for an estimate.
+ */
+const LjRemoteTable *
+lj_learn_member(const LjMember *member)
+{
+	LjNotes *notes = lj_notes_on(member->rel);
+	MemoryContext old;
+	LjInquiry *inquiry;
+
+	if (notes->was_inquired ||
+		(IS_OTHER_REL(member->rel) &&
+		 !lj_wrapper_estimates(member->wrapper, member->rte->relid)))
+		return notes->record;
+	old = MemoryContextSwitchTo(GetMemoryChunkContext(member->rel));
+	if ((inquiry = inquiry_about(member)) != NULL)
+	{
+		ask_servers(list_make1(inquiry));
+		notes->record = inquiry->answer;
+	}
+	notes->was_inquired = true;
+	MemoryContextSwitchTo(old);
+	return notes->record;
+}
+
 /* Before the join orders of a query level are searched. */
 void
 lj_learn_sizes(PlannerInfo *root)
@@ -108,20 +131,21 @@ lj_learn_sizes(PlannerInfo *root)
 
 	for (int i = -1; (i = bms_next_member(root->all_baserels, i)) >= 0;)
 	{
-		LjInquiry *inquiry = inquiry_about(root, root->simple_rel_array[i]);
+		RelOptInfo *base = root->simple_rel_array[i];
+		LjInquiry *inquiry = base->fdwroutine != NULL && base->has_eclass_joins
+								 ? inquiry_about(linitial(lj_members_of(root, base)))
+								 : NULL;
 
-		if (inquiry == NULL)
+		if (inquiry == NULL || !inquiry->wants_statistics)
 			continue;
-		inquiry->answer = lj_recall_remote_table(*inquiry);
 		inquiries = lappend(inquiries, inquiry);
-		rels = lappend(rels, root->simple_rel_array[i]);
+		rels = lappend(rels, base);
 	}
 
 	/* With one such table and one other, there is just one way to ask by key. */
 	if (list_length(inquiries) < 2 && bms_num_members(root->all_baserels) < 3)
 		return;
-	if (!IsInParallelMode() && ActiveSnapshotSet())
-		ask_servers(inquiries);
+	ask_servers(inquiries);
 	forboth(cell, inquiries, rel, rels)
 	{
 		LjRemoteTable *table = ((LjInquiry *) lfirst(cell))->answer;
