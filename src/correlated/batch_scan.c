@@ -235,6 +235,8 @@ why_not_in_batches(Batch *node)
 		if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
 			return table->why_unrepeatable ? table->why_unrepeatable
 										   : table->why_unfiltered;
+		if (table->prunes_wrongly)
+			return "the remote server might prune a default partition wrongly";
 		node->ledger.most_seconds = table->server.timeout / 1000.0;
 	}
 	return NULL;

@@ -38,6 +38,9 @@ static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 #define EXCESS_SHARE 0.2
 #define FREE_EXCESS 1400
 
+/* A search of a local partition takes as long as so many remote rows. */
+#define LOCAL_KEY_PRICE 3
+
 /* How many requests may be wasted before the first look at the source's size. */
 #define FREE_REQUESTS 4
 
@@ -151,11 +154,24 @@ count_foreign_leaves(const LjSource *source)
 	return Max(count, 1);
 }
 
-/* How many servers get each key. */
-static int
-copies_of_key(const LjSource *source)
+/* What a key costs, with all the leaves that get it. */
+static double
+price_of_key(const LjSource *source)
 {
-	return source->nshards > 0 ? 1 : count_foreign_leaves(source);
+	double price = 0;
+	int leaves = 0;
+	ListCell *cell;
+
+	foreach(cell, source->leaves)
+	{
+		const LjLeaf *leaf = lfirst(cell);
+
+		if (leaf->pruned)
+			continue;
+		price += leaf->targets != NIL ? 1 : LOCAL_KEY_PRICE;
+		leaves++;
+	}
+	return source->router != NULL ? price / Max(leaves, 1) : price;
 }
 
 static double
@@ -276,8 +292,10 @@ bool
 lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys)
 {
 	double requests = ceil(keys / lj_source_batch_keys(source));
-	double cost = requests * foreign_prices.request;
-	double rows = (keys * copies_of_key(source) + cost - FREE_EXCESS) / EXCESS_SHARE;
+	double cost = requests * foreign_prices.request + (requests - 1) *
+														  lj_source_scanned_rows(source) /
+														  LJ_LOCAL_ROWS_PER_REMOTE;
+	double rows = (keys * price_of_key(source) + cost - FREE_EXCESS) / EXCESS_SHARE;
 
 	if (requests >= LEAST_SAVED_REQUESTS)
 		rows = Max(rows, keys * foreign_prices.key + cost);
@@ -325,7 +343,7 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 	const LjBill *bill = &lookup->bill;
 	double wanted = (double) lookup->cache->wanted->nrows;
 	double held = (double) lookup->cache->rows->nrows;
-	double keys = (bill->keys_sent + wanted) * copies_of_key(source);
+	double keys = (bill->keys_sent + wanted) * price_of_key(source);
 	double requests = bill->traffic.requests + ceil(wanted / source->batch_size) - 1;
 	double scanned = bill->traffic.scanned +
 					 (lookup->batch_is_last ? 0 : lj_source_scanned_rows(source));

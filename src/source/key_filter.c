@@ -566,6 +566,18 @@ build_filter(Builder *builder)
 	return NULL;
 }
 
+/* No planner sees through "filter >= true", to prune partitions or use an index. */
+static Expr *
+hide_from_planners(Expr *filter)
+{
+	Oid family = lookup_type_cache(BOOLOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return make_opclause(
+		get_opfamily_member(family, BOOLOID, BOOLOID, BTGreaterEqualStrategyNumber),
+		BOOLOID, false, filter, (Expr *) makeBoolConst(true, false), InvalidOid,
+		InvalidOid);
+}
+
 /* Returns the filter, if any, and appends the values of its parameters to a list. */
 Expr *
 lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusable)
@@ -579,7 +591,8 @@ lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusabl
 		ask->is_listed || uses_params(source, ask) || ask->leaf->takes_key;
 	filter = build_filter(&builder);
 	*reusable = !builder.has_runs && is_reusable(source, ask);
-	return filter;
+	return filter != NULL && ask->leaf->hides_filter ? hide_from_planners(filter)
+													 : filter;
 }
 
 /* No wrapper passes on a comparison with this, which is volatile. */

@@ -218,6 +218,13 @@ judge_table(LjSource *source, const Check *check)
 		return true;
 	if (leaf->trusted && table->why_unrepeatable != NULL)
 		return withhold(source, leaf, PG_UINT32_MAX, table->why_unrepeatable);
+	if (table->prunes_wrongly && !leaf->hides_filter)
+	{
+		leaf->hides_filter = true;
+		leaf->takes_list = false;
+		memset(leaf->prepared, 0, sizeof(leaf->prepared));
+		return false;
+	}
 	if (check->read_whole && source->may_load &&
 		!(table->is_table && table->rows <= SMALL_TABLE_ROWS))
 		return withhold(source, leaf, PG_UINT32_MAX,
@@ -248,7 +255,8 @@ judge_column(LjSource *source, const Check *check)
 	doubt->suits_array = doubt->remote.reach == LJ_REACH_INDEX ||
 						 (doubt->remote.same_type && types[0] == types[1] &&
 						  table->server.version >= HASHES_ARRAYS);
-	if (reason == NULL && !doubt->suits_array && source->key->alternatives)
+	if (reason == NULL && !doubt->suits_array &&
+		(source->key->alternatives || table->prunes_wrongly))
 		reason = "the remote server would compare each row with each key";
 	return reason == NULL || withhold(source, leaf, 1U << doubt->column, reason);
 }

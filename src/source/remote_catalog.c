@@ -401,9 +401,7 @@ take_definition(LjRemoteTable *table, const char **row)
 	else if (is_true(row[DEFINITION_MAY_DIFFER]))
 		table->why_unrepeatable =
 			"the remote relation is volatile, locks rows, or has a LIMIT or a sample";
-	if (is_true(row[DEFINITION_PRUNES_WRONGLY]))
-		table->why_unfiltered =
-			"the remote server might prune a default partition wrongly";
+	table->prunes_wrongly = is_true(row[DEFINITION_PRUNES_WRONGLY]);
 	table->is_table =
 		table->why_unrepeatable == NULL && !is_true(row[DEFINITION_HAS_TREES]);
 	take_size(table, &row[DEFINITION_SIZE]);
@@ -413,6 +411,11 @@ take_definition(LjRemoteTable *table, const char **row)
 	{
 		column->can_fail = fails && !list_member_oid(stored, column->attnum);
 		column->indexed |= list_member_oid(indexed, column->attnum);
+		if (table->prunes_wrongly)
+		{
+			column->indexed = false;
+			column->reach = LJ_REACH_SCAN;
+		}
 	}
 }
 

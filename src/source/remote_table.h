@@ -43,6 +43,10 @@ typedef struct LjRemoteTable
 	/* Why a key filter could lose rows, or NULL. */
 	const char *why_unfiltered;
 
+	/* Might a filter on it lose the rows of a default partition?  See
+	 * lj_prunes_soundly(). */
+	bool prunes_wrongly;
+
 	/* By its statistics and its pages.  A view has from 0 to INFINITY rows. */
 	double least_rows;
 	double most_rows;

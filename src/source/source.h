@@ -87,6 +87,7 @@ typedef struct LjLeaf
 	bool takes_list;   /* see remote_list.c */
 	bool must_narrow;  /* is a key filter of no use unless it gets to the tables? */
 	bool prunes;	   /* may a request skip partitions? */
+	bool hides_filter; /* from the remote planner, so that it prunes nothing? */
 	bool has_timeout;  /* has a server of its tables a statement_timeout? */
 	int most_keys;	   /* in a request, for the sake of that */
 	bool key_can_fail; /* on a row that its own filters reject */

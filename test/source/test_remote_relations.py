@@ -138,14 +138,17 @@ def test_a_remote_foreign_tables_types_are_not_believed(metered, real):
 def test_a_default_partition_under_two_range_columns_loses_no_row(metered):
     client = metered(
         """CREATE TABLE remote.t (id int, b int) PARTITION BY RANGE (id, b);
-        CREATE TABLE t1 PARTITION OF remote.t FOR VALUES FROM (1, 5) TO (1, 10);
+        CREATE TABLE t1 PARTITION OF remote.t FOR VALUES FROM (1, 5) TO (1, MAXVALUE);
         CREATE TABLE t2 PARTITION OF remote.t FOR VALUES FROM (2, 5) TO (3, 0);
         CREATE TABLE rest PARTITION OF remote.t DEFAULT;
         INSERT INTO remote.t SELECT n % 4, n / 4 FROM generate_series(1, 99) n;"""
         + KEYS
     )
-    client.check_node(JOIN)
-    assert "default partition" in note_of(client)
+    client.db.run("DELETE FROM wanted WHERE id > 2")
+    assert client.check_node(JOIN).rows < 60
+    assert client.meter.admin.run(
+        "SELECT FROM pg_stat_statements WHERE query ~ 'FROM remote.t WHERE .* >= '"
+    )
 
 
 @pytest.mark.parametrize(

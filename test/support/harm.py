@@ -77,6 +77,7 @@ class Load:
     index_rows: int = 0
     descents: int = 0  # of local indexes
     pages: int = 0  # read from files or written to them
+    pairs: int = 0  # of rows, that a join filter has rejected
 
     @property
     def cost(self):
@@ -86,7 +87,7 @@ class Load:
     @property
     def work(self):
         """Both parts, in local rows."""
-        local = self.scanned + self.index_rows
+        local = self.scanned + self.index_rows + self.pairs
         local += DESCENT_WORK * self.descents + PAGE_WORK * self.pages
         return local + REMOTE_ROW_WORK * self.cost
 
@@ -95,7 +96,8 @@ class Load:
             f"{self.rows} rows, {self.keys} keys, {self.requests} requests,"
             f" {len(self.locked)} locked, {self.by_ctid} by ctid,"
             f" {self.compiled} compiled; here {self.scanned} rows scanned,"
-            f" {self.index_rows} by index in {self.descents} descents, {self.pages} pages"
+            f" {self.index_rows} by index in {self.descents} descents,"
+            f" {self.pages} pages, {self.pairs} pairs"
         )
 
 

@@ -200,6 +200,25 @@ choose_units(Path *best, List *initial_rels)
 	return units;
 }
 
+/* The path that the rest of the planner will build on, as near as we can tell. */
+static Path *
+stocks_choice(PlannerInfo *root, RelOptInfo *rel)
+{
+	const Query *query = root->parse;
+	Path *cheapest = rel->cheapest_total_path;
+	Path *sorted;
+
+	if (root->tuple_fraction <= 0 || query->hasAggs || query->groupClause != NIL)
+		return cheapest;
+	if (root->query_pathkeys == NIL)
+		return get_cheapest_fractional_path(rel, root->tuple_fraction);
+	sorted = get_cheapest_fractional_path_for_pathkeys(
+		rel->pathlist, root->query_pathkeys, rel->lateral_relids,
+		root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)));
+	return sorted != NULL && sorted->startup_cost < cheapest->total_cost ? sorted
+																		 : cheapest;
+}
+
 /* As the genetic optimizer does between its attempts. */
 static void
 set_known_joins(PlannerInfo *root, List *joins)
@@ -252,8 +271,7 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 	notes->finds_floor = true;
 	stock = search(root, initial_rels);
 	notes->finds_floor = false;
-	units = choose_units(get_cheapest_fractional_path(stock, root->tuple_fraction),
-						 initial_rels);
+	units = choose_units(stocks_choice(root, stock), initial_rels);
 	if (list_length(units) == 1 || may_send_more(root, stock))
 		return stock;
 

@@ -55,7 +55,7 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
 		return true;
 	if (!loads && join->side.foreign &&
-		(lj_loop_is_near(join->main, join->lookup) || lj_has_sorted_path(join->lookup)) &&
+		(info->has_loop_rival || lj_has_sorted_path(join->lookup)) &&
 		lj_server_may_refuse_keys(join))
 		return true;
 	if (may_spare_main_side(join) || lj_loop_asks_for_less(join))

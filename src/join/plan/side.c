@@ -331,10 +331,11 @@ server_refuses_key(const LjKeyTest *test, const LjRemoteTable *table)
 	foreach(cell, test->trace.feeds)
 		if (lj_why_not_sent(lfirst(cell), table, false) != NULL)
 			return true;
-	return table->why_unrepeatable != NULL;
+	return table->why_unrepeatable != NULL || table->prunes_wrongly;
 }
 
-/* Will the executor find that some key may not be sent?  This may ask the remote catalog.
+/* Will the executor find that some key may not be sent, or not to an index?  This may ask
+ * the remote catalog.
  */
 bool
 lj_server_may_refuse_keys(const LjJoin *join)

@@ -1,9 +1,11 @@
 """Runs random cases with and without lookup joins, and compares answers and loads."""
 
+import json
 import os
 import re
 from collections import Counter, deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 import psycopg2
 from harm import Load, Meter, harm
@@ -13,6 +15,7 @@ from psycopg2.errorcodes import QUERY_CANCELED, UNTRANSLATABLE_CHARACTER
 from sent_keys import ENTRY
 
 from tools.server import FAULT
+from tools.session import plan_nodes
 
 from .dice import Dice, shrink
 from .query import Generator
@@ -158,7 +161,11 @@ class Tester(ExitStack):
         settings = [*case.settings, *STOCK, IMPATIENT]
         outcome, stock = self._outcome(case, expected, settings, metered=True)
         self.counts["weighed against stock"] += outcome == "same"
-        return harm(load, stock) if outcome == "same" else None
+        found = outcome == "same" and harm(load, stock)
+        if found and found.startswith("works"):
+            load = self._with_pairs(load, case, case.settings)
+            return harm(load, self._with_pairs(stock, case, [*case.settings, *STOCK]))
+        return found
 
     def _run(self, case, expected):
         settings = TRACED + case.settings
@@ -246,29 +253,42 @@ class Tester(ExitStack):
         self.counts = counts
         return self._case(schema, Dice(replay=tape)), outcomes[tuple(tape)]
 
-    def _plans(self, case, settings):
-        """The longest plans that a case runs or, if it fails, the one that it would."""
+    @contextmanager
+    def _explained(self, case, settings, style="text"):
+        """Run a case in a session of its own, and yield the plans that it has run."""
         self._answer([], ["ROLLBACK"])
         usual = self.session, self.trace
         self._open_session()
         with self.session as session:
             session.run("LOAD 'auto_explain'")
-            session.set(EXPLAINING)
+            session.set(EXPLAINING | {"auto_explain.log_format": style})
             session.connection.notices = notices = deque()
-            settings = [*settings, IMPATIENT]
             with suppress(psycopg2.Error):
-                self._answer(settings, [*case.statements, "CLOSE ALL"])
-            plans = [notice for notice in notices if "(cost=" in notice]
-            plans = [plan for plan in plans if re.search(r"round\.|public\.", plan)]
-            if not plans and not session.connection.closed:
-                with suppress(psycopg2.Error):
-                    explain = f"EXPLAIN VERBOSE {case.query or case.statements[0]}"
-                    plans = [
-                        "\n".join(row[0] for row in self._answer(settings, [explain]))
-                    ]
+                self._answer([*settings, IMPATIENT], [*case.statements, "CLOSE ALL"])
+            yield [
+                notice.partition("plan:")[2] for notice in notices if "plan:" in notice
+            ]
             with suppress(psycopg2.Error):
                 session.run("ROLLBACK")
         self.session, self.trace = usual
+
+    def _with_pairs(self, load, case, settings):
+        """Adds the pairs that only a plan shows.  That takes another run."""
+        with self._explained(case, settings, "json") as plans:
+            nodes = [n for plan in plans for n in plan_nodes(json.loads(plan)["Plan"])]
+        pairs = (
+            n.get("Rows Removed by Join Filter", 0) * n["Actual Loops"] for n in nodes
+        )
+        return replace(load, pairs=round(sum(pairs)))
+
+    def _plans(self, case, settings):
+        """The longest plans that a case runs or, if it fails, the one that it would."""
+        with self._explained(case, settings) as plans:
+            plans = [plan for plan in plans if re.search(r"round\.|public\.", plan)]
+            if not plans and not self.session.connection.closed:
+                with suppress(psycopg2.Error):
+                    explain = f"EXPLAIN VERBOSE {case.query or case.statements[0]}"
+                    plans = ["\n".join(r[0] for r in self._answer(settings, [explain]))]
         longest = sorted(dict.fromkeys(map(abridged, plans)), key=len, reverse=True)
         return "\n\n".join(longest[:2]) or "  none"
 
