@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_index.h"
@@ -464,6 +465,8 @@ lj_trace_key(Query *query, Expr *key, Oid op, Oid collation)
 	Tracer tracer = {&trace, list_make1(query), op, collation,
 					 .leaks = function_leaks(get_opcode(op), NULL)};
 
+	/* The equality of an extension's string type may fold case, as citext's does. */
+	tracer.feed.by_locale = op >= FirstGenbkiObjectId && OidIsValid(collation);
 	trace_node((Node *) key, &tracer);
 	return trace;
 }

@@ -135,15 +135,12 @@ lj_judge_remote_column(Oid relid, AttrNumber attnum, LjRealType real)
 	column.same_type =
 		type == real.type || (column.comparable && !lj_is_integer_type(type));
 	column.computable = column.same_type && (!OidIsValid(collation) || same_encoding);
-	column.same_locale = real.same_locale && real.collation == DEFAULT_COLLATION_OID;
+	column.same_locale =
+		real.same_locale && same_encoding && real.collation == DEFAULT_COLLATION_OID;
 	column.bounded =
 		(column.comparable && (type != BPCHAROID || typmod == real.typmod)) ||
 		(get_typbyval(type) && real.type < FirstGenbkiObjectId &&
 		 get_typlen(real.type) > 0);
-
-	/* The equality of an extension's string type may fold case, as citext's does. */
-	if (type >= FirstGenbkiObjectId && OidIsValid(collation))
-		column.comparable &= column.same_locale && same_encoding;
 	column.exact = column.comparable && type < FirstGenbkiObjectId &&
 				   (!OidIsValid(real.collation) || real.collation == C_COLLATION_OID ||
 					real.collation == DEFAULT_COLLATION_OID);

@@ -191,10 +191,11 @@ def other_database(counting_server):
         admin.run("DROP DATABASE other WITH (FORCE)")
 
 
-def test_citext_is_not_compared_under_another_locale(metered, other_database):
+@pytest.mark.parametrize("real", ["citext", "text"])
+def test_citext_is_not_compared_under_another_locale(metered, other_database, real):
     other_database(
         "LOCALE 'C' ENCODING 'UTF8'",
-        "CREATE EXTENSION citext; CREATE TABLE remote.t AS SELECT 'ÉMILE'::citext AS id",
+        f"CREATE EXTENSION citext; CREATE TABLE remote.t AS SELECT 'ÉMILE'::{real} AS id",
     )
     client = metered(
         """CREATE EXTENSION citext;
@@ -202,7 +203,7 @@ def test_citext_is_not_compared_under_another_locale(metered, other_database):
         dbname="other",
         extensions="citext",
     )
-    client.check_node("SELECT t.id FROM wanted JOIN t USING (id)")
+    client.check_node("SELECT t.id FROM wanted w JOIN t ON t.id::citext = w.id")
 
 
 def test_a_key_that_the_remote_encoding_lacks_is_no_error(metered, other_database):
