@@ -59,9 +59,6 @@ static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 /* No B-tree holds a key of this many bytes, and sending it costs as much as its row. */
 #define LONG_KEY_BYTES 8192
 
-/* Reading this many rows costs about as much as a few dozen requests. */
-#define SMALL_SOURCE_ROWS 2000
-
 /* What a table is taken to hold, if it can be neither asked nor looked up. */
 #define UNKNOWN_ROWS 250000
 
@@ -436,7 +433,7 @@ bool
 lj_auto_loads_first(LjOutlook outlook)
 {
 	return outlook.source_rows >= 0 &&
-		   outlook.source_rows <= Max(SMALL_SOURCE_ROWS, outlook.keys);
+		   outlook.source_rows <= Max(LJ_SMALL_SOURCE_ROWS, outlook.keys);
 }
 
 /* Call this before each request: should the whole source be loaded instead? */

@@ -117,6 +117,9 @@ typedef struct LjLoad
 	LjProgress progress;
 } LjLoad;
 
+/* Reading this many rows costs about as much as a few dozen requests. */
+#define LJ_SMALL_SOURCE_ROWS 2000
+
 /* To leave a key's rows out of a load costs as much as fetching so many. */
 #define LJ_EXCLUSION_PRICE 2
 

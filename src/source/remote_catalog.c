@@ -34,7 +34,8 @@
 
 #define QUERY_TEXT "lookupjoin request for the description of remote relations"
 
-/* A page of a table holds no more. */
+/* The rows on a page of a table that has no statistics: as a guess, and at most. */
+#define USUAL_ROWS_PER_PAGE 100
 #define MOST_ROWS_PER_PAGE 291
 
 #define MAY_READ(table) "has_table_privilege(to_regclass('" table "'), 'SELECT')"
@@ -346,7 +347,7 @@ take_size(LjRemoteTable *table, const char **size)
 	double scaled = number_in(size[SIZE_SCALED]);
 	double pages = number_in(size[SIZE_PAGES]);
 
-	table->stored_rows = scaled > 0 ? scaled : pages * LJ_USUAL_ROWS_PER_PAGE;
+	table->stored_rows = scaled > 0 ? scaled : pages * USUAL_ROWS_PER_PAGE;
 	if (!table->is_table)
 		return;
 	table->least_rows = Min(counted, scaled);

@@ -67,9 +67,6 @@ typedef struct LjInquiry
 	LjRemoteTable *answer; /* in the caller's memory */
 } LjInquiry;
 
-/* A guess, for a table that has no statistics. */
-#define LJ_USUAL_ROWS_PER_PAGE 100
-
 /* postgres_fdw's own fetch size. */
 #define LJ_STOCK_FETCH_SIZE 100
 

@@ -780,6 +780,8 @@ leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
 	const LjRemoteTable *table = lj_leaf_remote_table(leaf);
 	bool more;
 
+	if (request->source->foreign && leaf->targets == NIL && leaf->plain)
+		return lj_leaf_local_rows(leaf) > (double) rows * LJ_LOCAL_ROWS_PER_REMOTE;
 	if (table != NULL && lj_size_is_evident(table, leaf->filtered, (double) rows, &more))
 		return more;
 	if (table != NULL && !table->is_table && !leaf->filtered && leaf->least_rows == 0)
@@ -817,8 +819,6 @@ lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
 		double share =
 			Max(1.0 / list_length(asks), (double) ask->leaf->rows / Max(given, 1));
 
-		if (source->foreign && ask->leaf->targets == NIL)
-			share *= LJ_LOCAL_ROWS_PER_REMOTE;
 		MemoryContextSwitchTo(request->context);
 		request->asks = list_make1(ask);
 		MemoryContextSwitchTo(request->step_context);

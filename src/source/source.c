@@ -11,9 +11,9 @@
 #include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
+#include "optimizer/plancat.h"
 #include "port/pg_bitutils.h"
 #include "rewrite/rewriteHandler.h"
-#include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -310,22 +310,32 @@ lj_leaf_remote_table(const LjLeaf *leaf)
 		leaf->relid, lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
 }
 
-/* For a leaf that is one local table: its rows, unless an index leads to a key's. */
-static double
-count_scanned_rows(const LjSource *source, const LjLeaf *leaf)
+/* For a leaf that is one local table: its rows, as the planner would reckon them. */
+double
+lj_leaf_local_rows(const LjLeaf *leaf)
 {
 	Relation table = table_open(leaf->relid, AccessShareLock);
-	double rows = table->rd_rel->reltuples;
+	BlockNumber pages;
+	double rows;
+	double visible;
+
+	estimate_rel_size(table, NULL, &pages, &rows, &visible);
+	table_close(table, NoLock);
+	return rows;
+}
+
+static bool
+has_local_index(const LjSource *source, const LjLeaf *leaf)
+{
+	Relation table = table_open(leaf->relid, AccessShareLock);
+	bool found = false;
 	ListCell *cell;
 
-	if (rows < 0 && RELKIND_HAS_STORAGE(table->rd_rel->relkind))
-		rows = (double) RelationGetNumberOfBlocks(table) * LJ_USUAL_ROWS_PER_PAGE;
 	for (int i = 0; i < source->key->ncolumns; i++)
 		foreach(cell, leaf->tests[i].trace.local_feeds)
-			if (lj_feed_has_index(lfirst(cell), table))
-				rows = 0;
+			found |= lj_feed_has_index(lfirst(cell), table);
 	table_close(table, NoLock);
-	return Max(rows, 0);
+	return found;
 }
 
 /* The rows of its local tables that each request is likely to go through. */
@@ -339,8 +349,9 @@ lj_source_scanned_rows(const LjSource *source)
 	{
 		const LjLeaf *leaf = lfirst(cell);
 
-		if (leaf->plain && leaf->targets == NIL && leaf->tests != NULL && !leaf->pruned)
-			rows += count_scanned_rows(source, leaf);
+		if (leaf->plain && leaf->targets == NIL && leaf->tests != NULL && !leaf->pruned &&
+			!has_local_index(source, leaf))
+			rows += lj_leaf_local_rows(leaf);
 	}
 	return rows;
 }

@@ -124,12 +124,14 @@ has_filtered_leaf(const LjSource *source)
 /*
  * PostgreSQL's join may never start its other side, if a foreign one has no rows.  So
  * before we run a dear one for its keys, we look for a row.  That is only a hint, and the
- * load will tell.  A one-time filter goes first.
+ * load will tell.  Of a filter that runs here it says nothing, so a small side is loaded.
+ * A one-time filter goes first.
  */
 static bool
 may_spare_main_side(LjNode *node)
 {
 	PlanState *main = node->sides[LJ_MAIN].child;
+	bool filters_here = node->sides[LJ_LOOKUP].child->plan->qual != NIL;
 
 	if (node->queue.rows_read > 0 || node->lookup.cache != NULL || node->rescans ||
 		node->frozen != NULL || lj_keeps_unmatched(node) || !lj_node_may_load(node) ||
@@ -137,7 +139,9 @@ may_spare_main_side(LjNode *node)
 		IsA(main, ResultState) || !may_be_dear(main, NULL))
 		return false;
 	lj_params_bind(node);
-	return lj_auto_is_within(node->source, lj_node_estate(node)->es_snapshot, 0);
+	return lj_auto_is_within(
+		node->source, lj_node_estate(node)->es_snapshot,
+		filters_here && !node->plan.has_loop_rival ? LJ_SMALL_SOURCE_ROWS : 0);
 }
 
 static bool

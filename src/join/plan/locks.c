@@ -109,7 +109,8 @@ lj_why_not_lock_by_key(const LjJoin *join)
 		return NULL;
 	if (lj_find_demand(join->root) == LJ_DEMAND_SOME || lj_is_correlated(join->root) ||
 		(!keys_decide(join) && may_be_narrowed(join)) ||
-		(has_computed_key(join) && rival_locks_a_part(join)))
+		((has_computed_key(join) || !lj_may_read_ahead(join)) &&
+		 rival_locks_a_part(join)))
 		return LOCKS;
 	return NULL;
 }

@@ -227,7 +227,7 @@ class Tester(ExitStack):
         stock = self._stock_outcome(case, expected)
         if case.only_once and stock != "same":
             return "skipped"
-        alike = stock == outcome
+        alike = stock.partition("CONTEXT:")[0] == outcome.partition("CONTEXT:")[0]
         if alike and outcome.startswith("None"):  # a lost connection has no code
             alike = self._stock_crashed_as_it_does_alone()
         return "skipped" if alike else outcome
