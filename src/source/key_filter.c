@@ -11,6 +11,7 @@
 #include "access/stratnum.h"
 #include "access/transam.h"
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "port/pg_bitutils.h"
@@ -632,6 +633,24 @@ replace_params(Node *node, List *values)
 	return expression_tree_mutator(node, replace_params, values);
 }
 
+/*
+ * The server's collation decides what a query's own comparison of text finds, so a key
+ * goes there as a literal would.  But few columns can hold a character beyond U+FFFF.
+ */
+static bool
+is_quoted_text(const LjLeaf *leaf, const Const *value)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->targets)
+		if (!((LjTarget *) lfirst(cell))->wrapper->quotes_any_text)
+			return false;
+	return (value->consttype == TEXTOID || value->consttype == VARCHAROID ||
+			value->consttype == BPCHAROID) &&
+		   (GetDatabaseEncoding() != PG_UTF8 ||
+			!strpbrk(TextDatumGetCString(value->constvalue), "\xF0\xF1\xF2\xF3\xF4"));
+}
+
 /* Such wrappers take an array apart by its text, which is safe for integers alone. */
 static bool
 may_show(const LjLeaf *leaf, const Const *value)
@@ -639,7 +658,7 @@ may_show(const LjLeaf *leaf, const Const *value)
 	if (leaf->batched)
 		return value->consttype == INT2ARRAYOID || value->consttype == INT4ARRAYOID ||
 			   value->consttype == INT8ARRAYOID;
-	return value->constisnull ||
+	return value->constisnull || is_quoted_text(leaf, value) ||
 		   lj_leaf_sends_value(leaf, value->consttype, value->constvalue);
 }
 

@@ -60,7 +60,7 @@ static const LjWrapper wrappers[] = {
 	 * the column's character set lacks.
 	 */
 	{"mysql_fdw_handler", LJ_FORM_ARRAY, LJ_FORM_ORS, mysql_types, 10000, 512 * KB,
-	 .ascii_only = true, .takes_offset = true},
+	 .ascii_only = true, .quotes_any_text = true, .takes_offset = true},
 
 	/* It rounds numerics; SQLite takes 1000 ORs. */
 	{"ogr_fdw_handler", LJ_FORM_ORS, LJ_FORM_ORS, ogr_types, 500, 64 * KB,

@@ -31,6 +31,7 @@ typedef struct LjWrapper
 	/* The text that survives the trip. */
 	const char *unsafe_bytes;
 	bool ascii_only;
+	bool quotes_any_text;		 /* it arrives intact, though the server may refuse it */
 	const char *encoding_option; /* it converts rows from that, but not filters */
 
 	bool untried;		  /* nothing is known of it: see what comes back */

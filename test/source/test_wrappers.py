@@ -299,6 +299,22 @@ def test_named_lookups_with_keys_of_every_type(db, things):
         check_named_lookups(db, column)
 
 
+@wrappers(mysql_fdw)
+def test_a_query_with_a_parameter_finds_what_it_finds_with_a_literal(db, things):
+    db.run("CREATE EXTENSION lookupjoin")
+    for column, key in ("word", "a"), ("word", "é"), ("code", "É"), ("padded", "a"):
+        query = f"SELECT id FROM things WHERE {column} = "
+        db.run(
+            """SELECT lookupjoin.create_lookup('l', 'k', query => %s, replace => true,
+                                               on_duplicate => 'all')""",
+            f"{query} $1",
+        )
+        expected = db.run(f"{query} %s", key)
+        assert len(expected) > 2  # the key's own rows, and those in another case
+        found = db.run("SELECT id FROM lookupjoin.get_all(NULL::l, %s)", key)
+        assert_same_rows(found, expected)
+
+
 @wrappers(mysql_fdw, ogr_fdw)
 def test_a_parameter_reaches_the_server(db, things):
     """The rows that the scans of a request drop are those that were sent in vain."""
