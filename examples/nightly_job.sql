@@ -9,19 +9,19 @@
 CREATE EXTENSION IF NOT EXISTS lookupjoin;
 LOAD 'lookupjoin';
 
--- A new city starts a version; a new phone number goes into all of them.  With lifetime
--- 'session', the versions stay in memory from one commit to the next.
+-- A new city starts a version; a new phone number goes into all of them.  By last_seen, a change
+-- that arrives late is known for one, and leaves the current city and phone number alone.
 SELECT lookupjoin.create_lookup('dw.customer', source => 'dw.dim_customer', writable => true,
                                 key => 'code', range => 'valid_from, valid_to',
                                 overwrite => 'phone', current_flag => 'is_current',
-                                lifetime => 'session', replace => true);
+                                confirmed_at => 'last_seen', replace => true);
 
 CREATE OR REPLACE PROCEDURE dw.load_customers(after_id int, up_to_id int) LANGUAGE sql AS $$
     -- A killed chunk has used up surrogate keys.  Take them back.
     SELECT setval(pg_get_serial_sequence('dw.dim_customer', 'sk'), greatest(max(sk), 0) + 1, false)
     FROM dw.dim_customer;
 
-    SELECT lookupjoin.put_version((NULL, code, city, phone, day, NULL, NULL)::dw.customer)
+    SELECT lookupjoin.put_version((NULL, code, city, phone, day, NULL, NULL, NULL)::dw.customer)
     FROM erp.customer_changes WHERE id > after_id AND id <= up_to_id ORDER BY id;
 $$;
 
@@ -50,9 +50,6 @@ DECLARE
     after_id int;
     up_to_id int;
 BEGIN
-    -- Another connection may have written the dimension since this one last ran the job.
-    PERFORM lookupjoin.free('dw.customer');
-
     FOREACH step IN ARRAY ARRAY['customer_changes', 'orders'] LOOP
         LOOP
             SELECT last_id INTO after_id FROM dw.progress WHERE source = step FOR UPDATE;

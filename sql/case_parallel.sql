@@ -14,7 +14,7 @@ SELECT jsonb_path_exists(plan_of(:'query', false),
 
 -- A lookup that lives in this connection is not probed from a worker, which has no copy.
 CREATE EXTENSION lookupjoin;
-CREATE FOREIGN TABLE held (k int) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE held (k int) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 INSERT INTO held TABLE d;
 SELECT count(*), count((lookupjoin.get(NULL::held, k)).k) FROM m;
 SELECT count(*), count(held.k) FROM m LEFT JOIN held USING (k);

@@ -116,3 +116,10 @@ ALTER FOREIGN TABLE b OPTIONS (match_nulls 'true');
 ALTER FOREIGN TABLE b OPTIONS (SET mode 'once');
 CREATE FOREIGN TABLE bad (k int[]) SERVER lookupjoin OPTIONS (key 'k', batched 'true', query 'SELECT $1 AS k');
 SELECT has(NULL::bad, '{1}'::int[]);
+
+-- no rows are read ahead for a source that the first probe loads
+CREATE TABLE few AS SELECT generate_series(1, 100) AS id;
+SELECT create_lookup('small', key => 'id', source => 'few');
+SELECT plan_of('SELECT has(NULL::small, k) FROM m', false)::text ~ 'LookupReadAhead';
+ANALYZE few;
+SELECT plan_of('SELECT has(NULL::small, k) FROM m', false)::text ~ 'LookupReadAhead';

@@ -11,7 +11,7 @@ CALL expose();
 GRANT SELECT ON t TO regress_lj_owner;
 SELECT create_lookup('remote', key => 'k', source => 'ext.r', mode => 'cached');
 SET ROLE regress_lj_owner;
-CREATE FOREIGN TABLE simple (k int) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE simple (k int) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 SELECT create_lookup('once', key => 'k', source => 't', lifetime => 'session'),
 	   create_lookup('cached', key => 'k', source => 't', mode => 'cached', writable => true),
 	   create_lookup('per_key', key => 'k', query => 'SELECT 1 AS one FROM t WHERE k = $1'),

@@ -11,12 +11,13 @@ BEGIN;
 SELECT count(get(NULL::once, k)), count(get(NULL::reload, k)), count(get(NULL::cached, k)) FROM unnest('{1,2,1,9,9}'::int[]) k;
 TABLE counters;
 -- It is a copy until the transaction ends, or until refresh().
-UPDATE t SET v = 'new';
+SELECT dblink_exec(:'conninfo', $$UPDATE loc.t SET v = 'new'$$);
 TABLE seen;
 SELECT refresh('once'), refresh('reload'), refresh('cached');
 TABLE seen;
 ROLLBACK;
 TABLE counters;
+UPDATE t SET v = 'old';
 TABLE seen;
 
 SELECT reset_stats();
@@ -25,9 +26,9 @@ SELECT count(get(NULL::cached, 9)) FROM generate_series(1, 3);
 SELECT count(*) FROM cached WHERE k IN (1, 2, 3, 9);
 SELECT * FROM counters WHERE lookup = 'cached'::regclass;
 
--- With lifetime 'session' it outlives its source's rows, toasted ones too.
-ALTER FOREIGN TABLE once OPTIONS (lifetime 'session');
-ALTER FOREIGN TABLE cached OPTIONS (lifetime 'session');
+-- With lifetime 'session' and a ttl it outlives its source's rows, toasted ones too.
+ALTER FOREIGN TABLE once OPTIONS (lifetime 'session', ttl 'infinity');
+ALTER FOREIGN TABLE cached OPTIONS (lifetime 'session', ttl ' Infinity');
 ALTER TABLE t ALTER v SET STORAGE EXTERNAL;
 UPDATE t SET v = repeat('x', 100000) WHERE k = 1;
 SELECT md5(once), md5(cached) FROM seen;
@@ -49,6 +50,7 @@ TABLE seen;
 ROLLBACK TO s;
 TABLE seen;
 COMMIT;
+TABLE seen;
 UPDATE t SET v = 'b';
 BEGIN;
 TABLE seen;
@@ -59,9 +61,10 @@ TABLE seen;
 CREATE FUNCTION reads_again_after(ddl text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM FROM seen;
-	UPDATE t SET v = md5(v);
+	PERFORM reset_stats();
 	EXECUTE ddl;
-	RETURN (SELECT once = reload AND cached = reload FROM seen);
+	PERFORM FROM seen;
+	RETURN (SELECT count(*) = 2 FROM stats WHERE lookup::text IN ('once', 'cached') AND requests > 0);
 END $$;
 SELECT ddl, reads_again_after(ddl) FROM unnest(ARRAY['ANALYZE t', 'ALTER TABLE t ADD extra int',
 	'ALTER TABLE t ALTER v TYPE varchar(40)', 'GRANT SELECT ON t TO PUBLIC', 'GRANT SELECT (k) ON t TO PUBLIC',
@@ -104,8 +107,8 @@ SELECT has(NULL::over_keys, 'c'), has(NULL::over_rows, 'c');
 DROP FOREIGN TABLE keys, total, over_keys, over_rows;
 
 -- ttl: not before its time, and never in the middle of a scan.
-ALTER FOREIGN TABLE once OPTIONS (ttl '1 day');
-ALTER FOREIGN TABLE cached OPTIONS (ttl '1 day');
+ALTER FOREIGN TABLE once OPTIONS (SET ttl '1 day');
+ALTER FOREIGN TABLE cached OPTIONS (SET ttl '1 day');
 SELECT reads_again_after('SELECT 1');
 ALTER FOREIGN TABLE once OPTIONS (SET ttl '10 ms');
 ALTER FOREIGN TABLE cached OPTIONS (SET ttl '10 ms');
@@ -116,7 +119,7 @@ SELECT lookup, requests FROM counters;
 
 -- A simple lookup keeps its rows through GRANT and RENAME, and never serves an old shape.
 CREATE TYPE pair AS (a int, b int);
-CREATE FOREIGN TABLE s (k int, p pair[]) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE s (k int, p pair[]) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 INSERT INTO s VALUES (1, ARRAY[(1, 2)::pair]), (2, NULL);
 GRANT SELECT ON s TO PUBLIC;
 ALTER FOREIGN TABLE s RENAME TO simple;
@@ -134,7 +137,7 @@ ALTER TYPE pair DROP ATTRIBUTE a, ADD ATTRIBUTE a text;
 TABLE simple;
 
 -- A change that is rolled back leaves a simple lookup its rows.
-CREATE FOREIGN TABLE kept (k int, v text, p pair) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE kept (k int, v text, p pair) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 INSERT INTO kept VALUES (1, 'a', ROW(1, 'x'));
 CREATE FUNCTION rows_after_undoing(ddl text) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -194,7 +197,7 @@ SELECT (get(NULL::w, 1)).v, put((2, '6')::w), (get(NULL::w, 2)).v;
 DROP FOREIGN TABLE w;
 
 -- A simple lookup can last one transaction.
-ALTER FOREIGN TABLE simple OPTIONS (lifetime 'transaction');
+ALTER FOREIGN TABLE simple OPTIONS (SET lifetime 'transaction');
 SELECT put((1, 1, 1)::simple), has(NULL::simple, 1);
 SELECT has(NULL::simple, 1);
 
@@ -218,8 +221,8 @@ SELECT requests, rows_fetched FROM counters WHERE lookup = 'n'::regclass;
 CREATE TABLE big AS SELECT g AS k FROM generate_series(1, 50000) g;
 CREATE INDEX ON big (k);
 ANALYZE big;
-SELECT create_lookup('auto_small', key => 'k', source => 't', mode => 'auto', lifetime => 'session'),
-	   create_lookup('auto_big', key => 'k', source => 'big', mode => 'auto', lifetime => 'session');
+SELECT create_lookup('auto_small', key => 'k', source => 't', mode => 'auto', lifetime => 'session', ttl => 'infinity'),
+	   create_lookup('auto_big', key => 'k', source => 'big', mode => 'auto', lifetime => 'session', ttl => 'infinity');
 SELECT has(NULL::auto_small, 1), has(NULL::auto_big, 1);
 SELECT lookup, rows, loads FROM counters WHERE mode = 'auto';
 SELECT count(get(NULL::auto_big, k)) FROM big;

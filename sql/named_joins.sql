@@ -45,7 +45,7 @@ SELECT mode, note FROM lookup_plan('SELECT * FROM m LEFT JOIN two USING (k)');
 RESET lookupjoin.mode;
 
 -- In statements that write.
-CREATE FOREIGN TABLE s (k int, n bigint) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE s (k int, n bigint) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 INSERT INTO s SELECT k, 0 FROM m WHERE k < 300;
 UPDATE s SET n = n + 1 FROM m WHERE m.k = s.k;
 UPDATE m SET id = -id FROM s WHERE m.k = s.k AND id < 50 RETURNING m.*, s.n;

@@ -16,7 +16,7 @@ CREATE OPERATOR CLASS counted_ops DEFAULT FOR TYPE counted USING btree AS
 	OPERATOR 1 <, OPERATOR 3 =, OPERATOR 5 >, FUNCTION 1 compare(counted, counted);
 
 -- A probe of a simple lookup compares only the rows that are new.
-CREATE FOREIGN TABLE s (k int, c counted) SERVER lookupjoin OPTIONS (key 'k', on_duplicate 'all', order_by 'c');
+CREATE FOREIGN TABLE s (k int, c counted) SERVER lookupjoin OPTIONS (key 'k', on_duplicate 'all', order_by 'c', lifetime 'session');
 SELECT bool_and(((get(NULL::s, put((1, ROW(-g))::s)::int * 0 + 1)).c).n = -g AND match_count(NULL::s, 1) = g)
 FROM generate_series(1, 1000) g;
 SELECT count(*) FROM generate_series(1, 1000) g WHERE has(NULL::s, 1) AND EXISTS (SELECT FROM s WHERE k = sign(g)::int);

@@ -7,7 +7,7 @@ CREATE VIEW usage AS
 	SELECT lookup, rows, memory_bytes <= 80 * 1024 AS within_limit, disk_bytes > 0 AS on_disk, evictions > 0 AS evicted FROM stats;
 
 -- once spills, and still answers by key.
-SELECT create_lookup('l', key => 'k', source => 't', lifetime => 'session', memory_limit => '64kB');
+SELECT create_lookup('l', key => 'k', source => 't', mode => 'once', lifetime => 'session', ttl => 'infinity', memory_limit => '64kB');
 SELECT count(*) FROM t WHERE (get(NULL::l, k)).v = v;
 SELECT count(*) FROM t JOIN l USING (k, v);
 SELECT count(DISTINCT v) FROM l;
@@ -26,7 +26,7 @@ SELECT get(NULL::l, 1);
 RESET lookupjoin.spill;
 
 -- cached evicts instead.
-ALTER FOREIGN TABLE l OPTIONS (mode 'cached');
+ALTER FOREIGN TABLE l OPTIONS (SET mode 'cached');
 SELECT count(*) FROM t WHERE k <= 3000 AND (get(NULL::l, k)).v = v;
 SELECT count(*) FROM t JOIN l USING (k, v);
 SELECT within_limit, on_disk, evicted FROM usage;
@@ -40,7 +40,7 @@ SELECT in_each_mode('skewed', $$SELECT match_count(NULL::skewed, 1), length((get
 DROP FOREIGN TABLE skewed;
 
 -- A simple lookup spills too, also under a scan and a savepoint.
-CREATE FOREIGN TABLE s (k int, v text) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE s (k int, v text) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 INSERT INTO s SELECT * FROM t WHERE k <= 300;
 BEGIN;
 UPDATE s SET v = repeat(v, 10);

@@ -126,7 +126,7 @@ SELECT create_lookup('a', key => 'n', source => 't', replace => true);
 SELECT get(NULL::a, 2.0);
 SELECT create_lookup('later', key => 'id', source => 't', replace => true);
 
--- The lookup keeps its type, its dependents, its grants and its defaults.
+-- The lookup keeps its type, its dependents, its grants, its defaults and its constraints.
 SELECT create_lookup('r', key => 'id', source => 't', columns => 'n', mode => 'cached');
 ALTER FOREIGN TABLE r ALTER n SET DEFAULT 0, ALTER n SET NOT NULL, ADD CHECK (n < 2);
 GRANT SELECT (n) ON r TO PUBLIC;
@@ -134,7 +134,7 @@ CREATE VIEW over_r AS SELECT n FROM r;
 SELECT create_lookup('r', key => 'id', source => 't', lifetime => 'session', replace => true);
 SELECT * FROM declared WHERE lookup = 'r';
 SELECT has_column_privilege('public', 'r', 'n', 'SELECT'), ARRAY(TABLE over_r), get_or_default(NULL::r, 9);
-SELECT count(*) FROM pg_constraint WHERE conrelid = 'r'::regclass;
+SELECT count(*) FROM pg_constraint WHERE conrelid = 'r'::regclass AND contype = 'c';
 SELECT create_lookup('r', key => 'id', source => 't', columns => 'id', replace => true);
 -- It starts afresh, even with the same options.
 UPDATE t SET n = 3 WHERE id = 1;
@@ -156,3 +156,18 @@ SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
 WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'lookupjoin') AND deptype = 'e'
   AND classid <> 'pg_type'::regclass
   AND NOT EXISTS (SELECT FROM pg_description WHERE (classoid, objoid) = (classid, objid));
+
+-- "replace" keeps all that was declared of a column that stays.
+CREATE TABLE wide (id int, code varchar(5), n int, m int);
+CREATE FOREIGN TABLE typed (id bigint NOT NULL, code text COLLATE "C" DEFAULT 'none', n numeric CHECK (n > 0), m int DEFAULT 1)
+	SERVER lookupjoin OPTIONS (key 'id', source 'wide');
+COMMENT ON COLUMN typed.code IS 'stays';
+ALTER TABLE wide ALTER m TYPE bigint, ADD extra int;
+SELECT create_lookup('typed', key => 'id', source => 'wide', mode => 'cached', replace => true);
+SELECT attname, format_type(atttypid, atttypmod), attcollation::regcollation, attnotnull,
+	   pg_get_expr(adbin, adrelid), col_description(attrelid, attnum)
+FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+WHERE attrelid = 'typed'::regclass AND attnum > 0 ORDER BY attnum;
+-- The planner trusts its constraints, so another source must meet them.
+CREATE TABLE negative AS SELECT 1 AS id, -1 AS n;
+SELECT outcome($$SELECT create_lookup('typed', key => 'id', source => 'negative', replace => true)$$);

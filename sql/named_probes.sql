@@ -129,7 +129,7 @@ SELECT reject('rejects', NULL::m);
 -- After many calls a small lookup has its results ready-made, which changes no answer.
 CREATE TABLE hot_source (k int, gone int, v text);
 INSERT INTO hot_source VALUES (1, 0, 'one'), (2, 0, NULL), (3, 0, 'x'), (3, 0, 'y'), (NULL, 0, 'null');
-SELECT create_lookup('hot', key => 'k', source => 'hot_source', mode => 'once', lifetime => 'session',
+SELECT create_lookup('hot', key => 'k', source => 'hot_source', mode => 'once', lifetime => 'session', ttl => 'infinity',
 					 match_nulls => true);
 ALTER FOREIGN TABLE hot DROP gone;
 SELECT get(NULL::hot, 1);

@@ -60,7 +60,7 @@ ALTER FOREIGN TABLE e OPTIONS (SET on_duplicate 'first');
 SELECT in_each_mode('e', :'question');
 ALTER FOREIGN TABLE e OPTIONS (SET on_duplicate 'last');
 SELECT in_each_mode('e', :'question');
-ALTER FOREIGN TABLE e OPTIONS (DROP source, SET on_duplicate 'error');
+ALTER FOREIGN TABLE e OPTIONS (DROP source, SET on_duplicate 'error', lifetime 'session');
 INSERT INTO e TABLE changes;
 :question;
 UPDATE e SET until = 6 WHERE n = 1;
@@ -95,7 +95,7 @@ SELECT get(NULL::d, 1, 51), put((1, 51)::d), get(NULL::d, 1, 51), remove(NULL::d
 
 -- Writing: a row is known by its key and start, and remove() takes those at a point.
 CREATE TABLE history (k int, since int, until int, v text, UNIQUE (k, since));
-CREATE FOREIGN TABLE h (k int, since int, until int, v text) SERVER lookupjoin OPTIONS (key 'k', range 'since, until');
+CREATE FOREIGN TABLE h (k int, since int, until int, v text) SERVER lookupjoin OPTIONS (key 'k', range 'since, until', lifetime 'session');
 CREATE FUNCTION write_history() RETURNS SETOF text LANGUAGE sql AS $$
 	SELECT put((1, NULL, 10, 'a')::h), put((1, 10, NULL, 'b')::h), get(NULL::h, 1, 99);
 	SELECT put((1, 10, 20, 'closed')::h), put((1, 20, NULL, 'c')::h), put((1, NULL, 10, 'A')::h);

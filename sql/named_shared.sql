@@ -13,7 +13,7 @@ BEGIN
 	EXECUTE statement;
 	RETURN (SELECT sum(rows_fetched) FROM stats);
 END $$;
-SELECT create_lookup('l', key => 'id', source => 't', lifetime => ' Server ', changed_at => 'changed');
+SELECT create_lookup('l', key => 'id', source => 't', lifetime => ' Server ', ttl => 'infinity', changed_at => 'changed');
 TABLE copies;
 SELECT (get(NULL::l, 1)).name, has(NULL::l, 0);
 SELECT count(*), max(l.name) FROM t JOIN l USING (id);
@@ -22,10 +22,10 @@ TABLE copies;
 -- it is a copy until it is refreshed, wholly or by what has changed
 UPDATE t SET name = 'new', changed = '2021-01-01' WHERE id = 1;
 INSERT INTO t VALUES (1001, 'added', '2021-01-01');
-DELETE FROM t WHERE id = 2;
 SELECT (get(NULL::l, 1)).name;
 SELECT fetched($$SELECT refresh_changed('l')$$);
 SELECT id, name FROM l WHERE id IN (1, 2, 1001) ORDER BY 1;
+DELETE FROM t WHERE id = 2;
 SELECT refresh('l'), has(NULL::l, 2);
 
 -- a row that commits late is found within the lag
@@ -65,7 +65,7 @@ TABLE copies;
 ROLLBACK;
 SELECT (get(NULL::l, 1)).name, (SELECT loads FROM copies);
 BEGIN;
-SELECT create_lookup('unborn', key => 'id', source => 't', lifetime => 'server');
+SELECT create_lookup('unborn', key => 'id', source => 't', lifetime => 'server', ttl => 60);
 SELECT (get(NULL::unborn, 1)).name;
 ROLLBACK;
 
@@ -107,18 +107,11 @@ DROP OWNED BY regress_reader;
 DROP ROLE regress_reader;
 TABLE copies;
 
--- the caller's settings do not get into the copy
+-- what belongs to one connection is not shared
 SELECT create_lookup('settings', key => 'id', lifetime => 'server', query => $$
-	SELECT 1 AS id, current_setting('app.tenant', true) AS tenant,
-		   current_setting('TimeZone') = 'Asia/Kathmandu' AS callers_zone
-	WHERE now() > '2000-01-01 12:00'$$);
-SET app.tenant = 'secret';
-SET TimeZone = 'Asia/Kathmandu';
-SELECT get(NULL::settings, 1), (SELECT loads FROM copies);
-RESET TimeZone;
-DROP FOREIGN TABLE settings;
+	SELECT 1 AS id, current_setting('app.tenant', true) AS tenant$$);
 CREATE TEMP TABLE mine (id int);
-CREATE FOREIGN TABLE simple (id int) SERVER lookupjoin OPTIONS (key 'id');
+CREATE FOREIGN TABLE simple (id int) SERVER lookupjoin OPTIONS (key 'id', lifetime 'session');
 SELECT outcome(format($$SELECT create_lookup('odd', key => 'id', source => %L, lifetime => 'server')$$, s))
 FROM unnest('{mine, simple}'::text[]) s;
 
@@ -145,8 +138,8 @@ FROM kinds ORDER BY 1, name;
 SELECT count(*), sum(length(pad)) FROM src.prices;
 
 -- forget() drops a key from a cache, and all of a store
-SELECT create_lookup('c', key => 'id', source => 't', mode => 'cached', lifetime => 'session');
-SELECT create_lookup('o', key => 'id', source => 't', lifetime => 'session');
+SELECT create_lookup('c', key => 'id', source => 't', mode => 'cached', lifetime => 'session', ttl => 'infinity');
+SELECT create_lookup('o', key => 'id', source => 't', mode => 'once', lifetime => 'session', ttl => 'infinity');
 SELECT count(c.name), count(o.name) FROM generate_series(5, 6) g, get(NULL::c, g) c, get(NULL::o, g) o;
 UPDATE t SET name = 'forgotten' WHERE id IN (5, 6);
 SELECT forget(NULL::c, 5), forget(NULL::c, 7), forget(NULL::c, NULL), forget(NULL::o, '5');
@@ -157,13 +150,14 @@ SELECT outcome('SELECT forget(NULL::simple, 1)'), outcome($$SELECT refresh_chang
 
 -- options that contradict each other
 SELECT outcome(format($$SELECT create_lookup('odd', key => 'id', source => 't', %s)$$, options))
-FROM unnest(ARRAY[$$lifetime => 'server', mode => 'cached'$$, $$lifetime => 'server', writable => true$$,
+FROM unnest(ARRAY[$$lifetime => 'server', mode => 'cached'$$, $$lifetime => 'server', ttl => 5, writable => true$$,
 	$$lifetime => 'server', on_refresh_error => 'keep'$$, $$on_refresh_error => 'keep'$$,
 	$$changed_at => 'name'$$, $$changed_at => 'changed', mode => 'auto'$$, $$changed_lag => 1$$,
 	$$changed_at => 'id', changed_lag => -1$$, $$changed_at => 'changed', changed_lag => 'soon'$$,
-	$$follow => true, ttl => 5$$, $$follow => true, changed_at => 'id'$$]) options;
+	$$follow => true, ttl => 5$$, $$follow => true, changed_at => 'id'$$,
+	$$follow => true, ttl => 'infinity'$$, $$lifetime => 'server', read_as => 'caller'$$, $$read_as => 'anyone'$$]) options;
 
 -- a lookup that is loaded in each transaction for one probe says so, once
 CREATE TABLE big AS SELECT generate_series(1, 20000) AS id;
-SELECT create_lookup('wasteful', key => 'id', source => 'big');
+SELECT create_lookup('wasteful', key => 'id', source => 'big', mode => 'once');
 SELECT 'SELECT has(NULL::wasteful, 1)' FROM generate_series(1, 5) \gexec

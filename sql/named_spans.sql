@@ -85,7 +85,7 @@ SELECT ask(format($$key => 'k', source => 'many', range => 'net', range_match =>
 FROM unnest('{64kB, 64MB}'::text[]) memory;
 
 -- a simple lookup follows its writes
-CREATE FOREIGN TABLE own (net inet, name text) SERVER lookupjoin OPTIONS (range 'net', range_match 'PREFIX');
+CREATE FOREIGN TABLE own (net inet, name text) SERVER lookupjoin OPTIONS (range 'net', range_match 'PREFIX', lifetime 'session');
 INSERT INTO own VALUES ('10.0.0.0/8', 'old'), ('10.1.0.0/16', 'site');
 SELECT lookupjoin.put(('10.0.0.0/8', 'new')::own);
 SELECT name FROM lookupjoin.get_all(NULL::own, '10.1.0.1');
@@ -93,7 +93,7 @@ DELETE FROM own WHERE name = 'site';
 SELECT (lookupjoin.get(NULL::own, '10.1.0.1')).name;
 
 -- refusals
-CREATE FOREIGN TABLE bad (a int, b int) SERVER lookupjoin OPTIONS (range 'a', range_end 'inclusive');
-CREATE FOREIGN TABLE bad (a int, b int) SERVER lookupjoin OPTIONS (range 'a, b', range_end 'closed');
-CREATE FOREIGN TABLE bad (a inet, b inet) SERVER lookupjoin OPTIONS (range 'a, b', range_match 'prefix');
+CREATE FOREIGN TABLE bad (a int, b int) SERVER lookupjoin OPTIONS (range 'a', range_end 'inclusive', lifetime 'session');
+CREATE FOREIGN TABLE bad (a int, b int) SERVER lookupjoin OPTIONS (range 'a, b', range_end 'closed', lifetime 'session');
+CREATE FOREIGN TABLE bad (a inet, b inet) SERVER lookupjoin OPTIONS (range 'a, b', range_match 'prefix', lifetime 'session');
 SELECT lookupjoin.create_lookup('bad', source => 'days', range => 'first', range_match => 'prefix');

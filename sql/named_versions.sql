@@ -60,7 +60,7 @@ SELECT outcome($$SELECT put_version((NULL, 1, 1, 'infinity', NULL, NULL)::price)
 
 -- a lookup without a source
 CREATE FOREIGN TABLE rate (k int, lo int, hi int, v json)
-	SERVER lookupjoin OPTIONS (key 'k', range 'lo, hi', range_end 'inclusive');
+	SERVER lookupjoin OPTIONS (key 'k', range 'lo, hi', range_end 'inclusive', lifetime 'session');
 SELECT put_version((1, lo, NULL, v)::rate)
 FROM (VALUES (10, json '1'), (20, '1'), (30, '2'), (5, '3')) v(lo, v);
 SELECT * FROM rate ORDER BY lo;
@@ -68,10 +68,10 @@ SELECT * FROM rate ORDER BY lo;
 -- lookups that cannot keep versions
 SELECT create_lookup('fixed', key => 'code', range => 'valid_from, valid_to', source => 'dim');
 SELECT outcome($$SELECT put_version((1, 'a', '', '', '2020-01-01', NULL)::fixed)$$);
-CREATE FOREIGN TABLE flat (k int) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE flat (k int) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 SELECT outcome($$SELECT put_version(ROW(1)::flat)$$);
 CREATE FOREIGN TABLE timed (k int, lo timestamp, hi timestamp)
-	SERVER lookupjoin OPTIONS (key 'k', range 'lo, hi', range_end 'inclusive');
+	SERVER lookupjoin OPTIONS (key 'k', range 'lo, hi', range_end 'inclusive', lifetime 'session');
 SELECT outcome($$SELECT put_version((1, '2020-01-01', NULL)::timed)$$);
 
 -- options that make no sense

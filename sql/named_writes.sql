@@ -1,7 +1,7 @@
 -- Writing named lookups, and undoing that.
 \i test/named_setup.sql
 
-CREATE FOREIGN TABLE s (k int, v text DEFAULT 'none') SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE s (k int, v text DEFAULT 'none') SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 SELECT count(*) FROM s;
 SELECT put((1, 'a')::s), put((1, 'b')::s), get(NULL::s, 1), get_or_put((1, 'c')::s), get_or_put((2, 'c')::s);
 INSERT INTO s (k) VALUES (3) RETURNING *;
@@ -39,7 +39,7 @@ SELECT ARRAY(SELECT v FROM get_all(NULL::s, 1)), get(NULL::s, NULL), remove(NULL
 ALTER FOREIGN TABLE s OPTIONS (DROP on_duplicate, DROP match_nulls);
 
 -- With order_by, that order and not arrival says which row is first or last.
-CREATE FOREIGN TABLE o (k int, n int, v text) SERVER lookupjoin OPTIONS (key 'k', order_by 'n DESC, v', on_duplicate 'all');
+CREATE FOREIGN TABLE o (k int, n int, v text) SERVER lookupjoin OPTIONS (key 'k', order_by 'n DESC, v', on_duplicate 'all', lifetime 'session');
 \set fill 'INSERT INTO o VALUES (1, 2, ''b''), (1, 1, ''z''), (1, NULL, ''n''), (1, 2, ''a''); SELECT get(NULL::o, 1), ARRAY(SELECT v FROM get_all(NULL::o, 1))'
 :fill;
 ALTER FOREIGN TABLE o OPTIONS (SET on_duplicate 'first');
@@ -53,7 +53,7 @@ ALTER FOREIGN TABLE o OPTIONS (SET order_by 'm');
 TABLE o;
 
 -- A simple lookup enforces its constraints.
-CREATE FOREIGN TABLE checked (k int, v int NOT NULL CHECK (v > 0)) SERVER lookupjoin OPTIONS (key 'k');
+CREATE FOREIGN TABLE checked (k int, v int NOT NULL CHECK (v > 0)) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 SELECT outcome(q) FROM unnest(ARRAY['SELECT put((1, NULL)::checked)', 'SELECT put((1, 0)::checked)',
 	'SELECT put((1, 1)::checked)', 'INSERT INTO checked VALUES (2, 0)', 'UPDATE checked SET v = 0']) q;
 

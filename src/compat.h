@@ -18,6 +18,7 @@
 #include "nodes/plannodes.h"
 #include "parser/parse_relation.h"
 #include "pgstat.h"
+#include "utils/guc_tables.h"
 #include "utils/rel.h"
 
 #if PG_VERSION_NUM >= 160000
@@ -247,6 +248,18 @@ lj_count_heap_rows(Relation table, int count)
 	table->pgstat_info->counts.tuples_returned += count;
 #else
 	table->pgstat_info->t_counts.t_tuples_returned += count;
+#endif
+}
+
+/* All settings, in an array that is not to be freed. */
+static inline struct config_generic **
+lj_all_settings(int *count)
+{
+#if PG_VERSION_NUM >= 160000
+	return get_guc_variables(count);
+#else
+	*count = GetNumConfigOptions();
+	return get_guc_variables();
 #endif
 }
 

@@ -25,8 +25,8 @@ EXCEPTION WHEN OTHERS THEN
 END $$;
 
 /*
- * A query's rows with a lookup in once mode, having checked that the other modes give the
- * same, both with the join node and without.  The lookup must have no option "mode".
+ * A query's rows with a lookup in its default mode, having checked that every mode gives
+ * the same, both with the join node and without.  The lookup must have no option "mode".
  */
 CREATE FUNCTION support.in_each_mode(lookup regclass, query text) RETURNS SETOF text
 LANGUAGE plpgsql AS $$

@@ -19,6 +19,7 @@
 #include "common/file_utils.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
+#include "utils/guc.h"
 
 #include "settings.h"
 #include "shared/backing.h"
@@ -86,10 +87,16 @@ write_to_file(LjSink *sink, const void *data, Size size)
 }
 
 static void
-fill_file(uint64 id, LjImageWriter write, void *arg)
+fill_file(uint64 id, Size bytes, LjImageWriter write, void *arg)
 {
 	char path[MAXPGPATH];
 	OpenFile file = {.id = id};
+
+	if (temp_file_limit >= 0 && bytes > (Size) temp_file_limit * 1024)
+		ereport(
+			ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("temporary file size exceeds temp_file_limit (%dkB)", temp_file_limit),
+			errdetail("The file of a shared lookup needs %zukB.", bytes / 1024 + 1));
 
 	TempTablespacePath(path, DEFAULTTABLESPACE_OID);
 	(void) MakePGDirectory(path);
@@ -121,7 +128,7 @@ lj_backing_fill(LjImageRecord *record, LjMapping *mapping, LjImageWriter write, 
 {
 	if (record->placement == LJ_IN_FILE)
 	{
-		fill_file(record->id, write, arg);
+		fill_file(record->id, record->facts.bytes, write, arg);
 		return;
 	}
 	if (record->placement == LJ_IN_SEGMENT)

@@ -14,6 +14,7 @@
 typedef struct LjImageFacts
 {
 	uint64 version; /* of the lookup's definition and its source's */
+	uint64 session; /* of the settings that it was read under */
 	uint64 rows;
 	Size bytes;
 	TimestampTz read_at;
@@ -43,6 +44,7 @@ typedef struct LjCopyStats
 } LjCopyStats;
 
 extern bool lj_directory_exists(void);
+extern void lj_directory_attach(void);
 extern List *lj_directory_list(void);
 extern void lj_directory_start_load(Oid relid);
 extern void lj_directory_end_load(Oid relid, const char *error);

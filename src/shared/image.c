@@ -233,10 +233,10 @@ lj_image_data(const LjImage *image)
 	return image->mapping.data;
 }
 
-Size
-lj_image_bytes(const LjImage *image)
+const LjImageFacts *
+lj_image_facts(const LjImage *image)
 {
-	return image->record->facts.bytes;
+	return &image->record->facts;
 }
 
 bool

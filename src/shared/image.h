@@ -22,7 +22,7 @@ extern LjImage *lj_image_hold_offered(Oid relid, MemoryContext owner);
 extern void lj_image_offer(LjImage *image, MemoryContext owner);
 extern LjImage *lj_image_base(LjImage *image);
 extern const char *lj_image_data(const LjImage *image);
-extern Size lj_image_bytes(const LjImage *image);
+extern const LjImageFacts *lj_image_facts(const LjImage *image);
 extern bool lj_image_is_current(const LjImage *image);
 extern bool lj_image_is_due(const LjImage *image, int64 ttl);
 extern void lj_image_postpone(LjImage *image, int64 delay);

@@ -66,11 +66,18 @@ attach_area(void)
 	MemoryContextSwitchTo(old);
 }
 
+/* Makes the directory, if there is none. */
 void
-lj_directory_lock(LWLockMode mode)
+lj_directory_attach(void)
 {
 	if (lj_directory_area == NULL)
 		attach_area();
+}
+
+void
+lj_directory_lock(LWLockMode mode)
+{
+	lj_directory_attach();
 	LWLockAcquire(&lj_directory->lock, mode);
 }
 

@@ -5,15 +5,23 @@
  * The worker joins its caller's lock group, as a parallel worker does.  Otherwise it
  * could wait for one of the caller's locks, and no deadlock would be detected.  It shares
  * nothing else: no transaction, setting, temporary table or remote connection.
+ *
+ * A worker that is waited for only a while may outlive that wait, and so stays apart.
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "catalog/pg_db_role_setting.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "storage/dsm.h"
 #include "storage/ipc.h"
+#include "storage/latch.h"
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "shared/worker.h"
 
@@ -21,7 +29,7 @@
 typedef struct Caller
 {
 	Oid database;
-	PGPROC *leader;
+	PGPROC *leader; /* NULL if the worker is to stay apart */
 	int leader_pid;
 } Caller;
 
@@ -50,12 +58,33 @@ wait_for_worker(BackgroundWorkerHandle *handle)
 	PG_END_ENSURE_ERROR_CLEANUP(stop_worker, PointerGetDatum(handle));
 }
 
+static LjWorkerState
+wait_a_while(BackgroundWorkerHandle *handle, int patience_ms)
+{
+	TimestampTz end =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), (int64) patience_ms);
+	pid_t pid;
+
+	while (GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED)
+	{
+		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end);
+
+		if (left <= 0)
+			return LJ_WORKER_RUNNING;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, left,
+						 WAIT_EVENT_BGWORKER_SHUTDOWN);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return LJ_WORKER_ENDED;
+}
+
 /*
- * Runs a function of this library, which may change the job.  Returns false if no worker
- * is free.  If the wait ends in an error, so does the worker.
+ * Runs a function of this library, which may change the job.  With a patience of zero it
+ * waits for the end, and if that wait ends in an error, so does the worker.
  */
-bool
-lj_worker_run(const char *function, void *job, Size size)
+LjWorkerState
+lj_worker_run(const char *function, void *job, Size size, int patience_ms)
 {
 	dsm_segment *segment = dsm_create(MAXALIGN(sizeof(Caller)) + size, 0);
 	BackgroundWorker worker = {
@@ -68,18 +97,23 @@ lj_worker_run(const char *function, void *job, Size size)
 		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
 		.bgw_notify_pid = MyProcPid};
 	BackgroundWorkerHandle *handle;
-	bool started;
+	LjWorkerState state = LJ_WORKER_ENDED;
 
 	BecomeLockGroupLeader();
-	*(Caller *) dsm_segment_address(segment) = (Caller){MyDatabaseId, MyProc, MyProcPid};
+	*(Caller *) dsm_segment_address(segment) =
+		(Caller){MyDatabaseId, patience_ms == 0 ? MyProc : NULL, MyProcPid};
 	memcpy(job_of(segment), job, size);
 	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
-	started = RegisterDynamicBackgroundWorker(&worker, &handle);
-	if (started)
+	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
+		state = LJ_WORKER_NOT_FREE;
+	else if (patience_ms == 0)
 		wait_for_worker(handle);
-	memcpy(job, job_of(segment), size);
+	else
+		state = wait_a_while(handle, patience_ms);
+	if (state == LJ_WORKER_ENDED)
+		memcpy(job, job_of(segment), size);
 	dsm_detach(segment);
-	return started;
+	return state;
 }
 
 /*
@@ -98,8 +132,23 @@ lj_worker_start(Datum argument)
 	if (segment == NULL)
 		proc_exit(0);
 	caller = dsm_segment_address(segment);
-	if (!BecomeLockGroupMember(caller->leader, caller->leader_pid))
+	if (caller->leader != NULL &&
+		!BecomeLockGroupMember(caller->leader, caller->leader_pid))
 		proc_exit(0);
 	BackgroundWorkerInitializeConnectionByOid(caller->database, InvalidOid, 0);
 	return job_of(segment);
+}
+
+/* In a transaction: takes on a session's user, and a role's settings at login. */
+void
+lj_worker_assume(Oid session_user, Oid role)
+{
+	Relation catalog = table_open(DbRoleSettingRelationId, AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(DbRoleSettingRelationId));
+
+	ApplySetting(snapshot, InvalidOid, role, catalog, PGC_S_CLIENT);
+	ApplySetting(snapshot, MyDatabaseId, role, catalog, PGC_S_CLIENT);
+	UnregisterSnapshot(snapshot);
+	table_close(catalog, AccessShareLock);
+	SetSessionAuthorization(session_user, superuser_arg(session_user));
 }

@@ -200,9 +200,7 @@ def test_row_security_is_applied_afresh(db):
     )
     create = """SET ROLE pg_monitor; SELECT lookupjoin.create_lookup('l', 'id', 't',
                 lifetime => 'server', follow => true)"""
-    with pytest.raises(errors.InsufficientPrivilege, match="TRIGGER"):
-        db.run(create)
-    db.run(f"GRANT TRIGGER ON t TO pg_monitor; {create}; BEGIN")
+    db.run(f"{create}; BEGIN")
     for hidden in (1, 2):
         db.run(f"SET app.hidden = {hidden}")
         check(db)

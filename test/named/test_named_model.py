@@ -16,13 +16,14 @@ import pytest
 STEPS = int(os.environ.get("LOOKUPJOIN_MODEL_STEPS", 1200))
 KEYS = 400
 SOURCED = "source 'source', writable 'true'"
+KEPT = f"{SOURCED}, lifetime 'session', ttl 'infinity'"
 
 
 @dataclass
 class Kind:
     name: str
     policy: str
-    options: str = "writable 'true'"
+    options: str = "lifetime 'session'"
     ranged: bool = False
 
     @property
@@ -36,12 +37,14 @@ KINDS = [
     Kind("simple_all", "all"),
     Kind("simple_range", "last", ranged=True),
     Kind("simple_range_all", "all", ranged=True),
-    Kind("once", "last", f"{SOURCED}, lifetime 'session'"),
-    Kind("once_transaction", "first", SOURCED),
-    Kind("once_range", "last", f"{SOURCED}, lifetime 'session'", ranged=True),
-    Kind("cached", "last", f"{SOURCED}, lifetime 'session', mode 'cached'"),
+    Kind("once", "last", f"{KEPT}, mode 'once'"),
+    Kind("once_transaction", "first", f"{SOURCED}, mode 'once'"),
+    Kind("default", "last", SOURCED),
+    Kind("followed", "last", f"{SOURCED}, lifetime 'session'"),
+    Kind("once_range", "last", f"{KEPT}, mode 'once'", ranged=True),
+    Kind("cached", "last", f"{KEPT}, mode 'cached'"),
     Kind("cached_range", "first", f"{SOURCED}, mode 'cached'", ranged=True),
-    Kind("auto", "last", f"{SOURCED}, lifetime 'session', mode 'auto'"),
+    Kind("auto", "last", f"{KEPT}, mode 'auto'"),
     Kind("reload", "last", f"{SOURCED}, mode 'reload'"),
 ]
 

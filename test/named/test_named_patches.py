@@ -79,13 +79,16 @@ def test_patch_upon_patch_gives_the_sources_rows(db, key, policy, place):
     chance, patched = random.Random(1), []
     for edition in range(2, 14):
         keys = chance.sample(range(-20, ROWS + 20), 60) + [-edition * 20, ROWS + edition]
-        change(db, edition, f"n = ANY (ARRAY{keys[:30]}) OR n < 3")
-        taken = "WHERE k NOT IN (SELECT n FROM t)" * (policy == "error")
+        # A count vouches for updates, or for rows that displace others, but not for both.
+        updates = not direction or edition != 3
+        unique = policy == "error" or (direction is not None and edition == 2)
+        change(db, edition, f"{updates} AND (n = ANY (ARRAY{keys[:30]}) OR n < 3)")
+        taken = "WHERE k NOT IN (SELECT n FROM t)" * unique
         db.run(
             f"""INSERT INTO t (n, edition, pad) SELECT k, {edition}, repeat('y', 60)
                 FROM (SELECT DISTINCT unnest(ARRAY{keys[20:]})) keys (k) {taken};
                 UPDATE t SET edition = {edition}, pad = repeat('z', 20)
-                WHERE n = ANY (ARRAY{keys[:20]})"""
+                WHERE {updates} AND n = ANY (ARRAY{keys[:20]})"""
         )
         assert db.value(REFRESH) == db.value(f"SELECT count(*) FROM {truth}")
         check(db, truth)

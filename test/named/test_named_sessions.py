@@ -13,9 +13,10 @@ SETUP = """
     CREATE TABLE t (k int PRIMARY KEY, v text);
     INSERT INTO t SELECT g, 'v' || g FROM generate_series(1, 5000) g;
     CREATE FOREIGN TABLE simple (k int, v text DEFAULT 'none', p point2)
-        SERVER lookupjoin OPTIONS (key 'k');
+        SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
     SELECT lookupjoin.create_lookup(mode, key => 'k', source => 't', mode => mode,
-                                    lifetime => 'session', writable => true)
+                                    lifetime => 'session', ttl => 'infinity',
+                                    writable => true)
     FROM unnest('{once,cached,auto}'::text[]) mode"""
 MODES = ["once", "cached", "auto"]
 
@@ -91,8 +92,11 @@ def test_a_surrogate_key_keeps_its_row_until_commit(db, connect):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
-def test_a_scan_that_waits_for_a_reload_keeps_no_empty_copy(db, connect, mode, isolation):
-    db.run(SETUP)
+@pytest.mark.parametrize("ttl", ["'infinity'", "NULL"])
+def test_a_scan_that_waits_for_a_reload_keeps_no_empty_copy(
+    db, connect, mode, isolation, ttl
+):
+    db.run(SETUP.replace("'infinity'", ttl))
     loader = connect()
     loader.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (1, 'new')")
     db.run(f"BEGIN ISOLATION LEVEL {isolation}")

@@ -79,8 +79,9 @@ def test_a_new_connection_leaves_a_foreign_source_alone(new_server):
             SELECT lookupjoin.create_lookup('l', 'id', 'far', lifetime => 'server')"""
         )
         db.run("BEGIN; UPDATE far SET edition = 2")
-        assert db.value(GET) == 1
+        assert db.value(GET) == 2
         db.run("ROLLBACK")
+        assert db.value(GET) == 1
     with server.connect() as db:
         assert db.value(GET) == db.value("SELECT edition FROM l WHERE id = 1") == 1
         assert db.run("SELECT FROM postgres_fdw_get_connections()") == []
@@ -238,7 +239,10 @@ def test_on_a_standby(new_server):
 
 def test_invalidate_reaches_every_connection_at_commit(db, connect):
     db.run(SOURCE)
-    db.run("SELECT lookupjoin.create_lookup('l', 'id', 't', lifetime => 'session')")
+    db.run(
+        """SELECT lookupjoin.create_lookup('l', 'id', 't', lifetime => 'session',
+                                           ttl => 999)"""
+    )
     other = connect()
     other.run(GET)
     db.run("UPDATE t SET edition = 2")

@@ -59,3 +59,25 @@ def test_killed_and_run_again(loaded, connect, server, dbname):
         loaded.run("SELECT pg_advisory_unlock(%s)", trap)
     server.psql("-f", ROOT / "examples" / "nightly_job.sql", dbname=dbname)
     assert contents(loaded) == expected
+
+
+def test_changes_that_arrive_late(loaded):
+    """The feed is not in order of day.  Each member is current as on its latest one."""
+    latest = """SELECT DISTINCT ON (code) code, city, phone FROM demo.customer_changes
+        ORDER BY code, day DESC, id DESC"""
+    current = "SELECT code, city, phone FROM dw.dim_customer WHERE is_current AND sk > 0"
+    assert loaded.run(f"{current} ORDER BY code") == loaded.run(latest)
+
+    loaded.run(
+        """INSERT INTO demo.customer_changes VALUES
+            (20001, 'N', 'Bonn', 'old', '2024-01-01'),
+            (20002, 'N', 'Bonn', 'new', '2024-03-01')"""
+    )
+    loaded.run("CALL dw.nightly_job()")
+    late = "(20003, 'N', 'Lyon', 'old', '2024-02-01')"
+    loaded.run(f"INSERT INTO demo.customer_changes VALUES {late}")
+    loaded.run("CALL dw.nightly_job()")
+    history = (
+        "SELECT city, phone FROM dw.dim_customer WHERE code = 'N' ORDER BY valid_from"
+    )
+    assert loaded.run(history) == [("Bonn", "new"), ("Lyon", "new"), ("Bonn", "new")]

@@ -147,47 +147,71 @@ arrange_columns(Relation relation, LjDefinition *definition)
 						   definition->attribute_of[i]);
 }
 
-/* A column that an option of put_version() names, and that has no other duty yet. */
-static int
-find_free_column(Relation relation, const LjDefinition *definition, const char *option,
-				 const char *name)
+/* The stored columns that an option names.  "duties" has the option of each so far. */
+static Bitmapset *
+assign_duty(Relation relation, const LjDefinition *definition, const char **duties,
+			const char *option, List *names)
 {
-	AttrNumber attnum = attnameAttNum(relation, name, false);
-	int column;
+	Bitmapset *columns = NULL;
+	ListCell *cell;
 
-	if (attnum == InvalidAttrNumber)
-		lj_report_no_column(definition, option, name);
-	column = definition->column_of[attnum - 1];
-	if (column <= definition->end || column == definition->flag)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
-				errmsg("column \"%s\" of lookup \"%s\" is in both \"%s\" and \"%s\"",
-					   name, definition->name, option,
-					   column < definition->nkeys  ? "key"
-					   : column <= definition->end ? "range"
-												   : "current_flag"));
+	foreach(cell, names)
+	{
+		const char *name = lfirst(cell);
+		AttrNumber attnum = attnameAttNum(relation, name, false);
+		int column;
+
+		if (attnum == InvalidAttrNumber)
+			lj_report_no_column(definition, option, name);
+		column = definition->column_of[attnum - 1];
+		if (duties[column] != NULL)
+			ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+					errmsg("column \"%s\" of lookup \"%s\" is in both \"%s\" and \"%s\"",
+						   name, definition->name, option, duties[column]));
+		duties[column] = option;
+		columns = bms_add_member(columns, column);
+	}
+	return columns;
+}
+
+/* The same, for an option that names one column, which must have this type. */
+static int
+assign_typed_duty(Relation relation, const LjDefinition *definition, const char **duties,
+				  const char *option, List *names, Oid type)
+{
+	int column =
+		bms_singleton_member(assign_duty(relation, definition, duties, option, names));
+
+	if (getBaseType(lj_column(definition, column)->atttypid) != type)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("option \"%s\" of lookup \"%s\" needs a %s column", option,
+					   definition->name, format_type_be(type)));
 	return column;
 }
 
 static void
-find_version_columns(Relation relation, LjDefinition *definition)
+find_write_columns(Relation relation, LjDefinition *definition)
 {
 	const LjOptions *options = &definition->options;
-	ListCell *cell;
+	const char **duties = palloc0(definition->columns->natts * sizeof(char *));
 
-	definition->flag = -1;
-	definition->overwritten = NULL;
+	assign_duty(relation, definition, duties, "key", options->key);
+	assign_duty(relation, definition, duties, "range", options->range);
+	definition->flag = definition->confirmed = -1;
 	if (options->current_flag != NIL)
-		definition->flag = find_free_column(relation, definition, "current_flag",
-											linitial(options->current_flag));
-	if (definition->flag >= 0 &&
-		getBaseType(lj_column(definition, definition->flag)->atttypid) != BOOLOID)
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("option \"current_flag\" of lookup \"%s\" needs a boolean column",
-					   definition->name));
-	foreach(cell, options->overwrite)
-		definition->overwritten = bms_add_member(
-			definition->overwritten,
-			find_free_column(relation, definition, "overwrite", lfirst(cell)));
+		definition->flag = assign_typed_duty(relation, definition, duties, "current_flag",
+											 options->current_flag, BOOLOID);
+	if (options->confirmed_at != NIL)
+		definition->confirmed =
+			assign_typed_duty(relation, definition, duties, "confirmed_at",
+							  options->confirmed_at, lj_start_type(definition));
+	definition->overwritten =
+		assign_duty(relation, definition, duties, "overwrite", options->overwrite);
+	definition->surrogate =
+		assign_duty(relation, definition, duties, "surrogate", options->surrogate);
+	definition->audit =
+		assign_duty(relation, definition, duties, "audit", options->audit);
+	pfree(duties);
 }
 
 static void
@@ -308,6 +332,7 @@ lj_define(Relation relation, LjDefinition *definition)
 	definition->name = palloc(NAMEDATALEN);
 	lj_definition_take_name(definition, relation);
 	definition->owner = relation->rd_rel->relowner;
+	definition->by_caller = false;
 	definition->attributes = CreateTupleDescCopy(RelationGetDescr(relation));
 
 	lj_parse_options(GetForeignTable(definition->relid)->options, options);
@@ -316,7 +341,7 @@ lj_define(Relation relation, LjDefinition *definition)
 			quote_identifier(get_namespace_name_or_temp(RelationGetNamespace(relation)));
 
 	arrange_columns(relation, definition);
-	find_version_columns(relation, definition);
+	find_write_columns(relation, definition);
 	find_changed_column(relation, definition);
 	check_column_types(definition);
 }

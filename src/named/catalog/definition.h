@@ -20,6 +20,7 @@ typedef struct LjDefinition
 	Oid relid;
 	char *name;
 	Oid owner;
+	bool by_caller;	   /* is the source read as the caller?  See lj_fingerprint_take(). */
 	LjOptions options; /* with search_path filled in */
 	TupleDesc attributes;
 	TupleDesc columns;
@@ -29,8 +30,11 @@ typedef struct LjDefinition
 	int nidentity; /* the key and the range's start: duplicates agree in these */
 	int start;	   /* the range's columns, or -1 */
 	int end;
-	int flag; /* current_flag, or -1 */
+	int flag;	   /* current_flag, or -1 */
+	int confirmed; /* confirmed_at, or -1 */
 	Bitmapset *overwritten;
+	Bitmapset *surrogate; /* as declared */
+	Bitmapset *audit;
 	int changed; /* changed_at, or -1 */
 	Const *changed_lag;
 } LjDefinition;

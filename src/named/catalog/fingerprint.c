@@ -1,28 +1,30 @@
 /*
  * fingerprint.c
- *		Sums up a source's definition, policies, grants and storage.
+ *		Stamps a source with the catalog rows and the session state that it is read under.
  *
- * The sum changes with those, and so with TRUNCATE and any rewrite.  It does not change
- * with ANALYZE or VACUUM, which send the same invalidation messages.
+ * The hash takes the version of each catalog row, not its values.  So a change that is
+ * undone by another does not bring an old hash back, and every session and standby gets
+ * the same one.  TRUNCATE and any rewrite make a new version; ANALYZE and VACUUM, which
+ * send the same invalidation messages, do not.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/relation.h"
+#include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_attribute.h"
+#include "catalog/partition.h"
+#include "catalog/pg_auth_members.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_proc.h"
+#include "catalog/pg_policy.h"
 #include "common/hashfn.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
-#include "utils/acl.h"
+#include "rewrite/rewriteSupport.h"
+#include "utils/catcache.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -30,183 +32,264 @@
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
 
-static void
-append_acl(StringInfo text, int cache, HeapTuple tuple, AttrNumber column)
-{
-	bool isnull;
-	Datum acl = SysCacheGetAttr(cache, tuple, column, &isnull);
+static Query *take(LjDefinition *definition, const List *outer,
+				   LjFingerprint *fingerprint);
 
-	appendStringInfo(text, "%s ", isnull ? "" : OidOutputFunctionCall(F_ARRAY_OUT, acl));
+static void
+sign_version(uint64 *hash, HeapTuple tuple)
+{
+	const uint32 version[] = {HeapTupleHeaderGetRawXmin(tuple->t_data),
+							  ItemPointerGetBlockNumber(&tuple->t_self),
+							  ItemPointerGetOffsetNumber(&tuple->t_self)};
+
+	*hash = hash_bytes_extended((const unsigned char *) version, sizeof(version), *hash);
+}
+
+/* Takes a row from a syscache, or NULL.  Returns the transaction that wrote it. */
+static TransactionId
+sign_row(uint64 *hash, HeapTuple tuple)
+{
+	TransactionId writer;
+
+	if (!HeapTupleIsValid(tuple))
+		return FrozenTransactionId;
+	sign_version(hash, tuple);
+	writer = HeapTupleHeaderGetXmin(tuple->t_data);
 	ReleaseSysCache(tuple);
+	return writer;
+}
+
+static TransactionId
+sign_object(uint64 *hash, int cache, Oid object)
+{
+	return sign_row(hash, SearchSysCache1(cache, ObjectIdGetDatum(object)));
 }
 
 static void
-append_options(StringInfo text, List *options)
+sign_policies(uint64 *hash, Oid relid)
 {
-	appendStringInfoString(text, nodeToString(options));
+	Relation catalog = table_open(PolicyRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_policy_polrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, PolicyPolrelidPolnameIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		sign_version(hash, tuple);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 }
 
-/* What decides, besides the rewritten query, which rows and values the owner gets. */
+/* The caller has locked it.  Adds its foreign server to the list. */
 static void
-append_relation(StringInfo text, Relation relation)
+sign_relation(LjFingerprint *fingerprint, Oid relid, List **servers)
 {
-	Oid relid = RelationGetRelid(relation);
-	bool foreign = relation->rd_rel->relkind == RELKIND_FOREIGN_TABLE;
-
-	appendStringInfo(text, "%u %d ", relation->rd_rel->relowner,
-					 pg_class_aclcheck(relid, GetUserId(), ACL_SELECT));
-	append_acl(text, RELOID, SearchSysCache1(RELOID, ObjectIdGetDatum(relid)),
-			   Anum_pg_class_relacl);
-	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(relation);
-		 attnum++)
-	{
-		Form_pg_attribute attribute =
-			TupleDescAttr(RelationGetDescr(relation), attnum - 1);
-
-		if (attribute->attisdropped)
-			continue;
-		appendStringInfo(text, "%u %d %d ", attribute->atttypid, attribute->atttypmod,
-						 pg_attribute_aclcheck(relid, attnum, GetUserId(), ACL_SELECT));
-		append_acl(text, ATTNUM, SearchSysCacheAttNum(relid, attnum),
-				   Anum_pg_attribute_attacl);
-		if (foreign)
-			append_options(text, GetForeignColumnOptions(relid, attnum));
-	}
-	if (foreign)
-	{
-		append_options(text, GetForeignTable(relid)->options);
-		append_options(text, GetForeignServer(GetForeignTable(relid)->serverid)->options);
-	}
-}
-
-static void
-append_storage(StringInfo text, Oid relid, LjFingerprint *fingerprint)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	uint64 *hash = &fingerprint->hash;
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class form;
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for relation %u", relid);
-	appendStringInfo(text, "%u %u ", relid,
-					 ((Form_pg_class) GETSTRUCT(tuple))->relfilenode);
-	fingerprint->is_private |=
-		((Form_pg_class) GETSTRUCT(tuple))->relpersistence == RELPERSISTENCE_TEMP;
+	form = (Form_pg_class) GETSTRUCT(tuple);
 	fingerprint->relids = lappend_oid(fingerprint->relids, relid);
 	fingerprint->writers =
-		lappend_oid(fingerprint->writers, HeapTupleHeaderGetXmin(tuple->t_data));
-	ReleaseSysCache(tuple);
+		lappend_oid(fingerprint->writers, sign_object(hash, RELOID, relid));
+	fingerprint->is_private |= form->relpersistence == RELPERSISTENCE_TEMP;
+	for (AttrNumber attnum = 1; attnum <= form->relnatts; attnum++)
+		sign_row(hash, SearchSysCacheAttNum(relid, attnum));
+	if (form->relrowsecurity)
+		sign_policies(hash, relid);
+	if (form->relkind == RELKIND_VIEW)
+		sign_row(hash, SearchSysCache2(RULERELNAME, ObjectIdGetDatum(relid),
+									   CStringGetDatum(ViewSelectRuleName)));
+	if (form->relkind != RELKIND_FOREIGN_TABLE)
+		return;
+	sign_object(hash, FOREIGNTABLEREL, relid);
+	*servers = list_append_unique_oid(*servers, GetForeignTable(relid)->serverid);
 }
 
-/* Replacing a lookup starts it afresh, even with the same options. */
 static void
-append_declaration(StringInfo text, Oid relid)
+sign_server(uint64 *hash, Oid server, List *roles)
 {
-	HeapTuple tuple = SearchSysCache1(FOREIGNTABLEREL, ObjectIdGetDatum(relid));
+	ListCell *cell;
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for foreign table %u", relid);
-	appendStringInfo(text, "%u %u %u ", HeapTupleHeaderGetRawXmin(tuple->t_data),
-					 ItemPointerGetBlockNumber(&tuple->t_self),
-					 ItemPointerGetOffsetNumber(&tuple->t_self));
-	ReleaseSysCache(tuple);
+	sign_object(hash, FOREIGNSERVEROID, server);
+	sign_object(hash, FOREIGNDATAWRAPPEROID, GetForeignServer(server)->fdwid);
+	foreach(cell, lappend_oid(list_copy(roles), InvalidOid))
+		sign_row(hash, SearchSysCache2(USERMAPPINGUSERSERVER,
+									   ObjectIdGetDatum(lfirst_oid(cell)),
+									   ObjectIdGetDatum(server)));
 }
 
-/* A literal, such as a date, that each session reads by its own settings. */
-static Node *
-blank_literals(Node *node, void *context)
-{
-	Oid input;
-	Oid parameter;
-
-	if (node != NULL && IsA(node, Query))
-		return (Node *) query_tree_mutator((Query *) node, blank_literals, context, 0);
-	if (node == NULL || !IsA(node, Const) || ((Const *) node)->location < 0)
-		return expression_tree_mutator(node, blank_literals, context);
-	getTypeInputInfo(exprType(node), &input, &parameter);
-	if (func_volatile(input) == PROVOLATILE_IMMUTABLE)
-		return node;
-	return (Node *) makeNullConst(exprType(node), -1, InvalidOid);
-}
-
-static void append_source(StringInfo text, const LjDefinition *definition, Query *query,
-						  LjFingerprint *fingerprint);
-
-/* A lookup in another's source stands for its own source. */
+/* With the groups that they belong to, at any depth. */
 static void
-append_inner_lookup(StringInfo text, Oid relid, LjFingerprint *fingerprint)
+sign_roles(uint64 *hash, List *roles)
 {
-	Relation relation = relation_open(relid, NoLock);
+	for (int i = 0; i < list_length(roles); i++)
+	{
+		Oid role = list_nth_oid(roles, i);
+		CatCList *groups = SearchSysCacheList1(AUTHMEMMEMROLE, ObjectIdGetDatum(role));
+
+		sign_object(hash, AUTHOID, role);
+		for (int j = 0; j < groups->n_members; j++)
+		{
+			HeapTuple tuple = &groups->members[j]->tuple;
+
+			sign_version(hash, tuple);
+			roles = list_append_unique_oid(
+				roles, ((Form_pg_auth_members) GETSTRUCT(tuple))->roleid);
+		}
+		ReleaseSysCacheList(groups);
+	}
+}
+
+/* A lookup in another's source stands for its own source.  Returns its by_caller. */
+static bool
+sign_inner_lookup(LjFingerprint *fingerprint, Oid relid, const List *outer)
+{
+	Relation relation = table_open(relid, NoLock);
 	LjDefinition definition;
-	LjOwnerScope scope;
+	LjFingerprint inner;
 
 	check_stack_depth();
 	lj_define(relation, &definition);
-	relation_close(relation, NoLock);
+	table_close(relation, NoLock);
 	fingerprint->is_private |= definition.options.simple;
 	if (definition.options.simple)
-		return;
-	lj_become_owner(&definition, &scope);
-	append_source(text, &definition, lj_build_source_query(&definition, false),
-				  fingerprint);
+		return false;
+	take(&definition, outer, &inner);
+	fingerprint->hash = hash_combine64(fingerprint->hash, inner.hash);
+	fingerprint->needs.flags |= inner.needs.flags & ~LJ_NEEDS_USER;
+	fingerprint->needs.settings =
+		list_concat_unique(fingerprint->needs.settings, inner.needs.settings);
+	fingerprint->relids = list_concat(fingerprint->relids, inner.relids);
+	fingerprint->parents = list_concat(fingerprint->parents, inner.parents);
+	fingerprint->writers = list_concat(fingerprint->writers, inner.writers);
+	fingerprint->is_private |= inner.is_private;
+	return definition.by_caller;
+}
+
+/*
+ * "lookups" are this one and those that it lies in.  Returns whether the reader meets row
+ * security.
+ */
+static bool
+sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
+{
+	LjDependencies found = lj_survey_dependencies(query);
+	List *roles = lcons_oid(GetUserId(), found.roles);
+	ListCell *cell;
+	ListCell *member;
+
+	fingerprint->needs = found.needs;
+	foreach(cell, list_concat_unique_oid(found.relations,
+										 list_difference_oid(found.guessed, lookups)))
+	{
+		if (get_rel_relispartition(lfirst_oid(cell)))
+			fingerprint->parents = list_concat(fingerprint->parents,
+											   get_partition_ancestors(lfirst_oid(cell)));
+		foreach(member, find_all_inheritors(lfirst_oid(cell), AccessShareLock, NULL))
+		{
+			Oid relid = lfirst_oid(member);
+
+			sign_relation(fingerprint, relid, &found.servers);
+			if (lj_is_lookup(relid) && !list_member_oid(lookups, relid))
+				found.row_security |= sign_inner_lookup(fingerprint, relid, lookups);
+		}
+	}
+	foreach(cell, found.functions)
+		sign_object(&fingerprint->hash, PROCOID, lfirst_oid(cell));
+	foreach(cell, found.servers)
+		sign_server(&fingerprint->hash, lfirst_oid(cell), roles);
+	if (fingerprint->needs.flags & LJ_NEEDS_SESSION_USER)
+		roles = lappend_oid(roles, GetSessionUserId());
+	sign_roles(&fingerprint->hash, roles);
+	return found.row_security;
+}
+
+/* As the reader that the definition names.  Sets *row_security if that one meets any. */
+static Query *
+take_as_reader(const LjDefinition *definition, const List *lookups,
+			   LjFingerprint *fingerprint, bool *row_security)
+{
+	LjReaderScope scope;
+	Query *query;
+
+	/* invalidate() and "replace" write the declaration anew. */
+	*fingerprint = (LjFingerprint){0};
+	fingerprint->writers = list_make1_oid(
+		sign_object(&fingerprint->hash, FOREIGNTABLEREL, definition->relid));
+	lj_become_reader(definition, &scope);
+	query = lj_rewrite_source_query(definition, false);
+	*row_security = sign_query(fingerprint, query, lookups);
+	lj_inline_functions(query);
 	lj_become_caller(&scope);
+	return query;
 }
 
-static void
-append_members(StringInfo text, Oid parent, LjFingerprint *fingerprint)
+static Query *
+take(LjDefinition *definition, const List *outer, LjFingerprint *fingerprint)
 {
-	ListCell *cell;
-
-	foreach(cell, find_all_inheritors(parent, AccessShareLock, NULL))
-	{
-		Oid relid = lfirst_oid(cell);
-		bool descend =
-			lj_is_lookup(relid) && !list_member_oid(fingerprint->relids, relid);
-
-		append_storage(text, relid, fingerprint);
-		if (descend)
-			append_inner_lookup(text, relid, fingerprint);
-	}
-}
-
-static void
-append_source(StringInfo text, const LjDefinition *definition, Query *query,
-			  LjFingerprint *fingerprint)
-{
-	List *relids;
-	List *functions;
+	LjReadAs read_as = definition->options.read_as;
+	List *lookups = lappend_oid(list_copy(outer), definition->relid);
 	bool row_security;
+	Query *query;
+
+	definition->by_caller = read_as == LJ_READ_AS_CALLER;
+	query = take_as_reader(definition, lookups, fingerprint, &row_security);
+	if (row_security && read_as == LJ_READ_AS_NEEDED)
+	{
+		definition->by_caller = true;
+		if (GetUserId() != definition->owner)
+			query = take_as_reader(definition, lookups, fingerprint, &row_security);
+	}
+	if (definition->by_caller)
+		fingerprint->needs.flags |= LJ_NEEDS_USER;
+	return query;
+}
+
+/*
+ * Decides who reads a lookup's source, and returns the query that does, having locked
+ * what it reads.
+ */
+Query *
+lj_fingerprint_take(LjDefinition *definition, LjFingerprint *fingerprint)
+{
+	LjDefinition tried = *definition;
+	Query *query = take(&tried, NIL, fingerprint);
+
+	definition->by_caller = tried.by_caller;
+	fingerprint->session = lj_session_hash(&fingerprint->needs);
+	sign_object(&fingerprint->refresh, TYPEOID, get_rel_type_id(definition->relid));
+	return query;
+}
+
+/* Frees the lists of one, and makes it a copy of the other in the current context. */
+void
+lj_fingerprint_replace(LjFingerprint *kept, const LjFingerprint *taken)
+{
+	LjFingerprint copy = *taken;
 	ListCell *cell;
 
-	extract_query_dependencies((Node *) query, &relids, &functions, &row_security);
-	append_declaration(text, definition->relid);
-	appendStringInfoString(text, nodeToString(fingerprint->for_all
-												  ? blank_literals((Node *) query, NULL)
-												  : (Node *) query));
-	foreach(cell, relids)
-	{
-		/* One that only a regclass constant names need not exist, nor be a table. */
-		Relation relation = try_relation_open(lfirst_oid(cell), AccessShareLock);
-
-		if (relation == NULL)
-			continue;
-		append_relation(text, relation);
-		relation_close(relation, NoLock);
-		append_members(text, lfirst_oid(cell), fingerprint);
-	}
+	copy.relids = list_copy(taken->relids);
+	copy.parents = list_copy(taken->parents);
+	copy.writers = list_copy(taken->writers);
+	copy.needs.settings = copyObject(taken->needs.settings);
+	list_free(kept->relids);
+	list_free(kept->parents);
+	list_free(kept->writers);
+	foreach(cell, kept->needs.settings)
+		pfree(strVal(lfirst(cell)));
+	list_free_deep(kept->needs.settings);
+	*kept = copy;
 }
 
-/* Of a source's rewritten query, as the lookup's owner.  Locks what the query reads. */
-LjFingerprint
-lj_fingerprint_take(const LjDefinition *definition, Query *query)
-{
-	LjFingerprint fingerprint = {.for_all = definition->options.shared};
-	StringInfo text = makeStringInfo();
-
-	append_source(text, definition, query, &fingerprint);
-	fingerprint.hash = hash_bytes_extended((unsigned char *) text->data, text->len, 0);
-	return fingerprint;
-}
-
-/* Might a table have been rewritten since this snapshot, to which it would look empty? */
+/*
+ * Has a table been rewritten since this snapshot, to which it would look empty; or has
+ * the lookup been invalidated, for a change that the snapshot does not show?
+ */
 bool
 lj_fingerprint_postdates(const LjFingerprint *fingerprint, Snapshot snapshot)
 {

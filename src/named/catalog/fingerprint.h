@@ -1,25 +1,29 @@
 /*
  * fingerprint.h
- *		What tells whether the rows that were read from a source are still good.
+ *		The stamp of all that a source's rows were read under, but for its data.
  */
 #ifndef LJ_NAMED_FINGERPRINT_H
 #define LJ_NAMED_FINGERPRINT_H
 
-#include "nodes/parsenodes.h"
 #include "utils/snapshot.h"
 
 #include "named/catalog/definition.h"
+#include "named/catalog/survey.h"
 
 typedef struct LjFingerprint
 {
-	uint64 hash;
+	uint64 hash;	/* of the catalogs */
+	uint64 session; /* of the users and settings that are needed */
+	uint64 refresh; /* changes with each refresh of a shared lookup */
+	LjSessionNeeds needs;
 	List *relids;	 /* every relation that the source reads, partitions too */
+	List *parents;	 /* the partitioned tables above those */
 	List *writers;	 /* the transactions that last altered or rewrote those, as OIDs */
-	bool for_all;	 /* must every session get the same hash? */
 	bool is_private; /* is any of those temporary, or a simple lookup? */
 } LjFingerprint;
 
-extern LjFingerprint lj_fingerprint_take(const LjDefinition *definition, Query *query);
+extern Query *lj_fingerprint_take(LjDefinition *definition, LjFingerprint *fingerprint);
+extern void lj_fingerprint_replace(LjFingerprint *kept, const LjFingerprint *taken);
 extern bool lj_fingerprint_postdates(const LjFingerprint *fingerprint, Snapshot snapshot);
 
 #endif

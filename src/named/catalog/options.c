@@ -45,6 +45,10 @@ const char *const lj_option_names[] = {"key",
 									   "changed_lag",
 									   "follow",
 									   "batched",
+									   "read_as",
+									   "surrogate",
+									   "audit",
+									   "confirmed_at",
 									   NULL};
 
 typedef enum Lifetime
@@ -55,6 +59,7 @@ typedef enum Lifetime
 } Lifetime;
 
 static const char *const lifetime_names[] = {"transaction", "session", "server", NULL};
+static const char *const read_as_names[] = {"owner", "caller", NULL};
 static const char *const on_error_names[] = {"error", "keep", NULL};
 static const char *const range_end_names[] = {"exclusive", "inclusive", NULL};
 static const char *const range_match_names[] = {"prefix", NULL};
@@ -189,8 +194,8 @@ ttl_error_context(void *unused)
 }
 
 /* A bare number is seconds. */
-Interval *
-lj_parse_interval(const char *value)
+static Interval *
+parse_interval(const char *value)
 {
 	ErrorContextCallback context = {error_context_stack, ttl_error_context};
 	Interval *ttl;
@@ -203,15 +208,32 @@ lj_parse_interval(const char *value)
 	return ttl;
 }
 
+/* An interval cannot be that before PostgreSQL 17. */
+static bool
+is_infinity(const char *value)
+{
+	return pg_strcasecmp(value + (*value == '+'), "infinity") == 0;
+}
+
+/* A ttl as create_lookup() stores it. */
+char *
+lj_spell_ttl(const char *value)
+{
+	if (is_infinity(lj_trim(value)))
+		return "infinity";
+	return DatumGetCString(
+		DirectFunctionCall1(interval_out, IntervalPGetDatum(parse_interval(value))));
+}
+
 static int64
 parse_ttl(const char *value)
 {
 	Interval *ttl;
 	double microseconds;
 
-	if (value == NULL)
+	if (value == NULL || is_infinity(value))
 		return 0;
-	ttl = lj_parse_interval(value);
+	ttl = parse_interval(value);
 	microseconds =
 		((double) ttl->month * DAYS_PER_MONTH + ttl->day) * USECS_PER_DAY + ttl->time;
 	if (microseconds <= 0)
@@ -255,27 +277,34 @@ static void
 parse_freshness(OptionValues values, LjOptions *options)
 {
 	Lifetime lifetime =
-		parse_word(values, LJ_OPTION_LIFETIME, lifetime_names,
-				   options->simple ? LIFETIME_SESSION : LIFETIME_TRANSACTION);
+		parse_word(values, LJ_OPTION_LIFETIME, lifetime_names, LIFETIME_TRANSACTION);
 
 	options->lifetime_given = values[LJ_OPTION_LIFETIME] != NULL;
 	options->session_lifetime = lifetime != LIFETIME_TRANSACTION;
 	options->shared = lifetime == LIFETIME_SERVER;
+	options->ttl_given = values[LJ_OPTION_TTL] != NULL;
 	options->ttl = parse_ttl(values[LJ_OPTION_TTL]);
 	options->keeps_on_error =
 		parse_word(values, LJ_OPTION_ON_REFRESH_ERROR, on_error_names, 0);
 	options->changed_at = parse_column(values, LJ_OPTION_CHANGED_AT, "Give one column.");
 	options->changed_lag = values[LJ_OPTION_CHANGED_LAG];
 	options->follow = parse_flag(values, LJ_OPTION_FOLLOW, false);
+	options->may_follow = parse_flag(
+		values, LJ_OPTION_FOLLOW,
+		options->source != NULL && options->session_lifetime && !options->ttl_given);
 }
 
-/* The options of put_version(). */
+/* The options of put() and put_version(). */
 static void
 parse_versions(OptionValues values, LjOptions *options)
 {
 	options->overwrite = lj_parse_names("overwrite", values[LJ_OPTION_OVERWRITE]);
 	options->current_flag =
 		parse_column(values, LJ_OPTION_CURRENT_FLAG, "Give one boolean column.");
+	options->confirmed_at =
+		parse_column(values, LJ_OPTION_CONFIRMED_AT, "Give one column.");
+	options->surrogate = lj_parse_names("surrogate", values[LJ_OPTION_SURROGATE]);
+	options->audit = lj_parse_names("audit", values[LJ_OPTION_AUDIT]);
 	if (values[LJ_OPTION_OPEN_END] != NULL)
 		options->open_end = lj_trim(values[LJ_OPTION_OPEN_END]);
 }
@@ -293,6 +322,8 @@ parse_origin(OptionValues values, LjOptions *options)
 	options->search_path = values[LJ_OPTION_SEARCH_PATH];
 	options->simple = options->source == NULL && options->query == NULL;
 	options->batched = parse_flag(values, LJ_OPTION_BATCHED, false);
+	options->read_as =
+		parse_word(values, LJ_OPTION_READ_AS, read_as_names, LJ_READ_AS_NEEDED);
 
 	if (options->query != NULL)
 	{
@@ -311,6 +342,18 @@ parse_origin(OptionValues values, LjOptions *options)
 		!SplitIdentifierString(pstrdup(options->search_path), ',', &schemas))
 		lj_report_bad_value("search_path", options->search_path,
 							"Give schema names, separated by commas.");
+}
+
+/* Sharing, "changed_at" and keeping the old rows are all about a whole copy. */
+static LjMode
+default_mode(const LjOptions *options)
+{
+	if (options->per_key)
+		return LJ_MODE_CACHED;
+	return options->simple || options->key == NIL || options->shared ||
+				   options->changed_at != NIL || options->keeps_on_error
+			   ? LJ_MODE_ONCE
+			   : LJ_MODE_AUTO;
 }
 
 static LjMode
@@ -338,7 +381,8 @@ static void
 refuse_contradictions(OptionValues values, const LjOptions *options)
 {
 	const LjOptionId need_end[] = {LJ_OPTION_RANGE_END, LJ_OPTION_OVERWRITE,
-								   LJ_OPTION_OPEN_END, LJ_OPTION_CURRENT_FLAG};
+								   LJ_OPTION_OPEN_END, LJ_OPTION_CURRENT_FLAG,
+								   LJ_OPTION_CONFIRMED_AT};
 	const char *in_mode = psprintf("in mode \"%s\"", lj_mode_name(options->mode));
 	const char *no_source = "without \"source\" or \"query\"";
 	bool reload = options->mode == LJ_MODE_RELOAD;
@@ -347,8 +391,9 @@ refuse_contradictions(OptionValues values, const LjOptions *options)
 	refuse_if(options->source != NULL && options->query != NULL, "query",
 			  "together with \"source\"");
 	refuse_if(options->simple && values[LJ_OPTION_MODE] != NULL, "mode", no_source);
-	refuse_if(options->simple && options->ttl > 0, "ttl", no_source);
-	refuse_if(reload && options->ttl > 0, "ttl", in_mode);
+	refuse_if(options->simple && options->ttl_given, "ttl", no_source);
+	refuse_if(options->simple && values[LJ_OPTION_READ_AS] != NULL, "read_as", no_source);
+	refuse_if(reload && options->ttl_given, "ttl", in_mode);
 	refuse_if(reload && values[LJ_OPTION_LIFETIME] != NULL, "lifetime", in_mode);
 	refuse_if(by_key && options->spill, "spill", in_mode);
 	refuse_if(options->query != NULL && options->writable, "writable",
@@ -381,10 +426,11 @@ refuse_odd_freshness(const LjOptions *options)
 	refuse_if(options->shared && options->mode != LJ_MODE_ONCE, "lifetime",
 			  psprintf("with the value server, and \"mode\" set to %s",
 					   lj_mode_name(options->mode)));
-	refuse_if(options->shared && options->writable && !options->follow, "writable",
-			  psprintf("%s, unless \"follow\" is true", shared));
-	refuse_if(options->keeps_on_error && !options->shared, "on_refresh_error",
-			  "unless \"lifetime\" is server");
+	refuse_if(options->shared && options->writable && !options->may_follow, "writable",
+			  psprintf("%s, unless the lookup follows its table, and so has no \"ttl\"",
+					   shared));
+	refuse_if(options->shared && options->read_as == LJ_READ_AS_CALLER, "read_as",
+			  "with the value caller, and \"lifetime\" set to server");
 	refuse_if(options->keeps_on_error && options->ttl == 0, "on_refresh_error",
 			  "without \"ttl\"");
 	refuse_if(changes && options->simple, "changed_at",
@@ -396,7 +442,7 @@ refuse_odd_freshness(const LjOptions *options)
 	refuse_if(options->follow && options->query != NULL, "follow",
 			  "together with \"query\"");
 	refuse_if(options->follow && options->simple, "follow", "without \"source\"");
-	refuse_if(options->follow && options->ttl > 0, "follow", "together with \"ttl\"");
+	refuse_if(options->follow && options->ttl_given, "follow", "together with \"ttl\"");
 	refuse_if(options->follow && changes, "follow", "together with \"changed_at\"");
 }
 
@@ -413,8 +459,9 @@ lj_parse_options(List *defelems, LjOptions *options)
 	parse_origin(values, options);
 	simple = options->simple;
 
-	options->mode = parse_mode(values, options->per_key ? LJ_MODE_CACHED : LJ_MODE_ONCE);
 	parse_freshness(values, options);
+	options->mode_given = values[LJ_OPTION_MODE] != NULL;
+	options->mode = parse_mode(values, default_mode(options));
 	options->on_duplicate = parse_word(values, LJ_OPTION_ON_DUPLICATE, on_duplicate_names,
 									   simple ? LJ_DUPLICATE_LAST : LJ_DUPLICATE_ERROR);
 	options->match_nulls = parse_flag(values, LJ_OPTION_MATCH_NULLS, false);

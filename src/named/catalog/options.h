@@ -19,7 +19,14 @@ typedef enum LjOnDuplicate
 	LJ_DUPLICATE_ALL
 } LjOnDuplicate;
 
-/* Defaults are filled in, except those that come from a setting. */
+typedef enum LjReadAs
+{
+	LJ_READ_AS_OWNER,
+	LJ_READ_AS_CALLER,
+	LJ_READ_AS_NEEDED /* the caller, if a table of the source has row security */
+} LjReadAs;
+
+/* Defaults are filled in, except those that come from a setting or from the source. */
 typedef struct LjOptions
 {
 	List *key;	 /* column names, as C strings */
@@ -29,6 +36,9 @@ typedef struct LjOptions
 	List *overwrite;
 	const char *open_end;
 	List *current_flag; /* one name, or none */
+	List *confirmed_at; /* likewise */
+	List *surrogate;
+	List *audit;
 	RangeVar *source;
 	const char *query;
 	const char *order_by;
@@ -36,7 +46,9 @@ typedef struct LjOptions
 	bool simple;			 /* there is neither source nor query */
 	bool per_key;			 /* the query has parameters */
 	bool batched;			 /* which are arrays of keys */
+	LjReadAs read_as;
 	LjMode mode;
+	bool mode_given;
 	bool lifetime_given;
 	bool session_lifetime; /* or longer */
 	bool shared;		   /* is the lifetime the server's? */
@@ -44,7 +56,9 @@ typedef struct LjOptions
 	List *changed_at; /* one name, or none */
 	const char *changed_lag;
 	bool follow;
-	int64 ttl; /* microseconds; 0: none */
+	bool may_follow; /* if its source turns out to be a local table */
+	bool ttl_given;
+	int64 ttl; /* microseconds; 0: none, or infinity */
 	LjOnDuplicate on_duplicate;
 	bool match_nulls;
 	bool cache_not_found;
@@ -60,6 +74,19 @@ static inline bool
 lj_options_trust_rows(const LjOptions *options)
 {
 	return options->per_key && !options->batched;
+}
+
+static inline bool
+lj_options_may_spill(const LjOptions *options)
+{
+	return options->spill_given ? options->spill : lj_spill;
+}
+
+/* Do refresh() and check() read the whole source? */
+static inline bool
+lj_options_load_whole(const LjOptions *options)
+{
+	return options->mode == LJ_MODE_ONCE || (!options->mode_given && !options->per_key);
 }
 
 /* In the order of the arguments of create_lookup(). */
@@ -91,6 +118,10 @@ typedef enum LjOptionId
 	LJ_OPTION_CHANGED_LAG,
 	LJ_OPTION_FOLLOW,
 	LJ_OPTION_BATCHED,
+	LJ_OPTION_READ_AS,
+	LJ_OPTION_SURROGATE,
+	LJ_OPTION_AUDIT,
+	LJ_OPTION_CONFIRMED_AT,
 	LJ_OPTION_COUNT
 } LjOptionId;
 
@@ -99,7 +130,7 @@ extern const char *const lj_option_names[];
 extern void lj_parse_options(List *defelems, LjOptions *options);
 extern bool lj_options_are_shared(List *defelems);
 extern const char *lj_options_mode_name(const LjOptions *options);
-extern Interval *lj_parse_interval(const char *value);
+extern char *lj_spell_ttl(const char *value);
 
 /* names.c */
 extern void lj_report_bad_value(const char *option, const char *value, const char *hint);

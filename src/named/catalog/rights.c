@@ -1,6 +1,7 @@
 /*
  * rights.c
- *		Checks a caller's privileges on a named lookup, and runs its source as its owner.
+ *		Checks a caller's privileges on a named lookup, and runs its source as its reader:
+ *		the owner, or under "read_as" the caller.
  */
 #include "postgres.h"
 
@@ -92,7 +93,7 @@ lj_set_search_path(const char *schemas)
 static void
 source_error_context(void *arg)
 {
-	LjOwnerScope *scope = arg;
+	LjReaderScope *scope = arg;
 	int category = ERRCODE_TO_CATEGORY(geterrcode());
 
 	if (category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION && scope->hide_source_rows)
@@ -107,18 +108,20 @@ source_error_context(void *arg)
 }
 
 void
-lj_become_owner(const LjDefinition *definition, LjOwnerScope *scope)
+lj_become_reader(const LjDefinition *definition, LjReaderScope *scope)
 {
+	Oid reader = definition->by_caller ? GetUserId() : definition->owner;
+
 	scope->definition = definition;
 	GetUserIdAndSecContext(&scope->caller, &scope->security_context);
-	scope->hide_source_rows = !has_privs_of_role(scope->caller, definition->owner);
+	scope->hide_source_rows = !has_privs_of_role(scope->caller, reader);
 	scope->hide_values =
 		scope->hide_source_rows && !lj_has_right(definition, scope->caller, ACL_SELECT, 0,
 												 definition->columns->natts);
 
-	SetUserIdAndSecContext(definition->owner, scope->security_context |
-												  SECURITY_LOCAL_USERID_CHANGE |
-												  SECURITY_RESTRICTED_OPERATION);
+	SetUserIdAndSecContext(reader, scope->security_context |
+									   SECURITY_LOCAL_USERID_CHANGE |
+									   SECURITY_RESTRICTED_OPERATION);
 	scope->guc_level = lj_set_search_path(definition->options.search_path);
 
 	scope->error_context =
@@ -127,22 +130,22 @@ lj_become_owner(const LjDefinition *definition, LjOwnerScope *scope)
 }
 
 /*
- * The same, to write the source.  An owner who writes crosses to nobody else's rights,
+ * The same, to write the source.  A reader who writes crosses to nobody else's rights,
  * and is no more restricted than in writing the table itself, whose triggers may be
  * deferred.
  */
 void
-lj_become_writer(const LjDefinition *definition, LjOwnerScope *scope)
+lj_become_writer(const LjDefinition *definition, LjReaderScope *scope)
 {
-	lj_become_owner(definition, scope);
-	if (scope->caller == definition->owner)
-		SetUserIdAndSecContext(definition->owner,
+	lj_become_reader(definition, scope);
+	if (scope->caller == GetUserId())
+		SetUserIdAndSecContext(scope->caller,
 							   scope->security_context | SECURITY_LOCAL_USERID_CHANGE);
 }
 
 /* Also undoes any SET that the source ran. */
 void
-lj_become_caller(LjOwnerScope *scope)
+lj_become_caller(LjReaderScope *scope)
 {
 	error_context_stack = scope->error_context.previous;
 	AtEOXact_GUC(false, scope->guc_level);

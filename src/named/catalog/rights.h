@@ -1,14 +1,14 @@
 /*
  * rights.h
- *		What a caller may do with a named lookup, and running as its owner.
+ *		What a caller may do with a named lookup, and running as its reader.
  */
 #ifndef LJ_NAMED_RIGHTS_H
 #define LJ_NAMED_RIGHTS_H
 
 #include "named/catalog/definition.h"
 
-/* What lj_become_owner() saved.  An error undoes the change by itself. */
-typedef struct LjOwnerScope
+/* What lj_become_reader() saved.  An error undoes the change by itself. */
+typedef struct LjReaderScope
 {
 	const LjDefinition *definition;
 	Oid caller;
@@ -17,7 +17,7 @@ typedef struct LjOwnerScope
 	bool hide_source_rows; /* the caller lacks the owner's rights */
 	bool hide_values;	   /* and may not read every column either */
 	ErrorContextCallback error_context;
-} LjOwnerScope;
+} LjReaderScope;
 
 extern bool lj_has_right(const LjDefinition *definition, Oid user, AclMode right,
 						 int from_column, int to_column);
@@ -28,8 +28,8 @@ extern void lj_report_no_right(const LjDefinition *definition);
 extern bool lj_may_read_some(Oid relid);
 
 extern int lj_set_search_path(const char *schemas);
-extern void lj_become_owner(const LjDefinition *definition, LjOwnerScope *scope);
-extern void lj_become_writer(const LjDefinition *definition, LjOwnerScope *scope);
-extern void lj_become_caller(LjOwnerScope *scope);
+extern void lj_become_reader(const LjDefinition *definition, LjReaderScope *scope);
+extern void lj_become_writer(const LjDefinition *definition, LjReaderScope *scope);
+extern void lj_become_caller(LjReaderScope *scope);
 
 #endif

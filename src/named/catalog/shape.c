@@ -222,9 +222,7 @@ lj_shape_memory_limit(const LjShape *shape)
 bool
 lj_shape_may_spill(const LjShape *shape)
 {
-	const LjOptions *options = &shape->definition.options;
-
-	return options->spill_given ? options->spill : lj_spill;
+	return lj_options_may_spill(&shape->definition.options);
 }
 
 int

@@ -2,7 +2,7 @@
  * source_checks.c
  *		Checks that a lookup's source can be written, shared or followed.
  *
- * The caller has locked the source, and is its lookup's owner.
+ * The caller has locked the source.
  */
 #include "postgres.h"
 
@@ -10,10 +10,8 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_inherits.h"
-#include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
-#include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -83,8 +81,9 @@ lj_check_shared_source(const LjDefinition *definition, const LjFingerprint *fing
 			errhint("Set its option \"lifetime\" to session."));
 }
 
-void
-lj_check_followed_source(const LjDefinition *definition, Oid relid)
+/* The first of a relation and its partitions that is not a local table, if any. */
+Oid
+lj_find_unfollowable(Oid relid)
 {
 	ListCell *cell;
 
@@ -93,17 +92,21 @@ lj_check_followed_source(const LjDefinition *definition, Oid relid)
 		char kind = get_rel_relkind(lfirst_oid(cell));
 
 		if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-			ereport(
-				ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("lookup \"%s\" cannot follow \"%s\", which is not a local table",
-					   definition->name, get_rel_name(lfirst_oid(cell))),
-				errhint("Use the option \"ttl\" instead of \"follow\"."));
+			return lfirst_oid(cell);
 	}
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_TRIGGER) != ACLCHECK_OK)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to follow table \"%s\"", get_rel_name(relid)),
-				errhint("The owner of lookup \"%s\" needs the TRIGGER privilege on it.",
-						definition->name));
+	return InvalidOid;
+}
+
+void
+lj_check_followed_source(const LjDefinition *definition, Oid relid)
+{
+	Oid obstacle = lj_find_unfollowable(relid);
+
+	if (OidIsValid(obstacle))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("lookup \"%s\" cannot follow \"%s\", which is not a local table",
+					   definition->name, get_rel_name(obstacle)),
+				errhint("Use the option \"ttl\" instead of \"follow\"."));
 }
 
 /* Could a query of a local table give other rows while its heap tuples are the same? */

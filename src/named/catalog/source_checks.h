@@ -10,6 +10,7 @@
 extern void lj_check_writable_source(const LjDefinition *definition, Oid relid);
 extern void lj_check_shared_source(const LjDefinition *definition,
 								   const LjFingerprint *fingerprint);
+extern Oid lj_find_unfollowable(Oid relid);
 extern void lj_check_followed_source(const LjDefinition *definition, Oid relid);
 extern bool lj_source_is_opaque(Oid relid, Query *query);
 

@@ -14,6 +14,7 @@
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "parser/analyze.h"
+#include "parser/parser.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -320,9 +321,9 @@ lj_parameter_type(const LjDefinition *definition, int key)
 	return array;
 }
 
-/* Returns a rewritten query. */
+/* Returns a rewritten query, whose SQL functions have yet to be inlined. */
 Query *
-lj_build_source_query(const LjDefinition *definition, bool lock_rows)
+lj_rewrite_source_query(const LjDefinition *definition, bool lock_rows)
 {
 	const LjOptions *options = &definition->options;
 	List *locking = NIL;
@@ -343,7 +344,39 @@ lj_build_source_query(const LjDefinition *definition, bool lock_rows)
 
 	query = analyze(options, shared_columns(definition, query), locking, &types, &ntypes);
 	query->targetList = stored_columns(definition, query);
-	query = linitial_node(Query, QueryRewrite(query));
+	return linitial_node(Query, QueryRewrite(query));
+}
+
+void
+lj_inline_functions(Query *query)
+{
 	inline_functions((Node *) query, NULL);
+}
+
+Query *
+lj_build_source_query(const LjDefinition *definition, bool lock_rows)
+{
+	Query *query = lj_rewrite_source_query(definition, lock_rows);
+
+	lj_inline_functions(query);
 	return query;
+}
+
+/* A rewritten query for the number of the source's rows. */
+Query *
+lj_build_count_query(const LjDefinition *definition)
+{
+	LjOptions unordered = definition->options;
+	FuncCall *count =
+		makeFuncCall(SystemFuncName("count"), NIL, COERCE_EXPLICIT_CALL, -1);
+	ResTarget *target = makeNode(ResTarget);
+	Oid *types = NULL;
+	int ntypes = 0;
+
+	unordered.order_by = NULL;
+	count->agg_star = true;
+	target->val = (Node *) count;
+	target->location = -1;
+	return linitial_node(Query, QueryRewrite(analyze(&unordered, list_make1(target), NIL,
+													 &types, &ntypes)));
 }

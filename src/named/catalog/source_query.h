@@ -14,4 +14,8 @@ extern TargetEntry *lj_require_source_column(Query *query, const char *name,
 extern Oid lj_parameter_type(const LjDefinition *definition, int key);
 extern Query *lj_build_source_query(const LjDefinition *definition, bool lock_rows);
 
+extern Query *lj_rewrite_source_query(const LjDefinition *definition, bool lock_rows);
+extern void lj_inline_functions(Query *query);
+extern Query *lj_build_count_query(const LjDefinition *definition);
+
 #endif

@@ -4,18 +4,27 @@
  *
  * Where a key has one row, a changed row replaces it.  Where it may have several, nothing
  * tells which of them has changed, so the key is asked for again.
+ *
+ * That misses a deletion, and a change that commits with an old value.  A count of the
+ * source shows most of those, and then the whole source is read.  So it is every hour.
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+#include "executor/tstoreReceiver.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_oper.h"
 #include "port/pg_bitutils.h"
+#include "tcop/tcopprot.h"
 #include "utils/datum.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "named/catalog/source_query.h"
 #include "named/data/load.h"
 
@@ -24,6 +33,8 @@
 
 #define BITS_PER_CHANGE 32
 #define MAX_BITS (1 << 20)
+
+#define WHOLE_RELOAD_INTERVAL USECS_PER_HOUR
 
 static Node *
 constant(Oid type, Datum value)
@@ -46,6 +57,18 @@ changed_type(const LjDefinition *definition)
 	return getBaseType(lj_column(definition, definition->changed)->atttypid);
 }
 
+static NullableDatum
+now_as(Oid type)
+{
+	Datum now = TimestampTzGetDatum(GetCurrentTimestamp());
+
+	if (type == DATEOID)
+		return (NullableDatum){DirectFunctionCall1(timestamptz_date, now)};
+	if (type == TIMESTAMPOID)
+		return (NullableDatum){DirectFunctionCall1(timestamptz_timestamp, now)};
+	return (NullableDatum){now, type != TIMESTAMPTZOID};
+}
+
 /* Starts from the value of an earlier store, if there is one. */
 void
 lj_highest_init(LjHighest *highest, const LjDefinition *definition,
@@ -53,15 +76,25 @@ lj_highest_init(LjHighest *highest, const LjDefinition *definition,
 {
 	TypeCacheEntry *type = lookup_type_cache(changed_type(definition), TYPECACHE_LT_OPR);
 
-	*highest = (LjHighest){
-		{CurrentMemoryContext}, type->typlen, type->typbyval, {.isnull = true}};
+	*highest =
+		(LjHighest){{CurrentMemoryContext}, type->typlen,	  type->typbyval,
+					{.isnull = true},		{.isnull = true}, now_as(type->type_id)};
 	PrepareSortSupportFromOrderingOp(type->lt_opr, &highest->order);
 	if (previous != NULL && previous->highest != NULL)
 	{
 		char *cursor = previous->highest;
 
 		highest->value.value = datumRestore(&cursor, &highest->value.isnull);
+		cursor = previous->highest;
+		highest->before.value = datumRestore(&cursor, &highest->before.isnull);
 	}
+}
+
+static inline bool
+exceeds(LjHighest *highest, Datum value, NullableDatum bound)
+{
+	return !bound.isnull &&
+		   ApplySortComparator(value, false, bound.value, false, &highest->order) > 0;
 }
 
 void
@@ -69,8 +102,9 @@ lj_highest_see(LjHighest *highest, Datum value)
 {
 	MemoryContext old;
 
-	if (!highest->value.isnull && ApplySortComparator(value, false, highest->value.value,
-													  false, &highest->order) <= 0)
+	highest->newer += exceeds(highest, value, highest->before);
+	if ((!highest->value.isnull && !exceeds(highest, value, highest->value)) ||
+		exceeds(highest, value, highest->now))
 		return;
 	if (!highest->value.isnull && !highest->by_value)
 		pfree(DatumGetPointer(highest->value.value));
@@ -105,10 +139,14 @@ make_source_since(LjNamed *lookup, Datum highest)
 		list_nth_node(TargetEntry, query->targetList, definition->changed)->expr;
 	Expr *bound = operation("-", constant(changed_type(definition), highest),
 							(Node *) definition->changed_lag);
+	NullTest *unset = makeNode(NullTest);
 
 	bound = evaluate_expr(bound, exprType((Node *) bound), -1, InvalidOid);
-	query->jointree->quals =
-		(Node *) operation(">=", (Node *) copyObject(column), (Node *) bound);
+	unset->arg = copyObject(column);
+	unset->nulltesttype = IS_NULL;
+	unset->location = -1;
+	query->jointree->quals = (Node *) make_orclause(
+		list_make2(operation(">=", (Node *) copyObject(column), (Node *) bound), unset));
 	return lj_origin_make_source(lookup, lookup->shape.key, query);
 }
 
@@ -135,7 +173,7 @@ read_changes(LjNamed *lookup, LjStore *previous, Snapshot snapshot)
 	LjStash *changes;
 	LjRequest *request;
 
-	if (isnull)
+	if (isnull || GetCurrentTimestamp() - previous->whole_at >= WHOLE_RELOAD_INTERVAL)
 		return NULL;
 	changes = lj_stash_create(CurrentMemoryContext,
 							  lj_shape_memory_limit(shape) / CHANGES_SHARE, NULL,
@@ -184,7 +222,7 @@ copy_unchanged(LjStore *store, LjTable *previous, LjTable *changes)
 }
 
 /*
- * As the owner, gives an empty store the rows of the keys that have changed, through its
+ * As the reader, gives an empty store the rows of the keys that have changed, through its
  * load, and returns a table with those keys.  Returns NULL, with the store empty again,
  * if the whole source has to be read.
  */
@@ -238,4 +276,52 @@ lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes, bool may_
 		return;
 	copy_unchanged(*store, previous->table, changes);
 	lj_store_finish_load(store);
+}
+
+static uint64
+count_source(const LjDefinition *definition, Snapshot snapshot)
+{
+	const char *text = "lookupjoin count";
+	Tuplestorestate *result = tuplestore_begin_heap(false, false, work_mem);
+	DestReceiver *receiver = CreateDestReceiver(DestTuplestore);
+	QueryDesc *run =
+		CreateQueryDesc(pg_plan_query(lj_build_count_query(definition), text, 0, NULL),
+						text, snapshot, InvalidSnapshot, receiver, NULL, NULL, 0);
+	TupleTableSlot *slot;
+	uint64 count;
+	bool isnull;
+
+	SetTuplestoreDestReceiverParams(receiver, result, CurrentMemoryContext, false, NULL,
+									NULL);
+	ExecutorStart(run, 0);
+	lj_executor_run(run, 0);
+	slot = MakeSingleTupleTableSlot(run->tupDesc, &TTSOpsMinimalTuple);
+	tuplestore_gettupleslot(result, true, false, slot);
+	count = DatumGetInt64(slot_getattr(slot, 1, &isnull));
+	ExecDropSingleTupleTableSlot(slot);
+	ExecutorFinish(run);
+	ExecutorEnd(run);
+	FreeQueryDesc(run);
+	tuplestore_end(result);
+	return count;
+}
+
+/*
+ * Has the source as many rows as a store that was made of changes stands for?  Where rows
+ * displace others, either as many are displaced as before, or every change has added a
+ * row.
+ */
+bool
+lj_count_agrees(LjStore *store, const LjStore *previous, const LjHighest *highest,
+				Snapshot snapshot)
+{
+	const LjDefinition *definition = &store->shape->definition;
+	LjOnDuplicate policy = definition->options.on_duplicate;
+	uint64 count = store->source_rows = count_source(definition, snapshot);
+
+	store->whole_at = previous->whole_at;
+	return count - store->history.live.rows ==
+			   previous->source_rows - previous->history.live.rows ||
+		   ((policy == LJ_DUPLICATE_FIRST || policy == LJ_DUPLICATE_LAST) &&
+			count == previous->source_rows + highest->newer);
 }

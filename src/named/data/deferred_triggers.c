@@ -22,6 +22,7 @@
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
+#include "named/data/own_writes.h"
 #include "named/data/upsert.h"
 
 static bool writing = false;
@@ -172,12 +173,14 @@ finish_executor(QueryDesc *query)
 
 /* SPI_execute_plan(), for a statement that writes a lookup's source. */
 int
-lj_deferred_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
+lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
+					const char *nulls)
 {
 	bool was_writing = writing;
 	volatile int result = 0;
 
 	writing = true;
+	lj_write_author = lookup->serial;
 	PG_TRY();
 	{
 		result = SPI_execute_plan(plan, values, nulls, false, 0);
@@ -185,6 +188,7 @@ lj_deferred_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
 	PG_FINALLY();
 	{
 		writing = was_writing;
+		lj_write_author = 0;
 	}
 	PG_END_TRY();
 	return result;

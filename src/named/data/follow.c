@@ -84,8 +84,6 @@ find_moment(const LjAccess *access, LjMoment glance)
 {
 	LjNamed *lookup = access->lookup;
 
-	if (lookup->origin.fingerprint.hash == 0)
-		lj_origin_resolve(lookup);
 	if (lookup->origin.opaque)
 		return glance;
 	glance.statement = 0;
@@ -216,6 +214,18 @@ catch_up(const LjAccess *access)
 	}
 }
 
+/* A first base serves all later moments, so all requests so far count towards it. */
+static double
+spent_so_far(const LjAccess *access)
+{
+	const LjNamed *lookup = access->lookup;
+
+	return (lookup->holding.base == NULL && lookup->lasts) ||
+				   lj_moments_agree(&lookup->spent_at, &access->holding->moment)
+			   ? lookup->spent
+			   : 0;
+}
+
 /* What requests will have cost at this moment, if all that are foreseen are made. */
 static double
 expected_cost(const LjAccess *access)
@@ -223,8 +233,7 @@ expected_cost(const LjAccess *access)
 	const LjNamed *lookup = access->lookup;
 	const LjOutlook *outlook = &access->outlook;
 
-	return (lj_moments_agree(&lookup->spent_at, &access->holding->moment) ? lookup->spent
-																		  : 0) +
+	return spent_so_far(access) +
 		   (lookup->origin.index_probe != NULL ? KEY_COST : REQUEST_COST) +
 		   (outlook->may_stop ? 0 : KEY_COST * Max(outlook->keys, 0));
 }
@@ -234,10 +243,8 @@ pay(const LjAccess *access, double cost)
 {
 	LjNamed *lookup = access->lookup;
 
-	if (!lj_moments_agree(&lookup->spent_at, &access->holding->moment))
-		lookup->spent = 0;
+	lookup->spent = spent_so_far(access) + cost;
 	lookup->spent_at = access->holding->moment;
-	lookup->spent += cost;
 }
 
 /* For a request. */
@@ -267,6 +274,7 @@ lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
 	LjStats *stats = &lookup->counters->engine;
 
 	lj_push_followed_snapshot(access);
+	lj_origin_catch_up(lookup);
 	lj_index_probe_run(lookup->origin.index_probe, &lookup->shape, probe,
 					   GetActiveSnapshot(), answer);
 	PopActiveSnapshot();
@@ -282,7 +290,7 @@ wants_base(const LjAccess *access, double budget)
 	LjNamed *lookup = access->lookup;
 	LjMode mode = lj_options(lookup)->mode;
 
-	if (lookup->origin.opaque)
+	if (lookup->origin.opaque || lookup->by_key)
 		return false;
 	return mode == LJ_MODE_ONCE ||
 		   (mode == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
@@ -304,7 +312,8 @@ improve_view(const LjAccess *access, double budget)
 	{
 		if (!wants_base(access, budget))
 			return;
-		rebase(access, lj_options(lookup)->shared ? lj_copy_obtain(lookup) : NULL);
+		rebase(access, lj_uses_copy(lookup) ? lj_copy_obtain(lookup) : NULL);
+		lookup->spent = 0;
 	}
 	rows = (double) lookup->holding.base->history.live.rows;
 	if (holding->view == NULL &&

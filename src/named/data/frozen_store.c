@@ -11,6 +11,8 @@ typedef struct Header
 	LjCensus live;
 	LjMoment moment;
 	Size highest_bytes;
+	uint64 source_rows;
+	TimestampTz whole_at;
 	bool has_duplicates;
 	bool has_manifest;
 } Header;
@@ -20,8 +22,9 @@ void
 lj_store_freeze(LjSink *sink, void *arg)
 {
 	LjStore *store = arg;
-	Header header = {store->history.live, store->moment, store->highest_bytes,
-					 store->has_duplicates, store->manifest != NULL};
+	Header header = {store->history.live,	 store->moment,	  store->highest_bytes,
+					 store->source_rows,	 store->whole_at, store->has_duplicates,
+					 store->manifest != NULL};
 
 	Assert(!store->versioned);
 	lj_sink_put(sink, &header, sizeof(header));
@@ -42,6 +45,8 @@ thaw(LjStore *store, const LjImage *image)
 	store->history.live = header->live;
 	store->moment = header->moment;
 	store->highest = unconstify(void *, lj_frozen_take(&cursor, header->highest_bytes));
+	store->source_rows = header->source_rows;
+	store->whole_at = header->whole_at;
 	store->has_duplicates = header->has_duplicates;
 
 	/* While the table is empty, so that there is nothing to index. */

@@ -3,7 +3,7 @@
  *		Answers probes of a named lookup from what it holds, and has the engine get the
  *		rest.
  *
- * A load goes to a store.  A request runs as the owner, under the snapshot that the mode
+ * A load goes to a store.  A request runs as the reader, under the snapshot that the mode
  * calls for.
  */
 #include "postgres.h"
@@ -115,34 +115,6 @@ lj_access_follow(const LjAccess *access)
 }
 
 /*
- * Drops what may no longer be used.  Scans keep their store, but share the cache, which
- * must wait for them.
- */
-void
-lj_named_expire(LjNamed *lookup)
-{
-	LjHolding *holding = &lookup->holding;
-	int64 ttl = lj_options(lookup)->ttl;
-
-	if (lookup->follows)
-	{
-		LjAccess access = lj_latest_access(lookup);
-
-		lj_access_follow(&access);
-	}
-	else if (lj_options(lookup)->shared)
-	{
-		if (lj_copy_is_outdated(lookup))
-			lj_holding_drop(holding);
-	}
-	else if (ttl > 0 &&
-			 (holding->store != NULL ||
-			  (holding->engine.cache != NULL && lookup->nsnapshots == 0)) &&
-			 !lookup->reading && GetCurrentTimestamp() - holding->since > ttl)
-		lj_named_outdate(lookup);
-}
-
-/*
  * A batch stays open after its fetch, so that a scan need not ask again for absent keys.
  */
 void
@@ -163,29 +135,54 @@ foresee(void *arg)
 	return outlook;
 }
 
+/* The declared mode, unless a whole copy has become unlikely to be used again. */
+LjMode
+lj_named_mode(const LjNamed *lookup)
+{
+	const LjOptions *options = lj_options(lookup);
+	bool unshared = options->shared && !lj_uses_copy(lookup) && !options->mode_given &&
+					options->changed_at == NIL;
+
+	return options->mode == LJ_MODE_ONCE && (lookup->by_key || unshared) ? LJ_MODE_AUTO
+																		 : options->mode;
+}
+
+/* Does the engine decide when to load?  With a base, follow.c does. */
+static bool
+turns_by_itself(const LjNamed *lookup)
+{
+	return lj_named_mode(lookup) == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
+		   (!lookup->follows || lookup->origin.opaque || lookup->by_key);
+}
+
 /* How the next probe will be answered: never LJ_MODE_AUTO. */
 LjMode
 lj_access_mode(const LjAccess *access)
 {
 	LjNamed *lookup = access->lookup;
-	LjMode mode = lj_options(lookup)->mode;
+	LjMode mode = lj_named_mode(lookup);
 
 	if (mode == LJ_MODE_RELOAD || access->to_modify)
 		return LJ_MODE_RELOAD;
-
-	/* A policy may read a setting, which can change between two calls of a function. */
-	if (lookup->follows && access->holding->store == NULL &&
-		lookup->shape.definition.nkeys > 0)
-		return lookup->origin.opaque && access->snapshot == NULL ? LJ_MODE_RELOAD
-																 : LJ_MODE_CACHED;
-	if (mode == LJ_MODE_ONCE || access->holding->store != NULL ||
-		lookup->shape.definition.nkeys == 0)
+	if (access->holding->store != NULL || lookup->shape.definition.nkeys == 0)
 		return LJ_MODE_ONCE;
-	if (mode == LJ_MODE_CACHED || access->holding->engine.cache != NULL ||
-		!lj_shape_may_spill(&lookup->shape))
+	if (mode == LJ_MODE_ONCE && !lookup->follows)
+		return LJ_MODE_ONCE;
+	if (lookup->follows || lookup->by_key || access->holding->engine.cache != NULL ||
+		!turns_by_itself(lookup))
 		return LJ_MODE_CACHED;
 	return lj_auto_loads_first(foresee(unconstify(LjAccess *, access))) ? LJ_MODE_ONCE
 																		: LJ_MODE_CACHED;
+}
+
+/* Call it before the first of a holding's rows is read. */
+static void
+date_holding(const LjAccess *access)
+{
+	access->holding->since = GetCurrentTimestamp();
+	if (!access->lookup->follows)
+		access->holding->moment = lj_moment_of(
+			access->snapshot != NULL ? access->snapshot : GetActiveSnapshot());
 }
 
 /* A load that fails leaves nothing. */
@@ -194,20 +191,19 @@ load_store(const LjAccess *access)
 {
 	LjNamed *lookup = access->lookup;
 	LjHolding *holding = access->holding;
-	TimestampTz started = GetCurrentTimestamp();
 
 	lj_origin_check_idle(lookup);
 	drop_cache(holding);
+	date_holding(access);
 	if (lookup->follows)
 	{
 		lj_follow_take_whole(access);
 		return;
 	}
-	if (lj_options(lookup)->shared)
+	if (lj_uses_copy(lookup))
 		holding->store = lj_copy_obtain(lookup);
 	if (holding->store == NULL)
 		holding->store = lj_load_store(access, holding->base, LJ_TO_PROBE);
-	holding->since = started;
 	drop_store(&holding->base);
 }
 
@@ -223,30 +219,6 @@ lj_access_store(const LjAccess *access)
 	else if (access->holding->store == NULL)
 		load_store(access);
 	return access->holding->store;
-}
-
-/* Makes sure that the functions have all the rows, and counts them. */
-int64
-lj_named_load(LjNamed *lookup)
-{
-	LjAccess access = lj_latest_access(lookup);
-
-	lj_named_expire(lookup);
-	return (int64) lj_access_store(&access)->history.live.rows;
-}
-
-/* The shared image that has just the rows that this statement is to see, or NULL. */
-LjImage *
-lj_named_image(LjNamed *lookup)
-{
-	LjAccess access = lj_latest_access(lookup);
-
-	lj_named_expire(lookup);
-	if (!lookup->follows)
-		return lj_access_store(&access)->image;
-	if (lookup->holding.store == NULL)
-		lj_follow_compare(&access);
-	return lookup->holding.store != NULL ? lookup->holding.store->image : NULL;
 }
 
 /*
@@ -289,7 +261,7 @@ get_cache(const LjAccess *access)
 										  &lookup->counters->engine),
 						  false);
 	holding->engine.forgets_absent = !lj_options(lookup)->cache_not_found;
-	holding->since = GetCurrentTimestamp();
+	date_holding(access);
 	return holding->engine.cache;
 }
 
@@ -323,8 +295,7 @@ fetch_key(LjAccess *access, const LjProbe *probe)
 
 	lj_loans_recall(access->holding);
 	engine->cache->memory->limit = lj_shape_memory_limit(&lookup->shape);
-	engine->is_auto = !lookup->follows && lj_options(lookup)->mode == LJ_MODE_AUTO &&
-					  lj_shape_may_spill(&lookup->shape);
+	engine->is_auto = turns_by_itself(lookup);
 	group = lj_lookup_fetch(engine, &caller, probe->values, probe->nulls);
 	access->prepaid += Max(engine->keys_fetched - before, 1) - 1;
 	if (lookup->follows)
@@ -479,8 +450,8 @@ find_without_store(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 }
 
 /*
- * A function's probe: it sees every write.  The key is not void.  "scouted" is the latest
- * access with a look_ahead, or NULL.
+ * A function's probe, after lj_named_expire(): it sees every write.  The key is not void.
+ * "scouted" is the latest access with a look_ahead, or NULL.
  */
 void
 lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
@@ -488,8 +459,6 @@ lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 {
 	bool missed = false;
 
-	if (unlikely(lookup->expires))
-		lj_named_expire(lookup);
 	if (lookup->holding.store != NULL)
 		lj_store_find(lookup->holding.store, LJ_LATEST, probe, matches);
 	else

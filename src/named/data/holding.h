@@ -37,6 +37,7 @@ typedef struct LjUsage
 } LjUsage;
 
 extern LjAccess lj_latest_access(LjNamed *lookup);
+extern LjMode lj_named_mode(const LjNamed *lookup);
 extern LjMode lj_access_mode(const LjAccess *access);
 extern LjStore *lj_access_store(const LjAccess *access);
 extern void lj_access_reload(const LjAccess *access, const LjProbe *probe,
@@ -51,10 +52,7 @@ extern LjUsage lj_holding_usage(const LjHolding *holding);
 extern void lj_holding_drop(LjHolding *holding);
 extern void lj_named_end_batch(LjNamed *lookup);
 extern void lj_named_outdate(LjNamed *lookup);
-extern void lj_named_expire(LjNamed *lookup);
 extern void lj_access_follow(const LjAccess *access);
-extern int64 lj_named_load(LjNamed *lookup);
-extern LjImage *lj_named_image(LjNamed *lookup);
 extern bool lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls);
 extern void lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 						  LjMatches *matches);

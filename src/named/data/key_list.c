@@ -44,6 +44,17 @@ lj_key_list_add(LjKeyList *keys, const LjProbe *probe)
 		lj_stash_add(keys->stash, probe->values, probe->nulls);
 }
 
+/* Is the key of a lookup's row there? */
+bool
+lj_key_list_has(LjKeyList *keys, const LjLayout *layout, const LjRow *row)
+{
+	LjProbe probe;
+
+	lj_row_deform(layout, row, keys->table->layout->ncolumns, probe.values, probe.nulls);
+	return !lj_key_is_void(keys->table->key, probe.nulls) &&
+		   lj_table_find(keys->table, LJ_LOOKUP, probe.values, probe.nulls) != LJ_NO_ROW;
+}
+
 static bool
 read_key(LjKeyList *keys, LjRef ref, LjProbe *probe)
 {

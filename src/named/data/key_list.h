@@ -20,6 +20,7 @@ extern LjKeyList *lj_key_list_create(const LjShape *shape);
 extern void lj_key_list_reset(LjKeyList *keys);
 extern void lj_key_list_add(LjKeyList *keys, const LjProbe *probe);
 extern void lj_key_list_add_all(LjKeyList *keys, LjKeyList *others);
+extern bool lj_key_list_has(LjKeyList *keys, const LjLayout *layout, const LjRow *row);
 extern bool lj_key_list_next(LjKeyList *keys, LjProbe *probe);
 extern bool lj_key_list_look_ahead(void *arg, bool first, LjProbe *probe);
 

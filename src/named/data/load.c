@@ -26,6 +26,7 @@ typedef struct Load
 	LjStore *previous;
 	LjLoadPurpose purpose;
 	LjValues row; /* with room for its stamps */
+	uint64 rows;
 	LjHighest highest;
 } Load;
 
@@ -62,6 +63,7 @@ keep_row(void *arg, Datum *values, bool *nulls)
 	Size ncolumns = load->store->shape->ncolumns;
 	int changed = load->store->shape->definition.changed;
 
+	load->rows++;
 	if (changed >= 0 && !nulls[changed])
 		lj_highest_see(&load->highest, values[changed]);
 	lj_store_load_row(load->store,
@@ -70,37 +72,69 @@ keep_row(void *arg, Datum *values, bool *nulls)
 	return true;
 }
 
+static LjStore *
+create_store(LjNamed *lookup)
+{
+	return lj_store_create(&lookup->shape, lookup->context,
+						   lj_options(lookup)->writable && !lookup->follows);
+}
+
+/* Returns false, with an empty store, if the whole source has to be read. */
+static bool
+read_changes(Load *load, LjSource *source, Snapshot snapshot)
+{
+	LjTable *changes;
+	LjStore *incomplete;
+
+	lj_highest_init(&load->highest, &load->store->shape->definition, load->previous);
+	changes = lj_load_changes(load->lookup, load->previous, load->store, source, snapshot,
+							  &load->base);
+	if (changes == NULL)
+		return false;
+	lj_add_unchanged(&load->store, load->previous, changes, load->purpose == LJ_TO_PATCH);
+	if (lj_count_agrees(load->store, load->previous, &load->highest, snapshot))
+		return true;
+	incomplete = load->store;
+	load->store = create_store(load->lookup);
+	lj_store_retire(incomplete);
+	return false;
+}
+
+static void
+read_whole(Load *load, LjSource *source, Snapshot snapshot)
+{
+	const LjDefinition *definition = &load->store->shape->definition;
+	TimestampTz started = GetCurrentTimestamp();
+
+	if (definition->changed >= 0)
+		lj_highest_init(&load->highest, definition, NULL);
+	load->rows = 0;
+	lj_load_all(source, snapshot, load);
+	lj_store_finish_load(&load->store);
+	load->store->source_rows = load->rows;
+	load->store->whole_at = started;
+}
+
 static void
 read_all(LjSource *source, Snapshot snapshot, void *arg)
 {
 	Load *load = arg;
 	const LjShape *shape = load->store->shape;
-	LjTable *changes = NULL;
 
 	load->row = lj_values_create(shape);
-	if (shape->definition.changed >= 0)
-		lj_highest_init(&load->highest, &shape->definition, load->previous);
 	lj_progress_start(&load->base.progress,
 					  psprintf("loading \"%s\"", shape->definition.name),
 					  load->base.progress.total);
-	if (load->previous != NULL && shape->definition.nkeys > 0)
-		changes = lj_load_changes(load->lookup, load->previous, load->store, source,
-								  snapshot, &load->base);
-	if (changes != NULL)
-		lj_add_unchanged(&load->store, load->previous, changes,
-						 load->purpose == LJ_TO_PATCH);
-	else
-	{
-		lj_load_all(source, snapshot, load);
-		lj_store_finish_load(&load->store);
-	}
+	if (load->previous == NULL || shape->definition.nkeys == 0 ||
+		!read_changes(load, source, snapshot))
+		read_whole(load, source, snapshot);
 	if (shape->definition.changed >= 0)
 		lj_highest_save(&load->highest, load->store);
 	if (load->purpose == LJ_TO_FOLLOW)
 		lj_manifest_record(load->store, load->lookup->origin.relid, snapshot);
 }
 
-/* The defaults suit a batch job, and so are a trap for a trigger. */
+/* The mode "once" suits a batch job, and so is a trap for a trigger. */
 static void
 notice_waste(LjNamed *lookup, uint64 rows)
 {
@@ -109,7 +143,8 @@ notice_waste(LjNamed *lookup, uint64 rows)
 	uint64 since = probes - counters->probes_at_load;
 
 	counters->probes_at_load = probes;
-	if (lj_options(lookup)->session_lifetime || counters->loads == 0 ||
+	if (lj_options(lookup)->session_lifetime ||
+		lj_options(lookup)->mode != LJ_MODE_ONCE || counters->loads == 0 ||
 		rows < LARGE_ROWS || since == 0 || since > rows / ROWS_PER_PROBE ||
 		++counters->wasted_loads != WASTED_LOADS_TO_NOTICE)
 		return;
@@ -130,6 +165,7 @@ LjStore *
 lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 {
 	LjNamed *lookup = access->lookup;
+	TimestampTz started = GetCurrentTimestamp();
 	Load *load = palloc(sizeof(Load));
 	LjStore *store;
 
@@ -138,8 +174,7 @@ lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 			   lookup,
 			   .previous = previous,
 			   .purpose = purpose};
-	load->store = lj_store_create(&lookup->shape, lookup->context,
-								  lj_options(lookup)->writable && !lookup->follows);
+	load->store = create_store(lookup);
 	PG_TRY();
 	{
 		lj_access_read(unconstify(LjAccess *, access), read_all, load);
@@ -156,8 +191,9 @@ lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 	pfree(load);
 	lookup->counters->loads++;
 	lookup->counters->loaded_at = GetCurrentTimestamp();
+	lookup->load_time = lookup->counters->loaded_at - started;
 
 	/* It stands in for a shared copy, and may show what this transaction alone sees. */
-	lookup->provisional |= lj_options(lookup)->shared;
+	lookup->provisional |= lj_uses_copy(lookup);
 	return store;
 }

@@ -29,6 +29,9 @@ typedef struct LjHighest
 	int16 length;
 	bool by_value;
 	NullableDatum value;
+	NullableDatum before; /* as an earlier store had it */
+	NullableDatum now; /* if it is a time: a later one says nothing of what is to come */
+	uint64 newer;	   /* how many values were past "before" */
 } LjHighest;
 
 /* changes.c */
@@ -38,6 +41,8 @@ extern void lj_highest_see(LjHighest *highest, Datum value);
 extern void lj_highest_save(const LjHighest *highest, LjStore *store);
 extern LjTable *lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store,
 								LjSource *source, Snapshot snapshot, LjLoad *load);
+extern bool lj_count_agrees(LjStore *store, const LjStore *previous,
+							const LjHighest *highest, Snapshot snapshot);
 extern void lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes,
 							 bool may_borrow);
 

@@ -2,9 +2,9 @@
  * loader.c
  *		The background worker that reads a shared lookup's source, and publishes the copy.
  *
- * A new session sees only committed rows, here and on a foreign server, and has the
- * database's own settings.  So nothing of the connection that asked can get into what all
- * will read.
+ * A new session sees only committed rows, here and on a foreign server.  It has the
+ * owner's settings, but the caller's values of those that the rows depend on.  The copy
+ * is stamped with these, and serves only sessions that have the same.
  */
 #include "postgres.h"
 
@@ -21,6 +21,7 @@
 #include "named/data/load.h"
 #include "named/data/registry.h"
 #include "shared/worker.h"
+#include "source/attempt.h"
 
 PGDLLEXPORT void lj_loader_main(Datum argument);
 
@@ -55,38 +56,78 @@ read_source(LjNamed *lookup, LjStore *previous, LjLoadPurpose purpose)
 	return store;
 }
 
+/* An image that is being made. */
+typedef struct Making
+{
+	LjNamed *lookup;
+	LjStore *store;
+	LjImageFacts facts;
+	LjImage *base;
+	bool in_memory;
+	LjImage *image;
+} Making;
+
+static void
+create_image(void *arg)
+{
+	Making *making = arg;
+	const LjShape *shape = &making->lookup->shape;
+
+	making->image = lj_image_create(shape->definition.relid, making->facts, making->base,
+									making->in_memory, lj_shape_may_spill(shape),
+									lj_store_freeze, making->store);
+}
+
+/* The system may have less shared memory than the limit allows. */
+static void
+place_image(Making *making)
+{
+	if (making->in_memory && lj_shape_may_spill(&making->lookup->shape))
+	{
+		ErrorData *error = lj_attempt(create_image, making);
+
+		if (error == NULL)
+			return;
+		if (!lj_is_lack_of_room(error))
+			ReThrowError(error);
+		making->in_memory = false;
+	}
+	create_image(making);
+}
+
 /* The image lasts as long as the process.  Returns NULL if a patch finds no room. */
 static LjImage *
 try_image(LjNamed *lookup, const LjLoadJob *job, LjStore *previous, LjLoadPurpose purpose)
 {
-	LjImageFacts facts = {job->version, .read_at = GetCurrentTimestamp()};
+	LjImageFacts facts = {job->version, job->session, .read_at = GetCurrentTimestamp()};
 	LjStore *store = read_source(lookup, previous, purpose);
 	LjImage *base = previous != NULL && store->table->borrowed.nblocks > 0
 						? lj_image_base(previous->image)
 						: NULL;
 	LjSink measure = {0};
 	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
-	LjImage *image;
+	Making making;
 	bool within_limit;
 
 	lj_store_freeze(&measure, store);
 	facts.rows = store->history.live.rows;
 	facts.bytes = measure.size;
-	within_limit = base != NULL ? lj_image_bytes(base) + facts.bytes <=
+	within_limit = base != NULL ? lj_image_facts(base)->bytes + facts.bytes <=
 									  lj_shape_memory_limit(&lookup->shape)
 								: lj_store_disk_bytes(store) == 0;
-	image = lj_image_create(job->relid, facts, base, within_limit,
-							lj_shape_may_spill(&lookup->shape), lj_store_freeze, store);
-	if (image == NULL && base == NULL)
+	making = (Making){lookup, store, facts, base, within_limit};
+	place_image(&making);
+	if (making.image == NULL && base == NULL)
 		report_no_room(lookup, facts.bytes);
 	MemoryContextSwitchTo(old);
-	return image;
+	return making.image;
 }
 
 static LjImage *
 make_image(LjNamed *lookup, const LjLoadJob *job)
 {
-	bool changes_only = job->changes_only && lookup->shape.definition.changed >= 0;
+	bool changes_only =
+		job->changes_only && lookup->shape.definition.changed >= 0 && !lookup->follows;
 	LjStore *previous = changes_only ? lj_copy_open(lookup) : NULL;
 	LjImage *image =
 		previous != NULL ? try_image(lookup, job, previous, LJ_TO_PATCH) : NULL;
@@ -106,7 +147,10 @@ find_lookup(const LjLoadJob *job)
 	if (lj_is_shared_lookup(job->relid))
 		lookup = lj_registry_try(job->relid);
 	PopActiveSnapshot();
-	return lookup != NULL && lj_copy_version(lookup) == job->version ? lookup : NULL;
+	return lookup != NULL && lj_copy_version(lookup) == job->version &&
+				   lookup->origin.fingerprint.session == job->session
+			   ? lookup
+			   : NULL;
 }
 
 static void
@@ -121,7 +165,25 @@ end_load(int code, Datum arg)
 										  : "the load was interrupted");
 }
 
-/* Errors are worded for the caller, who may not be shown all that the owner could be. */
+/*
+ * The owner's own temp_file_limit holds.  If it has none, the server's may be hidden here
+ * by the superuser's, and from the caller by the caller's: so take the lower of those.
+ *
+ * Errors are worded for the caller, who may not be shown all that the owner could be.
+ */
+static void
+become_caller(const LjLoadJob *job)
+{
+	if (job->temp_file_limit >= 0 &&
+		(temp_file_limit < 0 || job->temp_file_limit < temp_file_limit))
+		SetConfigOption("temp_file_limit", psprintf("%d", job->temp_file_limit),
+						PGC_SUSET, PGC_S_CLIENT);
+	lj_worker_assume(job->session_user, job->owner);
+	lj_session_import(job->settings);
+	SetUserIdAndSecContext(job->caller,
+						   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+}
+
 static void
 load(LjLoadJob *job)
 {
@@ -129,8 +191,12 @@ load(LjLoadJob *job)
 	LjImage *image;
 
 	StartTransactionCommand();
-	SetUserIdAndSecContext(job->caller,
-						   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	if (job->apart && !lj_copy_lock(job->relid, false))
+	{
+		job->outcome = LJ_LOAD_GOES_ON;
+		return;
+	}
+	become_caller(job);
 	lj_copies_sweep();
 	if ((lookup = find_lookup(job)) == NULL)
 	{
@@ -173,6 +239,7 @@ lj_loader_main(Datum argument)
 
 	lj_is_loader = true;
 	set_for_good("default_transaction_isolation", "read committed");
+	set_for_good("row_security", "on");
 	set_for_good("lookupjoin.spill", job->spill ? "on" : "off");
 	set_for_good("lookupjoin.named_memory_limit",
 				 psprintf("%d", Max(lj_named_memory_limit, lj_shared_memory_limit)));

@@ -30,6 +30,7 @@ typedef struct LjOrigin
 	uint64 epoch;
 	LjSource *source;
 	LjSource *locking_source;		/* by key and start; made when first needed */
+	struct LjColumnRules *rules;	/* see column_rules.c */
 	struct ExprState **conversions; /* of a written row's columns; see upsert.c */
 	Oid relid;						/* of the option "source" */
 
@@ -57,8 +58,9 @@ typedef struct LjHolding
 	TimestampTz since; /* when the oldest of it was read */
 	LjStore *base;	   /* an older store, from which a newer state can be worked out */
 
+	LjMoment moment; /* it shows all that was committed by then */
+
 	/* See follow.c. */
-	LjMoment moment;
 	LjMoment glance; /* all that the moment was worked out from */
 	LjView *view;
 	LjView *latest; /* the last one made, for any holding */
@@ -81,8 +83,18 @@ typedef struct LjNamed
 	LjHolding holding;
 	List *statements; /* prepared by upsert.c */
 
+	/* How it keeps its rows.  That depends on its source: see settle() in origin.c. */
 	bool follows; /* its table?  A parallel worker leaves that to its leader. */
-	bool expires; /* must a probe ask whether what is held is still good? */
+	bool shares;  /* may it use the server's copy? */
+	bool lasts;	  /* past a transaction? */
+	int64 ttl;	  /* microseconds; 0: none */
+	bool expires; /* must every probe ask whether what is held is still good? */
+
+	/* See expiry.c. */
+	bool apart;			/* was the server's copy read under other settings? */
+	bool outdated;		/* is what it holds to be dropped before the next probe? */
+	uint64 writes_seen; /* the lj_write_count that what it holds is good for */
+	int64 load_time;	/* that its last load took, or was given in vain */
 	LjMoment spent_at;
 	double spent; /* on requests at that moment */
 
@@ -93,7 +105,8 @@ typedef struct LjNamed
 	/* In this transaction. */
 	TimestampTz statement; /* that last probed a shared copy, or 0 */
 	bool written;
-	bool provisional; /* was the source read under too old a snapshot to keep its rows? */
+	bool by_key; /* has it lost its rows, so that it is not to read them all again? */
+	bool provisional;		 /* must its rows not outlast the transaction? */
 	CommandId write_command; /* snapshots from this one on see every write */
 	CommandId read_command;	 /* the latest under which anything held was read */
 } LjNamed;
@@ -104,10 +117,33 @@ extern uint64 lj_catalog_epoch;
 /* Also when locks may have been released, or a lookup replaced. */
 extern uint64 lj_epoch;
 
+/* Has any lookup of this connection had a simple one in its source? */
+extern bool lj_simple_lookups_are_sources;
+
+/* Advances when this connection writes: see own_writes.c. */
+extern uint64 lj_write_count;
+
 static inline const LjOptions *
 lj_options(const LjNamed *lookup)
 {
 	return &lookup->shape.definition.options;
+}
+
+/* Do its rows come from the server's copy now? */
+static inline bool
+lj_uses_copy(const LjNamed *lookup)
+{
+	return lookup->shares && !lookup->apart && !lookup->by_key;
+}
+
+/* Has a user or a setting changed that its source was resolved under? */
+static inline bool
+lj_session_has_moved(const LjNamed *lookup)
+{
+	const LjFingerprint *fingerprint = &lookup->origin.fingerprint;
+
+	return lj_needs_session(&fingerprint->needs) &&
+		   lj_session_hash(&fingerprint->needs) != fingerprint->session;
 }
 
 /* cached_ranges.c */
@@ -119,6 +155,7 @@ extern void lj_cached_ranges_drop(LjHolding *holding);
 extern void lj_origin_resolve(LjNamed *lookup);
 extern void lj_origin_release(LjOrigin *origin);
 extern void lj_origin_make_obsolete(LjNamed *lookup);
+extern void lj_origin_catch_up(LjNamed *lookup);
 extern void lj_origin_lock(const LjNamed *lookup);
 extern bool lj_origin_is_written(LjNamed *lookup);
 extern LjSource *lj_origin_make_source(LjNamed *lookup, LjKey *key, Query *query);

@@ -1,6 +1,6 @@
 /*
  * origin.c
- *		Resolves a named lookup's source, and reads it as the lookup's owner.
+ *		Resolves a named lookup's source, and reads it as the lookup's reader.
  *
  * The source is parsed afresh in each epoch in which it is read.  That takes its locks,
  * and leaves no plan that could be stale, for the price of one unprepared query in a
@@ -10,8 +10,10 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/parallel.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
@@ -32,8 +34,13 @@
  */
 #define BUFFER_SHARE 16
 
+/* For rows that outlast a transaction, if neither an option nor following bounds them. */
+#define DEFAULT_TTL (5 * USECS_PER_MINUTE)
+
 uint64 lj_catalog_epoch = 1;
 uint64 lj_epoch = 1;
+uint64 lj_write_count = 1;
+bool lj_simple_lookups_are_sources = false;
 
 static void
 report_recursion(const LjNamed *lookup)
@@ -77,7 +84,8 @@ lj_origin_make_source(LjNamed *lookup, LjKey *key, Query *query)
 	lj_source_add_query(source, query, lj_options(lookup)->per_key,
 						lj_options(lookup)->batched);
 	source->detoast = true;
-	source->advice = "set the lookup's option \"mode\" to once";
+	source->advice =
+		lj_options(lookup)->per_key ? NULL : "set the lookup's option \"mode\" to once";
 	source->never_loaded = lj_options(lookup)->mode == LJ_MODE_RELOAD;
 	source->any_order = lj_options(lookup)->on_duplicate == LJ_DUPLICATE_ERROR;
 	apply_limits(lookup, source);
@@ -103,19 +111,25 @@ lj_origin_make_obsolete(LjNamed *lookup)
 	lookup->obsolete = true;
 }
 
+/*
+ * Another user has another hash, which is then no sign of a change.  A refresh replaces
+ * the primary's shared copy by itself, and voids all others.
+ */
 static void
-keep_fingerprint(LjNamed *lookup, LjFingerprint taken)
+keep_fingerprint(LjNamed *lookup, const LjFingerprint *taken)
 {
 	LjFingerprint *kept = &lookup->origin.fingerprint;
-	LjFingerprint previous = *kept;
-	MemoryContext old = MemoryContextSwitchTo(lookup->context);
+	MemoryContext old;
 
-	if (previous.hash != 0 && previous.hash != taken.hash)
+	if (lj_session_has_moved(lookup))
+		lookup->outdated = true;
+	else if (kept->hash != 0 &&
+			 (kept->hash != taken->hash ||
+			  (kept->refresh != taken->refresh &&
+			   (!lookup->shares || lookup->apart || RecoveryInProgress()))))
 		lj_origin_make_obsolete(lookup);
-	*kept =
-		(LjFingerprint){taken.hash, list_copy(taken.relids), list_copy(taken.writers)};
-	list_free(previous.relids);
-	list_free(previous.writers);
+	old = MemoryContextSwitchTo(lookup->context);
+	lj_fingerprint_replace(kept, taken);
 	MemoryContextSwitchTo(old);
 }
 
@@ -151,61 +165,100 @@ survey_followed(LjNamed *lookup, Query *query)
 	if (origin->index_probe != NULL)
 		pfree(origin->index_probe);
 	origin->index_probe = NULL;
-	lj_check_followed_source(&lookup->shape.definition, origin->relid);
-	origin->opaque = lj_source_is_opaque(origin->relid, query);
+	origin->opaque = lj_needs_session(&origin->fingerprint.needs) ||
+					 lj_source_is_opaque(origin->relid, query);
 	if (!origin->opaque)
 		origin->index_probe = lj_index_probe_plan(&lookup->shape, query, lookup->context);
 }
 
-/* As the owner. */
+/*
+ * Decides how long rows are kept, and where.  Of a source that runs unknown code, nothing
+ * tells when they stop being right, so they outlast a transaction only for a declared
+ * ttl.
+ */
+static void
+settle(LjNamed *lookup, bool is_first)
+{
+	const LjOptions *options = lj_options(lookup);
+	const LjSessionNeeds *needs = &lookup->origin.fingerprint.needs;
+	bool follows =
+		options->may_follow && !OidIsValid(lj_find_unfollowable(lookup->origin.relid));
+
+	/* What is held has another form if it follows. */
+	if (is_first)
+		lookup->follows = follows && !IsParallelWorker();
+	else if (lookup->follows != follows && !IsParallelWorker())
+		lj_origin_make_obsolete(lookup);
+	lookup->lasts = options->session_lifetime &&
+					(options->ttl_given || follows || !(needs->flags & LJ_NEEDS_UNKNOWN));
+	lookup->shares = options->shared && lookup->lasts && !lj_needs_are_personal(needs);
+	lookup->ttl =
+		options->ttl_given || follows || !lookup->lasts ? options->ttl : DEFAULT_TTL;
+	lookup->expires =
+		lookup->ttl > 0 || options->shared || follows || lj_needs_session(needs);
+}
+
+/* As the reader. */
+static void
+check_source(const LjDefinition *definition, const LjFingerprint *fingerprint, Oid relid)
+{
+	if (definition->options.writable)
+		lj_check_writable_source(definition, relid);
+	if (definition->options.shared)
+		lj_check_shared_source(definition, fingerprint);
+	if (definition->options.follow)
+		lj_check_followed_source(definition, relid);
+}
+
 static void
 resolve(LjNamed *lookup)
 {
-	const LjDefinition *definition = &lookup->shape.definition;
+	LjDefinition *definition = &lookup->shape.definition;
 	LjOrigin *origin = &lookup->origin;
-	Query *query = lj_build_source_query(definition, false);
-	LjFingerprint fingerprint = lj_fingerprint_take(definition, query);
+	bool is_first = origin->fingerprint.hash == 0;
+	LjFingerprint fingerprint;
+	Query *query = lj_fingerprint_take(definition, &fingerprint);
+	LjReaderScope scope;
 
 	if (list_member_oid(fingerprint.relids, definition->relid))
 		report_recursion(lookup);
 	lj_origin_release(origin);
+	lj_become_reader(definition, &scope);
 	if (definition->options.source != NULL)
 		origin->relid =
 			RangeVarGetRelid(definition->options.source, AccessShareLock, false);
-	if (definition->options.writable)
-		lj_check_writable_source(definition, origin->relid);
-	if (definition->options.shared)
-		lj_check_shared_source(definition, &fingerprint);
-	if (definition->options.follow)
-		survey_followed(lookup, query);
-
-	keep_fingerprint(lookup, fingerprint);
+	check_source(definition, &fingerprint, origin->relid);
 	origin->context = lj_memory_context(lookup->context);
 	origin->source = make_source(lookup, lookup->shape.key, query);
 	keep_exposure(lookup, lj_source_exposure(origin->source));
+	lj_become_caller(&scope);
+
+	lj_simple_lookups_are_sources |= fingerprint.is_private;
+	keep_fingerprint(lookup, &fingerprint);
+	settle(lookup, is_first);
+	if (lookup->follows)
+		survey_followed(lookup, query);
 }
 
 /*
- * Resolves the source for this epoch, and marks the lookup obsolete if that has changed.
+ * Resolves the source for this epoch and session.  If it has changed, the lookup is
+ * marked obsolete; if the session has, outdated.
  */
 void
 lj_origin_resolve(LjNamed *lookup)
 {
 	uint64 epoch = lj_epoch;
 	uint64 catalog_epoch = lj_catalog_epoch;
-	LjOwnerScope scope;
 	MemoryContext scratch;
 	MemoryContext old;
 
-	if (lookup->origin.epoch == epoch)
+	if (lookup->origin.epoch == epoch && !lj_session_has_moved(lookup))
 		return;
 	lj_origin_check_idle(lookup);
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin origin",
 									ALLOCSET_DEFAULT_SIZES);
 	old = MemoryContextSwitchTo(scratch);
-	lj_become_owner(&lookup->shape.definition, &scope);
 	resolve(lookup);
-	lj_become_caller(&scope);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
 
@@ -267,30 +320,35 @@ lj_origin_source(LjNamed *lookup)
 }
 
 /*
+ * For a copied snapshot that is the active one.
+ *
  * The source is locked after the caller's snapshot was taken, and may have been truncated
- * and filled in between.  Then it takes a later snapshot to see the rows.  Above READ
- * COMMITTED there is none, and what is read must not outlast the transaction.
+ * and filled, or changed and invalidated, in between.  Then it takes a later snapshot to
+ * see the rows.  Above READ COMMITTED there is none, and what is read must not outlast
+ * the transaction.
  */
-static void
-catch_up_snapshot(LjNamed *lookup)
+void
+lj_origin_catch_up(LjNamed *lookup)
 {
 	const LjFingerprint *fingerprint = &lookup->origin.fingerprint;
 	CommandId command = GetActiveSnapshot()->curcid;
 
 	if (!lj_fingerprint_postdates(fingerprint, GetActiveSnapshot()))
 		return;
-	if (IsolationUsesXactSnapshot() || IsInParallelMode() || lookup->follows)
+	if (IsolationUsesXactSnapshot() || IsInParallelMode())
 	{
 		lookup->provisional = true;
 		return;
 	}
+	/* The rows of a followed table are then newer than the moment that they are for. */
+	lookup->provisional |= lookup->follows;
 	PopActiveSnapshot();
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	GetActiveSnapshot()->curcid = command;
 }
 
 /*
- * Calls a function that reads the source, as the owner, in a memory context that ends
+ * Calls a function that reads the source, as the reader, in a memory context that ends
  * with the call.  The function must close its requests: the caller's code is never to run
  * while one is open.
  */
@@ -301,14 +359,15 @@ lj_origin_read(LjNamed *lookup, Snapshot snapshot, bool lock_rows, LjReadFunctio
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin read",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	LjOwnerScope scope;
+	LjReaderScope scope;
+	bool up_to_date = lookup->writes_seen == lj_write_count;
 
 	check_stack_depth();
 	lj_origin_check_idle(lookup);
 	PushCopiedSnapshot(snapshot);
 	lj_origin_resolve(lookup);
-	catch_up_snapshot(lookup);
-	lj_become_owner(&lookup->shape.definition, &scope);
+	lj_origin_catch_up(lookup);
+	lj_become_reader(&lookup->shape.definition, &scope);
 	lookup->reading = true;
 	PG_TRY();
 	{
@@ -319,6 +378,9 @@ lj_origin_read(LjNamed *lookup, Snapshot snapshot, bool lock_rows, LjReadFunctio
 		lookup->reading = false;
 	}
 	PG_END_TRY();
+	/* What the source itself has written, such as a log of its calls, voids nothing. */
+	if (up_to_date)
+		lookup->writes_seen = lj_write_count;
 	lj_become_caller(&scope);
 	PopActiveSnapshot();
 

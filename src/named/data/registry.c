@@ -16,14 +16,17 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "named/data/copy.h"
 #include "named/data/holding.h"
 #include "named/data/named.h"
+#include "named/data/own_writes.h"
 #include "named/data/registry.h"
 
 /* A connection may use thousands of lookups, so their contexts grow in small steps. */
@@ -37,6 +40,9 @@ static slist_head retired = SLIST_STATIC_INIT(retired);
 /* The command at which each open subtransaction began, by level; zero if unknown. */
 static CommandId *first_commands = NULL;
 static int nlevels = 0;
+
+/* May another connection have called invalidate() since this transaction began? */
+static bool invalidated_meanwhile = false;
 
 List *
 lj_registry_entries(void)
@@ -156,6 +162,23 @@ free_retired(void)
 	}
 }
 
+/* DDL accepts such a lookup, so that every dump restores. */
+static void
+report_no_lifetime(Relation relation)
+{
+	const char *name = RelationGetRelationName(relation);
+
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("lookup \"%s\" has no source, and so needs the option \"lifetime\"", name),
+		errdetail(
+			"Behind a pooler, the rows that a session keeps are seen by its next client."),
+		errhint(
+			"Run ALTER FOREIGN TABLE %s OPTIONS (ADD lifetime 'transaction'), or the same with 'session'.",
+			quote_qualified_identifier(
+				get_namespace_name_or_temp(RelationGetNamespace(relation)), name)));
+}
+
 /* Makes a lookup in a child of the current memory context.  The caller has locked it. */
 static LjNamed *
 define_lookup(Oid relid, LjCounters *counters)
@@ -174,9 +197,11 @@ define_lookup(Oid relid, LjCounters *counters)
 	lookup->checked = epoch;
 	lookup->signature = pstrdup(signature);
 	lj_shape_init(&lookup->shape, relation);
-	lookup->follows = lj_options(lookup)->follow && !IsParallelWorker();
-	lookup->expires =
-		lj_options(lookup)->ttl > 0 || lj_options(lookup)->shared || lookup->follows;
+	if (lj_options(lookup)->simple && !lj_options(lookup)->lifetime_given)
+		report_no_lifetime(relation);
+	lookup->lasts = lj_options(lookup)->session_lifetime;
+	lookup->shares = lj_options(lookup)->shared;
+	lookup->expires = !lj_options(lookup)->simple;
 	MemoryContextSetIdentifier(context, lookup->shape.definition.name);
 	table_close(relation, NoLock);
 	MemoryContextSwitchTo(old);
@@ -321,14 +346,15 @@ relation_changed(Datum unused, Oid relid)
 
 		entry->invalidated |= !OidIsValid(relid) || relid == entry->relid;
 		if (origin != NULL && origin->fingerprint.hash != 0)
-			origin->suspect |=
-				!OidIsValid(relid) || list_member_oid(origin->fingerprint.relids, relid);
+			origin->suspect |= !OidIsValid(relid) || relid == entry->relid ||
+							   list_member_oid(origin->fingerprint.relids, relid);
 	}
 }
 
 static void
 catalog_changed(Datum unused, int cache, uint32 hash)
 {
+	invalidated_meanwhile |= cache == FOREIGNTABLEREL && IsTransactionState();
 	relation_changed(unused, InvalidOid);
 }
 
@@ -336,6 +362,22 @@ static bool
 is_replaced(const LjStore *store)
 {
 	return store != NULL && store->image != NULL && !lj_image_is_current(store->image);
+}
+
+/*
+ * What a transaction has read under one snapshot, its own or a foreign server's, is as
+ * old as that.  Returns false if it may be older than an invalidate().
+ */
+static bool
+backdate(LjNamed *lookup)
+{
+	TimestampTz start = GetCurrentTransactionStartTimestamp();
+	bool foreign = lookup->origin.exposure != NIL;
+
+	if (lookup->holding.since < start || !(foreign || IsolationUsesXactSnapshot()))
+		return true;
+	lookup->holding.since = start;
+	return !(foreign && invalidated_meanwhile && !lj_uses_copy(lookup));
 }
 
 /*
@@ -359,13 +401,13 @@ end_level(LjNamed *lookup, int level, bool commit)
 		return;
 
 	lj_copy_report_probes(lookup);
-	if (!lj_options(lookup)->session_lifetime || lookup->provisional ||
-		is_replaced(holding->store) || is_replaced(holding->base))
+	if (!lookup->lasts || lookup->provisional || (lookup->shares && lookup->by_key) ||
+		!backdate(lookup) || is_replaced(holding->store) || is_replaced(holding->base))
 		lj_holding_drop(holding);
 	lookup->statement = 0;
 	lj_stash_destroy(&holding->engine.answer);
 	lj_origin_release(&lookup->origin);
-	lookup->written = lookup->provisional = false;
+	lookup->written = lookup->by_key = lookup->provisional = false;
 	lookup->write_command = lookup->read_command = FirstCommandId;
 }
 
@@ -420,6 +462,7 @@ end_transaction(XactEvent event)
 		}
 	}
 	free_retired();
+	invalidated_meanwhile = false;
 }
 
 /* Catalogs can still be read now, and memory must not be freed yet. */
@@ -436,6 +479,22 @@ find_dropped(void)
 			continue;
 		entry->invalidated = false;
 		entry->dropped = !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(entry->relid));
+	}
+}
+
+/* Rows that show a write which a later one has replaced were never committed. */
+static void
+find_overwritten(void)
+{
+	ListCell *cell;
+
+	foreach(cell, entries)
+	{
+		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
+
+		if (lookup != NULL && lookup->written && !lookup->follows &&
+			lj_was_written(lookup, lookup->writes_seen))
+			lookup->provisional = true;
 	}
 }
 
@@ -466,7 +525,10 @@ static void
 transaction_event(XactEvent event, void *unused)
 {
 	if (event == XACT_EVENT_PRE_COMMIT)
+	{
+		find_overwritten();
 		find_dropped();
+	}
 	else if (event == XACT_EVENT_PRE_PREPARE)
 		refuse_prepare();
 	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
@@ -513,8 +575,9 @@ void
 lj_registry_init(void)
 {
 	/* Those that can change what a source means, or what a role may do. */
-	const int caches[] = {AUTHOID,		   AUTHMEMROLEMEM,	 NAMESPACEOID,	PROCOID,
-						  FOREIGNTABLEREL, FOREIGNSERVEROID, USERMAPPINGOID};
+	const int caches[] = {AUTHOID,		  AUTHMEMROLEMEM,		NAMESPACEOID,
+						  PROCOID,		  FOREIGNTABLEREL,		FOREIGNSERVEROID,
+						  USERMAPPINGOID, FOREIGNDATAWRAPPEROID};
 
 	CacheRegisterRelcacheCallback(relation_changed, (Datum) 0);
 	for (int i = 0; i < lengthof(caches); i++)

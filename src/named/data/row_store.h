@@ -37,6 +37,8 @@ typedef struct LjStore
 	LjImage *image;	  /* if its rows lie there */
 	char *highest;	  /* value of "changed_at", serialized */
 	Size highest_bytes;
+	uint64 source_rows;	  /* with those that a duplicate has displaced */
+	TimestampTz whole_at; /* when the whole source was last read for it */
 
 	/* Of a table that is followed: see manifest.c. */
 	LjTable *manifest;

@@ -13,12 +13,16 @@
 
 #include "access/xact.h"
 
+#include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/data/snapshot.h"
 #include "source/write_guard.h"
 
 /* Row ids that are no stamps: the rows of a source that were fetched by key. */
 #define FIRST_SERIAL_ID (UINT64CONST(1) << 47)
+
+/* In the planner's units. */
+#define LOADED_ROW_COST 0.05
 
 void
 lj_snapshot_drop_partial(LjSnapshot *snap)
@@ -74,6 +78,18 @@ lj_snapshot_attach(LjSnapshot *snap, LjStore *store)
 	lj_store_add_reader(store, &snap->reader);
 }
 
+/* In auto mode: would a load cost less than the plan that is to lose its workers? */
+static bool
+is_worth_workers(LjSnapshot *snap, EState *estate)
+{
+	LjNamed *lookup = snap->access.lookup;
+
+	return lj_named_mode(lookup) == LJ_MODE_AUTO && !lookup->follows && !lookup->by_key &&
+		   lj_shape_may_spill(&lookup->shape) &&
+		   lj_origin_rows(lookup) * LOADED_ROW_COST <=
+			   estate->es_plannedstmt->planTree->total_cost;
+}
+
 /*
  * A source cannot run in parallel mode.  One that is read whole is read before that
  * begins; otherwise the plan runs without workers.  For a shared one, see sql/parallel.c.
@@ -84,7 +100,7 @@ keep_out_of_parallel_mode(LjSnapshot *snap, EState *estate)
 	if (snap->store != NULL || !estate->es_plannedstmt->parallelModeNeeded ||
 		lj_options(snap->access.lookup)->shared)
 		return;
-	if (lj_snapshot_mode(snap) == LJ_MODE_ONCE)
+	if (lj_snapshot_mode(snap) == LJ_MODE_ONCE || is_worth_workers(snap, estate))
 		lj_snapshot_attach(snap, lj_access_store(&snap->access));
 	else
 		lj_run_without_workers(estate);
@@ -100,7 +116,9 @@ lj_snapshot_open(Oid relid, EState *estate, bool to_modify)
 	LjNamed *lookup = lj_registry_open(relid);
 	LjSnapshot *snap = MemoryContextAllocZero(estate->es_query_cxt, sizeof(LjSnapshot));
 	bool simple = lj_options(lookup)->simple;
+	bool asks_anew;
 
+	lj_named_check_stamp(lookup);
 	if (!lookup->follows)
 		lj_named_expire(lookup);
 	lj_named_end_batch(lookup);
@@ -122,16 +140,12 @@ lj_snapshot_open(Oid relid, EState *estate, bool to_modify)
 	snap->open = true;
 	lookup->nsnapshots++;
 
-	if (snap->access.to_modify || lj_options(lookup)->mode == LJ_MODE_RELOAD)
+	asks_anew = snap->access.to_modify || lj_options(lookup)->mode == LJ_MODE_RELOAD;
+	if (asks_anew || lookup->follows)
 		snap->access.holding = &snap->own;
-	else if (lookup->follows)
-	{
-		snap->access.holding = &snap->own;
+	if (lookup->follows)
 		lj_access_follow(&snap->access);
-		if (snap->own.store != NULL)
-			lj_snapshot_attach(snap, snap->own.store);
-	}
-	else if (simple || lookup->holding.store != NULL)
+	if (!asks_anew && (simple || snap->access.holding->store != NULL))
 		lj_snapshot_attach(snap, lj_access_store(&snap->access));
 	keep_out_of_parallel_mode(snap, estate);
 	return snap;
@@ -156,7 +170,8 @@ lj_snapshot_mode(LjSnapshot *snap)
 {
 	if (snap->store != NULL)
 		return LJ_MODE_ONCE;
-	if (snap->writes != snap->access.lookup->writes)
+	if (snap->writes != snap->access.lookup->writes || snap->access.lookup->outdated ||
+		lj_session_has_moved(snap->access.lookup))
 		snap->access.holding = &snap->own;
 	return lj_access_mode(&snap->access);
 }

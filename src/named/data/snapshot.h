@@ -88,6 +88,10 @@ extern void lj_snapshot_check(LjSnapshot *snap);
 extern void lj_snapshot_count_probes(LjSnapshot *snap, const LjRef *groups, int count);
 extern LjUsage lj_snapshot_usage(const LjSnapshot *snap);
 
+/* snapshot_sample.c */
+extern bool lj_snapshot_can_sample(LjSnapshot *snap);
+extern bool lj_snapshot_sample(LjSnapshot *snap, int rows, LjKeyList *keys);
+
 /* snapshot_guard.c */
 extern void lj_snapshot_guard(LjSnapshot *snap);
 

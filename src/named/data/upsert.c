@@ -11,7 +11,6 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "executor/spi.h"
-#include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
@@ -284,11 +283,12 @@ take_result(const Statement *statement, LjValues *result)
 static bool
 run_statement(Statement *statement, LjValues *result)
 {
-	LjOwnerScope scope;
+	LjReaderScope scope;
 	uint64 processed;
 
 	lj_become_writer(statement->definition, &scope);
-	if (lj_deferred_execute(get_plan(statement), statement->params, statement->nulls) < 0)
+	if (lj_deferred_execute(statement->lookup, get_plan(statement), statement->params,
+							statement->nulls) < 0)
 		elog(ERROR, "could not run \"%s\"", statement->sql.data);
 	processed = SPI_processed;
 	if (processed == 1)
@@ -346,12 +346,12 @@ void
 lj_upsert_default_identity(LjNamed *lookup, LjValues row, const Bitmapset *omitted)
 {
 	Statement statement;
-	LjOwnerScope scope;
+	LjReaderScope scope;
 	MemoryContext old;
 
 	begin_statement(&statement, lookup);
 	old = MemoryContextSwitchTo(statement.context);
-	lj_become_owner(statement.definition, &scope);
+	lj_become_reader(statement.definition, &scope);
 	for (int i = 0; i < statement.definition->nidentity; i++)
 	{
 		Node *value = row.nulls[i] && bms_is_member(i, omitted)
@@ -388,7 +388,8 @@ lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 		if (i < statement.definition->nidentity)
 			drawn |=
 				bms_is_member(i, omitted) && source_column(&statement, i)->attidentity;
-		else if (row.nulls[i] && bms_is_member(i, omitted))
+		else if (row.nulls[i] && (bms_is_member(i, omitted) ||
+								  bms_is_member(i, statement.definition->surrogate)))
 			continue;
 		appendStringInfo(&statement.sql, "%s%s", comma, column_name(&statement, i));
 		appendStringInfo(&values, "%s%s", comma, new_value(&statement, row, i));
@@ -402,20 +403,13 @@ lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 	return run_statement(&statement, result);
 }
 
-/* Other tables refer to a surrogate key, so replacing its row must not draw a new one. */
 static bool
 keeps_value(const Statement *statement, LjValues row, int column)
 {
 	Form_pg_attribute attribute = source_column(statement, column);
-	Node *fallback;
 
-	if (attribute->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
-		return true;
-	if (!row.nulls[column] || !attribute->attnotnull)
-		return false;
-	fallback = build_column_default(statement->table, attribute->attnum);
-	return attribute->attidentity || (contain_volatile_functions(fallback) &&
-									  !contain_volatile_functions_not_nextval(fallback));
+	return attribute->attidentity == ATTRIBUTE_IDENTITY_ALWAYS ||
+		   (row.nulls[column] && attribute->attnotnull);
 }
 
 static bool
@@ -449,7 +443,7 @@ lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
 	return run_update(&statement, identity, row, columns, result);
 }
 
-/* Sets all but the key, the start and the omitted columns. */
+/* Sets all but the key, the start and the omitted columns, and none to a refused NULL. */
 bool
 lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 				  LjValues *result)

@@ -11,8 +11,8 @@
 #include "named/data/values.h"
 
 /*
- * Each runs as the lookup's owner, and returns whether it found or made a row.  If so, it
- * puts that row in *result, which may be one of its arguments.
+ * Each runs as the lookup's reader, and returns whether it found or made a row.  If so,
+ * it puts that row in *result, which may be one of its arguments.
  */
 extern bool lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result);
 extern bool lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
@@ -29,6 +29,7 @@ extern Size lj_upsert_statement_bytes(const LjNamed *lookup);
 
 /* deferred_triggers.c */
 extern void lj_deferred_init(void);
-extern int lj_deferred_execute(SPIPlanPtr plan, Datum *values, const char *nulls);
+extern int lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
+							   const char *nulls);
 
 #endif

@@ -31,6 +31,19 @@ lj_values_from_probe(const LjShape *shape, const LjProbe *probe)
 	return row;
 }
 
+/* Asks for all versions of the row's key. */
+LjProbe
+lj_values_to_probe(const LjShape *shape, LjValues row, LjQuestion ask)
+{
+	LjProbe probe;
+
+	probe.ask = ask;
+	probe.point = NULL;
+	memcpy(probe.values, row.values, shape->definition.nkeys * sizeof(Datum));
+	memcpy(probe.nulls, row.nulls, shape->definition.nkeys * sizeof(bool));
+	return probe;
+}
+
 LjValues
 lj_values_from_attributes(const LjShape *shape, const Datum *values, const bool *nulls)
 {

@@ -22,6 +22,7 @@ extern LjValues lj_values_from_attributes(const LjShape *shape, const Datum *val
 										  const bool *nulls);
 extern LjValues lj_values_from_datum(const LjShape *shape, Datum row);
 extern LjValues lj_values_from_table(const LjShape *shape, LjTable *table, LjRef ref);
+extern LjProbe lj_values_to_probe(const LjShape *shape, LjValues row, LjQuestion ask);
 extern HeapTuple lj_values_to_tuple(const LjShape *shape, LjValues row);
 
 /* row_order.c */

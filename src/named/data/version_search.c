@@ -6,26 +6,21 @@
  * one transaction at a time writes a table's versions.  That also keeps two loads that go
  * through their keys in different orders from a deadlock.
  *
- * What a lookup read before it had that lock may be out of date.  So each key is asked
- * from the table, until that has cost as much as reading all of it again.
+ * What a lookup read before it had that lock may be out of date, and so may what it read
+ * before the table was written in another way.  So each key is asked from the table,
+ * until that has cost as much as reading all of it again.
  */
 #include "postgres.h"
 
 #include <math.h>
 
 #include "access/xact.h"
-#include "catalog/pg_class.h"
-#include "storage/lmgr.h"
-#include "tcop/utility.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
 
-#include "named/data/holding.h"
+#include "named/data/expiry.h"
 #include "named/data/versions.h"
-
-/* A request takes as long as loading so many rows.  A few are never worth a load. */
-#define REQUEST_ROWS 100
-#define FREE_REQUESTS 16
+#include "named/data/write.h"
 
 typedef struct Search
 {
@@ -45,13 +40,12 @@ lj_lock_versions(LjVersioner *versioner)
 
 	if (lj_options(lookup)->simple)
 		return;
-	PreventCommandIfReadOnly("put_version()");
-	LockDatabaseObject(RelationRelationId, lookup->origin.relid, 0, ExclusiveLock);
+	lj_lock_writers(lookup, "put_version()");
 	versioner->load_rows = INFINITY;
 	if ((mode == LJ_MODE_ONCE || mode == LJ_MODE_AUTO) && !lookup->follows &&
 		lj_shape_may_spill(&lookup->shape))
 		versioner->load_rows =
-			Max(lj_origin_estimate_rows(lookup), FREE_REQUESTS * REQUEST_ROWS);
+			Max(lj_origin_estimate_rows(lookup), LJ_FREE_REQUESTS * LJ_REQUEST_ROWS);
 }
 
 /* The rows that the lookup holds, if they are the latest.  Otherwise NULL. */
@@ -63,30 +57,20 @@ trusted_store(LjVersioner *versioner)
 
 	if (lj_options(lookup)->simple)
 		return lj_access_store(&access);
+	lj_named_check_stamp(lookup);
 	if (versioner->spent > versioner->load_rows)
 	{
-		lj_origin_check_idle(lookup);
 		lj_holding_drop(&lookup->holding);
+		lookup->writes++;
 		lj_access_store(&access);
 		versioner->trusted_load = lookup->counters->loads;
-		versioner->spent = 0;
+		versioner->spent = lookup->spent = 0;
 	}
 	return versioner->trusted_load > 0 &&
-				   versioner->trusted_load == lookup->counters->loads
+				   versioner->trusted_load == lookup->counters->loads &&
+				   lj_named_is_latest(lookup)
 			   ? lookup->holding.store
 			   : NULL;
-}
-
-static LjProbe
-probe_for(const LjShape *shape, LjValues row)
-{
-	LjProbe probe;
-
-	probe.ask = LJ_ASK_VERSIONS;
-	probe.point = NULL;
-	memcpy(probe.values, row.values, shape->definition.nkeys * sizeof(Datum));
-	memcpy(probe.nulls, row.nulls, shape->definition.nkeys * sizeof(bool));
-	return probe;
 }
 
 /* With no snapshot, as the latest that the transaction may see. */
@@ -94,7 +78,7 @@ static void
 ask_source(LjNamed *lookup, LjValues row, Snapshot snapshot, LjMatches *matches)
 {
 	LjAccess access = lj_latest_access(lookup);
-	LjProbe probe = probe_for(&lookup->shape, row);
+	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
 
 	access.snapshot = snapshot;
 	access.to_modify = true;
@@ -158,7 +142,7 @@ consider(LjRef ref, void *arg)
 		return false;
 	}
 	end = lj_table_cell(search->table, ref, shape->bounds.end);
-	if ((end.isnull || !is_past(&point, end.value)) &&
+	if ((end.isnull || search->point.isnull || !is_past(&point, end.value)) &&
 		(search->holding == LJ_NO_ROW || starts_after(search, ref, search->holding)))
 		search->holding = ref;
 	return true;
@@ -195,7 +179,9 @@ neighbours_of(const Search *search)
 static Search
 start_search(LjNamed *lookup, LjValues row, LjTable *table)
 {
-	return (Search){&lookup->shape, {row.values[lookup->shape.definition.start]}, table};
+	int start = lookup->shape.definition.start;
+
+	return (Search){&lookup->shape, {row.values[start], row.nulls[start]}, table};
 }
 
 static LjNeighbours
@@ -203,9 +189,9 @@ search_store(LjNamed *lookup, LjStore *store, LjValues row)
 {
 	Search search = start_search(lookup, row, store->table);
 	LjPoint unended = {search.point.value, always, is_past, search.shape};
-	LjProbe probe = probe_for(search.shape, row);
+	LjProbe probe = lj_values_to_probe(search.shape, row, LJ_ASK_VERSIONS);
 
-	probe.point = &unended;
+	probe.point = search.point.isnull ? NULL : &unended;
 	lj_store_visit(store, &probe, false, consider, &search);
 	probe.point = NULL;
 	if (search.next != LJ_NO_ROW || search.holding == LJ_NO_ROW)
@@ -242,7 +228,9 @@ lj_find_neighbours(LjVersioner *versioner, LjValues row)
 	if (store != NULL)
 		return search_store(lookup, store, row);
 	neighbours = search_source(versioner, row, NULL);
-	versioner->spent += REQUEST_ROWS + (double) (stats->rows_fetched - fetched);
+	if (!isinf(versioner->load_rows))
+		versioner->spent = lj_named_spend(
+			lookup, LJ_REQUEST_ROWS + (double) (stats->rows_fetched - fetched));
 	return neighbours;
 }
 
@@ -252,7 +240,7 @@ lj_list_versions(LjVersioner *versioner, LjValues row)
 {
 	LjNamed *lookup = versioner->rules.lookup;
 	LjStore *store = trusted_store(versioner);
-	LjProbe probe = probe_for(&lookup->shape, row);
+	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
 	LjMatches matches;
 	List *versions = NIL;
 

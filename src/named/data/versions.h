@@ -5,12 +5,12 @@
 #ifndef LJ_NAMED_VERSIONS_H
 #define LJ_NAMED_VERSIONS_H
 
-#include "named/data/version_rules.h"
+#include "named/data/column_rules.h"
 
 /* One caller's series of writes, within an epoch. */
 typedef struct LjVersioner
 {
-	LjVersionRules rules;
+	LjColumnRules rules;
 	double spent;		 /* on requests, in rows of a load */
 	double load_rows;	 /* what a load would cost; infinite if there is to be none */
 	uint64 trusted_load; /* which of the lookup's loads came after the lock, or 0 */
@@ -26,6 +26,8 @@ typedef struct LjNeighbours
 
 /* versions.c */
 extern void lj_versioner_init(LjVersioner *versioner, LjNamed *lookup);
+extern void lj_check_versioned(const LjNamed *lookup);
+extern LjValues lj_get_or_put_version(LjVersioner *versioner, LjValues row);
 extern LjValues lj_put_version(LjVersioner *versioner, LjValues row);
 
 /* version_search.c */

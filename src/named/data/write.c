@@ -10,14 +10,19 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "named/catalog/rights.h"
+#include "named/data/column_rules.h"
 #include "named/data/holding.h"
-#include "named/data/named.h"
+#include "named/data/own_writes.h"
 #include "named/data/values.h"
 #include "named/data/write.h"
 
@@ -58,15 +63,26 @@ lj_check_key(const LjNamed *lookup, LjValues row)
 	}
 }
 
+bool
+lj_has_constraints(const LjNamed *lookup)
+{
+	Relation relation = table_open(lookup->shape.definition.relid, NoLock);
+	TupleConstr *constraints = RelationGetDescr(relation)->constr;
+	bool has =
+		constraints != NULL && (constraints->has_not_null || constraints->num_check > 0);
+
+	table_close(relation, NoLock);
+	return has;
+}
+
 /* The planner trusts a foreign table's constraints, and only we can enforce them. */
 void
 lj_check_constraints(const LjNamed *lookup, LjValues row)
 {
 	const LjDefinition *definition = &lookup->shape.definition;
 	Relation relation = table_open(definition->relid, NoLock);
-	TupleConstr *constraints = RelationGetDescr(relation)->constr;
 
-	if (constraints != NULL && (constraints->has_not_null || constraints->num_check > 0))
+	if (RelationGetDescr(relation)->constr != NULL)
 	{
 		EState *estate = CreateExecutorState();
 		MemoryContext old = MemoryContextSwitchTo(estate->es_query_cxt);
@@ -113,11 +129,14 @@ same_identity(LjNamed *lookup, LjValues a, LjValues b)
 						b.values, b.nulls);
 }
 
-/* The store of a simple lookup. */
+/* The store of a simple lookup, to be written. */
 static LjStore **
 own_store(LjNamed *lookup)
 {
 	LjAccess access = lj_latest_access(lookup);
+
+	if (lj_simple_lookups_are_sources)
+		lj_note_write(lookup->shape.definition.relid);
 
 	lj_access_store(&access);
 	return &lookup->holding.store;
@@ -162,6 +181,56 @@ policy_by_order(LjNamed *lookup, LjValues row)
 													  : LJ_DUPLICATE_FIRST;
 }
 
+/*
+ * Adds to a set the columns that keep their values when one row replaces another: the
+ * surrogate ones, and the audit ones too unless another changes.
+ */
+static Bitmapset *
+kept_columns(LjNamed *lookup, LjValues row, const LjValues *present,
+			 const Bitmapset *omitted)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	const LjColumnRules *rules = lj_source_rules(lookup);
+	Bitmapset *kept = bms_union(omitted, rules->surrogate);
+	Bitmapset *compared = NULL;
+
+	if (present == NULL)
+		return kept;
+	for (int i = definition->nidentity; i < lookup->shape.ncolumns; i++)
+		if (!bms_is_member(i, kept) && !bms_is_member(i, definition->audit) &&
+			!bms_is_member(i, rules->generated) &&
+			!(row.nulls[i] && bms_is_member(i, rules->required)))
+			compared = bms_add_member(compared, i);
+	lj_rules_fit_given(rules, row, lookup->shape.ncolumns);
+	return lj_rules_find_change(rules, compared, row, *present)
+			   ? kept
+			   : bms_add_members(kept, definition->audit);
+}
+
+static void
+keep_simple_values(LjNamed *lookup, LjValues row)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	LjStore *store;
+	LjValues present;
+	Bitmapset *kept;
+	LjRef ref;
+
+	if (definition->surrogate == NULL && definition->audit == NULL)
+		return;
+	store = *own_store(lookup);
+	if ((ref = lj_store_find_rival(store, row.values, row.nulls)) == LJ_NO_ROW)
+		return;
+	present = lj_values_from_table(&lookup->shape, store->table, ref);
+	kept = kept_columns(lookup, row, &present, NULL);
+
+	for (int i = -1; (i = bms_next_member(kept, i)) >= 0;)
+	{
+		row.values[i] = present.values[i];
+		row.nulls[i] = present.nulls[i];
+	}
+}
+
 static LjWritten
 put_simple(LjNamed *lookup, LjValues *row, LjOnDuplicate policy)
 {
@@ -188,6 +257,20 @@ put_simple(LjNamed *lookup, LjValues *row, LjOnDuplicate policy)
 	return present == LJ_NO_ROW ? LJ_WROTE_NEW : LJ_WROTE_ANOTHER;
 }
 
+/* Returns false if the source has no such row.  Only "audit" needs the old one read. */
+static bool
+replace_source_row(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
+{
+	bool audited = lookup->shape.definition.audit != NULL;
+	LjValues present = lj_values_create(&lookup->shape);
+
+	if (audited && !lj_upsert_select(lookup, *row, &present))
+		return false;
+	return lj_upsert_replace(
+		lookup, *row, kept_columns(lookup, *row, audited ? &present : NULL, omitted),
+		row);
+}
+
 /* Applies the policy to the source's row for a key.  Returns false if there is none. */
 static bool
 meet_source_row(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
@@ -201,7 +284,7 @@ meet_source_row(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 	if (policy == LJ_DUPLICATE_LAST &&
 		lj_has_right(definition, GetUserId(), ACL_UPDATE, definition->nidentity,
 					 lookup->shape.ncolumns))
-		return lj_upsert_replace(lookup, *row, omitted, row);
+		return replace_source_row(lookup, row, omitted);
 
 	present = lj_values_create(&lookup->shape);
 	if (!lj_upsert_select(lookup, *row, &present))
@@ -212,15 +295,64 @@ meet_source_row(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 	return true;
 }
 
+/* Has one transaction at a time make the writes that no unique index keeps apart. */
+void
+lj_lock_writers(LjNamed *lookup, const char *command)
+{
+	PreventCommandIfReadOnly(command);
+	lj_origin_resolve(lookup);
+	LockDatabaseObject(RelationRelationId, lookup->origin.relid, 0, ExclusiveLock);
+}
+
+static bool
+has_null_identity(const LjNamed *lookup, LjValues row)
+{
+	return memchr(row.nulls, true, lookup->shape.definition.nidentity) != NULL;
+}
+
+/*
+ * A unique index lets NULLs repeat.  So wait for other writers of them, and return
+ * whether the source has the row by now.  Above READ COMMITTED the snapshot may not show
+ * that row.
+ */
+static bool
+claim_null_identity(LjNamed *lookup, LjValues row)
+{
+	LjAccess access = lj_latest_access(lookup);
+	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
+	LjValues present = lj_values_create(&lookup->shape);
+	LjMatches matches;
+
+	lj_lock_writers(lookup, "INSERT");
+	if (lj_upsert_select(lookup, row, &present))
+		return true;
+	if (!IsolationUsesXactSnapshot())
+		return false;
+	access.snapshot = GetLatestSnapshot();
+	access.to_modify = true;
+	lj_matches_init(&matches, CurrentMemoryContext);
+	lj_access_reload(&access, &probe, &matches);
+	for (int64 i = 0; i < matches.count; i++)
+		if (same_identity(
+				lookup, row,
+				lj_values_from_table(&lookup->shape, matches.table, matches.refs[i])))
+			ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("could not serialize access due to concurrent update"));
+	return false;
+}
+
 /* An insert that meets another connection's waits for it, and then finds its row. */
 static LjWritten
 put_sourced(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 			LjOnDuplicate policy)
 {
+	lj_rules_fit_given(lj_source_rules(lookup), *row, lookup->shape.definition.nidentity);
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
 		if (meet_source_row(lookup, row, omitted, policy))
 			return policy == LJ_DUPLICATE_FIRST ? LJ_WROTE_NOTHING : LJ_WROTE_ANOTHER;
+		if (has_null_identity(lookup, *row) && claim_null_identity(lookup, *row))
+			continue;
 		if (lj_upsert_insert(lookup, *row, omitted, row))
 			return LJ_WROTE_NEW;
 	}
@@ -230,7 +362,7 @@ put_sourced(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 			   lookup->shape.definition.name,
 			   lj_describe_identity(&lookup->shape.definition, row->values, row->nulls)),
 		errhint(
-			"A policy or trigger of the source may hide the row, or the source's column may change the key."));
+			"A policy or trigger of the source may hide the row, or change the key."));
 	pg_unreachable();
 }
 
@@ -251,7 +383,11 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 		lj_upsert_default_identity(lookup, *row, omitted);
 	lj_check_key(lookup, *row);
 	if (lj_options(lookup)->simple)
+	{
+		if (policy == LJ_DUPLICATE_LAST)
+			keep_simple_values(lookup, *row);
 		return put_simple(lookup, row, policy);
+	}
 	written = put_sourced(lookup, row, omitted, policy);
 	follow_source(lookup, *row, true);
 	return written;
@@ -325,6 +461,9 @@ lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row,
 	lj_check_key(lookup, *row);
 	if (lj_options(lookup)->simple)
 		return update_simple(lookup, row_id, old, row);
+	if (has_null_identity(lookup, *row) && !same_identity(lookup, old, *row) &&
+		claim_null_identity(lookup, *row))
+		report_taken(lookup, *row);
 	if (!lj_upsert_update(lookup, old, *row, columns, row))
 		return false;
 	if (!same_identity(lookup, old, *row))

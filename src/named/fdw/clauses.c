@@ -11,6 +11,7 @@
 #include "access/stratnum.h"
 #include "access/transam.h"
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
@@ -203,6 +204,7 @@ lj_find_point(const LjClauseScope *scope, List *clauses)
 	return NULL;
 }
 
+/* The clauses are RestrictInfos, or the bare conditions of an OR's arm. */
 static bool
 add_key(const Target *target, List *clauses, Expr *(*recognize)(const Target *, Expr *),
 		LjProbeClauses *match)
@@ -211,39 +213,79 @@ add_key(const Target *target, List *clauses, Expr *(*recognize)(const Target *, 
 
 	foreach(cell, clauses)
 	{
-		Expr *value = recognize(target, lfirst_node(RestrictInfo, cell)->clause);
+		Expr *clause = lfirst(cell);
+		Expr *value = recognize(target, IsA(clause, RestrictInfo)
+											? ((RestrictInfo *) clause)->clause
+											: clause);
 
 		if (value == NULL)
 			continue;
 		match->arguments = lappend(match->arguments, value);
-		match->answered = lappend(match->answered, lfirst(cell));
+		match->answered = lappend(match->answered, clause);
 		return true;
 	}
 	return false;
 }
 
-/* Returns whether the clauses, which are RestrictInfos, make a probe. */
-bool
-lj_match_clauses(const LjClauseScope *scope, List *clauses, bool allow_array,
-				 LjProbeClauses *match)
+static bool
+add_arm(const LjClauseScope *scope, List *clauses, bool allow_arrays,
+		LjProbeClauses *match)
 {
-	Expr *point = scope->definition->end >= 0 ? lj_find_point(scope, clauses) : NULL;
-
-	*match = (LjProbeClauses){.array_key = -1};
 	for (int i = 0; i < scope->definition->nkeys; i++)
 	{
 		Target target = make_target(scope, i);
 
 		if (add_key(&target, clauses, key_value, match))
 			continue;
-		if (!allow_array || match->array_key >= 0 ||
-			!add_key(&target, clauses, key_array, match))
+		if (!allow_arrays || !add_key(&target, clauses, key_array, match))
 			return false;
-		match->array_key = i;
+		match->arrays = lappend_int(match->arrays, list_length(match->arguments) - 1);
 	}
-	if (point != NULL)
-		match->arguments = lappend(match->arguments, point);
-	return match->arguments != NIL;
+	match->narms++;
+	return true;
+}
+
+/* Does each arm of an OR give a whole key, along with the other clauses? */
+static bool
+add_arms(const LjClauseScope *scope, Expr *clause, List *others, LjProbeClauses *match)
+{
+	ListCell *cell;
+
+	*match = (LjProbeClauses){0};
+	if (!is_orclause(clause))
+		return false;
+	foreach(cell, ((BoolExpr *) clause)->args)
+		if (!add_arm(scope, list_concat_copy(make_ands_implicit(lfirst(cell)), others),
+					 true, match))
+			return false;
+	match->answered = NIL;
+	return true;
+}
+
+/*
+ * Returns whether the clauses, which are RestrictInfos, make a probe; or several, if that
+ * is allowed.  Those of an OR or of several arrays all stay as filters.
+ */
+bool
+lj_match_clauses(const LjClauseScope *scope, List *clauses, bool allow_several,
+				 LjProbeClauses *match)
+{
+	Expr *point = scope->definition->end >= 0 ? lj_find_point(scope, clauses) : NULL;
+	ListCell *cell;
+
+	*match = (LjProbeClauses){0};
+	if (add_arm(scope, clauses, allow_several, match))
+	{
+		if (point != NULL)
+			match->arguments = lappend(match->arguments, point);
+		if (list_length(match->arrays) > 1)
+			match->answered = NIL;
+		return match->arguments != NIL;
+	}
+	foreach(cell, allow_several ? clauses : NIL)
+		if (add_arms(scope, lfirst_node(RestrictInfo, cell)->clause, clauses, match))
+			return true;
+	return false;
 }
 
 /* Could this clause be part of a probe? */

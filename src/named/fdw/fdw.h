@@ -13,8 +13,10 @@
 /* A scan's fdw_exprs are the arguments of its probe; with none, it lists the lookup. */
 typedef enum LjScanPrivate
 {
-	LJ_SCAN_ARRAY_KEY, /* an Integer: see LjProbeClauses */
-	LJ_SCAN_DRIVEN	   /* the key columns whose values a join supplies, or NIL */
+	LJ_SCAN_ARRAYS,		/* see LjProbeClauses */
+	LJ_SCAN_ARMS,		/* likewise, as an Integer */
+	LJ_SCAN_FIRST_ROWS, /* an Integer: how many may be all that a listing needs, or 0 */
+	LJ_SCAN_DRIVEN		/* the key columns whose values a join supplies, or NIL */
 } LjScanPrivate;
 
 /* plan.c */

@@ -23,6 +23,7 @@
 
 #include "compat.h"
 #include "named/data/copy.h"
+#include "named/data/own_writes.h"
 #include "named/data/registry.h"
 #include "named/data/upsert.h"
 #include "named/fdw/fdw.h"
@@ -40,6 +41,10 @@
  */
 #define PROBE_COST (cpu_operator_cost / 4)
 #define LISTING_STARTUP_COST 1000.0
+
+/* What a LIMIT with a parameter is taken for, and the most rows to try before all. */
+#define UNKNOWN_LIMIT 100
+#define MAX_FIRST_ROWS 10000
 
 typedef struct KeyColumn
 {
@@ -168,7 +173,7 @@ add_probe_path(PlannerInfo *root, RelOptInfo *rel, Relids outer)
 
 	if (!lj_match_clauses(rel->fdw_private, clauses, true, &match))
 		return false;
-	if (match.array_key >= 0)
+	if (match.arrays != NIL || match.narms > 1)
 		rows = rel->rows;
 	else if (list_length(match.arguments) < definition->nidentity ||
 			 definition->options.on_duplicate == LJ_DUPLICATE_ALL)
@@ -245,7 +250,7 @@ lj_driven_path(RelOptInfo *rel, List *equalities, List *others)
 		!lj_match_clauses(scope, clauses, false, &match))
 		return NULL;
 	lj_match_clauses(scope, list_concat_copy(clauses, others), false, &with_others);
-	if (scope->definition->options.mode == LJ_MODE_ONCE &&
+	if (lj_options_load_whole(&scope->definition->options) &&
 		list_length(with_others.arguments) > list_length(match.arguments))
 		return NULL;
 
@@ -284,6 +289,21 @@ blank_driven_arguments(LjProbeClauses *match, List *equalities)
 	return columns;
 }
 
+/* How many rows a listing is likely to need, if its query stops early; or 0. */
+static int
+first_rows(PlannerInfo *root, RelOptInfo *rel)
+{
+	const Query *query = root->parse;
+	double wanted = root->tuple_fraction >= 1 ? root->tuple_fraction : UNKNOWN_LIMIT;
+	double rows = 2 * wanted * rel->tuples / rel->rows;
+
+	if ((root->tuple_fraction < 1 && query->limitCount == NULL) ||
+		root->tuple_fraction <= 0 || root->query_pathkeys != NIL || query->hasAggs ||
+		query->groupClause != NIL || query->hasWindowFuncs || rows > MAX_FIRST_ROWS)
+		return 0;
+	return (int) rows;
+}
+
 static ForeignScan *
 get_plan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path,
 		 List *target_list, List *clauses, Plan *outer_plan)
@@ -294,12 +314,14 @@ get_plan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path,
 
 	if (!lj_match_clauses(rel->fdw_private, list_concat_copy(equalities, clauses),
 						  equalities == NIL, &match))
-		match = (LjProbeClauses){.array_key = -1};
+		match = (LjProbeClauses){0};
 	driven = blank_driven_arguments(&match, equalities);
 	return make_foreignscan(
 		target_list,
 		extract_actual_clauses(list_difference_ptr(clauses, match.answered), false),
-		rel->relid, match.arguments, list_make2(makeInteger(match.array_key), driven),
+		rel->relid, match.arguments,
+		list_make4(match.arrays, makeInteger(match.narms),
+				   makeInteger(first_rows(root, rel)), driven),
 		NIL, extract_actual_clauses(match.answered, false), outer_plan);
 }
 
@@ -330,6 +352,7 @@ lj_named_init(void)
 {
 	lj_registry_init();
 	lj_utility_init();
+	lj_own_writes_init();
 	lj_deferred_init();
 	lj_copies_init();
 	lj_parallel_init();

@@ -9,14 +9,13 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
-#include "utils/array.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "compat.h"
 #include "named/data/snapshot.h"
 #include "named/fdw/fdw.h"
+#include "named/fdw/key_set.h"
 #include "named/sql/arguments.h"
 
 typedef struct LookupScan
@@ -38,9 +37,12 @@ typedef struct LookupScan
 	const bool *driven_nulls;
 	LjArguments *with_point; /* made when first needed */
 
-	/* For "key = ANY (array)". */
-	int array_key;
+	/* For a scan of several keys: those of its clauses, or of the source's first rows. */
+	LjKeySet *key_set;
 	LjKeyList *keys;
+	int first_rows; /* to try before a listing */
+	bool sampling;	/* is a listing to follow the keys? */
+	bool sampled;	/* has it begun, and is it to leave those out? */
 } LookupScan;
 
 static LjArguments *
@@ -49,11 +51,7 @@ prepare_arguments(LookupScan *scan, List *expressions)
 	Oid types[LJ_MAX_KEY_COLUMNS];
 
 	for (int i = 0; i < list_length(expressions); i++)
-	{
 		types[i] = exprType(list_nth(expressions, i));
-		if (i == scan->array_key)
-			types[i] = get_base_element_type(types[i]);
-	}
 	return lj_arguments_create(scan->shape, types, list_length(expressions));
 }
 
@@ -80,6 +78,25 @@ list_keys(void *arg, LjKeyList *keys)
 }
 
 static void
+prepare_keys(LookupScan *scan, const ForeignScan *plan)
+{
+	List *arrays = list_nth(plan->fdw_private, LJ_SCAN_ARRAYS);
+	int narms = intVal(list_nth(plan->fdw_private, LJ_SCAN_ARMS));
+
+	if (arrays != NIL || narms > 1)
+		scan->key_set = lj_key_set_create(scan->shape, scan->expressions, arrays, narms);
+	else
+		scan->arguments = prepare_arguments(scan, plan->fdw_exprs);
+	if (plan->fdw_exprs == NIL && lj_snapshot_can_sample(scan->snap))
+		scan->first_rows = intVal(list_nth(plan->fdw_private, LJ_SCAN_FIRST_ROWS));
+	if (scan->key_set == NULL && scan->first_rows == 0)
+		return;
+	scan->keys = lj_key_list_create(scan->shape);
+	scan->snap->access.look_ahead = lj_key_list_look_ahead;
+	scan->snap->access.look_ahead_arg = scan->keys;
+}
+
+static void
 begin_scan(ForeignScanState *node, int flags)
 {
 	ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
@@ -93,45 +110,19 @@ begin_scan(ForeignScanState *node, int flags)
 		lj_snapshot_open(RelationGetRelid(node->ss.ss_currentRelation), estate,
 						 ExecRelationIsTargetRelation(estate, plan->scan.scanrelid));
 	scan->shape = &scan->snap->access.lookup->shape;
-	scan->array_key = intVal(list_nth(plan->fdw_private, LJ_SCAN_ARRAY_KEY));
 	scan->driven = list_nth(plan->fdw_private, LJ_SCAN_DRIVEN);
 	scan->expressions = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
-	scan->arguments = prepare_arguments(scan, plan->fdw_exprs);
+	prepare_keys(scan, plan);
 	scan->econtext = CreateExprContext(estate);
 	scan->probe.ask = lj_snapshot_question(scan->snap);
 	if (scan->snap->access.to_modify &&
 		!contain_subplans((Node *) plan->scan.plan.qual) &&
 		!contain_volatile_functions((Node *) plan->scan.plan.qual))
 		scan->repeatable_filter = node->ss.ps.qual;
-	if (scan->array_key >= 0)
-	{
-		scan->keys = lj_key_list_create(scan->shape);
-		scan->snap->access.look_ahead = lj_key_list_look_ahead;
-		scan->snap->access.look_ahead_arg = scan->keys;
-	}
-	if (!has_exec_param((Node *) plan->fdw_exprs, NULL))
+	if (plan->fdw_exprs != NIL && !has_exec_param((Node *) plan->fdw_exprs, NULL))
 	{
 		scan->snap->list_keys = list_keys;
 		scan->snap->list_keys_arg = scan;
-	}
-}
-
-static void
-collect_keys(LookupScan *scan)
-{
-	NullableDatum *element = &scan->values[scan->array_key];
-	LjProbe *probe = &scan->probe;
-	ArrayIterator elements;
-
-	lj_key_list_reset(scan->keys);
-	if (element->isnull)
-		return;
-	elements = array_create_iterator(DatumGetArrayTypeP(element->value), 0, NULL);
-	while (array_iterate(elements, &element->value, &element->isnull))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (lj_arguments_for_join(scan->arguments, scan->values, probe))
-			lj_key_list_add(scan->keys, probe);
 	}
 }
 
@@ -163,15 +154,28 @@ start_probe(LookupScan *scan)
 		value->value = ExecEvalExpr(lfirst(cell), scan->econtext, &value->isnull);
 	}
 	take_driven(scan, scan->driven_values, scan->driven_nulls, scan->values);
-	if (scan->array_key >= 0)
-	{
-		collect_keys(scan);
-		lj_snapshot_clear(scan->snap);
-	}
-	else if (lj_arguments_for_join(scan->arguments, scan->values, &scan->probe))
+	if (lj_arguments_for_join(scan->arguments, scan->values, &scan->probe))
 		find_rows(scan);
 	else
 		lj_snapshot_find_nothing(scan->snap);
+}
+
+/*
+ * A listing that may stop early first probes for the keys of the source's first rows.  A
+ * rescan does not, since all rows may be needed in the end.
+ */
+static void
+start_listing(LookupScan *scan)
+{
+	int rows = scan->first_rows;
+
+	scan->first_rows = 0;
+	scan->sampling = rows > 0 && lj_snapshot_sample(scan->snap, rows, scan->keys);
+	if (scan->sampling)
+		return;
+	if (scan->keys != NULL)
+		lj_key_list_reset(scan->keys);
+	lj_snapshot_list(scan->snap);
 }
 
 static void
@@ -181,12 +185,31 @@ start_scan(LookupScan *scan)
 
 	ResetExprContext(scan->econtext);
 	old = MemoryContextSwitchTo(scan->econtext->ecxt_per_tuple_memory);
-	if (scan->expressions == NIL)
-		lj_snapshot_list(scan->snap);
-	else
+	scan->sampled = false;
+	if (scan->key_set == NULL && scan->expressions != NIL)
 		start_probe(scan);
+	else if (scan->key_set != NULL &&
+			 lj_key_set_collect(scan->key_set, scan->econtext, &scan->probe, scan->keys))
+		lj_snapshot_clear(scan->snap);
+	else
+		start_listing(scan);
 	scan->started = true;
 	MemoryContextSwitchTo(old);
+}
+
+static const LjRow *
+next_unsampled(LookupScan *scan)
+{
+	const LjRow *row;
+
+	if (scan->sampling)
+		lj_snapshot_list(scan->snap);
+	scan->sampling = false;
+	scan->sampled = true;
+	while ((row = lj_snapshot_next(scan->snap)) != NULL &&
+		   lj_key_list_has(scan->keys, scan->snap->layout, row))
+		CHECK_FOR_INTERRUPTS();
+	return row;
 }
 
 static const LjRow *
@@ -194,10 +217,26 @@ next_row(LookupScan *scan)
 {
 	const LjRow *row;
 
+	if (unlikely(scan->sampled))
+		return next_unsampled(scan);
 	while ((row = lj_snapshot_next(scan->snap)) == NULL && scan->keys != NULL &&
 		   lj_key_list_next(scan->keys, &scan->probe))
 		find_rows(scan);
-	return row;
+	return row == NULL && scan->sampling ? next_unsampled(scan) : row;
+}
+
+/* The planner takes a key column to equal what it was compared with, so it must. */
+static void
+show_asked_key(const LookupScan *scan, const LjLayout *layout, const LjRow *row,
+			   TupleTableSlot *slot)
+{
+	const LjDefinition *definition = &scan->shape->definition;
+
+	for (int i = 0; i < definition->nkeys; i++)
+	{
+		slot->tts_values[definition->attribute_of[i] - 1] = lj_row_value(layout, row, i);
+		slot->tts_isnull[definition->attribute_of[i] - 1] = false;
+	}
 }
 
 static inline TupleTableSlot *
@@ -208,6 +247,8 @@ store_row(const LookupScan *scan, const LjLayout *layout, const LjRow *row,
 	if (row == NULL)
 		return slot;
 	lj_shape_to_attributes(scan->shape, layout, row, slot->tts_values, slot->tts_isnull);
+	if (unlikely(lj_options_trust_rows(&scan->shape->definition.options)))
+		show_asked_key(scan, layout, row, slot);
 	lj_id_to_tid(scan->snap->row_id, &slot->tts_tid);
 	return ExecStoreVirtualTuple(slot);
 }
@@ -264,14 +305,17 @@ end_scan(ForeignScanState *node)
 static void
 explain_scan(ForeignScanState *node, ExplainState *es)
 {
-	int narguments = list_length(((ForeignScan *) node->ss.ps.plan)->fdw_exprs);
+	ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+	int narms = intVal(list_nth(plan->fdw_private, LJ_SCAN_ARMS));
 	LjDefinition definition;
 
 	lj_define(node->ss.ss_currentRelation, &definition);
 	ExplainPropertyText("Lookup Mode", lj_options_mode_name(&definition.options), es);
-	if (narguments > 0)
-		ExplainPropertyText("Lookup Key",
-							lj_describe_columns(&definition, NULL, narguments), es);
+	if (plan->fdw_exprs != NIL)
+		ExplainPropertyText(
+			"Lookup Key",
+			lj_describe_columns(&definition, NULL, list_length(plan->fdw_exprs) / narms),
+			es);
 }
 
 void

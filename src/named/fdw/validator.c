@@ -15,7 +15,7 @@ validate_lookup(List *defelems)
 	LjOptions options;
 
 	lj_parse_options(defelems, &options);
-	if (options.ttl > 0 && !options.lifetime_given)
+	if (options.ttl_given && !options.lifetime_given)
 		ereport(
 			WARNING, errcode(ERRCODE_WARNING),
 			errmsg("option \"ttl\" has no effect past the end of a transaction"),

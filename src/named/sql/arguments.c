@@ -15,8 +15,10 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_oper.h"
-#include "utils/builtins.h"
 #include "parser/scansup.h"
+#include "tcop/pquery.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -28,7 +30,8 @@ typedef enum Conversion
 {
 	CONVERT_NOTHING,
 	CONVERT_INTEGER,
-	CONVERT_EXPRESSION
+	CONVERT_EXPRESSION,
+	CONVERT_BYTES /* likewise, from text to bytea */
 } Conversion;
 
 typedef struct Argument
@@ -244,7 +247,8 @@ prepare_text(Argument *argument, Oid target)
 		value = lj_read_as(argument_node(type), target);
 	else if (IsA(value, RelabelType))
 		return true;
-	argument->conversion = CONVERT_EXPRESSION;
+	argument->conversion =
+		type == TEXTOID && target == BYTEAOID ? CONVERT_BYTES : CONVERT_EXPRESSION;
 	argument->value = lj_operand_compile(value);
 	return true;
 }
@@ -386,6 +390,32 @@ sign_extend(uint64 value, int shift)
 	return (int64) (value << shift) >> shift;
 }
 
+/*
+ * An untyped parameter becomes text, and nothing tells whether its driver sent the bytes
+ * themselves or a literal for them.  A plan may have made a constant of it, so it is
+ * known by its value.
+ */
+static void
+refuse_text_parameter(const LjShape *shape, Datum value)
+{
+	ParamListInfo params = ActivePortal != NULL ? ActivePortal->portalParams : NULL;
+
+	for (int i = 0; params != NULL && params->paramFetch == NULL && i < params->numParams;
+		 i++)
+	{
+		const ParamExternData *param = &params->params[i];
+
+		if (param->ptype == TEXTOID && !param->isnull &&
+			datum_image_eq(param->value, value, false, -1))
+			ereport(
+				ERROR, errcode(ERRCODE_INDETERMINATE_DATATYPE),
+				errmsg(
+					"cannot take parameter $%d, of type text, for a bytea key of lookup \"%s\"",
+					i + 1, shape->definition.name),
+				errhint("Cast it, as in $%d::bytea.", i + 1));
+	}
+}
+
 /* Returns false if the column cannot hold the value. */
 static inline bool
 convert(LjArguments *arguments, const Argument *argument, Datum *value)
@@ -397,6 +427,8 @@ convert(LjArguments *arguments, const Argument *argument, Datum *value)
 		*value = Int64GetDatum(sign_extend(*value, argument->own_shift));
 		return sign_extend(*value, argument->shift) == DatumGetInt64(*value);
 	}
+	if (argument->conversion == CONVERT_BYTES)
+		refuse_text_parameter(arguments->shape, *value);
 	*value = evaluate(arguments, argument->value, *value, &isnull);
 	return !isnull;
 }

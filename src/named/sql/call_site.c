@@ -103,17 +103,6 @@ bind_lookup(LjCall *call, FunctionCallInfo fcinfo, LjNamed *lookup, int flags)
 	MemoryContextSwitchTo(old);
 }
 
-static void
-follow_catalog(LjCall *call)
-{
-	Relation relation = table_open(call->lookup->shape.definition.relid, NoLock);
-	TupleConstr *constraints = RelationGetDescr(relation)->constr;
-
-	call->constrained =
-		constraints != NULL && (constraints->has_not_null || constraints->num_check > 0);
-	table_close(relation, NoLock);
-}
-
 LjCall *
 lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 {
@@ -139,7 +128,7 @@ lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 	check_rights(lookup, flags);
 	if (call->serial != lookup->serial)
 		bind_lookup(call, fcinfo, lookup, flags);
-	follow_catalog(call);
+	call->constrained = lj_has_constraints(lookup);
 	call->user = GetUserId();
 	call->epoch = epoch;
 	return call;

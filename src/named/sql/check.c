@@ -29,6 +29,7 @@
 #include "named/catalog/source_query.h"
 #include "named/data/load.h"
 #include "named/data/registry.h"
+#include "source/attempt.h"
 
 #define CHECK_COLUMNS 5
 
@@ -113,8 +114,9 @@ sample_source(LjSource *source, Snapshot snapshot, void *arg)
 
 /* Raises the error that using the lookup would, if it is the current user's to see. */
 static void
-try_lookup(Oid relid)
+try_lookup(void *arg)
 {
+	Oid relid = *(Oid *) arg;
 	LjNamed *lookup;
 	LjAccess access;
 
@@ -129,7 +131,7 @@ try_lookup(Oid relid)
 	access = lj_latest_access(lookup);
 	if (lj_options(lookup)->simple)
 		return;
-	if (lj_options(lookup)->mode == LJ_MODE_ONCE ||
+	if (lj_options_load_whole(lj_options(lookup)) ||
 		lj_access_mode(&access) == LJ_MODE_ONCE)
 		lj_store_check_listing(lj_load_store(&access, NULL, LJ_TO_PROBE), LJ_LATEST);
 	else
@@ -137,33 +139,20 @@ try_lookup(Oid relid)
 					   &lookup->shape.definition);
 }
 
-/* Returns the error, if there is one, in the current memory context. */
+/* Returns the error, if there is one.  Even without one, no lock or effect stays. */
 static ErrorData *
-catch_error(Oid relid)
+try_and_undo(Oid relid)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	ErrorData *error;
 
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		try_lookup(relid);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
+	error = lj_attempt(try_lookup, &relid);
 	RollbackAndReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
-
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	return error;
 }
 
@@ -197,8 +186,10 @@ lj_check(PG_FUNCTION_ARGS)
 	foreach(cell, foreign_tables())
 	{
 		MemoryContext old = MemoryContextSwitchTo(scratch);
-		ErrorData *error = catch_error(lfirst_oid(cell));
+		ErrorData *error = try_and_undo(lfirst_oid(cell));
 
+		if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+			ReThrowError(error);
 		if (error != NULL)
 			add_failure((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell), error);
 		MemoryContextSwitchTo(old);

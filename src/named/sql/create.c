@@ -7,6 +7,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
+#include "foreign/foreign.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
@@ -14,12 +15,13 @@
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
+#include "utils/snapmgr.h"
 
 #include "named/catalog/options.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
 #include "named/data/registry.h"
+#include "named/data/write.h"
 #include "named/sql/ddl.h"
 
 /* The arguments are the name and the options.  These two keep their places among them. */
@@ -83,8 +85,7 @@ option_argument(FunctionCallInfo fcinfo, LjOptionId id)
 	if (id == LJ_OPTION_SOURCE)
 		return qualified_name(lj_find_source(value));
 	if (id == LJ_OPTION_TTL)
-		return DatumGetCString(DirectFunctionCall1(
-			interval_out, IntervalPGetDatum(lj_parse_interval(value))));
+		return lj_spell_ttl(value);
 	return value;
 }
 
@@ -126,6 +127,9 @@ column_names(const LjOptions *options, List *chosen, Query *query)
 	named = list_concat(named, options->current_flag);
 	named = list_concat(named, options->overwrite);
 	named = list_concat(named, options->changed_at);
+	named = list_concat(named, options->confirmed_at);
+	named = list_concat(named, options->surrogate);
+	named = list_concat(named, options->audit);
 	if (chosen == NIL)
 	{
 		foreach(cell, query->targetList)
@@ -162,12 +166,12 @@ define_column(const LjOptions *options, SourceColumns *source, const char *name,
 	return makeColumnDef(name, exprType(value), exprTypmod(value), exprCollation(value));
 }
 
-static List *
-define_columns(const LjOptions *options, List *chosen, const char *lookup)
+static void
+define_columns(LjDeclaration *declaration, const LjOptions *options, List *chosen,
+			   const char *lookup)
 {
 	SourceColumns source = {0};
 	int guc_level = lj_set_search_path(options->search_path);
-	List *columns = NIL;
 	ListCell *cell;
 
 	source.query =
@@ -175,8 +179,9 @@ define_columns(const LjOptions *options, List *chosen, const char *lookup)
 	AtEOXact_GUC(false, guc_level);
 
 	foreach(cell, column_names(options, chosen, source.query))
-		columns = lappend(columns, define_column(options, &source, lfirst(cell), lookup));
-	return columns;
+		declaration->columns = lappend(
+			declaration->columns, define_column(options, &source, lfirst(cell), lookup));
+	declaration->source = source.query;
 }
 
 /* Rewrites a date or a time so that no session's DateStyle or TimeZone changes it. */
@@ -222,6 +227,72 @@ find_replaced(RangeVar *name)
 	return relid;
 }
 
+/*
+ * A lookup that comes to be such later, or by DDL, is kept by each connection for itself.
+ * One that follows its table needs no copy.
+ */
+static void
+check_lifetime(const LjNamed *lookup)
+{
+	const LjOptions *options = lj_options(lookup);
+	const LjSessionNeeds *needs = &lookup->origin.fingerprint.needs;
+	const char *name = lookup->shape.definition.name;
+
+	if (options->shared && !lookup->follows && lj_needs_are_personal(needs))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("lookup \"%s\" cannot be shared", name),
+			errdetail(
+				"Its rows depend on the session's user, or on a setting that its source reads."),
+			needs->flags & LJ_NEEDS_USER
+				? errhint(
+					  "Set its option \"lifetime\" to session, or \"read_as\" to owner to show the owner's rows to all.")
+				: errhint("Set its option \"lifetime\" to session."));
+	if (options->session_lifetime && !lookup->lasts)
+		ereport(
+			NOTICE,
+			errmsg("lookup \"%s\" keeps its rows only until the transaction ends", name),
+			errdetail("Its source runs code whose tables and settings cannot be known."),
+			errhint("Give it a \"ttl\" to keep them longer."));
+}
+
+static bool
+check_row(void *lookup, Datum *values, bool *nulls)
+{
+	lj_check_constraints(lookup, (LjValues){values, nulls});
+	return true;
+}
+
+static void
+check_rows(LjSource *source, Snapshot snapshot, void *lookup)
+{
+	LjRequest *request = lj_request_all(source, snapshot);
+
+	lj_request_each(request, check_row, lookup);
+	lj_request_close(request);
+}
+
+/* The planner trusts the constraints that were declared for the old source. */
+static void
+check_constraints(LjNamed *lookup)
+{
+	if (lj_has_constraints(lookup) && !lj_options(lookup)->per_key)
+		lj_origin_read(lookup, GetActiveSnapshot(), false, check_rows, lookup);
+}
+
+static bool
+has_another_source(Oid relid, const LjOptions *options)
+{
+	LjOptions old;
+
+	lj_parse_options(GetForeignTable(relid)->options, &old);
+	if (old.query != NULL && options->query != NULL)
+		return strcmp(old.query, options->query) != 0;
+	return old.source == NULL || options->source == NULL ||
+		   RangeVarGetRelid(old.source, NoLock, true) !=
+			   RangeVarGetRelid(options->source, NoLock, true);
+}
+
 PG_FUNCTION_INFO_V1(lj_create_lookup);
 
 Datum
@@ -229,7 +300,9 @@ lj_create_lookup(PG_FUNCTION_ARGS)
 {
 	LjDeclaration declaration = {.options = option_arguments(fcinfo)};
 	Oid relid = InvalidOid;
+	bool new_source = false;
 	LjOptions options;
+	LjNamed *lookup;
 	RangeVar *name;
 	Oid schema;
 
@@ -248,18 +321,25 @@ lj_create_lookup(PG_FUNCTION_ARGS)
 			errhint(
 				"Declare a simple lookup with CREATE FOREIGN TABLE ... SERVER lookupjoin."));
 	declaration.name = quote_qualified_identifier(name->schemaname, name->relname);
-	declaration.columns = define_columns(&options, chosen_columns(fcinfo), name->relname);
+	define_columns(&declaration, &options, chosen_columns(fcinfo), name->relname);
 	if (options.open_end != NULL)
 		fix_open_end(&declaration, &options);
 
 	if (!PG_ARGISNULL(REPLACE_ARGUMENT) && PG_GETARG_BOOL(REPLACE_ARGUMENT))
 		relid = find_replaced(name);
 	if (OidIsValid(relid))
-		lj_ddl_alter(relid, &declaration);
+	{
+		new_source = has_another_source(relid, &options);
+		lj_ddl_alter(relid, &declaration, new_source);
+	}
 	else
 		lj_ddl_create(&declaration);
 
 	relid = get_relname_relid(name->relname, schema);
-	MemoryContextDelete(lj_registry_try(relid)->context);
+	lookup = lj_registry_try(relid);
+	check_lifetime(lookup);
+	if (new_source)
+		check_constraints(lookup);
+	MemoryContextDelete(lookup->context);
 	PG_RETURN_OID(relid);
 }

@@ -3,20 +3,27 @@
  *		Writes and runs the DDL of create_lookup().
  *
  * A lookup is replaced in place, because its row type is in its callers' plans, and views
- * and grants hang on it.  For the same reason a column that stays is never moved.
+ * and grants hang on it.  For the same reason a column that stays is never moved.  It
+ * keeps its default and constraints, and its type too unless the source has changed that.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
-#include "catalog/pg_inherits.h"
+#include "access/xact.h"
 #include "executor/spi.h"
 #include "foreign/foreign.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
+#include "utils/syscache.h"
 
+#include "named/catalog/source_query.h"
 #include "named/sql/ddl.h"
 
 static char *
@@ -78,8 +85,60 @@ lj_ddl_create(const LjDeclaration *declaration)
 	run_ddl(ddl->data);
 }
 
+/* The transaction that last wrote a column's definition. */
+static TransactionId
+defined_by(Oid relid, AttrNumber attnum, CommandId *command)
+{
+	HeapTuple tuple = SearchSysCacheAttNum(relid, attnum);
+	TransactionId writer;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for attribute %d of relation %u", attnum, relid);
+	writer = HeapTupleHeaderGetXmin(tuple->t_data);
+	*command = TransactionIdIsCurrentTransactionId(writer)
+				   ? HeapTupleHeaderGetCmin(tuple->t_data)
+				   : FirstCommandId;
+	ReleaseSysCache(tuple);
+	return writer;
+}
+
+/*
+ * A column that differs from an unchanged source's was declared so on purpose.  A
+ * query's expression is as it was while the query's text is.
+ */
+static bool
+is_declared_apart(Form_pg_attribute present, Query *source)
+{
+	TargetEntry *entry = lj_find_source_column(source, NameStr(present->attname));
+	CommandId own_command;
+	CommandId source_command;
+	TransactionId own_writer;
+	TransactionId source_writer;
+
+	if (entry == NULL || entry->resorigcol <= 0)
+		return true;
+	own_writer = defined_by(present->attrelid, present->attnum, &own_command);
+	source_writer = defined_by(entry->resorigtbl, entry->resorigcol, &source_command);
+	if (TransactionIdIsCurrentTransactionId(own_writer) ||
+		TransactionIdIsCurrentTransactionId(source_writer))
+		return TransactionIdIsCurrentTransactionId(own_writer) &&
+			   source_command <= own_command;
+	return TransactionIdPrecedesOrEquals(source_writer, own_writer);
+}
+
+static bool
+default_converts(Relation relation, AttrNumber attnum, const TypeName *type)
+{
+	Node *value = strip_implicit_coercions(build_column_default(relation, attnum));
+
+	return coerce_to_target_type(NULL, value, exprType(value), type->typeOid,
+								 type->typemod, COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST,
+								 -1) != NULL;
+}
+
 static void
-append_retype(StringInfo ddl, Form_pg_attribute present, const ColumnDef *column)
+append_retype(StringInfo ddl, Relation relation, Form_pg_attribute present,
+			  const ColumnDef *column)
 {
 	const char *name = quote_identifier(column->colname);
 	const char *type = declared_type(column);
@@ -87,30 +146,33 @@ append_retype(StringInfo ddl, Form_pg_attribute present, const ColumnDef *column
 	if (strcmp(type, type_text(present->atttypid, present->atttypmod,
 							   present->attcollation)) == 0)
 		return;
-	if (present->atthasdef && present->atttypid != column->typeName->typeOid)
+	if (present->atthasdef &&
+		!default_converts(relation, present->attnum, column->typeName))
 		appendStringInfo(ddl, "ALTER %s DROP DEFAULT, ", name);
 	appendStringInfo(ddl, "ALTER %s TYPE %s, ", name, type);
 }
 
 /* Adds and retypes columns.  Returns the numbers that the declared ones will have. */
 static List *
-append_columns(StringInfo ddl, Relation relation, List *columns)
+append_columns(StringInfo ddl, Relation relation, const LjDeclaration *declaration,
+			   bool new_source)
 {
 	AttrNumber last = RelationGetNumberOfAttributes(relation);
 	List *attnums = NIL;
 	ListCell *cell;
 
-	foreach(cell, columns)
+	foreach(cell, declaration->columns)
 	{
 		ColumnDef *column = lfirst_node(ColumnDef, cell);
 		int attnum = attnameAttNum(relation, column->colname, false);
+		TupleDesc desc = RelationGetDescr(relation);
 
 		if (attnum == InvalidAttrNumber)
 			appendStringInfo(ddl, "ADD %s %s, ", quote_identifier(column->colname),
 							 declared_type(column));
-		else
-			append_retype(ddl, TupleDescAttr(RelationGetDescr(relation), attnum - 1),
-						  column);
+		else if (new_source ||
+				 !is_declared_apart(TupleDescAttr(desc, attnum - 1), declaration->source))
+			append_retype(ddl, relation, TupleDescAttr(desc, attnum - 1), column);
 		attnums = lappend_int(attnums, attnum != InvalidAttrNumber ? attnum : ++last);
 	}
 	return attnums;
@@ -123,21 +185,6 @@ append_drops(StringInfo ddl, TupleDesc desc, List *kept)
 	{
 		if (!TupleDescAttr(desc, i)->attisdropped && !list_member_int(kept, i + 1))
 			appendStringInfo(ddl, "DROP %s, ",
-							 quote_identifier(NameStr(TupleDescAttr(desc, i)->attname)));
-	}
-}
-
-/* The planner would trust them of the new source. */
-static void
-append_constraint_drops(StringInfo ddl, TupleDesc desc)
-{
-	for (int i = 0; desc->constr != NULL && i < desc->constr->num_check; i++)
-		appendStringInfo(ddl, "DROP CONSTRAINT %s, ",
-						 quote_identifier(desc->constr->check[i].ccname));
-	for (int i = 0; i < desc->natts; i++)
-	{
-		if (TupleDescAttr(desc, i)->attnotnull)
-			appendStringInfo(ddl, "ALTER %s DROP NOT NULL, ",
 							 quote_identifier(NameStr(TupleDescAttr(desc, i)->attname)));
 	}
 }
@@ -157,16 +204,14 @@ note_order(const LjDeclaration *declaration, List *attnums)
 
 /* The caller has locked the lookup. */
 void
-lj_ddl_alter(Oid relid, const LjDeclaration *declaration)
+lj_ddl_alter(Oid relid, const LjDeclaration *declaration, bool new_source)
 {
 	Relation relation = table_open(relid, NoLock);
 	StringInfo ddl = makeStringInfo();
 	List *attnums;
 
 	appendStringInfo(ddl, "ALTER FOREIGN TABLE %s ", declaration->name);
-	if (!has_superclass(relid))
-		append_constraint_drops(ddl, RelationGetDescr(relation));
-	attnums = append_columns(ddl, relation, declaration->columns);
+	attnums = append_columns(ddl, relation, declaration, new_source);
 	append_drops(ddl, RelationGetDescr(relation), attnums);
 	append_options(ddl, GetForeignTable(relid)->options, declaration->options);
 	table_close(relation, NoLock);

@@ -12,9 +12,10 @@ typedef struct LjDeclaration
 	const char *name; /* qualified and quoted */
 	List *columns;	  /* of ColumnDef, with their types as OIDs */
 	List *options;	  /* of DefElem */
+	Query *source;	  /* selects all of its columns */
 } LjDeclaration;
 
 extern void lj_ddl_create(const LjDeclaration *declaration);
-extern void lj_ddl_alter(Oid relid, const LjDeclaration *declaration);
+extern void lj_ddl_alter(Oid relid, const LjDeclaration *declaration, bool new_source);
 
 #endif

@@ -8,7 +8,7 @@
 #include "funcapi.h"
 #include "utils/datum.h"
 
-#include "named/data/holding.h"
+#include "named/data/expiry.h"
 #include "named/data/ready_results.h"
 #include "named/data/write.h"
 #include "named/sql/call_site.h"
@@ -50,6 +50,7 @@ static inline bool
 find(FunctionCallInfo fcinfo, int flags, LjQuestion ask, Found *found)
 {
 	read_key(fcinfo, flags, found);
+	lj_named_expire(found->call->lookup);
 	return find_key(ask, found);
 }
 
@@ -86,8 +87,7 @@ get_one(FunctionCallInfo fcinfo, Found *found)
 
 	read_key(fcinfo, GETS, found);
 	lookup = found->call->lookup;
-	if (unlikely(lookup->expires))
-		lj_named_expire(lookup);
+	lj_named_expire(lookup);
 	if (found->possible && lookup->holding.store != NULL &&
 		(ready = lj_results_find(lookup->holding.store, &found->probe)) != 0)
 	{
@@ -260,11 +260,12 @@ lj_get_or_insert(PG_FUNCTION_ARGS)
 	Found found;
 	int nkeys;
 
-	if (find(fcinfo, GETS | LJ_INSERTS, LJ_ASK_ONE, &found))
+	read_key(fcinfo, GETS | LJ_INSERTS, &found);
+	lookup = found.call->lookup;
+	if (lj_named_may_decide(lookup) && find_key(LJ_ASK_ONE, &found))
 		return first_match(&found);
 
 	check_can_insert_key(fcinfo, &found);
-	lookup = found.call->lookup;
 	nkeys = lookup->shape.definition.nkeys;
 	row = lj_values_from_probe(&lookup->shape, &found.probe);
 	lj_write_put(lookup, &row, bms_add_range(NULL, nkeys, lookup->shape.ncolumns - 1),
@@ -318,16 +319,20 @@ lj_get_or_put(PG_FUNCTION_ARGS)
 	LjValues row = read_valid_row(fcinfo, found.call);
 
 	/* A range's row is known by its start, which only the write looks for. */
-	if (definition->start < 0 && !lj_key_is_void(lookup->shape.key, row.nulls))
+	if (definition->start < 0 && !lj_key_is_void(lookup->shape.key, row.nulls) &&
+		lj_named_may_decide(lookup))
 	{
-		memcpy(found.probe.values, row.values, definition->nkeys * sizeof(Datum));
-		memcpy(found.probe.nulls, row.nulls, definition->nkeys * sizeof(bool));
+		found.probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_ONE);
 		lj_matches_init(&found.matches, CurrentMemoryContext);
 		lj_named_find(lookup, NULL, &found.probe, &found.matches);
 		if (found.matches.count > 0)
 			return first_match(&found);
 	}
-	lj_write_put(lookup, &row, NULL, true);
+	lj_check_key(lookup, row);
+	if (definition->end < 0)
+		lj_write_put(lookup, &row, NULL, true);
+	else if (lj_options(lookup)->simple || !lj_upsert_select(lookup, row, &row))
+		row = lj_get_or_put_version(lj_call_versioner(found.call), row);
 	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
 }
 
@@ -339,6 +344,7 @@ lj_put_version_row(PG_FUNCTION_ARGS)
 	LjCall *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS | LJ_INSERTS | LJ_UPDATES);
 	LjValues row = read_row(fcinfo, call);
 
+	lj_check_versioned(call->lookup);
 	row = lj_put_version(lj_call_versioner(call), row);
 	return HeapTupleGetDatum(lj_values_to_tuple(&call->lookup->shape, row));
 }

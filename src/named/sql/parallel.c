@@ -29,7 +29,7 @@
 #include "utils/syscache.h"
 
 #include "named/catalog/rights.h"
-#include "named/data/holding.h"
+#include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/sql/parallel.h"
 #include "source/write_guard.h"

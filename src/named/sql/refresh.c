@@ -5,17 +5,21 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xlog.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_foreign_table.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "named/catalog/rights.h"
 #include "named/data/copy.h"
-#include "named/data/holding.h"
+#include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/data/write.h"
 
@@ -37,23 +41,43 @@ require_right_to_drop_rows(const LjNamed *lookup)
 }
 
 /*
- * Writes the lookup's row of pg_foreign_table anew.  Its fingerprint has that row's
- * version, so the news travels as DDL does: at commit, and to standbys too.
+ * Writes a catalog row anew.  A fingerprint has its version, so the news travels as DDL
+ * does: at commit, and to standbys too.
  */
 static void
-touch_declaration(Oid relid)
+touch_row(Oid catalog_id, int cache, Oid object)
 {
-	Relation catalog;
-	HeapTuple tuple;
+	Relation catalog = table_open(catalog_id, RowExclusiveLock);
+	HeapTuple tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(object));
 
-	LockRelationOid(relid, ShareUpdateExclusiveLock);
-	catalog = table_open(ForeignTableRelationId, RowExclusiveLock);
-	tuple = SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relid));
 	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for foreign table %u", relid);
+		elog(ERROR, "cache lookup failed for object %u of catalog %u", object,
+			 catalog_id);
 	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
 	table_close(catalog, RowExclusiveLock);
 	CommandCounterIncrement();
+}
+
+/* Voids every copy. */
+static void
+touch_declaration(Oid relid)
+{
+	LockRelationOid(relid, ShareUpdateExclusiveLock);
+	touch_row(ForeignTableRelationId, FOREIGNTABLEREL, relid);
+}
+
+/*
+ * Voids the copies that a refresh does not replace: those of standbys, and of connections
+ * that cannot use the shared one.  Whoever has the lock is about to do as much.
+ */
+static void
+announce_refresh(Oid relid)
+{
+	if (RecoveryInProgress() ||
+		!ConditionalLockRelationOid(relid, ShareUpdateExclusiveLock))
+		return;
+	CacheInvalidateRelcacheByRelid(relid);
+	touch_row(TypeRelationId, TYPEOID, get_rel_type_id(relid));
 }
 
 static LjNamed *
@@ -68,6 +92,7 @@ open_to_refresh(Oid relid)
 					   lookup->shape.definition.name),
 				errhint("Use TRUNCATE or lookupjoin.free() to empty it."));
 	lj_check_not_scanned(lookup, "refresh");
+	lj_named_check_stamp(lookup);
 	return lookup;
 }
 
@@ -79,23 +104,41 @@ static int64
 refresh_shared(LjNamed *lookup, bool changes_only)
 {
 	Oid relid = lookup->shape.definition.relid;
-	LjStore *copy;
-	int64 rows;
+	LjStore *copy = NULL;
+	int64 rows = 0;
 
 	lj_copy_report_probes(lookup);
 	lj_holding_drop(&lookup->holding);
 	lookup = lj_registry_open(relid);
-	if (!lookup->follows && lj_origin_is_written(lookup))
+	lj_named_check_stamp(lookup);
+	if (!lookup->follows && (lookup->by_key || lj_origin_is_written(lookup)))
 	{
 		touch_declaration(relid);
 		return lj_named_load(lj_registry_open(relid));
 	}
-	if (lookup->origin.opaque || !lj_copy_refresh(lookup, changes_only) ||
-		(copy = lj_copy_open(lookup)) == NULL)
-		return lj_named_load(lookup);
-	rows = (int64) copy->history.live.rows;
-	lj_store_retire(copy);
-	return rows;
+	if (lookup->shares && !lookup->origin.opaque && lj_copy_refresh(lookup, changes_only))
+		copy = lj_copy_open(lookup);
+	lookup->apart = false;
+	if (copy != NULL)
+	{
+		rows = (int64) copy->history.live.rows;
+		lj_store_retire(copy);
+	}
+	if (!lookup->follows)
+		announce_refresh(relid);
+	return copy != NULL ? rows : lj_named_load(lj_registry_open(relid));
+}
+
+static int64
+refresh(LjNamed *lookup, bool changes_only)
+{
+	if (lj_options(lookup)->shared)
+		return refresh_shared(lookup, changes_only);
+	if (changes_only && !lookup->follows)
+		lj_named_outdate(lookup);
+	else
+		lj_holding_drop(&lookup->holding);
+	return lj_options_load_whole(lj_options(lookup)) ? lj_named_load(lookup) : 0;
 }
 
 PG_FUNCTION_INFO_V1(lj_refresh);
@@ -103,12 +146,7 @@ PG_FUNCTION_INFO_V1(lj_refresh);
 Datum
 lj_refresh(PG_FUNCTION_ARGS)
 {
-	LjNamed *lookup = open_to_refresh(PG_GETARG_OID(0));
-
-	if (lj_options(lookup)->shared)
-		PG_RETURN_INT64(refresh_shared(lookup, false));
-	lj_holding_drop(&lookup->holding);
-	PG_RETURN_INT64(lj_options(lookup)->mode == LJ_MODE_ONCE ? lj_named_load(lookup) : 0);
+	PG_RETURN_INT64(refresh(open_to_refresh(PG_GETARG_OID(0)), false));
 }
 
 PG_FUNCTION_INFO_V1(lj_refresh_changed);
@@ -125,10 +163,7 @@ lj_refresh_changed(PG_FUNCTION_ARGS)
 				   lookup->shape.definition.name),
 			errhint(
 				"Name a column that grows when a row changes, or use lookupjoin.refresh()."));
-	if (lj_options(lookup)->shared)
-		PG_RETURN_INT64(refresh_shared(lookup, true));
-	lj_named_outdate(lookup);
-	PG_RETURN_INT64(lj_named_load(lookup));
+	PG_RETURN_INT64(refresh(lookup, true));
 }
 
 PG_FUNCTION_INFO_V1(lj_free);

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/namespace.h"
@@ -18,6 +19,7 @@
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "named/data/registry.h"
 #include "named/sql/arguments.h"
@@ -75,6 +77,31 @@ lj_probed_lookup(const FuncExpr *call)
 	return get_typ_typrelid(exprType(linitial(call->args)));
 }
 
+/*
+ * Is a lookup likely to follow its table, or to load it for the first probe?  Planning
+ * must not fail on the source, so this only guesses which relation that is.
+ */
+static bool
+needs_no_batches(Oid relid, const LjOptions *options)
+{
+	const RangeVar *name = options->source;
+	Oid schema = name->schemaname != NULL ? get_namespace_oid(name->schemaname, true)
+										  : get_rel_namespace(relid);
+	HeapTuple tuple = SearchSysCache2(RELNAMENSP, CStringGetDatum(name->relname),
+									  ObjectIdGetDatum(schema));
+	Form_pg_class source;
+	bool needs_none;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	source = (Form_pg_class) GETSTRUCT(tuple);
+	needs_none = (options->may_follow && source->relkind == RELKIND_RELATION) ||
+				 (options->mode == LJ_MODE_AUTO && lj_options_may_spill(options) &&
+				  lj_auto_loads_first((LjOutlook){.source_rows = source->reltuples}));
+	ReleaseSysCache(tuple);
+	return needs_none;
+}
+
 /* The most keys in one of a lookup's requests, or 0 if it never asks for several. */
 int
 lj_scouted_batch_size(Oid relid)
@@ -83,7 +110,8 @@ lj_scouted_batch_size(Oid relid)
 
 	lj_parse_options(GetForeignTable(relid)->options, &options);
 	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
-		options.follow || options.key == NIL || lj_options_trust_rows(&options))
+		options.follow || options.key == NIL || lj_options_trust_rows(&options) ||
+		(options.source != NULL && needs_no_batches(relid, &options)))
 		return 0;
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
 }

@@ -11,7 +11,7 @@ INSERT INTO shop_customers VALUES ('ada@example.com', 'Ada'), ('BEN@example.com'
 
 -- No source makes it simple.  With 'first', an address keeps the first row that it gets.
 CREATE FOREIGN TABLE contact (email text, name text, origin text)
-    SERVER lookupjoin OPTIONS (key 'email', on_duplicate 'first');
+    SERVER lookupjoin OPTIONS (key 'email', on_duplicate 'first', lifetime 'session');
 
 -- Append from a query, from a file, and a row at a time.
 INSERT INTO contact SELECT lower(email), name, 'shop' FROM shop_customers;

@@ -1,9 +1,9 @@
 /*
- * version_rules.h
- *		What each column means to put_version().
+ * column_rules.h
+ *		What each column means to a write.
  */
-#ifndef LJ_NAMED_VERSION_RULES_H
-#define LJ_NAMED_VERSION_RULES_H
+#ifndef LJ_NAMED_COLUMN_RULES_H
+#define LJ_NAMED_COLUMN_RULES_H
 
 #include "fmgr.h"
 
@@ -18,22 +18,24 @@ typedef struct LjColumnRule
 } LjColumnRule;
 
 /* The sets are of stored columns. */
-typedef struct LjVersionRules
+typedef struct LjColumnRules
 {
 	LjNamed *lookup;
 	LjColumnRule *columns;
 	Bitmapset *tracked;	  /* a change starts a version */
 	Bitmapset *generated; /* by the table */
+	Bitmapset *surrogate; /* names its row, and never changes */
+	Bitmapset *required;  /* the source refuses a NULL */
 	Bitmapset *varying;	  /* a NULL takes a default that is not constant */
 	Bitmapset *drawn;	  /* and that is new each time, as a surrogate key is */
-	bool assigns;
-	PGFunction subtract; /* under an inclusive end */
-} LjVersionRules;
+	bool converts;		  /* must "assign" run as the reader? */
+} LjColumnRules;
 
-extern void lj_rules_init(LjVersionRules *rules, LjNamed *lookup);
-extern void lj_rules_fit_row(const LjVersionRules *rules, LjValues row);
-extern bool lj_rules_find_change(const LjVersionRules *rules, const Bitmapset *columns,
+extern void lj_rules_init(LjColumnRules *rules, LjNamed *lookup);
+extern const LjColumnRules *lj_source_rules(LjNamed *lookup);
+extern void lj_rules_fit_given(const LjColumnRules *rules, LjValues row, int ncolumns);
+extern void lj_rules_fit_row(const LjColumnRules *rules, LjValues row);
+extern bool lj_rules_find_change(const LjColumnRules *rules, const Bitmapset *columns,
 								 LjValues row, LjValues version);
-extern Datum lj_rules_end_before(const LjVersionRules *rules, Datum start);
 
 #endif

@@ -1,0 +1,3 @@
+\echo Use "ALTER EXTENSION lookupjoin_hbase UPDATE TO '0.3.0'" to load this file. \quit
+
+-- Its objects are those of 0.2.0.

@@ -1,0 +1,127 @@
+\echo Use "ALTER EXTENSION lookupjoin UPDATE TO '0.3.0'" to load this file. \quit
+
+SET LOCAL search_path = lookupjoin, pg_temp;
+
+ALTER FUNCTION create_lookup RENAME TO replaced;
+
+-- Every argument but "name", "columns" and "replace" is the option of that name.  The source
+-- is a regclass or a name, which the function reads itself so that it can explain a mistake.
+CREATE FUNCTION create_lookup(
+    name text,
+    key text DEFAULT NULL,
+    source anycompatible DEFAULT NULL::text,
+    query text DEFAULT NULL,
+    mode text DEFAULT NULL,
+    lifetime text DEFAULT NULL,
+    ttl quantity DEFAULT NULL,
+    on_duplicate text DEFAULT NULL,
+    order_by text DEFAULT NULL,
+    range text DEFAULT NULL,
+    match_nulls boolean DEFAULT NULL,
+    cache_not_found boolean DEFAULT NULL,
+    writable boolean DEFAULT NULL,
+    search_path text DEFAULT NULL,
+    memory_limit quantity DEFAULT NULL,
+    spill boolean DEFAULT NULL,
+    batch_size integer DEFAULT NULL,
+    columns text DEFAULT NULL,
+    replace boolean DEFAULT false,
+    range_end text DEFAULT NULL,
+    range_match text DEFAULT NULL,
+    overwrite text DEFAULT NULL,
+    open_end quantity DEFAULT NULL,
+    current_flag text DEFAULT NULL,
+    on_refresh_error text DEFAULT NULL,
+    changed_at text DEFAULT NULL,
+    changed_lag quantity DEFAULT NULL,
+    follow boolean DEFAULT NULL,
+    batched boolean DEFAULT NULL,
+    read_as text DEFAULT NULL,
+    surrogate text DEFAULT NULL,
+    audit text DEFAULT NULL,
+    confirmed_at text DEFAULT NULL
+) RETURNS regclass AS 'MODULE_PATHNAME', 'lj_create_lookup' LANGUAGE C;
+COMMENT ON FUNCTION create_lookup IS 'creates a named lookup with the columns of its source';
+
+-- Whoever could call the function that it replaces can call this one, and nobody else.
+DO $$
+DECLARE
+    acl aclitem[] := (SELECT proacl FROM pg_proc WHERE oid = 'lookupjoin.replaced'::regproc);
+    item record;
+BEGIN
+    IF acl IS NULL THEN
+        RETURN;
+    END IF;
+    REVOKE ALL ON FUNCTION lookupjoin.create_lookup FROM PUBLIC;
+    FOR item IN SELECT * FROM aclexplode(nullif(acl::text, '{}')::aclitem[]) LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION lookupjoin.create_lookup TO %s %s',
+                       CASE item.grantee WHEN 0 THEN 'PUBLIC' ELSE item.grantee::regrole::text END,
+                       CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
+    END LOOP;
+
+    -- These privileges are the user's.  Recorded as the extension's, they would not be dumped.
+    DELETE FROM pg_init_privs
+    WHERE (classoid, objoid) = ('pg_proc'::regclass, 'lookupjoin.create_lookup'::regproc);
+    DELETE FROM pg_shdepend
+    WHERE (classid, objid) = ('pg_proc'::regclass, 'lookupjoin.create_lookup'::regproc)
+      AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND deptype = 'i';
+END
+$$;
+DROP FUNCTION replaced;
+
+-- A lookup without a source must name its lifetime.  Those that exist have the session's.
+DO $$
+DECLARE
+    lookup regclass;
+BEGIN
+    FOR lookup IN
+        SELECT t.ftrelid
+        FROM pg_foreign_table t
+        JOIN pg_class c ON c.oid = t.ftrelid
+        JOIN pg_foreign_server s ON s.oid = t.ftserver
+        JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
+        WHERE w.fdwname = 'lookupjoin' AND NOT pg_is_other_temp_schema(c.relnamespace)
+          AND NOT EXISTS (SELECT FROM pg_options_to_table(t.ftoptions)
+                          WHERE lower(option_name) IN ('source', 'query', 'lifetime'))
+    LOOP
+        EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (ADD lifetime %L)', lookup, 'session');
+    END LOOP;
+END
+$$;
+
+-- A CHECK that probes a lookup holds for a row when that is written, and need not later.  As
+-- NOT VALID it is enforced just the same, but pg_dump adds it after all the data, and so a
+-- restore neither fails on it nor loads a lookup whose source is still empty.
+CREATE FUNCTION defer_checks(owners oid[]) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE family (member) AS (
+        SELECT unnest(owners)
+        UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+    )
+    UPDATE pg_constraint c SET convalidated = false
+    WHERE (conrelid = ANY (ARRAY(TABLE family)) OR contypid = ANY (owners))
+      AND contype = 'c' AND convalidated
+      AND EXISTS (SELECT FROM pg_depend d JOIN pg_proc p ON p.oid = d.refobjid
+                  WHERE (d.classid, d.objid) = ('pg_constraint'::regclass, c.oid)
+                    AND d.refclassid = 'pg_proc'::regclass
+                    AND (p.pronamespace = 'lookupjoin'::regnamespace
+                         OR CASE p.prokind WHEN 'f' THEN pg_get_functiondef(p.oid) END ~* '\mlookupjoin"?\.'))
+$$;
+COMMENT ON FUNCTION defer_checks IS 'marks the CHECKs of these tables and domains that probe a lookup NOT VALID';
+REVOKE ALL ON FUNCTION defer_checks FROM PUBLIC;
+
+CREATE FUNCTION after_ddl() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM lookupjoin.defer_checks(ARRAY(SELECT objid FROM pg_event_trigger_ddl_commands()));
+END
+$$;
+COMMENT ON FUNCTION after_ddl IS 'the function of the event trigger lookupjoin_checks';
+
+CREATE EVENT TRIGGER lookupjoin_checks ON ddl_command_end
+    WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE DOMAIN', 'ALTER DOMAIN', 'CREATE SCHEMA')
+    EXECUTE FUNCTION after_ddl();
+COMMENT ON EVENT TRIGGER lookupjoin_checks IS 'has a restore add a CHECK that probes a lookup after the data';
+
+SELECT defer_checks(ARRAY(SELECT greatest(conrelid, contypid) FROM pg_constraint WHERE contype = 'c'));

@@ -1,0 +1,26 @@
+/*
+ * survey.h
+ *		Finds what a query depends on, at any depth.
+ */
+#ifndef LJ_NAMED_SURVEY_H
+#define LJ_NAMED_SURVEY_H
+
+#include "nodes/parsenodes.h"
+
+#include "named/catalog/session.h"
+
+/* The lists are of OIDs. */
+typedef struct LjDependencies
+{
+	List *relations;
+	List *guessed; /* those that only a word of a function's text names */
+	List *functions;
+	List *servers; /* that such a word names */
+	List *roles;   /* whose rights are used, besides the current user's */
+	LjSessionNeeds needs;
+	bool row_security; /* does the current user read a table that has it? */
+} LjDependencies;
+
+extern LjDependencies lj_survey_dependencies(Query *query);
+
+#endif

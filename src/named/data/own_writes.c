@@ -1,0 +1,335 @@
+/*
+ * own_writes.c
+ *		Keeps track of the relations that this transaction has written, or is writing.
+ *
+ * Every write advances lj_write_count, and a lookup that has seen the present count has
+ * nothing to ask here.  Writes are noted by statement: all of them pass through the
+ * executor, COPY or TRUNCATE, also those of triggers and foreign keys.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/heap.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
+#include "executor/executor.h"
+#include "parser/parsetree.h"
+#include "tcop/utility.h"
+#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "named/data/own_writes.h"
+#include "source/write_guard.h"
+
+typedef struct Write
+{
+	Oid relid;
+	uint64 author;
+	uint64 count; /* at the latest such write */
+} Write;
+
+/* A statement that is writing. */
+typedef struct Writer
+{
+	struct Writer *outer;
+	List *relids;
+	CommandId command;
+} Writer;
+
+uint64 lj_write_author = 0;
+
+static List *writes; /* in TopTransactionContext */
+static Writer *innermost;
+static CommandId next_command; /* the first that sees those */
+
+/* What ran before the library was loaded has left only its locks. */
+static bool loaded_in_transaction;
+static TimestampTz loaded_in_trigger; /* of this statement, or 0 */
+
+static ExecutorRun_hook_type next_run;
+static ExecutorFinish_hook_type next_finish;
+static ProcessUtility_hook_type next_utility;
+
+static void
+note_write(Oid relid, uint64 author)
+{
+	Write *write = NULL;
+	ListCell *cell;
+
+	foreach(cell, writes)
+		if (((Write *) lfirst(cell))->relid == relid &&
+			((Write *) lfirst(cell))->author == author)
+			write = lfirst(cell);
+	if (write == NULL)
+	{
+		MemoryContext old = MemoryContextSwitchTo(TopTransactionContext);
+
+		write = palloc(sizeof(Write));
+		writes = lappend(writes, write);
+		MemoryContextSwitchTo(old);
+	}
+	*write = (Write){relid, author, ++lj_write_count};
+}
+
+/* For a simple lookup, which its functions write without a statement. */
+void
+lj_note_write(Oid relid)
+{
+	note_write(relid, 0);
+}
+
+static void
+note_writes(const List *relids, uint64 author, CommandId command)
+{
+	ListCell *cell;
+
+	foreach(cell, relids)
+		note_write(lfirst_oid(cell), author);
+	next_command = Max(next_command, command + 1);
+}
+
+/*
+ * The first command that sees all the writes that have ended.  An SQL function leaves the
+ * counter at its last statement, so this may have to advance it.
+ */
+CommandId
+lj_command_after_writes(void)
+{
+	if (GetCurrentCommandId(false) < next_command && !IsInParallelMode())
+		CommandCounterIncrement();
+	return Min(next_command, GetCurrentCommandId(false));
+}
+
+/* Any table of a foreign server may lie behind any other, as a view or by a trigger. */
+static bool
+affects(const LjNamed *lookup, Oid relid)
+{
+	const LjOrigin *origin = &lookup->origin;
+
+	return (origin->fingerprint.needs.flags & LJ_NEEDS_UNKNOWN) ||
+		   list_member_oid(origin->fingerprint.relids, relid) ||
+		   list_member_oid(origin->fingerprint.parents, relid) ||
+		   (origin->exposure != NIL &&
+			SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)) &&
+			lj_is_exposed(origin->exposure, lj_servers_of(lj_add_written(NIL, relid))));
+}
+
+/* Has its source been written since that count, other than through the lookup itself? */
+bool
+lj_was_written(LjNamed *lookup, uint64 since)
+{
+	ListCell *cell;
+
+	foreach(cell, writes)
+	{
+		const Write *write = lfirst(cell);
+
+		if (write->count > since && write->author != lookup->serial &&
+			affects(lookup, write->relid))
+			return true;
+	}
+	return since == 0 && loaded_in_transaction && lj_origin_is_written(lookup);
+}
+
+LjWriteState
+lj_write_state(LjNamed *lookup)
+{
+	LjWriteState state = LJ_NOT_WRITTEN;
+	ListCell *cell;
+
+	if (loaded_in_trigger != 0 &&
+		loaded_in_trigger == GetCurrentStatementStartTimestamp() &&
+		lj_origin_is_written(lookup))
+		return LJ_BEING_WRITTEN;
+	for (const Writer *writer = innermost; writer != NULL; writer = writer->outer)
+		foreach(cell, writer->relids)
+		{
+			if (!affects(lookup, lfirst_oid(cell)))
+				continue;
+			if (GetActiveSnapshot()->curcid > writer->command)
+				return LJ_BEING_WRITTEN;
+			state = LJ_WRITTEN_UNSEEN;
+		}
+	return state;
+}
+
+static List *
+targets_of(const QueryDesc *query)
+{
+	const PlannedStmt *statement = query->plannedstmt;
+	MemoryContext old = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, statement->resultRelations)
+		relids =
+			lappend_oid(relids, rt_fetch(lfirst_int(cell), statement->rtable)->relid);
+	MemoryContextSwitchTo(old);
+	return relids;
+}
+
+static void
+begin_writer(Writer *writer, List *relids, CommandId command)
+{
+	*writer = (Writer){innermost, relids, command};
+	innermost = writer;
+	lj_write_count++;
+}
+
+/* The statements that it runs in turn are no lookup's own. */
+static void
+run_executor(LJ_RUN_PARAMETERS)
+{
+	uint64 author = lj_write_author;
+	Writer writer;
+
+	if (query->plannedstmt->resultRelations == NIL)
+	{
+		next_run(LJ_RUN_ARGUMENTS);
+		return;
+	}
+	begin_writer(&writer, targets_of(query), query->estate->es_output_cid);
+	lj_write_author = 0;
+	PG_TRY();
+	{
+		next_run(LJ_RUN_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		innermost = writer.outer;
+	}
+	PG_END_TRY();
+	lj_write_author = author;
+}
+
+/*
+ * This hook is reached even by the statement that loads the library.  What remains to run
+ * are the AFTER triggers, and before them the rest of any WITH query that writes.
+ */
+static void
+finish_executor(QueryDesc *query)
+{
+	List *relids = targets_of(query);
+	uint64 author = lj_write_author;
+	Writer writer;
+
+	if (relids != NIL)
+	{
+		lj_write_author = 0;
+		note_writes(relids, author, query->estate->es_output_cid);
+	}
+	if (!query->plannedstmt->hasModifyingCTE)
+	{
+		next_finish(query);
+		return;
+	}
+	begin_writer(&writer, relids, query->estate->es_output_cid);
+	PG_TRY();
+	{
+		next_finish(query);
+	}
+	PG_FINALLY();
+	{
+		innermost = writer.outer;
+	}
+	PG_END_TRY();
+	note_writes(relids, author, writer.command);
+}
+
+static List *
+targets_of_utility(Node *command)
+{
+	List *names = NIL;
+	List *relids = NIL;
+	ListCell *cell;
+
+	if (IsA(command, CopyStmt) && ((CopyStmt *) command)->is_from)
+		names = list_make1(((CopyStmt *) command)->relation);
+	else if (IsA(command, TruncateStmt))
+		names = ((TruncateStmt *) command)->relations;
+	foreach(cell, names)
+		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, true));
+	return relids;
+}
+
+/*
+ * Adds the tables that a TRUNCATE may have reached from these.  One whose file is new in
+ * this transaction is emptied in place, and so its fingerprint stays the same.
+ */
+static List *
+add_truncated(List *relids, const TruncateStmt *command)
+{
+	for (int i = 0; i < list_length(relids); i++)
+	{
+		Oid relid = list_nth_oid(relids, i);
+
+		relids = list_concat_unique_oid(relids, find_inheritance_children(relid, NoLock));
+		if (command->behavior == DROP_CASCADE)
+			relids = list_concat_unique_oid(
+				relids, heap_truncate_find_FKs(list_make1_oid(relid)));
+	}
+	return relids;
+}
+
+static void
+run_utility(PlannedStmt *statement, const char *text, bool read_only,
+			ProcessUtilityContext context, ParamListInfo params,
+			QueryEnvironment *environment, DestReceiver *destination,
+			QueryCompletion *completion)
+{
+	List *relids = targets_of_utility(statement->utilityStmt);
+	Writer writer;
+
+	if (relids == NIL)
+	{
+		next_utility(statement, text, read_only, context, params, environment,
+					 destination, completion);
+		return;
+	}
+	begin_writer(&writer, relids, GetCurrentCommandId(false));
+	PG_TRY();
+	{
+		next_utility(statement, text, read_only, context, params, environment,
+					 destination, completion);
+	}
+	PG_FINALLY();
+	{
+		innermost = writer.outer;
+	}
+	PG_END_TRY();
+	if (IsA(statement->utilityStmt, TruncateStmt))
+		writer.relids = add_truncated(relids, (TruncateStmt *) statement->utilityStmt);
+	note_writes(writer.relids, 0, writer.command);
+}
+
+static void
+transaction_event(XactEvent event, void *unused)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		return;
+	writes = NIL;
+	next_command = FirstCommandId;
+	loaded_in_transaction = false;
+}
+
+void
+lj_own_writes_init(void)
+{
+	LOCAL_FCINFO(call, 0);
+
+	loaded_in_transaction = IsTransactionState();
+	if (DatumGetInt32(pg_trigger_depth(call)) > 0)
+		loaded_in_trigger = GetCurrentStatementStartTimestamp();
+	RegisterXactCallback(transaction_event, NULL);
+	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
+	ExecutorRun_hook = run_executor;
+	next_finish =
+		ExecutorFinish_hook != NULL ? ExecutorFinish_hook : standard_ExecutorFinish;
+	ExecutorFinish_hook = finish_executor;
+	next_utility =
+		ProcessUtility_hook != NULL ? ProcessUtility_hook : standard_ProcessUtility;
+	ProcessUtility_hook = run_utility;
+}

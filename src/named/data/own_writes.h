@@ -1,0 +1,27 @@
+/*
+ * own_writes.h
+ *		What this transaction has written, for the lookups that must show it.
+ */
+#ifndef LJ_NAMED_OWN_WRITES_H
+#define LJ_NAMED_OWN_WRITES_H
+
+#include "named/data/named.h"
+
+typedef enum LjWriteState
+{
+	LJ_NOT_WRITTEN,
+	LJ_WRITTEN_UNSEEN, /* by a statement that is running, whose rows the caller cannot see
+						*/
+	LJ_BEING_WRITTEN   /* by one whose rows it can, as in a trigger */
+} LjWriteState;
+
+/* The serial of the lookup that the next writing statement is run for, or 0. */
+extern uint64 lj_write_author;
+
+extern void lj_own_writes_init(void);
+extern void lj_note_write(Oid relid);
+extern bool lj_was_written(LjNamed *lookup, uint64 since);
+extern CommandId lj_command_after_writes(void);
+extern LjWriteState lj_write_state(LjNamed *lookup);
+
+#endif
