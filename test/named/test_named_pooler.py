@@ -1,11 +1,13 @@
 """Behind PgBouncer in transaction mode, where clients take turns on one connection."""
 
+import random
 import socket
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 from joins import wait_for
+from psycopg2 import errors
 
 from tools.process import HOST, free_port, server_account
 from tools.session import Session
@@ -62,7 +64,7 @@ def test_a_transactions_rows_stay_its_own(db, clients, end):
 
 def test_a_refresh_and_a_replacement_reach_the_pool(db, clients):
     create = """SELECT lookupjoin.create_lookup('l', 'id', 't', lifetime => 'server',
-                                                replace => true)"""
+                                                ttl => 999, replace => true)"""
     get = "SELECT (lookupjoin.get(NULL::l, 1)).v"
     db.run(create)
     for v, renewal in enumerate(["SELECT lookupjoin.refresh('l')", create], 1):
@@ -70,3 +72,37 @@ def test_a_refresh_and_a_replacement_reach_the_pool(db, clients):
         db.run("UPDATE t SET v = v + 1")
         db.run(renewal)
     assert [client.value(get) for client in clients] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["", ", lifetime => 'session'", ", lifetime => 'session', ttl => 'infinity'"],
+)
+def test_no_client_gets_anothers_rows(db, clients, options):
+    db.run(
+        f"""CREATE TABLE secrets (id int, tenant text, who name);
+        INSERT INTO secrets SELECT 1, tenant, who
+            FROM unnest('{{a,b}}'::text[]) tenant,
+                 unnest('{{pg_monitor,pg_signal_backend}}'::name[]) who;
+        ALTER TABLE secrets ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON secrets
+            USING (tenant = current_setting('app.tenant') AND who = current_user);
+        SELECT lookupjoin.create_lookup('l', 'id', 'secrets' {options});
+        GRANT SELECT ON secrets, l TO PUBLIC"""
+    )
+    chance = random.Random(1)
+    for _ in range(200):
+        client = chance.choice(clients)
+        tenant, who = chance.choice("ab"), chance.choice(
+            ["pg_monitor", "pg_signal_backend"]
+        )
+        client.run(f"BEGIN; SET LOCAL app.tenant = {tenant}; SET LOCAL ROLE {who}")
+        source = chance.choice(["l", "l WHERE id = 1", "lookupjoin.get(NULL::l, 1)"])
+        assert client.run(f"SELECT * FROM {source}") == [(1, tenant, who)]
+        client.run(chance.choice(["COMMIT", "ROLLBACK"]))
+
+
+def test_rows_outlast_a_transaction_only_by_choice(db, clients):
+    db.run("CREATE FOREIGN TABLE mine (id int) SERVER lookupjoin OPTIONS (key 'id')")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="lifetime"):
+        clients[0].run("INSERT INTO mine VALUES (1)")
