@@ -235,6 +235,8 @@ why_not_in_batches(Batch *node)
 		if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
 			return table->why_unrepeatable ? table->why_unrepeatable
 										   : table->why_unfiltered;
+		if (lj_batch_may_lose_index(&node->query, table))
+			return "the remote server may need each value to choose an index";
 		if (table->prunes_wrongly)
 			return "the remote server might prune a default partition wrongly";
 		node->ledger.most_seconds = table->server.timeout / 1000.0;

@@ -11,11 +11,13 @@
 
 #include "access/htup_details.h"
 #include "access/transam.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/array.h"
+#include "regex/regex.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -27,6 +29,17 @@
 #include "source/remote_scan.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
+
+#define KEYS_NAME "lookupjoin_keys"
+
+/* To scan this many rows takes no longer than a request. */
+#define SMALL_TABLE_ROWS 5000
+
+/* In postgres_fdw's SQL.  It puts two parentheses around each condition under the top
+ * AND. */
+#define NEEDS_VALUE " (OR|CASE|~~?\\*?|\\^@|<<=?) "
+#define PLAIN_COMPARISON                                                                 \
+	"\\(\\(([^ ()]+ = \\$\\d+::[^()]+|\\$\\d+::[^()]+ = [^ ()]+)\\)\\)"
 
 #define FIRST_NARROW_BYTES 256
 #define NARROW_GROWTH 8
@@ -106,7 +119,7 @@ append_keys(StringInfo sql, TupleDesc params)
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
 	for (int i = 1; i <= params->natts; i++)
 		appendStringInfo(sql, "p%d, ", i);
-	appendStringInfoString(sql, "place) OFFSET 0) " LJ_LIST_NAME);
+	appendStringInfoString(sql, "place) OFFSET 0) " KEYS_NAME);
 }
 
 /* The scan's SQL, with a column of the keys for each $n. */
@@ -119,7 +132,7 @@ append_scan(StringInfo sql, const LjBatchQuery *query)
 		next = lj_next_token(token);
 		if (*token == '$')
 		{
-			appendStringInfoString(sql, LJ_LIST_NAME ".p");
+			appendStringInfoString(sql, KEYS_NAME ".p");
 			token++;
 		}
 		appendBinaryStringInfo(sql, token, (int) (next - token));
@@ -152,8 +165,11 @@ make_sql(const LjBatchQuery *query, const List *measured, uint64 most_rows)
 
 	appendStringInfo(&sql, ", LATERAL (SELECT *, %zu > 0::bigint", query->narrow_bytes);
 	foreach(cell, measured)
-		appendStringInfo(&sql, " + coalesce(octet_length(c%d::text), 0)",
-						 lfirst_int(cell));
+		lj_append_width(&sql, lfirst_int(cell),
+						exprType((Node *) list_nth_node(TargetEntry,
+														query->scan->scan.plan.targetlist,
+														lfirst_int(cell) - 1)
+									 ->expr) == BPCHAROID);
 	appendStringInfoString(&sql, " AS narrow FROM (SELECT * FROM (");
 	append_scan(&sql, query);
 	appendStringInfoString(&sql, ") r (c1");
@@ -164,6 +180,36 @@ make_sql(const LjBatchQuery *query, const List *measured, uint64 most_rows)
 		appendStringInfo(&sql, " LIMIT " INT64_FORMAT, query->rows_per_key);
 	appendStringInfo(&sql, " OFFSET 0) r OFFSET 0) r LIMIT " UINT64_FORMAT, most_rows);
 	return sql.data;
+}
+
+static bool
+sql_matches(const LjBatchQuery *query, const char *pattern)
+{
+	char *sql = unconstify(char *, lj_remote_sql_of(query->scan));
+
+	return RE_compile_and_execute(cstring_to_text(pattern), sql, (int) strlen(sql),
+								  REG_ADVANCED, C_COLLATION_OID, 0, NULL);
+}
+
+/*
+ * A server plans a request for one key with its value.  A batch has a column in its
+ * place, which gets no index from a LIKE, an OR or a partial index's predicate.
+ */
+bool
+lj_batch_may_lose_index(const LjBatchQuery *query, const LjRemoteTable *table)
+{
+	bool has_index = false;
+	bool has_partial_index = false;
+
+	if (table->rows >= 0 && table->rows <= SMALL_TABLE_ROWS)
+		return false;
+	for (int i = 0; i < table->ncolumns; i++)
+	{
+		has_index |= table->columns[i].reach != LJ_REACH_SCAN;
+		has_partial_index |= table->columns[i].partly_indexed;
+	}
+	return has_partial_index || (has_index && sql_matches(query, NEEDS_VALUE) &&
+								 !sql_matches(query, PLAIN_COMPARISON));
 }
 
 /* Fetches more rows at a time than the scan would only if each of them has a bound. */

@@ -8,6 +8,7 @@
 #include "nodes/plannodes.h"
 #include "utils/snapshot.h"
 
+#include "source/remote_table.h"
 #include "store/row.h"
 
 typedef struct LjBatchQuery
@@ -30,6 +31,8 @@ typedef bool (*LjPlacedConsumer)(void *arg, int place, Datum *values, bool *null
 
 extern void lj_batch_query_init(LjBatchQuery *query);
 extern Datum lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls);
+extern bool lj_batch_may_lose_index(const LjBatchQuery *query,
+									const LjRemoteTable *table);
 extern int lj_batch_query_run(LjBatchQuery *query, Snapshot snapshot, const Datum *keys,
 							  int nkeys, uint64 most_rows, LjPlacedConsumer consume,
 							  void *arg);

@@ -38,6 +38,7 @@ typedef struct Scanned
 	int ncolumns;
 	Size bounded_bytes; /* in the columns whose type has a greatest size */
 	List *unbounded;	/* the positions of the others, from 1 */
+	List *padded;		/* those of them that may be a char(n) there */
 	bool dear;			/* would the server take long to measure one of those? */
 	bool takes_nulls;	/* would a row of NULLs come out of it as that? */
 } Scanned;
@@ -87,6 +88,9 @@ add_column(Scanned *scanned, Oid relid, AttrNumber attnum)
 									 scanned->table->columns[attnum - 1].bounded)))
 		return;
 	scanned->unbounded = lappend_int(scanned->unbounded, scanned->ncolumns);
+	if (type == BPCHAROID || (attnum > 0 && scanned->table != NULL &&
+							  !scanned->table->columns[attnum - 1].same_type))
+		scanned->padded = lappend_int(scanned->padded, scanned->ncolumns);
 	scanned->dear |=
 		bound < 0 && type != NUMERICOID && TypeCategory(type) != TYPCATEGORY_STRING;
 }
@@ -217,6 +221,16 @@ split_pays(const Search *search, const LjFetching *fetching)
 	return pays;
 }
 
+/* Adds the bytes of a column to a remote sum.  A cast to text would drop any padding. */
+void
+lj_append_width(StringInfo sql, int column, bool may_be_padded)
+{
+	appendStringInfo(sql,
+					 may_be_padded ? " + octet_length(concat(c%d))"
+								   : " + coalesce(octet_length(c%d::text), 0)",
+					 column);
+}
+
 static void
 append_for_columns(StringInfo sql, const Scanned *scanned, const char *before,
 				   const char *after, const char *separator)
@@ -244,8 +258,8 @@ split_sql(const Scanned *scanned, const LjFetching *fetching)
 	append_for_columns(&sql, scanned, "", " IS NOT NULL", " OR ");
 	appendStringInfo(&sql, ") AND %zu > 0::bigint", fetching->narrow_bytes);
 	foreach(cell, scanned->unbounded)
-		appendStringInfo(&sql, " + coalesce(octet_length(c%d::text), 0)",
-						 lfirst_int(cell));
+		lj_append_width(&sql, lfirst_int(cell),
+						list_member_int(scanned->padded, lfirst_int(cell)));
 	appendStringInfo(&sql, " AS narrow FROM (%s OFFSET 0) r (",
 					 lj_remote_sql_of(scanned->scan));
 	append_for_columns(&sql, scanned, "", "", ", ");

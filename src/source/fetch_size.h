@@ -30,6 +30,7 @@ typedef struct LjFetching
 
 extern PlannedStmt *lj_size_fetches(PlannedStmt *plan, LjFetching *fetching);
 extern Size lj_fetched_row_bytes(Size row_bytes, int ncolumns);
+extern void lj_append_width(StringInfo sql, int column, bool may_be_padded);
 extern int32 lj_greatest_size(Oid type, int32 typmod);
 
 #endif

@@ -458,7 +458,7 @@ match_groups(Builder *builder)
 
 /* Makes the stand-in for a list of these keys, which have no NULL: see remote_list.c. */
 static Expr *
-match_list(Builder *builder, const List *positions, int location)
+match_list(Builder *builder, const List *positions, uint32 columns, int location)
 {
 	const LjAsk *ask = builder->ask;
 	int ncolumns = builder->source->key->ncolumns;
@@ -474,7 +474,7 @@ match_list(Builder *builder, const List *positions, int location)
 		Oid type;
 		Expr *expr;
 
-		if (!lj_leaf_sends(ask->leaf, i))
+		if (!(columns >> i & 1))
 			continue;
 		for (int k = 0; k < count; k++)
 		{
@@ -488,11 +488,50 @@ match_list(Builder *builder, const List *positions, int location)
 											 make_value(builder, i, type, 0, true),
 											 InvalidOid, choose_collation(test, expr)));
 		*builder->params =
-			lappend(*builder->params, lj_print_list(type, values, nulls, count));
+			lappend(*builder->params, (location == LJ_ARRAY_LOCATION
+										   ? lj_print_set
+										   : lj_print_list)(type, values, nulls, count));
 	}
 	mark = (Param *) make_value(builder, 0, BOOLOID, BoolGetDatum(true), false);
 	mark->location = location;
 	return make_orclause(list_make2(make_ands_explicit(tests), mark));
+}
+
+/* Is an array for one column of a list of any use to the server? */
+static bool
+gains_by_array(const Builder *builder, int i, bool is_alone)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+	ListCell *cell;
+
+	foreach(cell, leaf->doubts)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+
+		if (doubt->column == i &&
+			(!doubt->suits_array || (!is_alone && doubt->remote.reach == LJ_REACH_SCAN)))
+			return false;
+	}
+	return leaf->form == LJ_FORM_ARRAY &&
+		   OidIsValid(get_array_type(value_type(builder, i)));
+}
+
+/* Only arrays lead to an index.  Only the list tells which values belong together. */
+static Expr *
+match_listed_keys(Builder *builder)
+{
+	const LjAsk *ask = builder->ask;
+	bool is_alone = pg_popcount32(ask->leaf->sent) == 1;
+	List *tests = NIL;
+
+	for (int i = 0; i < builder->source->key->ncolumns; i++)
+		if (lj_leaf_sends(ask->leaf, i) && gains_by_array(builder, i, is_alone))
+			tests = lappend(tests,
+							match_list(builder, ask->chosen, 1U << i, LJ_ARRAY_LOCATION));
+	if (!is_alone || tests == NIL)
+		tests = lappend(
+			tests, match_list(builder, ask->chosen, ask->leaf->sent, LJ_LIST_LOCATION));
+	return make_ands_explicit(tests);
 }
 
 /* Would the text of an array hold each of these keys as it is, without quotes? */
@@ -548,9 +587,9 @@ build_filter(Builder *builder)
 		return NULL;
 	}
 	if (ask->is_listed)
-		return ask->excluded != NIL
-				   ? match_list(builder, ask->excluded, LJ_EXCLUSION_LOCATION)
-				   : match_list(builder, ask->chosen, LJ_LIST_LOCATION);
+		return ask->excluded != NIL ? match_list(builder, ask->excluded, ask->leaf->sent,
+												 LJ_EXCLUSION_LOCATION)
+									: match_listed_keys(builder);
 	switch (lj_filter_form(ask))
 	{
 		case LJ_FORM_NONE:

@@ -151,6 +151,12 @@ lj_builtin_can_fail(Oid function)
 		case F_NUMERIC_INT2:
 		case F_NUMERIC_INT4:
 		case F_NUMERIC_INT8:
+		case F_NUMERIC_EQ:
+		case F_NUMERIC_NE:
+		case F_NUMERIC_LT:
+		case F_NUMERIC_LE:
+		case F_NUMERIC_GT:
+		case F_NUMERIC_GE:
 		case F_NOW:
 			return false;
 		default:
@@ -433,7 +439,8 @@ note_computation(Tracer *tracer, Node *node)
 						 IsA(node, MinMaxExpr) || calls_local_function(node, NULL) ||
 						 (by_locale && collation != DEFAULT_COLLATION_OID);
 	tracer->leaks |= check_functions_in_node(node, function_leaks, NULL);
-	tracer->trace->can_fail |= lj_node_can_fail(node);
+	feed->can_fail |= lj_node_can_fail(node);
+	tracer->trace->can_fail |= feed->can_fail;
 }
 
 static bool

@@ -109,8 +109,8 @@ lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table, bool never_loade
 	if (!column->comparable || (feed->computed && !column->computable) ||
 		(feed->by_locale && !column->same_locale))
 		return LJ_NO_KEY_FILTER;
-	if (column->can_fail)
-		return "the remote view computes the key, which could fail on a row that it hides";
+	if (column->can_fail || (feed->can_fail && !table->is_table))
+		return "computing the key could fail on a row that the remote view hides";
 	if (lj_may_time_out(table) && !never_loaded && (feed->computed || !column->indexed))
 		return "a search without an index could meet the remote statement_timeout";
 	return NULL;
@@ -226,7 +226,7 @@ judge_table(LjSource *source, const Check *check)
 		return false;
 	}
 	if (check->read_whole && source->may_load &&
-		!(table->is_table && table->rows <= SMALL_TABLE_ROWS))
+		!(table->is_table && table->rows >= 0 && table->rows <= SMALL_TABLE_ROWS))
 		return withhold(source, leaf, PG_UINT32_MAX,
 						"each request would read a table of the lookup side whole");
 	return true;

@@ -12,6 +12,7 @@
 
 #include <math.h>
 
+#include "catalog/pg_am.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_type.h"
@@ -51,13 +52,22 @@
 	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") ", " \
 	MAY_READ("pg_database") ", " MAY_READ("pg_stats")
 
-/* Of the pg_class row "c". */
+/* Of the pg_class row "c".  This waits for a lock, as reading the table would. */
 #define PAGES "pg_relation_size(c.oid, 'main') / 8192"
 
 /* The bounds of its rows, by statistics that are as old as its last VACUUM or ANALYZE. */
 #define COUNTED_ROWS \
 	"CASE WHEN c.reltuples > 0 AND c.relpages > 0 THEN c.reltuples END"
 #define SCALED_ROWS "(" COUNTED_ROWS ") / nullif(c.relpages, 0) * " PAGES
+
+/* Of a pg_index row. */
+#define METHOD "(SELECT relam FROM pg_class WHERE oid = indexrelid)"
+
+/* Does the pg_index row find any value of its first column, in all of a table? */
+#define FINDS_KEYS(table) \
+	"indisvalid AND indpred IS NULL " \
+	"AND (" table ".relkind = 'p' OR NOT " table ".relhassubclass) " \
+	"AND " METHOD " IN (" CppAsString2(BTREE_AM_OID) ", " CppAsString2(HASH_AM_OID) ")"
 
 #define LOCALE_QUERY \
 	"(SELECT concat_ws(' ', datctype, coalesce(j->>'datlocprovider', 'c'), " \
@@ -81,9 +91,13 @@
 	"CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END::text, " \
 	"CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE a.atttypmod END::text, " \
 	"a.attcollation::text, " \
-	"(SELECT max(CASE WHEN indkey[0] <> a.attnum OR indpred IS NOT NULL THEN 1 " \
-	"WHEN indisunique AND indnatts = 1 THEN 3 ELSE 2 END) FROM pg_index " \
-	"WHERE indrelid = c.oid AND indisvalid AND a.attnum = ANY (indkey))::text, %s::text] " \
+	"(SELECT max(CASE WHEN indkey[0] = a.attnum " \
+	"AND indpred::text ~ (':varattno ' || a.attnum || ' ') THEN 2 " \
+	"WHEN indkey[0] <> a.attnum OR indcollation[0] <> a.attcollation " \
+	"OR c.relrowsecurity OR NOT (" FINDS_KEYS("c") ") THEN 1 " \
+	"WHEN indisunique AND indnatts = 1 THEN 4 ELSE 3 END) FROM pg_index " \
+	"WHERE indrelid = c.oid AND a.attnum = ANY (indkey) " \
+	"AND " METHOD " <> " CppAsString2(BRIN_AM_OID) ")::text, %s::text] " \
 	"FROM unnest(k.columns::text[]) WITH ORDINALITY w (name, n) " \
 	"JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = w.name::name " \
 	"JOIN pg_type t ON t.oid = a.atttypid) " \
@@ -103,11 +117,20 @@
 	"SELECT polqual::text, false FROM pg_policy WHERE polrelid = " relid \
 	") t (tree, is_view))"
 
+/* Whether some trees have a node that can fail, other than a call. */
+#define HAS_CASTS(tree) \
+	tree " ~ ':resulttype (?!25 |1043 )[0-9]+ :resultcollid [0-9]+ :coerceformat' OR " \
+	tree " ~ 'COERCETODOMAIN|:subLinkType 4|JSONEXPR|XMLEXPR'"
+
+#define FUNCTIONS_IN(tree, fields) \
+	"ARRAY(SELECT m[1]::oid FROM regexp_matches(" tree ", ':(?:" fields ") ([0-9]+)', 'g') m)"
+
 /*
- * For the relation $1.  "part" has all that reading it reads.  "output" has the columns of
- * the views among those: the target entries two braces deep, or four in the arms of a set
- * operation, except constants.  "origin" follows each of the relation's own columns to
- * those of tables, or to relation 0 if it is computed.
+ * For the relation $1.  "part" has all that reading it reads.  "piece" has the views among
+ * those, cut at each target entry, with the depth of braces there.  Their columns are the
+ * entries two deep, or four in the arms of a set operation.  "origin" follows each of the
+ * relation's own columns to those of tables, or to relation 0 if it is computed.  "body" is
+ * all but those own columns, if it has a join.  No part is locked, not even for its size.
  */
 #define DEFINITION_QUERY \
 	"WITH RECURSIVE part (rel) AS (SELECT $1::oid UNION SELECT next.rel FROM part, " \
@@ -119,23 +142,26 @@
 	"WHERE oid = ANY (ARRAY(TABLE part))), " \
 	"tree AS (SELECT c.oid AS rel, t.* FROM c, LATERAL " TREES_OF("c.oid") " t), " \
 	"whole AS (SELECT string_agg(tree, ' ') AS tree FROM tree), " \
-	"called AS (SELECT oid, proleakproof, provolatile, proname FROM pg_proc " \
-	"WHERE oid = ANY (ARRAY(SELECT m[1]::oid FROM whole, " \
-	"regexp_matches(tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) ([0-9]+)', 'g') m))), " \
-	"output AS (SELECT rel, regexp_match(piece, " \
-	"'^([0-9]+) [^{}]* :resorigtbl ([0-9]+) :resorigcol (-?[0-9]+)') AS m " \
-	"FROM (SELECT rel, piece, wanted, lag(piece) OVER w AS before, " \
+	"called AS (SELECT p.oid, proleakproof, provolatile, proname FROM pg_proc p " \
+	"WHERE p.oid = ANY ((SELECT " \
+	FUNCTIONS_IN("tree", "funcid|opfuncid|aggfnoid|winfnoid") " FROM whole)::oid[])), " \
+	"piece AS (SELECT rel, n, piece, wanted, lag(piece) OVER w AS before, " \
 	"sum(length(replace(piece, '}', '')) - length(replace(piece, '{', ''))) " \
 	"OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS depth " \
 	"FROM (SELECT *, CASE WHEN tree ~ ':setOperations <> [^{}]*[}][)]$' THEN 2 ELSE 4 " \
 	"END AS wanted FROM tree WHERE is_view OFFSET 0) t, " \
 	"unnest(string_to_array(tree, ' :resno ')) WITH ORDINALITY p (piece, n) " \
-	"WINDOW w AS (PARTITION BY rel ORDER BY n)) p " \
+	"WINDOW w AS (PARTITION BY rel ORDER BY n)), " \
+	"output AS (SELECT rel, regexp_match(piece, " \
+	"'^([0-9]+) [^{}]* :resorigtbl ([0-9]+) :resorigcol (-?[0-9]+)') AS m FROM piece " \
 	"WHERE depth = wanted AND before !~ ':expr [{]CONST [^{}]*[}]$'), " \
 	"origin (own, rel, attnum) AS (SELECT attnum, attrelid, attnum FROM pg_attribute " \
 	"WHERE attrelid = $1::oid AND attnum > 0 UNION " \
 	"SELECT own, m[2]::oid, m[3]::int2 FROM origin JOIN output USING (rel) " \
-	"WHERE m[1]::int2 = attnum) " \
+	"WHERE m[1]::int2 = attnum), " \
+	"body AS (SELECT string_agg(piece, ' ') AS inside FROM piece WHERE rel <> $1::oid " \
+	"OR n < ALL (SELECT n FROM piece WHERE rel = $1::oid AND depth = 2) " \
+	"HAVING bool_or(piece ~ 'JOINEXPR|SUBLINK|[}] [{]RANGETBLREF')) " \
 	"SELECT EXISTS (TABLE tree), " \
 	"EXISTS (SELECT FROM c WHERE relkind NOT IN ('r', 'm', 'p', 'v')), " \
 	"EXISTS (SELECT FROM called WHERE provolatile = 'v' " \
@@ -143,18 +169,18 @@
 	"tree ~ ':limit(Count|Offset) [{]|TABLESAMPLECLAUSE|ROWMARKCLAUSE', " \
 	"EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = ANY (ARRAY(TABLE part)) " \
 	"AND partstrat = 'r' AND partnatts > 1 AND partdefid <> 0), " \
-	"tree ~ ':resulttype (?!25 |1043 )[0-9]+ :resultcollid [0-9]+ :coerceformat' OR " \
-	"tree ~ 'COERCETODOMAIN|:subLinkType 4|JSONEXPR|XMLEXPR', " \
-	"ARRAY(SELECT oid FROM called WHERE NOT proleakproof), " \
+	HAS_CASTS("tree") ", ARRAY(SELECT oid FROM called WHERE NOT proleakproof), " \
+	"(SELECT " HAS_CASTS("inside") " FROM body), " \
+	"ARRAY(SELECT oid FROM called WHERE NOT proleakproof AND oid = ANY ((SELECT " \
+	FUNCTIONS_IN("inside", "funcid|opfuncid") " FROM body)::oid[])), " \
 	"ARRAY(SELECT own FROM origin JOIN c ON c.oid = rel WHERE relkind <> 'v' " \
 	"EXCEPT SELECT own FROM origin WHERE rel = 0), " \
-	"ARRAY(SELECT own FROM origin LEFT JOIN c ON c.oid = rel " \
+	"ARRAY(SELECT own FROM origin LEFT JOIN pg_class t ON t.oid = rel " \
 	"WHERE relkind IS DISTINCT FROM 'v' GROUP BY own HAVING bool_and(EXISTS (" \
 	"SELECT FROM pg_index WHERE indrelid = rel AND indkey[0] = attnum " \
-	"AND indpred IS NULL AND indisvalid))), " \
-	"counted, scaled, pages FROM whole, " \
-	"(SELECT sum(" COUNTED_ROWS "), sum(" SCALED_ROWS "), sum(" PAGES ") " \
-	"FROM c WHERE relkind = 'r') size (counted, scaled, pages)"
+	"AND " FINDS_KEYS("t") "))), " \
+	"counted, live FROM whole, (SELECT sum(" COUNTED_ROWS "), sum(greatest(reltuples, " \
+	"pg_stat_get_live_tuples(oid))) FROM c WHERE relkind IN ('r', 'm')) size (counted, live)"
 /* clang-format on */
 
 enum
@@ -171,19 +197,13 @@ enum
 
 enum
 {
-	SIZE_COUNTED,
-	SIZE_SCALED,
-	SIZE_PAGES,
-	SIZE_FIELDS
-};
-
-enum
-{
 	TABLE_NUMBER,
 	TABLE_OID,
 	TABLE_IS_ONE,
-	TABLE_SIZE,
-	TABLE_LOCALE = TABLE_SIZE + SIZE_FIELDS,
+	TABLE_COUNTED_ROWS,
+	TABLE_SCALED_ROWS,
+	TABLE_PAGES,
+	TABLE_LOCALE,
 	TABLE_COLUMNS,
 	TABLE_FIELDS
 };
@@ -206,6 +226,7 @@ enum
 {
 	INDEX_NONE,
 	INDEX_OTHER,
+	INDEX_PARTIAL,
 	INDEX_LEADING,
 	INDEX_UNIQUE
 };
@@ -218,10 +239,13 @@ enum
 	DEFINITION_PRUNES_WRONGLY,
 	DEFINITION_HAS_CASTS,
 	DEFINITION_FUNCTIONS,
+	DEFINITION_BODY_HAS_CASTS,
+	DEFINITION_BODY_FUNCTIONS,
 	DEFINITION_STORED_COLUMNS,
 	DEFINITION_INDEXED_COLUMNS,
-	DEFINITION_SIZE,
-	DEFINITION_FIELDS = DEFINITION_SIZE + SIZE_FIELDS
+	DEFINITION_COUNTED_ROWS,
+	DEFINITION_LIVE_ROWS,
+	DEFINITION_FIELDS
 };
 
 typedef struct Answer
@@ -341,17 +365,13 @@ describe_locale(void)
 }
 
 static void
-take_size(LjRemoteTable *table, const char **size)
+take_size(LjRemoteTable *table, const char **row)
 {
-	double counted = number_in(size[SIZE_COUNTED]);
-	double scaled = number_in(size[SIZE_SCALED]);
-	double pages = number_in(size[SIZE_PAGES]);
+	double scaled = number_in(row[TABLE_SCALED_ROWS]);
+	double pages = number_in(row[TABLE_PAGES]);
 
-	table->stored_rows = scaled > 0 ? scaled : pages * USUAL_ROWS_PER_PAGE;
-	if (!table->is_table)
-		return;
-	table->least_rows = Min(counted, scaled);
-	table->rows = table->stored_rows;
+	table->least_rows = Min(number_in(row[TABLE_COUNTED_ROWS]), scaled);
+	table->rows = table->stored_rows = scaled > 0 ? scaled : pages * USUAL_ROWS_PER_PAGE;
 	table->most_rows = pages * MOST_ROWS_PER_PAGE;
 }
 
@@ -370,6 +390,7 @@ take_column(LjRemoteTable *table, const char **fields, bool same_locale)
 					 same_locale});
 	column->attnum = (AttrNumber) number_in(fields[COLUMN_ATTNUM]);
 	column->indexed = index >= INDEX_LEADING;
+	column->partly_indexed = index == INDEX_PARTIAL;
 	column->unique = index == INDEX_UNIQUE;
 	column->reach = column->indexed							 ? LJ_REACH_INDEX
 					: index == INDEX_NONE && table->is_table ? LJ_REACH_SCAN
@@ -378,14 +399,14 @@ take_column(LjRemoteTable *table, const char **fields, bool same_locale)
 }
 
 static bool
-may_fail(const char **row)
+may_fail(const char *has_casts, const char *functions)
 {
 	ListCell *cell;
 
-	foreach(cell, oids_in(row[DEFINITION_FUNCTIONS]))
+	foreach(cell, oids_in(functions))
 		if (lj_builtin_can_fail(lfirst_oid(cell)))
 			return true;
-	return is_true(row[DEFINITION_HAS_CASTS]);
+	return is_true(has_casts);
 }
 
 static void
@@ -393,7 +414,7 @@ take_definition(LjRemoteTable *table, const char **row)
 {
 	List *stored = oids_in(row[DEFINITION_STORED_COLUMNS]);
 	List *indexed = oids_in(row[DEFINITION_INDEXED_COLUMNS]);
-	bool fails = may_fail(row);
+	bool fails = may_fail(row[DEFINITION_HAS_CASTS], row[DEFINITION_FUNCTIONS]);
 
 	table->why_unrepeatable = NULL;
 	if (is_true(row[DEFINITION_HAS_FOREIGN_PART]))
@@ -402,10 +423,19 @@ take_definition(LjRemoteTable *table, const char **row)
 	else if (is_true(row[DEFINITION_MAY_DIFFER]))
 		table->why_unrepeatable =
 			"the remote relation is volatile, locks rows, or has a LIMIT or a sample";
+	if (table->why_unfiltered == NULL &&
+		may_fail(row[DEFINITION_BODY_HAS_CASTS], row[DEFINITION_BODY_FUNCTIONS]))
+		table->why_unfiltered =
+			"a filter could reorder the joins of the remote view, one of which may guard an error";
 	table->prunes_wrongly = is_true(row[DEFINITION_PRUNES_WRONGLY]);
 	table->is_table =
 		table->why_unrepeatable == NULL && !is_true(row[DEFINITION_HAS_TREES]);
-	take_size(table, &row[DEFINITION_SIZE]);
+	table->stored_rows = number_in(row[DEFINITION_LIVE_ROWS]);
+	if (table->is_table && table->stored_rows > 0)
+	{
+		table->least_rows = number_in(row[DEFINITION_COUNTED_ROWS]);
+		table->rows = table->stored_rows;
+	}
 
 	for (LjRemoteColumn *column = table->columns;
 		 column < table->columns + table->ncolumns; column++)
@@ -445,7 +475,7 @@ take_table(LjRemoteTable *table, const char **row, Snapshot snapshot)
 	if (table->is_table)
 	{
 		table->why_unrepeatable = NULL;
-		take_size(table, &row[TABLE_SIZE]);
+		take_size(table, row);
 		return 0;
 	}
 	take_definition(table, linitial(ask(table->relid, table->user, query,

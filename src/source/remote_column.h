@@ -39,7 +39,8 @@ typedef struct LjRemoteColumn
 
 	/* Hints, which may be out of date. */
 	LjReach reach;
-	bool indexed; /* also behind a view, which may have more to do for a key */
+	bool indexed;		 /* also behind a view, which may have more to do for a key */
+	bool partly_indexed; /* does it lead only an index with a predicate on it? */
 	bool unique;
 	double distinct; /* as pg_stats.n_distinct; 0 if unknown */
 } LjRemoteColumn;

@@ -1,23 +1,28 @@
 /*
  * remote_list.c
- *		Has a postgres_fdw server join its rows to a list of keys.
+ *		Has a postgres_fdw server test its rows against a list of keys.
  *
- * A server can hash a list that is a table, or probe an index for each of its rows,
- * whatever the key's types and however many columns it has.  An OR of all keys would be
- * tried, and compiled, arm by arm.  But postgres_fdw sends no subquery.  So the request
- * is planned with a stand-in, which the planner and the wrapper take to the right place:
+ * A server can hash a list, whatever the key's types and however many columns it has.  An
+ * OR of all keys would be tried, and compiled, arm by arm.  But postgres_fdw sends no
+ * subquery, and no array of an extension's type.  So the request is planned with a
+ * stand-in, which the planner and the wrapper take to the right place:
  *
  *		(a = $1 AND b = $3) OR $5
  *
  * Here $5 is true, so a stand-in that is left as it is loses no row.  Each other
- * parameter is followed by one with that column of the list, as text[].  In the remote
- * SQL it becomes
+ *parameter is followed by one with that column of the list, as text[].  In the remote SQL
+ *it becomes
  *
- *		EXISTS (SELECT FROM unnest($1, $3) keys WHERE a = keys.k1 AND b = keys.k3) AND $5
+ *		((a, b) IN (SELECT ... FROM unnest($1, $3)) OR false) AND $5
+ *
+ * The OR keeps the server from making a join of it.  That would be a nested loop over the
+ * whole list wherever it expects few rows.  Nor does it learn the list's length, for
+ *which it might refuse to hash.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "lib/qunique.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/array.h"
@@ -31,11 +36,20 @@
 
 #define OR " OR "
 
-/* Some values as an array of text that any server reads back.  "nulls" may be NULL. */
-Const *
-lj_print_list(Oid type, const Datum *values, const bool *nulls, int count)
+/* A comparison in a stand-in, as postgres_fdw has written it. */
+typedef struct Test
 {
-	ArrayBuildState *texts = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	char *left;
+	char *op;
+	int number; /* of the $n */
+	char *cast;
+} Test;
+
+/* Some values as text that any server reads back.  "nulls" may be NULL. */
+static char **
+print_values(Oid type, const Datum *values, const bool *nulls, int count)
+{
+	char **strings = palloc(count * sizeof(char *));
 	int level = lj_set_portable_output();
 	FmgrInfo output;
 	Oid function;
@@ -44,17 +58,44 @@ lj_print_list(Oid type, const Datum *values, const bool *nulls, int count)
 	getTypeOutputInfo(type, &function, &varlena);
 	fmgr_info(function, &output);
 	for (int i = 0; i < count; i++)
-	{
-		bool isnull = nulls != NULL && nulls[i];
-
-		accumArrayResult(
-			texts,
-			isnull ? 0 : CStringGetTextDatum(OutputFunctionCall(&output, values[i])),
-			isnull, TEXTOID, CurrentMemoryContext);
-	}
+		strings[i] =
+			nulls != NULL && nulls[i] ? NULL : OutputFunctionCall(&output, values[i]);
 	AtEOXact_GUC(true, level);
+	return strings;
+}
+
+static Const *
+make_list(char **strings, int count)
+{
+	ArrayBuildState *texts = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+
+	for (int i = 0; i < count; i++)
+		accumArrayResult(texts, strings[i] ? CStringGetTextDatum(strings[i]) : 0,
+						 strings[i] == NULL, TEXTOID, CurrentMemoryContext);
 	return makeConst(TEXTARRAYOID, -1, InvalidOid, -1,
 					 makeArrayResult(texts, CurrentMemoryContext), false, false);
+}
+
+/* Some values as a text[]. */
+Const *
+lj_print_list(Oid type, const Datum *values, const bool *nulls, int count)
+{
+	return make_list(print_values(type, values, nulls, count), count);
+}
+
+/* The same, without NULLs and repeats, by which a planner would misjudge an index. */
+Const *
+lj_print_set(Oid type, const Datum *values, const bool *nulls, int count)
+{
+	char **strings = print_values(type, values, nulls, count);
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+		if (strings[i] != NULL)
+			strings[kept++] = strings[i];
+	qsort(strings, kept, sizeof(char *), pg_qsort_strcmp);
+	return make_list(strings,
+					 (int) qunique(strings, kept, sizeof(char *), pg_qsort_strcmp));
 }
 
 /*
@@ -80,43 +121,109 @@ param_at(const ForeignScan *scan, const char *token)
 static bool
 is_mark(const Param *param)
 {
-	return param != NULL && IsA(param, Param) &&
-		   (param->location == LJ_LIST_LOCATION ||
-			param->location == LJ_EXCLUSION_LOCATION);
+	return param != NULL && IsA(param, Param) && param->location <= LJ_LIST_LOCATION;
 }
 
-/* Turns the comparisons of a stand-in into a subquery.  Adds the numbers of their $n. */
-static void
-append_subquery(StringInfo sql, const ForeignScan *scan, const char *tests, List **listed)
+/* Takes "(left op $n::type)" apart, given where its left side and its $n begin. */
+static Test *
+parse_test(const char *start, const char *param)
 {
-	StringInfoData arrays;
-	StringInfoData names;
-	StringInfoData where;
+	Test *test = palloc(sizeof(Test));
+	const char *cast = lj_next_token(param);
+	const char *end = cast;
+	const char *space = start;
 
-	initStringInfo(&arrays);
-	initStringInfo(&names);
-	initStringInfo(&where);
-	for (const char *token = tests, *next; *token != '\0'; token = next)
+	for (const char *token = start; token < param - 1; token = lj_next_token(token))
+		if (*token == ' ')
+			space = token;
+	for (int depth = 0; depth > 0 || *end != ')'; end = lj_next_token(end))
+		depth += (*end == '(') - (*end == ')');
+	*test = (Test){pnstrdup(start, space - start), pnstrdup(space + 1, param - space - 2),
+				   (int) strtol(param + 1, NULL, 10), pnstrdup(cast, end - cast)};
+	return test;
+}
+
+static List *
+parse_tests(const ForeignScan *scan, const char *sql)
+{
+	List *open = NIL;
+	List *tests = NIL;
+
+	for (const char *token = sql; *token != '\0'; token = lj_next_token(token))
+		if (*token == '(')
+			open = lappend(open, unconstify(char *, token + 1));
+		else if (*token == ')')
+			open = list_delete_last(open);
+		else if (*token == '$' && param_at(scan, token) != NULL &&
+				 param_at(scan, token)->location < -1)
+			tests = lappend(tests, parse_test(llast(open), token));
+	return tests;
+}
+
+/* Compares some columns, by one operator, with the rows of their list. */
+static void
+append_search(StringInfo sql, const List *tests)
+{
+	StringInfoData parts[4];
+	ListCell *cell;
+
+	for (int i = 0; i < lengthof(parts); i++)
+		initStringInfo(&parts[i]);
+	foreach(cell, tests)
 	{
-		const char *comma = arrays.len > 0 ? ", " : "";
-		int number;
+		const Test *test = lfirst(cell);
+		const char *comma = cell == list_head(tests) ? "" : ", ";
 
-		next = lj_next_token(token);
-		if (*token != '$' || param_at(scan, token) == NULL ||
-			param_at(scan, token)->location >= -1)
-		{
-			appendBinaryStringInfo(&where, token, (int) (next - token));
-			continue;
-		}
-		number = (int) strtol(token + 1, NULL, 10);
-		appendStringInfo(&arrays, "%s$%d::text[]", comma, number);
-		appendStringInfo(&names, "%s" LJ_LIST_NAME "%d", comma, number);
-		appendStringInfo(&where, LJ_LIST_NAME "%d", number);
-		*listed = list_append_unique_int(*listed, number);
+		appendStringInfo(&parts[0], "%s%s", comma, test->left);
+		appendStringInfo(&parts[1], "%sk%d%s", comma, test->number, test->cast);
+		appendStringInfo(&parts[2], "%s(SELECT $%d::text[])", comma, test->number);
+		appendStringInfo(&parts[3], "%sk%d", comma, test->number);
 	}
-	appendStringInfo(sql,
-					 "EXISTS (SELECT FROM unnest(%s) " LJ_LIST_NAME " (%s) WHERE %s)",
-					 arrays.data, names.data, where.data);
+	appendStringInfo(sql, "(%s) %s ANY (SELECT %s FROM unnest(%s) k (%s))", parts[0].data,
+					 ((Test *) linitial(tests))->op, parts[1].data, parts[2].data,
+					 parts[3].data);
+}
+
+static bool
+have_one_operator(const List *tests)
+{
+	ListCell *cell;
+
+	foreach(cell, tests)
+		if (strcmp(((Test *) lfirst(cell))->op, ((Test *) linitial(tests))->op) != 0)
+			return false;
+	return true;
+}
+
+/* Writes what a stand-in with this mark stands for, and an AND. */
+static void
+append_filter(StringInfo sql, const List *tests, int mark)
+{
+	const Test *first = linitial(tests);
+	ListCell *cell;
+
+	if (mark == LJ_ARRAY_LOCATION)
+		appendStringInfo(sql, "%s %s ANY ($%d%s[]) AND ", first->left, first->op,
+						 first->number, first->cast);
+	else if (mark == LJ_EXCLUSION_LOCATION)
+	{
+		/* For a row with a NULL, the server would go through the list. */
+		Assert(have_one_operator(tests));
+		appendStringInfoChar(sql, '(');
+		foreach(cell, tests)
+			appendStringInfo(sql, "%s IS NULL OR ", ((Test *) lfirst(cell))->left);
+		appendStringInfoChar(sql, '(');
+		append_search(sql, tests);
+		appendStringInfoString(sql, ") IS NOT TRUE) AND ");
+	}
+	else
+		foreach(cell, have_one_operator(tests) ? list_make1(linitial(tests)) : tests)
+		{
+			appendStringInfoChar(sql, '(');
+			append_search(sql,
+						  have_one_operator(tests) ? tests : list_make1(lfirst(cell)));
+			appendStringInfoString(sql, " OR false) AND ");
+		}
 }
 
 static void
@@ -134,15 +241,14 @@ join_lists_of_scan(ForeignScan *scan)
 		if (*token == '$' && is_mark(param_at(scan, token)))
 		{
 			int start = llast_int(open);
-			char *tests = pnstrdup(sql.data + start, sql.len - start - strlen(OR));
+			List *tests = parse_tests(scan, pstrdup(sql.data + start));
 
-			if (strcmp(sql.data + sql.len - strlen(OR), OR) != 0)
+			if (tests == NIL || strcmp(sql.data + sql.len - strlen(OR), OR) != 0)
 				elog(ERROR, "unexpected SQL from postgres_fdw");
 			sql.len = start;
-			if (param_at(scan, token)->location == LJ_EXCLUSION_LOCATION)
-				appendStringInfoString(&sql, "NOT ");
-			append_subquery(&sql, scan, tests, &listed);
-			appendStringInfoString(&sql, " AND ");
+			append_filter(&sql, tests, param_at(scan, token)->location);
+			foreach(cell, tests)
+				listed = list_append_unique_int(listed, ((Test *) lfirst(cell))->number);
 		}
 		appendBinaryStringInfo(&sql, token, (int) (next - token));
 		if (*token == '(')

@@ -307,7 +307,7 @@ bool
 lj_may_time_out(const LjRemoteTable *table)
 {
 	return table->server.timeout > 0 &&
-		   !(table->is_table &&
+		   !(table->is_table && table->rows >= 0 &&
 			 table->rows <= (double) table->server.timeout * SCANNED_ROWS_PER_MS);
 }
 

@@ -1,7 +1,12 @@
 """A key filter is one that the remote server can hash, or search an index for."""
 
+import re
+
 import pytest
 from harm import KINDS
+from sent_keys import ENTRY, PARAMETER
+
+from tools.session import plan_nodes
 
 # For each: what to create first, the remote key, and the local one; from the number n.
 KEYS = {
@@ -18,18 +23,38 @@ KEYS = {
         "n::text::code AS a",
         "n::text::code AS a",
     ),
+    "citext and integer": (
+        "CREATE EXTENSION citext;",
+        "('User' || n)::citext AS a, n AS b",
+        "('uSER' || n)::citext AS a, n AS b",
+    ),
+    "array and integer": ("", "ARRAY[n, 1] AS a, n AS b", "ARRAY[n, 1] AS a, n AS b"),
     "citext": (
         "CREATE EXTENSION citext;",
         "('User' || n)::citext AS a",
         "('uSER' || n)::citext AS a",
     ),
 }
+# The server takes this to leave one row.
+MISJUDGED = "lower(p) = 'x' AND lower(q) = 'y'"
 
 
-def commands(client):
-    return client.meter.admin.run(
-        "SELECT query FROM pg_stat_statements WHERE query ~ '^DECLARE'"
-    )
+def loops_over_keys(client):
+    """Would the server compare each row with each key of the last request?"""
+    requests = [
+        entry for entry in ENTRY.findall(client.meter.last_log) if "remote.t" in entry[0]
+    ]
+    sql, parameters = requests[-1]
+    for name, value in reversed(PARAMETER.findall(parameters)):
+        sql = sql.replace(name, value)
+    plan = client.meter.admin.plan(re.sub(r"^DECLARE \w+ CURSOR FOR", "", sql))
+    for node in plan_nodes(plan):
+        if node["Node Type"] == "Function Scan" and node["Actual Loops"] > 1:
+            return True
+        scanned = node.get("Filter", "")
+        if len(re.findall(" OR ", scanned)) > 2 or "::double precision[]" in scanned:
+            return True
+    return "Nested Loop" in str(plan) or "Materialize" in str(plan)
 
 
 @pytest.mark.parametrize("indexed", [False, True], ids=["no index", "index"])
@@ -38,19 +63,19 @@ def test_a_key_is_sent_in_a_form_that_is_not_tried_one_by_one(metered, key, inde
     setup, remote, local = KEYS[key]
     client = metered(
         f"""{setup}
-        CREATE TABLE remote.t AS SELECT {remote} FROM generate_series(1, 30000) n;
+        CREATE TABLE remote.t AS SELECT {remote}, 'X' AS p, 'Y' AS q
+            FROM generate_series(1, 30000) n;
         {"CREATE INDEX ON remote.t (a);" if indexed else ""}
         CREATE TABLE wanted AS SELECT {local} FROM generate_series(1, 30000, 30) n;
         ANALYZE remote.t, wanted""",
         settings="-c jit=on",
-        **({"extensions": "citext"} if key == "citext" else {}),
+        **({"extensions": "citext"} if "citext" in key else {}),
     )
-    load = client.check_node("SELECT count(*) FROM wanted NATURAL JOIN t")
+    load = client.check_node(
+        f"SELECT count(*) FROM wanted NATURAL JOIN t WHERE {MISJUDGED}"
+    )
     assert 1000 <= load.rows < 1010
-    ((sql,),) = (command for command in commands(client) if "remote.t" in command[0])
-    assert " OR " not in sql.partition("remote.t")[2]
-    if not indexed and "domain" not in key:
-        assert "unnest" in sql
+    assert not loops_over_keys(client)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -67,3 +92,19 @@ def test_a_filter_that_would_stay_here_is_not_made(metered, kind):
     client.check_node(sql)
     (node,) = client.db.lookup_nodes(sql)
     assert node["Final Lookup Mode"] == "once" and node["Lookup Rows Fetched"] == 5000
+
+
+@pytest.mark.parametrize("key", ["a", "a, b"])
+def test_a_load_leaves_out_the_rows_that_have_come(metered, key):
+    client = metered(
+        """CREATE TABLE remote.t AS SELECT nullif(n % 2000, 0) AS a, n % 2 AS b,
+            'X' AS p, 'Y' AS q FROM generate_series(1, 40000) n;
+        CREATE TABLE wanted AS SELECT n AS a, n % 2 AS b FROM generate_series(1, 9000) n;
+        CREATE INDEX ON remote.t (a); ANALYZE remote.t, wanted"""
+    )
+    load = client.check_node(
+        f"""SELECT a, p FROM wanted LEFT JOIN (SELECT * FROM t WHERE {MISJUDGED}) t
+        USING ({key}) LIMIT 1000000"""
+    )
+    assert "IS NOT TRUE" in client.meter.last_log and load.rows < 40100
+    assert not loops_over_keys(client)

@@ -39,7 +39,15 @@ GUARDED = "SELECT v::int AS id FROM value JOIN attribute a USING (id) WHERE kind
 
 
 @pytest.mark.parametrize(
-    "view", [GUARDED, "TABLE inner_view", f"SELECT id FROM wanted UNION ALL {GUARDED}"]
+    "view",
+    [
+        GUARDED,
+        "TABLE inner_view",
+        f"SELECT id FROM wanted UNION ALL {GUARDED}",
+        """SELECT w.id FROM value JOIN attribute a USING (id)
+            JOIN wanted w ON w.id = v::int WHERE kind = 'int'""",
+    ],
+    ids=["key", "view of a view", "arm", "join"],
 )
 def test_a_key_that_the_view_guards_is_not_filtered(metered, view):
     client = metered(
@@ -51,7 +59,66 @@ def test_a_key_that_the_view_guards_is_not_filtered(metered, view):
         CREATE VIEW inner_view AS {GUARDED}; CREATE VIEW remote.t AS {view}"""
     )
     client.check_node(JOIN)
-    assert "computes the key" in note_of(client)
+    assert "remote view" in note_of(client)
+
+
+def test_a_key_that_can_fail_is_not_computed_inside_a_view(metered):
+    client = metered(
+        f"""{STORED} CREATE TABLE odd AS SELECT 1 AS parity; ANALYZE odd;
+        CREATE TABLE split AS SELECT id, id % 2 AS parity FROM stored; ANALYZE split;
+        CREATE VIEW remote.t AS SELECT * FROM split JOIN odd USING (parity)"""
+    )
+    client.check_node("SELECT * FROM wanted w LEFT JOIN t ON t.id / t.parity = w.id")
+
+
+PARTS = f"""{KEYS} CREATE TABLE remote.t (id int, part int) PARTITION BY LIST (part);
+    CREATE TABLE t0 PARTITION OF remote.t FOR VALUES IN (0);
+    CREATE TABLE t1 PARTITION OF remote.t FOR VALUES IN (1);
+    INSERT INTO remote.t SELECT n, n % 2 FROM generate_series(1, 20000) n;
+    CREATE INDEX ON remote.t (id); ANALYZE remote.t"""
+
+
+def test_a_locked_partition_that_is_pruned_is_not_waited_for(metered):
+    client = metered(PARTS, settings="-c lock_timeout=1s")
+    client.meter.admin.run("BEGIN; LOCK t0")
+    assert len(client.db.run(f"{JOIN} WHERE part = 1")) == 50
+    assert client.trace.joins == 1
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "CREATE INDEX ON remote.t USING brin (id)",
+        """CREATE INDEX ON remote.t (id) WHERE id < 0; CREATE INDEX ON remote.t (v)""",
+    ],
+    ids=["brin", "partial"],
+)
+def test_a_key_without_a_usable_index_is_sent_as_no_range(metered, index):
+    client = metered(f"{STORED} CREATE TABLE remote.t AS TABLE stored; {index}")
+    client.check_node(JOIN)
+    assert "id = ANY" in client.meter.last_log and "id >=" not in client.meter.last_log
+
+
+@pytest.mark.parametrize(
+    "condition, is_batched",
+    [
+        ("t.v LIKE w.id || '00%'", False),
+        ("w.id IS NULL OR t.id = w.id", False),
+        ("t.part = w.id", False),
+        ("t.id = w.id AND (t.v IS NULL OR t.v LIKE w.id || '%')", True),
+    ],
+)
+def test_a_subquery_whose_index_needs_the_value_is_not_batched(
+    metered, condition, is_batched
+):
+    partial = "CREATE INDEX ON remote.t (part) WHERE part > 0" * ("part" in condition)
+    client = metered(
+        f"""{STORED} CREATE TABLE remote.t AS SELECT *, id AS part FROM stored;
+        CREATE INDEX ON remote.t (id); CREATE INDEX ON remote.t (v text_pattern_ops);
+        ANALYZE remote.t; {partial}"""
+    )
+    client.check(f"SELECT (SELECT count(*) FROM t WHERE {condition}) FROM wanted w")
+    assert (client.trace.batches > 0) == is_batched
 
 
 POP = """CREATE FUNCTION pop() RETURNS SETOF int LANGUAGE sql
@@ -272,9 +339,10 @@ def test_a_batch_leaves_another_scans_error_alone(metered):
 
 
 @pytest.mark.parametrize("declared", ["name", "varchar(8)", "char(8)"])
-def test_a_declared_width_is_no_bound(metered, declared):
+@pytest.mark.parametrize("real", ["text", "bpchar"])
+def test_a_declared_width_is_no_bound(metered, declared, real):
     client = metered(
-        """CREATE TABLE stored AS SELECT n AS id, rpad('x', 30000) AS v
+        f"""CREATE TABLE stored AS SELECT n AS id, rpad('x', 30000)::{real} AS v
             FROM generate_series(1, 2000) n;
         CREATE TABLE wanted AS SELECT id FROM stored; ANALYZE wanted"""
     )
@@ -290,3 +358,4 @@ def test_a_declared_width_is_no_bound(metered, declared):
             FROM pg_stat_statements WHERE query ~ '^DECLARE' AND query !~ 'THEN c2')"""
     )
     assert sizes and max(sizes) <= (100,)
+    assert client.db.lookup_nodes(JOIN)[0]["Lookup Rows Sampled"] > 0

@@ -131,6 +131,7 @@ class Meter:
         self.log = Path(admin.value("SHOW data_directory")).with_name("log")
         self.log_offset = self.log.stat().st_size
         self.local_before = None
+        self.last_log = ""  # what the last read() went by
 
     def add_server(self, name, dbname=None, settings="", **options):
         """Declare a foreign server that leads back to this database, or to another."""
@@ -159,7 +160,7 @@ class Meter:
         """The load since reset().  Locks show while the session's transaction is open."""
         ((rows, requests, by_ctid),) = self.admin.run(TRAFFIC)
         locked = frozenset(self.admin.run(LOCKED, session.pid))
-        log = self._new_log()
+        log = self.last_log = self._new_log()
         remote = rows, requests, locked, keys_in_log(log), by_ctid, log.count(COMPILED)
         return Load(*remote, *self._local(session))
 
