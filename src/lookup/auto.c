@@ -342,8 +342,9 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 	double held = (double) lookup->cache->rows->nrows;
 	double keys = (bill->keys_sent + wanted) * price_of_key(source);
 	double requests = bill->traffic.requests + ceil(wanted / source->batch_size) - 1;
-	double scanned = bill->traffic.scanned +
-					 (lookup->batch_is_last ? 0 : lj_source_scanned_rows(source));
+	double next_scan = Max(lj_source_scanned_rows(source),
+						   bill->traffic.scanned / Max(bill->key_requests, 1));
+	double scanned = bill->traffic.scanned + (lookup->batch_is_last ? 0 : next_scan);
 	double excess = bill->excess + keys + requests * foreign_prices.request +
 					scanned / LJ_LOCAL_ROWS_PER_REMOTE +
 					Max(bill->traffic.rows - held, 0);

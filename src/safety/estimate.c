@@ -79,8 +79,16 @@ search_init_plan(const Param *param, Search *search)
 
 	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
 		foreach(cell, root->init_plans)
-			if (list_member_int(lfirst_node(SubPlan, cell)->setParam, param->paramid))
-				search_for_effects(lfirst(cell), search);
+		{
+			SubPlan *plan = lfirst(cell);
+			PlannerInfo *subroot = list_nth(root->glob->subroots, plan->plan_id - 1);
+
+			if (!list_member_int(plan->setParam, param->paramid))
+				continue;
+			search_for_effects(plan, search);
+			if (subroot != NULL)
+				search_node((Node *) subroot->parse->targetList, search);
+		}
 }
 
 static bool
@@ -173,5 +181,7 @@ lj_estimate_output(PlannerInfo *root)
 	for (; root != NULL; root = root->parent_root)
 		if (root->parse->commandType != CMD_SELECT)
 			hazards |= LJ_HAZARD_EFFECTS | LJ_HAZARD_WRITES;
+		else if (root->parse->rowMarks != NIL)
+			hazards |= LJ_HAZARD_EFFECTS | LJ_HAZARD_LOCKS;
 	return hazards;
 }

@@ -793,9 +793,18 @@ leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
 	return rows < leaf->least_rows || ask_for_size(request, ask, rows);
 }
 
+/* For comparing the leaves of a source: the rows that one has, or else has given. */
+static double
+weight_of(const LjAsk *ask)
+{
+	const LjRemoteTable *table = lj_leaf_remote_table(ask->leaf);
+
+	return Max(table != NULL ? table->stored_rows : 0, (double) ask->leaf->rows);
+}
+
 /*
  * Has any leaf more than its share of this many rows?  That is an equal one, or its share
- * of the rows so far if that is more.  A wrapper that passes OFFSET on answers far faster
+ * by weight if that is more.  A wrapper that passes OFFSET on answers far faster
  * than it could fetch them.
  */
 bool
@@ -810,14 +819,13 @@ lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
 		return lj_load_has_more_rows(source, snapshot, rows, false);
 	request = request_everything(source, snapshot);
 	asks = request->asks;
-	for (int i = 0; i < list_length(asks); i++)
-		given += (double) ((LjAsk *) list_nth(asks, i))->leaf->rows;
 	enter(request);
+	for (int i = 0; i < list_length(asks); i++)
+		given += weight_of(list_nth(asks, i));
 	for (int i = 0; !more && i < list_length(asks); i++)
 	{
 		LjAsk *ask = list_nth(asks, i);
-		double share =
-			Max(1.0 / list_length(asks), (double) ask->leaf->rows / Max(given, 1));
+		double share = Max(1.0 / list_length(asks), weight_of(ask) / Max(given, 1));
 
 		MemoryContextSwitchTo(request->context);
 		request->asks = list_make1(ask);

@@ -269,7 +269,8 @@ fill_frozen(LjNode *node, LjStash *keys)
 	if (node->frozen_by_key)
 		return;
 	lj_stash_reset(node->frozen);
-	if (keys != NULL && lj_stash_count_keys(keys) > 0 && keys->table->pager == NULL)
+	if (keys != NULL && keys->table->pager == NULL && lj_stash_count_keys(keys) > 0 &&
+		keys->table->pager == NULL)
 	{
 		load.keys = keys->table;
 		node->for_one_scan = true;
