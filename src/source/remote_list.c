@@ -146,7 +146,7 @@ parse_test(const char *start, const char *param)
 static List *
 parse_tests(const ForeignScan *scan, const char *sql)
 {
-	List *open = NIL;
+	List *open = list_make1(unconstify(char *, sql));
 	List *tests = NIL;
 
 	for (const char *token = sql; *token != '\0'; token = lj_next_token(token))
@@ -229,7 +229,8 @@ append_filter(StringInfo sql, const List *tests, int mark)
 static void
 join_lists_of_scan(ForeignScan *scan)
 {
-	List *open = NIL; /* the offsets after the parentheses that have yet to close */
+	List *open =
+		list_make1_int(0); /* the offsets after the parentheses that have yet to close */
 	List *listed = NIL;
 	StringInfoData sql;
 	ListCell *cell;
