@@ -93,9 +93,39 @@ ROLLBACK;
 CREATE TABLE src.far (id int, v text);
 CREATE VIEW src.alias AS TABLE src.far;
 CALL expose();
-SELECT create_lookup('far', 'id', 'ext.far');
+CREATE FUNCTION far_rows() RETURNS SETOF ext.far STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN QUERY TABLE ext.far; END $$;
+SELECT create_lookup('far', 'id', 'ext.far'), create_lookup('far_called', 'id', query => 'SELECT * FROM far_rows()');
 BEGIN;
-SELECT has(NULL::far, 1);
+SELECT has(NULL::far, 1), has(NULL::far_called, 1);
 INSERT INTO ext.alias VALUES (1, 'new');
-SELECT get(NULL::far, 1);
+SELECT get(NULL::far, 1), get(NULL::far_called, 1);
 COMMIT;
+
+-- A quoted name in a function's text, after a quote that opens none.
+CREATE SCHEMA "Stock Room";
+CREATE TABLE "Stock Room"."Disks" (id int);
+CREATE FUNCTION disks() RETURNS SETOF int STABLE LANGUAGE plpgsql AS $$
+BEGIN
+	RETURN QUERY SELECT id /* 5" ones too */ FROM "Stock Room"."Disks";
+END $$;
+SELECT create_lookup('disk', 'id', query => 'SELECT disks() AS id');
+BEGIN;
+SELECT has(NULL::disk, 1);
+INSERT INTO "Stock Room"."Disks" VALUES (1);
+SELECT has(NULL::disk, 1);
+COMMIT;
+
+-- A loop whose writes are rolled back each time round reads the whole source once.
+SELECT create_lookup('looped', 'id', 't', mode => 'once');
+DO $$
+BEGIN
+	FOR i IN 1 .. 10 LOOP
+		BEGIN
+			INSERT INTO tree VALUES (100);
+			ASSERT has(NULL::looped, i);
+			INSERT INTO tree VALUES (100);
+		EXCEPTION WHEN unique_violation THEN
+		END;
+	END LOOP;
+END $$;
+SELECT loads FROM stats WHERE lookup = 'looped'::regclass;

@@ -105,7 +105,7 @@ SELECT reject('t', r) FROM (SELECT 5 AS k) r;
 
 -- The caller's search path and temporary tables are never used.
 SET ROLE regress_lj_owner;
-CREATE FOREIGN TABLE who (k int, name text, path text) SERVER lookupjoin OPTIONS (key 'k', search_path 'pg_temp, loc, pg_catalog',
+CREATE FOREIGN TABLE who (k int, name text, path text) SERVER lookupjoin OPTIONS (key 'k', search_path 'pg_temp, loc, pg_catalog', read_as 'owner',
 	query $$SELECT k, upper(current_user::text) AS name, current_setting('search_path') AS path FROM t$$);
 GRANT SELECT ON who TO regress_lj_user;
 SET ROLE regress_lj_user;

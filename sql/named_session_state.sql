@@ -82,6 +82,26 @@ SET SESSION AUTHORIZATION regress_lj_b;
 SELECT answers();
 RESET SESSION AUTHORIZATION;
 
+-- A view or function that asks who reads is the caller's too, as in a plain query.
+CREATE TABLE staff AS TABLE people;
+CREATE VIEW own_staff AS SELECT * FROM staff WHERE v = current_user;
+CREATE FUNCTION me() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN current_user; END $$;
+GRANT SELECT ON own_staff TO PUBLIC;
+CALL declare_over('own_staff');
+SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+CREATE OR REPLACE VIEW own_staff AS SELECT * FROM staff WHERE v = me();
+SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+CREATE OR REPLACE VIEW own_staff AS SELECT * FROM staff WHERE pg_has_role(v, 'member');
+SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+
+-- Row security counts although a SECURITY DEFINER function reads the table first.
+CREATE FUNCTION headcount() RETURNS bigint STABLE SECURITY DEFINER RETURN (SELECT count(*) FROM people);
+SELECT create_lookup('counted', 'id', query => 'SELECT headcount(), id, v FROM people', on_duplicate => 'all');
+GRANT SELECT ON counted TO PUBLIC;
+SET SESSION AUTHORIZATION regress_lj_a;
+TABLE counted;
+RESET SESSION AUTHORIZATION;
+
 -- read_as overrides who reads, either way.
 CALL declare_over('people', $$, read_as 'owner', on_duplicate 'last', order_by 'v'$$);
 SELECT answers_under('role', 'regress_lj_a');
@@ -124,6 +144,59 @@ SELECT answers_under('app.tenant', 'a', 'b');
 CREATE OR REPLACE FUNCTION tenant() RETURNS text STABLE LANGUAGE plpgsql AS $$
 DECLARE v text; BEGIN EXECUTE 'SELECT current' || $q$_setting('app.tenant') || 2$q$ INTO v; RETURN v; END $$;
 SELECT answers_under('app.tenant', 'a', 'b');
+
+-- One that is made up in the middle of the statement.
+CREATE OR REPLACE FUNCTION tenant() RETURNS text STABLE LANGUAGE plpgsql AS $$
+DECLARE v text; BEGIN EXECUTE 'SELECT current' || $q$_setting('app.new', true)$q$ INTO v; RETURN coalesce(v, 'unset'); END $$;
+SELECT answers() UNION ALL SELECT answers_under('app.new', 'a', 'b');
+
+-- One that is an argument's default, in a call that a comment splits, or behind an operator.
+CREATE FUNCTION echo(v text DEFAULT current_setting('app.tenant')) RETURNS text IMMUTABLE RETURN v;
+CREATE VIEW by_default AS SELECT 1 AS id, echo() AS v;
+CALL declare_over('by_default');
+SELECT answers_under('app.tenant', 'a', 'b');
+CREATE FUNCTION remarked() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN loc.echo /* the tenant */ (); END $$;
+CREATE OR REPLACE VIEW by_default AS SELECT 1 AS id, remarked() AS v;
+SELECT answers_under('app.tenant', 'a', 'b');
+CREATE FUNCTION tagged(v text) RETURNS text STABLE RETURN v || current_setting('app.tenant');
+CREATE OPERATOR @! (rightarg = text, function = tagged);
+CREATE OR REPLACE FUNCTION remarked() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN @! 'of '; END $$;
+SELECT answers_under('app.tenant', 'a', 'b');
+
+-- Temporary tables and simple lookups are the session's state too, whatever the ttl.
+CREATE FUNCTION context() RETURNS text STABLE LANGUAGE plpgsql AS $$
+BEGIN
+	RETURN (SELECT v FROM context);
+EXCEPTION WHEN undefined_table THEN
+	RETURN 'no table';
+END $$;
+SELECT create_lookup('by_context', 'id', query => 'SELECT 1 AS id, context() AS v', lifetime => 'session');
+TABLE by_context;
+CREATE TEMP TABLE context AS SELECT text 'a' AS v;
+TABLE by_context;
+TABLE by_context;
+UPDATE context SET v = 'b';
+TABLE by_context;
+DROP TABLE context;
+CREATE TEMP TABLE context (v text) ON COMMIT DELETE ROWS;
+BEGIN;
+INSERT INTO context VALUES ('c');
+TABLE by_context;
+COMMIT;
+TABLE by_context;
+DROP TABLE context;
+CREATE FOREIGN TABLE context (v text) SERVER lookupjoin OPTIONS (key 'v', lifetime 'transaction');
+BEGIN;
+INSERT INTO context VALUES ('d');
+TABLE by_context;
+COMMIT;
+BEGIN;
+TABLE by_context;
+INSERT INTO context VALUES ('e');
+TABLE by_context;
+SELECT free('context');
+TABLE by_context;
+COMMIT;
 
 -- Of such code nothing is kept past a transaction, unless a ttl asks for it.
 SELECT create_lookup('opaque', 'id', 'deep', lifetime => 'session');

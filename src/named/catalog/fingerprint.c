@@ -172,8 +172,8 @@ sign_inner_lookup(LjFingerprint *fingerprint, Oid relid, const List *outer)
 }
 
 /*
- * "lookups" are this one and those that it lies in.  Returns whether the reader meets row
- * security.
+ * "lookups" are this one and those that it lies in.  Returns whether the rows depend on
+ * who reads them.
  */
 static bool
 sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
@@ -196,7 +196,7 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 
 			sign_relation(fingerprint, relid, &found.servers);
 			if (lj_is_lookup(relid) && !list_member_oid(lookups, relid))
-				found.row_security |= sign_inner_lookup(fingerprint, relid, lookups);
+				found.per_user |= sign_inner_lookup(fingerprint, relid, lookups);
 		}
 	}
 	foreach(cell, found.functions)
@@ -206,13 +206,13 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 	if (fingerprint->needs.flags & LJ_NEEDS_SESSION_USER)
 		roles = lappend_oid(roles, GetSessionUserId());
 	sign_roles(&fingerprint->hash, roles);
-	return found.row_security;
+	return found.per_user;
 }
 
-/* As the reader that the definition names.  Sets *row_security if that one meets any. */
+/* As the reader that the definition names.  Sets *per_user as above. */
 static Query *
 take_as_reader(const LjDefinition *definition, const List *lookups,
-			   LjFingerprint *fingerprint, bool *row_security)
+			   LjFingerprint *fingerprint, bool *per_user)
 {
 	LjReaderScope scope;
 	Query *query;
@@ -223,7 +223,7 @@ take_as_reader(const LjDefinition *definition, const List *lookups,
 		sign_object(&fingerprint->hash, FOREIGNTABLEREL, definition->relid));
 	lj_become_reader(definition, &scope);
 	query = lj_rewrite_source_query(definition, false);
-	*row_security = sign_query(fingerprint, query, lookups);
+	*per_user = sign_query(fingerprint, query, lookups);
 	lj_inline_functions(query);
 	lj_become_caller(&scope);
 	return query;
@@ -234,16 +234,16 @@ take(LjDefinition *definition, const List *outer, LjFingerprint *fingerprint)
 {
 	LjReadAs read_as = definition->options.read_as;
 	List *lookups = lappend_oid(list_copy(outer), definition->relid);
-	bool row_security;
+	bool per_user;
 	Query *query;
 
 	definition->by_caller = read_as == LJ_READ_AS_CALLER;
-	query = take_as_reader(definition, lookups, fingerprint, &row_security);
-	if (row_security && read_as == LJ_READ_AS_NEEDED)
+	query = take_as_reader(definition, lookups, fingerprint, &per_user);
+	if (per_user && read_as == LJ_READ_AS_NEEDED)
 	{
 		definition->by_caller = true;
 		if (GetUserId() != definition->owner)
-			query = take_as_reader(definition, lookups, fingerprint, &row_security);
+			query = take_as_reader(definition, lookups, fingerprint, &per_user);
 	}
 	if (definition->by_caller)
 		fingerprint->needs.flags |= LJ_NEEDS_USER;

@@ -23,7 +23,7 @@ typedef enum LjReadAs
 {
 	LJ_READ_AS_OWNER,
 	LJ_READ_AS_CALLER,
-	LJ_READ_AS_NEEDED /* the caller, if a table of the source has row security */
+	LJ_READ_AS_NEEDED /* the caller, if the rows depend on who reads them */
 } LjReadAs;
 
 /* Defaults are filled in, except those that come from a setting or from the source. */

@@ -33,6 +33,9 @@ static const char *const format_names[] = {"TimeZone",
 										   "lc_time",
 										   "default_text_search_config"};
 
+/* The start of the statement for which list_settings() has its list, or 0. */
+static TimestampTz listed_in = 0;
+
 static uint64
 hash_setting(const char *name, const char *value)
 {
@@ -76,26 +79,32 @@ hash_formats(void)
 	return hash;
 }
 
+/* Call it for a statement inside another, which may have made up a setting by now. */
+void
+lj_session_relist(void)
+{
+	listed_in = 0;
+}
+
 /*
  * The names of the settings that applications have made up; with "all", also of those
- * that the session has set.  Listing them is slow, so a statement lists the former once.
+ * that the session has set.  Listing them is slow, so the list of the former is kept.
  */
 static List *
 list_settings(bool all)
 {
 	static MemoryContext context;
 	static List *names;
-	static TimestampTz statement;
 	struct config_generic **settings;
 	MemoryContext old;
 	int count;
 
-	if (!all && statement == GetCurrentStatementStartTimestamp())
+	if (!all && listed_in == GetCurrentStatementStartTimestamp())
 		return names;
 	if (context == NULL)
 		context = AllocSetContextCreate(TopMemoryContext, "lookupjoin settings",
 										ALLOCSET_DEFAULT_SIZES);
-	statement = 0;
+	listed_in = 0;
 	names = NIL;
 	MemoryContextReset(context);
 	old = MemoryContextSwitchTo(context);
@@ -106,7 +115,7 @@ list_settings(bool all)
 			 strcmp(settings[i]->name, "search_path") != 0))
 			names = lappend(names, pstrdup(settings[i]->name));
 	MemoryContextSwitchTo(old);
-	statement = all ? 0 : GetCurrentStatementStartTimestamp();
+	listed_in = all ? 0 : GetCurrentStatementStartTimestamp();
 	return names;
 }
 
@@ -187,6 +196,5 @@ lj_session_import(const char *exported)
 		SetConfigOption(exported, value, PGC_USERSET, PGC_S_SESSION);
 		exported = value + strlen(value) + 1;
 	}
-	/* The list is out of date. */
-	list_settings(true);
+	lj_session_relist();
 }

@@ -20,6 +20,7 @@ typedef struct LjSessionNeeds
 	List *settings; /* that it reads by name, as Strings */
 } LjSessionNeeds;
 
+extern void lj_session_relist(void);
 extern uint64 lj_session_hash(const LjSessionNeeds *needs);
 extern StringInfo lj_session_export(const LjSessionNeeds *needs);
 extern void lj_session_import(const char *exported);

@@ -16,6 +16,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_language.h"
+#include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "foreign/foreign.h"
@@ -40,6 +41,7 @@
 typedef struct Place
 {
 	LjDependencies *found;
+	List **visited;	 /* see is_first_visit() */
 	bool unexpanded; /* has the rewriter not put in views and policies here? */
 	bool guessing;	 /* does only a word lead here? */
 	bool definer;	 /* is it inside a SECURITY DEFINER function? */
@@ -48,6 +50,31 @@ typedef struct Place
 
 static bool visit_node(Node *node, Place *place);
 static bool visit_function(Oid function, void *arg);
+
+/*
+ * What an object adds depends on the way to it, so each kind of place has a list of its
+ * own.  The catalog is that of relations or that of functions.
+ */
+#define VISITED_LISTS 16
+
+static bool
+is_first_visit(const Place *place, Oid catalog, Oid object)
+{
+	List **visited =
+		&place->visited[(catalog == RelationRelationId) << 3 | place->unexpanded << 2 |
+						place->guessing << 1 | place->definer];
+
+	if (list_member_oid(*visited, object))
+		return false;
+	*visited = lappend_oid(*visited, object);
+	return true;
+}
+
+static void
+need_user(Place *place)
+{
+	place->found->per_user |= !place->definer;
+}
 
 static void
 need_setting(Place *place, char *name)
@@ -117,11 +144,12 @@ visit_relation(Oid relid, Place place)
 	Relation relation;
 	List *trees = NIL;
 
-	if (list_member_oid(*list, relid) ||
+	if (!is_first_visit(&place, RelationRelationId, relid) ||
 		(relation = try_relation_open(relid, AccessShareLock)) == NULL)
 		return;
-	*list = lappend_oid(*list, relid);
-	found->row_security |= relation->rd_rel->relrowsecurity && !place.definer;
+	*list = list_append_unique_oid(*list, relid);
+	if (relation->rd_rel->relrowsecurity)
+		need_user(&place);
 	if (relation->rd_rel->relkind == RELKIND_VIEW)
 		found->roles = list_append_unique_oid(found->roles, relation->rd_rel->relowner);
 	if (relation->rd_rel->relkind == RELKIND_FOREIGN_TABLE && parses_formats(relation))
@@ -145,6 +173,9 @@ visit_keyword(const LjWord *word, Place *place)
 		need_setting(place, NULL);
 	else if (strcmp(word->name, "session_user") == 0)
 		*flags |= LJ_NEEDS_SESSION_USER;
+	else if (strcmp(word->name, "current_user") == 0 ||
+			 strcmp(word->name, "current_role") == 0)
+		need_user(place);
 	else if (strcmp(word->name, "execute") == 0 || strncmp(word->name, "spi_", 4) == 0 ||
 			 (strcmp(word->name, "cursor") == 0 && word->is_called))
 		*flags |= LJ_NEEDS_UNKNOWN;
@@ -168,6 +199,23 @@ visit_named_functions(const char *name, const List *schemas, Place *place)
 	ReleaseSysCacheList(all);
 }
 
+/* The built-in ones read no table. */
+static void
+visit_named_operators(const char *name, const List *schemas, Place *place)
+{
+	CatCList *all = SearchSysCacheList1(OPERNAMENSP, CStringGetDatum(name));
+
+	for (int i = 0; i < all->n_members; i++)
+	{
+		Form_pg_operator form = (Form_pg_operator) GETSTRUCT(&all->members[i]->tuple);
+
+		if (form->oid >= FirstNormalObjectId &&
+			list_member_oid(schemas, form->oprnamespace))
+			visit_function(form->oprcode, place);
+	}
+	ReleaseSysCacheList(all);
+}
+
 static void
 visit_words(const char *text, const List *path, Place place)
 {
@@ -187,6 +235,7 @@ visit_words(const char *text, const List *path, Place place)
 
 		if (visit_keyword(word, &place))
 			continue;
+		visit_named_operators(word->name, schemas, &place);
 		if (word->is_called)
 			visit_named_functions(word->name, schemas, &place);
 		for (int i = 0; !OidIsValid(relid) && i < list_length(schemas); i++)
@@ -226,8 +275,14 @@ visit_body(HeapTuple function, Place place)
 {
 	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(function);
 	bool isnull;
-	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
+	Datum defaults =
+		SysCacheGetAttr(PROCOID, function, Anum_pg_proc_proargdefaults, &isnull);
+	Datum body;
 
+	/* Only the planner puts these into a call, whose caller evaluates them. */
+	if (!isnull)
+		visit_node(stringToNode(TextDatumGetCString(defaults)), &place);
+	body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
 	place.strings = false;
 	place.unexpanded = true;
 	place.definer |= form->prosecdef;
@@ -266,6 +321,17 @@ needs_of_built_in(Form_pg_proc form)
 	return form->pronargs > 0 ? LJ_NEEDS_FORMATS : 0;
 }
 
+/* These take the user as a first argument, or else ask about the current one. */
+static bool
+asks_about_user(Form_pg_proc form)
+{
+	const char *name = NameStr(form->proname);
+
+	return form->oid == F_CURRENT_USER || form->oid == F_GETPGUSERNAME ||
+		   ((strncmp(name, "has_", 4) == 0 || strcmp(name, "pg_has_role") == 0) &&
+			form->pronargs == (strcmp(name, "has_column_privilege") == 0 ? 3 : 2));
+}
+
 static void
 visit_aggregate(Oid function, Place *place)
 {
@@ -287,12 +353,16 @@ visit_function(Oid function, void *arg)
 	HeapTuple tuple;
 
 	check_stack_depth();
-	if (list_member_oid(found->functions, function) ||
+	if (!is_first_visit(place, ProcedureRelationId, function) ||
 		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
 		return false;
-	found->functions = lappend_oid(found->functions, function);
+	found->functions = list_append_unique_oid(found->functions, function);
 	if (function < FirstUnpinnedObjectId)
+	{
 		found->needs.flags |= needs_of_built_in((Form_pg_proc) GETSTRUCT(tuple));
+		if (asks_about_user((Form_pg_proc) GETSTRUCT(tuple)))
+			need_user(place);
+	}
 	else if (((Form_pg_proc) GETSTRUCT(tuple))->prokind == PROKIND_AGGREGATE)
 		visit_aggregate(function, place);
 	else
@@ -357,6 +427,9 @@ visit_value_function(const SQLValueFunction *function, Place *place)
 {
 	if (function->op == SVFOP_SESSION_USER)
 		place->found->needs.flags |= LJ_NEEDS_SESSION_USER;
+	else if (function->op == SVFOP_CURRENT_USER || function->op == SVFOP_CURRENT_ROLE ||
+			 function->op == SVFOP_USER)
+		need_user(place);
 	else if (TypeCategory(function->type) == TYPCATEGORY_DATETIME &&
 			 function->type != TIMESTAMPTZOID)
 		place->found->needs.flags |= LJ_NEEDS_FORMATS;
@@ -418,7 +491,8 @@ LjDependencies
 lj_survey_dependencies(Query *query)
 {
 	LjDependencies found = {0};
+	List *visited[VISITED_LISTS] = {0};
 
-	visit_node((Node *) query, &(Place){&found});
+	visit_node((Node *) query, &(Place){&found, visited});
 	return found;
 }

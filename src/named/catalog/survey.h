@@ -18,7 +18,7 @@ typedef struct LjDependencies
 	List *servers; /* that such a word names */
 	List *roles;   /* whose rights are used, besides the current user's */
 	LjSessionNeeds needs;
-	bool row_security; /* does the current user read a table that has it? */
+	bool per_user; /* does the current user meet row security, or a test of who it is? */
 } LjDependencies;
 
 extern LjDependencies lj_survey_dependencies(Query *query);

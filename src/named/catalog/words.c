@@ -11,18 +11,29 @@
 
 #include "named/catalog/words.h"
 
+#define OPERATOR_CHARACTERS "+-*/<>=~!@#%^&|`?"
+
 static bool
 is_letter(char c)
 {
 	return isalnum((unsigned char) c) || c == '_' || IS_HIGHBIT_SET(c);
 }
 
+/* Skips comments too. */
 static const char *
 skip_space(const char *text)
 {
-	while (scanner_isspace(*text))
-		text++;
-	return text;
+	for (;;)
+	{
+		if (scanner_isspace(*text))
+			text++;
+		else if (strncmp(text, "--", 2) == 0)
+			text += strcspn(text, "\n");
+		else if (strncmp(text, "/*", 2) == 0 && strstr(text, "*/") != NULL)
+			text = strstr(text, "*/") + 2;
+		else
+			return text;
+	}
 }
 
 static int
@@ -62,36 +73,41 @@ make_word(char *name, char *qualifier, const char *rest)
 	return word;
 }
 
-/* A list of LjWord.  What stands in double quotes is one word, and is also searched. */
+/*
+ * A list of LjWord, operators too.  A comment may have a double quote without a partner,
+ * so every one is taken to open a name.  What stands in quotes is also searched.
+ */
 List *
 lj_split_words(const char *text)
 {
 	List *words = NIL;
 	char *qualifier = NULL;
-	const char *close = NULL; /* of the last quoted word */
+	const char *qualified = text; /* where the word after its dot starts */
 
 	while (*text != '\0')
 	{
-		int length = count_letters(text, '$');
-		const char *next = text + Max(length, 1);
-		const char *rest = next;
+		int length =
+			Max(count_letters(text, '$'), (int) strspn(text, OPERATOR_CHARACTERS));
+		const char *close = *text == '"' ? strchr(text + 1, '"') : NULL;
+		const char *rest = NULL;
 		char *name = NULL;
 
 		if (length > 0)
 			name = downcase_truncate_identifier(text, length, false);
-		else if (*text == '"' && text != close && (close = strchr(next, '"')) != NULL &&
-				 close - next < NAMEDATALEN)
-		{
-			name = pnstrdup(next, close - next);
-			rest = close + 1;
-		}
+		else if (close != NULL && close - text <= NAMEDATALEN)
+			name = pnstrdup(text + 1, close - text - 1);
 		if (name != NULL)
-			words = lappend(words, make_word(name, qualifier, rest));
-		/* The words inside quotes leave their whole's qualifier alone. */
-		if (name != NULL && (length == 0 || close == NULL || text > close))
-			qualifier =
-				*rest == '.' && (is_letter(rest[1]) || rest[1] == '"') ? name : NULL;
-		text = next;
+		{
+			rest = length > 0 ? text + length : close + 1;
+			words = lappend(words,
+							make_word(name, text == qualified ? qualifier : NULL, rest));
+		}
+		if (name != NULL && *rest == '.' && rest >= qualified)
+		{
+			qualifier = name;
+			qualified = rest + 1;
+		}
+		text += Max(length, 1);
 	}
 	return words;
 }

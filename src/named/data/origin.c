@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "optimizer/plancat.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -28,6 +29,7 @@
 #include "named/catalog/source_checks.h"
 #include "named/catalog/source_query.h"
 #include "named/data/named.h"
+#include "source/write_guard.h"
 
 /*
  * The part of the memory limit that a wrapper may use for the rows that it has fetched.
@@ -133,12 +135,20 @@ keep_fingerprint(LjNamed *lookup, const LjFingerprint *taken)
 	MemoryContextSwitchTo(old);
 }
 
+/* The source itself does not know the foreign tables that its functions read. */
 static void
-keep_exposure(LjNamed *lookup, const List *exposure)
+keep_exposure(LjNamed *lookup, const LjFingerprint *fingerprint)
 {
 	List *previous = lookup->origin.exposure;
-	MemoryContext old = MemoryContextSwitchTo(lookup->context);
+	List *exposure = lj_source_exposure(lookup->origin.source);
+	MemoryContext old;
+	ListCell *cell;
 
+	foreach(cell, fingerprint->relids)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			exposure = list_concat_unique_oid(
+				exposure, lj_servers_of(lj_add_written(NIL, lfirst_oid(cell))));
+	old = MemoryContextSwitchTo(lookup->context);
 	lookup->origin.exposure = list_copy(exposure);
 	list_free(previous);
 	MemoryContextSwitchTo(old);
@@ -230,9 +240,11 @@ resolve(LjNamed *lookup)
 	check_source(definition, &fingerprint, origin->relid);
 	origin->context = lj_memory_context(lookup->context);
 	origin->source = make_source(lookup, lookup->shape.key, query);
-	keep_exposure(lookup, lj_source_exposure(origin->source));
+	keep_exposure(lookup, &fingerprint);
 	lj_become_caller(&scope);
 
+	/* Nobody has noted the writes to simple lookups so far: see find_overwritten(). */
+	lookup->provisional |= fingerprint.is_private && !lj_simple_lookups_are_sources;
 	lj_simple_lookups_are_sources |= fingerprint.is_private;
 	keep_fingerprint(lookup, &fingerprint);
 	settle(lookup, is_first);
@@ -397,7 +409,10 @@ lj_origin_exposure(LjNamed *lookup)
 	return list_copy(lookup->origin.exposure);
 }
 
-/* The source's rows when it was last analyzed, or a negative number. */
+/*
+ * The source's rows, or a negative number if it was never analyzed.  It may have grown
+ * since, as the last load shows.
+ */
 double
 lj_origin_rows(LjNamed *lookup)
 {

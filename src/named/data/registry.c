@@ -277,6 +277,7 @@ lj_registry_open(Oid relid)
 	LjEntry *entry;
 
 	lock_lookup(relid);
+	lj_session_relist();
 	entry = find_entry(relid);
 	if (entry == NULL)
 	{
@@ -394,6 +395,8 @@ end_level(LjNamed *lookup, int level, bool commit)
 		lj_store_end_level(holding->store, level, commit);
 	if (!commit && lookup->read_command > first_command)
 	{
+		/* A loop that catches errors may come here each time round. */
+		lookup->by_key |= level > 1 && !lookup->shares;
 		lj_holding_drop(holding);
 		lookup->read_command = FirstCommandId;
 	}
@@ -482,7 +485,12 @@ find_dropped(void)
 	}
 }
 
-/* Rows that show a write which a later one has replaced were never committed. */
+/*
+ * Rows that show a write which a later one has replaced were never committed.
+ *
+ * A temporary table or a simple lookup is part of the session's state, and the commit may
+ * empty it.  So no ttl excuses rows that were read before such a source was written.
+ */
 static void
 find_overwritten(void)
 {
@@ -492,9 +500,13 @@ find_overwritten(void)
 	{
 		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
 
-		if (lookup != NULL && lookup->written && !lookup->follows &&
-			lj_was_written(lookup, lookup->writes_seen))
-			lookup->provisional = true;
+		if (lookup == NULL || lookup->follows)
+			continue;
+		if (lookup->origin.fingerprint.is_private)
+			lookup->provisional |=
+				lookup->written || lj_was_written(lookup, lookup->writes_seen);
+		else if (lookup->written)
+			lookup->provisional |= lj_was_written(lookup, lookup->writes_seen);
 	}
 }
 

@@ -36,6 +36,21 @@ follow_truncate(Oid relid)
 	}
 }
 
+/* A word of a source's text may name the new table, such as a temporary one. */
+static void
+follow_create(void)
+{
+	ListCell *cell;
+
+	foreach(cell, lj_registry_entries())
+	{
+		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
+
+		if (lookup != NULL && lookup->origin.fingerprint.hash != 0)
+			lookup->origin.suspect = true;
+	}
+}
+
 /*
  * A plan that takes a field of get()'s result has that field's number and type, yet does
  * not depend on the lookup.  News of a foreign server has every plan made again.
@@ -76,6 +91,8 @@ object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void
 		return;
 	if (access == OAT_TRUNCATE)
 		follow_truncate(object);
+	else if (access == OAT_POST_CREATE && column == 0)
+		follow_create();
 	else if (column > 0 &&
 			 SearchSysCacheExists1(FOREIGNTABLEREL, ObjectIdGetDatum(object)) &&
 			 lj_is_lookup(object))

@@ -20,6 +20,7 @@
 #include "named/catalog/rights.h"
 #include "named/data/copy.h"
 #include "named/data/expiry.h"
+#include "named/data/own_writes.h"
 #include "named/data/registry.h"
 #include "named/data/write.h"
 
@@ -179,6 +180,8 @@ lj_free(PG_FUNCTION_ARGS)
 		require_right_to_drop_rows(lookup);
 	lj_check_not_scanned(lookup, "free");
 	lj_registry_free(lookup);
+	if (lj_options(lookup)->simple)
+		lj_note_write(lookup->shape.definition.relid);
 	if (lj_options(lookup)->shared)
 		lj_image_withdraw(MyDatabaseId, lookup->shape.definition.relid);
 	PG_RETURN_VOID();
