@@ -191,6 +191,7 @@ lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 	pfree(load);
 	lookup->counters->loads++;
 	lookup->counters->loaded_at = GetCurrentTimestamp();
+	lookup->loaded_rows = (double) store->source_rows;
 	lookup->load_time = lookup->counters->loaded_at - started;
 
 	/* It stands in for a shared copy, and may show what this transaction alone sees. */

@@ -95,6 +95,7 @@ typedef struct LjNamed
 	bool outdated;		/* is what it holds to be dropped before the next probe? */
 	uint64 writes_seen; /* the lj_write_count that what it holds is good for */
 	int64 load_time;	/* that its last load took, or was given in vain */
+	double loaded_rows; /* of its last load */
 	LjMoment spent_at;
 	double spent; /* on requests at that moment */
 

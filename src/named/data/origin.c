@@ -425,7 +425,7 @@ lj_origin_rows(LjNamed *lookup)
 	relation = table_open(lookup->origin.relid, NoLock);
 	rows = relation->rd_rel->reltuples;
 	table_close(relation, NoLock);
-	return rows;
+	return rows < 0 ? rows : Max(rows, lookup->loaded_rows);
 }
 
 /* The rows that a local source has now, as the planner would guess from its size. */
