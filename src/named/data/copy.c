@@ -252,22 +252,26 @@ report_failure(const LjNamed *lookup, LjLoadJob *job, int level)
 	ThrowErrorData(&error);
 }
 
-static bool
-is_due(const LjNamed *lookup, const LjStore *store)
-{
-	return lj_image_is_due(store->image, lookup->ttl);
-}
-
-/* As lj_copy_open(), but NULL for a copy whose ttl has passed. */
+/* As lj_copy_open(), but NULL for a copy that is older than this.  Zero is no limit. */
 static LjStore *
-open_fresh(LjNamed *lookup)
+open_within(LjNamed *lookup, int64 age)
 {
 	LjStore *store = lj_copy_open(lookup);
 
-	if (store == NULL || !is_due(lookup, store))
+	if (store == NULL || !lj_image_is_due(store->image, age))
 		return store;
 	lj_store_retire(store);
 	return NULL;
+}
+
+/* How old a copy may be while another is loaded.  After a quiet night, all must wait. */
+static int64
+age_during_reload(const LjNamed *lookup)
+{
+	if (lookup->ttl == 0 || lookup->ttl > PG_INT64_MAX / 4 ||
+		lj_options(lookup)->keeps_on_error)
+		return 0;
+	return lookup->ttl + Max(lookup->ttl, USECS_PER_MINUTE);
 }
 
 /* Takes the copy while it has the lock, which it then gives up, so that none is newer. */
@@ -322,12 +326,13 @@ lj_copy_obtain(LjNamed *lookup)
 			lj_report_parallel_use();
 		return store;
 	}
-	if ((store = open_fresh(lookup)) != NULL || lj_is_loader)
+	if ((store = open_within(lookup, lookup->ttl)) != NULL || lj_is_loader)
 		return store;
 	if (!lj_copy_lock(lookup->shape.definition.relid, false) &&
-		((store = lj_copy_open(lookup)) != NULL || !await_load_lock(lookup)))
+		((store = open_within(lookup, age_during_reload(lookup))) != NULL ||
+		 !await_load_lock(lookup)))
 		return store;
-	if ((store = open_fresh(lookup)) != NULL)
+	if ((store = open_within(lookup, lookup->ttl)) != NULL)
 	{
 		unlock_load(lookup);
 		return store;
@@ -383,7 +388,8 @@ lj_copy_is_outdated(LjNamed *lookup)
 	lookup->statement = GetCurrentStatementStartTimestamp();
 	return lookup->statement != last_statement && store != NULL && store->image != NULL &&
 		   !IsParallelWorker() &&
-		   (!lj_image_is_current(store->image) || is_due(lookup, store)) &&
+		   (!lj_image_is_current(store->image) ||
+			lj_image_is_due(store->image, lookup->ttl)) &&
 		   may_switch_copies(last_statement);
 }
 
