@@ -94,6 +94,14 @@ SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
 CREATE OR REPLACE VIEW own_staff AS SELECT * FROM staff WHERE pg_has_role(v, 'member');
 SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
 
+-- So is a view that checks the rights of whoever reads it.
+CREATE VIEW invoked WITH (security_invoker) AS TABLE staff;
+SELECT create_lookup('invoked_staff', 'id', 'invoked', on_duplicate => 'first');
+GRANT SELECT ON invoked, invoked_staff TO PUBLIC;
+SET ROLE regress_lj_a;
+SELECT outcome('SELECT get(NULL::invoked_staff, 1)');
+RESET ROLE;
+
 -- Row security counts although a SECURITY DEFINER function reads the table first.
 CREATE FUNCTION headcount() RETURNS bigint STABLE SECURITY DEFINER RETURN (SELECT count(*) FROM people);
 SELECT create_lookup('counted', 'id', query => 'SELECT headcount(), id, v FROM people', on_duplicate => 'all');

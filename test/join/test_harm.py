@@ -144,10 +144,10 @@ def test_tiny_batches_leave_a_short_merge_to_stock(client, lock):
 def test_auto_does_not_load_when_nearly_done(client):
     client.db.set({"lookupjoin.memory_limit": "100kB"})
     sent = {"once": [], "cached": []}
-    for rows in range(4000, 40000, 600):
+    for rows in range(2000, 50000, 800):
         (node,) = client.db.lookup_nodes(
             f"""SELECT b.alias FROM many m
-            LEFT JOIN big b ON b.id = m.id / 8 AND b.id <= {rows}"""
+            LEFT JOIN big b ON b.id = m.id / 16 AND b.id <= {rows}"""
         )
         sent[node["Final Lookup Mode"]].append(node["Lookup Keys Sent"])
     assert max(sent["once"]) < 0.75 * min(sent["cached"])

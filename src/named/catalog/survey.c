@@ -148,7 +148,8 @@ visit_relation(Oid relid, Place place)
 		(relation = try_relation_open(relid, AccessShareLock)) == NULL)
 		return;
 	*list = list_append_unique_oid(*list, relid);
-	if (relation->rd_rel->relrowsecurity)
+	if (relation->rd_rel->relrowsecurity || (relation->rd_rel->relkind == RELKIND_VIEW &&
+											 RelationHasSecurityInvoker(relation)))
 		need_user(&place);
 	if (relation->rd_rel->relkind == RELKIND_VIEW)
 		found->roles = list_append_unique_oid(found->roles, relation->rd_rel->relowner);
