@@ -68,8 +68,7 @@ typedef struct LjLookup
 	struct LjFetch *sent; /* the batch, if its first request is under way */
 	bool load_is_due;	  /* as was found when that was to be sent? */
 
-	bool batch_is_last; /* has it every key that is still needed?  The caller may say so.
-						 */
+	bool batch_is_last; /* has the caller said that no more keys are needed? */
 	LjOutlook outlook;	/* at the last decision */
 
 	/* If the caller sets the first two, a load can take over the rows that have come. */

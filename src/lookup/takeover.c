@@ -19,8 +19,7 @@ typedef struct Rest
 	LjLoad *load;
 } Rest;
 
-/* Call it before the cache goes.  Leaves lookup->kept set if a load can make use of it.
- */
+/* Call it before the cache goes.  Leaves lookup->kept set if a load can use it. */
 void
 lj_keep_fetched_rows(LjLookup *lookup, const LjSource *source)
 {

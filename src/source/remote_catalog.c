@@ -161,7 +161,7 @@
 	"WHERE m[1]::int2 = attnum), " \
 	"body AS (SELECT string_agg(piece, ' ') AS inside FROM piece WHERE rel <> $1::oid " \
 	"OR n < ALL (SELECT n FROM piece WHERE rel = $1::oid AND depth = 2) " \
-	"HAVING bool_or(piece ~ 'JOINEXPR|SUBLINK|[}] [{]RANGETBLREF')) " \
+	"HAVING bool_or(piece ~ 'JOINEXPR|:subLinkType [02]|[}] [{]RANGETBLREF')) " \
 	"SELECT EXISTS (TABLE tree), " \
 	"EXISTS (SELECT FROM c WHERE relkind NOT IN ('r', 'm', 'p', 'v')), " \
 	"EXISTS (SELECT FROM called WHERE provolatile = 'v' " \

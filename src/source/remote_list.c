@@ -10,14 +10,14 @@
  *		(a = $1 AND b = $3) OR $5
  *
  * Here $5 is true, so a stand-in that is left as it is loses no row.  Each other
- *parameter is followed by one with that column of the list, as text[].  In the remote SQL
- *it becomes
+ * parameter is followed by one with that column of the list, as text[].  In the remote
+ * SQL it becomes
  *
  *		((a, b) IN (SELECT ... FROM unnest($1, $3)) OR false) AND $5
  *
  * The OR keeps the server from making a join of it.  That would be a nested loop over the
  * whole list wherever it expects few rows.  Nor does it learn the list's length, for
- *which it might refuse to hash.
+ * which it might refuse to hash.
  */
 #include "postgres.h"
 

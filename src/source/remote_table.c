@@ -31,8 +31,7 @@
 
 #define KEPT_MS 60000
 
-/* In a millisecond of its statement_timeout, a server is trusted to scan, or find, these.
- */
+/* What a server is trusted to do in a millisecond of its statement_timeout. */
 #define SCANNED_ROWS_PER_MS 200
 #define FOUND_ROWS_PER_MS 2
 

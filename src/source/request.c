@@ -474,8 +474,7 @@ begin_step(LjRequest *request, List *asks, const char *what)
 		request->keys.count > 0};
 }
 
-/* Returns false if the filter has to change.  So does the plan, and the step starts over.
- */
+/* Returns false if the filter has to change, and the step to start over. */
 static bool
 prepare_step(LjRequest *request)
 {

@@ -74,8 +74,7 @@ strip_domains_in_key_filters(Node *node, RelOptInfo *rel)
 	return lj_filter_columns(node) != 0 && strip_domains(node, rel);
 }
 
-/* A partition that has been attached since the statement was planned is not to be seen.
- */
+/* A partition that was attached after the statement's planning is not to be seen. */
 static void
 adjust_relation(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 {

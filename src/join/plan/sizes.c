@@ -1,7 +1,6 @@
 /*
  * sizes.c
- *		Learns of foreign tables from their servers: above all, sizes that were never
- *analyzed.
+ *		Learns the sizes of foreign tables, and what they really are, while planning.
  *
  * The planner's own estimates stay as they are, and so do its own plans.  What we learn
  * only tells which of our paths to prefer.  We ask only where there is such a choice,
@@ -219,8 +218,7 @@ lj_share_asked_for(const LjJoin *join, Path *main)
 	return Min(keys / Max(values, 1) + keys / Max(table->rows, 1), 1);
 }
 
-/* The size of a lookup side, beside the largest that has been learnt; 1 if it is unknown.
- */
+/* The size of a lookup side, beside the largest that has been learnt; 1 if unknown. */
 double
 lj_weight_of(PlannerInfo *root, RelOptInfo *lookup)
 {

@@ -10,8 +10,7 @@
 typedef enum LjWriteState
 {
 	LJ_NOT_WRITTEN,
-	LJ_WRITTEN_UNSEEN, /* by a statement that is running, whose rows the caller cannot see
-						*/
+	LJ_WRITTEN_UNSEEN, /* by a running statement, whose rows the caller cannot see */
 	LJ_BEING_WRITTEN   /* by one whose rows it can, as in a trigger */
 } LjWriteState;
 
