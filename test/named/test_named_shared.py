@@ -312,3 +312,22 @@ def test_workers_follow_only_where_the_copy_is_right(db):
     assert [db.value(PARALLEL[i]) for i in (0, 4)] == [ROWS + 1] * 2
     db.run("ROLLBACK")
     assert db.value(PARALLEL[0]) == ROWS and workers(db, PARALLEL[0]) == 2
+
+
+def test_a_refresh_is_not_lost_to_a_reader_with_its_own_copy(db, connect):
+    """That reader has another time zone, and an older snapshot."""
+    db.run(
+        """CREATE EXTENSION IF NOT EXISTS lookupjoin;
+        CREATE TABLE visits AS SELECT 1 AS id, 'old' AS v, now() AS at;
+        CREATE VIEW days AS SELECT id, v, at::date FROM visits;
+        SELECT lookupjoin.create_lookup('day', 'id', 'days', lifetime => 'server')"""
+    )
+    probe = "SELECT (lookupjoin.get(NULL::day, 1)).v"
+    reader = connect()
+    reader.run("SET TimeZone = 'Asia/Tokyo'")
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM visits")
+    db.run("UPDATE visits SET v = 'new'")
+    db.run("SELECT lookupjoin.refresh('day')")
+    assert reader.value(probe) == "old"
+    reader.run("COMMIT")
+    assert reader.value(probe) == "new"

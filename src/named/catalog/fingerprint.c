@@ -262,7 +262,8 @@ lj_fingerprint_take(LjDefinition *definition, LjFingerprint *fingerprint)
 
 	definition->by_caller = tried.by_caller;
 	fingerprint->session = lj_session_hash(&fingerprint->needs);
-	sign_object(&fingerprint->refresh, TYPEOID, get_rel_type_id(definition->relid));
+	fingerprint->refresher =
+		sign_object(&fingerprint->refresh, TYPEOID, get_rel_type_id(definition->relid));
 	return query;
 }
 
@@ -286,6 +287,13 @@ lj_fingerprint_replace(LjFingerprint *kept, const LjFingerprint *taken)
 	*kept = copy;
 }
 
+bool
+lj_is_hidden_from(TransactionId writer, Snapshot snapshot)
+{
+	return XidInMVCCSnapshot(writer, snapshot) &&
+		   !TransactionIdIsCurrentTransactionId(writer);
+}
+
 /*
  * Has a table been rewritten since this snapshot, to which it would look empty; or has
  * the lookup been invalidated, for a change that the snapshot does not show?
@@ -296,12 +304,7 @@ lj_fingerprint_postdates(const LjFingerprint *fingerprint, Snapshot snapshot)
 	ListCell *cell;
 
 	foreach(cell, fingerprint->writers)
-	{
-		TransactionId writer = lfirst_oid(cell);
-
-		if (XidInMVCCSnapshot(writer, snapshot) &&
-			!TransactionIdIsCurrentTransactionId(writer))
+		if (lj_is_hidden_from(lfirst_oid(cell), snapshot))
 			return true;
-	}
 	return false;
 }

@@ -12,9 +12,10 @@
 
 typedef struct LjFingerprint
 {
-	uint64 hash;	/* of the catalogs */
-	uint64 session; /* of the users and settings that are needed */
-	uint64 refresh; /* changes with each refresh of a shared lookup */
+	uint64 hash;			 /* of the catalogs */
+	uint64 session;			 /* of the users and settings that are needed */
+	uint64 refresh;			 /* changes with each refresh of a shared lookup */
+	TransactionId refresher; /* that made the latest */
 	LjSessionNeeds needs;
 	List *relids;	 /* every relation that the source reads, partitions too */
 	List *parents;	 /* the partitioned tables above those */
@@ -24,6 +25,7 @@ typedef struct LjFingerprint
 
 extern Query *lj_fingerprint_take(LjDefinition *definition, LjFingerprint *fingerprint);
 extern void lj_fingerprint_replace(LjFingerprint *kept, const LjFingerprint *taken);
+extern bool lj_is_hidden_from(TransactionId writer, Snapshot snapshot);
 extern bool lj_fingerprint_postdates(const LjFingerprint *fingerprint, Snapshot snapshot);
 
 #endif

@@ -345,6 +345,10 @@ lj_origin_catch_up(LjNamed *lookup)
 	const LjFingerprint *fingerprint = &lookup->origin.fingerprint;
 	CommandId command = GetActiveSnapshot()->curcid;
 
+	/* Nor may rows that stand in for a shared copy, if they are older than its refresh.
+	 */
+	lookup->provisional |= lookup->shares && !lookup->follows &&
+						   lj_is_hidden_from(fingerprint->refresher, GetActiveSnapshot());
 	if (!lj_fingerprint_postdates(fingerprint, GetActiveSnapshot()))
 		return;
 	if (IsolationUsesXactSnapshot() || IsInParallelMode())
