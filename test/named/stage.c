@@ -14,26 +14,27 @@
 
 /* Runs ahead by as many seconds as the file $STAGE_CLOCK has bytes. */
 int
-gettimeofday(struct timeval *restrict time, void *restrict zone)
+gettimeofday(struct timeval *restrict tv, void *restrict tz)
 {
+	const char *clock = getenv("STAGE_CLOCK");
 	struct timespec now;
 	struct stat file;
 	int saved_errno = errno;
 
 	clock_gettime(CLOCK_REALTIME, &now);
-	time->tv_sec = now.tv_sec;
-	time->tv_usec = now.tv_nsec / 1000;
-	if (stat(getenv("STAGE_CLOCK"), &file) == 0)
-		time->tv_sec += file.st_size;
+	tv->tv_sec = now.tv_sec;
+	tv->tv_usec = now.tv_nsec / 1000;
+	if (clock != NULL && stat(clock, &file) == 0)
+		tv->tv_sec += file.st_size;
 	errno = saved_errno;
 	return 0;
 }
 
 /* PostgreSQL sizes a segment of dynamic shared memory by this. */
 int
-posix_fallocate(int file, off_t offset, off_t length)
+posix_fallocate(int fd, off_t offset, off_t len)
 {
-	if (length > LARGEST_SEGMENT)
+	if (len > LARGEST_SEGMENT)
 		return ENOSPC;
-	return ftruncate(file, offset + length) == 0 ? 0 : errno;
+	return ftruncate(fd, offset + len) == 0 ? 0 : errno;
 }

@@ -18,9 +18,6 @@
 #define FIRST_ROWS 1000
 #define GROWTH 4
 
-/* In remote rows. */
-#define PAGED_KEY_PRICE 10
-
 static bool
 is_between_fetches(const LjNode *node)
 {
@@ -164,8 +161,7 @@ lj_drain_main_side(LjNode *node, LjSizeTest lookup_is_within)
 
 	/* To find the distinct keys in a file takes a read and a write for each row. */
 	if (node->queue.backlog->table->pager != NULL &&
-		lookup_is_within(node,
-						 PAGED_KEY_PRICE * (double) node->queue.backlog->table->nrows))
+		lookup_is_within(node, (double) node->queue.backlog->table->nrows))
 		return NULL;
 	return node->queue.backlog;
 }
