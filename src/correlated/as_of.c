@@ -114,21 +114,21 @@ sort_out_filters(const Sort *sort, const Bitmapset *params, LjPlan *plan)
 
 /* The plan no longer says how many rows the scan reads, but its cost does. */
 static bool
-load_pays(const Plan *scan, double calls)
+load_pays(const LjRewrite *rewrite, const Plan *scan, double calls)
 {
 	double rows = scan->total_cost / (2 * cpu_tuple_cost);
 	bool fits =
 		rows * (scan->plan_width + ROW_OVERHEAD) < (double) lj_join_memory_limit();
 
-	return lj_spill && rows >= LEAST_ROWS &&
+	return rewrite->settings.spill && rows >= LEAST_ROWS &&
 		   calls >= (fits ? LEAST_CALLS : LEAST_CALLS_ON_DISK);
 }
 
 static void
-replace_scan(Sort *sort, const Bitmapset *params, int most_rows)
+replace_scan(LjMode mode, Sort *sort, const Bitmapset *params, int most_rows)
 {
 	Plan *scan = outerPlan(sort);
-	LjPlan plan = {JOIN_INNER, lj_mode == LJ_MODE_AUTO ? LJ_MODE_AUTO : LJ_MODE_ONCE,
+	LjPlan plan = {JOIN_INNER, mode == LJ_MODE_AUTO ? LJ_MODE_AUTO : LJ_MODE_ONCE,
 				   LJ_MODE_ONCE, .range.most_rows = most_rows};
 	List *kept = sort_out_filters(sort, params, &plan);
 	Bitmapset *used = pull_paramids((Expr *) list_make2(scan->qual, scan->targetlist));
@@ -167,15 +167,16 @@ lj_rewrite_as_of(LjRewrite *rewrite, Plan *plan, const List *params, double call
 			IsA(plan, SubqueryScan) ? ((SubqueryScan *) plan)->subplan : outerPlan(plan);
 	}
 	if (!IsA(plan, Sort) || most_rows == 0 || rewrite->hides_rows ||
-		lj_enabled != LJ_ENABLED_ON)
+		rewrite->settings.enabled != LJ_ENABLED_ON)
 		return;
 	scan = outerPlan(plan);
 	if (IsA(scan, SeqScan) && lj_plan_subplans(scan) == NIL &&
 		!(lj_plan_hazards(&rewrite->hazards, scan, false) &
 		  (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) &&
-		(lj_mode != LJ_MODE_AUTO || load_pays(scan, calls)))
+		(rewrite->settings.mode != LJ_MODE_AUTO || load_pays(rewrite, scan, calls)))
 	{
-		replace_scan((Sort *) plan, lj_add_params(NULL, params), most_rows);
+		replace_scan(rewrite->settings.mode, (Sort *) plan, lj_add_params(NULL, params),
+					 most_rows);
 		rewrite->saved_cost += outerPlan(plan) != scan ? calls * scan->total_cost : 0;
 	}
 }

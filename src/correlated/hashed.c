@@ -119,8 +119,8 @@ examine(const LjRewrite *rewrite, const SubPlan *subplan, double calls, Candidat
 	found->side = lj_examine_lookup_side(found->root, found->rel, found->keys);
 	return found->side.filters && !found->side.written && !found->side.derived &&
 		   !found->side.holds_back &&
-		   (lj_mode != LJ_MODE_AUTO ||
-			(lj_spill &&
+		   (rewrite->settings.mode != LJ_MODE_AUTO ||
+			(rewrite->settings.spill &&
 			 (found->side.size_known ? calls * ROWS_PER_CALL < found->rel->rows
 									 : calls <= MOST_CALLS_IF_UNSIZED)));
 }
@@ -159,7 +159,7 @@ unhash(Search *search, SubPlan *subplan, const Candidate *candidate)
 	LjRewrite *rewrite = search->rewrite;
 	Scan *scan =
 		(Scan *) copyObject(*lj_subplan_slot(rewrite->statement, subplan->plan_id));
-	LjPlan plan = {JOIN_SEMI, lj_mode, LJ_MODE_CACHED,
+	LjPlan plan = {JOIN_SEMI, rewrite->settings.mode, LJ_MODE_CACHED,
 				   .size_known = candidate->side.size_known};
 	List *outputs = NIL;
 	ListCell *cell;

@@ -60,11 +60,12 @@ make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
 	plan->lefttree = child;
 	plan->righttree = NULL;
 	reader->custom_scan_tlist = list_columns(child, OUTER_VAR);
-	reader->custom_private = list_concat(
-		list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
-				   makeInteger(reading.demand), makeInteger(reading.hazards),
-				   makeInteger(reading.between)),
-		list_make3(makeInteger(lj_mode != LJ_MODE_AUTO), makeInteger(0), NIL));
+	reader->custom_private =
+		list_concat(list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
+							   makeInteger(reading.demand), makeInteger(reading.hazards),
+							   makeInteger(reading.between)),
+					list_make3(makeInteger(rewrite->settings.mode != LJ_MODE_AUTO),
+							   makeInteger(0), NIL));
 	reader->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,
 									  place.limit ? place.limit->limitOffset : NULL);
 	reader->methods = &lj_reader_methods;

@@ -25,6 +25,7 @@ static create_upper_paths_hook_type previous_upper_paths;
 
 /* Of the statement that the planner has just finished, which does not point to it. */
 static PlannerGlobal *planned;
+static LjPlanSettings planned_under;
 
 /* Of a subplan that several nodes read, the most careful account holds. */
 static void
@@ -226,7 +227,7 @@ may_add_nodes(LjRewrite *rewrite, int options)
 	bool has_subqueries = statement->subplans != NIL;
 	ListCell *cell;
 
-	if (lj_enabled == LJ_ENABLED_OFF || rewrite->is_request ||
+	if (rewrite->settings.enabled == LJ_ENABLED_OFF || rewrite->is_request ||
 		(statement->paramExecTypes == NIL && statement->invalItems == NIL))
 		return false;
 	foreach(cell, statement->rtable)
@@ -240,12 +241,19 @@ may_add_nodes(LjRewrite *rewrite, int options)
 	rewrite->is_cursor = (options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL)) != 0;
 	rewrite->batches_allowed &=
 		statement->paramExecTypes != NIL &&
-		(lj_mode == LJ_MODE_AUTO || lj_mode == LJ_MODE_CACHED) &&
+		(rewrite->settings.mode == LJ_MODE_AUTO ||
+		 rewrite->settings.mode == LJ_MODE_CACHED) &&
 		!(rewrite->is_cursor && ExecSupportsBackwardScan(statement->planTree));
 	rewrite->probes_allowed = may_probe_early(rewrite);
 	if (rewrite->batches_allowed || rewrite->probes_allowed)
 		rewrite->written_servers = lj_servers_of(lj_tables_written_by(statement));
 	return has_subqueries || rewrite->batches_allowed || rewrite->probes_allowed;
+}
+
+static LjPlanSettings
+current_settings(void)
+{
+	return (LjPlanSettings){lj_enabled, lj_mode, lj_spill};
 }
 
 static void
@@ -254,8 +262,10 @@ note_planner(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 {
 	if (previous_upper_paths)
 		previous_upper_paths(root, stage, input, output, extra);
-	if (stage == UPPERREL_FINAL)
-		planned = root->glob;
+	if (stage != UPPERREL_FINAL)
+		return;
+	planned = root->glob;
+	planned_under = current_settings();
 }
 
 static PlannedStmt *
@@ -269,6 +279,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	planned = NULL;
 	statement = (previous_planner ? previous_planner : standard_planner)(query, text,
 																		 options, params);
+	rewrite.settings = planned != NULL ? planned_under : current_settings();
 	if (planned != NULL && planned->subplans == statement->subplans)
 		rewrite.subroots = planned->subroots;
 	planned = NULL;

@@ -8,8 +8,17 @@
 #include "correlated/batch.h"
 #include "safety/plan_tree.h"
 
+/* As they were inside the planner.  Another hook may have set them for just so long. */
+typedef struct LjPlanSettings
+{
+	LjEnabled enabled;
+	LjMode mode;
+	bool spill;
+} LjPlanSettings;
+
 typedef struct LjRewrite
 {
+	LjPlanSettings settings;
 	PlannedStmt *statement;
 	List *subroots; /* the planner's own view of the subplans; may be NIL */
 	int plan_id;	/* of the subplan that is being rewritten; 0 for the main plan */

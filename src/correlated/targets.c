@@ -192,7 +192,7 @@ make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
 	batch->custom_relids = scan->fs_relids;
 	batch->custom_private =
 		list_make5(makeInteger(lj_new_param(rewrite, InvalidOid)), makeInteger(most_rows),
-				   makeInteger(lj_mode), makeInteger(1), NIL);
+				   makeInteger(rewrite->settings.mode), makeInteger(1), NIL);
 	batch->methods = &lj_batch_methods;
 
 	plan->targetlist = plan->qual = plan->initPlan = NIL;

@@ -91,3 +91,38 @@ lj_path_info(Path *path)
 		return NULL;
 	return linitial(((CustomPath *) path)->custom_private);
 }
+
+/* Of those of PostgreSQL's paths that a scan or a join can have. */
+List *
+lj_path_inputs(Path *path)
+{
+	switch (nodeTag(path))
+	{
+		case T_NestPath:
+		case T_MergePath:
+		case T_HashPath:
+			return list_make2(((JoinPath *) path)->outerjoinpath,
+							  ((JoinPath *) path)->innerjoinpath);
+		case T_AppendPath:
+			return ((AppendPath *) path)->subpaths;
+		case T_MergeAppendPath:
+			return ((MergeAppendPath *) path)->subpaths;
+		case T_MaterialPath:
+			return list_make1(((MaterialPath *) path)->subpath);
+		case T_MemoizePath:
+			return list_make1(((MemoizePath *) path)->subpath);
+		case T_UniquePath:
+			return list_make1(((UniquePath *) path)->subpath);
+		case T_GatherPath:
+			return list_make1(((GatherPath *) path)->subpath);
+		case T_GatherMergePath:
+			return list_make1(((GatherMergePath *) path)->subpath);
+		case T_ProjectionPath:
+			return list_make1(((ProjectionPath *) path)->subpath);
+		case T_SortPath:
+		case T_IncrementalSortPath:
+			return list_make1(((SortPath *) path)->subpath);
+		default:
+			return NIL;
+	}
+}

@@ -87,37 +87,6 @@ may_send_more(PlannerInfo *root, RelOptInfo *rel)
 	return !lj_wrapper_of(first->relid)->open_plans || *(bool *) rel->fdw_private;
 }
 
-static List *
-inputs_of(Path *path)
-{
-	switch (nodeTag(path))
-	{
-		case T_NestPath:
-		case T_MergePath:
-		case T_HashPath:
-			return list_make2(((JoinPath *) path)->outerjoinpath,
-							  ((JoinPath *) path)->innerjoinpath);
-		case T_AppendPath:
-			return ((AppendPath *) path)->subpaths;
-		case T_MergeAppendPath:
-			return ((MergeAppendPath *) path)->subpaths;
-		case T_MaterialPath:
-			return list_make1(((MaterialPath *) path)->subpath);
-		case T_MemoizePath:
-			return list_make1(((MemoizePath *) path)->subpath);
-		case T_UniquePath:
-			return list_make1(((UniquePath *) path)->subpath);
-		case T_GatherPath:
-			return list_make1(((GatherPath *) path)->subpath);
-		case T_GatherMergePath:
-			return list_make1(((GatherMergePath *) path)->subpath);
-		case T_SortPath:
-			return list_make1(((SortPath *) path)->subpath);
-		default:
-			return NIL;
-	}
-}
-
 static bool
 is_remote_join(Path *path)
 {
@@ -137,7 +106,7 @@ any_path(const List *paths, bool (*test)(Path *path))
 
 	check_stack_depth();
 	foreach(cell, paths)
-		if (test(lfirst(cell)) || any_path(inputs_of(lfirst(cell)), test))
+		if (test(lfirst(cell)) || any_path(lj_path_inputs(lfirst(cell)), test))
 			return true;
 	return false;
 }
@@ -156,14 +125,15 @@ add_units(List *units, Path *path, const List *initial_rels)
 	check_stack_depth();
 	if (list_member_ptr(initial_rels, rel))
 		return lappend(units, rel);
-	if (is_remote_join(path) || inputs_of(path) == NIL)
+	if (is_remote_join(path) || lj_path_inputs(path) == NIL)
 	{
 		lj_notes_on(rel)->is_sent = is_remote_join(path);
 		return lappend(units, rel);
 	}
 	if (IsA(path, AppendPath) || IsA(path, MergeAppendPath))
-		return any_path(inputs_of(path), is_remote_join) ? lappend(units, rel) : units;
-	foreach(cell, inputs_of(path))
+		return any_path(lj_path_inputs(path), is_remote_join) ? lappend(units, rel)
+															  : units;
+	foreach(cell, lj_path_inputs(path))
 		units = add_units(units, lfirst(cell), initial_rels);
 	return units;
 }

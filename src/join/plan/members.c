@@ -199,3 +199,41 @@ lj_has_sorted_path(const RelOptInfo *rel)
 			return true;
 	return false;
 }
+
+static bool
+is_stock_scan(Path *path)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	if (IsA(path, CustomPath) || !IS_SIMPLE_REL(path->parent))
+		return false;
+	foreach(cell, lj_path_inputs(path))
+	{
+		Path *input = lfirst(cell);
+		bool appends = IsA(path, AppendPath) || IsA(path, MergeAppendPath);
+
+		if (appends ? input->parent == path->parent || !IS_OTHER_REL(input->parent)
+					: input->parent != path->parent)
+			return false;
+		if (!is_stock_scan(input))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Are a base relation's rows just those that its members hold, under their own filters?
+ * Only PostgreSQL's own paths show that.  Another extension may keep rows elsewhere, and
+ * may have moved a filter there too.
+ */
+bool
+lj_is_scanned_by_stock(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->pathlist)
+		if (!is_stock_scan(lfirst(cell)))
+			return false;
+	return true;
+}

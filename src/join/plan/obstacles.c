@@ -22,6 +22,7 @@ typedef struct Search
 } Search;
 
 #define REFERS_OUT "the lookup side refers to another part of the query"
+#define SCANNED_BY_OTHERS "another extension scans the lookup side"
 
 static bool
 calls_own_function(const RangeTblEntry *rte)
@@ -46,6 +47,10 @@ obstacle_in_entry(const RangeTblEntry *rte, int depth)
 		return "the lookup side is a sample";
 	if (rte->rtekind == RTE_RELATION && lj_is_lookup(rte->relid))
 		return "the lookup side reads a named lookup";
+
+	/* A planner hook's mark, which means nothing in a worker's copy of the plan. */
+	if (rte->rtekind == RTE_RELATION && rte->ctename != NULL)
+		return SCANNED_BY_OTHERS;
 	if (rte->rtekind == RTE_FUNCTION && calls_own_function(rte))
 		return "the lookup side reads a function";
 	if (rte->rtekind == RTE_NAMEDTUPLESTORE ||
@@ -146,8 +151,8 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return lj_obstacle_of_locks(root, rel);
 	if (!bms_is_empty(rel->lateral_relids))
 		return "the lookup side has a lateral reference";
-	if (IsA(rel->cheapest_total_path, CustomPath))
-		return "another extension scans the lookup side";
+	if (!rte->inh && !lj_is_scanned_by_stock(rel))
+		return SCANNED_BY_OTHERS;
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";
 	foreach(cell, rel->baserestrictinfo)

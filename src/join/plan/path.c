@@ -321,6 +321,8 @@ consider_join(LjJoin *join)
 		return "postgres_fdw might send another join of the query wrongly";
 	if (lj_mode == LJ_MODE_AUTO && !probed && (reason = find_better_plan(join)) != NULL)
 		return reason;
+	if (lj_join_is_steered(join->root))
+		return "another extension has chosen how it is made";
 
 	if (join->level->has_records &&
 		(lj_has_record_column(join->main) || lj_has_record_column(join->lookup)))
@@ -447,4 +449,5 @@ lj_path_init(void)
 	previous_hook = set_join_pathlist_hook;
 	set_join_pathlist_hook = add_join_paths;
 	lj_floor_init();
+	lj_steering_init();
 }

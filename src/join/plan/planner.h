@@ -110,6 +110,7 @@ typedef struct LjNotes
 	LjLevel level;
 	bool finds_floor; /* is it being searched without our paths?  See floor.c. */
 	bool has_floor;
+	int join_settings; /* see steering.c */
 
 	/* Of a join. */
 	LjForced forced;
@@ -184,6 +185,10 @@ lj_competes(void)
 /* floor.c */
 extern void lj_floor_init(void);
 
+/* steering.c */
+extern void lj_steering_init(void);
+extern bool lj_join_is_steered(PlannerInfo *root);
+
 /* sizes.c */
 extern const LjRemoteTable *lj_learn_member(const LjMember *member);
 extern void lj_learn_sizes(PlannerInfo *root);
@@ -195,6 +200,7 @@ extern void lj_path_init(void);
 
 /* custom_path.c */
 extern LjPathInfo *lj_path_info(Path *path);
+extern List *lj_path_inputs(Path *path);
 extern void lj_add_path(PlannerInfo *root, CustomPath *custom, bool partial);
 extern Node *lj_hide_row_identity(PlannerInfo *root, Node *column);
 extern bool lj_has_row_identity(PlannerInfo *root, RelOptInfo *rel);
@@ -239,6 +245,7 @@ extern LjRangeKey lj_find_range_key(const LjSides *sides, List *filters);
 /* members.c */
 extern List *lj_members_of(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_size_is_a_guess(const LjMember *member);
+extern bool lj_is_scanned_by_stock(RelOptInfo *rel);
 extern bool lj_has_sorted_path(const RelOptInfo *rel);
 extern bool lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel);
 extern int lj_count_unsized(PlannerInfo *root, RelOptInfo *rel);

@@ -183,7 +183,8 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 		if (test.form == LJ_FORM_NONE || test.trace.stop != NULL)
 			continue;
 		sent++;
-		rows = side->foreign || IS_JOIN_REL(rel) ? 0 : rows_per_key(&test.trace);
+		rows =
+			side->foreign || rel->rtekind != RTE_SUBQUERY ? 0 : rows_per_key(&test.trace);
 		if (side->rows_per_key == 0 || (rows > 0 && rows < side->rows_per_key))
 			side->rows_per_key = rows;
 	}
@@ -194,13 +195,16 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 	side->size_known = !side->filters || lj_count_unsized(root, rel) == 0;
 }
 
-/* A UNION ALL of bare tables is asked arm by arm, like the partitions of a table. */
+/*
+ * A UNION ALL of bare tables is asked arm by arm, like the partitions of a table.  If
+ * another extension scans any of those, it takes a query of the whole to find all rows.
+ */
 static bool
 is_derived(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 {
 	ListCell *cell;
 
-	if (IS_JOIN_REL(rel))
+	if (IS_JOIN_REL(rel) || !lj_is_scanned_by_stock(rel))
 		return true;
 	if (rel->rtekind != RTE_SUBQUERY)
 		return false;
