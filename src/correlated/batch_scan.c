@@ -5,13 +5,11 @@
  * Its key is the values of the scan's parameters.  Whatever the cache cannot answer, the
  * scan itself does, as it would without us.
  *
- * A batch has keys that the statement may never reach, and those must raise no error.  So
- * it runs in a subtransaction.  If it fails, the scan takes over for good, and meets the
- * error again if it gets that far.
+ * If a batch fails, the scan takes over for good, and meets the error again if it gets
+ * that far.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -21,7 +19,7 @@
 #include "correlated/batch.h"
 #include "correlated/ledger.h"
 #include "join/exec/node.h"
-#include "source/attempt.h"
+#include "source/batch_row.h"
 #include "source/remote_scan.h"
 #include "source/write_guard.h"
 
@@ -48,6 +46,7 @@ typedef struct Batch
 	int coming;		  /* calls that the batch being collected would answer */
 	LjMemory memory;
 	MemoryContext scratch;
+	MemoryContext row_context; /* for the values of the cached row that was returned */
 	ResourceOwner owner;
 	LjReport report;
 
@@ -94,11 +93,14 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	node->param_values = palloc(list_length(node->params) * sizeof(Datum));
 	node->param_nulls = palloc(list_length(node->params) * sizeof(bool));
 	node->attnums = lj_retrieved_columns(scan);
-	node->values = palloc((1 + list_length(node->attnums)) * sizeof(Datum));
-	node->nulls = palloc((1 + list_length(node->attnums)) * sizeof(bool));
+	node->values = palloc((1 + 2 * list_length(node->attnums)) * sizeof(Datum));
+	node->nulls = palloc((1 + 2 * list_length(node->attnums)) * sizeof(bool));
 	ExecStoreAllNullTuple(state->ss.ss_ScanTupleSlot);
 
-	node->query = (LjBatchQuery){scan, rte->relid, lj_scan_user(scan, rte),
+	node->query = (LjBatchQuery){scan,
+								 (ForeignScanState *) outerPlanState(state),
+								 rte->relid,
+								 lj_scan_user(scan, rte),
 								 lj_private_int(plan, LJ_BATCH_ROWS_PER_KEY),
 								 Min(limit / 4, MAX_BUFFER_BYTES)};
 	if (!OidIsValid(node->query.user))
@@ -108,6 +110,8 @@ begin(CustomScanState *state, EState *estate, int eflags)
 				   false);
 	node->scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin batch",
 										  ALLOCSET_START_SMALL_SIZES);
+	node->row_context = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin row",
+											  ALLOCSET_SMALL_SIZES);
 	node->owner = CurrentResourceOwner;
 	node->is_auto = lj_private_int(plan, LJ_BATCH_MODE) == LJ_MODE_AUTO;
 	lj_ledger_init(&node->ledger, lj_private_int(plan, LJ_BATCH_PEERS));
@@ -128,29 +132,23 @@ prepare(Batch *node)
 {
 	EState *estate = node->state.ss.ps.state;
 	List *exposure = list_make1_oid(node->query.scan->fs_server);
-	List *columns = node->query.scan->scan.plan.targetlist;
-	Oid *types = palloc((1 + list_length(columns)) * sizeof(Oid));
 	LjKey *key = lj_key_create(1);
 
 	if (estate->es_epq_active)
 		node->note = "a recheck must see the rows that were joined";
-	else if (IsInParallelMode())
-		node->note = "the statement runs in parallel mode";
+	else if (!lj_direct_remote_read)
+		node->note = "lookupjoin.direct_remote_read is off";
 	else if (lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		node->note = "an enclosing statement writes a foreign table";
 	if (node->note != NULL)
 		return;
 
-	types[0] = BYTEAOID;
-	for (int i = 0; i < list_length(columns); i++)
-		types[1 + i] = exprType((Node *) list_nth_node(TargetEntry, columns, i)->expr);
 	lj_key_set_column(key, 0, ByteaEqualOperator, InvalidOid, BYTEAOID, BYTEAOID, false);
-	lj_lookup_start_cache(
-		&node->lookup,
-		lj_cache_create(&node->memory, key,
-						lj_layout_create(1 + list_length(columns), types),
-						&node->report.stats),
-		false);
+	lj_lookup_start_cache(&node->lookup,
+						  lj_cache_create(&node->memory, key,
+										  lj_batch_layout(node->query.scan),
+										  &node->report.stats),
+						  false);
 	lj_guard_watch((LjGuarded){estate, node->owner, exposure, freeze, node});
 }
 
@@ -182,7 +180,7 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 	node->report.stats.requests++;
 	node->report.stats.keys_sent += nkeys;
 	outcome.answered = lj_batch_query_run(
-		&node->query, node->state.ss.ps.state->es_snapshot, keys, nkeys,
+		&node->query, keys, nkeys,
 		node->is_auto ? lj_ledger_rows(&node->ledger, nkeys) : PG_INT64_MAX, consume,
 		consume_arg);
 	outcome.rows = node->query.rows;
@@ -190,30 +188,6 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 	node->report.stats.rows_fetched += outcome.rows;
 	lj_ledger_note_batch(&node->ledger, outcome);
 	return outcome.answered;
-}
-
-/*
- * Is an error about the statement or its connection, and not about the batch?  A cancel
- * is the batch's own if it comes from a server that has a statement_timeout.
- */
-static bool
-ends_statement(const Batch *node, const ErrorData *error)
-{
-	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
-
-	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && node->ledger.most_seconds > 0)
-		return strcmp(error->funcname, "ProcessInterrupts") == 0;
-	return category == ERRCODE_OPERATOR_INTERVENTION ||
-		   category == ERRCODE_TRANSACTION_ROLLBACK ||
-		   category == ERRCODE_CONNECTION_EXCEPTION;
-}
-
-static void
-run_batch(void *arg)
-{
-	Batch *node = arg;
-
-	lj_fetch_in_order(&node->lookup, ask, node);
 }
 
 /* A batch reads rows that are never reached, and reads them once for many calls. */
@@ -240,6 +214,7 @@ why_not_in_batches(Batch *node)
 		if (table->prunes_wrongly)
 			return "the remote server might prune a default partition wrongly";
 		node->ledger.most_seconds = table->server.timeout / 1000.0;
+		node->query.has_timeout = table->server.timeout > 0;
 	}
 	return NULL;
 }
@@ -247,21 +222,21 @@ why_not_in_batches(Batch *node)
 static void
 try_batch(Batch *node)
 {
-	ErrorData *error;
-
 	if ((node->note = why_not_in_batches(node)) != NULL)
 		return;
 
 	/* Another scan may be waiting for rows there.  Their error is not ours to catch. */
 	lj_use_connection(node->query.relid, node->query.user,
 					  node->state.ss.ps.state->es_snapshot);
-	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
-	if ((error = lj_attempt(run_batch, node)) == NULL)
+	if ((node->query.link = lj_link_of(node->query.state)) == NULL)
+	{
+		node->note = "this postgres_fdw does not share its connection";
 		return;
-	if (ends_statement(node, error))
-		ReThrowError(error);
-	ereport(DEBUG1, (errmsg_internal("lookup batch failed: %s", error->message)));
-	node->note = "a batch raised an error";
+	}
+	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
+	lj_fetch_in_order(&node->lookup, ask, node);
+	if (node->query.failed)
+		node->note = "a batch raised an error";
 }
 
 /* Fetches an unknown key with those that come next, if that is worth it. */
@@ -383,10 +358,15 @@ next_row(Batch *node)
 	{
 		LjTable *rows = node->lookup.cache->rows;
 		const LjRow *row = lj_table_resident(rows, node->next);
+		MemoryContext old;
 
 		lj_row_deform(rows->layout, row, rows->layout->ncolumns, node->values,
 					  node->nulls);
 		node->next = lj_row_next(row);
+		MemoryContextReset(node->row_context);
+		old = MemoryContextSwitchTo(node->row_context);
+		lj_batch_row_finish(node->query.state, node->values, node->nulls);
+		MemoryContextSwitchTo(old);
 	}
 	ExecClearTuple(scan);
 	foreach(cell, node->attnums)

@@ -2,7 +2,7 @@
  * probes.c
  *		Has a LookupReadAhead show the calls of get() and its kin their coming keys.
  *
- * Unlike a subquery's, such a request has no subtransaction to fail in.  So it is only
+ * Unlike a subquery's, such a request has no savepoint to fail under.  So it is only
  * for keys that the statement is sure to come to.
  */
 #include "postgres.h"

@@ -191,7 +191,7 @@ visit_statement(LjRewrite *rewrite, bool open)
 	count_peers(rewrite);
 }
 
-/* The planner chose workers and compilation for a cost that is mostly gone. */
+/* The planner chose compilation for a cost that is mostly gone. */
 static void
 finish(LjRewrite *rewrite)
 {
@@ -200,10 +200,6 @@ finish(LjRewrite *rewrite)
 
 	if (local_cost < jit_above_cost)
 		statement->jitFlags = PGJIT_NONE;
-
-	/* A batch needs a subtransaction, which parallel mode rules out. */
-	if (rewrite->batches != NIL && local_cost < rewrite->saved_cost)
-		statement->parallelModeNeeded = false;
 }
 
 /* A function that we know nothing of might write what a later probe should see. */

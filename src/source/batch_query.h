@@ -5,8 +5,7 @@
 #ifndef LJ_BATCH_QUERY_H
 #define LJ_BATCH_QUERY_H
 
-#include "nodes/plannodes.h"
-#include "utils/snapshot.h"
+#include "nodes/execnodes.h"
 
 #include "source/remote_table.h"
 #include "store/row.h"
@@ -15,26 +14,29 @@ typedef struct LjBatchQuery
 {
 	/* Set by the caller. */
 	const ForeignScan *scan; /* its target list is the columns that it retrieves */
-	Oid relid;				 /* one of its tables */
+	ForeignScanState *state;
+	Oid relid; /* one of its tables */
 	Oid user;
 	int64 rows_per_key; /* no more are wanted; 0 for all */
 	Size buffer_limit;
+	bool has_timeout; /* has its server a statement_timeout? */
+	struct LjRemoteLink *link;
 
 	TupleDesc params;
 	Size narrow_bytes; /* what the columns without a greatest size may hold together */
 	Size buffer_peak;
 	uint64 rows; /* that the last run received */
+	bool failed; /* did the remote server raise an error in that run? */
 } LjBatchQuery;
 
-/* Takes a row for the key in this place of a batch.  Its first column is that key. */
+/* Takes a row, as batch_row.c has it, for the key in this place of a batch. */
 typedef bool (*LjPlacedConsumer)(void *arg, int place, Datum *values, bool *nulls);
 
 extern void lj_batch_query_init(LjBatchQuery *query);
 extern Datum lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls);
 extern bool lj_batch_may_lose_index(const LjBatchQuery *query,
 									const LjRemoteTable *table);
-extern int lj_batch_query_run(LjBatchQuery *query, Snapshot snapshot, const Datum *keys,
-							  int nkeys, uint64 most_rows, LjPlacedConsumer consume,
-							  void *arg);
+extern int lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys,
+							  uint64 most_rows, LjPlacedConsumer consume, void *arg);
 
 #endif

@@ -97,23 +97,30 @@ lj_link_is_free(const LjRemoteLink *link)
 	return link->claim == NULL && lj_pq.transactionStatus(link->conn) != PQTRANS_ACTIVE;
 }
 
+/* The SQLSTATE of a result that failed, or without one, of the connection. */
+int
+lj_link_error_code(const PGresult *result)
+{
+	const char *state = lj_pq.resultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return state != NULL && strlen(state) == 5
+			   ? MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])
+			   : ERRCODE_CONNECTION_FAILURE;
+}
+
 /* Raises the error of a result, or without one, of the connection. */
 static void
 fail(const LjRemoteLink *link, const PGresult *result, const char *sql)
 {
-	const char *state = lj_pq.resultErrorField(result, PG_DIAG_SQLSTATE);
 	const char *message = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 	const char *detail = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
 	const char *hint = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_HINT);
 	const char *context = lj_pq.resultErrorField(result, PG_DIAG_CONTEXT);
-	int code = ERRCODE_CONNECTION_FAILURE;
 
-	if (state != NULL && strlen(state) == 5)
-		code = MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4]);
 	if (message == NULL)
 		message = pchomp(lj_pq.errorMessage(link->conn));
 	ereport(
-		ERROR, errcode(code),
+		ERROR, errcode(lj_link_error_code(result)),
 		errmsg_internal("%s", *message ? message : "the remote server gave no answer"),
 		detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
 		context ? errcontext("%s", context) : 0,

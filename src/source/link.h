@@ -62,6 +62,8 @@ typedef struct LjFdwScan
 	X(consumeInput)                                                                      \
 	X(errorMessage)                                                                      \
 	X(finish)                                                                            \
+	X(fmod)                                                                              \
+	X(ftype)                                                                             \
 	X(getResult)                                                                         \
 	X(getisnull)                                                                         \
 	X(getvalue)                                                                          \
@@ -93,6 +95,7 @@ extern bool lj_link_is_free(const LjRemoteLink *link);
 extern void lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
 						 const char *const *params);
 extern void lj_link_receive(const LjRemoteLink *link, PGresult **result);
+extern int lj_link_error_code(const PGresult *result);
 extern void lj_link_check(const LjRemoteLink *link, const PGresult *result,
 						  ExecStatusType expected, const char *sql);
 extern int lj_set_portable_output(void);

@@ -77,12 +77,34 @@ store_as_tuple(TupleTableSlot *slot, ItemPointerData place)
 	return ExecStoreHeapTuple(tuple, slot, false);
 }
 
+/* Of a column of the scan tuple.  The text is NULL for a NULL, which a domain may refuse.
+ */
+static inline Datum
+read_value(const AttInMetadata *inputs, int attnum, char *text)
+{
+	return InputFunctionCall(&inputs->attinfuncs[attnum - 1], text,
+							 inputs->attioparams[attnum - 1],
+							 inputs->atttypmods[attnum - 1]);
+}
+
+Datum
+lj_read_remote_value(ForeignScanState *scan, int attnum, char *text)
+{
+	Place place = {scan, attnum};
+	ErrorContextCallback context = {error_context_stack, report_place, &place};
+	Datum value;
+
+	error_context_stack = &context;
+	value = read_value(((LjFdwScan *) scan->fdw_state)->inputs, attnum, text);
+	error_context_stack = context.previous;
+	return value;
+}
+
 /* Allocates in the current memory context. */
 TupleTableSlot *
 lj_store_remote_row(ForeignScanState *scan, const PGresult *rows, int row)
 {
 	const LjFdwScan *state = scan->fdw_state;
-	const AttInMetadata *inputs = state->inputs;
 	TupleTableSlot *slot = ExecClearTuple(scan->ss.ss_ScanTupleSlot);
 	Place place = {scan};
 	ErrorContextCallback context = {error_context_stack, report_place, &place};
@@ -102,10 +124,7 @@ lj_store_remote_row(ForeignScanState *scan, const PGresult *rows, int row)
 			text = NULL;
 		if (i >= 0)
 		{
-			/* A domain may refuse a NULL. */
-			slot->tts_values[i] =
-				InputFunctionCall(&inputs->attinfuncs[i], text, inputs->attioparams[i],
-								  inputs->atttypmods[i]);
+			slot->tts_values[i] = read_value(state->inputs, place.attnum, text);
 			slot->tts_isnull[i] = text == NULL;
 		}
 		else if (place.attnum == SelfItemPointerAttributeNumber && text != NULL)

@@ -8,6 +8,7 @@
 #include "source/link.h"
 
 extern void lj_check_remote_rows(ForeignScanState *scan, const PGresult *rows);
+extern Datum lj_read_remote_value(ForeignScanState *scan, int attnum, char *text);
 extern TupleTableSlot *lj_store_remote_row(ForeignScanState *scan, const PGresult *rows,
 										   int row);
 
