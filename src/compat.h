@@ -14,11 +14,13 @@
 #include "executor/execPartition.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/pathnodes.h"
 #include "nodes/plannodes.h"
 #include "parser/parse_relation.h"
 #include "pgstat.h"
 #include "utils/guc_tables.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #if PG_VERSION_NUM >= 160000
@@ -48,6 +50,88 @@ lj_drop_permission_checks(PlannedStmt *statement)
 #else
 	foreach(cell, statement->rtable)
 		lfirst_node(RangeTblEntry, cell)->requiredPerms = 0;
+#endif
+}
+
+static inline void
+lj_take_range_table(Query *query, const ParseState *pstate)
+{
+	query->rtable = pstate->p_rtable;
+#if PG_VERSION_NUM >= 160000
+	query->rteperminfos = pstate->p_rteperminfos;
+#endif
+}
+
+/* What a statement needs of a relation.  Columns are numbered as in a range table entry.
+ */
+typedef struct LjRights
+{
+	AclMode modes;
+	Bitmapset *selected;
+	Bitmapset *inserted;
+	Bitmapset *updated;
+} LjRights;
+
+/* Adds an entry to a finished plan, for the executor to check and for nothing else. */
+static inline void
+lj_add_permission_check(PlannedStmt *statement, Oid relid, LjRights rights)
+{
+	RangeTblEntry *rte = makeNode(RangeTblEntry);
+#if PG_VERSION_NUM >= 160000
+	RTEPermissionInfo *check;
+#else
+	RangeTblEntry *check = rte;
+#endif
+
+	rte->rtekind = RTE_RELATION;
+	rte->relid = relid;
+	rte->relkind = get_rel_relkind(relid);
+	rte->rellockmode = AccessShareLock;
+	rte->eref = makeAlias(get_rel_name(relid), NIL);
+	statement->rtable = lappend(statement->rtable, rte);
+#if PG_VERSION_NUM >= 160000
+	check = addRTEPermissionInfo(&statement->permInfos, rte);
+#endif
+	check->requiredPerms = rights.modes;
+	check->selectedCols = rights.selected;
+	check->insertedCols = rights.inserted;
+	check->updatedCols = rights.updated;
+}
+
+#if PG_VERSION_NUM >= 160000
+#define LJ_CHECK_PARAMETERS List *rtable, List *checks, bool report
+#define LJ_CHECK_ARGUMENTS rtable, checks, report
+#else
+#define LJ_CHECK_PARAMETERS List *rtable, bool report
+#define LJ_CHECK_ARGUMENTS rtable, report
+#endif
+
+/* Checks rights as the executor does, through its hook. */
+static inline bool
+lj_check_permissions(Oid relid, LjRights rights, bool report)
+{
+	PlannedStmt statement = {T_PlannedStmt};
+
+	lj_add_permission_check(&statement, relid, rights);
+#if PG_VERSION_NUM >= 160000
+	return ExecCheckPermissions(statement.rtable, statement.permInfos, report);
+#else
+	return ExecCheckRTPerms(statement.rtable, report);
+#endif
+}
+
+/* For an entry that is about to become another kind than a relation. */
+static inline void
+lj_drop_permission_check(Query *query, RangeTblEntry *rte)
+{
+#if PG_VERSION_NUM >= 160000
+	RTEPermissionInfo *check = getRTEPermissionInfo(query->rteperminfos, rte);
+	ListCell *cell;
+
+	query->rteperminfos = list_delete_ptr(query->rteperminfos, check);
+	foreach(cell, query->rtable)
+		if (lfirst_node(RangeTblEntry, cell)->perminfoindex > rte->perminfoindex)
+			lfirst_node(RangeTblEntry, cell)->perminfoindex--;
 #endif
 }
 

@@ -10,6 +10,7 @@
 #include "join/exec/node.h"
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "neighbours/neighbours.h"
 #include "settings.h"
 #include "source/remote_table.h"
 #include "source/write_guard.h"
@@ -30,4 +31,6 @@ _PG_init(void)
 	lj_guard_init();
 	lj_remote_table_init();
 	lj_request_plan_init();
+	lj_spool_init();
+	lj_citus_init();
 }

@@ -125,3 +125,13 @@ CREATE EVENT TRIGGER lookupjoin_checks ON ddl_command_end
 COMMENT ON EVENT TRIGGER lookupjoin_checks IS 'has a restore add a CHECK that probes a lookup after the data';
 
 SELECT defer_checks(ARRAY(SELECT greatest(conrelid, contypid) FROM pg_constraint WHERE contype = 'c'));
+
+CREATE FUNCTION distribute(lookup regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'lj_distribute' LANGUAGE C STRICT;
+COMMENT ON FUNCTION distribute IS 'gives each worker of a Citus cluster a shared copy of a lookup';
+
+-- Citus has its workers run only a function in FROM that is labelled immutable.  Nothing else
+-- heeds that label on a function that returns a set.
+CREATE FUNCTION worker_rows(anyelement) RETURNS SETOF anyelement
+    AS 'MODULE_PATHNAME', 'lj_worker_rows' LANGUAGE C IMMUTABLE;
+COMMENT ON FUNCTION worker_rows IS 'all rows of a lookup, as the workers of a Citus cluster join them';

@@ -64,7 +64,8 @@ extern int lj_deal_keys(LjSource *source, LjKeys keys, LjAsk *asks, uint64 *sent
 extern PlannedStmt *lj_prepare_asks(LjSource *source, List *asks, const char *text,
 									ParamListInfo *params);
 extern PlannedStmt *lj_prepare_query(const LjSource *source, const LjLeaf *leaf,
-									 Query *query, const char *text);
+									 Query *query, const char *text,
+									 ParamListInfo values);
 
 /* key_verify.c */
 extern bool lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot,

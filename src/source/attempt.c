@@ -8,6 +8,17 @@
 #include "utils/resowner.h"
 
 #include "source/attempt.h"
+#include "source/write_guard.h"
+
+/*
+ * Every extension has to follow a subtransaction.  One that is taking a statement's rows
+ * may be unable to, with its connections in the middle of a COPY.
+ */
+bool
+lj_may_attempt(void)
+{
+	return !IsInParallelMode() && !lj_feeds_an_extension();
+}
 
 /* In a subtransaction.  Returns its error, or NULL. */
 ErrorData *

@@ -5,6 +5,7 @@
 #ifndef LJ_ATTEMPT_H
 #define LJ_ATTEMPT_H
 
+extern bool lj_may_attempt(void);
 extern ErrorData *lj_attempt(void (*work)(void *arg), void *arg);
 
 #endif

@@ -745,7 +745,7 @@ plan_size_query(LjRequest *request, const LjLeaf *leaf, int64 rows, bool filtere
 	query->limitOffset = make_count(rows);
 	query->limitCount = make_count(1);
 	query->limitOption = LIMIT_OPTION_COUNT;
-	return lj_prepare_query(request->source, leaf, query, request->text);
+	return lj_prepare_query(request->source, leaf, query, request->text, NULL);
 }
 
 static bool

@@ -21,8 +21,7 @@
 #include "source/ask.h"
 #include "source/remote_list.h"
 
-/* A request that is being planned.  It is found by its list of parameters, which has
- * none. */
+/* A request that is being planned.  It is found by its list of parameters. */
 typedef struct Planning
 {
 	const LjSource *source;
@@ -98,24 +97,37 @@ lj_request_plan_init(void)
 	get_relation_info_hook = adjust_relation;
 }
 
+/* Without values it has one parameter, of no type: some hooks take no empty list. */
+static ParamListInfo
+make_mark(Planning *planning, ParamListInfo values)
+{
+	ParamListInfo mark = values != NULL ? copyParamList(values) : makeParamList(1);
+
+	if (values == NULL)
+		mark->params[0] = (ParamExternData){.isnull = true};
+	mark->paramFetchArg = &previous_hook;
+	mark->paramCompileArg = planning;
+	return mark;
+}
+
 /*
  * The planner does not carry a list of keys across a join, and takes a foreign table that
  * was never analyzed for a small one.  So we leave it two ways to join those: on their
  * server, or by key.
  */
 static PlannedStmt *
-plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const char *text)
+plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const char *text,
+			 ParamListInfo values)
 {
-	ParamListInfo mark = makeParamList(0);
 	Planning planning = {source, leaf};
+	ParamListInfo params =
+		leaf->trusted || leaf->plain ? make_mark(&planning, values) : values;
 	const Query *outer = being_planned;
 	bool methods[] = {enable_hashjoin, enable_mergejoin, enable_nestloop};
 	bool prunes = enable_partition_pruning;
 	int mode = lj_mode;
 	PlannedStmt *plan;
 
-	mark->paramFetchArg = &previous_hook;
-	mark->paramCompileArg = &planning;
 	PG_TRY();
 	{
 		being_planned = query;
@@ -124,7 +136,7 @@ plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const cha
 			lj_mode = LJ_MODE_AUTO;
 		if (leaf->derived && source->foreign)
 			enable_hashjoin = enable_mergejoin = enable_nestloop = false;
-		plan = pg_plan_query(query, text, 0, leaf->trusted || leaf->plain ? mark : NULL);
+		plan = pg_plan_query(query, text, 0, params);
 	}
 	PG_FINALLY();
 	{
@@ -148,18 +160,18 @@ lj_is_request(const Query *query)
 
 /*
  * Plans a query that is made from a leaf's, and scribbles on it.  To other extensions,
- * the text stands for the query's own.
+ * the text stands for the query's own.  Without values, the plan is good for any.
  */
 PlannedStmt *
 lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
-				 const char *text)
+				 const char *text, ParamListInfo values)
 {
 	PlannedStmt *plan;
 
 	query->queryId = lj_query_id(text);
 	query->stmt_location = -1;
 	query->stmt_len = 0;
-	plan = plan_request(source, leaf, query, text);
+	plan = plan_request(source, leaf, query, text, values);
 	lj_join_lists(plan);
 	plan->jitFlags = 0;
 	if (leaf->trusted)
@@ -296,7 +308,7 @@ plan_union(const LjSource *source, const LjLeaf *leaf, List *queries, const char
 	PG_TRY();
 	{
 		enable_async_append &= !lj_direct_remote_read;
-		plan = lj_prepare_query(source, leaf, make_union(queries), text);
+		plan = lj_prepare_query(source, leaf, make_union(queries), text, NULL);
 	}
 	PG_FINALLY();
 	{
@@ -315,14 +327,17 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *wor
 								: &params->params[id - 1];
 }
 
-/* The source's own parameters, followed by these Consts. */
+/* The source's own parameters, followed by these Consts.  NULL if there are none. */
 static ParamListInfo
 make_params(const LjSource *source, List *constants)
 {
 	int nown = source->params ? source->params->numParams : 0;
-	ParamListInfo params = makeParamList(nown + list_length(constants));
+	ParamListInfo params;
 	ListCell *cell;
 
+	if (nown == 0 && constants == NIL)
+		return NULL;
+	params = makeParamList(nown + list_length(constants));
 	if (source->params)
 	{
 		params->paramFetch = fetch_param;
@@ -332,8 +347,9 @@ make_params(const LjSource *source, List *constants)
 	{
 		Const *constant = lfirst(cell);
 
-		params->params[nown + foreach_current_index(cell)] = (ParamExternData){
-			constant->constvalue, constant->constisnull, 0, constant->consttype};
+		params->params[nown + foreach_current_index(cell)] =
+			(ParamExternData){constant->constvalue, constant->constisnull,
+							  PARAM_FLAG_CONST, constant->consttype};
 	}
 	return params;
 }
@@ -348,7 +364,7 @@ keep_plan(LjSource *source, const LjAsk *ask, Expr *filter, const char *text)
 	if (*kept == NULL)
 	{
 		PlannedStmt *plan =
-			lj_prepare_query(source, leaf, filtered_query(leaf, filter), text);
+			lj_prepare_query(source, leaf, filtered_query(leaf, filter), text, NULL);
 		MemoryContext context = AllocSetContextCreate(
 			CurrentMemoryContext, "lookupjoin plan", ALLOCSET_SMALL_SIZES);
 		MemoryContext old = MemoryContextSwitchTo(context);
@@ -361,9 +377,8 @@ keep_plan(LjSource *source, const LjAsk *ask, Expr *filter, const char *text)
 	return *kept;
 }
 
-/* Makes one plan for some LjAsks, and the parameters to run it with. */
-PlannedStmt *
-lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
+static PlannedStmt *
+plan_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
 {
 	const LjAsk *first = linitial(asks);
 	List *constants = NIL;
@@ -376,7 +391,7 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 		bool reusable;
 		Expr *filter = lj_filter_build(source, ask, &constants, &reusable);
 
-		if (reusable && list_length(asks) == 1)
+		if (reusable && list_length(asks) == 1 && !ask->leaf->needs_values)
 		{
 			*params = make_params(source, constants);
 			return keep_plan(source, ask, filter, text);
@@ -388,5 +403,26 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 	*params = make_params(source, constants);
 	if (list_length(asks) > 1)
 		return plan_union(source, first->leaf, queries, text);
-	return lj_prepare_query(source, first->leaf, linitial(queries), text);
+	return lj_prepare_query(source, first->leaf, linitial(queries), text,
+							first->leaf->needs_values ? *params : NULL);
+}
+
+/*
+ * Makes one plan for some LjAsks, and the parameters to run it with.
+ *
+ * A planner hook that needs the parameters' values gives a plan without them a cost at
+ * which the plan cache would never choose it, and that plan may be unable to run.  A
+ * join's leaf has been through the hooks as part of its statement, and has no such need.
+ */
+PlannedStmt *
+lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
+{
+	LjLeaf *leaf = ((LjAsk *) linitial(asks))->leaf;
+	PlannedStmt *plan = plan_asks(source, asks, text, params);
+
+	if (leaf->trusted || leaf->needs_values || *params == NULL ||
+		plan->planTree->total_cost < disable_cost)
+		return plan;
+	leaf->needs_values = true;
+	return plan_asks(source, asks, text, params);
 }

@@ -84,6 +84,7 @@ typedef struct LjLeaf
 	bool takes_key; /* the key is its $1..$n, and it gets no filter */
 	bool batched;	/* are those arrays, of many keys? */
 	bool takes_params;
+	bool needs_values; /* of its parameters, to be planned? */
 	bool takes_list;   /* see remote_list.c */
 	bool must_narrow;  /* is a key filter of no use unless it gets to the tables? */
 	bool prunes;	   /* may a request skip partitions? */

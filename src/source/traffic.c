@@ -37,9 +37,13 @@ filters_keys_afterwards(const Plan *plan)
 bool
 lj_count_local_scans(PlanState *state, LjTraffic *traffic)
 {
-	if (IsA(state, SeqScanState) || filters_keys_afterwards(state->plan))
+	/* Of another extension's scan, only the cost tells anything. */
+	bool is_opaque =
+		IsA(state, CustomScanState) && ((Scan *) state->plan)->scanrelid != 0;
+
+	if (is_opaque || IsA(state, SeqScanState) || filters_keys_afterwards(state->plan))
 		traffic->scanned += state->plan->total_cost / (2 * cpu_tuple_cost);
-	return planstate_tree_walker(state, lj_count_local_scans, traffic);
+	return !is_opaque && planstate_tree_walker(state, lj_count_local_scans, traffic);
 }
 
 /* Adds up what the foreign scans of a plan that counts its rows have done. */

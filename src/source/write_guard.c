@@ -64,6 +64,27 @@ lj_statement_pace(const EState *estate)
 	return LJ_PACE_SUSPENDABLE;
 }
 
+/* Is it none of PostgreSQL's own, whichever of those it says it is? */
+bool
+lj_is_extensions_receiver(const DestReceiver *receiver)
+{
+	DestReceiver *model = CreateDestReceiver(receiver->mydest);
+	bool differs = receiver->rDestroy != model->rDestroy;
+
+	model->rDestroy(model);
+	return differs;
+}
+
+/* Is any running statement sending its rows to such a receiver? */
+bool
+lj_feeds_an_extension(void)
+{
+	for (Run *run = innermost_run; run != NULL; run = run->outer)
+		if (lj_is_extensions_receiver(run->query->dest))
+			return true;
+	return false;
+}
+
 /* For a statement that is starting.  Its plan may be a cached one, and stays as it is. */
 void
 lj_run_without_workers(EState *estate)

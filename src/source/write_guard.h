@@ -6,6 +6,7 @@
 #define LJ_WRITE_GUARD_H
 
 #include "nodes/execnodes.h"
+#include "tcop/dest.h"
 #include "utils/resowner.h"
 
 /* A scan or join that has requests still to make. */
@@ -33,6 +34,8 @@ extern List *lj_add_written(List *tables, Oid relid);
 extern List *lj_servers_of(const List *tables);
 extern bool lj_is_exposed(const List *exposure, const List *servers);
 extern LjPace lj_statement_pace(const EState *estate);
+extern bool lj_is_extensions_receiver(const DestReceiver *receiver);
+extern bool lj_feeds_an_extension(void);
 extern void lj_run_without_workers(EState *estate);
 extern List *lj_tables_written_by(const PlannedStmt *statement);
 extern List *lj_pending_writes(const EState *estate);

@@ -21,6 +21,7 @@ FOLDERS = [
     "join/plan",
     "join/exec",
     "correlated",
+    "neighbours",
 ]
 CODE = {
     path.relative_to(SRC): re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)

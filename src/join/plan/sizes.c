@@ -11,7 +11,6 @@
 
 #include <math.h>
 
-#include "access/xact.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
@@ -74,7 +73,7 @@ ask_servers(const List *inquiries)
 	List *open = NIL;
 	ListCell *cell;
 
-	foreach(cell, !IsInParallelMode() && ActiveSnapshotSet() ? inquiries : NIL)
+	foreach(cell, lj_may_attempt() && ActiveSnapshotSet() ? inquiries : NIL)
 		if (((LjInquiry *) lfirst(cell))->answer == NULL)
 			open = lappend(open, lfirst(cell));
 	while (open != NIL)

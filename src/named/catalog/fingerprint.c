@@ -29,6 +29,7 @@
 #include "utils/syscache.h"
 
 #include "named/catalog/fingerprint.h"
+#include "named/catalog/own_scan.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
 
@@ -168,6 +169,7 @@ sign_inner_lookup(LjFingerprint *fingerprint, Oid relid, const List *outer)
 	fingerprint->parents = list_concat(fingerprint->parents, inner.parents);
 	fingerprint->writers = list_concat(fingerprint->writers, inner.writers);
 	fingerprint->is_private |= inner.is_private;
+	fingerprint->has_own_scan |= inner.has_own_scan;
 	return definition.by_caller;
 }
 
@@ -178,7 +180,7 @@ sign_inner_lookup(LjFingerprint *fingerprint, Oid relid, const List *outer)
 static bool
 sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 {
-	LjDependencies found = lj_survey_dependencies(query);
+	LjDependencies found = lj_survey_dependencies((Node *) query);
 	List *roles = lcons_oid(GetUserId(), found.roles);
 	ListCell *cell;
 	ListCell *member;
@@ -187,6 +189,7 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 	foreach(cell, list_concat_unique_oid(found.relations,
 										 list_difference_oid(found.guessed, lookups)))
 	{
+		fingerprint->has_own_scan |= lj_has_own_scan(lfirst_oid(cell));
 		if (get_rel_relispartition(lfirst_oid(cell)))
 			fingerprint->parents = list_concat(fingerprint->parents,
 											   get_partition_ancestors(lfirst_oid(cell)));
@@ -199,6 +202,7 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 				found.per_user |= sign_inner_lookup(fingerprint, relid, lookups);
 		}
 	}
+	fingerprint->hash += fingerprint->has_own_scan;
 	foreach(cell, found.functions)
 		sign_object(&fingerprint->hash, PROCOID, lfirst_oid(cell));
 	foreach(cell, found.servers)

@@ -17,10 +17,11 @@ typedef struct LjFingerprint
 	uint64 refresh;			 /* changes with each refresh of a shared lookup */
 	TransactionId refresher; /* that made the latest */
 	LjSessionNeeds needs;
-	List *relids;	 /* every relation that the source reads, partitions too */
-	List *parents;	 /* the partitioned tables above those */
-	List *writers;	 /* the transactions that last altered or rewrote those, as OIDs */
-	bool is_private; /* is any of those temporary, or a simple lookup? */
+	List *relids;	   /* every relation that the source reads, partitions too */
+	List *parents;	   /* the partitioned tables above those */
+	List *writers;	   /* the transactions that last altered or rewrote those, as OIDs */
+	bool is_private;   /* is any of those temporary, or a simple lookup? */
+	bool has_own_scan; /* or scanned by another extension?  See own_scan.c. */
 } LjFingerprint;
 
 extern Query *lj_fingerprint_take(LjDefinition *definition, LjFingerprint *fingerprint);

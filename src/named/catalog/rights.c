@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -42,6 +43,18 @@ lj_require_right(const LjDefinition *definition, AclMode right, int from_column,
 {
 	if (!lj_has_right(definition, GetUserId(), right, from_column, to_column))
 		lj_report_no_right(definition);
+}
+
+/* The stored columns in [from, to), as the executor takes them for a check. */
+Bitmapset *
+lj_column_set(const LjDefinition *definition, int from_column, int to_column)
+{
+	Bitmapset *columns = NULL;
+
+	for (int i = from_column; i < to_column; i++)
+		columns = bms_add_member(columns, definition->attribute_of[i] -
+											  FirstLowInvalidHeapAttributeNumber);
+	return columns;
 }
 
 /* For the privileges that columns do not have. */

@@ -23,6 +23,8 @@ extern bool lj_has_right(const LjDefinition *definition, Oid user, AclMode right
 						 int from_column, int to_column);
 extern void lj_require_right(const LjDefinition *definition, AclMode right,
 							 int from_column, int to_column);
+extern Bitmapset *lj_column_set(const LjDefinition *definition, int from_column,
+								int to_column);
 extern void lj_require_table_right(const LjDefinition *definition, AclMode right);
 extern void lj_report_no_right(const LjDefinition *definition);
 extern bool lj_may_read_some(Oid relid);

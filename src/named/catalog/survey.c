@@ -487,13 +487,14 @@ visit_node(Node *node, Place *place)
 	return expression_tree_walker(node, visit_node, place);
 }
 
-/* Of a rewritten query, under the search path that it runs with.  Locks what it finds. */
+/* Of a rewritten query or an expression, under the search path that it runs with.  Locks
+ * what it finds. */
 LjDependencies
-lj_survey_dependencies(Query *query)
+lj_survey_dependencies(Node *tree)
 {
 	LjDependencies found = {0};
 	List *visited[VISITED_LISTS] = {0};
 
-	visit_node((Node *) query, &(Place){&found, visited});
+	visit_node(tree, &(Place){&found, visited});
 	return found;
 }

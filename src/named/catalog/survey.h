@@ -21,6 +21,6 @@ typedef struct LjDependencies
 	bool per_user; /* does the current user meet row security, or a test of who it is? */
 } LjDependencies;
 
-extern LjDependencies lj_survey_dependencies(Query *query);
+extern LjDependencies lj_survey_dependencies(Node *tree);
 
 #endif

@@ -164,7 +164,7 @@ try_shared_memory(void *bytes)
 static bool
 has_shared_memory(const LjNamed *lookup, Size bytes)
 {
-	ErrorData *error = lj_shape_may_spill(&lookup->shape) && !IsInParallelMode()
+	ErrorData *error = lj_shape_may_spill(&lookup->shape) && lj_may_attempt()
 						   ? lj_attempt(try_shared_memory, &bytes)
 						   : NULL;
 

@@ -21,6 +21,7 @@
 #include "named/data/keep.h"
 #include "named/data/load.h"
 #include "named/data/own_writes.h"
+#include "source/attempt.h"
 
 static bool
 holds_rows(const LjHolding *holding)
@@ -101,7 +102,7 @@ check_ttl(LjNamed *lookup)
 		 (holding->engine.cache == NULL || lookup->nsnapshots > 0)) ||
 		GetCurrentTimestamp() - holding->since <= lookup->ttl)
 		return;
-	if (lj_options(lookup)->keeps_on_error && !IsInParallelMode())
+	if (lj_options(lookup)->keeps_on_error && lj_may_attempt())
 		lj_reload_or_keep(lookup);
 	else
 		lj_named_outdate(lookup);

@@ -10,6 +10,9 @@
 #include "named/data/index_probe.h"
 #include "named/data/row_store.h"
 
+/* For rows that outlast a transaction, if neither an option nor following bounds them. */
+#define LJ_DEFAULT_TTL_MINUTES 5
+
 /* They outlast a rollback, free() and ALTER. */
 typedef struct LjCounters
 {

@@ -9,6 +9,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/relation.h"
 #include "access/parallel.h"
 #include "access/table.h"
@@ -35,9 +37,6 @@
  * The part of the memory limit that a wrapper may use for the rows that it has fetched.
  */
 #define BUFFER_SHARE 16
-
-/* For rows that outlast a transaction, if neither an option nor following bounds them. */
-#define DEFAULT_TTL (5 * USECS_PER_MINUTE)
 
 uint64 lj_catalog_epoch = 1;
 uint64 lj_epoch = 1;
@@ -176,6 +175,7 @@ survey_followed(LjNamed *lookup, Query *query)
 		pfree(origin->index_probe);
 	origin->index_probe = NULL;
 	origin->opaque = lj_needs_session(&origin->fingerprint.needs) ||
+					 origin->fingerprint.has_own_scan ||
 					 lj_source_is_opaque(origin->relid, query);
 	if (!origin->opaque)
 		origin->index_probe = lj_index_probe_plan(&lookup->shape, query, lookup->context);
@@ -202,8 +202,9 @@ settle(LjNamed *lookup, bool is_first)
 	lookup->lasts = options->session_lifetime &&
 					(options->ttl_given || follows || !(needs->flags & LJ_NEEDS_UNKNOWN));
 	lookup->shares = options->shared && lookup->lasts && !lj_needs_are_personal(needs);
-	lookup->ttl =
-		options->ttl_given || follows || !lookup->lasts ? options->ttl : DEFAULT_TTL;
+	lookup->ttl = options->ttl_given || follows || !lookup->lasts
+					  ? options->ttl
+					  : LJ_DEFAULT_TTL_MINUTES * USECS_PER_MINUTE;
 	lookup->expires =
 		lookup->ttl > 0 || options->shared || follows || lj_needs_session(needs);
 }
@@ -414,7 +415,7 @@ lj_origin_exposure(LjNamed *lookup)
 }
 
 /*
- * The source's rows, or a negative number if it was never analyzed.  It may have grown
+ * The source's rows, or a negative number if no statistics tell.  It may have grown
  * since, as the last load shows.
  */
 double
@@ -424,7 +425,7 @@ lj_origin_rows(LjNamed *lookup)
 	double rows;
 
 	lj_origin_resolve(lookup);
-	if (!OidIsValid(lookup->origin.relid))
+	if (!OidIsValid(lookup->origin.relid) || lookup->origin.fingerprint.has_own_scan)
 		return -1;
 	relation = table_open(lookup->origin.relid, NoLock);
 	rows = relation->rd_rel->reltuples;
@@ -440,6 +441,8 @@ lj_origin_estimate_rows(LjNamed *lookup)
 	ListCell *cell;
 
 	lj_origin_resolve(lookup);
+	if (lookup->origin.fingerprint.has_own_scan)
+		return lookup->loaded_rows > 0 ? lookup->loaded_rows : INFINITY;
 	foreach(cell, find_all_inheritors(lookup->origin.relid, AccessShareLock, NULL))
 	{
 		Relation table = table_open(lfirst_oid(cell), NoLock);

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
@@ -47,8 +48,14 @@ static CommandId next_command; /* the first that sees those */
 
 /* What ran before the library was loaded has left only its locks. */
 static bool loaded_in_transaction;
-static TimestampTz loaded_in_trigger; /* of this statement, or 0 */
 
+/* The client's statement in which a write was under way that we see no end of, or 0. */
+static TimestampTz unseen_statement;
+
+static const List *starting; /* the range table that the executor is about to check */
+
+static ExecutorCheckPerms_hook_type next_check;
+static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
 static ProcessUtility_hook_type next_utility;
@@ -140,8 +147,8 @@ lj_write_state(LjNamed *lookup)
 	LjWriteState state = LJ_NOT_WRITTEN;
 	ListCell *cell;
 
-	if (loaded_in_trigger != 0 &&
-		loaded_in_trigger == GetCurrentStatementStartTimestamp() &&
+	if (unseen_statement != 0 &&
+		unseen_statement == GetCurrentStatementStartTimestamp() &&
 		lj_origin_is_written(lookup))
 		return LJ_BEING_WRITTEN;
 	for (const Writer *writer = innermost; writer != NULL; writer = writer->outer)
@@ -156,12 +163,27 @@ lj_write_state(LjNamed *lookup)
 	return state;
 }
 
+/* The relations of a range table that are locked to be written. */
+static List *
+targets_in(const List *rtable)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rtable)
+		if (lfirst_node(RangeTblEntry, cell)->rellockmode == RowExclusiveLock)
+			relids = lappend_oid(relids, lfirst_node(RangeTblEntry, cell)->relid);
+	return relids;
+}
+
+/* Another extension's plan may write without a result relation. */
 static List *
 targets_of(const QueryDesc *query)
 {
 	const PlannedStmt *statement = query->plannedstmt;
 	MemoryContext old = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	List *relids = NIL;
+	List *relids =
+		statement->resultRelations == NIL ? targets_in(statement->rtable) : NIL;
 	ListCell *cell;
 
 	foreach(cell, statement->resultRelations)
@@ -169,6 +191,36 @@ targets_of(const QueryDesc *query)
 			lappend_oid(relids, rt_fetch(lfirst_int(cell), statement->rtable)->relid);
 	MemoryContextSwitchTo(old);
 	return relids;
+}
+
+static void
+start_executor(QueryDesc *query, int flags)
+{
+	starting = query->plannedstmt->rtable;
+	next_start(query, flags);
+	starting = NIL;
+}
+
+/*
+ * An extension whose utility hook comes before ours may run a COPY itself.  All that we
+ * see of that is its check of rights, and so we cannot tell when its triggers have ended.
+ */
+static bool
+check_rights(LJ_CHECK_PARAMETERS)
+{
+	List *relids = rtable != starting ? targets_in(rtable) : NIL;
+
+	starting = NIL;
+	if (relids != NIL && (innermost == NULL || !equal(innermost->relids, relids)))
+	{
+		Relation table = table_open(linitial_oid(relids), AccessShareLock);
+
+		note_writes(relids, 0, GetCurrentCommandId(false));
+		if (table->trigdesc != NULL)
+			unseen_statement = GetCurrentStatementStartTimestamp();
+		table_close(table, NoLock);
+	}
+	return next_check == NULL || next_check(LJ_CHECK_ARGUMENTS);
 }
 
 static void
@@ -183,15 +235,16 @@ begin_writer(Writer *writer, List *relids, CommandId command)
 static void
 run_executor(LJ_RUN_PARAMETERS)
 {
+	List *relids = targets_of(query);
 	uint64 author = lj_write_author;
 	Writer writer;
 
-	if (query->plannedstmt->resultRelations == NIL)
+	if (relids == NIL)
 	{
 		next_run(LJ_RUN_ARGUMENTS);
 		return;
 	}
-	begin_writer(&writer, targets_of(query), query->estate->es_output_cid);
+	begin_writer(&writer, relids, query->estate->es_output_cid);
 	lj_write_author = 0;
 	PG_TRY();
 	{
@@ -322,8 +375,12 @@ lj_own_writes_init(void)
 
 	loaded_in_transaction = IsTransactionState();
 	if (DatumGetInt32(pg_trigger_depth(call)) > 0)
-		loaded_in_trigger = GetCurrentStatementStartTimestamp();
+		unseen_statement = GetCurrentStatementStartTimestamp();
 	RegisterXactCallback(transaction_event, NULL);
+	next_check = ExecutorCheckPerms_hook;
+	ExecutorCheckPerms_hook = check_rights;
+	next_start = ExecutorStart_hook != NULL ? ExecutorStart_hook : standard_ExecutorStart;
+	ExecutorStart_hook = start_executor;
 	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
 	ExecutorRun_hook = run_executor;
 	next_finish =

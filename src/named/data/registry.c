@@ -23,6 +23,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "named/catalog/citus.h"
 #include "named/data/copy.h"
 #include "named/data/holding.h"
 #include "named/data/named.h"
@@ -179,6 +180,16 @@ report_no_lifetime(Relation relation)
 				get_namespace_name_or_temp(RelationGetNamespace(relation)), name)));
 }
 
+/* Citus has a scan read another relation than the one that the functions would write. */
+static void
+report_managed(Relation relation)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("lookup \"%s\" has no source, and so cannot be managed by Citus",
+				   RelationGetRelationName(relation)),
+			errhint("Use undistribute_table() on it."));
+}
+
 /* Makes a lookup in a child of the current memory context.  The caller has locked it. */
 static LjNamed *
 define_lookup(Oid relid, LjCounters *counters)
@@ -199,6 +210,8 @@ define_lookup(Oid relid, LjCounters *counters)
 	lj_shape_init(&lookup->shape, relation);
 	if (lj_options(lookup)->simple && !lj_options(lookup)->lifetime_given)
 		report_no_lifetime(relation);
+	if (lj_options(lookup)->simple && lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)
+		report_managed(relation);
 	lookup->lasts = lj_options(lookup)->session_lifetime;
 	lookup->shares = lj_options(lookup)->shared;
 	lookup->expires = !lj_options(lookup)->simple;

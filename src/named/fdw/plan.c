@@ -22,6 +22,7 @@
 #include "utils/selfuncs.h"
 
 #include "compat.h"
+#include "named/catalog/own_scan.h"
 #include "named/data/copy.h"
 #include "named/data/own_writes.h"
 #include "named/data/registry.h"
@@ -350,6 +351,7 @@ lj_handler(PG_FUNCTION_ARGS)
 void
 lj_named_init(void)
 {
+	lj_own_scan_init();
 	lj_registry_init();
 	lj_utility_init();
 	lj_own_writes_init();

@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "compat.h"
 #include "named/catalog/rights.h"
 #include "named/data/registry.h"
 #include "named/data/write.h"
@@ -37,24 +38,35 @@ lookup_of_call(FunctionCallInfo fcinfo)
 	return relid;
 }
 
+/* As for a statement on the lookup, so that an auditor's hook hears of the call. */
 static void
 check_rights(const LjNamed *lookup, int flags)
 {
 	const LjDefinition *definition = &lookup->shape.definition;
 	int ncolumns = lookup->shape.ncolumns;
 	int ntested = definition->nkeys + list_length(definition->options.range);
+	LjRights rights = {(flags & LJ_DELETES) ? ACL_DELETE : 0};
 
 	if (flags & (LJ_RETURNS_ROWS | LJ_TAKES_KEY))
-		lj_require_right(definition, ACL_SELECT, 0,
-						 (flags & LJ_RETURNS_ROWS) ? ncolumns : ntested);
+	{
+		rights.modes |= ACL_SELECT;
+		rights.selected =
+			lj_column_set(definition, 0, (flags & LJ_RETURNS_ROWS) ? ncolumns : ntested);
+	}
 	if (flags & LJ_INSERTS)
-		lj_require_right(definition, ACL_INSERT, 0,
-						 (flags & LJ_TAKES_KEY) ? definition->nidentity : ncolumns);
+	{
+		rights.modes |= ACL_INSERT;
+		rights.inserted = lj_column_set(
+			definition, 0, (flags & LJ_TAKES_KEY) ? definition->nidentity : ncolumns);
+	}
 	if (flags & LJ_UPDATES)
-		lj_require_right(definition, ACL_UPDATE, Min(definition->nidentity, ncolumns - 1),
-						 ncolumns);
-	if (flags & LJ_DELETES)
-		lj_require_table_right(definition, ACL_DELETE);
+	{
+		rights.modes |= ACL_UPDATE;
+		rights.updated =
+			lj_column_set(definition, Min(definition->nidentity, ncolumns - 1), ncolumns);
+	}
+	if (!lj_check_permissions(definition->relid, rights, true))
+		lj_report_no_right(definition);
 	if (flags & (LJ_INSERTS | LJ_DELETES))
 		lj_check_writable(lookup);
 }
@@ -130,6 +142,7 @@ lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 		bind_lookup(call, fcinfo, lookup, flags);
 	call->constrained = lj_has_constraints(lookup);
 	call->user = GetUserId();
+	call->statement = GetCurrentStatementStartTimestamp();
 	call->epoch = epoch;
 	return call;
 }

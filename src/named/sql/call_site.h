@@ -5,6 +5,7 @@
 #ifndef LJ_NAMED_CALL_SITE_H
 #define LJ_NAMED_CALL_SITE_H
 
+#include "access/xact.h"
 #include "miscadmin.h"
 
 #include "named/data/versions.h"
@@ -22,6 +23,7 @@ typedef struct LjCall
 {
 	uint64 epoch; /* in which the lookup was opened and the user's rights were checked */
 	Oid user;
+	TimestampTz statement;
 	MemoryContext context;
 	LjNamed *lookup;
 	uint64 serial; /* of that lookup, which may have been freed since */
@@ -47,13 +49,17 @@ extern LjCall *lj_call_prepare(FunctionCallInfo fcinfo, int flags);
 extern LjVersioner *lj_call_versioner(LjCall *call);
 extern void lj_call_fill_defaults(LjCall *call);
 
-/* Nothing that decides a privilege or a definition can change within an epoch. */
+/*
+ * Nothing that decides a privilege or a definition can change within an epoch.  But a
+ * call site in PL/pgSQL lasts a transaction, and a hook is to hear of each statement.
+ */
 static inline LjCall *
 lj_call_get(FunctionCallInfo fcinfo, int flags)
 {
 	LjCall *call = fcinfo->flinfo->fn_extra;
 
-	if (likely(call != NULL && call->epoch == lj_epoch && call->user == GetUserId()))
+	if (likely(call != NULL && call->epoch == lj_epoch && call->user == GetUserId() &&
+			   call->statement == GetCurrentStatementStartTimestamp()))
 		return call;
 	return lj_call_prepare(fcinfo, flags);
 }

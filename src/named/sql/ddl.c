@@ -69,6 +69,26 @@ run_ddl(const char *ddl)
 	SPI_finish();
 }
 
+/* The lookup may have the option already, in any letter case. */
+void
+lj_ddl_set_option(Oid relid, const char *name, const char *value)
+{
+	const char *action = "ADD";
+	ListCell *cell;
+
+	foreach(cell, GetForeignTable(relid)->options)
+		if (pg_strcasecmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+		{
+			name = lfirst_node(DefElem, cell)->defname;
+			action = "SET";
+		}
+	run_ddl(
+		psprintf("ALTER FOREIGN TABLE %s OPTIONS (%s %s %s)",
+				 quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)),
+											get_rel_name(relid)),
+				 action, quote_identifier(name), quote_literal_cstr(value)));
+}
+
 void
 lj_ddl_create(const LjDeclaration *declaration)
 {

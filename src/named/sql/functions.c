@@ -10,6 +10,7 @@
 
 #include "named/data/expiry.h"
 #include "named/data/ready_results.h"
+#include "named/data/snapshot.h"
 #include "named/data/write.h"
 #include "named/sql/call_site.h"
 
@@ -164,6 +165,33 @@ lj_get_all(PG_FUNCTION_ARGS)
 		tuplestore_putvalues(result->setResult, result->setDesc, found.call->values,
 							 found.call->nulls);
 	}
+	return (Datum) 0;
+}
+
+PG_FUNCTION_INFO_V1(lj_worker_rows);
+
+/* The rows that a scan would give.  See neighbours/citus_query.c. */
+Datum
+lj_worker_rows(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	LjCall *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS);
+	const LjShape *shape = &call->lookup->shape;
+	LjSnapshot *snap;
+	const LjRow *row;
+
+	InitMaterializedSRF(fcinfo, 0);
+	snap =
+		lj_snapshot_open(shape->definition.relid, result->econtext->ecxt_estate, false);
+	lj_snapshot_list(snap);
+	while ((row = lj_snapshot_next(snap)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		lj_shape_to_attributes(shape, snap->layout, row, call->values, call->nulls);
+		tuplestore_putvalues(result->setResult, result->setDesc, call->values,
+							 call->nulls);
+	}
+	lj_snapshot_close(snap);
 	return (Datum) 0;
 }
 

@@ -7,7 +7,7 @@
  * shared lookup is given a twin of its function that is labelled safe.
  *
  * A worker loads nothing.  As the statement starts, its leader gets the copy of each
- * shared lookup in the range table, and offers it to them.
+ * shared lookup that the plan depends on, and offers it to them.
  */
 #include "postgres.h"
 
@@ -17,7 +17,6 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -28,14 +27,25 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "named/catalog/rights.h"
+#include "compat.h"
 #include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/sql/parallel.h"
 #include "source/write_guard.h"
 
+#define TWIN_PREFIX "parallel_"
+
 static planner_hook_type next_planner;
 static ExecutorStart_hook_type next_start;
+
+/* A query that another server has planned comes with its twins. */
+static const char *
+twin_name(const char *name)
+{
+	return strncmp(name, TWIN_PREFIX, strlen(TWIN_PREFIX)) == 0
+			   ? name
+			   : psprintf(TWIN_PREFIX "%s", name);
+}
 
 /* InvalidOid if it has none, or if not everybody may call it. */
 static Oid
@@ -53,7 +63,7 @@ find_twin(Oid function)
 		form->pronamespace == get_namespace_oid("lookupjoin", true))
 		twin = GetSysCacheOid3(
 			PROCNAMEARGSNSP, Anum_pg_proc_oid,
-			CStringGetDatum(psprintf("parallel_%s", NameStr(form->proname))),
+			CStringGetDatum(twin_name(NameStr(form->proname))),
 			PointerGetDatum(buildoidvector(arguments, lengthof(arguments))),
 			ObjectIdGetDatum(form->pronamespace));
 	ReleaseSysCache(tuple);
@@ -100,45 +110,29 @@ use_twins(Node *node, void *lookups)
 	return expression_tree_walker(node, use_twins, lookups);
 }
 
-/* The entry has no privileges to check, since the functions check their own. */
-static void
-add_to_range_table(PlannedStmt *statement, Oid relid)
-{
-	RangeTblEntry *rte = makeNode(RangeTblEntry);
-
-	rte->rtekind = RTE_RELATION;
-	rte->relid = relid;
-	rte->relkind = RELKIND_FOREIGN_TABLE;
-	rte->rellockmode = AccessShareLock;
-	rte->eref = makeAlias(get_rel_name(relid), NIL);
-	statement->rtable = lappend(statement->rtable, rte);
-	statement->relationOids = lappend_oid(statement->relationOids, relid);
-}
-
 static PlannedStmt *
 plan_statement(Query *query, const char *text, int options, ParamListInfo params)
 {
 	List *lookups = NIL;
 	PlannedStmt *statement;
-	ListCell *cell;
 
 	if ((options & CURSOR_OPT_PARALLEL_OK) && query->commandType == CMD_SELECT &&
 		max_parallel_workers_per_gather > 0)
 		use_twins((Node *) query, &lookups);
 	statement = next_planner(query, text, options, params);
-	foreach(cell, lookups)
-		add_to_range_table(statement, lfirst_oid(cell));
+	statement->relationOids = list_concat(statement->relationOids, lookups);
 	return statement;
 }
 
 /*
  * Returns false if the leader has rows that no image has, or no right to have them read.
+ * An auditor's hook ignores workers, and the leader may make no call itself.
  */
 static bool
 offer_copy(Oid relid, EState *estate)
 {
-	LjImage *image =
-		lj_may_read_some(relid) ? lj_named_image(lj_registry_open(relid)) : NULL;
+	bool may_read = lj_check_permissions(relid, (LjRights){ACL_SELECT}, false);
+	LjImage *image = may_read ? lj_named_image(lj_registry_open(relid)) : NULL;
 
 	if (image != NULL)
 		lj_image_offer(image, estate->es_query_cxt);
@@ -148,19 +142,18 @@ offer_copy(Oid relid, EState *estate)
 static void
 start_executor(QueryDesc *query, int flags)
 {
+	List *lookups = NIL;
 	ListCell *cell;
 
 	next_start(query, flags);
 	if (!query->plannedstmt->parallelModeNeeded || (flags & EXEC_FLAG_EXPLAIN_ONLY))
 		return;
-	foreach(cell, query->plannedstmt->rtable)
-	{
-		RangeTblEntry *rte = lfirst(cell);
-
-		if (rte->relkind == RELKIND_FOREIGN_TABLE && lj_is_shared_lookup(rte->relid) &&
-			!offer_copy(rte->relid, query->estate))
+	foreach(cell, query->plannedstmt->relationOids)
+		if (lj_is_shared_lookup(lfirst_oid(cell)))
+			lookups = list_append_unique_oid(lookups, lfirst_oid(cell));
+	foreach(cell, lookups)
+		if (!offer_copy(lfirst_oid(cell), query->estate))
 			lj_run_without_workers(query->estate);
-	}
 }
 
 void

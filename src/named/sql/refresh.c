@@ -9,6 +9,7 @@
 #include "catalog/indexing.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
@@ -17,12 +18,14 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "named/catalog/citus.h"
 #include "named/catalog/rights.h"
 #include "named/data/copy.h"
 #include "named/data/expiry.h"
 #include "named/data/own_writes.h"
 #include "named/data/registry.h"
 #include "named/data/write.h"
+#include "named/sql/ddl.h"
 
 static void
 require_owner(const LjNamed *lookup)
@@ -59,10 +62,17 @@ touch_row(Oid catalog_id, int cache, Oid object)
 	CommandCounterIncrement();
 }
 
-/* Voids every copy. */
+/* Voids every copy.  Only a real ALTER gets to the workers of a Citus cluster. */
 static void
 touch_declaration(Oid relid)
 {
+	if (lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)
+	{
+		DefElem *any = linitial(GetForeignTable(relid)->options);
+
+		lj_ddl_set_option(relid, any->defname, strVal(any->arg));
+		return;
+	}
 	LockRelationOid(relid, ShareUpdateExclusiveLock);
 	touch_row(ForeignTableRelationId, FOREIGNTABLEREL, relid);
 }
@@ -99,7 +109,7 @@ open_to_refresh(Oid relid)
 
 /*
  * No loader can see this transaction's writes.  After any, the transaction reads for
- * itself, and its commit voids the copy.
+ * itself, and its commit voids the copy.  That is also the way to those of other servers.
  */
 static int64
 refresh_shared(LjNamed *lookup, bool changes_only)
@@ -112,7 +122,8 @@ refresh_shared(LjNamed *lookup, bool changes_only)
 	lj_holding_drop(&lookup->holding);
 	lookup = lj_registry_open(relid);
 	lj_named_check_stamp(lookup);
-	if (!lookup->follows && (lookup->by_key || lj_origin_is_written(lookup)))
+	if (!lookup->follows && (lookup->by_key || lj_origin_is_written(lookup) ||
+							 lj_citus_kind(relid) != LJ_CITUS_UNKNOWN))
 	{
 		touch_declaration(relid);
 		return lj_named_load(lj_registry_open(relid));

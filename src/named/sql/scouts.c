@@ -17,10 +17,12 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "named/catalog/own_scan.h"
 #include "named/data/registry.h"
 #include "named/sql/arguments.h"
 #include "named/sql/scouts.h"
@@ -87,19 +89,20 @@ needs_no_batches(Oid relid, const LjOptions *options)
 	const RangeVar *name = options->source;
 	Oid schema = name->schemaname != NULL ? get_namespace_oid(name->schemaname, true)
 										  : get_rel_namespace(relid);
-	HeapTuple tuple = SearchSysCache2(RELNAMENSP, CStringGetDatum(name->relname),
-									  ObjectIdGetDatum(schema));
+	HeapTuple tuple = SearchSysCacheCopy2(RELNAMENSP, CStringGetDatum(name->relname),
+										  ObjectIdGetDatum(schema));
 	Form_pg_class source;
-	bool needs_none;
 
 	if (!HeapTupleIsValid(tuple))
 		return false;
 	source = (Form_pg_class) GETSTRUCT(tuple);
-	needs_none = (options->may_follow && source->relkind == RELKIND_RELATION) ||
-				 (options->mode == LJ_MODE_AUTO && lj_options_may_spill(options) &&
-				  lj_auto_loads_first((LjOutlook){.source_rows = source->reltuples}));
-	ReleaseSysCache(tuple);
-	return needs_none;
+	if (!options->follow &&
+		!(options->may_follow && source->relkind == RELKIND_RELATION) &&
+		!(options->mode == LJ_MODE_AUTO && lj_options_may_spill(options) &&
+		  lj_auto_loads_first((LjOutlook){.source_rows = source->reltuples})))
+		return false;
+	return !ConditionalLockRelationOid(source->oid, AccessShareLock) ||
+		   !lj_has_own_scan(source->oid);
 }
 
 /* The most keys in one of a lookup's requests, or 0 if it never asks for several. */
@@ -110,7 +113,7 @@ lj_scouted_batch_size(Oid relid)
 
 	lj_parse_options(GetForeignTable(relid)->options, &options);
 	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
-		options.follow || options.key == NIL || lj_options_trust_rows(&options) ||
+		options.key == NIL || lj_options_trust_rows(&options) ||
 		(options.source != NULL && needs_no_batches(relid, &options)))
 		return 0;
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;

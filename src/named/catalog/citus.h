@@ -1,0 +1,18 @@
+/*
+ * citus.h
+ *		What Citus has made of a relation.
+ */
+#ifndef LJ_NAMED_CITUS_H
+#define LJ_NAMED_CITUS_H
+
+typedef enum LjCitusKind
+{
+	LJ_CITUS_UNKNOWN, /* to the workers */
+	LJ_CITUS_WHOLE,	  /* they know it, and it has one shard */
+	LJ_CITUS_DISTRIBUTED
+} LjCitusKind;
+
+extern bool lj_has_citus(void);
+extern LjCitusKind lj_citus_kind(Oid relid);
+
+#endif

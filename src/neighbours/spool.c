@@ -1,0 +1,125 @@
+/*
+ * spool.c
+ *		Keeps a statement's rows from another extension until its lookups are done.
+ *
+ * An extension that takes a statement's rows, to send them to other servers, keeps its
+ * connections busy from the first row to the last.  A lookup of one of its tables needs
+ * those connections, at any row.  So such a statement is run to its end first.
+ */
+#include "postgres.h"
+
+#include "executor/tstoreReceiver.h"
+#include "miscadmin.h"
+
+#include "compat.h"
+#include "named/catalog/survey.h"
+#include "named/data/registry.h"
+#include "neighbours/neighbours.h"
+#include "safety/plan_tree.h"
+#include "source/write_guard.h"
+
+static ExecutorRun_hook_type next_run;
+
+static void
+collect_exprs(Plan *plan, List **exprs)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	if (plan == NULL)
+		return;
+	*exprs = lappend(
+		*exprs, list_make3(plan->targetlist, plan->qual, lj_plan_special_exprs(plan)));
+	foreach(cell, lj_plan_children(plan))
+		collect_exprs(*(Plan **) lfirst(cell), exprs);
+}
+
+/* The relations that a plan scans, and that its functions may use at any depth. */
+static List *
+list_relations(const PlannedStmt *statement)
+{
+	List *exprs = NIL;
+	LjDependencies found;
+	ListCell *cell;
+
+	collect_exprs(statement->planTree, &exprs);
+	foreach(cell, statement->subplans)
+		collect_exprs(lfirst(cell), &exprs);
+	found = lj_survey_dependencies((Node *) exprs);
+	return list_concat(list_concat(found.relations, found.guessed),
+					   statement->relationOids);
+}
+
+/*
+ * To keep its rows when a reload fails takes a subtransaction: see lj_may_attempt().  The
+ * statement may never reach the lookup, so we go by what is known without opening it.
+ */
+static bool
+needs_free_connections(Oid relid)
+{
+	const LjNamed *lookup = lj_registry_peek(relid);
+
+	if (lookup == NULL || lj_options(lookup)->simple)
+		return lookup == NULL;
+	return lookup->origin.fingerprint.hash == 0 || lookup->origin.suspect ||
+		   lookup->checked != lj_catalog_epoch ||
+		   lookup->origin.fingerprint.has_own_scan || lj_options(lookup)->keeps_on_error;
+}
+
+static bool
+uses_such_a_lookup(const PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, list_relations(statement))
+		if (lj_is_lookup(lfirst_oid(cell)) && needs_free_connections(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+static void
+pass_on(Tuplestorestate *rows, QueryDesc *query)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(query->tupDesc, &TTSOpsMinimalTuple);
+	DestReceiver *receiver = query->dest;
+
+	receiver->rStartup(receiver, query->operation, query->tupDesc);
+	while (tuplestore_gettupleslot(rows, true, false, slot) &&
+		   receiver->receiveSlot(slot, receiver))
+		CHECK_FOR_INTERRUPTS();
+	receiver->rShutdown(receiver);
+	ExecDropSingleTupleTableSlot(slot);
+}
+
+static void
+run_executor(LJ_RUN_PARAMETERS)
+{
+	DestReceiver *receiver = query->dest;
+	Tuplestorestate *rows;
+	MemoryContext old;
+
+	if (count != 0 || query->operation != CMD_SELECT ||
+		!lj_is_extensions_receiver(receiver) || !uses_such_a_lookup(query->plannedstmt))
+	{
+		next_run(LJ_RUN_ARGUMENTS);
+		return;
+	}
+	old = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	rows = tuplestore_begin_heap(false, false, work_mem);
+	query->dest = CreateDestReceiver(DestTuplestore);
+	SetTuplestoreDestReceiverParams(query->dest, rows, CurrentMemoryContext, false, NULL,
+									NULL);
+	next_run(LJ_RUN_ARGUMENTS);
+	query->dest = receiver;
+	pass_on(rows, query);
+	tuplestore_end(rows);
+	MemoryContextSwitchTo(old);
+}
+
+/* Call it after lj_guard_init(), which is then shown the spool and not the receiver. */
+void
+lj_spool_init(void)
+{
+	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
+	ExecutorRun_hook = run_executor;
+}
