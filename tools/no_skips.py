@@ -5,13 +5,14 @@ from typing import Any, Generator
 import pytest
 
 # No package gives this right, and containers seldom have it.
-TOLERATED = "may not mount a tmpfs"
+NO_TMPFS = "may not mount a tmpfs"
+UNPACKAGED = "Debian has no package of it"
 
 
 def fail_if_skipped(report: Any) -> None:
     if report.skipped and not hasattr(report, "wasxfail"):
         _, _, reason = report.longrepr
-        if TOLERATED not in reason:
+        if NO_TMPFS not in reason and UNPACKAGED not in reason:
             report.outcome = "failed"
             report.longrepr = f"No test may be skipped in this run.  {reason}"
 

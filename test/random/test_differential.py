@@ -2,8 +2,9 @@
 
 $QUERIES says how many to compare, $SEED at which round of tables to start, and $JOBS on
 how many servers at once.  $SIZE keeps the small, large or huge rounds alone, and
-WRITES=only the statements that write.  $CASE names one case to replay.  The test stops
-once it cannot pass, unless HARM=report or DIFFERENCES=report has it list every such case.
+WRITES=only the statements that write.  $LOCAL has another extension keep the local tables.
+$CASE names one case to replay.  The test stops once it cannot pass, unless HARM=report or
+DIFFERENCES=report has it list every such case.
 """
 
 import itertools
@@ -16,8 +17,8 @@ from contextlib import ExitStack
 from differential.case import Case
 from differential.dice import Dice, shrink
 from differential.schema import size_of
+from differential.storage import STORAGES
 from differential.tester import CASES_PER_ROUND, Tester, difference
-from harm import COUNTING
 
 # Stock's plan may stop early by luck, which no planner can foresee.
 JUDGED_PER_HARM = 5000
@@ -66,15 +67,21 @@ def run_rounds(testers, queries):
             done.set()
 
 
-def test_random_joins_answer_as_stock_does(new_server):
+def test_random_joins_answer_as_stock_does(installation, new_server):
+    storage = STORAGES[os.getenv("LOCAL", "heaps")]()
     listed = ["harmful"] + ["different"] * reports("DIFFERENCES")
     only_writes = os.getenv("WRITES") == "only"
+
+    def new_tester(listed):
+        server = storage.start(installation, new_server)
+        return Tester(server, storage, listed, only_writes)
+
     if name := os.getenv("CASE"):
-        with Tester(new_server(COUNTING), (), only_writes) as tester:
+        with new_tester(()) as tester:
             return tester.replay(name)
     with ExitStack() as stack:
         testers = [
-            stack.enter_context(Tester(new_server(COUNTING), listed, only_writes))
+            stack.enter_context(new_tester(listed))
             for _ in range(int(os.environ.get("JOBS", 1)))
         ]
         run_rounds(testers, int(os.environ.get("QUERIES", 3000)))
@@ -83,6 +90,9 @@ def test_random_joins_answer_as_stock_does(new_server):
     print(*(line for tester in testers for line in tester.failures), sep="\n")
     print(f"{counts['different']} differ; {counts['harmful']} of {judged} judged do harm")
     assert counts["different"] == 0
+    if not storage.is_stock:
+        assert counts["through the node"] > 0
+        return
     assert judged > 0 and is_tolerable(counts["harmful"], judged)
     if "SIZE" not in os.environ and not only_writes:  # these hold for the usual mix
         assert counts["through the node"] > counts["same"] / 2

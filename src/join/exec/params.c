@@ -32,6 +32,7 @@ pending_plan(const LjNode *node, int index)
 	return lj_node_estate(node)->es_param_exec_vals[param->paramid].execPlan;
 }
 
+/* Another extension's scan may fetch speculatively, and yet count on getting a value. */
 static ParamExternData *
 fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *workspace)
 {
@@ -41,7 +42,7 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *wor
 	Oid type = exprType((Node *) expr->expr);
 	MemoryContext old;
 
-	if (OidIsValid(param->ptype) || speculative)
+	if (OidIsValid(param->ptype) || (speculative && pending_plan(node, id - 1) != NULL))
 		return param;
 	param->value =
 		ExecEvalExprSwitchContext(expr, node->state.ss.ps.ps_ExprContext, &param->isnull);

@@ -9,6 +9,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/restrictinfo.h"
 #include "parser/parse_coerce.h"
 
 #include "join/plan/planner.h"
@@ -134,6 +135,19 @@ lj_obstacle_of_locks(PlannerInfo *root, RelOptInfo *rel)
 			   : "the statement locks the lookup side's rows";
 }
 
+/*
+ * For a relation that another extension scans.  That may have taken filters from the very
+ * relation that it scans, though not from a parent.  And it expects an external parameter
+ * to have its value from the start, which one that stands for an InitPlan has not.
+ */
+static bool
+may_ask_through_planner(const RelOptInfo *rel, const RangeTblEntry *rte)
+{
+	return rte->inh &&
+		   pull_paramids((Expr *) extract_actual_clauses(rel->baserestrictinfo, false)) ==
+			   NULL;
+}
+
 /* With holds_back, the caller applies the filters that have a subquery. */
 const char *
 lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
@@ -151,7 +165,7 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return lj_obstacle_of_locks(root, rel);
 	if (!bms_is_empty(rel->lateral_relids))
 		return "the lookup side has a lateral reference";
-	if (!rte->inh && !lj_is_scanned_by_stock(rel))
+	if (!lj_is_scanned_by_stock(rel) && !may_ask_through_planner(rel, rte))
 		return SCANNED_BY_OTHERS;
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";

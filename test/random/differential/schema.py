@@ -193,7 +193,8 @@ def literal(value):
 class Schema:
     """The relations of one round, and the script that makes them."""
 
-    def __init__(self, seed, has_icu):
+    def __init__(self, seed, has_icu, storage):
+        self.storage = storage
         self.random = random.Random(seed)
         self.size = size_of(seed)
         families = FAMILIES + [CASELESS_FAMILY] * has_icu
@@ -213,6 +214,8 @@ class Schema:
         self.updatable = []  # tables whose rows all have a ctid of their own
         self.descriptions = {}  # of the tables with foreign parts
         self.servers = {}  # of the foreign tables
+        self.heaps = {}  # the rows of the plain tables
+        self.policies = {"owned": "own"}
         self.script = [
             f"SELECT dblink_connect('{ABROAD}', '{ABROAD}')",
             abroad(["SET client_min_messages = warning", *NEW_SCHEMA]),
@@ -224,6 +227,10 @@ class Schema:
             self._tables()
         self._neighbours()
         self._tenants()
+        for name, rows in self.heaps.items():
+            self.script += storage.convert(
+                self.random, name, rows, self.policies.get(name)
+            )
         for number in range(2):
             self._view(f"v{number}")
             self._guarded(f"g{number}", ["t1", self.random.choice(self.tables)][number])
@@ -252,6 +259,8 @@ class Schema:
         stores += self.random.choices(
             [self._heap, self._foreign, self._inherited, self._secured], k=3
         )
+        if not self.storage.is_stock:
+            stores[3:5] = [self._heap] * 2
         for number, store in enumerate(stores):
             (kind,) = self.random.choices(KINDS, [3, 6, 1])
             self._table(f"t{number}", store, self.size.rows, kind)
@@ -328,7 +337,8 @@ class Schema:
             for column in "abc"
         ]
         store(name, ["id int NOT NULL", *keys, "v int", "pad text"])
-        if rows := ", ".join(self._rows(self.random.choice(counts))):
+        count = self.random.choice(counts)
+        if rows := ", ".join(self._rows(count)):
             if any(form.name == "abroad" for form in self.forms):
                 rows = rows.replace(NOT_ABROAD, "e")
             self.script.append(f"INSERT INTO {name} ({', '.join(COLUMNS)}) VALUES {rows}")
@@ -341,6 +351,8 @@ class Schema:
             self.kind_of_t1 = kind
         if kind == "analyzed":
             self.script.append(f"ANALYZE {name}")
+        if store in (self._heap, self._secured):
+            self.heaps[name] = count
         self.relations.append(name)
         self.tables.append(name)
 
@@ -456,6 +468,7 @@ class Schema:
 
     def _secured(self, name, columns):
         self._heap(name, columns)
+        self.policies[name] = "some_rows"
         policy = self.random.choice(
             ["id % 3 <> 0", "same(id) % 4 <> 1", "id NOT IN (SELECT id * 2 FROM t0)"]
         )

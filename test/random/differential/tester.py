@@ -89,8 +89,9 @@ class Tester(ExitStack):
 
     __test__ = False
 
-    def __init__(self, server, listed=(), only_writes=False):
+    def __init__(self, server, storage, listed=(), only_writes=False):
         super().__init__()
+        self.storage = storage
         self.server, self.listed, self.only_writes = server, listed, only_writes
         self.counts, self.failures = Counter(), []
         self._connect()
@@ -107,7 +108,7 @@ class Tester(ExitStack):
         admin.run(CREATE_ABROAD)
         with server.connect(ABROAD) as other:
             other.run(types)
-        self.prelude = types + PRELUDE + FUNCTIONS
+        self.prelude = storage.prelude + types + PRELUDE + FUNCTIONS
         admin.run(self.prelude)
 
     def _connect(self):
@@ -127,13 +128,16 @@ class Tester(ExitStack):
             self._connect()
         start = ["ROLLBACK", "DEALLOCATE ALL", "BEGIN", "SET LOCAL ROLE pg_monitor"]
         start += [f"SET LOCAL {setting}" for setting in settings]
+        first = ["; ".join([*start, statements[0]])]
         if metered:
             self.session.run("; ".join(start))
             self.meter.reset(self.session)
-        first = statements[0] if metered else "; ".join([*start, statements[0]])
+            first = statements[:1]
+        elif not self.storage.is_stock:  # Citus sends a SET on with all of its line
+            first = [*start, statements[0]]
         # The next case's ROLLBACK must not run under this one's timeout.
         rest = [*statements[1:], "RESET statement_timeout"]
-        return [row for sql in [first, *rest] for row in self.session.run(sql)]
+        return [row for sql in first + rest for row in self.session.run(sql)]
 
     def _check(self, case):
         return [row for sql in case.checks for row in self.session.run(sql)]
@@ -167,9 +171,12 @@ class Tester(ExitStack):
             return harm(load, self._with_pairs(stock, case, [*case.settings, *STOCK]))
         return found
 
+    def _is_judged(self, case):
+        return case.is_judged_for_harm and self.storage.is_stock
+
     def _run(self, case, expected):
         settings = TRACED + case.settings
-        if not case.is_judged_for_harm:
+        if not self._is_judged(case):
             return self._outcome(case, expected, settings)[0]
         for patience in [IMPATIENT], []:
             outcome, load = self._outcome(case, expected, settings + patience, True)
@@ -198,6 +205,8 @@ class Tester(ExitStack):
 
         wait_for(has_recovered)
         self.counts["stock crashed"] += 1
+        if self.storage.crashes_alone:
+            return True
         first = FAULT.search("".join(log))
         return first is not None and STOCK_ASSERTION in first.group()
 
@@ -217,7 +226,14 @@ class Tester(ExitStack):
             return "skipped" if known else f"stock failed: {error}"
         self.trace.joins = self.trace.batches = self.trace.trees = 0
         outcome = self._run(case, expected)
-        if outcome.startswith((*PASSED, HARM)) or case.named:
+        if outcome.startswith((*PASSED, HARM)):
+            return outcome
+        if (excuse := self.storage.excuse(outcome, case)) is not None:
+            settings = case.settings + excuse
+            if not excuse or self._outcome(case, expected, settings)[0] == "same":
+                self.counts["excused"] += 1
+                return "skipped"
+        if case.named:
             return outcome
         # A forced join order may have postgres_fdw itself send a key that is refused.
         if outcome.startswith(UNTRANSLATABLE_CHARACTER) and "lookup join" not in outcome:
@@ -315,7 +331,7 @@ class Tester(ExitStack):
             self.counts["lookup joins"] += self.trace.joins
             self.counts["batched"] += self.trace.batches > 0
             self.counts["by range"] += self.trace.trees > 0
-            self.counts["harmless"] += case.is_judged_for_harm
+            self.counts["harmless"] += self._is_judged(case)
 
     def _run_case(self, schema, seed, number, shrinking=True):
         """Returns whether the case passed."""
@@ -338,7 +354,7 @@ class Tester(ExitStack):
         return False
 
     def _make_tables(self, seed):
-        schema = Schema(seed, self.has_icu)
+        schema = Schema(seed, self.has_icu, self.storage)
         self._answer([], ["ROLLBACK"])
         for statement in schema.script:
             self.session.run(statement)
