@@ -46,7 +46,8 @@ demo:
 
 test:
 	@$(NEED) $(MARIADB) $(CONNECTORS) $(PACKAGING) postgresql-MAJOR-ogr-fdw git ieee-data \
-		lintian openssl pgbouncer postgresql-plpython3-MAJOR python3-pytest sqlsmith
+		lintian openssl pgbouncer postgresql-MAJOR-pgaudit postgresql-plpython3-MAJOR \
+		python3-pytest sqlsmith
 	$(PYTHON3) -m pytest $(ARGS)
 
 test-random:

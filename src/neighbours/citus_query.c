@@ -25,6 +25,7 @@
 #include "compat.h"
 #include "named/catalog/citus.h"
 #include "named/catalog/definition.h"
+#include "named/catalog/rights.h"
 #include "named/sql/scouts.h"
 #include "neighbours/neighbours.h"
 
@@ -33,12 +34,13 @@ typedef struct Entry
 {
 	Query *query;
 	RangeTblEntry *rte;
+	int index;
 } Entry;
 
 typedef struct Uses
 {
 	List *entries;
-	List *tables; /* the other relations */
+	List *tables; /* all relations, lookups too */
 	bool has_system_column;
 	List *called; /* the lookups that are a function's first argument */
 } Uses;
@@ -48,11 +50,16 @@ static ExecutorRun_hook_type next_run;
 
 /* A worker checks the rights of the user who is connected, and on every column. */
 static bool
-is_only_read(Query *query, int index, RangeTblEntry *rte)
+can_workers_read(const Entry *entry)
 {
-	return index != query->resultRelation && query->rowMarks == NIL &&
-		   rte->securityQuals == NIL && !OidIsValid(lj_reading_user(query, rte)) &&
-		   rte->tablesample == NULL;
+	Oid relid = entry->rte->relid;
+
+	return lj_is_shared_lookup(relid) && lj_citus_kind(relid) != LJ_CITUS_UNKNOWN &&
+		   entry->index != entry->query->resultRelation &&
+		   entry->query->rowMarks == NIL &&
+		   !OidIsValid(lj_reading_user(entry->query, entry->rte)) &&
+		   (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
+			!lj_may_read_some(relid));
 }
 
 static void
@@ -67,15 +74,12 @@ find_entries(Query *query, Uses *uses)
 
 		if (rte->rtekind != RTE_RELATION)
 			continue;
-		if (rte->relkind != RELKIND_FOREIGN_TABLE)
-			uses->tables = lappend_oid(uses->tables, rte->relid);
-		else if (lj_is_shared_lookup(rte->relid) &&
-				 is_only_read(query, foreach_current_index(cell) + 1, rte))
-		{
-			entry = palloc(sizeof(Entry));
-			*entry = (Entry){query, rte};
-			uses->entries = lappend(uses->entries, entry);
-		}
+		uses->tables = lappend_oid(uses->tables, rte->relid);
+		if (rte->relkind != RELKIND_FOREIGN_TABLE || !lj_is_lookup(rte->relid))
+			continue;
+		entry = palloc(sizeof(Entry));
+		*entry = (Entry){query, rte, foreach_current_index(cell) + 1};
+		uses->entries = lappend(uses->entries, entry);
 	}
 }
 
@@ -142,8 +146,7 @@ replace_lookups(const List *entries)
 		const Entry *entry = lfirst(cell);
 		Oid relid = entry->rte->relid;
 
-		if (lj_citus_kind(relid) == LJ_CITUS_UNKNOWN ||
-			pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		if (!can_workers_read(entry))
 			continue;
 		lj_drop_permission_check(entry->query, entry->rte);
 		turn_into_function(entry->rte);
@@ -152,39 +155,25 @@ replace_lookups(const List *entries)
 	return replaced;
 }
 
-static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+static void
+add_hint(ErrorData *error, const List *name)
 {
-	Uses uses = {0};
-	List *replaced;
-	PlannedStmt *statement;
-	ListCell *cell;
-
-	if (lj_has_citus())
-		find_uses((Node *) query, &uses);
-	if ((uses.entries == NIL && uses.called == NIL) ||
-		!has_distributed_table(uses.tables))
-		return next_planner(query, text, options, params);
-
-	replaced = uses.has_system_column ? NIL : replace_lookups(uses.entries);
-	statement = next_planner(query, text, options, params);
-	foreach(cell, replaced)
-		lj_add_permission_check(statement, lfirst_oid(cell), (LjRights){ACL_SELECT});
-	statement->dependsOnRole |= replaced != NIL;
-	statement->relationOids =
-		list_concat(list_concat(statement->relationOids, replaced), uses.called);
-	return statement;
+	error->detail = psprintf("Named lookup \"%s\" is not declared on the workers.",
+							 strVal(llast(name)));
+	error->hint =
+		psprintf("Run SELECT lookupjoin.distribute(%s).",
+				 quote_literal_cstr(NameListToQuotedString(unconstify(List *, name))));
 }
 
-/* The names of a statement's lookups that the workers do not know, as Citus writes them.
+/* The qualified names of the lookups among some relations that the workers do not know.
  */
 static List *
-name_unknown_lookups(const PlannedStmt *statement)
+name_unknown_lookups(const List *relids)
 {
 	List *names = NIL;
 	ListCell *cell;
 
-	foreach(cell, statement->relationOids)
+	foreach(cell, relids)
 	{
 		Oid relid = lfirst_oid(cell);
 
@@ -197,30 +186,73 @@ name_unknown_lookups(const PlannedStmt *statement)
 	return names;
 }
 
+/* In PG_CATCH.  Citus refuses a local table, and a worker does not find a type. */
 static void
-add_hint(ErrorData *error, const List *names)
+rethrow_with_hint(MemoryContext context, const List *names)
 {
+	ErrorData *error;
 	ListCell *cell;
 
-	foreach(cell, error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT ? names : NIL)
-		if (strstr(error->message, NameListToString(lfirst(cell))) != NULL)
-		{
-			error->detail =
-				psprintf("Named lookup \"%s\" is not declared on the workers.",
-						 strVal(llast(lfirst(cell))));
-			error->hint =
-				psprintf("Run SELECT lookupjoin.distribute(%s).",
-						 quote_literal_cstr(NameListToQuotedString(lfirst(cell))));
-		}
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	FlushErrorState();
+	foreach(cell, names)
+		if (error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED
+				? strstr(error->message, "local table") != NULL
+				: error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT &&
+					  strstr(error->message, NameListToString(lfirst(cell))) != NULL)
+			add_hint(error, lfirst(cell));
+	ReThrowError(error);
+}
+
+static PlannedStmt *
+plan_for_workers(const Uses *uses, Query *query, const char *text, int options,
+				 ParamListInfo params)
+{
+	MemoryContext context = CurrentMemoryContext;
+	List *unknown = name_unknown_lookups(uses->tables);
+	List *replaced = uses->has_system_column ? NIL : replace_lookups(uses->entries);
+	PlannedStmt *statement;
+	ListCell *cell;
+
+	PG_TRY();
+	{
+		statement = next_planner(query, text, options, params);
+	}
+	PG_CATCH();
+	{
+		rethrow_with_hint(context, unknown);
+		pg_unreachable();
+	}
+	PG_END_TRY();
+	foreach(cell, replaced)
+		lj_add_permission_check(statement, lfirst_oid(cell), (LjRights){ACL_SELECT});
+	statement->dependsOnRole |= replaced != NIL;
+	statement->relationOids =
+		list_concat(list_concat(statement->relationOids, replaced), uses->called);
+	return statement;
+}
+
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	Uses uses = {0};
+
+	if (lj_has_citus())
+		find_uses((Node *) query, &uses);
+	if ((uses.entries != NIL || uses.called != NIL) && has_distributed_table(uses.tables))
+		return plan_for_workers(&uses, query, text, options, params);
+	return next_planner(query, text, options, params);
 }
 
 static void
 run_executor(LJ_RUN_PARAMETERS)
 {
 	MemoryContext context = CurrentMemoryContext;
-	List *names = lj_has_citus() ? name_unknown_lookups(query->plannedstmt) : NIL;
+	List *unknown =
+		lj_has_citus() ? name_unknown_lookups(query->plannedstmt->relationOids) : NIL;
 
-	if (names == NIL)
+	if (unknown == NIL)
 	{
 		next_run(LJ_RUN_ARGUMENTS);
 		return;
@@ -231,13 +263,7 @@ run_executor(LJ_RUN_PARAMETERS)
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		add_hint(error, names);
-		ReThrowError(error);
+		rethrow_with_hint(context, unknown);
 	}
 	PG_END_TRY();
 }

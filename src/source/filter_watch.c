@@ -49,6 +49,8 @@ filters_at_source(PlanState *state)
 		case T_IndexOnlyScanState:
 		case T_BitmapHeapScanState:
 			return true;
+		case T_CustomScanState:
+			return ((Scan *) state->plan)->scanrelid != 0;
 		case T_ForeignScanState:
 			return !lj_wrapper_of(lj_first_table_of((ForeignScan *) state->plan,
 													state->state->es_range_table)

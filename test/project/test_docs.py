@@ -9,8 +9,8 @@ import re
 import pytest
 from pages import PAGES, run_examples
 
-# These need another server, and run with the tests of the connectors.
-ELSEWHERE = {"mongodb.md", "hbase.md", "other-sources.md"}
+# These need another server, and run with the tests of the connectors or of Citus.
+ELSEWHERE = {"mongodb.md", "hbase.md", "other-sources.md", "neighbours.md"}
 STATEMENT = re.compile(r"^([A-Z]+)\b[^;]*;", re.M)
 READS = {"SELECT", "WITH", "TABLE", "EXPLAIN"}
 WRITES = {"INSERT", "UPDATE", "DELETE"}

@@ -1,0 +1,71 @@
+"""Hypertables, whose compressed rows lie outside their chunks' heaps."""
+
+import io
+
+import pytest
+from joins import checked_nodes, every_mode, use
+from neighbours import beside
+
+from tools.server import throwaway
+
+COMPRESS = """SELECT compress_chunk(c) FROM show_chunks('reading', older_than => 10000) c;
+INSERT INTO reading VALUES (5, 7, 'late')"""
+COUNT = "SELECT lookupjoin.match_count(NULL::readings, 7)"
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["first", "last"])
+def shared_server(request, installation):
+    settings = beside(installation, "timescaledb", first=request.param)
+    with throwaway(installation, settings) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def tables(db):
+    db.run("CREATE EXTENSION timescaledb")
+    db.run(
+        """CREATE EXTENSION lookupjoin;
+        CREATE TABLE reading (at int NOT NULL, sensor int, note text);
+        SELECT create_hypertable('reading', 'at', chunk_time_interval => 10000);
+        CREATE INDEX ON reading (sensor);
+        INSERT INTO reading SELECT n, n % 1000 FROM generate_series(0, 39999) n;
+        ALTER TABLE reading SET (timescaledb.compress, timescaledb.compress_segmentby = 'sensor');
+        CREATE TABLE wanted AS SELECT n * 7 AS sensor FROM generate_series(1, 20) n;
+        ANALYZE"""
+    )
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "side",
+    [
+        "reading",
+        "(SELECT * FROM reading WHERE sensor < 100)",
+        "(SELECT * FROM reading WHERE sensor > (SELECT min(sensor) FROM wanted))",
+        "(SELECT sensor, count(*) FROM reading GROUP BY sensor)",
+        "(SELECT * FROM _timescaledb_internal._hyper_1_1_chunk WHERE sensor < 100)",
+    ],
+)
+def test_a_partly_compressed_chunk_loses_no_row(db, mode, side):
+    db.run(COMPRESS)
+    use(db, mode)
+    checked_nodes(db, f"SELECT * FROM wanted LEFT JOIN {side} r USING (sensor)")
+
+
+@pytest.mark.parametrize("lifetime", ["transaction", "session", "server"])
+def test_a_lookup_keeps_up_with_compression_and_copy(db, lifetime):
+    db.run(
+        f"""SELECT lookupjoin.create_lookup('readings', key => 'sensor', source => 'reading',
+            mode => 'once', on_duplicate => 'all', lifetime => '{lifetime}')"""
+    )
+    db.run("BEGIN")
+    assert db.value(COUNT) == 40
+    db.connection.cursor().copy_expert(
+        "COPY reading FROM STDIN", io.StringIO("6\t7\tc\n")
+    )
+    assert db.value(COUNT) == 41
+    db.run("COMMIT")
+    db.run(COMPRESS)
+    assert db.value(COUNT) == 42
+    db.run("DELETE FROM reading WHERE sensor = 7 AND at < 10000")
+    assert db.value(COUNT) == 30
