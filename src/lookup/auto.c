@@ -36,7 +36,7 @@ static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 
 /* The excess may be this part of the source, and this much in a whole statement. */
 #define EXCESS_SHARE 0.2
-#define FREE_EXCESS 1400
+#define FREE_EXCESS 1000
 
 /* A search of a local partition takes as long as so many remote rows. */
 #define LOCAL_KEY_PRICE 3
@@ -352,8 +352,9 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 
 	if (lookup->batch_is_last)
 		return excess;
-	return excess + Max(Min(held, LJ_EXCLUSION_PRICE * bill->keys_sent) + wanted,
-						Min(expected, keys / EXCESS_SHARE));
+	if (held > 0 && lj_source_can_exclude(source))
+		held = Min(held, LJ_EXCLUSION_PRICE * bill->keys_sent);
+	return excess + Max(held + wanted, Min(expected, keys / EXCESS_SHARE));
 }
 
 /* A load may not cost more than asking for each key alone would have. */

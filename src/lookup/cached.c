@@ -563,10 +563,13 @@ lj_fetch_in_order(LjLookup *lookup, LjOrderedRequest request, void *arg)
 	end_fetch(&fetch);
 }
 
-/* Returns whether every key has been answered. */
+/*
+ * Returns whether every key has been answered.  The very last request may bring all rows
+ * of a source that ignores its filter; after any other, a load would bring them again.
+ */
 static bool
-pass_batch(LjCache *cache, LjSource *source, Snapshot snapshot, LjConsumer consume,
-		   void *arg)
+pass_batch(LjCache *cache, LjSource *source, Snapshot snapshot, bool is_last,
+		   LjConsumer consume, void *arg)
 {
 	Fetch fetch;
 
@@ -577,8 +580,10 @@ pass_batch(LjCache *cache, LjSource *source, Snapshot snapshot, LjConsumer consu
 		open_request(&fetch, source, snapshot, fetch.count - fetch.done, false);
 		if (!lj_source_filters(source))
 			break;
-		ask(&fetch, source, snapshot, fetch.count - fetch.done, false);
-		accept_answer(&fetch);
+		if (!is_last || fetch.done + fetch.taken < fetch.count)
+			lj_request_need_filter(fetch.request);
+		if (ask(&fetch, source, snapshot, fetch.count - fetch.done, false))
+			accept_answer(&fetch);
 	}
 	end_fetch(&fetch);
 	lj_cache_end_batch(cache);
@@ -624,7 +629,7 @@ lj_fetch_and_pass(LjSource *source, Snapshot snapshot, LjStash *keys, bool may_l
 	while (more && is_whole)
 	{
 		more = collect_batch(cache, source, keys);
-		is_whole = pass_batch(cache, source, snapshot, consume, arg);
+		is_whole = pass_batch(cache, source, snapshot, !more, consume, arg);
 	}
 	MemoryContextDelete(memory.context);
 	return is_whole;

@@ -40,6 +40,7 @@ struct LjRequest
 	MemoryContext context;
 	LjKeys keys; /* as the caller gave them; none in a request for everything */
 	bool may_give_up;
+	bool needs_filter; /* does it give up at least when a leaf takes none? */
 	bool gave_up;
 	int most_fetched; /* at a time */
 	ErrorContextCallback error_context;
@@ -205,7 +206,7 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 	}
 	for (int i = 0; i < list_length(source->leaves); i++)
 		asks[i].leaf->keys += list_length(asks[i].chosen);
-	request->may_give_up = may_give_up;
+	request->may_give_up = request->needs_filter = may_give_up;
 	request->gave_up = may_give_up && !lj_source_filters(source);
 	if (!request->gave_up)
 	{
@@ -278,10 +279,23 @@ lj_request_limit_fetches(LjRequest *request, int rows)
 	request->most_fetched = Min(rows, LJ_MAX_FETCH_SIZE);
 }
 
+/* For a caller that will load the source if that turns out to take no key filter. */
+void
+lj_request_need_filter(LjRequest *request)
+{
+	request->needs_filter = true;
+}
+
 bool
 lj_request_gave_up(const LjRequest *request)
 {
 	return request->gave_up;
+}
+
+static bool
+lacks_needed_filter(const LjRequest *request)
+{
+	return request->needs_filter && !lj_source_filters(request->source);
 }
 
 static void
@@ -298,7 +312,7 @@ note_surplus(LjRequest *request)
 			lj_leaf_note_surplus(request->source, ask->leaf, list_length(ask->chosen)))
 		{
 			ask->judged = true;
-			request->gave_up = request->may_give_up;
+			request->gave_up = request->may_give_up || lacks_needed_filter(request);
 		}
 	}
 }
@@ -502,7 +516,7 @@ prepare_step(LjRequest *request)
 		return true;
 	}
 	end_run(request);
-	request->gave_up = request->may_give_up && !lj_source_filters(source);
+	request->gave_up = lacks_needed_filter(request);
 	return false;
 }
 

@@ -249,6 +249,7 @@ extern LjRequest *lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys ke
 extern LjRequest *lj_request_all(LjSource *source, Snapshot snapshot);
 extern LjRequest *lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys);
 extern void lj_request_limit_fetches(LjRequest *request, int rows);
+extern void lj_request_need_filter(LjRequest *request);
 extern void lj_request_send(LjRequest *request);
 extern void lj_request_each(LjRequest *request, LjConsumer consume, void *arg);
 extern bool lj_request_next_match(LjRequest *request, Datum **values, bool **nulls);

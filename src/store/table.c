@@ -51,7 +51,7 @@ static void
 forget_rows(LjTable *table)
 {
 	table->nrows = table->bytes = table->dead_bytes = table->roomy_rows = 0;
-	table->newest = LJ_NO_ROW;
+	table->newest = table->copied[0] = LJ_NO_ROW;
 	table->blocks = NULL;
 	table->nblocks = 0;
 	table->pager = NULL;
@@ -277,6 +277,8 @@ lj_table_read(LjTable *table, LjRef ref)
 	LjRow *row = lj_row_buffer_get(&table->copy, lj_row_size(&header));
 
 	lj_pager_read(table->pager, (uint64) ref * LJ_ROW_ALIGN, row, lj_row_size(&header));
+	table->copied[0] = ref;
+	table->copied[1] = ref + header.words;
 	return row;
 }
 
@@ -315,6 +317,10 @@ following_row(LjTable *table, LjRef ref)
 
 	if (ref == LJ_NO_ROW)
 		return LJ_FIRST_REF;
+
+	/* Its header may lie on a page that reading the row has put out of the cache. */
+	if (ref == table->copied[0])
+		return table->copied[1];
 	next = (uint64) ref + lj_table_header(table, ref).words;
 	if (table->pager == NULL &&
 		(next - ((uint64) block << LJ_OFFSET_BITS)) * LJ_ROW_ALIGN ==

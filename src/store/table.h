@@ -108,6 +108,7 @@ typedef struct LjTable
 	uint64 end;			 /* of the rows in the file */
 	Size share;			 /* memory for its caches and its index */
 	LjRowBuffer copy;	 /* the row last read */
+	LjRef copied[2];	 /* its ref, and that of the row after it */
 	LjRowBuffer linking; /* the row being indexed */
 
 	LjIndex index;

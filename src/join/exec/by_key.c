@@ -28,7 +28,9 @@
 static void
 clear_way_for_load(LjNode *node)
 {
-	double waste = lj_bill_waste(&node->lookup.bill) + node->lookup.bill.keys_sent;
+	const LjBill *bill = &node->lookup.bill;
+	double waste = lj_bill_waste(bill) + bill->keys_sent +
+				   bill->traffic.scanned / LJ_LOCAL_ROWS_PER_REMOTE;
 
 	if (!node->lookup.is_auto || !node->loads_by_request || node->frozen != NULL ||
 		waste < Max(2 * node->waste_at_drain, TOLERATED_WASTE) ||
@@ -265,6 +267,7 @@ lj_turn_to_once(LjNode *node, const char *note)
 	if (node->frozen == NULL)
 		lj_keep_fetched_rows(&node->lookup, node->source);
 	end(node);
+	lj_queue_yield_memory(node);
 	pass_on_excess(node->sides[LJ_LOOKUP].child, node);
 	node->for_one_scan |= node->lookup.has_kept_all;
 	node->prober = &lj_once_prober;

@@ -125,6 +125,13 @@ place_keys(LjNode *node, LjInput *input, Columns columns, List *exprs)
 		prepare_key_exprs(node, input, columns, exprs);
 }
 
+/* An anti join returns NULL for a lookup column, as the scan tuple has from the start. */
+static bool
+is_returned(const LjNode *node, int scan_column)
+{
+	return node->plan.join_type != JOIN_ANTI || scan_column < node->plan.main_columns;
+}
+
 /* For each column of the target slot, the scan column that goes there, or -1. */
 static List *
 choose_target(LjNode *node)
@@ -134,11 +141,15 @@ choose_target(LjNode *node)
 	List *join_filter = list_copy(node->plan.join_filter);
 	List *sources = NIL;
 	Bitmapset *used = NULL;
+	Bitmapset *tested = NULL;
 	ListCell *cell;
 
 	foreach(cell, plan->targetlist)
-		sources =
-			lappend_int(sources, scan_column_of(lfirst_node(TargetEntry, cell)->expr));
+	{
+		int column = scan_column_of(lfirst_node(TargetEntry, cell)->expr);
+
+		sources = lappend_int(sources, is_returned(node, column) ? column : -1);
+	}
 	foreach(cell, node->plan.arms)
 		join_filter = lappend(join_filter, ((LjArm *) lfirst(cell))->test);
 	node->direct =
@@ -150,11 +161,13 @@ choose_target(LjNode *node)
 	}
 
 	node->target = node->state.ss.ss_ScanTupleSlot;
-	pull_varattnos((Node *) list_make3(plan->targetlist, plan->qual, join_filter),
-				   INDEX_VAR, &used);
+	pull_varattnos((Node *) list_make2(plan->targetlist, plan->qual), INDEX_VAR, &used);
+	pull_varattnos((Node *) join_filter, INDEX_VAR, &tested);
 	sources = NIL;
 	for (int i = 0; i < list_length(scan->custom_scan_tlist); i++)
-		sources = lappend_int(sources, is_used(used, i) ? i : -1);
+		sources = lappend_int(
+			sources,
+			is_used(tested, i) || (is_used(used, i) && is_returned(node, i)) ? i : -1);
 	return sources;
 }
 

@@ -18,6 +18,9 @@
 #define FIRST_ROWS 1000
 #define GROWTH 4
 
+/* To write and read back a row of this size takes as long as to scan a dozen. */
+#define WIDE_ROW_BYTES 512
+
 static bool
 is_between_fetches(const LjNode *node)
 {
@@ -53,12 +56,21 @@ lj_can_drain(const LjNode *node)
 			 node->subtransaction == GetCurrentSubTransactionId()));
 }
 
+/* Have wide rows nearly filled its memory?  Each further one would cost file I/O. */
+static bool
+is_bulky(const LjStash *backlog)
+{
+	return backlog->table->bytes >
+		   Max(backlog->memory.limit / 2, backlog->table->nrows * WIDE_ROW_BYTES);
+}
+
 static void
-read_up_to(LjNode *node, double rows)
+read_up_to(LjNode *node, double rows, bool unless_bulky)
 {
 	LjQueue *queue = &node->queue;
 
-	while (!queue->drained && (double) queue->backlog->table->nrows < rows)
+	while (!queue->drained && (double) queue->backlog->table->nrows < rows &&
+		   !(unless_bulky && is_bulky(queue->backlog)))
 	{
 		CHECK_FOR_INTERRUPTS();
 		queue->drained =
@@ -83,7 +95,7 @@ fetch_up_to(LjNode *node, double rows)
 		CurrentResourceOwner = node->owner;
 		node->busy = true;
 		PushActiveSnapshot(lj_node_estate(node)->es_snapshot);
-		read_up_to(node, rows);
+		read_up_to(node, rows, false);
 		PopActiveSnapshot();
 		node->busy = false;
 	}
@@ -126,7 +138,10 @@ costs_too_much(const LjNode *node, double rows)
 			   node->sides[LJ_LOOKUP].child->plan->total_cost + rows;
 }
 
-/* For a prober.  Returns whether the backlog, of at most so many rows, now has all. */
+/*
+ * For a prober.  Returns whether the backlog, of at most so many rows, now has all.  Only
+ * remote rows are dear enough to be spared by a file of wide ones.
+ */
 bool
 lj_drain_ahead(LjNode *node, double rows)
 {
@@ -136,7 +151,7 @@ lj_drain_ahead(LjNode *node, double rows)
 		return false;
 	if (node->queue.backlog == NULL)
 		start_backlog(node);
-	read_up_to(node, rows);
+	read_up_to(node, rows, node->source == NULL || !node->source->foreign);
 	return node->queue.drained;
 }
 

@@ -14,6 +14,9 @@
 /* How many values are taken from a heap page at a time. */
 #define PAGE_VALUES 512
 
+/* A frozen copy may take this part of the free memory: its table then fits beside it. */
+#define FROZEN_SHARE 0.4
+
 /* A cursor may be fetched by another user than opened it. */
 static bool
 pin_user(Node *node, void *context)
@@ -259,6 +262,9 @@ fill_frozen(LjNode *node, LjStash *keys)
 	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
 	LjLoad load = {freeze_row, node->frozen = lj_node_stash(node, LJ_LOOKUP)};
 
+	node->frozen->memory.limit =
+		Max(node->frozen->memory.limit,
+			(Size) (FROZEN_SHARE * (double) lj_memory_room(&node->memory)));
 	lj_progress_start(&load.progress, "loading", 0);
 	if (keys != NULL)
 		lj_prune_unowned(node, keys);

@@ -65,8 +65,8 @@ lj_may_rival_a_loop(const LjNode *node)
 }
 
 /* Would it show, or be dear, if a plan were read by halves and more than once? */
-static bool
-must_run_once(PlanState *state, void *unused)
+bool
+lj_must_run_once(PlanState *state, void *unused)
 {
 	Plan *plan = state->plan;
 	List *exprs = list_make2(plan->targetlist, plan->qual);
@@ -97,7 +97,7 @@ must_run_once(PlanState *state, void *unused)
 			return true;
 	}
 	return contain_volatile_functions((Node *) exprs) ||
-		   planstate_tree_walker(state, must_run_once, NULL);
+		   planstate_tree_walker(state, lj_must_run_once, NULL);
 }
 
 /* Returns NULL if the join is not to be run that way. */
@@ -112,7 +112,7 @@ lj_loop_create(LjNode *node)
 	ListCell *cell;
 
 	if (node->plan.start_mode != LJ_MODE_ONCE || !lj_may_rival_a_loop(node) ||
-		plan->startup_cost > plan->total_cost / 2 || must_run_once(input->child, NULL))
+		plan->startup_cost > plan->total_cost / 2 || lj_must_run_once(input->child, NULL))
 		return NULL;
 
 	/* An arm is tested on every pair here, and before the join's other conditions. */

@@ -319,6 +319,7 @@ extern bool lj_arms_claim_pair(LjArms *arms, const Datum *values, ExprContext *e
 
 /* queue.c */
 extern void lj_queue_init(LjNode *node, Size limit);
+extern void lj_queue_yield_memory(LjNode *node);
 extern LjStash *lj_node_stash(LjNode *node, LjSide side);
 extern void lj_queue_reset(LjQueue *queue);
 extern LjChunk *lj_queue_current(LjQueue *queue);
@@ -359,7 +360,7 @@ extern void lj_input_sift(LjInput *input, LjSieve *sieve, int column, uint64 *dr
 
 /* sift_load.c */
 extern bool lj_has_keys_worth_a_scan(LjNode *node);
-extern LjTable *lj_few_main_rows(LjNode *node);
+extern LjTable *lj_few_main_rows(LjNode *node, bool may_read);
 extern bool lj_sift_lookup_side(LjNode *node, LjSieve *sieve);
 
 /* sift_main.c */

@@ -10,6 +10,9 @@
  * writes the lookup side to a paged table without an index, the "copy", and splits that.
  * If the scans turn out many and short, it indexes the copy and probes it.
  *
+ * To index a paged table takes a few system calls for each row.  So auto lets the first
+ * main rows scan its file instead, in case they are all that there are.
+ *
  * A join that stands in for a nested loop may run as one until a load pays: see
  * nested_loop.c.
  */
@@ -25,6 +28,9 @@
 /* A load takes as long as so many scans of a nested loop; and one that is paged. */
 #define SCANS_PER_LOAD 4
 #define SCANS_PER_PAGED_LOAD 64
+
+/* To index a paged table takes as long as so many scans of it, if its rows are narrow. */
+#define SCANS_PER_PAGED_INDEX 32
 
 /* Enough for a row that lies on two pages. */
 #define COPY_CACHE_BYTES ((Size) 16 * 1024)
@@ -55,8 +61,10 @@ struct LjOnce
 	LjLoop *loop;	   /* NULL if the join cannot run as one */
 	double loop_scans; /* what that may cost before the next load */
 
-	/* The match that a paged table gives next. */
-	LjRef next;
+	/* A paged table. */
+	bool is_scanned; /* for each probe, since it has no index yet? */
+	int scans_left;
+	LjRef next; /* the match that it gives next; or, in a scan, the row before that */
 	Datum *values;
 	bool *nulls;
 };
@@ -99,12 +107,19 @@ loop_is_cheaper(const LjOnce *once, double scans)
 	return once->loop != NULL && lj_loop_scans(once->loop) < scans;
 }
 
-/* Not if the lookup side has changed for this scan, as it is then likely to again. */
+/*
+ * Not if the lookup side has changed for this scan, as it is then likely to again.  A
+ * second scan may never come, so auto waits for it if the side can simply be read again.
+ */
 static bool
 needs_copy(const LjNode *node)
 {
-	return node->rescans && node->once->copy == NULL &&
-		   (node->rescanned == 0 || node->rescanned > node->once->rescans_at_change);
+	if (!node->rescans || node->once->copy != NULL)
+		return false;
+	if (node->rescanned > 0)
+		return node->rescanned > node->once->rescans_at_change;
+	return node->plan.asked_mode != LJ_MODE_AUTO ||
+		   lj_must_run_once(node->sides[LJ_LOOKUP].child, NULL);
 }
 
 static void
@@ -209,7 +224,7 @@ unload(LjNode *node)
 	lj_probe_forget(node);
 	lj_sieve_end(&node->sieve);
 	once->state = ONCE_EMPTY;
-	once->packed = false;
+	once->packed = once->is_scanned = false;
 	node->spare_memory = 0;
 }
 
@@ -272,13 +287,40 @@ read_lookup_side(LjNode *node, bool main_first)
 						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
 						  : 0);
 	lj_sift_prepare(node);
-	load.keys = lj_few_main_rows(node);
+	load.keys = is_sifted ? NULL : lj_few_main_rows(node, main_first);
 	lj_side_load(node, &load);
 	if (load.keys != NULL)
 		lj_table_destroy(load.keys);
 	lj_sieve_end(&once->main_keys);
 	if (once->table->pager != NULL && lj_once_can_split(node))
 		exchange_with_copy(node);
+}
+
+static void
+index_table(LjNode *node)
+{
+	node->once->is_scanned = false;
+	lj_table_index_complete(node->once->table);
+	lj_report_disk(node, lj_table_disk_bytes(node->once->table));
+}
+
+/* Returns false if the table had better be indexed at once, as where that fits in memory.
+ */
+static bool
+start_scanning(LjNode *node)
+{
+	LjOnce *once = node->once;
+	const LjTable *table = once->table;
+
+	if (table->pager == NULL || node->plan.asked_mode != LJ_MODE_AUTO ||
+		node->key->ncolumns == 0 ||
+		table->nrows * LJ_INDEX_BYTES_PER_ROW < table->share / 2)
+		return false;
+	once->is_scanned = true;
+	once->scans_left =
+		(int) Min(SCANS_PER_PAGED_INDEX, table->nrows * BLCKSZ / Max(table->bytes, 1));
+	lj_report_disk(node, lj_table_disk_bytes(table));
+	return true;
 }
 
 /* Returns false if it has given up. */
@@ -307,9 +349,11 @@ load(LjNode *node, bool main_first)
 
 	if (once->spilled == NULL)
 	{
+		bool was_copied = once->copy != NULL;
+
 		drop_copy(once);
-		lj_table_index_complete(once->table);
-		lj_report_disk(node, lj_table_disk_bytes(once->table));
+		if (was_copied || !start_scanning(node))
+			index_table(node);
 	}
 	else if ((dense = lj_spill_join_end_lookup_side(once->spilled)) != NULL)
 	{
@@ -327,6 +371,10 @@ probe(LjNode *node, LjChunk *chunk)
 	LjTable *table = node->once->table;
 	int stride = node->sides[LJ_MAIN].ncolumns;
 	Size start = (Size) chunk->position * stride;
+
+	if (node->once->is_scanned &&
+		(node->once->scans_left -= chunk->count - chunk->position) < 0)
+		index_table(node);
 
 	/* A row of a paged table is best read just once, when it is needed. */
 	if (table->pager)
@@ -499,9 +547,29 @@ open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 
 	if (node->once->state == ONCE_LOOPING)
 		lj_loop_open(node->once->loop, keys, nulls);
+	else if (node->once->is_scanned)
+		node->once->next = lj_key_is_void(node->key, nulls) ? table->newest : LJ_NO_ROW;
 	else
 		node->once->next =
 			lj_first_candidate(node, table, lj_table_find(table, LJ_MAIN, keys, nulls));
+}
+
+static bool
+scan_for_match(LjNode *node)
+{
+	LjOnce *once = node->once;
+	LjTable *table = once->table;
+
+	while (once->next != table->newest)
+	{
+		once->next = lj_table_scan(table, once->next);
+		lj_row_deform(table->layout, lj_table_read(table, once->next),
+					  table->layout->ncolumns, once->values, once->nulls);
+		if (lj_key_equal(node->key, LJ_MAIN, node->main_values, node->main_nulls,
+						 LJ_LOOKUP, once->values, once->nulls))
+			return true;
+	}
+	return false;
 }
 
 static bool
@@ -515,6 +583,8 @@ next_alone(LjNode *node, Datum **values, bool **nulls)
 	*nulls = once->nulls;
 	if (once->state == ONCE_LOOPING)
 		return lj_loop_next(once->loop, values, nulls);
+	if (once->is_scanned)
+		return scan_for_match(node);
 	if (once->next == LJ_NO_ROW)
 		return false;
 	row = lj_table_row(once->table, once->next);

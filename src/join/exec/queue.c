@@ -46,6 +46,20 @@ lj_queue_init(LjNode *node, Size limit)
 	queue->nulls = palloc(node->sides[LJ_MAIN].ncolumns * sizeof(bool));
 }
 
+/* A join that no longer asks by key needs only a few chunks, and its table gets the rest.
+ */
+void
+lj_queue_yield_memory(LjNode *node)
+{
+	LjQueue *queue = &node->queue;
+	Size needed = lj_memory_used(&queue->memory) + 2 * queue->chunk_limit;
+
+	if (node->plan.sifts_load || queue->memory.limit <= needed)
+		return;
+	node->memory_limit += queue->memory.limit - needed;
+	queue->memory.limit = needed;
+}
+
 /* Takes the head off, keeping it for reuse. */
 static void
 drop_head(LjQueue *queue)

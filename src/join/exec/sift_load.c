@@ -12,6 +12,9 @@
 /* The sieve takes this part of the memory at most. */
 #define SIEVE_SHARE 8
 
+/* A main side that is estimated at no more may be small enough for the queue. */
+#define FEW_MAIN_ROWS 10000
+
 static bool
 can_sift(LjNode *node)
 {
@@ -86,18 +89,37 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 	return true;
 }
 
+/* Is the lookup side expected not to fit, where PostgreSQL could hash the main side? */
+static bool
+may_spare_files(const LjNode *node)
+{
+	const Plan *lookup = node->sides[LJ_LOOKUP].child->plan;
+
+	return node->plan.asked_mode == LJ_MODE_AUTO &&
+		   node->sides[LJ_MAIN].child->plan->plan_rows <= FEW_MAIN_ROWS &&
+		   lookup->plan_rows *
+				   (node->sides[LJ_LOOKUP].layout->fixed_size + LJ_INDEX_BYTES_PER_ROW) >
+			   (double) node->memory_limit;
+}
+
 /*
- * Before a foreign load, where the main side happens to have been read.  Returns a table
- * of its rows if they are few, or NULL.  The load will then suit only this scan.
+ * Before a load that is foreign, or too large.  Returns a table of all main rows if they
+ * are few, or NULL.  The load will then suit only this scan.
  */
 LjTable *
-lj_few_main_rows(LjNode *node)
+lj_few_main_rows(LjNode *node, bool may_read)
 {
 	Size stride = node->sides[LJ_MAIN].ncolumns;
+	bool is_large = may_spare_files(node);
 	LjTable *table;
 
-	if (!node->queue.ended || node->rescans || node->queue.backlog != NULL ||
-		node->source == NULL || !node->source->foreign || node->key->ncolumns == 0)
+	if (node->rescans || node->queue.backlog != NULL || node->key->ncolumns == 0)
+		return NULL;
+	if (is_large && may_read && !node->may_stop &&
+		!(node->plan.main_reading.hazards & (LJ_HAZARD_FAILS | LJ_HAZARD_EFFECTS)))
+		read_ahead(node);
+	if (!node->queue.ended ||
+		!(is_large || (node->source != NULL && node->source->foreign)))
 		return NULL;
 	table =
 		lj_table_create(&node->memory, node->key, LJ_MAIN, node->sides[LJ_MAIN].layout);
