@@ -26,6 +26,7 @@ _PG_init(void)
 	lj_named_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
 	lj_path_init();
+	lj_demand_init();
 	lj_batch_init();
 	lj_gate_init();
 	lj_guard_init();

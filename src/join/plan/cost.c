@@ -172,6 +172,7 @@ estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	else
 	{
 		estimate.total += hash_join_share() * 2 * seq_page_cost *
+						  lj_split_passes(join, bytes) *
 						  (bytes + lj_table_bytes(main->rows, main)) / BLCKSZ;
 		estimate.startup = estimate.total + main->total_cost - main->startup_cost;
 	}
@@ -231,6 +232,15 @@ lj_least_cost(const LjJoin *join)
 	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
 }
 
+/* Must it go on by key whatever that costs, lest it lock more than PostgreSQL would? */
+static bool
+cannot_load(const LjJoin *join)
+{
+	LjLocking locking = lj_choose_locking(join);
+
+	return locking.always && locking.rival_locks_a_part;
+}
+
 /* How many keys a cache must ask for. */
 static double
 count_misses(const LjJoin *join, Path *main, Path *lookup)
@@ -240,10 +250,8 @@ count_misses(const LjJoin *join, Path *main, Path *lookup)
 	double keys = join->clauses.arms != NIL ? probes : lj_count_keys(join, main, &info);
 	double held;
 
-	/*
-	 * A guess may choose how a foreign join starts, but must not displace a local plan.
-	 */
-	if ((info.flags & SELFLAG_USED_DEFAULT) && !join->side.foreign)
+	/* A guess may only choose how a foreign join starts, and if that can be undone. */
+	if ((info.flags & SELFLAG_USED_DEFAULT) && (!join->side.foreign || cannot_load(join)))
 		keys = main->rows;
 	held = (double) lj_join_memory_limit() / 2 / lj_table_bytes(keys, lookup);
 	return keys + (probes - keys) * Max(1 - held, 0);
@@ -378,6 +386,50 @@ may_read_a_part(const LjJoin *join)
 }
 
 /*
+ * Would the join probe a file, where a Hash Join only splits?  One that starts by key
+ * comes to that if its requests cost so much that it must turn to a load.
+ */
+static bool
+is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMode mode)
+{
+	double keys;
+
+	if (!enable_hashjoin || join->clauses.keys == NIL || join->clauses.arms != NIL ||
+		lj_rows_if_paged(join, path, lookup) == 0)
+		return false;
+	if (mode == LJ_MODE_ONCE)
+		return true;
+	if (!join->side.foreign || !join->side.size_known || lj_is_likely_to_stop(join) ||
+		lj_table_bytes(lookup->rows, lookup) <= lj_table_memory(join))
+		return false;
+	keys = count_misses(join, main, lookup);
+	return keys * (lj_may_read_ahead(join) ? 1 : LJ_ROWS_PER_REQUEST) >
+		   lookup->rows / ROWS_PER_KEY + FEW_REQUESTS * LJ_ROWS_PER_REQUEST;
+}
+
+/*
+ * Requests that must lock cannot turn to a load.  Might they cost more than one?  For a
+ * main side of unknown size they might, unless the cache holds the whole table.
+ */
+static bool
+locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
+{
+	double fitting = lj_table_memory(join) / lj_table_bytes(1, lookup);
+	double duplicates;
+	double keys;
+
+	if (!cannot_load(join) || !join->side.size_known)
+		return false;
+	if (lookup->rows > fitting && lj_count_unsized(join->root, join->main) > 0)
+		return true;
+	duplicates = Max(lj_count_duplicates(join), 1);
+	keys = count_misses(join, main, lookup);
+	return Min(keys * duplicates, lookup->rows) + keys +
+			   LJ_ROWS_PER_REQUEST * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
+		   lookup->rows * (1 + 1.0 / ROWS_PER_KEY) + FEW_REQUESTS * LJ_ROWS_PER_REQUEST;
+}
+
+/*
  * Are batches so small that requests would cost more than a load, while a load could read
  * or lock more than PostgreSQL's plan?  A merge with sorted remote rows may end early.
  */
@@ -385,13 +437,13 @@ bool
 lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
 {
 	double keys = Max(lookup->rows / LJ_ROWS_PER_REQUEST, FEW_REQUESTS) * lj_batch_size;
-	LjLocking locking;
 
+	if (locking_costs_more(join, main, lookup))
+		return true;
 	if (main->rows <= keys || !join->side.foreign || !join->side.filters)
 		return false;
-	locking = lj_choose_locking(join);
 	return (join->side.locked
-				? locking.always && locking.rival_locks_a_part
+				? cannot_load(join)
 				: join->side.size_known && lj_has_sorted_path(join->lookup)) &&
 		   count_misses(join, main, lookup) > keys;
 }
@@ -421,7 +473,8 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 	Estimate cached;
 
 	*chosen = estimate_once(join, path, main, lookup);
-	if (lj_mode == LJ_MODE_ONCE || !join->side.filters)
+	if (lj_mode == LJ_MODE_ONCE || !join->side.filters ||
+		(lj_competes() && lj_settings_force_load(join)))
 		return LJ_MODE_ONCE;
 	if (lj_mode == LJ_MODE_RELOAD)
 	{
@@ -496,6 +549,8 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 		reading.startup = reading.total =
 			lookup->total_cost + store_cost(join, path->rows);
 	credit = info->start_mode == LJ_MODE_ONCE ? lj_sifting_credit(join, main) : 0;
+	info->pages =
+		lj_competes() && is_likely_to_page(join, path, main, lookup, info->start_mode);
 	info->sieve_repays_load = credit > reading.total;
 
 	path->startup_cost = main->startup_cost + reading.startup + probing.startup;

@@ -8,9 +8,43 @@
 
 #include "optimizer/clauses.h"
 #include "optimizer/paths.h"
+#include "optimizer/planner.h"
 
 #include "join/plan/planner.h"
 #include "safety/estimate.h"
+
+static planner_hook_type next_planner;
+
+/* Is the statement that is being planned a cursor's, or a PL/pgSQL loop's? */
+static bool plans_cursor;
+
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	bool outer = plans_cursor;
+	PlannedStmt *statement;
+
+	plans_cursor =
+		!(options & CURSOR_OPT_PARALLEL_OK) &&
+		(options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL));
+	PG_TRY();
+	{
+		statement = next_planner(query, text, options, params);
+	}
+	PG_FINALLY();
+	{
+		plans_cursor = outer;
+	}
+	PG_END_TRY();
+	return statement;
+}
+
+void
+lj_demand_init(void)
+{
+	next_planner = planner_hook != NULL ? planner_hook : standard_planner;
+	planner_hook = plan_statement;
+}
 
 /* Takes any LIMIT for an early end, though a sort may come to lie below it. */
 LjDemand
@@ -114,6 +148,33 @@ lj_is_likely_to_stop(const LjJoin *join)
 	return lj_find_demand(join->root) == LJ_DEMAND_SOME && !is_read_to_be_ordered(join);
 }
 
+/* Will the caller stop between the join's rows, and run code of its own? */
+static bool
+is_suspended(const LjJoin *join)
+{
+	return plans_cursor && lj_find_demand(join->root) != LJ_DEMAND_ALL &&
+		   !is_read_to_be_ordered(join);
+}
+
+static int
+hazards_between(const LjJoin *join)
+{
+	return lj_estimate_output(join->root) |
+		   (is_suspended(join) ? LJ_HAZARD_USER_CODE : 0);
+}
+
+/* Will the node read a foreign side once, lest its filter run under changing settings? */
+bool
+lj_settings_force_load(const LjJoin *join)
+{
+	RelOptInfo *lookup = join->lookup;
+
+	return join->side.foreign && IS_SIMPLE_REL(lookup) &&
+		   (lj_estimate_expr(join->root, (Node *) lookup->baserestrictinfo) &
+			LJ_HAZARD_SETTINGS) &&
+		   (hazards_between(join) & LJ_HAZARD_USER_CODE);
+}
+
 /* If not, each request will be for one key. */
 bool
 lj_may_read_ahead(const LjJoin *join)
@@ -124,8 +185,16 @@ lj_may_read_ahead(const LjJoin *join)
 
 	foreach(cell, join->clauses.keys)
 		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
-	return hazards == 0 || !lj_early_reading_shows(hazards, lj_estimate_output(root),
-												   lj_is_likely_to_stop(join));
+	return hazards == 0 ||
+		   !lj_early_reading_shows(hazards, hazards_between(join),
+								   lj_is_likely_to_stop(join) || is_suspended(join));
+}
+
+/* Might other code write to a server while the join's coming keys cannot be known? */
+bool
+lj_write_may_force_load(const LjJoin *join)
+{
+	return (hazards_between(join) & LJ_HAZARD_USER_CODE) && !lj_may_read_ahead(join);
 }
 
 /* Can all the keys of a join be known before its statement has written anything? */

@@ -11,10 +11,13 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/geqo.h"
+#include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 
@@ -149,6 +152,20 @@ lies_within_one(const RelOptInfo *rel, const List *units)
 	return false;
 }
 
+/* A join that is sent has other paths too, such as sorted ones, which would split it. */
+static void
+keep_remote_paths(RelOptInfo *unit)
+{
+	ListCell *cell;
+
+	if (!lj_notes_on(unit)->is_sent)
+		return;
+	foreach(cell, unit->pathlist)
+		if (!is_remote_join(lfirst(cell)))
+			unit->pathlist = foreach_delete_current(unit->pathlist, cell);
+	set_cheapest(unit);
+}
+
 /* What the second search starts from, in the order of the first. */
 static List *
 choose_units(Path *best, List *initial_rels)
@@ -177,16 +194,27 @@ stocks_choice(PlannerInfo *root, RelOptInfo *rel)
 	const Query *query = root->parse;
 	Path *cheapest = rel->cheapest_total_path;
 	Path *sorted;
+	double fraction;
+	Cost sort;
 
 	if (root->tuple_fraction <= 0 || query->hasAggs || query->groupClause != NIL)
 		return cheapest;
 	if (root->query_pathkeys == NIL)
 		return get_cheapest_fractional_path(rel, root->tuple_fraction);
+	fraction =
+		Min(root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)), 1);
 	sorted = get_cheapest_fractional_path_for_pathkeys(
-		rel->pathlist, root->query_pathkeys, rel->lateral_relids,
-		root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)));
-	return sorted != NULL && sorted->startup_cost < cheapest->total_cost ? sorted
-																		 : cheapest;
+		rel->pathlist, root->query_pathkeys, rel->lateral_relids, fraction);
+	if (sorted == NULL)
+		return cheapest;
+
+	/* As cost_sort() prices a sort that keeps only the first rows. */
+	sort = 2 * cpu_operator_cost * rel->rows *
+		   log2(Max(Min(2 * fraction, 1) * rel->rows, 2));
+	return sorted->startup_cost + fraction * (sorted->total_cost - sorted->startup_cost) <
+				   cheapest->total_cost + sort
+			   ? sorted
+			   : cheapest;
 }
 
 /* As the genetic optimizer does between its attempts. */
@@ -249,6 +277,8 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 	notes->has_floor = lj_competes();
 	if (!notes->has_floor)
 		units = initial_rels;
+	foreach(cell, notes->has_floor ? units : NIL)
+		keep_remote_paths(lfirst(cell));
 	stocks_joins = root->join_rel_list;
 	for_each_from(cell, stocks_joins, list_length(kept))
 		if (lies_within_one(lfirst(cell), units))

@@ -62,12 +62,35 @@ keys_decide(const LjJoin *join)
 	return is_last(join) && join->clauses.join_filter == NIL && !join->side.holds_back;
 }
 
+/*
+ * A subquery in FROM that gets cheaper may change the join order around it, and so how a
+ * locked table is read there.  A target that has a key is asked by that in any order.
+ */
+static bool
+is_joined_to_locked_table(PlannerInfo *root)
+{
+	while ((root = root->parent_root) != NULL)
+	{
+		Relids locked = lj_locked_relids(root);
+		int target = root->parse->resultRelation;
+
+		if (bms_is_member(target, locked) &&
+			root->simple_rel_array[target]->has_eclass_joins)
+			locked = bms_del_member(locked, target);
+		if (!bms_is_empty(locked))
+			return true;
+	}
+	return false;
+}
+
 /* Before the lookup side is examined: why auto must offer no path, or NULL. */
 const char *
 lj_why_locks_forbid(const LjJoin *join)
 {
 	RelOptInfo *locked = join->level->locked;
 
+	if (is_joined_to_locked_table(join->root))
+		return LOCKS;
 	if (!join->level->locks_foreign)
 		return NULL;
 	if (lj_is_locked(join->root, join->lookup))

@@ -4,18 +4,24 @@
  *
  * A paged table takes system calls for each row of either side.  A Hash Join whose size
  * was misjudged only splits, which is many times faster.  So where one is the rival, a
- * join that could not split is priced as if no filter removed a lookup row.
+ * join that could not split is judged as if no filter removed a lookup row.
  */
 #include "postgres.h"
+
+#include <math.h>
 
 #include "utils/float.h"
 
 #include "join/plan/paging.h"
 #include "safety/estimate.h"
 #include "safety/reading.h"
+#include "store/spill_file.h"
 
 /* A side of unknown size is priced as so many times what fits. */
 #define UNKNOWN_SIZE 4
+
+/* A column may take so many bytes beyond its estimated width, as an offset or a gap. */
+#define COLUMN_MARGIN 4
 
 static double most_rows(PlannerInfo *root, Relids relids);
 
@@ -80,11 +86,35 @@ is_sure_to_split(const LjJoin *join, const Path *path)
 		   lj_may_read_ahead(join) && !may_show_in_a_loop(join);
 }
 
+/* About what is left for a table, beside the main rows, the fetches and the buffers. */
+double
+lj_table_memory(const LjJoin *join)
+{
+	Size limit = lj_join_memory_limit();
+	Size ahead = lj_read_ahead_memory(limit);
+
+	return (double) (limit - (join->side.foreign ? 2 * ahead : ahead) -
+					 3 * LJ_SPILL_BUFFER_BYTES);
+}
+
+/* How often a split writes each row.  The parts that it makes at once each need a buffer.
+ */
+double
+lj_split_passes(const LjJoin *join, double bytes)
+{
+	double memory = lj_table_memory(join);
+
+	return Max(ceil(log(bytes / memory) / log(Max(memory / LJ_SPILL_BUFFER_BYTES, 2))),
+			   1);
+}
+
 /* For a join with a key: the lookup rows that it might page, or 0. */
 double
 lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup)
 {
-	double fitting = (double) lj_join_memory_limit() / lj_table_bytes(1, lookup);
+	double fitting =
+		lj_table_memory(join) / (lj_table_bytes(1, lookup) +
+								 COLUMN_MARGIN * list_length(lookup->pathtarget->exprs));
 	double rows = lookup->rows;
 
 	if (lj_mode == LJ_MODE_AUTO && join->clauses.keys != NIL &&

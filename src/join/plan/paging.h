@@ -7,6 +7,8 @@
 
 #include "join/plan/planner.h"
 
+extern double lj_table_memory(const LjJoin *join);
+extern double lj_split_passes(const LjJoin *join, double bytes);
 extern double lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup);
 
 #endif

@@ -17,6 +17,9 @@
 /* Costs this close are a tie, however their sums were rounded. */
 #define TIE_FACTOR 1.000001
 
+/* The keys of so many times a table's rows are unlikely to spare much of it. */
+#define FAR_SMALLER 10
+
 static set_join_pathlist_hook_type previous_hook;
 
 /* Does the join itself compute a PlaceHolderVar? */
@@ -33,15 +36,20 @@ computes_placeholder(const LjJoin *join)
 
 /*
  * Has PostgreSQL a way to read just a part of a foreign main side?  How much of it is
- * needed is a guess.  With the sides turned round, we find that out as we go.
+ * needed is a guess.  With the sides turned round, we find that out as we go.  That gives
+ * up nothing if the lookup side is local, or far smaller than the main side.
  */
 static bool
 may_spare_main_side(const LjJoin *join)
 {
-	return join->type == JOIN_INNER && !join->side.foreign && IS_SIMPLE_REL(join->main) &&
+	return join->type == JOIN_INNER && IS_SIMPLE_REL(join->main) &&
 		   lj_reads_foreign_table(join->root, join->main) &&
 		   (lj_loop_path(join->lookup, join->main) != NULL ||
-			lj_has_sorted_path(join->main));
+			lj_has_sorted_path(join->main)) &&
+		   (!join->side.foreign ||
+			(!lj_is_likely_to_stop(join) && !join->side.locked &&
+			 lj_count_unsized(join->root, join->main) == 0 &&
+			 FAR_SMALLER * lj_likely_rows(join) < join->main->rows));
 }
 
 /* Would the path read a side whole that PostgreSQL had better probe, or must not hash? */
@@ -58,7 +66,10 @@ should_yield(const LjJoin *join, const LjPathInfo *info)
 		(info->has_loop_rival || lj_has_sorted_path(join->lookup)) &&
 		lj_server_may_refuse_keys(join))
 		return true;
-	if (may_spare_main_side(join) || lj_loop_asks_for_less(join))
+	if (info->has_loop_rival && lj_loop_is_near(join->main, join->lookup) &&
+		lj_write_may_force_load(join))
+		return true;
+	if (info->pages || may_spare_main_side(join) || lj_loop_asks_for_less(join))
 		return true;
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 		   lj_loop_is_near(join->lookup, join->main) &&
@@ -183,6 +194,33 @@ offer_partial_path(const LjJoin *join, Path *lookup)
 		offer_path(join, linitial(join->main->partial_pathlist), lookup, NIL, true);
 }
 
+/*
+ * Does a nested loop only look cheap because a foreign table is taken for tiny, or
+ * because the planner spreads the reading of a whole one over all of the loop's rows?
+ */
+static bool
+is_doubtful_loop(const LjJoin *join, const JoinPath *loop)
+{
+	if (lj_is_likely_to_stop(join))
+		return loop->innerjoinpath->param_info == NULL &&
+			   lj_reads_foreign_table(join->root, loop->innerjoinpath->parent);
+	return lj_count_unsized(join->root, loop->outerjoinpath->parent) > 0;
+}
+
+/* The main side's best path in some order, or NULL.  PostgreSQL's plan may not use it. */
+static Path *
+find_ordered_main(const LjJoin *join, List *order)
+{
+	Path *path = get_cheapest_path_for_pathkeys(
+		join->main->pathlist, order, NULL,
+		join->rel->consider_startup ? STARTUP_COST : TOTAL_COST, false);
+
+	if (path != NULL && path != join->main->cheapest_total_path && IsA(path, NestPath) &&
+		lj_competes() && is_doubtful_loop(join, (JoinPath *) path))
+		return NULL;
+	return path;
+}
+
 static void
 offer_paths(const LjJoin *join)
 {
@@ -207,11 +245,7 @@ offer_paths(const LjJoin *join)
 	 * Keeping an order makes a spill slow, so promise only the one that the query wants.
 	 */
 	if (order != NIL && !lj_has_row_identity(join->root, join->rel))
-		offer_path(join,
-				   get_cheapest_path_for_pathkeys(
-					   main->pathlist, order, NULL,
-					   join->rel->consider_startup ? STARTUP_COST : TOTAL_COST, false),
-				   lookup, order, false);
+		offer_path(join, find_ordered_main(join, order), lookup, order, false);
 
 	offer_partial_path(join,
 					   get_cheapest_parallel_safe_total_inner(join->lookup->pathlist));

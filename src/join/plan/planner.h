@@ -158,6 +158,7 @@ typedef struct LjPathInfo
 	LjLocking locking;
 	bool correlated;
 	bool sifts_load;
+	bool pages; /* is it likely to probe a file, where a Hash Join would split? */
 	bool sieve_repays_load; /* even if the main rows are far fewer than expected? */
 	bool has_loop_rival;	/* could a nested loop ask the foreign lookup side by key? */
 	List *clauses;
@@ -193,6 +194,7 @@ extern bool lj_join_is_steered(PlannerInfo *root);
 extern const LjRemoteTable *lj_learn_member(const LjMember *member);
 extern void lj_learn_sizes(PlannerInfo *root);
 extern double lj_share_asked_for(const LjJoin *join, Path *main);
+extern double lj_likely_rows(const LjJoin *join);
 extern double lj_weight_of(PlannerInfo *root, RelOptInfo *lookup);
 
 /* path.c */
@@ -211,6 +213,7 @@ extern LjNotes *lj_notes_on(void *subject);
 /* query_level.c */
 extern Relids lj_base_relids(const RelOptInfo *rel);
 extern LockClauseStrength lj_lock_strength(PlannerInfo *root, Index relid);
+extern Relids lj_locked_relids(PlannerInfo *root);
 extern bool lj_is_locked(PlannerInfo *root, const RelOptInfo *rel);
 extern bool lj_has_record_column(RelOptInfo *rel);
 extern bool lj_may_stay_local(Node *node, void *context);
@@ -327,6 +330,7 @@ extern List **lj_forced_paths(RelOptInfo *rel, bool partial);
 extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 
 /* demand.c */
+extern void lj_demand_init(void);
 extern LjDemand lj_find_demand(PlannerInfo *root);
 extern bool lj_is_likely_to_stop(const LjJoin *join);
 extern bool lj_is_correlated(PlannerInfo *root);
@@ -334,7 +338,9 @@ extern bool lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_expr_has_effects(PlannerInfo *root, Node *expr);
 extern bool lj_has_effects(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_writes_when_read(PlannerInfo *root, RelOptInfo *rel);
+extern bool lj_settings_force_load(const LjJoin *join);
 extern bool lj_may_read_ahead(const LjJoin *join);
+extern bool lj_write_may_force_load(const LjJoin *join);
 extern bool lj_may_drain(const LjJoin *join);
 
 /* create_plan.c */

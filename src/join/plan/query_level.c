@@ -143,13 +143,11 @@ lj_lock_strength(PlannerInfo *root, Index relid)
 	return mark ? mark->strength : LCS_NONE;
 }
 
-/* Sets level->locks_foreign and level->locked. */
-static void
-survey_locks(PlannerInfo *root, LjLevel *level)
+/* The base relations of a query level that have foreign rows to lock. */
+Relids
+lj_locked_relids(PlannerInfo *root)
 {
 	Relids locked = NULL;
-	int relid;
-	ListCell *cell;
 
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 	{
@@ -159,6 +157,17 @@ survey_locks(PlannerInfo *root, LjLevel *level)
 			lj_lock_strength(root, i) != LCS_NONE)
 			locked = bms_add_members(locked, lj_base_relids(rel));
 	}
+	return locked;
+}
+
+/* Sets level->locks_foreign and level->locked. */
+static void
+survey_locks(PlannerInfo *root, LjLevel *level)
+{
+	Relids locked = lj_locked_relids(root);
+	int relid;
+	ListCell *cell;
+
 	level->locks_foreign = locked != NULL;
 	if (!bms_get_singleton_member(locked, &relid))
 		return;

@@ -79,17 +79,22 @@ lj_loop_is_a_rival(const LjJoin *join)
 /*
  * The planner takes any range for a large part of a table, so its price for searching an
  * index says nothing.  Load a side that has one only if searches of next to no rows would
- * still take longer.  Nor read all of a main side that could be searched.
+ * still take longer, and if it fits in memory beside its tree.  Nor read all of a main
+ * side that could be searched.
  */
 bool
 lj_index_may_beat_range(const LjJoin *join)
 {
 	double rows_per_search =
 		lj_reads_foreign_table(join->root, join->lookup) ? LJ_ROWS_PER_REQUEST : 1;
+	bool is_paged =
+		rows_per_search == 1 &&
+		2 * lj_table_bytes(join->lookup->rows, join->lookup->cheapest_total_path) >
+			(double) lj_join_memory_limit();
 
 	return enable_nestloop &&
 		   ((lj_loop_path(join->main, join->lookup) != NULL &&
-			 join->main->rows * rows_per_search < join->lookup->rows) ||
+			 (is_paged || join->main->rows * rows_per_search < join->lookup->rows)) ||
 			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 			 lj_loop_path(join->lookup, join->main) != NULL &&
 			 join->lookup->rows < join->main->rows));

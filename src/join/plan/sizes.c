@@ -217,6 +217,20 @@ lj_share_asked_for(const LjJoin *join, Path *main)
 	return Min(keys / Max(values, 1) + keys / Max(table->rows, 1), 1);
 }
 
+/* The rows of a foreign lookup side, by its statistics or its server's; or infinity. */
+double
+lj_likely_rows(const LjJoin *join)
+{
+	RelOptInfo *rel = join->lookup;
+	const LjRemoteTable *table = NULL;
+
+	if (join->side.size_known)
+		return rel->rows;
+	if (IS_SIMPLE_REL(rel) && rel->fdwroutine != NULL)
+		table = lj_learn_member(linitial(lj_members_of(join->root, rel)));
+	return table != NULL && table->stored_rows > 0 ? table->stored_rows : INFINITY;
+}
+
 /* The size of a lookup side, beside the largest that has been learnt; 1 if unknown. */
 double
 lj_weight_of(PlannerInfo *root, RelOptInfo *lookup)
