@@ -190,3 +190,177 @@ def test_a_loop_that_sends_a_window_of_time_is_left_alone(metered):
         ON r.id = e.id AND r.at >= e.at AND r.at < e.at + 100"""
     )
     assert load.rows < 210
+
+
+def test_a_subquery_does_not_change_how_a_locked_table_is_read(metered):
+    client = metered(numbers("remote.a", 10) + numbers("many", 30000))
+    sql = """SELECT id FROM a JOIN
+        (SELECT id FROM many x JOIN many y USING (id) OFFSET 0) j USING (id)"""
+    client.db.run("SET enable_mergejoin = off")
+    for lock, has_node in ("", True), ("FOR UPDATE OF a", False):
+        keys = [node["Lookup Key"] for node in client.db.lookup_nodes(f"{sql} {lock}")]
+        assert any("y.id" in key for key in keys) == has_node
+
+
+@pytest.mark.parametrize("main", ["remote_keys", "local_keys"])
+def test_requests_that_must_lock_do_not_fetch_rows_again_and_again(metered, main):
+    client = metered(
+        numbers("remote.t", 4000, "n % 1000 AS id, md5(n::text) AS name")
+        + numbers("remote.keys", 6000, "n * 7 % 1000 AS id")
+        + """CREATE TABLE local_keys WITH (autovacuum_enabled = off)
+            AS TABLE remote.keys""",
+        "estimate",
+    )
+    client.meter.add_server("second")
+    client.db.run(
+        """CREATE FOREIGN TABLE remote_keys (id int) SERVER second
+            OPTIONS (schema_name 'remote', table_name 'keys');
+        SET lookupjoin.memory_limit = '100kB'"""
+    )
+    client.check(f"SELECT name FROM {main} JOIN t USING (id) FOR UPDATE OF t")
+
+
+def test_a_key_that_stays_local_is_loaded_once_before_a_write(metered):
+    client = metered(
+        "CREATE TYPE pair AS (a int, b int);"
+        + numbers("remote.t", 20000, "(n, n)::pair AS id")
+        + numbers("staged", 300, "(n * 99, n * 99)::pair AS id"),
+        extensions="citext",
+    )
+    client.db.set({"lookupjoin.batch_size": 100})
+    sql = """INSERT INTO t SELECT id FROM staged s
+        WHERE NOT EXISTS (SELECT FROM t WHERE t.id = s.id) RETURNING 1"""
+    client.check_node(sql)
+
+
+def test_an_order_is_not_kept_by_a_loop_over_a_table_of_unknown_size(metered):
+    client = metered(
+        numbers("remote.fact", 4000, "n AS id, n % 9 AS v")
+        + numbers("remote.other", 4000)
+        + "CREATE TABLE dim (id int PRIMARY KEY);"
+        + "INSERT INTO dim SELECT generate_series(1, 100); ANALYZE dim;"
+        + "CREATE TABLE kinds AS SELECT generate_series(1, 5) AS id"
+    )
+    client.db.run(
+        """ALTER FOREIGN TABLE other OPTIONS (use_remote_estimate 'true');
+        SET join_collapse_limit = 1"""
+    )
+    sql = """SELECT v, count(DISTINCT v) FROM fact f JOIN dim d ON d.id = f.id
+        LEFT JOIN kinds k ON k.id = d.id % 20 JOIN other o ON o.id = d.id + k.id
+        GROUP BY v"""
+    assert "Nested Loop" not in str(client.db.plan(sql, analyze=False))
+
+
+@pytest.mark.parametrize("side", ["few", "big"])
+def test_a_loop_that_asks_by_key_is_not_replaced_by_a_load(metered, side):
+    """With a stable function, the node could not ask by key between a loop's turns."""
+    client = metered(
+        numbers("remote.big", 20000)
+        + "CREATE TABLE remote.log (id int);"
+        + numbers("few", 20)
+        + """CREATE FUNCTION same(int) RETURNS int STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1; END'""",
+        "estimate",
+    )
+    sql = f"SELECT id FROM few JOIN big USING (id) WHERE same({side}.id) > 0"
+    client.db.run("ALTER SERVER estimate OPTIONS (fdw_tuple_cost '0.5')")
+    client.check_node(sql)
+    client.check(
+        f"""DO $$ DECLARE r record; BEGIN
+            FOR r IN {sql} LOOP INSERT INTO log VALUES (r.id); END LOOP; END $$;
+        TABLE log"""
+    )
+
+
+def test_an_anti_join_under_a_write_fetches_only_keys(metered):
+    client = metered(
+        numbers("remote.t", 50, "n AS id, 'x' AS payload") + numbers("staged", 99)
+    )
+    client.check_node(
+        """DELETE FROM staged s WHERE NOT EXISTS (SELECT FROM t WHERE t.id = s.id)
+        RETURNING id"""
+    )
+    assert "payload FROM remote.t" not in client.meter.last_log
+
+
+def test_scans_of_a_local_partition_count_while_a_shard_is_spared(metered):
+    client = metered(
+        numbers("remote.first", 50, "-n AS id")
+        + numbers("remote.keys", 8000)
+        + """CREATE TABLE parts (id int) PARTITION BY RANGE (id);
+        CREATE TABLE rest PARTITION OF parts DEFAULT;
+        INSERT INTO parts SELECT generate_series(1, 8000); ANALYZE rest"""
+    )
+    client.db.run(
+        """ALTER TABLE parts ATTACH PARTITION first FOR VALUES FROM (MINVALUE) TO (0);
+        SET lookupjoin.batch_size = 20"""
+    )
+    (node,) = client.db.lookup_nodes(
+        "SELECT count(*) FROM keys LEFT JOIN parts USING (id)"
+    )
+    assert node["Lookup Requests"] <= 4
+
+
+def test_a_large_main_side_is_not_read_whole_for_a_tiny_remote_one(metered):
+    client = metered(
+        numbers("remote.big", 30000, "n AS id, n % 9 AS kind")
+        + numbers("five", 5)
+        + "CREATE VIEW stored AS SELECT id + 0 AS id FROM five",
+        "estimate",
+    )
+    client.meter.add_server("second")
+    add_tiny(client)
+    client.check(
+        "SELECT max(a.id) FROM big JOIN tiny a USING (id) JOIN tiny b ON b.id = kind"
+    )
+
+
+def test_an_order_is_not_kept_by_a_loop_that_reads_a_table_whole(metered):
+    client = metered(
+        numbers("remote.a", 8000, "n AS id, n % 1000 AS kind")
+        + numbers("remote.b", 8000)
+        + numbers("stored", 20000)
+        + "CREATE VIEW remote.c AS SELECT id + 0 AS id FROM stored;"
+        + numbers("kinds", 10)
+    )
+    client.meter.add_server("second", use_remote_estimate="true")
+    client.meter.add_server("third")
+    client.db.run(
+        """ANALYZE a; DROP FOREIGN TABLE b, c;
+        CREATE FOREIGN TABLE b (id int) SERVER third OPTIONS (schema_name 'remote');
+        CREATE FOREIGN TABLE c (id int) SERVER second OPTIONS (schema_name 'remote')"""
+    )
+    client.check(
+        """SELECT a.id FROM a, c, b, kinds k
+        WHERE c.id = a.id AND b.id = c.id AND k.id = a.kind AND k.id + 0 = k.id
+        ORDER BY 1 DESC LIMIT 5"""
+    )
+
+
+def test_keys_whose_rows_a_load_would_bring_again_count_as_excess(metered):
+    client = metered(numbers("remote.big", 20000) + numbers("kinds", 20, "n - 1 AS id"))
+    client.db.set({"lookupjoin.batch_size": 1})
+    client.db.run("ALTER SERVER plain OPTIONS (fdw_startup_cost '1')")
+    client.check_node("SELECT count(*) FROM kinds k LEFT JOIN big b ON b.id % 20 = k.id")
+
+
+def test_a_remote_join_is_not_split_for_the_sake_of_an_order(metered):
+    client = metered(
+        numbers("remote.fact", 8000, "n AS id, n % 10 AS kind, n % 200 AS other")
+        + numbers("remote.some_of", 200)
+        + numbers("remote.kinds", 20)
+        + numbers("stored", 30000)
+        + numbers("local", 30000),
+    )
+    client.meter.add_server("second")
+    add_tiny(client)
+    client.db.run(
+        """ALTER FOREIGN TABLE fact OPTIONS (use_remote_estimate 'true');
+        ANALYZE kinds, tiny"""
+    )
+    client.check(
+        """SELECT f.id FROM fact f JOIN some_of USING (id)
+        JOIN local l ON l.id = f.id % 20
+        JOIN (SELECT id FROM tiny WHERE id <= 2000 OFFSET 0) t ON t.id = f.other
+        JOIN kinds k ON k.id = f.kind ORDER BY 1 DESC LIMIT 5"""
+    )

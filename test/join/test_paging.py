@@ -1,6 +1,7 @@
 """A table past the memory limit is paged only where that is cheaper, or priced in."""
 
 import pytest
+from joins import assert_same_rows, stock_rows
 from joins import checked_nodes, join_to, local_and_foreign, make_tables, use
 
 ROWS = 30000
@@ -84,3 +85,100 @@ def test_a_main_side_that_can_fail_is_not_paged_under_a_loop(db):
         DECLARE r record; BEGIN FOR r IN {sql} LOOP END LOOP; END $$"""
     )
     assert temp_blocks(db, "SELECT go()") < ROWS / 3
+
+
+def stocks_blocks(db, sql):
+    db.run("SET lookupjoin.enabled = off")
+    blocks = temp_blocks(db, sql)
+    db.run("RESET lookupjoin.enabled")
+    return blocks
+
+
+def test_a_table_that_nearly_fits_is_not_paged(db):
+    make_tables(db, ROWS // 10, width=1)
+    db.run("DROP INDEX dim_key; SET hash_mem_multiplier = 1")
+    sql = f"{join_to('dim')} WHERE 1 / m.id IS NOT NULL LIMIT {ROWS}"
+    for size in range(64, 200, 4):
+        db.set({"work_mem": f"{size}kB"})
+        assert not any(node["Disk Usage"] for node in db.lookup_nodes(sql)), size
+    assert db.lookup_nodes(sql)
+
+
+def test_a_split_of_several_passes_is_priced_as_that(db):
+    make_tables(db, ROWS)
+    db.run("DROP INDEX dim_key; SET work_mem = '64kB'; DELETE FROM main WHERE id > 3000")
+    db.run("ANALYZE main")
+    sql = join_to("(SELECT * FROM dim OFFSET 0)")
+    assert temp_blocks(db, sql) <= 1.25 * stocks_blocks(db, sql)
+
+
+def test_a_local_table_is_not_copied_for_a_rescan_that_never_comes(db):
+    make_tables(db, ROWS)
+    db.run("DROP INDEX dim_key; SET work_mem = '512kB'")
+    use(db, "auto")
+    once, again = (
+        SCANS.format(join=join_to("dim"), test="m.id > x", scans=n) for n in (1, 5)
+    )
+    alone = f"SELECT max(name || id) FROM ({join_to('dim')}) j"
+    assert temp_blocks(db, once) <= 1.1 * temp_blocks(db, alone)
+    assert checked_nodes(db, again)[0]["Lookup Requests"] == 2
+
+
+def test_a_range_join_that_would_be_paged_is_left_to_an_index(db):
+    make_tables(db, ROWS // 10)
+    db.run("SET work_mem = '64kB'")
+    sql = """SELECT m.id, name FROM main m
+        LEFT JOIN dim d ON d.key > m.id - 2 AND d.key <= m.id"""
+    db.run("INSERT INTO main SELECT * FROM main; ANALYZE main")
+    assert temp_blocks(db, sql) == 0
+
+
+@pytest.mark.parametrize("rows", [3, 100])
+def test_few_main_rows_scan_a_paged_table_and_more_index_it(db, rows):
+    make_tables(db, ROWS, width=1)
+    db.run(f"DELETE FROM main WHERE id > {rows}; SET work_mem = '64kB'")
+    sql = f"{join_to('(SELECT * FROM far OFFSET 0)')} WHERE 1 / m.id >= 0 LIMIT {ROWS}"
+    expected = stock_rows(db, sql)
+    use(db, "auto")
+    assert_same_rows(db.run(sql), expected)
+    assert db.lookup_nodes(sql)[0]["Disk Usage"] > 0
+    assert (temp_blocks(db, sql) < ROWS / 10) == (rows == 3)
+
+
+@local_and_foreign
+def test_a_load_that_cannot_fit_keeps_only_the_rows_of_few_main_rows(db, table):
+    make_tables(db, ROWS)
+    db.run("DELETE FROM main WHERE id > 20; ANALYZE main, far; SET work_mem = '64kB'")
+    sql = f"{join_to(f'(SELECT * FROM {table} OFFSET 0)')} OR d.key = m.id"
+    expected = stock_rows(db, sql)
+    use(db, "auto")
+    assert_same_rows(db.run(sql), expected)
+    assert db.lookup_nodes(sql) and temp_blocks(db, sql) == 0
+
+
+def test_wide_main_rows_are_not_put_in_a_file_to_end_a_local_load_early(db):
+    make_tables(db, 100)
+    db.run(
+        "ALTER TABLE main ADD body text; ALTER TABLE main ALTER body SET STORAGE PLAIN"
+    )
+    db.run("UPDATE main SET body = repeat('x', 7000)")
+    sql = """SELECT body FROM main m
+        WHERE EXISTS (SELECT FROM dim d WHERE d.key = m.key OR d.key = m.id)"""
+    use(db, "auto")
+    assert db.lookup_nodes(sql) and temp_blocks(db, sql) == 0
+
+
+def test_rows_that_are_fetched_before_a_write_stay_in_memory_if_they_fit(db):
+    make_tables(db, ROWS // 6)
+    sql = f"INSERT INTO far SELECT -id, name FROM ({join_to('far')}) j"
+    db.run("BEGIN")
+    assert db.lookup_nodes(sql) and temp_blocks(db, sql) == 0
+    db.run("ROLLBACK")
+
+
+def test_a_load_after_requests_gets_the_memory_of_the_main_rows(db):
+    make_tables(db, ROWS // 2, width=200)
+    use(db, "auto", memory_limit="4MB", batch_size=10)
+    sql = f"{join_to('far')} WHERE 1 / m.id >= 0 LIMIT {ROWS}"
+    (node,) = checked_nodes(db, sql)
+    assert (node["Final Lookup Mode"], node["Disk Usage"]) == ("once", 0)
