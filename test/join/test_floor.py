@@ -5,7 +5,7 @@ from harm import KINDS
 from joins import MODES
 
 from tools.process import free_port
-from tools.session import lookup_nodes
+from tools.session import lookup_nodes, plan_nodes
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -220,6 +220,15 @@ def test_requests_that_must_lock_do_not_fetch_rows_again_and_again(metered, main
     client.check(f"SELECT name FROM {main} JOIN t USING (id) FOR UPDATE OF t")
 
 
+def test_requests_that_must_lock_are_not_made_for_keys_of_unknown_number(metered):
+    client = metered(
+        numbers("remote.t", 20) + numbers("remote.keys", 8000, "n * n AS id")
+    )
+    client.check(
+        "SELECT t.id FROM keys k JOIN t ON t.id = coalesce(k.id, 0) FOR UPDATE OF t"
+    )
+
+
 def test_a_key_that_stays_local_is_loaded_once_before_a_write(metered):
     client = metered(
         "CREATE TYPE pair AS (a int, b int);"
@@ -363,4 +372,43 @@ def test_a_remote_join_is_not_split_for_the_sake_of_an_order(metered):
         JOIN local l ON l.id = f.id % 20
         JOIN (SELECT id FROM tiny WHERE id <= 2000 OFFSET 0) t ON t.id = f.other
         JOIN kinds k ON k.id = f.kind ORDER BY 1 DESC LIMIT 5"""
+    )
+
+
+def test_a_subquery_beside_alternative_keys_runs_only_for_their_matches(metered):
+    client = metered(
+        numbers("remote.big", 3000)
+        + numbers("a", 3, "1 AS id, n")
+        + numbers("b", 3000, "n % 100 AS id, n")
+    )
+    client.check_node(
+        """SELECT b.n FROM b JOIN a ON b.id = a.id AND b.n <= a.n OR b.n = a.n
+        WHERE (SELECT count(coalesce(id, 0)) FROM big WHERE id > a.n + b.n) > 0"""
+    )
+
+
+def test_a_large_local_side_is_not_read_again_for_each_outer_row(metered):
+    client = metered(
+        numbers("remote.t", 2000, "n AS id, n % 500 AS kind")
+        + numbers("many", 1000, "n AS id, n AS other", "other")
+        + numbers("kinds", 20)
+    )
+    plan = client.db.plan(
+        """SELECT ARRAY(SELECT id FROM many JOIN t USING (id)
+            WHERE kind IN (k.id, k.id + 20, k.id + 40, k.id + 60)) FROM kinds k"""
+    )
+    (scan,) = [node for node in plan_nodes(plan) if node.get("Relation Name") == "many"]
+    assert scan["Actual Loops"] == 1
+
+
+def test_the_remote_join_of_a_plan_for_sorted_groups_is_kept(metered):
+    client = metered(
+        numbers("remote.fact", 8000, "n AS id, n % 9 AS v")
+        + numbers("remote.dim", 200, "n AS id, n % 50 + 1 AS v")
+        + numbers("many", 12000, "n AS id, n, repeat('x', 60)", "n")
+    )
+    client.db.run("ALTER SERVER plain OPTIONS (fdw_tuple_cost '0.2')")
+    client.check(
+        """SELECT f.v, count(DISTINCT a.v) FROM fact f JOIN dim a ON a.id = f.v
+        JOIN dim b ON b.id = f.v JOIN many m ON m.id = f.id WHERE a.v = 2 GROUP BY 1"""
     )

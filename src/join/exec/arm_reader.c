@@ -10,9 +10,11 @@
 
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/clauses.h"
 #include "utils/array.h"
 
 #include "join/exec/arm_reader.h"
+#include "source/key_trace.h"
 
 /* A tag is the row's number, the arm, and whether the probe is the row's last. */
 #define ROW_SHIFT 8
@@ -188,10 +190,15 @@ lj_arms_init(LjNode *node)
 	arms->nulls = palloc(input->ncolumns * sizeof(bool));
 	arms->capacity = arms->narms = narms;
 	arms->probes = palloc(narms * sizeof(Probe));
+
+	/* A subquery is dearer than the arms, unless it may be guarding one. */
+	node->tests_arms_first = node->plan.join_filter != NIL &&
+							 contain_subplans(linitial(node->plan.join_filter));
 	for (int i = 0; i < narms; i++)
 	{
 		const LjArm *arm = list_nth(node->plan.arms, i);
 
+		node->tests_arms_first &= !lj_expr_can_fail((Node *) arm->test, NULL);
 		arms->arms[i] =
 			(Arm){*arm, ExecInitExpr(arm->value, &node->state.ss.ps),
 				  ExecInitQual(make_ands_implicit(arm->test), &node->state.ss.ps)};

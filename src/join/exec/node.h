@@ -180,6 +180,7 @@ struct LjNode
 
 	bool single_match;
 	ExprState *join_filter;
+	bool tests_arms_first;	/* before that, which then runs once for each pair? */
 	bool direct;			/* are rows built in the result slot, without projection? */
 	TupleTableSlot *target; /* where they are built */
 	LjInput sides[2];		/* by LjSide */

@@ -112,6 +112,12 @@ output_next_pair(LjNode *node)
 	return true;
 }
 
+static inline bool
+belongs_to_arm(LjNode *node, ExprContext *econtext)
+{
+	return lj_arms_claim_pair(node->sides[LJ_MAIN].arms, node->main_values, econtext);
+}
+
 /*
  * Takes one step with the current main row.  Returns true if that built a row of the
  * join.
@@ -127,14 +133,16 @@ join_step(LjNode *node, ExprContext *econtext)
 		lj_output_unmatched(node);
 		return true;
 	}
+	if (unlikely(node->tests_arms_first) && !belongs_to_arm(node, econtext))
+		return false;
 	if (!ExecQual(node->join_filter, econtext))
 	{
 		InstrCountFiltered2(node, 1);
 		node->rejected++;
 		return false;
 	}
-	if (unlikely(node->plan.arms != NIL) &&
-		!lj_arms_claim_pair(node->sides[LJ_MAIN].arms, node->main_values, econtext))
+	if (unlikely(node->plan.arms != NIL) && !node->tests_arms_first &&
+		!belongs_to_arm(node, econtext))
 		return false;
 
 	/* A stream is closed by the next step, since this row's values point into it. */

@@ -409,7 +409,7 @@ is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMo
 
 /*
  * Requests that must lock cannot turn to a load.  Might they cost more than one?  For a
- * main side of unknown size they might, unless the cache holds the whole table.
+ * main side of unknown size they might.
  */
 static bool
 locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
@@ -418,10 +418,12 @@ locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 	double duplicates;
 	double keys;
 
-	if (!cannot_load(join) || !join->side.size_known)
+	if (!cannot_load(join))
 		return false;
-	if (lookup->rows > fitting && lj_count_unsized(join->root, join->main) > 0)
+	if (lj_count_unsized(join->root, join->main) > 0)
 		return true;
+	if (!join->side.size_known)
+		return false;
 	duplicates = Max(lj_count_duplicates(join), 1);
 	keys = count_misses(join, main, lookup);
 	return Min(keys * duplicates, lookup->rows) + keys +

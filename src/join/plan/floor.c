@@ -194,21 +194,23 @@ stocks_choice(PlannerInfo *root, RelOptInfo *rel)
 	const Query *query = root->parse;
 	Path *cheapest = rel->cheapest_total_path;
 	Path *sorted;
-	double fraction;
+	bool groups = query->hasAggs || query->groupClause != NIL;
+	double fraction = 1;
 	Cost sort;
 
-	if (root->tuple_fraction <= 0 || query->hasAggs || query->groupClause != NIL)
-		return cheapest;
-	if (root->query_pathkeys == NIL)
-		return get_cheapest_fractional_path(rel, root->tuple_fraction);
-	fraction =
-		Min(root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)), 1);
+	/* Groups can be hashed, unless an aggregate takes its rows in order. */
+	if (root->query_pathkeys == NIL || (groups && root->numOrderedAggs == 0))
+		return groups ? cheapest
+					  : get_cheapest_fractional_path(rel, root->tuple_fraction);
+	if (root->tuple_fraction > 0 && !groups)
+		fraction = Min(
+			root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)), 1);
 	sorted = get_cheapest_fractional_path_for_pathkeys(
 		rel->pathlist, root->query_pathkeys, rel->lateral_relids, fraction);
 	if (sorted == NULL)
 		return cheapest;
 
-	/* As cost_sort() prices a sort that keeps only the first rows. */
+	/* As cost_sort() prices it, where it may keep only the first rows. */
 	sort = 2 * cpu_operator_cost * rel->rows *
 		   log2(Max(Min(2 * fraction, 1) * rel->rows, 2));
 	return sorted->startup_cost + fraction * (sorted->total_cost - sorted->startup_cost) <

@@ -312,7 +312,8 @@ find_better_plan(const LjJoin *join)
 	/* Costs are those of one run, and do not show that a table can outlast a rescan. */
 	if (lj_follows_outer_row(join->root, join->lookup) &&
 		!lj_follows_outer_row(join->root, join->main) &&
-		!lj_reads_foreign_table(join->root, join->lookup))
+		(!lj_reads_foreign_table(join->root, join->lookup) ||
+		 FAR_SMALLER * join->lookup->rows < join->main->rows))
 		return "each rescan would change the lookup side, and not the main side";
 	return NULL;
 }
