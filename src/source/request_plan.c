@@ -412,7 +412,7 @@ plan_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
  *
  * A planner hook that needs the parameters' values gives a plan without them a cost at
  * which the plan cache would never choose it, and that plan may be unable to run.  A
- * join's leaf has been through the hooks as part of its statement, and has no such need.
+ * remote join has such a cost anyway, and a join's own parameters may have no value yet.
  */
 PlannedStmt *
 lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
@@ -420,8 +420,9 @@ lj_prepare_asks(LjSource *source, List *asks, const char *text, ParamListInfo *p
 	LjLeaf *leaf = ((LjAsk *) linitial(asks))->leaf;
 	PlannedStmt *plan = plan_asks(source, asks, text, params);
 
-	if (leaf->trusted || leaf->needs_values || *params == NULL ||
-		plan->planTree->total_cost < disable_cost)
+	if (*params == NULL || leaf->needs_values ||
+		plan->planTree->total_cost < disable_cost || (leaf->trusted && source->foreign) ||
+		source->params != NULL)
 		return plan;
 	leaf->needs_values = true;
 	return plan_asks(source, asks, text, params);

@@ -38,7 +38,7 @@ JOINS = {
     "SELECT count(*) FROM event e JOIN tags t ON t.id = e.tag": 1000,
     "SELECT count(*) FROM event e LEFT JOIN tags t ON t.id = e.tag": 1200,
     "SELECT count(*) FROM event WHERE NOT EXISTS (SELECT FROM tags WHERE id = tag)": 200,
-    "SELECT count(*) FROM event WHERE tag IN (SELECT id FROM tags WHERE name < 't2')": 120,
+    "SELECT count(*) FROM event WHERE tag IN (SELECT id FROM tags WHERE id < 13)": 120,
 }
 numbers = itertools.count()
 every_source = pytest.mark.parametrize("source", SOURCES)
@@ -133,13 +133,14 @@ def test_only_the_shard_that_owns_the_keys_is_asked(db, source):
 def test_a_batched_subquery_feeds_the_shards(db):
     db.add_server("loop", db.connection.info.port, db.connection.info.dbname)
     db.run(
-        "CREATE FOREIGN TABLE far (id int, name text) SERVER loop OPTIONS (table_name 'tag')"
+        "CREATE FOREIGN TABLE far (id int, name text) SERVER loop"
+        " OPTIONS (table_name 'tag')"
     )
     query = "SELECT id, (SELECT name FROM far WHERE far.id = s.id) FROM stage s"
     assert "LookupBatch" in explain(db, query)
     db.run(f"INSERT INTO fact {query}")
-    joined = f"WITH x AS MATERIALIZED ({query}) SELECT count(x.name) FROM x JOIN fact USING (id)"
-    assert db.value(joined) == 14
+    joined = "SELECT count(x.name) FROM x JOIN fact USING (id)"
+    assert db.value(f"WITH x AS MATERIALIZED ({query}) {joined}") == 14
 
 
 @pytest.mark.parametrize("sql", [GET, list(JOINS)[2]])

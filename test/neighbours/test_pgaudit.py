@@ -1,4 +1,4 @@
-"""pgaudit has a record of each statement that uses a lookup, and that names the lookup."""
+"""pgaudit has a record of each statement that uses a lookup, with its name."""
 
 import csv
 
@@ -27,7 +27,8 @@ def start_auditing(db, options):
         CREATE TABLE salary (id int PRIMARY KEY, amount int);
         INSERT INTO salary SELECT n, n * 1000 FROM generate_series(1, 100) n;
         CREATE TABLE staff AS SELECT id FROM salary;
-        SELECT lookupjoin.create_lookup('pay', key => 'id', source => 'salary', {options});
+        SELECT lookupjoin.create_lookup('pay', key => 'id', source => 'salary',
+                                        {options});
         CREATE FUNCTION pay_of(id int) RETURNS int LANGUAGE plpgsql
             AS 'BEGIN RETURN {PAY}; END';
         GRANT ALL ON pay TO auditor"""

@@ -29,7 +29,8 @@ def tables(db):
         SELECT create_hypertable('reading', 'at', chunk_time_interval => 10000);
         CREATE INDEX ON reading (sensor);
         INSERT INTO reading SELECT n, n % 1000 FROM generate_series(0, 39999) n;
-        ALTER TABLE reading SET (timescaledb.compress, timescaledb.compress_segmentby = 'sensor');
+        ALTER TABLE reading SET (timescaledb.compress,
+                                 timescaledb.compress_segmentby = 'sensor');
         CREATE TABLE wanted AS SELECT n * 7 AS sensor FROM generate_series(1, 20) n;
         ANALYZE"""
     )
@@ -55,8 +56,8 @@ def test_a_partly_compressed_chunk_loses_no_row(db, mode, side):
 @pytest.mark.parametrize("lifetime", ["transaction", "session", "server"])
 def test_a_lookup_keeps_up_with_compression_and_copy(db, lifetime):
     db.run(
-        f"""SELECT lookupjoin.create_lookup('readings', key => 'sensor', source => 'reading',
-            mode => 'once', on_duplicate => 'all', lifetime => '{lifetime}')"""
+        f"""SELECT lookupjoin.create_lookup('readings', key => 'sensor', mode => 'once',
+            source => 'reading', on_duplicate => 'all', lifetime => '{lifetime}')"""
     )
     db.run("BEGIN")
     assert db.value(COUNT) == 40

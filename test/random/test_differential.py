@@ -2,7 +2,7 @@
 
 $QUERIES says how many to compare, $SEED at which round of tables to start, and $JOBS on
 how many servers at once.  $SIZE keeps the small, large or huge rounds alone, and
-WRITES=only the statements that write.  $LOCAL has another extension keep the local tables.
+WRITES=only the statements that write.  $LOCAL has another extension keep the tables.
 $CASE names one case to replay.  The test stops once it cannot pass, unless HARM=report or
 DIFFERENCES=report has it list every such case.
 """

@@ -1,4 +1,4 @@
-"""Servers with other extensions.  Each is used only if $PG_CONFIG's installation has it."""
+"""Servers with other extensions.  A test skips if $PG_CONFIG's installation lacks one."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def beside(installation, name, settings=None, first=True):
 
 
 def join_cluster(servers, dbname="postgres"):
-    """Make the first server the coordinator of the others, in a database that all have."""
+    """Make the first server the coordinator of the others, in a database of each."""
     for server in servers:
         with server.connect(dbname) as db:
             db.run("CREATE EXTENSION citus")

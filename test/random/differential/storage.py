@@ -5,7 +5,7 @@ from neighbours import beside, join_cluster
 
 
 class Heaps:
-    """PostgreSQL's own tables, and the only ones whose work the meter of harm can count."""
+    """PostgreSQL's own tables, and the only ones whose work the meter can count."""
 
     is_stock = True
     crashes_alone = False  # is a crash with lookup joins off no surprise?
@@ -19,9 +19,8 @@ class Heaps:
         return []
 
     def excuse(self, outcome, case):
-        """For an outcome that may be a fault of the other extension's, which a plan without
-        us could meet too: the settings that avoid it, if there are any.
-        None for any other outcome."""
+        """For what may be the other extension's fault, which a plan without us could
+        meet too: the settings that avoid it, if any.  None for any other outcome."""
         return None
 
 
