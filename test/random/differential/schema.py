@@ -486,6 +486,8 @@ class Schema:
                 "MATERIALIZED VIEW {}",
             ]
         )
+        if not self.storage.is_stock:  # TimescaleDB alone may crash in making one
+            kind = kind.removeprefix("MATERIALIZED ")
         body = self.random.choice(
             [
                 "SELECT id, a, b, c, v, pad FROM {0} WHERE id % 5 <> 0",

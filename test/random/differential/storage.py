@@ -8,7 +8,6 @@ class Heaps:
     """PostgreSQL's own tables, and the only ones whose work the meter can count."""
 
     is_stock = True
-    crashes_alone = False  # is a crash with lookup joins off no surprise?
     prelude = ""
 
     def start(self, installation, new_server):
@@ -72,7 +71,6 @@ class Distributed(Heaps):
     """Over two workers, or on both.  A case's SET LOCAL reaches them."""
 
     is_stock = False
-    crashes_alone = True
     prelude = "SET citus.propagate_set_commands = none;"  # it would send the whole script
 
     def start(self, installation, new_server):

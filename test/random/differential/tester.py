@@ -205,7 +205,7 @@ class Tester(ExitStack):
 
         wait_for(has_recovered)
         self.counts["stock crashed"] += 1
-        if self.storage.crashes_alone:
+        if not self.storage.is_stock:  # the other extension has crashes of its own
             return True
         first = FAULT.search("".join(log))
         return first is not None and STOCK_ASSERTION in first.group()
