@@ -201,6 +201,17 @@ lj_has_sorted_path(const RelOptInfo *rel)
 }
 
 static bool
+is_stock_level(const PlannerInfo *root)
+{
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+		if (root->simple_rel_array[i] != NULL &&
+			root->simple_rel_array[i]->reloptkind == RELOPT_BASEREL &&
+			!lj_is_scanned_by_stock(root->simple_rel_array[i]))
+			return false;
+	return true;
+}
+
+static bool
 is_stock_scan(Path *path)
 {
 	ListCell *cell;
@@ -208,6 +219,8 @@ is_stock_scan(Path *path)
 	check_stack_depth();
 	if (IsA(path, CustomPath) || !IS_SIMPLE_REL(path->parent))
 		return false;
+	if (IsA(path, SubqueryScanPath))
+		return is_stock_level(path->parent->subroot);
 	foreach(cell, lj_path_inputs(path))
 	{
 		Path *input = lfirst(cell);

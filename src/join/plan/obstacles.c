@@ -141,11 +141,15 @@ lj_obstacle_of_locks(PlannerInfo *root, RelOptInfo *rel)
  * to have its value from the start, which one that stands for an InitPlan has not.
  */
 static bool
-may_ask_through_planner(const RelOptInfo *rel, const RangeTblEntry *rte)
+may_ask_through_planner(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *rte)
 {
-	return rte->inh &&
-		   pull_paramids((Expr *) extract_actual_clauses(rel->baserestrictinfo, false)) ==
-			   NULL;
+	List *filters;
+
+	if ((rte->rtekind == RTE_RELATION && !rte->inh) ||
+		!lj_find_pushed_filters(root, rel, &filters))
+		return false;
+	filters = list_concat(filters, extract_actual_clauses(rel->baserestrictinfo, false));
+	return pull_paramids((Expr *) filters) == NULL;
 }
 
 /* With holds_back, the caller applies the filters that have a subquery. */
@@ -165,7 +169,7 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return lj_obstacle_of_locks(root, rel);
 	if (!bms_is_empty(rel->lateral_relids))
 		return "the lookup side has a lateral reference";
-	if (!lj_is_scanned_by_stock(rel) && !may_ask_through_planner(rel, rte))
+	if (!lj_is_scanned_by_stock(rel) && !may_ask_through_planner(root, rel, rte))
 		return SCANNED_BY_OTHERS;
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";

@@ -9,6 +9,7 @@ class Heaps:
 
     is_stock = True
     prelude = ""
+    reference = []  # settings for the run that says what is right
 
     def start(self, installation, new_server):
         return new_server(COUNTING)
@@ -28,6 +29,7 @@ class Hypertables(Heaps):
 
     is_stock = False
     prelude = "CREATE EXTENSION timescaledb;"
+    reference = ["timescaledb.enable_ordered_append = off"]  # it may misorder chunks
 
     def start(self, installation, new_server):
         return new_server(beside(installation, "timescaledb", COUNTING))

@@ -219,7 +219,8 @@ class Tester(ExitStack):
         try:
             if case.only_whole and not self._stock_sends_whole(case):
                 return "skipped"
-            expected = self._answer(REFERENCE, case.reference or case.statements)
+            settings = REFERENCE + self.storage.reference
+            expected = self._answer(settings, case.reference or case.statements)
             expected += self._check(case)
         except psycopg2.Error as error:
             known = error.pgcode or self._stock_crashed_as_it_does_alone()
