@@ -62,6 +62,12 @@ lj_take_range_table(Query *query, const ParseState *pstate)
 #endif
 }
 
+#if PG_VERSION_NUM >= 160000
+#define lj_owns_relation(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
+#else
+#define lj_owns_relation(relid) pg_class_ownercheck(relid, GetUserId())
+#endif
+
 /* What a statement needs of a relation.  Columns are numbered as in a range table entry.
  */
 typedef struct LjRights

@@ -26,6 +26,8 @@
 #include "named/catalog/citus.h"
 #include "named/catalog/definition.h"
 #include "named/catalog/rights.h"
+#include "named/data/own_writes.h"
+#include "named/data/registry.h"
 #include "named/sql/scouts.h"
 #include "neighbours/neighbours.h"
 
@@ -113,7 +115,10 @@ has_distributed_table(const List *tables)
 	return false;
 }
 
-/* The entry's columns keep their numbers, dropped ones included. */
+/*
+ * The entry's columns keep their numbers, dropped ones included.  Unless it is LATERAL,
+ * Citus wraps it in a subquery, whose whole row an outer join does not make NULL.
+ */
 static void
 turn_into_function(RangeTblEntry *rte)
 {
@@ -130,8 +135,9 @@ turn_into_function(RangeTblEntry *rte)
 	item->funcexpr = (Node *) call;
 	item->funccolcount = list_length(rte->eref->colnames);
 	*rte = (RangeTblEntry){
-		T_RangeTblEntry,	 .rtekind = RTE_FUNCTION, .functions = list_make1(item),
-		.alias = rte->alias, .eref = rte->eref,		  .inFromCl = rte->inFromCl};
+		T_RangeTblEntry,		  .rtekind = RTE_FUNCTION, .functions = list_make1(item),
+		.lateral = true,		  .alias = rte->alias,	   .eref = rte->eref,
+		.inFromCl = rte->inFromCl};
 }
 
 /* Returns the lookups that it has replaced. */
@@ -155,40 +161,51 @@ replace_lookups(const List *entries)
 	return replaced;
 }
 
-static void
-add_hint(ErrorData *error, const List *name)
+/* What an error may need to say of a lookup.  No catalog can be read by then. */
+typedef struct Suspect
 {
-	error->detail = psprintf("Named lookup \"%s\" is not declared on the workers.",
-							 strVal(llast(name)));
-	error->hint =
-		psprintf("Run SELECT lookupjoin.distribute(%s).",
-				 quote_literal_cstr(NameListToQuotedString(unconstify(List *, name))));
-}
+	List *name;	   /* qualified */
+	bool is_known; /* to the workers */
+} Suspect;
 
-/* The qualified names of the lookups among some relations that the workers do not know.
- */
 static List *
-name_unknown_lookups(const List *relids)
+list_suspects(const List *relids)
 {
-	List *names = NIL;
+	List *suspects = NIL;
 	ListCell *cell;
 
 	foreach(cell, relids)
 	{
 		Oid relid = lfirst_oid(cell);
+		Suspect *suspect;
 
-		if (lj_is_lookup(relid) && lj_citus_kind(relid) == LJ_CITUS_UNKNOWN)
-			names = lappend(
-				names,
-				list_make2(makeString(get_namespace_name(get_rel_namespace(relid))),
-						   makeString(get_rel_name(relid))));
+		if (!lj_is_lookup(relid))
+			continue;
+		suspect = palloc(sizeof(Suspect));
+		*suspect =
+			(Suspect){list_make2(makeString(get_namespace_name(get_rel_namespace(relid))),
+								 makeString(get_rel_name(relid))),
+					  lj_citus_kind(relid) != LJ_CITUS_UNKNOWN};
+		suspects = lappend(suspects, suspect);
 	}
-	return names;
+	return suspects;
 }
 
-/* In PG_CATCH.  Citus refuses a local table, and a worker does not find a type. */
+/* Citus refuses a local table, or a worker finds no type, or no copy but its source. */
+static bool
+is_to_blame(const Suspect *suspect, const ErrorData *error)
+{
+	if (suspect->is_known)
+		return strstr(error->message, "from a query on a shard") != NULL;
+	if (error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED)
+		return strstr(error->message, "local table") != NULL;
+	return error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT &&
+		   strstr(error->message, NameListToString(suspect->name)) != NULL;
+}
+
+/* In PG_CATCH. */
 static void
-rethrow_with_hint(MemoryContext context, const List *names)
+rethrow_with_hint(MemoryContext context, const List *suspects)
 {
 	ErrorData *error;
 	ListCell *cell;
@@ -196,22 +213,30 @@ rethrow_with_hint(MemoryContext context, const List *names)
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
 	FlushErrorState();
-	foreach(cell, names)
-		if (error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED
-				? strstr(error->message, "local table") != NULL
-				: error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT &&
-					  strstr(error->message, NameListToString(lfirst(cell))) != NULL)
-			add_hint(error, lfirst(cell));
+	foreach(cell, suspects)
+	{
+		const Suspect *suspect = lfirst(cell);
+
+		if (!is_to_blame(suspect, error))
+			continue;
+		error->detail = psprintf("The workers have no copy of named lookup \"%s\".",
+								 strVal(llast(suspect->name)));
+		error->hint = psprintf(
+			"Run SELECT lookupjoin.distribute(%s), or use the lookup above a subquery with OFFSET 0, which keeps it on the coordinator.",
+			quote_literal_cstr(NameListToQuotedString(suspect->name)));
+	}
 	ReThrowError(error);
 }
 
+/* The plan gets an entry, in no FROM list, for each lookup that workers may be sent. */
 static PlannedStmt *
 plan_for_workers(const Uses *uses, Query *query, const char *text, int options,
 				 ParamListInfo params)
 {
 	MemoryContext context = CurrentMemoryContext;
-	List *unknown = name_unknown_lookups(uses->tables);
+	List *suspects = list_suspects(uses->tables);
 	List *replaced = uses->has_system_column ? NIL : replace_lookups(uses->entries);
+	List *sent = list_union_oid(replaced, uses->called);
 	PlannedStmt *statement;
 	ListCell *cell;
 
@@ -221,15 +246,17 @@ plan_for_workers(const Uses *uses, Query *query, const char *text, int options,
 	}
 	PG_CATCH();
 	{
-		rethrow_with_hint(context, unknown);
+		rethrow_with_hint(context, suspects);
 		pg_unreachable();
 	}
 	PG_END_TRY();
-	foreach(cell, replaced)
-		lj_add_permission_check(statement, lfirst_oid(cell), (LjRights){ACL_SELECT});
+	foreach(cell, sent)
+		lj_add_permission_check(
+			statement, lfirst_oid(cell),
+			(LjRights){lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN ? ACL_SELECT
+																		   : 0});
 	statement->dependsOnRole |= replaced != NIL;
-	statement->relationOids =
-		list_concat(list_concat(statement->relationOids, replaced), uses->called);
+	statement->relationOids = list_concat(statement->relationOids, sent);
 	return statement;
 }
 
@@ -245,14 +272,59 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	return next_planner(query, text, options, params);
 }
 
+static List *
+list_sent_lookups(const PlannedStmt *statement)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, statement->rtable)
+	{
+		const RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->relkind == RELKIND_FOREIGN_TABLE && !rte->inFromCl &&
+			rte->rellockmode == AccessShareLock && lj_has_citus() &&
+			lj_is_lookup(rte->relid))
+			relids = lappend_oid(relids, rte->relid);
+	}
+	return relids;
+}
+
+/* A worker's loader sees only what is committed. */
+static void
+refuse_if_changed(Oid relid)
+{
+	LjNamed *lookup = lj_registry_open(relid);
+	bool changed;
+	ListCell *cell;
+
+	lj_origin_resolve(lookup);
+	changed = lj_was_written(lookup, 0);
+	foreach(cell, lookup->origin.fingerprint.writers)
+		changed |= TransactionIdIsCurrentTransactionId(lfirst_oid(cell));
+	if (changed)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"cannot use lookup \"%s\" on the workers in a transaction that has changed it or its source",
+				get_rel_name(relid)),
+			errhint(
+				"Commit first, and call lookupjoin.refresh() if the source has changed."));
+}
+
 static void
 run_executor(LJ_RUN_PARAMETERS)
 {
 	MemoryContext context = CurrentMemoryContext;
-	List *unknown =
-		lj_has_citus() ? name_unknown_lookups(query->plannedstmt->relationOids) : NIL;
+	List *sent = list_sent_lookups(query->plannedstmt);
+	List *suspects = list_suspects(sent);
+	ListCell *cell;
 
-	if (unknown == NIL)
+	foreach(cell, sent)
+		if (lj_is_shared_lookup(lfirst_oid(cell)) &&
+			lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN)
+			refuse_if_changed(lfirst_oid(cell));
+	if (sent == NIL)
 	{
 		next_run(LJ_RUN_ARGUMENTS);
 		return;
@@ -263,7 +335,7 @@ run_executor(LJ_RUN_PARAMETERS)
 	}
 	PG_CATCH();
 	{
-		rethrow_with_hint(context, unknown);
+		rethrow_with_hint(context, suspects);
 	}
 	PG_END_TRY();
 }

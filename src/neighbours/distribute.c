@@ -81,6 +81,13 @@ list_unknown_tables(const List *relids)
 	{
 		Oid relid = lfirst_oid(cell);
 
+		if (lj_is_lookup(relid) || get_rel_relkind(relid) == RELKIND_MATVIEW)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot distribute a lookup whose source uses \"%s\"",
+					   get_rel_name(relid)),
+				errdetail(
+					"Workers can read neither a materialized view nor another lookup."));
 		if (relid >= FirstNormalObjectId && get_rel_relkind(relid) != RELKIND_VIEW &&
 			!get_rel_relispartition(relid) && lj_citus_kind(relid) == LJ_CITUS_UNKNOWN)
 			tables = list_append_unique_oid(tables, relid);

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "executor/tstoreReceiver.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 
 #include "compat.h"
@@ -34,20 +35,16 @@ collect_exprs(Plan *plan, List **exprs)
 		collect_exprs(*(Plan **) lfirst(cell), exprs);
 }
 
-/* The relations that a plan scans, and that its functions may use at any depth. */
-static List *
-list_relations(const PlannedStmt *statement)
+static LjDependencies
+survey_plan(const PlannedStmt *statement)
 {
 	List *exprs = NIL;
-	LjDependencies found;
 	ListCell *cell;
 
 	collect_exprs(statement->planTree, &exprs);
 	foreach(cell, statement->subplans)
 		collect_exprs(lfirst(cell), &exprs);
-	found = lj_survey_dependencies((Node *) exprs);
-	return list_concat(list_concat(found.relations, found.guessed),
-					   statement->relationOids);
+	return lj_survey_dependencies((Node *) exprs);
 }
 
 /*
@@ -66,12 +63,20 @@ needs_free_connections(Oid relid)
 		   lookup->origin.fingerprint.has_own_scan || lj_options(lookup)->keeps_on_error;
 }
 
+/* By a scan, or by a function at any depth.  One that builds queries may use any. */
 static bool
 uses_such_a_lookup(const PlannedStmt *statement)
 {
+	LjDependencies found;
 	ListCell *cell;
 
-	foreach(cell, list_relations(statement))
+	if (!OidIsValid(get_foreign_data_wrapper_oid("lookupjoin", true)))
+		return false;
+	found = survey_plan(statement);
+	if (found.needs.flags & LJ_NEEDS_UNKNOWN)
+		return true;
+	foreach(cell, list_concat(list_concat(found.relations, found.guessed),
+							  statement->relationOids))
 		if (lj_is_lookup(lfirst_oid(cell)) && needs_free_connections(lfirst_oid(cell)))
 			return true;
 	return false;

@@ -270,13 +270,9 @@ plan_run(Run *run)
 static bool
 ends_statement(const Run *run)
 {
-	int code = lj_link_error_code(run->answer);
-
-	if (code == ERRCODE_QUERY_CANCELED)
-		return !run->query->has_timeout;
-	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
-		   ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK ||
-		   ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION;
+	return lj_pq.transactionStatus(run->query->link->conn) != PQTRANS_INERROR ||
+		   (lj_link_error_code(run->answer) == ERRCODE_QUERY_CANCELED &&
+			!run->query->has_timeout);
 }
 
 static void

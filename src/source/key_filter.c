@@ -502,6 +502,12 @@ static bool
 gains_by_array(const Builder *builder, int i, bool is_alone)
 {
 	const LjLeaf *leaf = builder->ask->leaf;
+	int16 length;
+	bool by_value;
+	char align;
+	char delimiter;
+	Oid parameter;
+	Oid function;
 	ListCell *cell;
 
 	foreach(cell, leaf->doubts)
@@ -512,7 +518,11 @@ gains_by_array(const Builder *builder, int i, bool is_alone)
 			(!doubt->suits_array || (!is_alone && doubt->remote.reach == LJ_REACH_SCAN)))
 			return false;
 	}
-	return leaf->form == LJ_FORM_ARRAY &&
+
+	/* It is printed as a text[], so the type's own arrays must have commas too. */
+	get_type_io_data(value_type(builder, i), IOFunc_input, &length, &by_value, &align,
+					 &delimiter, &parameter, &function);
+	return leaf->form == LJ_FORM_ARRAY && delimiter == ',' &&
 		   OidIsValid(get_array_type(value_type(builder, i)));
 }
 

@@ -101,6 +101,15 @@ def test_a_sieve_on_the_main_side_loses_no_row(db, table):
     checked_nodes(db, f"SELECT * FROM {table} t WHERE key IN (TABLE wanted)")
 
 
+@every_mode
+@pytest.mark.parametrize("table", ["split", "parent"])
+def test_the_join_under_a_write_of_such_a_table_is_postgresqls(db, mode, table):
+    use(db, mode)
+    delete = "DELETE FROM {} t USING wanted w WHERE w.key = t.key"
+    assert "LookupJoin" not in providers(db, delete.format(table))
+    assert "LookupJoin" in providers(db, delete.format("split_annex"))
+
+
 @every_source
 def test_a_named_lookup_finds_the_rows_outside_the_heap(db, source):
     declare(db, source)
@@ -152,6 +161,7 @@ def test_writes_are_seen_without_a_result_relation_or_a_utility_hook(db):
     [
         NAMES,
         "SELECT name_of(key) FROM wanted",
+        "SELECT name_in(chr(108), key) FROM wanted",
         "SELECT name FROM wanted JOIN l USING (key)",
     ],
 )
@@ -159,7 +169,11 @@ def test_rows_are_held_back_while_a_lookup_needs_the_extension(db, sql):
     declare(db, "source => 'split', mode => 'reload'")
     db.run(
         """CREATE FUNCTION name_of(int) RETURNS text LANGUAGE plpgsql
-        AS 'BEGIN RETURN (lookupjoin.get(NULL::l, $1)).name; END'"""
+        AS 'BEGIN RETURN (lookupjoin.get(NULL::l, $1)).name; END';
+        CREATE FUNCTION name_in(text, int, OUT name text) LANGUAGE plpgsql AS $$BEGIN
+            EXECUTE format('SELECT (lookupjoin.get(NULL::%I, $1)).name', $1)
+                INTO name USING $2;
+        END$$"""
     )
     for _ in "12":  # before the lookup has been opened, and after
         assert db.value("SELECT pump(%s)", sql) == 200

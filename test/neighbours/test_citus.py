@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import psycopg2
 import pytest
+from joins import WAITING, running, wait_for
 from neighbours import beside, join_cluster
 from pages import PAGES, run_examples
 
@@ -40,6 +41,7 @@ JOINS = {
     "SELECT count(*) FROM event WHERE NOT EXISTS (SELECT FROM tags WHERE id = tag)": 200,
     "SELECT count(*) FROM event WHERE tag IN (SELECT id FROM tags WHERE id < 13)": 120,
 }
+STEP = "Run SELECT lookupjoin.distribute('public.tags')"
 numbers = itertools.count()
 every_source = pytest.mark.parametrize("source", SOURCES)
 
@@ -147,10 +149,78 @@ def test_a_batched_subquery_feeds_the_shards(db):
 def test_without_the_step_the_error_names_it(db, sql):
     with pytest.raises(psycopg2.Error) as raised:
         db.run(sql)
-    assert (
-        raised.value.diag.message_hint
-        == "Run SELECT lookupjoin.distribute('public.tags')."
-    )
+    assert STEP in raised.value.diag.message_hint
+
+
+def test_a_lookup_that_is_no_longer_shared_needs_the_step_again(db):
+    db.run("SELECT lookupjoin.distribute('tags')")
+    db.run("SELECT lookupjoin.create_lookup('tags', 'id', 'tag', replace => true)")
+    with pytest.raises(psycopg2.Error) as raised:
+        db.run(GET)
+    assert STEP in raised.value.diag.message_hint
+    db.run("SELECT lookupjoin.distribute('tags')")
+    assert db.value(GET) == 1000
+
+
+@pytest.mark.parametrize(
+    "change", ["DELETE FROM tag", "SELECT lookupjoin.refresh('tags')"]
+)
+@pytest.mark.parametrize("sql", [GET, next(iter(JOINS))])
+def test_workers_are_not_asked_past_the_transactions_own_change(db, change, sql):
+    db.run("SELECT lookupjoin.distribute('tags')")
+    db.run("BEGIN")
+    assert db.value(sql) == 1000
+    db.run(change)
+    with pytest.raises(psycopg2.errors.ObjectNotInPrerequisiteState):
+        db.run(sql)
+
+
+def test_whole_rows_and_dropped_columns_on_the_workers(db):
+    db.run("ALTER FOREIGN TABLE tags DROP name")
+    db.run("SELECT lookupjoin.distribute('tags')")
+    sql = "SELECT count(t), min(t::text) FROM event LEFT JOIN tags t ON t.id = tag"
+    assert db.run(sql) == [(1000, "(1)")]
+
+
+def test_refreshes_wait_for_each_other(db, servers):
+    db.run("SELECT lookupjoin.distribute('tags')")
+    refresh = "SELECT lookupjoin.refresh('tags')"
+    with ExitStack() as stack:
+        others = [servers[0].connect(db.connection.info.dbname) for _ in "12"]
+        db.run("BEGIN; SELECT lookupjoin.has(NULL::tags, 1)")
+        queries = [
+            stack.enter_context(running(stack.enter_context(other), refresh))
+            for other in others
+        ]
+        wait_for(lambda: len(db.run(WAITING)) == 2)
+        db.run("COMMIT")
+        assert [query.result() for query in queries] == [[(100,)]] * 2
+
+
+@pytest.mark.parametrize("source", ["tags", "frozen"])
+def test_a_source_that_workers_cannot_read_is_refused(db, source):
+    db.run("CREATE MATERIALIZED VIEW frozen AS TABLE tag")
+    declare(db, f"source => '{source}'")
+    with pytest.raises(psycopg2.errors.FeatureNotSupported, match=f'uses "{source}"'):
+        db.run("SELECT lookupjoin.distribute('dims')")
+
+
+@pytest.mark.parametrize("lifetime", ["transaction", "session"])
+def test_own_writes_are_seen_inside_one_statement_and_on_a_local_shard(db, lifetime):
+    db.run("SELECT citus_add_local_table_to_metadata('tag')")
+    for table in "tag", "dim":
+        declare(db, f"source => '{table}', lifetime => '{lifetime}', replace => true")
+        for write in "{}", "WITH w AS ({} RETURNING id) SELECT count(*) FROM w":
+            update = write.format(f"UPDATE {table} SET name = 'new' WHERE id = 5")
+            db.run(
+                f"""DO $$BEGIN
+                    ASSERT ({FIFTH}) <> 'new';
+                    EXECUTE %s;
+                    ASSERT ({FIFTH}) = 'new';
+                    ROLLBACK;
+                END$$""",
+                update,
+            )
 
 
 def test_workers_probe_and_join_their_own_copies(db):

@@ -70,3 +70,38 @@ def test_a_lookup_keeps_up_with_compression_and_copy(db, lifetime):
     assert db.value(COUNT) == 42
     db.run("DELETE FROM reading WHERE sensor = 7 AND at < 10000")
     assert db.value(COUNT) == 30
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "USING wanted w WHERE w.sensor = reading.at",
+        "WHERE at IN (TABLE wanted)",
+        "USING wanted_lookup w WHERE w.sensor = reading.at",
+        "WHERE at = (SELECT sensor FROM far WHERE far.sensor = reading.sensor)",
+    ],
+)
+def test_a_delete_with_a_join_spares_the_other_compressed_rows(db, mode, rest):
+    """Without a join in sight, TimescaleDB drops whole batches by the scan's filter."""
+    db.run(COMPRESS)
+    db.add_server("loop", db.connection.info.port, db.connection.info.dbname)
+    db.run(
+        """CREATE FOREIGN TABLE far (sensor int) SERVER loop
+            OPTIONS (table_name 'wanted');
+        SELECT lookupjoin.create_lookup('wanted_lookup', 'sensor', 'wanted')"""
+    )
+    use(db, mode)
+    db.run(f"DELETE FROM reading {rest}")
+    assert db.value("SELECT count(*) FROM reading") == 40001 - 20
+
+
+def test_a_lookup_of_a_chunk_sees_an_insert_into_its_hypertable(db):
+    db.run(
+        """SELECT lookupjoin.create_lookup('readings', key => 'sensor',
+            source => '_timescaledb_internal._hyper_1_1_chunk', on_duplicate => 'all')"""
+    )
+    db.run("BEGIN")
+    assert db.value(COUNT) == 10
+    db.run("INSERT INTO reading VALUES (5, 7)")
+    assert db.value(COUNT) == 11

@@ -54,3 +54,28 @@ def test_only_a_value_that_is_reached_can_fail(db, remote, declared, good, bad):
     with pytest.raises(psycopg2.Error) as stocks:
         stock_rows(db, sql)
     assert ours.value.pgerror == stocks.value.pgerror
+
+
+@pytest.mark.parametrize("code", ["22012", "40001", "40P01", "08006"])
+def test_no_kind_of_remote_error_is_raised_for_a_key_that_is_not_reached(db, code):
+    db.add_server("loop", db.connection.info.port, db.connection.info.dbname)
+    db.run(
+        f"""CREATE FUNCTION checked(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+        BEGIN
+            IF id = 20 THEN RAISE SQLSTATE '{code}'; END IF;
+            RETURN id;
+        END$$;
+        CREATE TABLE main AS SELECT generate_series(1, 200) AS id;
+        CREATE VIEW dim AS SELECT id, checked(id) AS value FROM main;
+        CREATE FOREIGN TABLE far (id int, value int) SERVER loop
+            OPTIONS (table_name 'dim');
+        ANALYZE main"""
+    )
+    sql = (
+        "SELECT id FROM main m WHERE (SELECT value FROM far WHERE id = m.id) = {} LIMIT 1"
+    )
+    notes = [node.get("Lookup Note") for node in plan_nodes(db.plan(sql.format(15)))]
+    assert "a batch raised an error" in notes and db.value(sql.format(15)) == 15
+    with pytest.raises(psycopg2.Error) as raised:
+        db.run(sql.format(25))
+    assert raised.value.pgcode == code

@@ -13,6 +13,7 @@
 #include "utils/syscache.h"
 
 #include "join/plan/planner.h"
+#include "named/catalog/own_scan.h"
 #include "named/fdw/fdw.h"
 #include "source/ask.h"
 
@@ -249,4 +250,29 @@ lj_is_scanned_by_stock(RelOptInfo *rel)
 		if (!is_stock_scan(lfirst(cell)))
 			return false;
 	return true;
+}
+
+/*
+ * An extension that scans a table in its own way writes it in its own way too, and may
+ * read the plan below the write for which rows are meant.  It knows no join of ours for a
+ * join.
+ */
+bool
+lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join)
+{
+	int index = root->parse->resultRelation;
+	RangeTblEntry *rte;
+	ListCell *cell;
+
+	if (index == 0 || !bms_is_member(index, lj_base_relids(join)))
+		return false;
+	rte = root->simple_rte_array[index];
+	if (rte->relkind != RELKIND_PARTITIONED_TABLE)
+		return lj_has_own_scan(rte->relid);
+
+	/* The partitions that have been pruned are not locked. */
+	foreach(cell, lj_members_of(root, root->simple_rel_array[index]))
+		if (lj_has_own_scan(((LjMember *) lfirst(cell))->rte->relid))
+			return true;
+	return false;
 }

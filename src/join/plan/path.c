@@ -358,6 +358,8 @@ consider_join(LjJoin *join)
 		return reason;
 	if (lj_join_is_steered(join->root))
 		return "another extension has chosen how it is made";
+	if (lj_joins_opaque_target(join->root, join->rel))
+		return "another extension writes one of its tables";
 
 	if (join->level->has_records &&
 		(lj_has_record_column(join->main) || lj_has_record_column(join->lookup)))

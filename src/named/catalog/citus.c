@@ -1,6 +1,6 @@
 /*
  * citus.c
- *		Reads what Citus has made of a relation, from its documented catalog.
+ *		Reads what Citus has made of a relation, from its documented catalogs.
  */
 #include "postgres.h"
 
@@ -14,9 +14,10 @@
 
 #include "named/catalog/citus.h"
 
-/* Columns of pg_dist_partition. */
-#define ANUM_RELATION 1
+/* Columns of pg_dist_partition and pg_dist_shard. */
+#define ANUM_TABLE 1
 #define ANUM_METHOD 2
+#define ANUM_SHARD 2
 
 #define METHOD_NONE 'n'
 
@@ -33,30 +34,55 @@ lj_has_citus(void)
 	return OidIsValid(find_catalog("pg_dist_partition"));
 }
 
+/* A by-value column of the row that has this key in one of its catalogs; 0 if none has.
+ */
+static Datum
+read_catalog(const char *name, const char *index, ScanKey key, int column)
+{
+	Relation catalog = table_open(find_catalog(name), AccessShareLock);
+	SysScanDesc scan =
+		systable_beginscan(catalog, find_catalog(index), true, NULL, 1, key);
+	HeapTuple tuple = systable_getnext(scan);
+	bool isnull;
+	Datum value = HeapTupleIsValid(tuple)
+					  ? heap_getattr(tuple, column, RelationGetDescr(catalog), &isnull)
+					  : 0;
+
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return value;
+}
+
 LjCitusKind
 lj_citus_kind(Oid relid)
 {
-	LjCitusKind kind = LJ_CITUS_UNKNOWN;
-	Relation catalog;
-	SysScanDesc scan;
 	ScanKeyData key;
-	HeapTuple tuple;
-	bool isnull;
+	char method;
 
 	if (!lj_has_citus())
-		return kind;
-	catalog = table_open(find_catalog("pg_dist_partition"), AccessShareLock);
-	ScanKeyInit(&key, ANUM_RELATION, BTEqualStrategyNumber, F_OIDEQ,
+		return LJ_CITUS_UNKNOWN;
+	ScanKeyInit(&key, ANUM_TABLE, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(relid));
-	scan =
-		systable_beginscan(catalog, find_catalog("pg_dist_partition_logical_relid_index"),
-						   true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		kind = DatumGetChar(heap_getattr(tuple, ANUM_METHOD, RelationGetDescr(catalog),
-										 &isnull)) == METHOD_NONE
-				   ? LJ_CITUS_WHOLE
-				   : LJ_CITUS_DISTRIBUTED;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return kind;
+	method = DatumGetChar(read_catalog(
+		"pg_dist_partition", "pg_dist_partition_logical_relid_index", &key, ANUM_METHOD));
+	if (method == 0)
+		return LJ_CITUS_UNKNOWN;
+	return method == METHOD_NONE ? LJ_CITUS_WHOLE : LJ_CITUS_DISTRIBUTED;
+}
+
+/* The table of which a relation is a shard, by the number that ends its name; or
+ * InvalidOid. */
+Oid
+lj_citus_table_of(Oid shard)
+{
+	const char *name = lj_has_citus() ? get_rel_name(shard) : NULL;
+	const char *suffix = name != NULL ? strrchr(name, '_') : NULL;
+	ScanKeyData key;
+
+	if (suffix == NULL)
+		return InvalidOid;
+	ScanKeyInit(&key, ANUM_SHARD, BTEqualStrategyNumber, F_INT8EQ,
+				Int64GetDatum(strtoi64(suffix + 1, NULL, 10)));
+	return DatumGetObjectId(
+		read_catalog("pg_dist_shard", "pg_dist_shard_shardid_index", &key, ANUM_TABLE));
 }

@@ -14,5 +14,6 @@ typedef enum LjCitusKind
 
 extern bool lj_has_citus(void);
 extern LjCitusKind lj_citus_kind(Oid relid);
+extern Oid lj_citus_table_of(Oid shard);
 
 #endif

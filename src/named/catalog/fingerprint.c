@@ -190,9 +190,8 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 										 list_difference_oid(found.guessed, lookups)))
 	{
 		fingerprint->has_own_scan |= lj_has_own_scan(lfirst_oid(cell));
-		if (get_rel_relispartition(lfirst_oid(cell)))
-			fingerprint->parents = list_concat(fingerprint->parents,
-											   get_partition_ancestors(lfirst_oid(cell)));
+		fingerprint->parents =
+			list_concat(fingerprint->parents, get_partition_ancestors(lfirst_oid(cell)));
 		foreach(member, find_all_inheritors(lfirst_oid(cell), AccessShareLock, NULL))
 		{
 			Oid relid = lfirst_oid(member);

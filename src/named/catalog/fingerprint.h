@@ -18,7 +18,7 @@ typedef struct LjFingerprint
 	TransactionId refresher; /* that made the latest */
 	LjSessionNeeds needs;
 	List *relids;	   /* every relation that the source reads, partitions too */
-	List *parents;	   /* the partitioned tables above those */
+	List *parents;	   /* the tables above those, which may pass rows down */
 	List *writers;	   /* the transactions that last altered or rewrote those, as OIDs */
 	bool is_private;   /* is any of those temporary, or a simple lookup? */
 	bool has_own_scan; /* or scanned by another extension?  See own_scan.c. */

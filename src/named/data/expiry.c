@@ -50,7 +50,7 @@ void_rows(LjNamed *lookup)
 
 /*
  * A statement that is still writing gives no sign of each row, so the probes that can see
- * its rows keep nothing.  A lookup that follows its table finds all other writes itself.
+ * its rows keep nothing.  A lookup that follows a heap finds all other writes itself.
  */
 static void
 check_writes(LjNamed *lookup)
@@ -58,7 +58,8 @@ check_writes(LjNamed *lookup)
 	LjWriteState state = lj_write_state(lookup);
 
 	if (state == LJ_BEING_WRITTEN ||
-		(!lookup->follows && lj_was_written(lookup, lookup->writes_seen)))
+		((!lookup->follows || lookup->origin.fingerprint.has_own_scan) &&
+		 lj_was_written(lookup, lookup->writes_seen)))
 	{
 		lookup->by_key |= lookup->shares || holds_rows(&lookup->holding);
 		void_rows(lookup);

@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "named/catalog/citus.h"
 #include "named/data/own_writes.h"
 #include "source/write_guard.h"
 
@@ -163,7 +164,8 @@ lj_write_state(LjNamed *lookup)
 	return state;
 }
 
-/* The relations of a range table that are locked to be written. */
+/* The relations of a range table that are locked to be written.  A shard stands for more.
+ */
 static List *
 targets_in(const List *rtable)
 {
@@ -171,8 +173,16 @@ targets_in(const List *rtable)
 	ListCell *cell;
 
 	foreach(cell, rtable)
-		if (lfirst_node(RangeTblEntry, cell)->rellockmode == RowExclusiveLock)
-			relids = lappend_oid(relids, lfirst_node(RangeTblEntry, cell)->relid);
+	{
+		const RangeTblEntry *rte = lfirst(cell);
+		Oid whole;
+
+		if (rte->rellockmode != RowExclusiveLock)
+			continue;
+		relids = lappend_oid(relids, rte->relid);
+		if (OidIsValid(whole = lj_citus_table_of(rte->relid)))
+			relids = lappend_oid(relids, whole);
+	}
 	return relids;
 }
 
@@ -211,7 +221,8 @@ check_rights(LJ_CHECK_PARAMETERS)
 	List *relids = rtable != starting ? targets_in(rtable) : NIL;
 
 	starting = NIL;
-	if (relids != NIL && (innermost == NULL || !equal(innermost->relids, relids)))
+	if (relids != NIL &&
+		(innermost == NULL || !list_member_oid(innermost->relids, linitial_oid(relids))))
 	{
 		Relation table = table_open(linitial_oid(relids), AccessShareLock);
 

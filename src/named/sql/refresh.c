@@ -18,6 +18,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "named/catalog/citus.h"
 #include "named/catalog/rights.h"
 #include "named/data/copy.h"
@@ -91,10 +92,20 @@ announce_refresh(Oid relid)
 	touch_row(TypeRelationId, TYPEOID, get_rel_type_id(relid));
 }
 
+/* Two that held a lesser lock, and then came to the ALTER, would wait for each other. */
+static LjNamed *
+open_to_touch(Oid relid)
+{
+	if (lj_citus_kind(relid) != LJ_CITUS_UNKNOWN && lj_is_shared_lookup(relid) &&
+		lj_owns_relation(relid))
+		LockRelationOid(relid, AccessExclusiveLock);
+	return lj_registry_open(relid);
+}
+
 static LjNamed *
 open_to_refresh(Oid relid)
 {
-	LjNamed *lookup = lj_registry_open(relid);
+	LjNamed *lookup = open_to_touch(relid);
 
 	require_right_to_drop_rows(lookup);
 	if (lj_options(lookup)->simple)
@@ -203,7 +214,7 @@ PG_FUNCTION_INFO_V1(lj_invalidate);
 Datum
 lj_invalidate(PG_FUNCTION_ARGS)
 {
-	LjNamed *lookup = lj_registry_open(PG_GETARG_OID(0));
+	LjNamed *lookup = open_to_touch(PG_GETARG_OID(0));
 
 	require_owner(lookup);
 	PreventCommandIfReadOnly("invalidate()");

@@ -250,7 +250,10 @@ class Tester(ExitStack):
         return "skipped" if alike else outcome
 
     def _case(self, schema, dice):
-        return Generator(schema, dice).case(self.only_writes)
+        case = Generator(schema, dice).case(self.only_writes)
+        if not self.storage.is_stock and dice.one_in(2):  # a write may take a short cut
+            case.statements[0] = re.sub(r" RETURNING [\w., ]*$", "", case.statements[0])
+        return case
 
     def _shrunk(self, schema, tape, outcome, seconds):
         """The simplest case found that does harm, or that differs, as this one does."""
