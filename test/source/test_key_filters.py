@@ -28,6 +28,12 @@ KEYS = {
         "('User' || n)::citext AS a, n AS b",
         "('uSER' || n)::citext AS a, n AS b",
     ),
+    "citext, with another delimiter": (
+        "CREATE EXTENSION citext;"
+        "UPDATE pg_type SET typdelim = ':' WHERE typname IN ('citext', '_citext');",
+        "('User' || n)::citext AS a",
+        "('uSER' || n)::citext AS a",
+    ),
     "array and integer": ("", "ARRAY[n, 1] AS a, n AS b", "ARRAY[n, 1] AS a, n AS b"),
     "citext": (
         "CREATE EXTENSION citext;",

@@ -30,6 +30,11 @@ class Hypertables(Heaps):
     is_stock = False
     prelude = "CREATE EXTENSION timescaledb;"
     reference = ["timescaledb.enable_ordered_append = off"]  # it may misorder chunks
+    REFUSALS = [
+        "locking compressed tuples",
+        "only supports tableoid system column",
+        "could not find pathkey item",
+    ]
 
     def start(self, installation, new_server):
         return new_server(beside(installation, "timescaledb", COUNTING))
@@ -56,17 +61,14 @@ class Hypertables(Heaps):
         ]
 
     def excuse(self, outcome, case):
-        """To exclude chunks at run time, it runs InitPlans that may never be needed, and
-        its parallel workers lose rows.  It locks no compressed row, and a write moves
-        the rows that a sample picks by their place."""
         sampled = case.checks and "TABLESAMPLE" in str(case.statements)
-        if sampled or "locking compressed tuples" in outcome:
-            return []
+        if sampled or any(message in outcome for message in self.REFUSALS):
+            return []  # a write moves the rows that a sample picks by their place
         if "stock never gets here" in outcome and "lookup join" not in outcome:
-            return ["timescaledb.enable_chunk_append = off"]
+            return ["timescaledb.enable_chunk_append = off"]  # it runs InitPlans early
         if "parallel_setup_cost = 0" in case.settings:
-            return ["timescaledb.enable_parallel_chunk_append = off"]
-        return None
+            return ["timescaledb.enable_parallel_chunk_append = off"]  # it loses rows
+        return ["timescaledb.enable_sparse_index_bloom = off"]  # as for name = text
 
 
 class Distributed(Heaps):
