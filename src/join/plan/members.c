@@ -202,17 +202,6 @@ lj_has_sorted_path(const RelOptInfo *rel)
 }
 
 static bool
-is_stock_level(const PlannerInfo *root)
-{
-	for (int i = 1; i < root->simple_rel_array_size; i++)
-		if (root->simple_rel_array[i] != NULL &&
-			root->simple_rel_array[i]->reloptkind == RELOPT_BASEREL &&
-			!lj_is_scanned_by_stock(root->simple_rel_array[i]))
-			return false;
-	return true;
-}
-
-static bool
 is_stock_scan(Path *path)
 {
 	ListCell *cell;
@@ -220,8 +209,6 @@ is_stock_scan(Path *path)
 	check_stack_depth();
 	if (IsA(path, CustomPath) || !IS_SIMPLE_REL(path->parent))
 		return false;
-	if (IsA(path, SubqueryScanPath))
-		return is_stock_level(path->parent->subroot);
 	foreach(cell, lj_path_inputs(path))
 	{
 		Path *input = lfirst(cell);
@@ -253,6 +240,33 @@ lj_is_scanned_by_stock(RelOptInfo *rel)
 }
 
 /*
+ * Has a base relation, at any depth, a table that another extension scans?  This is for
+ * where no path tells: those of a write show nothing, and a subquery's may have been
+ * freed.
+ */
+bool
+lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel)
+{
+	const RangeTblEntry *rte = root->simple_rte_array[rel->relid];
+	PlannerInfo *subroot = rel->subroot;
+	ListCell *cell;
+
+	/* The partitions that have been pruned are not locked, and are to stay so. */
+	check_stack_depth();
+	if (rte->rtekind == RTE_RELATION && rte->relkind != RELKIND_PARTITIONED_TABLE)
+		return lj_has_own_scan(rte->relid);
+	foreach(cell, rte->inh ? lj_members_of(root, rel) : NIL)
+		if (lj_reads_own_scan(root, ((LjMember *) lfirst(cell))->rel))
+			return true;
+	for (int i = 1; subroot && i < subroot->simple_rel_array_size; i++)
+		if (subroot->simple_rel_array[i] != NULL &&
+			subroot->simple_rel_array[i]->reloptkind == RELOPT_BASEREL &&
+			lj_reads_own_scan(subroot, subroot->simple_rel_array[i]))
+			return true;
+	return false;
+}
+
+/*
  * An extension that scans a table in its own way writes it in its own way too, and may
  * read the plan below the write for which rows are meant.  It knows no join of ours for a
  * join.
@@ -261,18 +275,7 @@ bool
 lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join)
 {
 	int index = root->parse->resultRelation;
-	RangeTblEntry *rte;
-	ListCell *cell;
 
-	if (index == 0 || !bms_is_member(index, lj_base_relids(join)))
-		return false;
-	rte = root->simple_rte_array[index];
-	if (rte->relkind != RELKIND_PARTITIONED_TABLE)
-		return lj_has_own_scan(rte->relid);
-
-	/* The partitions that have been pruned are not locked. */
-	foreach(cell, lj_members_of(root, root->simple_rel_array[index]))
-		if (lj_has_own_scan(((LjMember *) lfirst(cell))->rte->relid))
-			return true;
-	return false;
+	return index != 0 && bms_is_member(index, lj_base_relids(join)) &&
+		   lj_reads_own_scan(root, root->simple_rel_array[index]);
 }

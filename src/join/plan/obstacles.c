@@ -136,20 +136,24 @@ lj_obstacle_of_locks(PlannerInfo *root, RelOptInfo *rel)
 }
 
 /*
- * For a relation that another extension scans.  That may have taken filters from the very
- * relation that it scans, though not from a parent.  And it expects an external parameter
- * to have its value from the start, which one that stands for an InitPlan has not.
+ * Could a request miss what another extension does to a scan?  That may have taken
+ * filters from the very table that it scans, though not from a parent.  And it expects an
+ * external parameter to have its value from the start, which one that stands for an
+ * InitPlan has not.
  */
 static bool
-may_ask_through_planner(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *rte)
+is_left_to_others(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *rte)
 {
 	List *filters;
+	bool has_params;
 
-	if ((rte->rtekind == RTE_RELATION && !rte->inh) ||
-		!lj_find_pushed_filters(root, rel, &filters))
-		return false;
+	if (rte->rtekind == RTE_RELATION && !rte->inh)
+		return !lj_is_scanned_by_stock(rel);
+	lj_find_pushed_filters(root, rel, &filters);
 	filters = list_concat(filters, extract_actual_clauses(rel->baserestrictinfo, false));
-	return pull_paramids((Expr *) filters) == NULL;
+	has_params = pull_paramids((Expr *) filters) != NULL;
+	return has_params && (!lj_is_scanned_by_stock(rel) ||
+						  (rte->rtekind == RTE_SUBQUERY && lj_reads_own_scan(root, rel)));
 }
 
 /* With holds_back, the caller applies the filters that have a subquery. */
@@ -169,7 +173,7 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return lj_obstacle_of_locks(root, rel);
 	if (!bms_is_empty(rel->lateral_relids))
 		return "the lookup side has a lateral reference";
-	if (!lj_is_scanned_by_stock(rel) && !may_ask_through_planner(root, rel, rte))
+	if (is_left_to_others(root, rel, rte))
 		return SCANNED_BY_OTHERS;
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";

@@ -249,6 +249,7 @@ extern LjRangeKey lj_find_range_key(const LjSides *sides, List *filters);
 extern List *lj_members_of(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_size_is_a_guess(const LjMember *member);
 extern bool lj_is_scanned_by_stock(RelOptInfo *rel);
+extern bool lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join);
 extern bool lj_has_sorted_path(const RelOptInfo *rel);
 extern bool lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel);

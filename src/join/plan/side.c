@@ -183,9 +183,10 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 		if (test.form == LJ_FORM_NONE || test.trace.stop != NULL)
 			continue;
 		sent++;
-		rows = side->foreign || IS_JOIN_REL(rel) || !lj_is_scanned_by_stock(rel)
-				   ? 0
-				   : rows_per_key(&test.trace);
+		rows =
+			side->foreign || rel->rtekind != RTE_SUBQUERY ? 0 : rows_per_key(&test.trace);
+		if (rows > 0 && lj_reads_own_scan(root, rel))
+			rows = 0;
 		if (side->rows_per_key == 0 || (rows > 0 && rows < side->rows_per_key))
 			side->rows_per_key = rows;
 	}

@@ -34,6 +34,7 @@ class Hypertables(Heaps):
         "locking compressed tuples",
         "only supports tableoid system column",
         "could not find pathkey item",
+        "bind message supplies 0 parameters",
     ]
 
     def start(self, installation, new_server):

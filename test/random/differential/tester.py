@@ -348,6 +348,7 @@ class Tester(ExitStack):
         name, kind = f"{seed}-{number}", kind_of(outcome)
         self.counts[kind] += 1
         self.failures.append(f"{name} ({case.form}): {outcome.splitlines()[0]}")
+        print(self.failures[-1], flush=True)  # a crash may cut the report short
         if shrinking:
             seconds = float(os.getenv("SHRINK", 3 if kind in self.listed else 40))
             case, outcome = self._shrunk(schema, dice.tape, outcome, seconds)
