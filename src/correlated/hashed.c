@@ -116,6 +116,7 @@ examine(const LjRewrite *rewrite, const SubPlan *subplan, double calls, Candidat
 		(found->keys = list_keys(subplan, found->root)) == NIL ||
 		list_length(found->keys) != list_length(plan->targetlist))
 		return false;
+	lj_notes_on(found->rel)->has_stock_plan = true;
 	found->side = lj_examine_lookup_side(found->root, found->rel, found->keys);
 	return found->side.filters && !found->side.written && !found->side.derived &&
 		   !found->side.holds_back &&

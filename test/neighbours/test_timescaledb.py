@@ -44,7 +44,7 @@ def tables(db):
         "(SELECT * FROM reading WHERE sensor < 100)",
         "(SELECT * FROM reading WHERE sensor > (SELECT min(sensor) FROM wanted))",
         "(SELECT sensor, count(*) FROM reading GROUP BY sensor)",
-        "(SELECT * FROM (SELECT DISTINCT sensor, at FROM reading) s WHERE at > (SELECT 9))",
+        "(SELECT * FROM (SELECT DISTINCT * FROM reading) s WHERE at > (SELECT 9))",
         "(SELECT * FROM _timescaledb_internal._hyper_1_1_chunk WHERE sensor < 100)",
     ],
 )

@@ -233,7 +233,8 @@ lj_is_scanned_by_stock(RelOptInfo *rel)
 {
 	ListCell *cell;
 
-	foreach(cell, rel->pathlist)
+	/* Once there is a plan, paths may have been freed. */
+	foreach(cell, lj_notes_on(rel)->has_stock_plan ? NIL : rel->pathlist)
 		if (!is_stock_scan(lfirst(cell)))
 			return false;
 	return true;

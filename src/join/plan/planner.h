@@ -119,6 +119,7 @@ typedef struct LjNotes
 
 	/* Of a base relation. */
 	List *members;
+	bool has_stock_plan; /* is its planning over, and its scan PostgreSQL's own? */
 	const LjRemoteTable *remote; /* if its size has been learnt: see sizes.c */
 	bool was_inquired;
 	const LjRemoteTable *record; /* the answer, if there was one */
