@@ -108,6 +108,9 @@ def test_the_join_under_a_write_of_such_a_table_is_postgresqls(db, mode, table):
     delete = "DELETE FROM {} t USING wanted w WHERE w.key = t.key"
     assert "LookupJoin" not in providers(db, delete.format(table))
     assert "LookupJoin" in providers(db, delete.format("split_annex"))
+    cte = "WITH d AS (DELETE FROM {} RETURNING key) SELECT FROM d JOIN wanted USING (key)"
+    assert "LookupJoin" not in providers(db, cte.format(table))
+    assert "LookupJoin" in providers(db, cte.format("split_annex"))
 
 
 @every_source

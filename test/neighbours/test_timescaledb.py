@@ -106,3 +106,18 @@ def test_a_lookup_of_a_chunk_sees_an_insert_into_its_hypertable(db):
     assert db.value(COUNT) == 10
     db.run("INSERT INTO reading VALUES (5, 7)")
     assert db.value(COUNT) == 11
+
+
+@every_mode
+def test_a_key_of_another_type_is_not_left_to_a_bloom_filter(db, mode):
+    db.run(
+        """CREATE TABLE named (at int NOT NULL, label name);
+        SELECT create_hypertable('named', 'at', chunk_time_interval => 100);
+        CREATE INDEX ON named (label);
+        INSERT INTO named SELECT n, n FROM generate_series(1, 400) n;
+        ALTER TABLE named SET (timescaledb.compress, timescaledb.compress_segmentby = '');
+        SELECT compress_chunk(c) FROM show_chunks('named') c"""
+    )
+    use(db, mode)
+    sql = "SELECT count(label) FROM wanted LEFT JOIN named ON label = sensor::text"
+    assert db.value(sql) == 20 and db.lookup_nodes(sql)[0]["Lookup Keys Sent"] == 0

@@ -10,6 +10,7 @@
 #include "optimizer/appendinfo.h"
 #include "optimizer/clauses.h"
 #include "optimizer/pathnode.h"
+#include "parser/parsetree.h"
 #include "utils/syscache.h"
 
 #include "join/plan/planner.h"
@@ -267,16 +268,38 @@ lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel)
 	return false;
 }
 
+static bool
+has_opaque_cte_target(const PlannerInfo *root)
+{
+	ListCell *cell;
+
+	while (root->parent_root != NULL)
+		root = root->parent_root;
+	foreach(cell, root->parse->hasModifyingCTE ? root->parse->cteList : NIL)
+	{
+		const Query *cte = castNode(Query, lfirst_node(CommonTableExpr, cell)->ctequery);
+		const RangeTblEntry *rte =
+			cte->resultRelation ? rt_fetch(cte->resultRelation, cte->rtable) : NULL;
+
+		if (rte != NULL && rte->relkind == RELKIND_RELATION &&
+			lj_has_own_scan(rte->relid))
+			return true;
+	}
+	return false;
+}
+
 /*
- * An extension that scans a table in its own way writes it in its own way too, and may
- * read the plan below the write for which rows are meant.  It knows no join of ours for a
- * join.
+ * An extension that scans a table in its own way writes it in its own way too.  It may
+ * read the plan below the write for which rows are meant, and knows no join of ours for a
+ * join. And it may move rows, so that it matters whether a side is read before a CTE or
+ * after.
  */
 bool
 lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join)
 {
 	int index = root->parse->resultRelation;
 
-	return index != 0 && bms_is_member(index, lj_base_relids(join)) &&
-		   lj_reads_own_scan(root, root->simple_rel_array[index]);
+	return has_opaque_cte_target(root) ||
+		   (index != 0 && bms_is_member(index, lj_base_relids(join)) &&
+			lj_reads_own_scan(root, root->simple_rel_array[index]));
 }

@@ -359,7 +359,7 @@ consider_join(LjJoin *join)
 	if (lj_join_is_steered(join->root))
 		return "another extension has chosen how it is made";
 	if (lj_joins_opaque_target(join->root, join->rel))
-		return "another extension writes one of its tables";
+		return "another extension runs a write of the statement";
 
 	if (join->level->has_records &&
 		(lj_has_record_column(join->main) || lj_has_record_column(join->lookup)))

@@ -155,6 +155,23 @@ survey_relation(PlannerInfo *root, RelOptInfo *rel)
 	return survey;
 }
 
+/* Its summaries of a column may hold only for values of the column's own type. */
+static bool
+is_unsafe_for_others(PlannerInfo *root, RelOptInfo *rel, const LjJoinKey *key)
+{
+	Oid left;
+	Oid right;
+
+	op_input_types(key->op, &left, &right);
+	if (left == right || (lj_is_integer_type(left) && lj_is_integer_type(right)))
+		return false;
+	for (int i = -1; (i = bms_next_member(rel->relids, i)) >= 0;)
+		if (root->simple_rel_array[i] != NULL &&
+			lj_reads_own_scan(root, root->simple_rel_array[i]))
+			return true;
+	return false;
+}
+
 static void
 examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 				LjLookupSide *side)
@@ -179,6 +196,8 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 		LjKeyTest test = test_key(root, key, key->lookup, &survey);
 		double rows;
 
+		if (is_unsafe_for_others(root, rel, key))
+			side->obstacle = "another extension would compare keys of two types";
 		stop = test.trace.stop ? test.trace.stop : stop;
 		if (test.form == LJ_FORM_NONE || test.trace.stop != NULL)
 			continue;

@@ -1,5 +1,7 @@
 """Has another extension keep the local tables: $LOCAL is hypertables or distributed."""
 
+import re
+
 from harm import COUNTING
 from neighbours import beside, join_cluster
 
@@ -9,6 +11,7 @@ class Heaps:
 
     is_stock = True
     prelude = ""
+    broken_plan = None  # what stock's plan has if a node of it would crash when reached
     reference = []  # settings for the run that says what is right
 
     def start(self, installation, new_server):
@@ -65,7 +68,8 @@ class Hypertables(Heaps):
         sampled = case.checks and "TABLESAMPLE" in str(case.statements)
         if sampled or any(message in outcome for message in self.REFUSALS):
             return []  # a write moves the rows that a sample picks by their place
-        if "stock never gets here" in outcome and "lookup join" not in outcome:
+        asks_hypertable = re.search(r'sent to "\w+" \(', outcome)
+        if "stock never gets here" in outcome and not asks_hypertable:
             return ["timescaledb.enable_chunk_append = off"]  # it runs InitPlans early
         if "parallel_setup_cost = 0" in case.settings:
             return ["timescaledb.enable_parallel_chunk_append = off"]  # it loses rows
@@ -76,6 +80,7 @@ class Distributed(Heaps):
     """Over two workers, or on both.  A case's SET LOCAL reaches them."""
 
     is_stock = False
+    broken_plan = "Seq Scan on (t2|shards) "  # they are partitioned
     prelude = "SET citus.propagate_set_commands = none;"  # it would send the whole script
 
     def start(self, installation, new_server):

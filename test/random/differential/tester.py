@@ -214,6 +214,16 @@ class Tester(ExitStack):
         plan = self._answer(REFERENCE, [f"EXPLAIN {case.statements[0]}"])
         return re.search("Foreign (Update|Delete)", str(plan))
 
+    def _stock_would_crash(self, case):
+        """After a crash of ours.  Only another extension makes such a plan."""
+        if self.storage.broken_plan is None:
+            return False
+        self._stock_crashed_as_it_does_alone()
+        with suppress(psycopg2.Error):
+            explain = [f"EXPLAIN {case.query or case.statements[0]}"]
+            plan = self._answer([*case.settings, *STOCK], explain)
+            return re.search(self.storage.broken_plan, str(plan))
+
     def _compare(self, case):
         """Return "skipped" or "same", or else what went wrong."""
         try:
@@ -229,6 +239,9 @@ class Tester(ExitStack):
         outcome = self._run(case, expected)
         if outcome.startswith((*PASSED, HARM)):
             return outcome
+        if outcome.startswith("None") and self._stock_would_crash(case):
+            self.counts["excused"] += 1
+            return "skipped"
         if (excuse := self.storage.excuse(outcome, case)) is not None:
             settings = case.settings + excuse
             if not excuse or self._outcome(case, expected, settings)[0] == "same":
