@@ -249,9 +249,6 @@ extern LjRangeKey lj_find_range_key(const LjSides *sides, List *filters);
 /* members.c */
 extern List *lj_members_of(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_size_is_a_guess(const LjMember *member);
-extern bool lj_is_scanned_by_stock(RelOptInfo *rel);
-extern bool lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel);
-extern bool lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join);
 extern bool lj_has_sorted_path(const RelOptInfo *rel);
 extern bool lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel);
 extern int lj_count_unsized(PlannerInfo *root, RelOptInfo *rel);
@@ -259,6 +256,11 @@ extern double lj_largest_part(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_has_key_filter(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_has_subplan_filter(RelOptInfo *rel);
 extern List *lj_translate(PlannerInfo *root, List *exprs, RelOptInfo *rel, Index member);
+
+/* opaque.c */
+extern bool lj_is_scanned_by_stock(RelOptInfo *rel);
+extern bool lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel);
+extern bool lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join);
 
 /* pushed_filters.c */
 extern bool lj_find_pushed_filters(PlannerInfo *root, RelOptInfo *rel, List **filters);
