@@ -38,7 +38,7 @@ static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 #define EXCESS_SHARE 0.2
 #define FREE_EXCESS 1000
 
-/* A search of a local partition takes as long as so many remote rows. */
+/* A search of a local table takes as long as so many remote rows. */
 #define LOCAL_KEY_PRICE 3
 
 /* How many requests may be wasted before the first look at the source's size. */
@@ -165,7 +165,8 @@ price_of_key(const LjSource *source)
 
 		if (leaf->pruned)
 			continue;
-		price += leaf->targets != NIL ? 1 : LOCAL_KEY_PRICE;
+		price += leaf->targets != NIL ? 1 + leaf->local_searches * LOCAL_KEY_PRICE
+									  : LOCAL_KEY_PRICE;
 		leaves++;
 	}
 	return source->router != NULL ? price / Max(leaves, 1) : price;

@@ -88,7 +88,9 @@ choose_column_form(const LjSource *source, LjLeaf *leaf, int i, const LjSurvey *
 	if (test->form == LJ_FORM_NONE || (leaf->derived && test->trace.stop != NULL))
 		return LJ_FORM_NONE;
 	leaf->key_can_fail |= test->trace.can_fail;
-	leaf->takes_list &= test->trace.local_feeds == NIL;
+	leaf->local_searches =
+		Max(leaf->local_searches, list_length(test->trace.local_feeds));
+	leaf->takes_list &= leaf->local_searches == 0;
 	add_doubts(leaf, i, test->trace.feeds);
 	return has_array_type(column) ? test->form : Min(test->form, LJ_FORM_ORS);
 }

@@ -75,14 +75,15 @@ typedef struct LjLeaf
 	char *label; /* that table, for an error's context */
 	const LjWrapper *wrapper; /* the least capable of its targets' */
 	List *targets;
-	int ntables;	/* foreign ones */
-	bool derived;	/* is it a lookup side that is a join or a subquery? */
-	bool plain;		/* is the query a scan of that table alone? */
-	bool filtered;	/* does it reject rows itself? */
-	bool unordered; /* are its rows those of its tables, in no promised order? */
-	bool trusted;	/* its rights were checked by the statement that we are part of */
-	bool takes_key; /* the key is its $1..$n, and it gets no filter */
-	bool batched;	/* are those arrays, of many keys? */
+	int ntables;		/* foreign ones */
+	int local_searches; /* the other tables that get each key */
+	bool derived;		/* is it a lookup side that is a join or a subquery? */
+	bool plain;			/* is the query a scan of that table alone? */
+	bool filtered;		/* does it reject rows itself? */
+	bool unordered;		/* are its rows those of its tables, in no promised order? */
+	bool trusted;		/* its rights were checked by the statement that we are part of */
+	bool takes_key;		/* the key is its $1..$n, and it gets no filter */
+	bool batched;		/* are those arrays, of many keys? */
 	bool takes_params;
 	bool needs_values; /* of its parameters, to be planned? */
 	bool takes_list;   /* see remote_list.c */

@@ -284,3 +284,14 @@ def test_a_foreign_main_side_is_read_once_for_all_scans_of_a_subquery(client):
     client.db.set({f"enable_{method}": "off" for method in JOIN_METHODS})
     load = client.check(sql)
     assert client.trace.joins > 0 and load.rows == ROWS
+
+
+@pytest.mark.parametrize("arm, mode", [("log", "cached"), ("indexed", "once")])
+def test_a_key_pays_for_its_search_of_a_local_arm(client, arm, mode):
+    client.db.run("CREATE TEMP TABLE indexed (id int PRIMARY KEY, name text)")
+    (node,) = client.db.lookup_nodes(
+        f"""SELECT name FROM many m LEFT JOIN (SELECT id, name FROM {arm} WHERE id > 0
+        UNION ALL SELECT id, name FROM big WHERE id > 0) b USING (id)
+        WHERE m.id <= 3000"""
+    )
+    assert node["Final Lookup Mode"] == mode
