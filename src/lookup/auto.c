@@ -68,6 +68,9 @@ static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
 #define FOREIGN_ROW_SECONDS 0.7e-6
 #define SLOW_SECONDS 0.01
 
+/* A single slow request may have met a busy machine, unless it took this long. */
+#define SURELY_SLOW_SECONDS 0.1
+
 /* The state of affairs before a fetch. */
 typedef struct Position
 {
@@ -188,7 +191,8 @@ search_price(const Position *position)
 	const LjBill *bill = position->bill;
 
 	if (position->source->foreign && !position->outlook.has_loop_rival &&
-		bill->least_delay > SLOW_SECONDS &&
+		bill->least_delay >
+			(bill->timed_fetches > 1 ? SLOW_SECONDS : SURELY_SLOW_SECONDS) &&
 		lj_source_reach(position->source) != LJ_REACH_INDEX)
 		return bill->least_delay / FOREIGN_ROW_SECONDS;
 	return bill->traffic.scanned / bill->key_requests;
