@@ -242,11 +242,9 @@ class Tester(ExitStack):
         if outcome.startswith("None") and self._stock_would_crash(case):
             self.counts["excused"] += 1
             return "skipped"
-        if (excuse := self.storage.excuse(outcome, case)) is not None:
-            settings = case.settings + excuse
-            if not excuse or self._outcome(case, expected, settings)[0] == "same":
-                self.counts["excused"] += 1
-                return "skipped"
+        if self._is_excused(case, expected, outcome):
+            self.counts["excused"] += 1
+            return "skipped"
         if case.named:
             return outcome
         # A forced join order may have postgres_fdw itself send a key that is refused.
@@ -261,6 +259,14 @@ class Tester(ExitStack):
         if alike and outcome.startswith("None"):  # a lost connection has no code
             alike = self._stock_crashed_as_it_does_alone()
         return "skipped" if alike else outcome
+
+    def _is_excused(self, case, expected, outcome):
+        """With one of the other extension's faults avoided, a case may meet the next."""
+        excuse = self.storage.excuse(outcome, case)
+        if excuse:
+            outcome = self._outcome(case, expected, case.settings + excuse)[0]
+            return outcome == "same" or self.storage.excuse(outcome, case) == []
+        return excuse is not None
 
     def _case(self, schema, dice):
         case = Generator(schema, dice).case(self.only_writes)
