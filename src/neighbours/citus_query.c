@@ -3,12 +3,13 @@
  *		Has the workers of a Citus cluster run a query's joins to named lookups.
  *
  * Citus lets no worker join a foreign table to a shard: it would read the lookup here,
- *and send its rows to each worker with each query.  It does let a worker run an immutable
- * function in FROM.  So in a query over a distributed table, a lookup that the workers
- *know is replaced by such a function, which reads the worker's own shared copy.
+ * and send its rows to each worker with each query.  It does let a worker run an
+ * immutable function in FROM.  So in a query over a distributed table, a lookup that
+ * the workers know is replaced by such a function, which reads the worker's own shared
+ * copy.
  *
  * Citus sends a call of get() to the workers in any case.  If they do not know its
- *lookup, their error gets a hint.
+ * lookup, their error gets a hint.
  */
 #include "postgres.h"
 

@@ -1,12 +1,11 @@
 /*
  * distribute.c
- *		The SQL function that makes a named lookup known to the workers of a Citus
- *cluster.
+ *		The SQL function that gives a named lookup to a Citus cluster's workers.
  *
  * Citus keeps a table of its metadata declared on every worker, present or future, with
- *its grants.  It lets a worker's part of a query read no table of the cluster.  So the
- *lookup has to be a shared one that does not follow its source: a loader then does the
- *reading.
+ * its grants.  It lets a worker's part of a query read no table of the cluster.  So the
+ * lookup has to be a shared one that does not follow its source: a loader then does the
+ * reading.
  */
 #include "postgres.h"
 

@@ -7,10 +7,10 @@
  * would one at a time, and each row comes back with the place of its key.  The keys
  * travel as parameters, never in the query's text.
  *
- * A batch has keys that the statement may never reach, and those must raise no error.  So
- * it runs under a savepoint of the remote server's alone.  A subtransaction here would
- *have to be followed by every extension with connections of its own, whatever those are
- *doing.
+ * A batch has keys that the statement may never reach, and those must raise no error.
+ * So it runs under a savepoint of the remote server's alone.  A subtransaction here
+ * would have to be followed by every extension with connections of its own, whatever
+ * those are doing.
  */
 #include "postgres.h"
 

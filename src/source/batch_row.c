@@ -3,8 +3,8 @@
  *		The rows of a batch, as they are kept until a subquery reaches them.
  *
  * A row that is never reached must raise no error, and to read a value may.  So a value
- *is read as it arrives only where the remote type shows that this cannot fail.  Any other
- * waits as text.
+ * is read as it arrives only where the remote type shows that this cannot fail.  Any
+ * other waits as text.
  *
  * A row has its key, then a value for each column of the scan, then a text for each. With
  * both, the value is only good enough to guess the keys of a subquery further in.

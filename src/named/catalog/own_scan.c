@@ -4,7 +4,7 @@
  *
  * Such a table's heap, indexes and size may have nothing to do with its rows, and no
  * catalog says so.  Only a plan for all of the table does.  The verdict is kept for as
- *long as that plan could be.
+ * long as that plan could be.
  */
 #include "postgres.h"
 
