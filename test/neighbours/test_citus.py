@@ -175,6 +175,17 @@ def test_workers_are_not_asked_past_the_transactions_own_change(db, change, sql)
         db.run(sql)
 
 
+@pytest.mark.parametrize("function", ["refresh", "invalidate"])
+def test_a_refresh_does_not_wait_for_its_own_readers_on_the_workers(db, function):
+    db.run("SELECT lookupjoin.distribute('tags'); GRANT SELECT ON tags TO PUBLIC")
+    db.run("SET citus.force_max_query_parallelization = on")
+    db.run("BEGIN")
+    assert db.value(GET) == 1000
+    db.run(f"DELETE FROM tag; SELECT lookupjoin.{function}('tags'); COMMIT")
+    assert db.value(GET) == 0
+    assert db.value("SELECT has_table_privilege('public', 'tags', 'SELECT')")
+
+
 def test_whole_rows_and_dropped_columns_on_the_workers(db):
     db.run("ALTER FOREIGN TABLE tags DROP name")
     db.run("SELECT lookupjoin.distribute('tags')")

@@ -28,6 +28,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "named/catalog/citus.h"
 #include "named/catalog/fingerprint.h"
 #include "named/catalog/own_scan.h"
 #include "named/catalog/rights.h"
@@ -220,10 +221,14 @@ take_as_reader(const LjDefinition *definition, const List *lookups,
 	LjReaderScope scope;
 	Query *query;
 
-	/* invalidate() and "replace" write the declaration anew. */
+	/* invalidate() and "replace" write the declaration anew; in a cluster, its grants. */
 	*fingerprint = (LjFingerprint){0};
 	fingerprint->writers = list_make1_oid(
 		sign_object(&fingerprint->hash, FOREIGNTABLEREL, definition->relid));
+	if (lj_citus_kind(definition->relid) != LJ_CITUS_UNKNOWN)
+		fingerprint->writers =
+			lappend_oid(fingerprint->writers,
+						sign_object(&fingerprint->hash, RELOID, definition->relid));
 	lj_become_reader(definition, &scope);
 	query = lj_rewrite_source_query(definition, false);
 	*per_user = sign_query(fingerprint, query, lookups);

@@ -69,6 +69,24 @@ run_ddl(const char *ddl)
 	SPI_finish();
 }
 
+static char *
+qualified_name(Oid relid)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)),
+									  get_rel_name(relid));
+}
+
+/*
+ * Writes the lookup's row of pg_class anew, and changes nothing: PUBLIC can hold no grant
+ * option.  Unlike an ALTER, this waits for no reader.
+ */
+void
+lj_ddl_touch(Oid relid)
+{
+	run_ddl(psprintf("REVOKE GRANT OPTION FOR SELECT ON %s FROM PUBLIC",
+					 qualified_name(relid)));
+}
+
 /* The lookup may have the option already, in any letter case. */
 void
 lj_ddl_set_option(Oid relid, const char *name, const char *value)
@@ -82,11 +100,8 @@ lj_ddl_set_option(Oid relid, const char *name, const char *value)
 			name = lfirst_node(DefElem, cell)->defname;
 			action = "SET";
 		}
-	run_ddl(
-		psprintf("ALTER FOREIGN TABLE %s OPTIONS (%s %s %s)",
-				 quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)),
-											get_rel_name(relid)),
-				 action, quote_identifier(name), quote_literal_cstr(value)));
+	run_ddl(psprintf("ALTER FOREIGN TABLE %s OPTIONS (%s %s %s)", qualified_name(relid),
+					 action, quote_identifier(name), quote_literal_cstr(value)));
 }
 
 void

@@ -17,6 +17,7 @@ typedef struct LjDeclaration
 
 extern void lj_ddl_create(const LjDeclaration *declaration);
 extern void lj_ddl_set_option(Oid relid, const char *name, const char *value);
+extern void lj_ddl_touch(Oid relid);
 extern void lj_ddl_alter(Oid relid, const LjDeclaration *declaration, bool new_source);
 
 #endif

@@ -9,7 +9,6 @@
 #include "catalog/indexing.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
-#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
@@ -63,19 +62,19 @@ touch_row(Oid catalog_id, int cache, Oid object)
 	CommandCounterIncrement();
 }
 
-/* Voids every copy.  Only a real ALTER gets to the workers of a Citus cluster. */
+/*
+ * Voids every copy.  Only a real statement gets to the workers of a Citus cluster.  It
+ * must not wait for readers there, since this transaction's other connections may be
+ * some.
+ */
 static void
 touch_declaration(Oid relid)
 {
-	if (lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)
-	{
-		DefElem *any = linitial(GetForeignTable(relid)->options);
-
-		lj_ddl_set_option(relid, any->defname, strVal(any->arg));
-		return;
-	}
 	LockRelationOid(relid, ShareUpdateExclusiveLock);
-	touch_row(ForeignTableRelationId, FOREIGNTABLEREL, relid);
+	if (lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)
+		lj_ddl_touch(relid);
+	else
+		touch_row(ForeignTableRelationId, FOREIGNTABLEREL, relid);
 }
 
 /*
@@ -92,7 +91,10 @@ announce_refresh(Oid relid)
 	touch_row(TypeRelationId, TYPEOID, get_rel_type_id(relid));
 }
 
-/* Two that held a lesser lock, and then came to the ALTER, would wait for each other. */
+/*
+ * A cluster's nodes commit one by one, and no worker may load in between.  The lock comes
+ * first, since two that held a lesser one would wait for each other.
+ */
 static LjNamed *
 open_to_touch(Oid relid)
 {
