@@ -214,6 +214,17 @@ class Tester(ExitStack):
         plan = self._answer(REFERENCE, [f"EXPLAIN {case.statements[0]}"])
         return re.search("Foreign (Update|Delete)", str(plan))
 
+    def _stock_takes_citext_for_text(self, case):
+        """postgres_fdw cannot name the schema of the operator in IS DISTINCT FROM."""
+        explain = f"EXPLAIN VERBOSE {case.query or case.statements[0]}"
+        types = (
+            "SELECT atttypid::regtype FROM pg_attribute WHERE attrelid = 't1'::regclass"
+        )
+        with suppress(psycopg2.Error):
+            plan = self._answer(REFERENCE, [explain])
+            is_sent = re.search(r"Remote SQL: [^\]]*\.[ab] IS DISTINCT FROM", str(plan))
+            return is_sent and "citext" in str(self._answer(REFERENCE, [types]))
+
     def _stock_would_crash(self, case):
         """After a crash of ours.  Only another extension makes such a plan."""
         if self.storage.broken_plan is None:
@@ -247,6 +258,8 @@ class Tester(ExitStack):
             return "skipped"
         if case.named:
             return outcome
+        if " rows instead of " in outcome and self._stock_takes_citext_for_text(case):
+            return "skipped"
         # A forced join order may have postgres_fdw itself send a key that is refused.
         if outcome.startswith(UNTRANSLATABLE_CHARACTER) and "lookup join" not in outcome:
             if "lookupjoin.mode = auto" not in case.settings:
