@@ -362,17 +362,22 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 	return excess + Max(held + wanted, Min(expected, keys / EXCESS_SHARE));
 }
 
-/* A load may not cost more than asking for each key alone would have. */
+/*
+ * A load may not cost more than asking for each key alone would have.  The rows that we
+ * hold count against it, unless it can leave them out.
+ */
 static double
 within_loop(const LjLookup *lookup, const LjSource *source, double rows)
 {
 	const LjBill *bill = &lookup->bill;
 	double keys = bill->keys + (double) lookup->cache->wanted->nrows;
 	const Prices *prices = source->foreign ? &foreign_prices : &local_prices;
+	double again;
 
 	if (!lookup->outlook.has_loop_rival)
 		return rows;
-	return Min(rows, bill->traffic.rows +
+	again = lj_source_can_exclude(source) ? 0 : (double) lookup->cache->rows->nrows;
+	return Min(rows, Max(bill->traffic.rows - again, 0) +
 						 keys * prices->request *
 							 (source->router ? 1 : count_foreign_leaves(source)));
 }

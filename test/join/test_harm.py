@@ -295,3 +295,17 @@ def test_a_key_pays_for_its_search_of_a_local_arm(client, arm, mode):
         WHERE m.id <= 3000"""
     )
     assert node["Final Lookup Mode"] == mode
+
+
+@pytest.mark.parametrize("client", ["estimate"], indirect=True)
+@pytest.mark.parametrize(
+    "rest", ["GROUP BY 1, 2 ORDER BY 2 LIMIT 3", "LIMIT 60000"]
+)
+def test_no_load_follows_requests_that_brought_most_rows(client, rest):
+    """The key is computed, so that a load could not leave those rows out."""
+    client.db.set({"lookupjoin.batch_size": 1})
+    client.check(
+        f"""SELECT f.id, name FROM (SELECT * FROM some_keys WHERE id < 7 * 50) f
+        JOIN big b ON b.id % 50 = f.id / 7 {rest}"""
+    )
+    assert client.trace.joins

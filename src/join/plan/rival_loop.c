@@ -59,7 +59,7 @@ bool
 lj_loop_is_a_rival(const LjJoin *join)
 {
 	Path *probe = lj_loop_path(join->main, join->lookup);
-	double wanted = join->root->tuple_fraction;
+	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
 	ListCell *cell;
 
 	if (!join->side.foreign || probe == NULL)
