@@ -298,9 +298,7 @@ def test_a_key_pays_for_its_search_of_a_local_arm(client, arm, mode):
 
 
 @pytest.mark.parametrize("client", ["estimate"], indirect=True)
-@pytest.mark.parametrize(
-    "rest", ["GROUP BY 1, 2 ORDER BY 2 LIMIT 3", "LIMIT 60000"]
-)
+@pytest.mark.parametrize("rest", ["GROUP BY 1, 2 ORDER BY 2 LIMIT 3", "LIMIT 60000"])
 def test_no_load_follows_requests_that_brought_most_rows(client, rest):
     """The key is computed, so that a load could not leave those rows out."""
     client.db.set({"lookupjoin.batch_size": 1})
