@@ -102,6 +102,10 @@ class Server:
             self.process.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
             try:
                 self.process.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise CommandFailed(
+                    f"the server did not stop:\n{self.read_log()[-4000:]}"
+                )
             finally:
                 self.process.send_signal(signal.SIGQUIT)
                 self.process.wait()
