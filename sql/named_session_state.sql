@@ -91,6 +91,14 @@ CALL declare_over('own_staff');
 SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
 CREATE OR REPLACE VIEW own_staff AS SELECT * FROM staff WHERE v = me();
 SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+CREATE OR REPLACE FUNCTION me() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN User; END $$;
+SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+-- The word alone asks nothing, so the owner reads.
+CREATE OR REPLACE FUNCTION me() RETURNS text STABLE LANGUAGE plpgsql AS $$
+BEGIN /* no user */ RETURN (SELECT t.user FROM (VALUES ('regress_lj_a')) t ("user") WHERE 'user' > ''); END $$;
+REVOKE SELECT ON own_staff FROM PUBLIC;
+SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
+GRANT SELECT ON own_staff TO PUBLIC;
 CREATE OR REPLACE VIEW own_staff AS SELECT * FROM staff WHERE pg_has_role(v, 'member');
 SELECT answers_under('role', 'regress_lj_a', 'regress_lj_b');
 

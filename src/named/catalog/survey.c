@@ -279,6 +279,7 @@ visit_body(HeapTuple function, Place place)
 	Datum defaults =
 		SysCacheGetAttr(PROCOID, function, Anum_pg_proc_proargdefaults, &isnull);
 	Datum body;
+	char *source;
 
 	/* Only the planner puts these into a call, whose caller evaluates them. */
 	if (!isnull)
@@ -296,10 +297,15 @@ visit_body(HeapTuple function, Place place)
 	}
 	if (form->provolatile != PROVOLATILE_IMMUTABLE)
 		place.found->needs.flags |= LJ_NEEDS_FORMATS;
-	if (form->prolang != ClanguageId && form->prolang != INTERNALlanguageId)
-		visit_words(TextDatumGetCString(
-						SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull)),
-					search_path_of(function), place);
+	if (form->prolang == ClanguageId || form->prolang == INTERNALlanguageId)
+		return;
+	source = TextDatumGetCString(
+		SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
+	visit_words(source, search_path_of(function), place);
+	if ((form->prolang == SQLlanguageId ||
+		 strcmp(get_language_name(form->prolang, false), "plpgsql") == 0) &&
+		lj_has_user_keyword(source))
+		need_user(&place);
 }
 
 /* Those that ask about the session or the catalogs are restricted, or named so. */

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "common/keywords.h"
+#include "parser/scanner.h"
 #include "parser/scansup.h"
 
 #include "named/catalog/words.h"
@@ -110,4 +112,27 @@ lj_split_words(const char *text)
 		text += Max(length, 1);
 	}
 	return words;
+}
+
+/*
+ * Has a text in SQL or PL/pgSQL the keyword USER?  That word is too common in comments,
+ * messages and names to be taken wherever it stands.
+ */
+bool
+lj_has_user_keyword(const char *text)
+{
+	core_yy_extra_type extra;
+	core_yyscan_t scanner = scanner_init(text, &extra, &ScanKeywords, ScanKeywordTokens);
+	core_YYSTYPE value;
+	YYLTYPE start;
+	bool found = false;
+	int token;
+
+	extra.escape_string_warning = false;
+	for (int previous = 0; !found && (token = core_yylex(&value, &start, scanner)) != 0;
+		 previous = token)
+		found = previous != '.' && count_letters(text + start, '$') == strlen("user") &&
+				pg_strncasecmp(text + start, "user", strlen("user")) == 0;
+	scanner_finish(scanner);
+	return found;
 }

@@ -16,5 +16,6 @@ typedef struct LjWord
 } LjWord;
 
 extern List *lj_split_words(const char *text);
+extern bool lj_has_user_keyword(const char *text);
 
 #endif
