@@ -353,4 +353,12 @@ lj_all_settings(int *count)
 #endif
 }
 
+#define LJ_UTILITY_PARAMETERS                                                            \
+	PlannedStmt *statement, const char *text, bool read_only,                            \
+		ProcessUtilityContext context, ParamListInfo params,                             \
+		QueryEnvironment *environment, DestReceiver *destination,                        \
+		QueryCompletion *completion
+#define LJ_UTILITY_ARGUMENTS                                                             \
+	statement, text, read_only, context, params, environment, destination, completion
+
 #endif

@@ -7,10 +7,12 @@
 #include "fmgr.h"
 
 #include "correlated/batch.h"
+#include "hooks.h"
 #include "join/exec/node.h"
-#include "join/plan/planner.h"
-#include "named/fdw/fdw.h"
-#include "neighbours/neighbours.h"
+#include "named/catalog/own_scan.h"
+#include "named/data/copy.h"
+#include "named/data/own_writes.h"
+#include "named/data/registry.h"
 #include "settings.h"
 #include "source/remote_table.h"
 #include "source/write_guard.h"
@@ -23,15 +25,17 @@ void
 _PG_init(void)
 {
 	lj_settings_init();
-	lj_named_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
-	lj_path_init();
-	lj_demand_init();
-	lj_batch_init();
-	lj_gate_init();
+	RegisterCustomScanMethods(&lj_reader_methods);
+	RegisterCustomScanMethods(&lj_batch_methods);
+
+	/* These register callbacks, for invalidations and the ends of transactions. */
+	lj_own_scan_init();
+	lj_registry_init();
+	lj_own_writes_init();
+	lj_copies_init();
 	lj_guard_init();
 	lj_remote_table_init();
-	lj_request_plan_init();
-	lj_spool_init();
-	lj_citus_init();
+
+	lj_install_hooks();
 }

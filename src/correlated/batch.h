@@ -83,8 +83,18 @@ lj_filter_and_project(ScanState *state)
 	return NULL;
 }
 
+/* What must be noted before a statement is planned. */
+typedef struct LjPlanning
+{
+	bool is_request;
+	uint64 joins; /* lj_joins_planned */
+} LjPlanning;
+
 /* rewrite.c */
-extern void lj_batch_init(void);
+extern LjPlanning lj_rewrite_prepare(const Query *query);
+extern void lj_rewrite_note_planner(PlannerInfo *root);
+extern void lj_rewrite_plan(LjPlanning before, const Query *query, int options,
+							PlannedStmt *statement);
 
 /* read_ahead.c */
 extern const CustomScanMethods lj_reader_methods;

@@ -14,14 +14,10 @@
 #include "catalog/pg_class.h"
 #include "jit/jit.h"
 #include "miscadmin.h"
-#include "optimizer/planner.h"
 
 #include "correlated/rewrite.h"
 #include "source/source.h"
 #include "source/write_guard.h"
-
-static planner_hook_type previous_planner;
-static create_upper_paths_hook_type previous_upper_paths;
 
 /* Of the statement that the planner has just finished, which does not point to it. */
 static PlannerGlobal *planned;
@@ -252,29 +248,28 @@ current_settings(void)
 	return (LjPlanSettings){lj_enabled, lj_mode, lj_spill};
 }
 
-static void
-note_planner(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
-			 RelOptInfo *output, void *extra)
+LjPlanning
+lj_rewrite_prepare(const Query *query)
 {
-	if (previous_upper_paths)
-		previous_upper_paths(root, stage, input, output, extra);
-	if (stage != UPPERREL_FINAL)
-		return;
+	planned = NULL;
+	return (LjPlanning){lj_is_request(query), lj_joins_planned};
+}
+
+/* Call it when the planner has made the last paths of a query level. */
+void
+lj_rewrite_note_planner(PlannerInfo *root)
+{
 	planned = root->glob;
 	planned_under = current_settings();
 }
 
-static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+void
+lj_rewrite_plan(LjPlanning before, const Query *query, int options,
+				PlannedStmt *statement)
 {
-	LjRewrite rewrite = {.is_request = lj_is_request(query)};
-	uint64 joins = lj_joins_planned;
-	PlannedStmt *statement;
+	LjRewrite rewrite = {.is_request = before.is_request};
 	bool open;
 
-	planned = NULL;
-	statement = (previous_planner ? previous_planner : standard_planner)(query, text,
-																		 options, params);
 	rewrite.settings = planned != NULL ? planned_under : current_settings();
 	if (planned != NULL && planned->subplans == statement->subplans)
 		rewrite.subroots = planned->subroots;
@@ -282,20 +277,8 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	rewrite.hazards.statement = rewrite.statement = statement;
 	rewrite.hides_rows = query->hasRowSecurity;
 	open = may_add_nodes(&rewrite, options);
-	if (open || lj_joins_planned != joins)
+	if (open || lj_joins_planned != before.joins)
 		visit_statement(&rewrite, open);
 	if (rewrite.saved_cost > 0)
 		finish(&rewrite);
-	return statement;
-}
-
-void
-lj_batch_init(void)
-{
-	RegisterCustomScanMethods(&lj_reader_methods);
-	RegisterCustomScanMethods(&lj_batch_methods);
-	previous_planner = planner_hook;
-	planner_hook = plan_statement;
-	previous_upper_paths = create_upper_paths_hook;
-	create_upper_paths_hook = note_planner;
 }

@@ -48,9 +48,6 @@ typedef struct Uses
 	List *called; /* the lookups that are a function's first argument */
 } Uses;
 
-static planner_hook_type next_planner;
-static ExecutorRun_hook_type next_run;
-
 /* A worker checks the rights of the user who is connected, and on every column. */
 static bool
 can_workers_read(const Entry *entry)
@@ -204,17 +201,19 @@ is_to_blame(const Suspect *suspect, const ErrorData *error)
 		   strstr(error->message, NameListToString(suspect->name)) != NULL;
 }
 
-/* In PG_CATCH. */
-static void
-rethrow_with_hint(MemoryContext context, const List *suspects)
+/* In PG_CATCH.  If lookups may be to blame, it raises the error itself, with a hint. */
+void
+lj_citus_explain_error(const LjWorkerLookups *lookups)
 {
 	ErrorData *error;
 	ListCell *cell;
 
-	MemoryContextSwitchTo(context);
+	if (lookups->suspects == NIL)
+		return;
+	MemoryContextSwitchTo(lookups->context);
 	error = CopyErrorData();
 	FlushErrorState();
-	foreach(cell, suspects)
+	foreach(cell, lookups->suspects)
 	{
 		const Suspect *suspect = lfirst(cell);
 
@@ -229,48 +228,37 @@ rethrow_with_hint(MemoryContext context, const List *suspects)
 	ReThrowError(error);
 }
 
-/* The plan gets an entry, in no FROM list, for each lookup that workers may be sent. */
-static PlannedStmt *
-plan_for_workers(const Uses *uses, Query *query, const char *text, int options,
-				 ParamListInfo params)
+LjWorkerLookups
+lj_citus_before_planning(Query *query)
 {
-	MemoryContext context = CurrentMemoryContext;
-	List *suspects = list_suspects(uses->tables);
-	List *replaced = uses->has_system_column ? NIL : replace_lookups(uses->entries);
-	List *sent = list_union_oid(replaced, uses->called);
-	PlannedStmt *statement;
-	ListCell *cell;
-
-	PG_TRY();
-	{
-		statement = next_planner(query, text, options, params);
-	}
-	PG_CATCH();
-	{
-		rethrow_with_hint(context, suspects);
-		pg_unreachable();
-	}
-	PG_END_TRY();
-	foreach(cell, sent)
-		lj_add_permission_check(
-			statement, lfirst_oid(cell),
-			(LjRights){lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN ? ACL_SELECT
-																		   : 0});
-	statement->dependsOnRole |= replaced != NIL;
-	statement->relationOids = list_concat(statement->relationOids, sent);
-	return statement;
-}
-
-static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
-{
+	LjWorkerLookups lookups = {CurrentMemoryContext};
 	Uses uses = {0};
 
 	if (lj_has_citus())
 		find_uses((Node *) query, &uses);
-	if ((uses.entries != NIL || uses.called != NIL) && has_distributed_table(uses.tables))
-		return plan_for_workers(&uses, query, text, options, params);
-	return next_planner(query, text, options, params);
+	if ((uses.entries == NIL && uses.called == NIL) ||
+		!has_distributed_table(uses.tables))
+		return lookups;
+	lookups.suspects = list_suspects(uses.tables);
+	lookups.sent = uses.has_system_column ? NIL : replace_lookups(uses.entries);
+	lookups.replaced = lookups.sent != NIL;
+	lookups.sent = list_union_oid(lookups.sent, uses.called);
+	return lookups;
+}
+
+/* The plan gets an entry, in no FROM list, for each lookup that workers may be sent. */
+void
+lj_citus_after_planning(const LjWorkerLookups *lookups, PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, lookups->sent)
+		lj_add_permission_check(
+			statement, lfirst_oid(cell),
+			(LjRights){lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN ? ACL_SELECT
+																		   : 0});
+	statement->dependsOnRole |= lookups->replaced;
+	statement->relationOids = list_concat(statement->relationOids, lookups->sent);
 }
 
 static List *
@@ -313,39 +301,15 @@ refuse_if_changed(Oid relid)
 				"Commit first, and call lookupjoin.refresh() if the source has changed."));
 }
 
-static void
-run_executor(LJ_RUN_PARAMETERS)
+LjWorkerLookups
+lj_citus_before_run(const PlannedStmt *statement)
 {
-	MemoryContext context = CurrentMemoryContext;
-	List *sent = list_sent_lookups(query->plannedstmt);
-	List *suspects = list_suspects(sent);
+	List *sent = list_sent_lookups(statement);
 	ListCell *cell;
 
 	foreach(cell, sent)
 		if (lj_is_shared_lookup(lfirst_oid(cell)) &&
 			lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN)
 			refuse_if_changed(lfirst_oid(cell));
-	if (sent == NIL)
-	{
-		next_run(LJ_RUN_ARGUMENTS);
-		return;
-	}
-	PG_TRY();
-	{
-		next_run(LJ_RUN_ARGUMENTS);
-	}
-	PG_CATCH();
-	{
-		rethrow_with_hint(context, suspects);
-	}
-	PG_END_TRY();
-}
-
-void
-lj_citus_init(void)
-{
-	next_planner = planner_hook != NULL ? planner_hook : standard_planner;
-	planner_hook = plan_statement;
-	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
-	ExecutorRun_hook = run_executor;
+	return (LjWorkerLookups){CurrentMemoryContext, list_suspects(sent), sent};
 }

@@ -12,14 +12,11 @@
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 
-#include "compat.h"
 #include "named/catalog/survey.h"
 #include "named/data/registry.h"
 #include "neighbours/neighbours.h"
 #include "safety/plan_tree.h"
-#include "source/write_guard.h"
-
-static ExecutorRun_hook_type next_run;
+#include "safety/statement.h"
 
 static void
 collect_exprs(Plan *plan, List **exprs)
@@ -82,49 +79,40 @@ uses_such_a_lookup(const PlannedStmt *statement)
 	return false;
 }
 
-static void
-pass_on(Tuplestorestate *rows, QueryDesc *query)
+/* Before a statement is run.  If need be, it is given the spool as its receiver. */
+LjSpool
+lj_spool_begin(QueryDesc *query, uint64 count)
 {
+	LjSpool spool = {query->dest};
+	MemoryContext old;
+
+	if (count != 0 || query->operation != CMD_SELECT ||
+		!lj_is_extensions_receiver(query->dest) ||
+		!uses_such_a_lookup(query->plannedstmt))
+		return spool;
+	old = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	spool.rows = tuplestore_begin_heap(false, false, work_mem);
+	query->dest = CreateDestReceiver(DestTuplestore);
+	SetTuplestoreDestReceiverParams(query->dest, spool.rows, CurrentMemoryContext, false,
+									NULL, NULL);
+	MemoryContextSwitchTo(old);
+	return spool;
+}
+
+/* For a spool that has rows: gives them to the statement's own receiver. */
+void
+lj_spool_pass_on(LjSpool spool, QueryDesc *query)
+{
+	MemoryContext old = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(query->tupDesc, &TTSOpsMinimalTuple);
-	DestReceiver *receiver = query->dest;
+	DestReceiver *receiver = query->dest = spool.receiver;
 
 	receiver->rStartup(receiver, query->operation, query->tupDesc);
-	while (tuplestore_gettupleslot(rows, true, false, slot) &&
+	while (tuplestore_gettupleslot(spool.rows, true, false, slot) &&
 		   receiver->receiveSlot(slot, receiver))
 		CHECK_FOR_INTERRUPTS();
 	receiver->rShutdown(receiver);
 	ExecDropSingleTupleTableSlot(slot);
-}
-
-static void
-run_executor(LJ_RUN_PARAMETERS)
-{
-	DestReceiver *receiver = query->dest;
-	Tuplestorestate *rows;
-	MemoryContext old;
-
-	if (count != 0 || query->operation != CMD_SELECT ||
-		!lj_is_extensions_receiver(receiver) || !uses_such_a_lookup(query->plannedstmt))
-	{
-		next_run(LJ_RUN_ARGUMENTS);
-		return;
-	}
-	old = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	rows = tuplestore_begin_heap(false, false, work_mem);
-	query->dest = CreateDestReceiver(DestTuplestore);
-	SetTuplestoreDestReceiverParams(query->dest, rows, CurrentMemoryContext, false, NULL,
-									NULL);
-	next_run(LJ_RUN_ARGUMENTS);
-	query->dest = receiver;
-	pass_on(rows, query);
-	tuplestore_end(rows);
+	tuplestore_end(spool.rows);
 	MemoryContextSwitchTo(old);
-}
-
-/* Call it after lj_guard_init(), which is then shown the spool and not the receiver. */
-void
-lj_spool_init(void)
-{
-	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
-	ExecutorRun_hook = run_executor;
 }

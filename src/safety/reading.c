@@ -18,7 +18,7 @@
 
 #include "safety/plan_tree.h"
 #include "safety/reading.h"
-#include "source/write_guard.h"
+#include "safety/statement.h"
 
 /* Could a node, of its own accord, stop reading a child before the end? */
 static bool
@@ -140,19 +140,14 @@ lj_reading_may_stop(LjReading reading, const EState *estate)
 			lj_statement_pace(estate) != LJ_PACE_TO_END);
 }
 
-/* AFTER triggers wait for the statement's end. */
 static int
 table_write_hazards(Oid relid)
 {
 	Relation table = table_open(relid, AccessShareLock);
-	const TriggerDesc *triggers = table->trigdesc;
 	int hazards =
 		table->rd_rel->relkind == RELKIND_FOREIGN_TABLE ? LJ_HAZARD_REMOTE_WRITES : 0;
 
-	if (triggers != NULL &&
-		(triggers->trig_insert_before_row || triggers->trig_insert_instead_row ||
-		 triggers->trig_update_before_row || triggers->trig_update_instead_row ||
-		 triggers->trig_delete_before_row || triggers->trig_delete_instead_row))
+	if (lj_fires_between_rows(table))
 		hazards |= LJ_HAZARD_USER_CODE;
 	table_close(table, AccessShareLock);
 	return hazards;

@@ -7,8 +7,8 @@
 #include "access/xact.h"
 #include "utils/resowner.h"
 
+#include "safety/statement.h"
 #include "source/attempt.h"
-#include "source/write_guard.h"
 
 /*
  * Every extension has to follow a subtransaction.  One that is taking a statement's rows

@@ -28,7 +28,6 @@ typedef struct Planning
 	const LjLeaf *leaf;
 } Planning;
 
-static get_relation_info_hook_type previous_hook;
 static const Query *being_planned;
 
 static const Planning *
@@ -36,7 +35,7 @@ planning_of(const PlannerInfo *root)
 {
 	ParamListInfo mark = root->glob->boundParams;
 
-	return mark != NULL && mark->paramFetchArg == &previous_hook ? mark->paramCompileArg
+	return mark != NULL && mark->paramFetchArg == &being_planned ? mark->paramCompileArg
 																 : NULL;
 }
 
@@ -74,13 +73,11 @@ strip_domains_in_key_filters(Node *node, RelOptInfo *rel)
 }
 
 /* A partition that was attached after the statement's planning is not to be seen. */
-static void
-adjust_relation(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
+void
+lj_adjust_request_relation(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 {
 	const Planning *planning = planning_of(root);
 
-	if (previous_hook)
-		previous_hook(root, relid, inherits, rel);
 	if (planning == NULL)
 		return;
 	if (planning->leaf->derived && IS_OTHER_REL(rel) &&
@@ -88,13 +85,6 @@ adjust_relation(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 		mark_dummy_rel(rel);
 	if (planning->leaf->must_narrow && !inherits && lj_wrapper_of(relid)->open_plans)
 		strip_domains_in_key_filters((Node *) root->parse->jointree, rel);
-}
-
-void
-lj_request_plan_init(void)
-{
-	previous_hook = get_relation_info_hook;
-	get_relation_info_hook = adjust_relation;
 }
 
 /* Without values it has one parameter, of no type: some hooks take no empty list. */
@@ -105,7 +95,7 @@ make_mark(Planning *planning, ParamListInfo values)
 
 	if (values == NULL)
 		mark->params[0] = (ParamExternData){.isnull = true};
-	mark->paramFetchArg = &previous_hook;
+	mark->paramFetchArg = &being_planned;
 	mark->paramCompileArg = planning;
 	return mark;
 }

@@ -264,7 +264,8 @@ extern void lj_use_connection(Oid relid, Oid user, Snapshot snapshot);
 extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
 /* request_plan.c */
-extern void lj_request_plan_init(void);
+extern void lj_adjust_request_relation(PlannerInfo *root, Oid relid, bool inherits,
+									   RelOptInfo *rel);
 extern bool lj_is_request(const Query *query);
 extern bool lj_plans_request(const PlannerInfo *root);
 

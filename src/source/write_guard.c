@@ -16,26 +16,16 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
+#include "executor/executor.h"
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "parser/parsetree.h"
-#include "tcop/pquery.h"
-#include "tcop/utility.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "compat.h"
 #include "source/wrapper.h"
 #include "source/write_guard.h"
-
-/* A call of ExecutorRun that has not returned. */
-typedef struct Run
-{
-	struct Run *outer;
-	QueryDesc *query;
-	LjPace pace;
-} Run;
 
 /* After an error its statement is gone, and the resource owner is the last to tell us. */
 typedef struct Watch
@@ -46,55 +36,8 @@ typedef struct Watch
 	char search_path[FLEXIBLE_ARRAY_MEMBER];
 } Watch;
 
-static Run *innermost_run;
 static List *watches; /* in TopMemoryContext */
 static uint64 writes;
-
-static ExecutorStart_hook_type previous_start;
-static ExecutorRun_hook_type previous_run;
-static ProcessUtility_hook_type previous_utility;
-
-/* If we cannot tell, it may be suspended. */
-LjPace
-lj_statement_pace(const EState *estate)
-{
-	for (Run *run = innermost_run; run != NULL; run = run->outer)
-		if (run->query->estate == estate)
-			return run->pace;
-	return LJ_PACE_SUSPENDABLE;
-}
-
-/* Is it none of PostgreSQL's own, whichever of those it says it is? */
-bool
-lj_is_extensions_receiver(const DestReceiver *receiver)
-{
-	DestReceiver *model = CreateDestReceiver(receiver->mydest);
-	bool differs = receiver->rDestroy != model->rDestroy;
-
-	model->rDestroy(model);
-	return differs;
-}
-
-/* Is any running statement sending its rows to such a receiver? */
-bool
-lj_feeds_an_extension(void)
-{
-	for (Run *run = innermost_run; run != NULL; run = run->outer)
-		if (lj_is_extensions_receiver(run->query->dest))
-			return true;
-	return false;
-}
-
-/* For a statement that is starting.  Its plan may be a cached one, and stays as it is. */
-void
-lj_run_without_workers(EState *estate)
-{
-	PlannedStmt *copy = MemoryContextAlloc(estate->es_query_cxt, sizeof(PlannedStmt));
-
-	*copy = *estate->es_plannedstmt;
-	copy->parallelModeNeeded = false;
-	estate->es_plannedstmt = copy;
-}
 
 /* Adds the foreign tables that a write to this table can reach. */
 List *
@@ -158,7 +101,7 @@ lj_pending_writes(const EState *estate)
 	List *tables = lj_tables_written_by(estate->es_plannedstmt);
 
 	if (lj_statement_pace(estate) == LJ_PACE_SUSPENDABLE)
-		for (Run *run = innermost_run; run != NULL; run = run->outer)
+		for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
 			tables = list_concat(tables, lj_tables_written_by(run->query->plannedstmt));
 	return tables;
 }
@@ -255,90 +198,42 @@ freeze_exposed(const List *tables)
 	}
 }
 
-static void
-start_executor(QueryDesc *query, int eflags)
+/* For a statement that is about to start. */
+void
+lj_guard_before_start(const PlannedStmt *statement)
 {
-	if (watches != NIL && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
-		freeze_exposed(lj_tables_written_by(query->plannedstmt));
-	(previous_start ? previous_start : standard_ExecutorStart)(query, eflags);
+	if (watches != NIL)
+		freeze_exposed(lj_tables_written_by(statement));
 }
 
-/* SPI goes on with no statement but a cursor's. */
-static LjPace
-pace_of(const QueryDesc *query, uint64 count)
+void
+lj_guard_before_utility(Node *command)
 {
-	if (count == 0)
-		return LJ_PACE_TO_END;
-	if (query->dest->mydest == DestSPI &&
-		(!ActivePortal || ActivePortal->queryDesc != query))
-		return LJ_PACE_FIRST_ROWS;
-	return LJ_PACE_SUSPENDABLE;
-}
-
-static void
-run_executor(LJ_RUN_PARAMETERS)
-{
-	Run run = {innermost_run, query, pace_of(query, count)};
-	PlannedStmt *planned = query->plannedstmt;
-
-	innermost_run = &run;
-	query->plannedstmt = query->estate->es_plannedstmt; /* see lj_run_without_workers() */
-	PG_TRY();
-	{
-		(previous_run ? previous_run : standard_ExecutorRun)(LJ_RUN_ARGUMENTS);
-	}
-	PG_FINALLY();
-	{
-		innermost_run = run.outer;
-		query->plannedstmt = planned;
-	}
-	PG_END_TRY();
-
-	/* What remains are AFTER triggers, and the rest of any CTE that writes. */
-	if (count == 0 && direction == ForwardScanDirection &&
-		!query->plannedstmt->hasModifyingCTE &&
-		!(query->estate->es_top_eflags & (EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD)))
-		lj_guard_unwatch(query->estate);
-}
-
-/* COPY FROM and TRUNCATE write without an executor. */
-static List *
-tables_written_by_utility(Node *statement)
-{
-	List *names = NIL;
 	List *tables = NIL;
 	ListCell *cell;
 
-	if (IsA(statement, CopyStmt) && ((CopyStmt *) statement)->is_from)
-		names = list_make1(((CopyStmt *) statement)->relation);
-	else if (IsA(statement, TruncateStmt))
-		names = ((TruncateStmt *) statement)->relations;
-	foreach(cell, names)
-		tables = lj_add_written(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
-	return tables;
+	if (watches == NIL)
+		return;
+	foreach(cell, lj_targets_of_utility(command))
+		tables = lj_add_written(tables, lfirst_oid(cell));
+	freeze_exposed(tables);
 }
 
-static void
-run_utility(PlannedStmt *statement, const char *text, bool read_only,
-			ProcessUtilityContext context, ParamListInfo params,
-			QueryEnvironment *environment, DestReceiver *destination,
-			QueryCompletion *completion)
+/*
+ * For a statement that has returned its last row.  It makes no more requests, unless it
+ * can be run again or has a CTE that writes, which goes on afterwards.
+ */
+void
+lj_guard_after_last_row(const QueryDesc *query)
 {
-	if (watches != NIL)
-		freeze_exposed(tables_written_by_utility(statement->utilityStmt));
-	(previous_utility ? previous_utility : standard_ProcessUtility)(
-		statement, text, read_only, context, params, environment, destination,
-		completion);
+	if (!query->plannedstmt->hasModifyingCTE &&
+		!(query->estate->es_top_eflags & (EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD)))
+		lj_guard_unwatch(query->estate);
 }
 
 void
 lj_guard_init(void)
 {
-	previous_start = ExecutorStart_hook;
-	ExecutorStart_hook = start_executor;
-	previous_run = ExecutorRun_hook;
-	ExecutorRun_hook = run_executor;
-	previous_utility = ProcessUtility_hook;
-	ProcessUtility_hook = run_utility;
+
 	RegisterResourceReleaseCallback(on_release, NULL);
 }

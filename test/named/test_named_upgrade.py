@@ -36,8 +36,13 @@ def use_lookup(db):
         db.run("SELECT lookupjoin.refresh('l')")
 
 
-def test_the_library_serves_the_old_version(db):
+def test_a_conversion_asks_for_the_update(db):
     db.run(OLD)
+    assert db.run("TABLE v") == [(1,)]
+    db.run("ALTER TABLE t ALTER n TYPE numeric")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="EXTENSION.*UPDATE"):
+        db.run("TABLE v")
+    db.run("ALTER EXTENSION lookupjoin UPDATE")
     use_lookup(db)
 
 

@@ -49,7 +49,7 @@ def test_includes_point_to_earlier_folders():
         (path, header)
         for path, code in CODE.items()
         for header in CODE
-        if f'#include "{header}"' in code and path.name != "lookupjoin.c"
+        if f'#include "{header}"' in code and path.name not in ("lookupjoin.c", "hooks.c")
     ]
     assert includes
     assert not [

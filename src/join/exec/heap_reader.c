@@ -35,8 +35,6 @@ create_heap(PlanState *child, int ncolumns)
 
 	heap = palloc0(sizeof(LjHeap) + ncolumns * sizeof(LjHeapColumn));
 	heap->child = (ScanState *) child;
-	heap->values = palloc(ncolumns * sizeof(Datum));
-	heap->nulls = palloc(ncolumns * sizeof(bool));
 	heap->ncolumns = ncolumns;
 	for (int i = 0; i < ncolumns; i++)
 	{
@@ -56,45 +54,28 @@ create_heap(PlanState *child, int ncolumns)
 	return heap;
 }
 
-/* Returns NULL unless the child gives a heap's rows just as they are stored. */
-LjHeap *
-lj_heap_create(PlanState *child, int ncolumns)
+/* Says which columns the rows have.  Returns false unless each is another of the table's.
+ */
+static bool
+choose_columns(LjHeap *heap, const int *attnos, int count)
 {
-	return child->ps_ProjInfo == NULL && child->qual == NULL
-			   ? create_heap(child, ncolumns)
-			   : NULL;
-}
-
-/* Loads the start of each visible tuple, so that the waits for memory overlap. */
-void
-lj_heap_touch_page(HeapScanDesc scan)
-{
-	for (int i = 0; i < scan->rs_ntuples; i++)
-		lj_memory_touch(lj_heap_tuple(scan, i));
-}
-
-/* Lets lj_heap_read() make rows of these columns, if each is another of the table's. */
-void
-lj_heap_aim(LjHeap *heap, const int *attnos, int count)
-{
-	if (heap == NULL || count == 0)
-		return;
 	for (int i = 0; i < count; i++)
 	{
 		if (attnos[i] < 0 || heap->columns[attnos[i]].target >= 0)
-			return;
+			return false;
 		heap->columns[attnos[i]].target = i;
 	}
 	heap->attnos = attnos;
 	heap->stride = count;
+	return count > 0;
 }
 
 /*
- * For a scan that picks some of its table's columns, as it does below an Append, or after
- * some kinds of ALTER TABLE.  Returns NULL if it does more, other than filter.
+ * For rows of these columns of a scan's output.  Returns NULL if the scan does more than
+ * filter its table and pick columns.
  */
 LjHeap *
-lj_heap_create_aimed(PlanState *scan, const int *attnos, int count)
+lj_heap_create(PlanState *scan, const int *attnos, int count)
 {
 	int *columns;
 	int ncolumns = 0;
@@ -119,11 +100,10 @@ lj_heap_create_aimed(PlanState *scan, const int *attnos, int count)
 		ncolumns = Max(ncolumns, columns[i] + 1);
 	}
 	heap = create_heap(scan, ncolumns);
-	lj_heap_aim(heap, columns, count);
-	return heap != NULL && heap->stride > 0 ? heap : NULL;
+	return heap != NULL && choose_columns(heap, columns, count) ? heap : NULL;
 }
 
-/* For an Append: a heap or NULL for each of its plans, aimed at these columns. */
+/* For an Append: a heap or NULL for each of its plans. */
 LjHeap **
 lj_heaps_create(PlanState *child, const int *attnos, int count)
 {
@@ -135,8 +115,7 @@ lj_heaps_create(PlanState *child, const int *attnos, int count)
 		PlanState *scan = append->appendplans[i];
 		LjHeap *heap;
 
-		if (scan->qual != NULL ||
-			(heap = lj_heap_create_aimed(scan, attnos, count)) == NULL)
+		if (scan->qual != NULL || (heap = lj_heap_create(scan, attnos, count)) == NULL)
 			continue;
 		if (heaps == NULL)
 			heaps = palloc0(append->as_nplans * sizeof(LjHeap *));

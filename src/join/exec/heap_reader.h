@@ -36,9 +36,7 @@ typedef struct LjHeap
 	ScanState *child;
 	PlanState *append; /* that its rows would pass through, if any */
 	Buffer buffer;	   /* that lj_heap_read() was last on */
-	Datum *values;
-	bool *nulls;
-	int stride;		   /* the columns of those rows; 0 if they need more than a copy */
+	int stride;		   /* the columns of the rows that it makes */
 	const int *attnos; /* which of ours they are */
 	int ncolumns;	   /* the table's first, which are all that is needed */
 	LjHeapColumn columns[FLEXIBLE_ARRAY_MEMBER];
@@ -56,13 +54,10 @@ typedef struct LjComingPages
 
 extern LjComingPages lj_coming_pages;
 
-extern LjHeap *lj_heap_create(PlanState *child, int ncolumns);
-extern void lj_heap_aim(LjHeap *heap, const int *attnos, int count);
-extern LjHeap *lj_heap_create_aimed(PlanState *scan, const int *attnos, int count);
+extern LjHeap *lj_heap_create(PlanState *scan, const int *attnos, int count);
 extern LjHeap **lj_heaps_create(PlanState *child, const int *attnos, int count);
 extern int lj_heap_read(LjHeap *heap, LjRows rows, LjSieves *sieves);
 extern void lj_heap_thin_page(LjHeap *heap, LjSieves *sieves);
-extern void lj_heap_touch_page(HeapScanDesc scan);
 
 /*
  * Asks for a little of those pages.  Call it for each row, where the processor is busy
@@ -82,41 +77,6 @@ lj_heap_prefetch(void)
 #endif
 }
 
-static inline HeapTupleHeader
-lj_heap_tuple(HeapScanDesc scan, int position)
-{
-	Page page = BufferGetPage(scan->rs_cbuf);
-
-	return (HeapTupleHeader) PageGetItem(
-		page, PageGetItemId(page, scan->rs_vistuples[position]));
-}
-
-static inline void
-lj_heap_deform(LjHeap *heap, HeapTupleHeader tuple)
-{
-	const char *data = (const char *) tuple + tuple->t_hoff;
-	bool has_nulls = (tuple->t_infomask & HEAP_HASNULL) != 0;
-	Datum *values = heap->values;
-	bool *nulls = heap->nulls;
-	Size offset = 0;
-
-	for (int i = 0, ncolumns = heap->ncolumns; i < ncolumns; i++)
-	{
-		LjHeapColumn column = heap->columns[i];
-
-		nulls[i] = has_nulls && att_isnull(i, tuple->t_bits);
-		if (nulls[i])
-		{
-			values[i] = (Datum) 0;
-			continue;
-		}
-		if (column.length != -1 || !VARATT_NOT_PAD_BYTE(data + offset))
-			offset = TYPEALIGN(column.alignment, offset);
-		values[i] = fetch_att(data + offset, column.by_value, column.length);
-		offset = att_addlength_pointer(offset, column.length, data + offset);
-	}
-}
-
 /* Is the scan on a page?  It is not if it has been restarted, or is due to be. */
 static inline bool
 lj_heap_has_page(const ScanState *child)
@@ -134,35 +94,6 @@ lj_current_heap(LjHeap *const *heaps, const PlanState *child)
 	int current = ((const AppendState *) child)->as_whichplan;
 
 	return current >= 0 && child->chgParam == NULL ? heaps[current] : NULL;
-}
-
-/*
- * Gets the page's next row, whose values are good until the child is called.  Returns
- * false if the child must be asked for it.
- */
-static pg_attribute_always_inline bool
-lj_heap_next(LjHeap *heap)
-{
-	ScanState *child = heap->child;
-	HeapScanDesc scan = (HeapScanDesc) child->ss_currentScanDesc;
-	HeapTupleHeader tuple;
-
-	if (unlikely(!lj_heap_has_page(child) || scan->rs_cindex + 1 >= scan->rs_ntuples))
-		return false;
-	if (unlikely(scan->rs_cindex == 0))
-		lj_heap_touch_page(scan);
-
-	/* A tuple may be older than some of the table's columns. */
-	tuple = lj_heap_tuple(scan, scan->rs_cindex + 1);
-	if (unlikely(HeapTupleHeaderGetNatts(tuple) < heap->ncolumns))
-		return false;
-
-	scan->rs_cindex++;
-	pgstat_count_heap_getnext(scan->rs_base.rs_rd);
-	if (unlikely(child->ps.instrument != NULL))
-		InstrUpdateTupleCount(child->ps.instrument, 1);
-	lj_heap_deform(heap, tuple);
-	return true;
 }
 
 #endif

@@ -23,8 +23,7 @@ typedef struct LjArms LjArms;
 typedef struct LjInput
 {
 	PlanState *child;
-	LjHeap *heap;	 /* set if rows can be taken from the child's page, one by one */
-	LjHeap *aimed;	 /* or many at a time */
+	LjHeap *heap;	 /* set if rows can be taken from the child's pages */
 	LjHeap **heaps;	 /* or from the pages of an Append's plans */
 	LjSieves sieves; /* for the rows of those pages */
 	List *filters;	 /* and of these: see scan_filter.c */
@@ -89,37 +88,24 @@ lj_input_compute_keys(LjInput *input, const Datum *child_values, const bool *chi
 static inline bool
 lj_input_read(LjInput *input, Datum *pg_restrict values, bool *pg_restrict nulls)
 {
-	const Datum *child_values;
-	const bool *child_nulls;
+	TupleTableSlot *slot = input->peeked ? input->peeked : ExecProcNode(input->child);
 
-	if (input->heap && input->peeked == NULL && lj_heap_next(input->heap))
-	{
-		child_values = input->heap->values;
-		child_nulls = input->heap->nulls;
-	}
-	else
-	{
-		TupleTableSlot *slot = input->peeked ? input->peeked : ExecProcNode(input->child);
-
-		input->peeked = NULL;
-		if (TupIsNull(slot))
-			return false;
-		slot_getsomeattrs(slot, input->last_attno);
-		child_values = slot->tts_values;
-		child_nulls = slot->tts_isnull;
-	}
+	input->peeked = NULL;
+	if (TupIsNull(slot))
+		return false;
+	slot_getsomeattrs(slot, input->last_attno);
 	for (int i = 0; i < input->ncolumns; i++)
 	{
 		int attno = input->attnos[i];
 
 		if (likely(attno >= 0))
 		{
-			values[i] = child_values[attno];
-			nulls[i] = child_nulls[attno];
+			values[i] = slot->tts_values[attno];
+			nulls[i] = slot->tts_isnull[attno];
 		}
 	}
 	if (unlikely(input->key_exprs != NULL))
-		lj_input_compute_keys(input, child_values, child_nulls, values, nulls);
+		lj_input_compute_keys(input, slot->tts_values, slot->tts_isnull, values, nulls);
 	return true;
 }
 
@@ -134,15 +120,10 @@ lj_input_next(LjInput *input, Datum *values, bool *nulls)
 static inline void
 lj_input_find_pages(LjInput *input)
 {
-	input->heap = lj_heap_create(input->child, input->last_attno);
-	lj_heap_aim(input->heap, input->attnos, input->ncolumns);
-	if (input->heap != NULL)
-		input->aimed = input->heap->stride > 0 ? input->heap : NULL;
-	else
-		input->aimed =
-			input->child->qual == NULL
-				? lj_heap_create_aimed(input->child, input->attnos, input->ncolumns)
-				: NULL;
+	input->heap = input->child->qual == NULL
+					  ? lj_heap_create(input->child, input->attnos, input->ncolumns)
+					  : NULL;
+
 	input->heaps = lj_heaps_create(input->child, input->attnos, input->ncolumns);
 }
 
@@ -150,7 +131,7 @@ lj_input_find_pages(LjInput *input)
 static inline bool
 lj_input_has_pages(const LjInput *input)
 {
-	return input->aimed != NULL || input->heaps != NULL;
+	return input->heap != NULL || input->heaps != NULL;
 }
 
 /* Gets at least one row, or returns 0 after the last. */
@@ -158,7 +139,7 @@ static inline int
 lj_input_read_many(LjInput *input, LjRows rows)
 {
 	LjHeap *heap =
-		input->heaps ? lj_current_heap(input->heaps, input->child) : input->aimed;
+		input->heaps ? lj_current_heap(input->heaps, input->child) : input->heap;
 	int count = heap != NULL ? lj_heap_read(heap, rows, &input->sieves) : 0;
 
 	return count > 0 ? count : lj_input_next(input, rows.values, rows.nulls);

@@ -46,7 +46,7 @@ consider_scan(LjInput *input, PlanState *scan)
 
 	if (scan->qual == NULL || contain_volatile_functions(clauses) ||
 		contain_subplans(clauses) ||
-		(heap = lj_heap_create_aimed(scan, input->attnos, input->ncolumns)) == NULL)
+		(heap = lj_heap_create(scan, input->attnos, input->ncolumns)) == NULL)
 		return;
 	wrapped = palloc(sizeof(WrappedFilter));
 	*wrapped = (WrappedFilter){

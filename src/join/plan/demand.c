@@ -8,43 +8,11 @@
 
 #include "optimizer/clauses.h"
 #include "optimizer/paths.h"
-#include "optimizer/planner.h"
 
 #include "join/plan/planner.h"
 #include "safety/estimate.h"
 
-static planner_hook_type next_planner;
-
-/* Is the statement that is being planned a cursor's, or a PL/pgSQL loop's? */
-static bool plans_cursor;
-
-static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
-{
-	bool outer = plans_cursor;
-	PlannedStmt *statement;
-
-	plans_cursor =
-		!(options & CURSOR_OPT_PARALLEL_OK) &&
-		(options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL));
-	PG_TRY();
-	{
-		statement = next_planner(query, text, options, params);
-	}
-	PG_FINALLY();
-	{
-		plans_cursor = outer;
-	}
-	PG_END_TRY();
-	return statement;
-}
-
-void
-lj_demand_init(void)
-{
-	next_planner = planner_hook != NULL ? planner_hook : standard_planner;
-	planner_hook = plan_statement;
-}
+int lj_cursor_options;
 
 /* Takes any LIMIT for an early end, though a sort may come to lie below it. */
 LjDemand
@@ -148,12 +116,14 @@ lj_is_likely_to_stop(const LjJoin *join)
 	return lj_find_demand(join->root) == LJ_DEMAND_SOME && !is_read_to_be_ordered(join);
 }
 
-/* Will the caller stop between the join's rows, and run code of its own? */
+/* Will a cursor or a PL/pgSQL loop stop between the join's rows, and run other code? */
 static bool
 is_suspended(const LjJoin *join)
 {
-	return plans_cursor && lj_find_demand(join->root) != LJ_DEMAND_ALL &&
-		   !is_read_to_be_ordered(join);
+	return !(lj_cursor_options & CURSOR_OPT_PARALLEL_OK) &&
+		   (lj_cursor_options &
+			(CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL | CURSOR_OPT_NO_SCROLL)) &&
+		   lj_find_demand(join->root) != LJ_DEMAND_ALL && !is_read_to_be_ordered(join);
 }
 
 static int

@@ -23,31 +23,29 @@
 
 #include "join/plan/planner.h"
 
-static join_search_hook_type previous_hook;
-
 static RelOptInfo *
-search(PlannerInfo *root, List *rels)
+search(const LjJoinSearch *how, PlannerInfo *root, List *rels)
 {
 	int levels = list_length(rels);
 
 	root->initial_rels = rels;
-	if (previous_hook)
-		return previous_hook(root, levels, rels);
+	if (how->next_hook)
+		return how->next_hook(root, levels, rels);
 	if (enable_geqo && levels >= geqo_threshold)
 		return geqo(root, levels, rels);
 	return standard_join_search(root, levels, rels);
 }
 
 static RelOptInfo *
-search_with_our_paths(PlannerInfo *root, List *rels)
+search_with_our_paths(const LjJoinSearch *how, PlannerInfo *root, List *rels)
 {
-	bool hides = lj_may_hide_gates(root);
+	bool hides = how->sees_joins_first && lj_may_hide_gates(root);
 	RelOptInfo *result;
 
 	if (lj_competes())
 		lj_learn_sizes(root);
 	root->hasPseudoConstantQuals &= !hides;
-	result = search(root, rels);
+	result = search(how, root, rels);
 	root->hasPseudoConstantQuals |= hides;
 	return result;
 }
@@ -233,7 +231,7 @@ set_known_joins(PlannerInfo *root, List *joins)
  * with the rest.
  */
 static RelOptInfo *
-search_here(PlannerInfo *root, List *units, bool is_whole)
+search_here(const LjJoinSearch *how, PlannerInfo *root, List *units, bool is_whole)
 {
 	List *routines = NIL;
 	RelOptInfo *result;
@@ -250,7 +248,7 @@ search_here(PlannerInfo *root, List *units, bool is_whole)
 			memcpy(palloc(sizeof(FdwRoutine)), unit->fdwroutine, sizeof(FdwRoutine));
 		unit->fdwroutine->GetForeignJoinPaths = NULL;
 	}
-	result = search_with_our_paths(root, units);
+	result = search_with_our_paths(how, root, units);
 	foreach(cell, units)
 		((RelOptInfo *) lfirst(cell))->fdwroutine =
 			list_nth(routines, foreach_current_index(cell));
@@ -258,7 +256,7 @@ search_here(PlannerInfo *root, List *units, bool is_whole)
 }
 
 static RelOptInfo *
-search_above_floor(PlannerInfo *root, List *initial_rels)
+search_above_floor(const LjJoinSearch *how, PlannerInfo *root, List *initial_rels)
 {
 	LjNotes *notes = lj_notes_on(root);
 	List *kept = list_copy(root->join_rel_list);
@@ -269,7 +267,7 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 	ListCell *cell;
 
 	notes->finds_floor = true;
-	stock = search(root, initial_rels);
+	stock = search(how, root, initial_rels);
 	notes->finds_floor = false;
 	units = choose_units(stocks_choice(root, stock), initial_rels);
 	if (list_length(units) == 1 || may_send_more(root, stock))
@@ -287,7 +285,7 @@ search_above_floor(PlannerInfo *root, List *initial_rels)
 			kept = lappend(kept, lfirst(cell));
 	set_known_joins(root, kept);
 	ours =
-		search_here(root, units,
+		search_here(how, root, units,
 					notes->has_floor && bms_is_subset(root->all_baserels, stock->relids));
 	if (any_path(list_concat_copy(ours->pathlist, ours->partial_pathlist), is_ours))
 		return ours;
@@ -309,19 +307,12 @@ changes_foreign_rows(PlannerInfo *root)
 			   RELKIND_FOREIGN_TABLE;
 }
 
-static RelOptInfo *
-search_joins(PlannerInfo *root, int levels, List *initial_rels)
+RelOptInfo *
+lj_search_joins(const LjJoinSearch *how, PlannerInfo *root, List *initial_rels)
 {
 	if (lj_enabled == LJ_ENABLED_OFF)
-		return search(root, initial_rels);
+		return search(how, root, initial_rels);
 	if (may_send_join(root) && (lj_competes() || changes_foreign_rows(root)))
-		return search_above_floor(root, initial_rels);
-	return search_with_our_paths(root, initial_rels);
-}
-
-void
-lj_floor_init(void)
-{
-	previous_hook = join_search_hook;
-	join_search_hook = search_joins;
+		return search_above_floor(how, root, initial_rels);
+	return search_with_our_paths(how, root, initial_rels);
 }

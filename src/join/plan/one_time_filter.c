@@ -17,8 +17,6 @@
 #include "compat.h"
 #include "join/plan/planner.h"
 
-static set_join_pathlist_hook_type our_path_hook;
-
 /* Could a wrapper be offered a join of just these relations? */
 static bool
 is_on_one_server(PlannerInfo *root, Relids relids)
@@ -42,11 +40,9 @@ is_on_one_server(PlannerInfo *root, Relids relids)
 	return true;
 }
 
-/*
- * The flag also keeps such joins from wrappers and other extensions, and must go on to.
- */
+/* The flag also keeps such joins from wrappers, and must go on doing so. */
 static bool
-only_we_would_notice(PlannerInfo *root)
+no_wrapper_would_notice(PlannerInfo *root)
 {
 	ListCell *cell;
 
@@ -58,7 +54,7 @@ only_we_would_notice(PlannerInfo *root)
 			if (clause->pseudoconstant && is_on_one_server(root, clause->required_relids))
 				return false;
 		}
-	return set_join_pathlist_hook == our_path_hook;
+	return true;
 }
 
 /* May root->hasPseudoConstantQuals be cleared while join orders are searched? */
@@ -66,7 +62,7 @@ bool
 lj_may_hide_gates(PlannerInfo *root)
 {
 	return !LJ_PLANNER_GATES_JOINS && root->hasPseudoConstantQuals &&
-		   only_we_would_notice(root);
+		   no_wrapper_would_notice(root);
 }
 
 /* Those of a join's clauses that the planner would lose. */
@@ -102,11 +98,4 @@ lj_gate_main_side(PlannerInfo *root, Plan *main, List *clauses)
 						.lefttree = main};
 	gate->resconstantqual = (Node *) lj_order_clauses(root, gates);
 	return &gate->plan;
-}
-
-/* Call it just after our paths have been hooked in. */
-void
-lj_gate_init(void)
-{
-	our_path_hook = set_join_pathlist_hook;
 }

@@ -20,8 +20,6 @@
 /* The keys of so many times a table's rows are unlikely to spare much of it. */
 #define FAR_SMALLER 10
 
-static set_join_pathlist_hook_type previous_hook;
-
 /* Does the join itself compute a PlaceHolderVar? */
 static bool
 computes_placeholder(const LjJoin *join)
@@ -454,15 +452,13 @@ note_join(const LjJoin *join)
 			(LjJoined){join->main, join->lookup, join->type, join->extra->restrictlist};
 }
 
-static void
-add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner,
-			   JoinType type, JoinPathExtraData *extra)
+void
+lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
+				  RelOptInfo *inner, JoinType type, JoinPathExtraData *extra)
 {
 	LjJoin join = {root, rel, outer, inner, type, extra};
 	const char *reason;
 
-	if (previous_hook && lj_gate_clauses(extra->restrictlist) == NIL)
-		previous_hook(root, rel, outer, inner, type, extra);
 	if (lj_enabled == LJ_ENABLED_OFF)
 		return;
 
@@ -478,13 +474,4 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo
 		lj_force_restore(root, rel);
 	if (message_level_is_interesting(DEBUG1))
 		log_if_declined(&join, reason);
-}
-
-void
-lj_path_init(void)
-{
-	previous_hook = set_join_pathlist_hook;
-	set_join_pathlist_hook = add_join_paths;
-	lj_floor_init();
-	lj_steering_init();
 }

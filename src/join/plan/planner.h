@@ -7,6 +7,7 @@
 
 #include "nodes/pathnodes.h"
 #include "optimizer/cost.h"
+#include "optimizer/paths.h"
 #include "utils/selfuncs.h"
 
 #include "join/plan/plan.h"
@@ -184,11 +185,19 @@ lj_competes(void)
 		   (enable_hashjoin || enable_mergejoin || enable_nestloop);
 }
 
+/* How the join search is shared with other extensions. */
+typedef struct LjJoinSearch
+{
+	join_search_hook_type next_hook;
+	bool sees_joins_first; /* is our hook for join paths called before any other? */
+} LjJoinSearch;
+
 /* floor.c */
-extern void lj_floor_init(void);
+extern RelOptInfo *lj_search_joins(const LjJoinSearch *how, PlannerInfo *root,
+								   List *initial_rels);
 
 /* steering.c */
-extern void lj_steering_init(void);
+extern void lj_note_join_settings(PlannerInfo *root);
 extern bool lj_join_is_steered(PlannerInfo *root);
 
 /* sizes.c */
@@ -199,7 +208,8 @@ extern double lj_likely_rows(const LjJoin *join);
 extern double lj_weight_of(PlannerInfo *root, RelOptInfo *lookup);
 
 /* path.c */
-extern void lj_path_init(void);
+extern void lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
+							  RelOptInfo *inner, JoinType type, JoinPathExtraData *extra);
 
 /* custom_path.c */
 extern LjPathInfo *lj_path_info(Path *path);
@@ -318,7 +328,6 @@ extern void lj_discount_path(const LjJoin *join, Path *path, Path *main, Path *l
 							 LjPathInfo *info);
 
 /* one_time_filter.c */
-extern void lj_gate_init(void);
 extern bool lj_may_hide_gates(PlannerInfo *root);
 extern List *lj_gate_clauses(List *clauses);
 extern Plan *lj_gate_main_side(PlannerInfo *root, Plan *main, List *clauses);
@@ -335,7 +344,7 @@ extern List **lj_forced_paths(RelOptInfo *rel, bool partial);
 extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 
 /* demand.c */
-extern void lj_demand_init(void);
+extern int lj_cursor_options; /* of the statement that is being planned */
 extern LjDemand lj_find_demand(PlannerInfo *root);
 extern bool lj_is_likely_to_stop(const LjJoin *join);
 extern bool lj_is_correlated(PlannerInfo *root);

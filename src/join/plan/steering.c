@@ -13,8 +13,6 @@
 
 #include "join/plan/planner.h"
 
-static set_rel_pathlist_hook_type previous_hook;
-
 /* Never zero.  A join that is merely allowed has only a deeper nest of settings. */
 static int
 join_settings(void)
@@ -25,13 +23,10 @@ join_settings(void)
 	return level << 3 | enable_hashjoin << 2 | enable_mergejoin << 1 | enable_nestloop;
 }
 
-/* Scans are planned under the whole statement's settings, whichever hook has made them.
- */
-static void
-note_settings(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *rte)
+/* Call it while a scan is planned, which is under the settings of the whole statement. */
+void
+lj_note_join_settings(PlannerInfo *root)
 {
-	if (previous_hook)
-		previous_hook(root, rel, index, rte);
 	if (lj_enabled != LJ_ENABLED_OFF &&
 		bms_membership(root->all_baserels) == BMS_MULTIPLE &&
 		lj_notes_on(root)->join_settings == 0)
@@ -45,11 +40,4 @@ lj_join_is_steered(PlannerInfo *root)
 	int usual = lj_notes_on(root)->join_settings;
 
 	return usual != 0 && usual != join_settings();
-}
-
-void
-lj_steering_init(void)
-{
-	previous_hook = set_rel_pathlist_hook;
-	set_rel_pathlist_hook = note_settings;
 }

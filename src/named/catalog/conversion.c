@@ -83,19 +83,16 @@ is_exact(Node *value, Oid type, int32 typmod)
 	return IsA(limited, RelabelType) || IsA(limited, CoerceToDomainValue);
 }
 
-/* Until the extension is updated from 0.1.0, its validator passes the call on. */
+/* InvalidOid in version 0.1.0 of the extension. */
 static Oid
 checking_function(void)
 {
 	Oid types[] = {INTERNALOID};
-	Oid function = GetSysCacheOid3(
-		PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("convert_exactly"),
-		PointerGetDatum(buildoidvector(types, lengthof(types))),
-		ObjectIdGetDatum(get_namespace_oid("lookupjoin", false)));
 
-	return OidIsValid(function)
-			   ? function
-			   : GetForeignDataWrapperByName("lookupjoin", false)->fdwvalidator;
+	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid,
+						   CStringGetDatum("convert_exactly"),
+						   PointerGetDatum(buildoidvector(types, lengthof(types))),
+						   ObjectIdGetDatum(get_namespace_oid("lookupjoin", false)));
 }
 
 static Const *
@@ -111,14 +108,22 @@ checked_cast(const LjDefinition *definition, Form_pg_attribute column, Node *val
 {
 	int32 typmod = column->atttypmod;
 	Oid type = getBaseTypeAndTypmod(column->atttypid, &typmod);
+	Oid function = checking_function();
 	List *arguments = list_make4(value,
 								 makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
 										   Int32GetDatum(typmod), false, true),
 								 name_constant(definition->name),
 								 name_constant(NameStr(column->attname)));
 
-	return (Node *) makeFuncExpr(checking_function(), type, arguments, InvalidOid,
-								 InvalidOid, COERCE_EXPLICIT_CALL);
+	if (!OidIsValid(function))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"lookup \"%s\" needs a newer version of the extension to convert column \"%s\"",
+				definition->name, NameStr(column->attname)),
+			errhint("Run ALTER EXTENSION lookupjoin UPDATE."));
+	return (Node *) makeFuncExpr(function, type, arguments, InvalidOid, InvalidOid,
+								 COERCE_EXPLICIT_CALL);
 }
 
 /* An expression of the stored column's type. */

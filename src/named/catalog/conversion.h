@@ -10,12 +10,8 @@
 
 #include "named/catalog/definition.h"
 
-/* The value, the typmod to give it, and the names of the lookup and of its column. */
-#define LJ_CONVERSION_ARGUMENTS 4
-
 extern Node *lj_convert_column(const LjDefinition *definition, int column, Node *value);
 extern bool lj_is_checked_conversion(Node *expression);
-extern PGDLLEXPORT Datum lj_convert_exactly(PG_FUNCTION_ARGS);
 
 /* operand.c */
 extern Node *lj_operand(Oid type, int32 typmod);

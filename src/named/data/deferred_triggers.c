@@ -27,9 +27,6 @@
 
 static bool writing = false;
 
-static ExecutorStart_hook_type next_start = NULL;
-static ExecutorFinish_hook_type next_finish = NULL;
-
 static void
 set_restricted(bool restricted)
 {
@@ -97,12 +94,12 @@ can_lift(EState *estate)
 		   estate->es_auxmodifytables == NIL;
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+/* For a statement that has started. */
+void
+lj_deferred_adjust(QueryDesc *query)
 {
 	ListCell *cell;
 
-	next_start(query, flags);
 	if (!writing || !InSecurityRestrictedOperation())
 		return;
 	foreach(cell, deferrable_triggers(query->estate))
@@ -152,22 +149,27 @@ intercept_triggers(EState *estate, Relation table)
 												 .fn_mcxt = estate->es_query_cxt};
 }
 
-/* An error puts the restriction back by itself. */
-static void
-finish_executor(QueryDesc *query)
+/*
+ * Before a statement's AFTER triggers are fired or queued.  If this returns true, call
+ * lj_deferred_restrict() afterwards.  An error puts the restriction back by itself.
+ */
+bool
+lj_deferred_lift(QueryDesc *query)
 {
 	ListCell *cell;
 
 	if (!writing || !InSecurityRestrictedOperation() || !should_lift(query->estate))
-	{
-		next_finish(query);
-		return;
-	}
+		return false;
 	foreach(cell, written_tables(query->estate))
 		intercept_triggers(query->estate,
 						   lfirst_node(ResultRelInfo, cell)->ri_RelationDesc);
 	set_restricted(false);
-	next_finish(query);
+	return true;
+}
+
+void
+lj_deferred_restrict(void)
+{
 	set_restricted(true);
 }
 
@@ -192,14 +194,4 @@ lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
 	}
 	PG_END_TRY();
 	return result;
-}
-
-void
-lj_deferred_init(void)
-{
-	next_start = ExecutorStart_hook != NULL ? ExecutorStart_hook : standard_ExecutorStart;
-	ExecutorStart_hook = start_executor;
-	next_finish =
-		ExecutorFinish_hook != NULL ? ExecutorFinish_hook : standard_ExecutorFinish;
-	ExecutorFinish_hook = finish_executor;
 }

@@ -55,12 +55,6 @@ static TimestampTz unseen_statement;
 
 static const List *starting; /* the range table that the executor is about to check */
 
-static ExecutorCheckPerms_hook_type next_check;
-static ExecutorStart_hook_type next_start;
-static ExecutorRun_hook_type next_run;
-static ExecutorFinish_hook_type next_finish;
-static ProcessUtility_hook_type next_utility;
-
 static void
 note_write(Oid relid, uint64 author)
 {
@@ -203,8 +197,8 @@ targets_of(const QueryDesc *query)
 	return relids;
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+void
+lj_own_writes_start(QueryDesc *query, int flags, ExecutorStart_hook_type next_start)
 {
 	starting = query->plannedstmt->rtable;
 	next_start(query, flags);
@@ -215,8 +209,8 @@ start_executor(QueryDesc *query, int flags)
  * An extension whose utility hook comes before ours may run a COPY itself.  All that we
  * see of that is its check of rights, and so we cannot tell when its triggers have ended.
  */
-static bool
-check_rights(LJ_CHECK_PARAMETERS)
+void
+lj_own_writes_see_check(const List *rtable)
 {
 	List *relids = rtable != starting ? targets_in(rtable) : NIL;
 
@@ -231,7 +225,6 @@ check_rights(LJ_CHECK_PARAMETERS)
 			unseen_statement = GetCurrentStatementStartTimestamp();
 		table_close(table, NoLock);
 	}
-	return next_check == NULL || next_check(LJ_CHECK_ARGUMENTS);
 }
 
 static void
@@ -243,8 +236,8 @@ begin_writer(Writer *writer, List *relids, CommandId command)
 }
 
 /* The statements that it runs in turn are no lookup's own. */
-static void
-run_executor(LJ_RUN_PARAMETERS)
+void
+lj_own_writes_run(LJ_RUN_PARAMETERS, ExecutorRun_hook_type next_run)
 {
 	List *relids = targets_of(query);
 	uint64 author = lj_write_author;
@@ -273,8 +266,8 @@ run_executor(LJ_RUN_PARAMETERS)
  * This hook is reached even by the statement that loads the library.  What remains to run
  * are the AFTER triggers, and before them the rest of any WITH query that writes.
  */
-static void
-finish_executor(QueryDesc *query)
+void
+lj_own_writes_finish(QueryDesc *query, ExecutorFinish_hook_type next_finish)
 {
 	List *relids = targets_of(query);
 	uint64 author = lj_write_author;
@@ -303,22 +296,6 @@ finish_executor(QueryDesc *query)
 	note_writes(relids, author, writer.command);
 }
 
-static List *
-targets_of_utility(Node *command)
-{
-	List *names = NIL;
-	List *relids = NIL;
-	ListCell *cell;
-
-	if (IsA(command, CopyStmt) && ((CopyStmt *) command)->is_from)
-		names = list_make1(((CopyStmt *) command)->relation);
-	else if (IsA(command, TruncateStmt))
-		names = ((TruncateStmt *) command)->relations;
-	foreach(cell, names)
-		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, true));
-	return relids;
-}
-
 /*
  * Adds the tables that a TRUNCATE may have reached from these.  One whose file is new in
  * this transaction is emptied in place, and so its fingerprint stays the same.
@@ -338,26 +315,21 @@ add_truncated(List *relids, const TruncateStmt *command)
 	return relids;
 }
 
-static void
-run_utility(PlannedStmt *statement, const char *text, bool read_only,
-			ProcessUtilityContext context, ParamListInfo params,
-			QueryEnvironment *environment, DestReceiver *destination,
-			QueryCompletion *completion)
+void
+lj_own_writes_utility(LJ_UTILITY_PARAMETERS, ProcessUtility_hook_type next_utility)
 {
-	List *relids = targets_of_utility(statement->utilityStmt);
+	List *relids = lj_targets_of_utility(statement->utilityStmt);
 	Writer writer;
 
 	if (relids == NIL)
 	{
-		next_utility(statement, text, read_only, context, params, environment,
-					 destination, completion);
+		next_utility(LJ_UTILITY_ARGUMENTS);
 		return;
 	}
 	begin_writer(&writer, relids, GetCurrentCommandId(false));
 	PG_TRY();
 	{
-		next_utility(statement, text, read_only, context, params, environment,
-					 destination, completion);
+		next_utility(LJ_UTILITY_ARGUMENTS);
 	}
 	PG_FINALLY();
 	{
@@ -388,16 +360,4 @@ lj_own_writes_init(void)
 	if (DatumGetInt32(pg_trigger_depth(call)) > 0)
 		unseen_statement = GetCurrentStatementStartTimestamp();
 	RegisterXactCallback(transaction_event, NULL);
-	next_check = ExecutorCheckPerms_hook;
-	ExecutorCheckPerms_hook = check_rights;
-	next_start = ExecutorStart_hook != NULL ? ExecutorStart_hook : standard_ExecutorStart;
-	ExecutorStart_hook = start_executor;
-	next_run = ExecutorRun_hook != NULL ? ExecutorRun_hook : standard_ExecutorRun;
-	ExecutorRun_hook = run_executor;
-	next_finish =
-		ExecutorFinish_hook != NULL ? ExecutorFinish_hook : standard_ExecutorFinish;
-	ExecutorFinish_hook = finish_executor;
-	next_utility =
-		ProcessUtility_hook != NULL ? ProcessUtility_hook : standard_ProcessUtility;
-	ProcessUtility_hook = run_utility;
 }

@@ -5,6 +5,8 @@
 #ifndef LJ_NAMED_REGISTRY_H
 #define LJ_NAMED_REGISTRY_H
 
+#include "catalog/objectaccess.h"
+
 #include "named/data/named.h"
 
 typedef struct LjEntry
@@ -28,6 +30,7 @@ extern List *lj_registry_entries(void);
 extern bool lj_named_is_current(LjNamed *lookup);
 
 /* utility_hook.c */
-extern void lj_utility_init(void);
+extern void lj_follow_object_access(ObjectAccessType access, Oid catalog, Oid object,
+									int column);
 
 #endif

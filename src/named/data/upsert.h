@@ -28,7 +28,9 @@ extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
 extern Size lj_upsert_statement_bytes(const LjNamed *lookup);
 
 /* deferred_triggers.c */
-extern void lj_deferred_init(void);
+extern void lj_deferred_adjust(QueryDesc *query);
+extern bool lj_deferred_lift(QueryDesc *query);
+extern void lj_deferred_restrict(void);
 extern int lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
 							   const char *nulls);
 

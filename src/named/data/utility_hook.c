@@ -11,15 +11,11 @@
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "foreign/foreign.h"
-#include "tcop/utility.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
 
 #include "named/data/copy.h"
 #include "named/data/registry.h"
-
-static ProcessUtility_hook_type next_process_utility = NULL;
-static object_access_hook_type next_object_access = NULL;
 
 /* A table that is new in this transaction is truncated in place, with no message. */
 static void
@@ -80,11 +76,9 @@ may_orphan_copy(ObjectAccessType access, Oid catalog, Oid object)
 		   lj_is_shared_lookup(object);
 }
 
-static void
-object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
+void
+lj_follow_object_access(ObjectAccessType access, Oid catalog, Oid object, int column)
 {
-	if (next_object_access != NULL)
-		next_object_access(access, catalog, object, column, arg);
 	if (may_orphan_copy(access, catalog, object))
 		lj_copies_sweep_at_commit();
 	if (catalog != RelationRelationId)
@@ -97,30 +91,4 @@ object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void
 			 SearchSysCacheExists1(FOREIGNTABLEREL, ObjectIdGetDatum(object)) &&
 			 lj_is_lookup(object))
 		replan_callers(object);
-}
-
-static void
-process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
-				ProcessUtilityContext context, ParamListInfo params,
-				QueryEnvironment *environment, DestReceiver *destination,
-				QueryCompletion *completion)
-{
-	Node *command = statement->utilityStmt;
-	bool discard =
-		IsA(command, DiscardStmt) && ((DiscardStmt *) command)->target == DISCARD_ALL;
-
-	next_process_utility(statement, text, read_only_tree, context, params, environment,
-						 destination, completion);
-	if (discard)
-		lj_registry_discard();
-}
-
-void
-lj_utility_init(void)
-{
-	next_process_utility =
-		ProcessUtility_hook != NULL ? ProcessUtility_hook : standard_ProcessUtility;
-	ProcessUtility_hook = process_utility;
-	next_object_access = object_access_hook;
-	object_access_hook = object_access;
 }

@@ -6,6 +6,7 @@
 #define LJ_NAMED_FDW_H
 
 #include "foreign/fdwapi.h"
+#include "utils/selfuncs.h"
 
 #include "named/data/snapshot.h"
 #include "named/fdw/clauses.h"
@@ -20,7 +21,8 @@ typedef enum LjScanPrivate
 } LjScanPrivate;
 
 /* plan.c */
-extern void lj_named_init(void);
+extern void lj_describe_key_column(RangeTblEntry *rte, AttrNumber attnum,
+								   VariableStatData *data);
 extern const LjClauseScope *lj_named_scope(RelOptInfo *rel);
 extern Path *lj_driven_path(RelOptInfo *rel, List *equalities, List *others);
 extern List *lj_driven_path_clauses(Path *path);

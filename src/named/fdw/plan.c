@@ -53,8 +53,6 @@ typedef struct KeyColumn
 	int column;
 } KeyColumn;
 
-static get_relation_stats_hook_type next_relation_stats_hook = NULL;
-
 static double
 estimate_rows(Oid relid)
 {
@@ -91,9 +89,8 @@ lj_named_scope(RelOptInfo *rel)
 }
 
 /* Tells the planner that a key is unique, or it would expect a join to multiply rows. */
-static bool
-get_relation_stats(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum,
-				   VariableStatData *data)
+void
+lj_describe_key_column(RangeTblEntry *rte, AttrNumber attnum, VariableStatData *data)
 {
 	/* Index cost estimators call this too, and leave "data" unset. */
 	const LjClauseScope *scope =
@@ -105,8 +102,6 @@ get_relation_stats(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum,
 		scope->definition->attribute_of[0] == attnum &&
 		scope->definition->options.on_duplicate != LJ_DUPLICATE_ALL)
 		data->isunique = true;
-	return next_relation_stats_hook != NULL &&
-		   next_relation_stats_hook(root, rte, attnum, data);
 }
 
 static bool
@@ -346,18 +341,4 @@ lj_handler(PG_FUNCTION_ARGS)
 	lj_set_scan_callbacks(routine);
 	lj_set_modify_callbacks(routine);
 	PG_RETURN_POINTER(routine);
-}
-
-void
-lj_named_init(void)
-{
-	lj_own_scan_init();
-	lj_registry_init();
-	lj_utility_init();
-	lj_own_writes_init();
-	lj_deferred_init();
-	lj_copies_init();
-	lj_parallel_init();
-	next_relation_stats_hook = get_relation_stats_hook;
-	get_relation_stats_hook = get_relation_stats;
 }

@@ -6,8 +6,9 @@
 
 #include "access/reloptions.h"
 #include "catalog/pg_foreign_table.h"
+#include "fmgr.h"
 
-#include "named/catalog/conversion.h"
+#include "named/catalog/options.h"
 
 static void
 validate_lookup(List *defelems)
@@ -29,13 +30,8 @@ PG_FUNCTION_INFO_V1(lj_validator);
 Datum
 lj_validator(PG_FUNCTION_ARGS)
 {
-	List *defelems;
+	List *defelems = untransformRelOptions(PG_GETARG_DATUM(0));
 
-	/* It stands in for a function that the extension lacks in version 0.1.0. */
-	if (PG_NARGS() == LJ_CONVERSION_ARGUMENTS)
-		return lj_convert_exactly(fcinfo);
-
-	defelems = untransformRelOptions(PG_GETARG_DATUM(0));
 	if (PG_GETARG_OID(1) == ForeignTableRelationId)
 		validate_lookup(defelems);
 	else if (defelems != NIL)

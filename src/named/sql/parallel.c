@@ -20,7 +20,6 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/planner.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -31,12 +30,9 @@
 #include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/sql/parallel.h"
-#include "source/write_guard.h"
+#include "safety/statement.h"
 
 #define TWIN_PREFIX "parallel_"
-
-static planner_hook_type next_planner;
-static ExecutorStart_hook_type next_start;
 
 /* A query that another server has planned comes with its twins. */
 static const char *
@@ -110,18 +106,16 @@ use_twins(Node *node, void *lookups)
 	return expression_tree_walker(node, use_twins, lookups);
 }
 
-static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+/* Before planning.  Returns the lookups that the plan must be made to depend on. */
+List *
+lj_use_parallel_twins(Query *query, int options)
 {
 	List *lookups = NIL;
-	PlannedStmt *statement;
 
 	if ((options & CURSOR_OPT_PARALLEL_OK) && query->commandType == CMD_SELECT &&
 		max_parallel_workers_per_gather > 0)
 		use_twins((Node *) query, &lookups);
-	statement = next_planner(query, text, options, params);
-	statement->relationOids = list_concat(statement->relationOids, lookups);
-	return statement;
+	return lookups;
 }
 
 /*
@@ -139,28 +133,17 @@ offer_copy(Oid relid, EState *estate)
 	return image != NULL;
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+/* For a statement that has started, and may have workers. */
+void
+lj_offer_copies(QueryDesc *query)
 {
 	List *lookups = NIL;
 	ListCell *cell;
 
-	next_start(query, flags);
-	if (!query->plannedstmt->parallelModeNeeded || (flags & EXEC_FLAG_EXPLAIN_ONLY))
-		return;
 	foreach(cell, query->plannedstmt->relationOids)
 		if (lj_is_shared_lookup(lfirst_oid(cell)))
 			lookups = list_append_unique_oid(lookups, lfirst_oid(cell));
 	foreach(cell, lookups)
 		if (!offer_copy(lfirst_oid(cell), query->estate))
 			lj_run_without_workers(query->estate);
-}
-
-void
-lj_parallel_init(void)
-{
-	next_planner = planner_hook != NULL ? planner_hook : standard_planner;
-	planner_hook = plan_statement;
-	next_start = ExecutorStart_hook != NULL ? ExecutorStart_hook : standard_ExecutorStart;
-	ExecutorStart_hook = start_executor;
 }

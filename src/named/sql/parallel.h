@@ -5,6 +5,9 @@
 #ifndef LJ_NAMED_PARALLEL_H
 #define LJ_NAMED_PARALLEL_H
 
-extern void lj_parallel_init(void);
+#include "executor/execdesc.h"
+
+extern List *lj_use_parallel_twins(Query *query, int options);
+extern void lj_offer_copies(QueryDesc *query);
 
 #endif

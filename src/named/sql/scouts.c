@@ -168,11 +168,7 @@ static bool
 fires_between_rows(Oid relid)
 {
 	Relation table = table_open(relid, NoLock);
-	const TriggerDesc *triggers = table->trigdesc;
-	bool fires = triggers != NULL &&
-				 (triggers->trig_insert_before_row || triggers->trig_insert_instead_row ||
-				  triggers->trig_update_before_row || triggers->trig_update_instead_row ||
-				  triggers->trig_delete_before_row || triggers->trig_delete_instead_row);
+	bool fires = lj_fires_between_rows(table);
 
 	table_close(table, NoLock);
 	return fires;

@@ -1,0 +1,217 @@
+/*
+ * hooks.c
+ *		The server's hooks.  Each is installed once, and says here what is done in what
+ *order.
+ */
+#include "postgres.h"
+
+#include "optimizer/plancat.h"
+#include "optimizer/planner.h"
+
+#include "correlated/batch.h"
+#include "hooks.h"
+#include "join/plan/planner.h"
+#include "named/data/own_writes.h"
+#include "named/data/registry.h"
+#include "named/data/upsert.h"
+#include "named/fdw/fdw.h"
+#include "named/sql/parallel.h"
+#include "neighbours/neighbours.h"
+#include "source/write_guard.h"
+
+/* What each hook was before.  Where PostgreSQL has a standard routine, it is not NULL. */
+static struct
+{
+	planner_hook_type planner;
+	get_relation_info_hook_type relation_info;
+	get_relation_stats_hook_type relation_stats;
+	set_rel_pathlist_hook_type scan_paths;
+	join_search_hook_type join_search;
+	set_join_pathlist_hook_type join_paths;
+	create_upper_paths_hook_type upper_paths;
+	ExecutorCheckPerms_hook_type check_rights;
+	ExecutorStart_hook_type start;
+	ExecutorRun_hook_type run;
+	ExecutorFinish_hook_type finish;
+	ProcessUtility_hook_type utility;
+	object_access_hook_type object_access;
+} next;
+
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	LjWorkerLookups on_workers = lj_citus_before_planning(query);
+	List *shared_lookups = lj_use_parallel_twins(query, options);
+	LjPlanning before = lj_rewrite_prepare(query);
+	int outer_options = lj_cursor_options;
+	PlannedStmt *statement;
+
+	lj_cursor_options = options;
+	PG_TRY();
+	{
+		statement = next.planner(query, text, options, params);
+	}
+	PG_CATCH();
+	{
+		lj_cursor_options = outer_options;
+		lj_citus_explain_error(&on_workers);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	lj_cursor_options = outer_options;
+	statement->relationOids = list_concat(statement->relationOids, shared_lookups);
+	lj_rewrite_plan(before, query, options, statement);
+	lj_citus_after_planning(&on_workers, statement);
+	return statement;
+}
+
+static void
+get_relation_facts(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
+{
+	if (next.relation_info)
+		next.relation_info(root, relid, inherits, rel);
+	lj_adjust_request_relation(root, relid, inherits, rel);
+}
+
+static bool
+get_column_statistics(PlannerInfo *root, RangeTblEntry *rte, AttrNumber attnum,
+					  VariableStatData *data)
+{
+	lj_describe_key_column(rte, attnum, data);
+	return next.relation_stats && next.relation_stats(root, rte, attnum, data);
+}
+
+static void
+add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *rte)
+{
+	if (next.scan_paths)
+		next.scan_paths(root, rel, index, rte);
+	lj_note_join_settings(root);
+}
+
+/* Others must not be offered the joins that one_time_filter.c has opened to us. */
+static void
+add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner,
+			   JoinType type, JoinPathExtraData *extra)
+{
+	if (next.join_paths && lj_gate_clauses(extra->restrictlist) == NIL)
+		next.join_paths(root, rel, outer, inner, type, extra);
+	lj_add_join_paths(root, rel, outer, inner, type, extra);
+}
+
+static RelOptInfo *
+search_joins(PlannerInfo *root, int levels, List *initial_rels)
+{
+	LjJoinSearch how = {next.join_search, set_join_pathlist_hook == add_join_paths};
+
+	return lj_search_joins(&how, root, initial_rels);
+}
+
+static void
+add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+				RelOptInfo *output, void *extra)
+{
+	if (next.upper_paths)
+		next.upper_paths(root, stage, input, output, extra);
+	if (stage == UPPERREL_FINAL)
+		lj_rewrite_note_planner(root);
+}
+
+static bool
+check_rights(LJ_CHECK_PARAMETERS)
+{
+	lj_own_writes_see_check(rtable);
+	return !next.check_rights || next.check_rights(LJ_CHECK_ARGUMENTS);
+}
+
+static void
+start_executor(QueryDesc *query, int flags)
+{
+	bool will_run = !(flags & EXEC_FLAG_EXPLAIN_ONLY);
+
+	if (will_run)
+		lj_guard_before_start(query->plannedstmt);
+	lj_own_writes_start(query, flags, next.start);
+	lj_deferred_adjust(query);
+	if (will_run && query->plannedstmt->parallelModeNeeded)
+		lj_offer_copies(query);
+}
+
+/* The spool comes first, so that the statement counts as sending its rows to that. */
+static void
+run_executor(LJ_RUN_PARAMETERS)
+{
+	LjWorkerLookups on_workers = lj_citus_before_run(query->plannedstmt);
+	LjSpool spool = lj_spool_begin(query, count);
+	LjRunning run;
+
+	lj_running_begin(&run, query, count);
+	PG_TRY();
+	{
+		lj_own_writes_run(LJ_RUN_ARGUMENTS, next.run);
+	}
+	PG_CATCH();
+	{
+		lj_running_end(&run);
+		lj_citus_explain_error(&on_workers);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	lj_running_end(&run);
+	if (count == 0 && direction == ForwardScanDirection)
+		lj_guard_after_last_row(query);
+	if (spool.rows != NULL)
+		lj_spool_pass_on(spool, query);
+}
+
+static void
+finish_executor(QueryDesc *query)
+{
+	bool lifted = lj_deferred_lift(query);
+
+	lj_own_writes_finish(query, next.finish);
+	if (lifted)
+		lj_deferred_restrict();
+}
+
+static void
+run_utility(LJ_UTILITY_PARAMETERS)
+{
+	Node *command = statement->utilityStmt;
+	bool discards =
+		IsA(command, DiscardStmt) && ((DiscardStmt *) command)->target == DISCARD_ALL;
+
+	lj_guard_before_utility(command);
+	lj_own_writes_utility(LJ_UTILITY_ARGUMENTS, next.utility);
+	if (discards)
+		lj_registry_discard();
+}
+
+static void
+access_object(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
+{
+	if (next.object_access)
+		next.object_access(access, catalog, object, column, arg);
+	lj_follow_object_access(access, catalog, object, column);
+}
+
+#define INSTALL(hook, ours, field, standard)                                             \
+	(next.field = (hook) ? (hook) : (standard), (hook) = (ours))
+
+void
+lj_install_hooks(void)
+{
+	INSTALL(planner_hook, plan_statement, planner, standard_planner);
+	INSTALL(get_relation_info_hook, get_relation_facts, relation_info, NULL);
+	INSTALL(get_relation_stats_hook, get_column_statistics, relation_stats, NULL);
+	INSTALL(set_rel_pathlist_hook, add_scan_paths, scan_paths, NULL);
+	INSTALL(join_search_hook, search_joins, join_search, NULL);
+	INSTALL(set_join_pathlist_hook, add_join_paths, join_paths, NULL);
+	INSTALL(create_upper_paths_hook, add_upper_paths, upper_paths, NULL);
+	INSTALL(ExecutorCheckPerms_hook, check_rights, check_rights, NULL);
+	INSTALL(ExecutorStart_hook, start_executor, start, standard_ExecutorStart);
+	INSTALL(ExecutorRun_hook, run_executor, run, standard_ExecutorRun);
+	INSTALL(ExecutorFinish_hook, finish_executor, finish, standard_ExecutorFinish);
+	INSTALL(ProcessUtility_hook, run_utility, utility, standard_ProcessUtility);
+	INSTALL(object_access_hook, access_object, object_access, NULL);
+}

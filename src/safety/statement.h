@@ -1,0 +1,38 @@
+/*
+ * statement.h
+ *		The statements that are running: how each is run, and where its rows go.
+ */
+#ifndef LJ_SAFETY_STATEMENT_H
+#define LJ_SAFETY_STATEMENT_H
+
+#include "executor/execdesc.h"
+
+/* How a statement is being run. */
+typedef enum LjPace
+{
+	LJ_PACE_TO_END,
+	LJ_PACE_FIRST_ROWS, /* for those only */
+	LJ_PACE_SUSPENDABLE /* a few rows at a time, with other work in between */
+} LjPace;
+
+/* A call of ExecutorRun that has not returned. */
+typedef struct LjRunning
+{
+	struct LjRunning *outer;
+	QueryDesc *query;
+	PlannedStmt *planned; /* the query's own, which it gets back after the call */
+	LjPace pace;
+} LjRunning;
+
+extern LjRunning *lj_running; /* the innermost, or NULL */
+
+extern void lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count);
+extern void lj_running_end(LjRunning *run);
+extern LjPace lj_statement_pace(const EState *estate);
+extern bool lj_is_extensions_receiver(const DestReceiver *receiver);
+extern bool lj_feeds_an_extension(void);
+extern void lj_run_without_workers(EState *estate);
+extern List *lj_targets_of_utility(Node *command);
+extern bool lj_fires_between_rows(Relation table);
+
+#endif
