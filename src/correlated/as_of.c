@@ -18,6 +18,7 @@
 
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 #include "source/relabel.h"
 
@@ -36,13 +37,13 @@ is_argument(Expr *expr, const Bitmapset *params)
 	Bitmapset *used = pull_paramids(expr);
 
 	return used != NULL && bms_is_subset(used, params) &&
-		   !contain_var_clause((Node *) expr) && !lj_expr_can_fail((Node *) expr, NULL);
+		   !contain_var_clause((Node *) expr) && !lj_can_fail(expr);
 }
 
 static bool
 is_fixed(Expr *expr)
 {
-	return pull_paramids(expr) == NULL && !lj_expr_can_fail((Node *) expr, NULL);
+	return pull_paramids(expr) == NULL && !lj_can_fail(expr);
 }
 
 /* Of a comparison of the scan's row with an argument, which side is the row's; or -1. */

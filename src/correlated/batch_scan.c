@@ -17,8 +17,8 @@
 #include "utils/memutils.h"
 
 #include "correlated/batch.h"
-#include "correlated/ledger.h"
 #include "join/exec/node.h"
+#include "lookup/credit.h"
 #include "source/batch_row.h"
 #include "source/remote_scan.h"
 #include "source/write_guard.h"
@@ -40,7 +40,7 @@ typedef struct Batch
 	LjBatchQuery query;
 	LjLookup lookup;
 	LjCaller caller;
-	LjLedger ledger;
+	LjCredit credit;
 	bool is_auto;
 	const char *note; /* why there are no more batches */
 	int coming;		  /* calls that the batch being collected would answer */
@@ -114,7 +114,7 @@ begin(CustomScanState *state, EState *estate, int eflags)
 											  ALLOCSET_SMALL_SIZES);
 	node->owner = CurrentResourceOwner;
 	node->is_auto = lj_private_int(plan, LJ_BATCH_MODE) == LJ_MODE_AUTO;
-	lj_ledger_init(&node->ledger, lj_private_int(plan, LJ_BATCH_PEERS));
+	lj_credit_init(&node->credit, lj_private_int(plan, LJ_BATCH_PEERS));
 	node->holder = (LjHolder){each_row, node};
 	lj_holder_register(estate, lj_private_int(plan, LJ_BATCH_SLOT), &node->holder);
 }
@@ -181,12 +181,12 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 	node->report.stats.keys_sent += nkeys;
 	outcome.answered = lj_batch_query_run(
 		&node->query, keys, nkeys,
-		node->is_auto ? lj_ledger_rows(&node->ledger, nkeys) : PG_INT64_MAX, consume,
+		node->is_auto ? lj_credit_rows(&node->credit, nkeys) : PG_INT64_MAX, consume,
 		consume_arg);
 	outcome.rows = node->query.rows;
 	outcome.seconds = lj_seconds_since(started);
 	node->report.stats.rows_fetched += outcome.rows;
-	lj_ledger_note_batch(&node->ledger, outcome);
+	lj_credit_note_batch(&node->credit, outcome);
 	return outcome.answered;
 }
 
@@ -213,7 +213,7 @@ why_not_in_batches(Batch *node)
 			return "the remote server may need each value to choose an index";
 		if (table->prunes_wrongly)
 			return "the remote server might prune a default partition wrongly";
-		node->ledger.most_seconds = table->server.timeout / 1000.0;
+		node->credit.most_seconds = table->server.timeout / 1000.0;
 		node->query.has_timeout = table->server.timeout > 0;
 	}
 	return NULL;
@@ -250,7 +250,7 @@ fetch(Batch *node, Datum key)
 	node->caller.batch_keys = lj_batch_size;
 	if (node->is_auto)
 	{
-		int affordable = lj_ledger_keys(&node->ledger);
+		int affordable = lj_credit_keys(&node->credit);
 
 		if (affordable < 2 || lj_batch_size < 2)
 			return LJ_ALONE;
@@ -263,7 +263,7 @@ fetch(Batch *node, Datum key)
 					  node->param_nulls, want_coming_key, node);
 	if (node->coming == 0 && node->is_auto)
 	{
-		lj_ledger_pause(&node->ledger);
+		lj_credit_pause(&node->credit);
 		return LJ_ALONE;
 	}
 	try_batch(node);
@@ -332,7 +332,7 @@ read_scan(Batch *node, Datum **values, bool **nulls)
 		INSTR_TIME_SET_CURRENT(started);
 	slot = ExecProcNode(outerPlanState(node));
 	if (timed)
-		lj_ledger_note_request(&node->ledger, lj_seconds_since(started));
+		lj_credit_note_request(&node->credit, lj_seconds_since(started));
 	if (TupIsNull(slot))
 		return false;
 	slot_getallattrs(slot);
@@ -401,7 +401,7 @@ rescan(CustomScanState *state)
 	PlanState *scan = outerPlanState(state);
 
 	if (node->started)
-		lj_ledger_note_call(&node->ledger, node->group != LJ_ALONE, node->rows_read);
+		lj_credit_note_call(&node->credit, node->group != LJ_ALONE, node->rows_read);
 	node->keeps_key &= state->ss.ps.chgParam == NULL;
 	node->started = false;
 	if (scan->chgParam == NULL)

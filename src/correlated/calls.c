@@ -9,6 +9,7 @@
 
 #include "correlated/rewrite.h"
 #include "named/sql/scouts.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 typedef struct Search
@@ -36,22 +37,11 @@ lj_rows_read_by(const SubPlan *subplan)
 	}
 }
 
-/* An InitPlan's value may be yet to compute, and a CASE's is not there out of turn. */
-bool
-lj_needs_more_than_row(Node *node, void *unused)
-{
-	return node != NULL &&
-		   ((IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC) ||
-			IsA(node, CaseTestExpr) ||
-			expression_tree_walker(node, lj_needs_more_than_row, NULL));
-}
-
 /* What follows is reached only if a test holds.  One that could do harm is left out. */
 static void
 add_guard(Search *search, Node *test)
 {
-	if (!lj_expr_can_fail(test, NULL) && !contain_volatile_functions(test) &&
-		!lj_needs_more_than_row(test, NULL))
+	if (lj_may_test_ahead(test))
 		search->guards = lappend(list_copy(search->guards), test);
 	else if (search->wants_probes)
 		search->guards = lappend(list_copy(search->guards), NULL);

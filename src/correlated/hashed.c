@@ -16,6 +16,7 @@
 
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 #include "source/relabel.h"
 
@@ -75,9 +76,8 @@ list_keys(const SubPlan *subplan, PlannerInfo *root)
 			((Var *) key->lookup)->varattno <= 0 ||
 			column->paramid !=
 				list_nth_int(subplan->paramIds, foreach_current_index(cell)) ||
-			lj_expr_can_fail((Node *) key->main, NULL) ||
-			contain_volatile_functions((Node *) key->main) ||
-			pull_paramids(key->main) != NULL || !OidIsValid(key->op) ||
+			!lj_may_compute_in_vain(key->main) || pull_paramids(key->main) != NULL ||
+			!OidIsValid(key->op) ||
 			!lj_key_operator_is_usable(key->op, column->paramtype))
 			return NIL;
 		keys = lappend(keys, key);

@@ -14,32 +14,17 @@
 
 #include "correlated/rewrite.h"
 #include "named/sql/scouts.h"
+#include "safety/expression.h"
 
 /* A window's last batch is rarely full. */
 #define BATCHES_IN_WINDOW 8
 
 static bool
-is_not_built_in(Oid function, void *unused)
-{
-	return function >= FirstNormalObjectId;
-}
-
-/* It could probe the lookup itself, in the middle of a batch. */
-static bool
-calls_user_function(Node *node, void *unused)
-{
-	return node != NULL && (check_functions_in_node(node, is_not_built_in, NULL) ||
-							expression_tree_walker(node, calls_user_function, NULL));
-}
-
-static bool
 can_foresee(const LjCall *call)
 {
-	Node *args = (Node *) call->args;
-
-	return !contain_volatile_functions(args) && !contain_subplans(args) &&
-		   !lj_needs_more_than_row(args, NULL) && !calls_user_function(args, NULL) &&
-		   contain_var_clause(args) && lj_scouted_batch_size(call->lookup) > 0;
+	return lj_may_compute_for_batch(call->args) &&
+		   contain_var_clause((Node *) call->args) &&
+		   lj_scouted_batch_size(call->lookup) > 0;
 }
 
 /* The probes that an expression is sure to make, and that could fill batches. */

@@ -14,6 +14,7 @@
 #include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
+#include "safety/expression.h"
 
 static List *
 list_columns(const Plan *child, int varno)
@@ -29,12 +30,6 @@ list_columns(const Plan *child, int varno)
 		tlist = lappend(tlist, column);
 	}
 	return tlist;
-}
-
-static bool
-can_repeat(Node *expr)
-{
-	return !contain_volatile_functions(expr) && !contain_subplans(expr);
 }
 
 static bool
@@ -88,7 +83,7 @@ feed_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trus
 	bool may_read_ahead =
 		!place.restores && !child->async_capable && !(hazards & LJ_HAZARD_LASTING) &&
 		!((hazards & LJ_HAZARD_LATE_REMOTE) && may_write_remote(rewrite)) &&
-		can_repeat((Node *) reader->custom_exprs);
+		lj_may_repeat_elsewhere((Node *) reader->custom_exprs);
 	bool needed = false;
 	ListCell *cell;
 

@@ -65,7 +65,6 @@ extern int lj_new_param(LjRewrite *rewrite, Oid type);
 extern int lj_rows_read_by(const SubPlan *subplan);
 extern List *lj_calls_in(const LjRewrite *rewrite, Node *expr);
 extern List *lj_sure_probes_in(const LjRewrite *rewrite, Node *expr);
-extern bool lj_needs_more_than_row(Node *node, void *unused);
 extern LjCall *lj_call_of_loop(NestLoop *loop, List *args);
 extern List *lj_plan_open_children(Plan *plan);
 

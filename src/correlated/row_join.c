@@ -14,6 +14,7 @@
 #include "optimizer/tlist.h"
 
 #include "correlated/rewrite.h"
+#include "safety/expression.h"
 
 /* Has a node's target list give what only that node can compute, and refers to it. */
 Node *
@@ -27,7 +28,7 @@ lj_lift_columns(Node *node, List **tlist)
 		!IsA(node, GroupingFunc))
 		return expression_tree_mutator(node, lj_lift_columns, tlist);
 	column = tlist_member((Expr *) node, *tlist);
-	if (column == NULL || contain_volatile_functions(node))
+	if (column == NULL || !lj_may_repeat(node))
 	{
 		column = makeTargetEntry((Expr *) node, (AttrNumber) (list_length(*tlist) + 1),
 								 NULL, false);

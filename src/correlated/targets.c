@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 
 #include "correlated/rewrite.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 #include "source/relabel.h"
 #include "source/remote_scan.h"
@@ -101,13 +102,12 @@ can_scout(LjRewrite *rewrite, CustomScan *join, const Bitmapset *params,
 	return plan.start_mode == LJ_MODE_CACHED && plan.arms == NIL &&
 		   bms_overlap(main->allParam, params) && !bms_overlap(main->allParam, inner) &&
 		   !bms_overlap(lookup->allParam, params) &&
-		   2 * main->total_cost < LJ_SCOUTED_REQUEST_COST &&
+		   2 * main->total_cost < LJ_REQUEST_PLAN_COST &&
 		   (lj_plan_hazards(&rewrite->hazards, lookup, false) & LJ_HAZARD_LATE_REMOTE) &&
 		   !(lj_plan_hazards(&rewrite->hazards, main, false) &
 			 (LJ_HAZARD_FAILS | LJ_HAZARD_FETCHES | LJ_HAZARD_EFFECTS |
 			  LJ_HAZARD_REREADS)) &&
-		   is_self_contained(main) && !lj_expr_can_fail(keys, NULL) &&
-		   !contain_volatile_functions(keys);
+		   is_self_contained(main) && lj_may_compute_in_vain(keys);
 }
 
 /* "inner" are the parameters that are set on the way.  They change too often to batch by

@@ -31,21 +31,25 @@ typedef struct Prices
 	double least_gain; /* that is worth a change of mode */
 } Prices;
 
+/* Those of a local source are in local rows. */
 static const Prices local_prices = {600, 12, 1, 25, 100000};
-static const Prices foreign_prices = {100, 5, 0.2, 4, 10000};
+static const Prices foreign_prices = {LJ_REQUEST_PRICE, LJ_KEY_PRICE, 0.2, 4, 10000};
 
 /* The excess may be this part of the source, and this much in a whole statement. */
 #define EXCESS_SHARE 0.2
 #define FREE_EXCESS 1000
-
-/* A search of a local table takes as long as so many remote rows. */
-#define LOCAL_KEY_PRICE 3
 
 /* How many requests may be wasted before the first look at the source's size. */
 #define FREE_REQUESTS 4
 
 /* A look at the size and a load are two requests, so they must save more than two. */
 #define LEAST_SAVED_REQUESTS 3
+
+/* Rows that were good once are not loaded again before so many requests. */
+#define REQUESTS_BEFORE_RELOAD 16
+
+/* Requests may waste this much before we look for the shards that no key needs. */
+#define TOLERATED_WASTE 500
 
 /* We decide anew whenever the requests have grown by this part. */
 #define DECISION_STEP 4
@@ -99,8 +103,8 @@ void
 lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests, double seconds)
 {
 	LjBill *bill = &lookup->bill;
-	double cost = source->traffic.rows + keys * foreign_prices.key +
-				  source->traffic.requests * foreign_prices.request;
+	double cost = source->traffic.rows + keys * LJ_KEY_PRICE +
+				  source->traffic.requests * LJ_REQUEST_PRICE;
 	double waited = seconds - source->traffic.catalog_seconds;
 	double delay = (waited - 10 * cost * FOREIGN_ROW_SECONDS) / Max(requests, 1);
 
@@ -114,28 +118,35 @@ lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests, double
 }
 
 /* What has been paid beyond a single scan of the rows that a foreign source has shown. */
-double
-lj_bill_waste(const LjBill *bill)
+static double
+waste_of(const LjBill *bill)
 {
 	return bill->traffic.rows - bill->least_rows +
-		   Max(bill->traffic.requests - 1, 0) * foreign_prices.request;
+		   Max(bill->traffic.requests - 1, 0) * LJ_REQUEST_PRICE;
 }
 
 /* The same, with the keys, and with what earlier bills have left. */
-double
-lj_bill_excess(const LjBill *bill)
+static double
+excess_of(const LjBill *bill)
 {
-	return bill->excess + bill->keys_sent + lj_bill_waste(bill);
+	return bill->excess + bill->keys_sent + waste_of(bill);
 }
 
 /* Starts a new bill, and carries the old one's waste over. */
 void
 lj_bill_reset(LjBill *bill)
 {
-	double earned = EXCESS_SHARE * (foreign_prices.request + bill->counted_rows);
+	double earned = EXCESS_SHARE * (LJ_REQUEST_PRICE + bill->counted_rows);
 
-	*bill = (LjBill){.debt = Max(bill->debt + lj_bill_waste(bill), 0),
-					 .excess = Max(lj_bill_excess(bill) - earned, 0)};
+	*bill = (LjBill){.debt = Max(bill->debt + waste_of(bill), 0),
+					 .excess = Max(excess_of(bill) - earned, 0)};
+}
+
+/* A join inside a lookup side must not spend again what the side's requests have. */
+void
+lj_bill_inherit(LjBill *inner, const LjBill *outer)
+{
+	inner->excess += excess_of(outer) + outer->least_rows;
 }
 
 /* How many requests one for keys comes to. */
@@ -168,8 +179,8 @@ price_of_key(const LjSource *source)
 
 		if (leaf->pruned)
 			continue;
-		price += leaf->targets != NIL ? 1 + leaf->local_searches * LOCAL_KEY_PRICE
-									  : LOCAL_KEY_PRICE;
+		price += leaf->targets != NIL ? 1 + leaf->local_searches * LJ_LOCAL_KEY_PRICE
+									  : LJ_LOCAL_KEY_PRICE;
 		leaves++;
 	}
 	return source->router != NULL ? price / Max(leaves, 1) : price;
@@ -294,13 +305,13 @@ bool
 lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys)
 {
 	double requests = ceil(keys / lj_source_batch_keys(source));
-	double cost = requests * foreign_prices.request + (requests - 1) *
-														  lj_source_scanned_rows(source) /
-														  LJ_LOCAL_ROWS_PER_REMOTE;
+	double cost = requests * LJ_REQUEST_PRICE + (requests - 1) *
+													lj_source_scanned_rows(source) /
+													LJ_LOCAL_ROWS_PER_REMOTE;
 	double rows = (keys * price_of_key(source) + cost - FREE_EXCESS) / EXCESS_SHARE;
 
 	if (requests >= LEAST_SAVED_REQUESTS)
-		rows = Max(rows, keys * foreign_prices.key + cost);
+		rows = Max(rows, keys * LJ_KEY_PRICE + cost);
 	if (rows <= 0 || lj_source_spares_a_shard(source))
 		return false;
 	return lj_auto_is_within(source, snapshot, rows) ||
@@ -350,7 +361,7 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 	double next_scan = Max(lj_source_scanned_rows(source),
 						   bill->traffic.scanned / Max(bill->key_requests, 1));
 	double scanned = bill->traffic.scanned + (lookup->batch_is_last ? 0 : next_scan);
-	double excess = bill->excess + keys + requests * foreign_prices.request +
+	double excess = bill->excess + keys + requests * LJ_REQUEST_PRICE +
 					scanned / LJ_LOCAL_ROWS_PER_REMOTE +
 					Max(bill->traffic.rows - held, 0);
 	double expected = lookup->outlook.may_stop ? 0 : lookup->outlook.keys - wanted;
@@ -438,6 +449,40 @@ lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 		return true;
 	add_traffic(&lookup->bill, source);
 	return breaks_floor(lookup, source, snapshot, (double) lookup->cache->rows->nrows);
+}
+
+/*
+ * A shard that has had no key so far rules a load out, unless it is known to get none.
+ * Once that has become dear, as much again may be spent on learning all the keys. Returns
+ * how many main rows that pays for, or 0.
+ */
+double
+lj_auto_rows_to_survey(LjLookup *lookup, const LjSource *source)
+{
+	const LjBill *bill = &lookup->bill;
+	double waste = waste_of(bill) + bill->keys_sent +
+				   bill->traffic.scanned / LJ_LOCAL_ROWS_PER_REMOTE;
+
+	if (!lookup->is_auto || waste < Max(2 * lookup->waste_at_survey, TOLERATED_WASTE) ||
+		!lj_source_spares_a_shard(source))
+		return 0;
+	lookup->waste_at_survey = waste;
+	return LJ_LOCAL_ROWS_PER_REMOTE * waste;
+}
+
+/* For a caller that adds up its own requests: have they cost as much as loading these
+ * rows? */
+bool
+lj_auto_load_pays(double spent, double rows)
+{
+	return spent >= rows;
+}
+
+/* The same, if it has such rows already and asks only because it cannot trust them. */
+bool
+lj_auto_reload_pays(double spent, double rows)
+{
+	return spent > Max(rows, REQUESTS_BEFORE_RELOAD * LJ_REQUEST_PRICE);
 }
 
 /* For a caller that had no planner to choose its first mode. */

@@ -30,9 +30,6 @@
 /* A key that has this much of a full cache is not worth keeping. */
 #define OVERSIZED_SHARE 0.75
 
-/* A request takes as long as this many rows. */
-#define ROWS_PER_REQUEST 100
-
 /* One fetch: the batch's keys, and how far it has come. */
 typedef struct LjFetch
 {
@@ -153,7 +150,7 @@ take_row(void *arg, Datum *values, bool *nulls)
 	}
 	if (fetch->first_rows && (state & ROWS_CAME))
 	{
-		fetch->was_cut = ++fetch->repeats > ROWS_PER_REQUEST + 2 * fetch->open_keys;
+		fetch->was_cut = ++fetch->repeats > LJ_REQUEST_PRICE + 2 * fetch->open_keys;
 		return !fetch->was_cut;
 	}
 	set_state(wanted, key, state | ROWS_CAME);
@@ -210,7 +207,7 @@ open_request(Fetch *fetch, LjSource *source, Snapshot snapshot, int most,
 
 	fetch->request = lj_request_keys(source, snapshot, keys, may_give_up, &fetch->taken);
 	if (source->first_rows)
-		lj_request_limit_fetches(fetch->request, ROWS_PER_REQUEST + 2 * fetch->taken);
+		lj_request_limit_fetches(fetch->request, LJ_REQUEST_PRICE + 2 * fetch->taken);
 }
 
 /*

@@ -68,8 +68,9 @@ typedef struct LjLookup
 	struct LjFetch *sent; /* the batch, if its first request is under way */
 	bool load_is_due;	  /* as was found when that was to be sent? */
 
-	bool batch_is_last; /* has the caller said that no more keys are needed? */
-	LjOutlook outlook;	/* at the last decision */
+	bool batch_is_last;		/* has the caller said that no more keys are needed? */
+	LjOutlook outlook;		/* at the last decision */
+	double waste_at_survey; /* see lj_auto_rows_to_survey() */
 
 	/* If the caller sets the first two, a load can take over the rows that have come. */
 	LjStash *(*make_stash)(void *arg);
@@ -116,12 +117,6 @@ typedef struct LjLoad
 	LjProgress progress;
 } LjLoad;
 
-/* Reading this many rows costs about as much as a few dozen requests. */
-#define LJ_SMALL_SOURCE_ROWS 2000
-
-/* To leave a key's rows out of a load costs as much as fetching so many. */
-#define LJ_EXCLUSION_PRICE 2
-
 /* lookup.c */
 extern void lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto);
 extern void lj_lookup_reset(LjLookup *lookup);
@@ -159,9 +154,11 @@ extern void lj_load_rest(LjSource *source, Snapshot snapshot, LjStash *kept,
 /* auto.c */
 extern void lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requests,
 						  double seconds);
-extern double lj_bill_waste(const LjBill *bill);
-extern double lj_bill_excess(const LjBill *bill);
 extern void lj_bill_reset(LjBill *bill);
+extern void lj_bill_inherit(LjBill *inner, const LjBill *outer);
+extern double lj_auto_rows_to_survey(LjLookup *lookup, const LjSource *source);
+extern bool lj_auto_load_pays(double spent, double rows);
+extern bool lj_auto_reload_pays(double spent, double rows);
 extern bool lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot);
 extern bool lj_auto_needs_clock(const LjLookup *lookup, const LjSource *source);
 extern bool lj_auto_loads_first(LjOutlook outlook);

@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 
 #include "named/sql/scouts.h"
+#include "safety/expression.h"
 #include "safety/hazards.h"
 #include "safety/plan_tree.h"
 #include "source/key_trace.h"

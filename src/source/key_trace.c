@@ -26,6 +26,7 @@
 #include "utils/typcache.h"
 
 #include "compat.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 #include "source/wrapper.h"
 
@@ -104,116 +105,13 @@ lj_survey_query(Query *query)
 	return survey;
 }
 
-/* These go by the bytes or characters of a string, and raise no error. */
-static bool
-is_plain_string_function(Oid function)
-{
-	switch (function)
-	{
-		case F_BTRIM_TEXT:
-		case F_BTRIM_TEXT_TEXT:
-		case F_LTRIM_TEXT:
-		case F_LTRIM_TEXT_TEXT:
-		case F_RTRIM_TEXT:
-		case F_RTRIM_TEXT_TEXT:
-		case F_TEXT_BPCHAR:
-		case F_TEXTCAT:
-		case F_LEFT:
-		case F_RIGHT:
-		case F_LENGTH_TEXT:
-		case F_MD5_TEXT:
-			return true;
-		default:
-			return false;
-	}
-}
-
 static bool
 function_may_use_locale(Oid function, void *context)
 {
-	return !is_plain_string_function(function) && function != F_SUBSTR_TEXT_INT4_INT4 &&
+	return !lj_is_plain_string_function(function) &&
+		   function != F_SUBSTR_TEXT_INT4_INT4 &&
 		   function != F_SUBSTRING_TEXT_INT4_INT4 && function != F_REPLACE &&
 		   function != F_SPLIT_PART;
-}
-
-/*
- * For a function that is not leakproof.  Those that raise no error even so are built in,
- * and have the same OID on every server.
- */
-bool
-lj_builtin_can_fail(Oid function)
-{
-	switch (function)
-	{
-		case F_LOWER_TEXT:
-		case F_UPPER_TEXT:
-		case F_DATE_TIMESTAMP:
-		case F_NUMERIC_INT2:
-		case F_NUMERIC_INT4:
-		case F_NUMERIC_INT8:
-		case F_NUMERIC_EQ:
-		case F_NUMERIC_NE:
-		case F_NUMERIC_LT:
-		case F_NUMERIC_LE:
-		case F_NUMERIC_GT:
-		case F_NUMERIC_GE:
-		case F_NOW:
-			return false;
-		default:
-			return !is_plain_string_function(function);
-	}
-}
-
-static bool
-function_can_fail(Oid function, void *context)
-{
-	return lj_builtin_can_fail(function) && !get_func_leakproof(function);
-}
-
-/* For one node of an expression, whatever its arguments do. */
-bool
-lj_node_can_fail(Node *node)
-{
-	switch (nodeTag(node))
-	{
-		case T_List:
-		case T_Const:
-		case T_Param:
-		case T_CoalesceExpr:
-		case T_CaseExpr:
-		case T_CaseTestExpr:
-		case T_BoolExpr:
-		case T_NullTest:
-		case T_Var:
-		case T_PlaceHolderVar:
-		case T_RelabelType:
-		case T_CollateExpr:
-		case T_ArrayCoerceExpr:
-		case T_SQLValueFunction:
-		case T_BooleanTest:
-		case T_TargetEntry:
-			return false;
-		case T_ArrayExpr:
-			return ((ArrayExpr *) node)->multidims;
-		case T_CoerceViaIO:
-			return exprType(node) != TEXTOID && exprType(node) != VARCHAROID;
-		case T_FuncExpr:
-		case T_OpExpr:
-		case T_NullIfExpr:
-		case T_DistinctExpr:
-		case T_ScalarArrayOpExpr:
-			return check_functions_in_node(node, function_can_fail, NULL);
-		default:
-			return true;
-	}
-}
-
-/* A walker.  It takes the values of columns as they come. */
-bool
-lj_expr_can_fail(Node *expr, void *unused)
-{
-	return expr != NULL && (lj_node_can_fail(expr) ||
-							expression_tree_walker(expr, lj_expr_can_fail, NULL));
 }
 
 static bool trace_node(Node *node, Tracer *tracer);
@@ -415,7 +313,7 @@ is_in_sql(Oid function)
 static bool
 function_stays_local(Oid function, void *context)
 {
-	return func_volatile(function) != PROVOLATILE_IMMUTABLE && !is_in_sql(function);
+	return !lj_function_is_immutable(function) && !is_in_sql(function);
 }
 
 static bool

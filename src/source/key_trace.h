@@ -45,8 +45,5 @@ extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
 extern bool lj_feed_has_index(const LjFeed *feed, Relation table);
 extern bool lj_has_except(Node *operation);
-extern bool lj_node_can_fail(Node *node);
-extern bool lj_builtin_can_fail(Oid function);
-extern bool lj_expr_can_fail(Node *expr, void *unused);
 
 #endif

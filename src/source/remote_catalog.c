@@ -28,6 +28,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 #include "source/remote_scan.h"
 #include "source/remote_table.h"

@@ -19,6 +19,7 @@
 #include "nodes/pathnodes.h"
 #include "utils/snapshot.h"
 
+#include "prices.h"
 #include "source/fetch_size.h"
 #include "source/remote_table.h"
 #include "source/shard_route.h"
@@ -128,9 +129,6 @@ lj_seconds_since(instr_time start)
 	INSTR_TIME_SUBTRACT(now, start);
 	return INSTR_TIME_GET_DOUBLE(now);
 }
-
-/* So many local rows are read in the time of one remote row. */
-#define LJ_LOCAL_ROWS_PER_REMOTE 10
 
 /* Planners take long over a chain of ORs. */
 #define LJ_MAX_ORS 1000

@@ -14,6 +14,7 @@
 #include "utils/array.h"
 
 #include "join/exec/arm_reader.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 /* A tag is the row's number, the arm, and whether the probe is the row's last. */
@@ -198,7 +199,7 @@ lj_arms_init(LjNode *node)
 	{
 		const LjArm *arm = list_nth(node->plan.arms, i);
 
-		node->tests_arms_first &= !lj_expr_can_fail((Node *) arm->test, NULL);
+		node->tests_arms_first &= !lj_can_fail(arm->test);
 		arms->arms[i] =
 			(Arm){*arm, ExecInitExpr(arm->value, &node->state.ss.ps),
 				  ExecInitQual(make_ands_implicit(arm->test), &node->state.ss.ps)};

@@ -15,29 +15,19 @@
 #include "join/exec/ranges.h"
 #include "source/write_guard.h"
 
-/* Requests may waste this much before we look for the shards that no key needs. */
-#define TOLERATED_WASTE 500
-
 /* A local plan of this cost takes as long as several requests. */
 #define DEAR_COST 1000
 
-/*
- * A shard that has had no key so far rules a load out, unless it is known to get none.
- * Once that has become dear, we spend as much again on reading the main side's keys.
+/* Rules out the shards that no key needs, if they are what stands in the way of a load.
  */
 static void
 clear_way_for_load(LjNode *node)
 {
-	const LjBill *bill = &node->lookup.bill;
-	double waste = lj_bill_waste(bill) + bill->keys_sent +
-				   bill->traffic.scanned / LJ_LOCAL_ROWS_PER_REMOTE;
+	double rows = node->loads_by_request && node->frozen == NULL
+					  ? lj_auto_rows_to_survey(&node->lookup, node->source)
+					  : 0;
 
-	if (!node->lookup.is_auto || !node->loads_by_request || node->frozen != NULL ||
-		waste < Max(2 * node->waste_at_drain, TOLERATED_WASTE) ||
-		!lj_source_spares_a_shard(node->source))
-		return;
-	node->waste_at_drain = waste;
-	if (lj_drain_ahead(node, LJ_LOCAL_ROWS_PER_REMOTE * waste))
+	if (rows > 0 && lj_drain_ahead(node, rows))
 		lj_prune_unowned(node, node->queue.backlog);
 }
 
@@ -245,16 +235,12 @@ lj_why_not_by_key(const LjNode *node)
 	return lj_source_filters(node->source) ? NULL : LJ_NO_KEY_FILTER;
 }
 
-/* The joins inside a lookup side must not spend again what its requests have. */
 static bool
-pass_on_excess(PlanState *state, LjNode *node)
+pass_on_bill(PlanState *state, LjNode *node)
 {
-	const LjBill *bill = &node->lookup.bill;
-
-	if (IsA(state, CustomScanState) &&
-		((CustomScanState *) state)->methods == node->state.methods)
-		((LjNode *) state)->lookup.bill.excess += lj_bill_excess(bill) + bill->least_rows;
-	return planstate_tree_walker(state, pass_on_excess, node);
+	if (lj_plan_is(state->plan, LJ_NODE_NAME))
+		lj_bill_inherit(&((LjNode *) state)->lookup.bill, &node->lookup.bill);
+	return planstate_tree_walker(state, pass_on_bill, node);
 }
 
 /* Goes on in the once mode, with the main rows that are still waiting. */
@@ -268,7 +254,7 @@ lj_turn_to_once(LjNode *node, const char *note)
 		lj_keep_fetched_rows(&node->lookup, node->source);
 	end(node);
 	lj_queue_yield_memory(node);
-	pass_on_excess(node->sides[LJ_LOOKUP].child, node);
+	pass_on_bill(node->sides[LJ_LOOKUP].child, node);
 	node->for_one_scan |= node->lookup.has_kept_all;
 	node->prober = &lj_once_prober;
 	node->mode = LJ_MODE_ONCE;

@@ -26,7 +26,7 @@
 #define FREE_ROWS 1000
 #define GROWTH 4
 
-#define FREE_COST (5 * LJ_SCOUTED_REQUEST_COST)
+#define FREE_COST (5 * LJ_REQUEST_PLAN_COST)
 
 typedef struct WrappedFilter
 {
@@ -224,7 +224,7 @@ lj_leash_tighten(LjLeash *leash, bool for_keys)
 {
 	if (!leash->holds)
 	{
-		leash->credit += for_keys ? LJ_SCOUTED_REQUEST_COST : 0;
+		leash->credit += for_keys ? LJ_REQUEST_PLAN_COST : 0;
 		return lj_leash_is_usable(leash);
 	}
 	leash->for_keys = for_keys;

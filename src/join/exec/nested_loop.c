@@ -19,6 +19,7 @@
 #include "join/exec/arm_reader.h"
 #include "join/exec/nested_loop.h"
 #include "join/exec/output.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 /* The main rows for which a loop may have been planned, though there is a key to hash. */
@@ -61,7 +62,7 @@ lj_may_rival_a_loop(const LjNode *node)
 
 	return node->plan.asked_mode == LJ_MODE_AUTO &&
 		   (!hashes || node->sides[LJ_MAIN].child->plan->plan_rows <= FEW_MAIN_ROWS) &&
-		   !contain_volatile_functions(tests) && !contain_subplans(tests);
+		   lj_may_repeat_elsewhere(tests);
 }
 
 /* Would it show, or be dear, if a plan were read by halves and more than once? */
@@ -96,8 +97,7 @@ lj_must_run_once(PlanState *state, void *unused)
 		default:
 			return true;
 	}
-	return contain_volatile_functions((Node *) exprs) ||
-		   planstate_tree_walker(state, lj_must_run_once, NULL);
+	return !lj_may_repeat(exprs) || planstate_tree_walker(state, lj_must_run_once, NULL);
 }
 
 /* Returns NULL if the join is not to be run that way. */
@@ -120,7 +120,7 @@ lj_loop_create(LjNode *node)
 	{
 		const LjArm *arm = lfirst(cell);
 
-		if (!arm->is_exact && lj_expr_can_fail((Node *) arm->test, NULL))
+		if (!arm->is_exact && lj_can_fail(arm->test))
 			return NULL;
 	}
 	loop = palloc0(sizeof(LjLoop));

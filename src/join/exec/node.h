@@ -233,7 +233,6 @@ struct LjNode
 	bool frozen_by_key; /* only the rows of the main side's keys? */
 	bool for_one_scan;	/* does what is held or pruned suit only this scan's main rows? */
 	bool loads_first;	/* since the lookup side seems to be empty? */
-	double waste_at_drain; /* when we last looked for shards that no key needs */
 
 	/* Of the statement, as it was first run. */
 	ResourceOwner owner;

@@ -13,6 +13,7 @@
 
 #include "join/exec/hidden_rows.h"
 #include "join/exec/node.h"
+#include "safety/expression.h"
 
 typedef struct WrappedFilter
 {
@@ -40,12 +41,10 @@ sift_and_filter(ExprState *state, ExprContext *econtext, bool *isnull)
 static void
 consider_scan(LjInput *input, PlanState *scan)
 {
-	Node *clauses = (Node *) scan->plan->qual;
 	WrappedFilter *wrapped;
 	LjHeap *heap;
 
-	if (scan->qual == NULL || contain_volatile_functions(clauses) ||
-		contain_subplans(clauses) ||
+	if (scan->qual == NULL || !lj_may_repeat_elsewhere(scan->plan->qual) ||
 		(heap = lj_heap_create(scan, input->attnos, input->ncolumns)) == NULL)
 		return;
 	wrapped = palloc(sizeof(WrappedFilter));

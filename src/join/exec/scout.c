@@ -70,7 +70,7 @@ scout_run(void *arg, Datum *params, bool *param_nulls)
 		saves_request = true;
 	}
 	scout->credit +=
-		(saves_request ? LJ_SCOUTED_REQUEST_COST : 0) - input->child->plan->total_cost;
+		(saves_request ? LJ_REQUEST_PLAN_COST : 0) - input->child->plan->total_cost;
 	return scout->credit > 0 && --scout->runs_left > 0;
 }
 
@@ -85,7 +85,7 @@ lj_scout(LjNode *node, const LjCaller *caller)
 	Scout scout = {node,
 				   caller,
 				   RUNS_AHEAD * (node->rescanned + 1),
-				   LJ_SCOUTED_REQUEST_COST,
+				   LJ_REQUEST_PLAN_COST,
 				   values + nparams,
 				   nulls + nparams};
 

@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 /*
@@ -34,7 +35,7 @@ match_arm(const LjSides *sides, Expr *condition, LjJoinKey *key, LjArm *arm)
 		return false;
 	key->collation = exprInputCollation((Node *) condition);
 	arm->value = key->main;
-	return !lj_expr_can_fail((Node *) list_make2(key->lookup, key->main), NULL);
+	return !lj_can_fail(list_make2(key->lookup, key->main));
 }
 
 /* Returns the position of a key's column, which it shares with others if it can. */
@@ -111,7 +112,7 @@ lj_find_arms(const LjSides *sides, LjClauses *clauses)
 {
 	ListCell *cell;
 
-	if (contain_volatile_functions((Node *) clauses->join_filter))
+	if (!lj_may_repeat(clauses->join_filter))
 		return;
 	foreach(cell, clauses->join_filter)
 		if (take_arms(sides, lfirst(cell), clauses))

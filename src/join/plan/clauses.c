@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "store/key.h"
 
 static bool
@@ -24,7 +25,7 @@ static OpExpr *
 get_not_distinct(Expr *clause)
 {
 	if (!is_notclause(clause) || !IsA(get_notclausearg(clause), DistinctExpr) ||
-		contain_volatile_functions((Node *) clause))
+		!lj_may_repeat(clause))
 		return NULL;
 	return (OpExpr *) get_notclausearg(clause);
 }

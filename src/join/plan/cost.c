@@ -33,9 +33,6 @@
 /* Requests could save little on a local load that costs this part of the main side. */
 #define CHEAP_LOAD_SHARE 0.25
 
-/* A foreign table fetches about this many rows in the time that it finds one key. */
-#define ROWS_PER_KEY 5
-
 #define KEYS_PER_LIST 4
 
 /* The comparisons at each level of an interval tree: in a search, and in an insertion. */
@@ -50,9 +47,6 @@
 
 /* A lookup side that is estimated at no more rows may well have none. */
 #define NEXT_TO_NO_ROWS 5
-
-/* What postgres_fdw charges by default to start a query. */
-#define REMOTE_STARTUP_COST 100
 
 typedef struct Estimate
 {
@@ -270,10 +264,10 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 	{
 		double scanned = Max(lj_largest_part(join->root, join->lookup), lookup->rows);
 		double rows =
-			ROWS_PER_KEY - 1 +
+			LJ_KEY_PRICE - 1 +
 			Max(probe ? probe->rows : 1, Min(lj_count_duplicates(join), scanned / keys));
 
-		request = join->side.derived ? Min(lookup->startup_cost, REMOTE_STARTUP_COST)
+		request = join->side.derived ? Min(lookup->startup_cost, LJ_REQUEST_PLAN_COST)
 									 : lookup->startup_cost;
 		key = rows * (lookup->total_cost - request) / scanned;
 	}
@@ -403,8 +397,8 @@ is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMo
 		lj_table_bytes(lookup->rows, lookup) <= lj_table_memory(join))
 		return false;
 	keys = count_misses(join, main, lookup);
-	return keys * (lj_may_read_ahead(join) ? 1 : LJ_ROWS_PER_REQUEST) >
-		   lookup->rows / ROWS_PER_KEY + FEW_REQUESTS * LJ_ROWS_PER_REQUEST;
+	return keys * (lj_may_read_ahead(join) ? 1 : LJ_REQUEST_PRICE) >
+		   lookup->rows / LJ_KEY_PRICE + FEW_REQUESTS * LJ_REQUEST_PRICE;
 }
 
 /*
@@ -427,8 +421,8 @@ locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 	duplicates = Max(lj_count_duplicates(join), 1);
 	keys = count_misses(join, main, lookup);
 	return Min(keys * duplicates, lookup->rows) + keys +
-			   LJ_ROWS_PER_REQUEST * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
-		   lookup->rows * (1 + 1.0 / ROWS_PER_KEY) + FEW_REQUESTS * LJ_ROWS_PER_REQUEST;
+			   LJ_REQUEST_PRICE * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
+		   lookup->rows * (1 + 1.0 / LJ_KEY_PRICE) + FEW_REQUESTS * LJ_REQUEST_PRICE;
 }
 
 /*
@@ -438,7 +432,7 @@ locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 bool
 lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
 {
-	double keys = Max(lookup->rows / LJ_ROWS_PER_REQUEST, FEW_REQUESTS) * lj_batch_size;
+	double keys = Max(lookup->rows / LJ_REQUEST_PRICE, FEW_REQUESTS) * lj_batch_size;
 
 	if (locking_costs_more(join, main, lookup))
 		return true;
@@ -499,10 +493,10 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 	/* Of a table of unknown size we ask for an unknown part, but no more than all. */
 	if (!join->side.size_known)
 	{
-		*chosen =
-			(Estimate){join->side.derived ? Min(lookup->startup_cost, REMOTE_STARTUP_COST)
-										  : lookup->startup_cost,
-					   lookup->total_cost};
+		*chosen = (Estimate){join->side.derived
+								 ? Min(lookup->startup_cost, LJ_REQUEST_PLAN_COST)
+								 : lookup->startup_cost,
+							 lookup->total_cost};
 		return LJ_MODE_CACHED;
 	}
 	cached = estimate_requests(join, main, lookup, count_misses(join, main, lookup),

@@ -12,6 +12,7 @@
 #include "nodes/extensible.h"
 #include "optimizer/optimizer.h"
 
+#include "prices.h"
 #include "safety/plan_tree.h"
 #include "safety/reading.h"
 #include "settings.h"
@@ -19,9 +20,6 @@
 #include "store/range_tree.h"
 
 #define LJ_PARTIAL_CHILD 2
-
-/* A remote request takes at least as long as a local plan of this cost. */
-#define LJ_SCOUTED_REQUEST_COST 100
 
 #define LJ_MAX_ARMS 32
 

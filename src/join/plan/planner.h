@@ -19,9 +19,6 @@
 /* Our share of what the planner charges a Hash Join for the same work. */
 #define LJ_HASH_JOIN_SHARE 0.75
 
-/* A request takes as long as loading so many rows of a foreign table. */
-#define LJ_ROWS_PER_REQUEST 100
-
 /* One column of the join's key. */
 typedef struct LjJoinKey
 {

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 
 typedef struct Search
 {
@@ -61,7 +62,7 @@ search_conditions(Search *search, Node *conditions)
 		Relids relids = pull_varnos(search->root, lfirst(cell));
 
 		if (bms_equal(relids, search->rel->relids) ||
-			(bms_is_empty(relids) && contain_volatile_functions(lfirst(cell))))
+			(bms_is_empty(relids) && !lj_may_repeat(lfirst(cell))))
 			add_filter(search, lfirst(cell));
 	}
 }

@@ -18,6 +18,7 @@
 
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
+#include "safety/expression.h"
 #include "source/write_guard.h"
 
 /* The server of a table whose wrapper may send a join wrongly, or InvalidOid. */
@@ -50,7 +51,7 @@ lj_may_stay_local(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (IsA(node, RestrictInfo))
-		return contain_mutable_functions((Node *) ((RestrictInfo *) node)->clause) ||
+		return !lj_is_immutable(((RestrictInfo *) node)->clause) ||
 			   lj_may_stay_local((Node *) ((RestrictInfo *) node)->clause, context);
 	if (IsA(node, Var))
 		return ((Var *) node)->varattno <= 0 || exprType(node) >= FirstGenbkiObjectId;

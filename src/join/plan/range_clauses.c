@@ -20,6 +20,7 @@
 #include "utils/typcache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 typedef struct Finder
@@ -50,7 +51,7 @@ is_of(const Finder *finder, Expr *expr, RelOptInfo *rel)
 static bool
 is_guarded(const Finder *finder, Expr *expr)
 {
-	return lj_expr_can_fail((Node *) expr, NULL) && !list_member(finder->computed, expr);
+	return lj_can_fail(expr) && !list_member(finder->computed, expr);
 }
 
 /* Makes one argument of a comparison safe to compute, or returns false. */
@@ -74,7 +75,7 @@ find_lookup_arg(const Finder *finder, OpExpr *op)
 	for (int i = 0; i < 2 && list_length(op->args) == 2; i++)
 		if (is_of(finder, list_nth(op->args, i), finder->sides->lookup) &&
 			is_of(finder, list_nth(op->args, 1 - i), finder->sides->main) &&
-			!contain_volatile_functions((Node *) op) && !contain_subplans((Node *) op))
+			lj_may_repeat_elsewhere(op))
 			return i;
 	return -1;
 }

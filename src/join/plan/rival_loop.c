@@ -86,7 +86,7 @@ bool
 lj_index_may_beat_range(const LjJoin *join)
 {
 	double rows_per_search =
-		lj_reads_foreign_table(join->root, join->lookup) ? LJ_ROWS_PER_REQUEST : 1;
+		lj_reads_foreign_table(join->root, join->lookup) ? LJ_REQUEST_PRICE : 1;
 	bool is_paged =
 		rows_per_search == 1 &&
 		2 * lj_table_bytes(join->lookup->rows, join->lookup->cheapest_total_path) >
@@ -117,7 +117,7 @@ lj_loop_asks_for_less(const LjJoin *join)
 	kept = clauselist_selectivity(join->root, join->clauses.join_filter,
 								  (int) join->lookup->relid, JOIN_INNER, NULL);
 	return Min(rows * probe->rows / Max(kept, 1e-10), join->lookup->rows) >
-		   rows * (LJ_ROWS_PER_REQUEST + probe->rows);
+		   rows * (LJ_REQUEST_PRICE + probe->rows);
 }
 
 /* From so many scattered keys on, probes would visit most pages, and a scan is faster. */

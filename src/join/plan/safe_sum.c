@@ -22,6 +22,7 @@
 #include "utils/typcache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/key_trace.h"
 
 /* Operands between these limits are safe to add or subtract. */
@@ -111,7 +112,7 @@ lj_make_safe_sum(Expr *expr)
 	const char *name;
 
 	if (!IsA(op, OpExpr) || op->opno >= FirstGenbkiObjectId ||
-		list_length(op->args) != 2 || lj_expr_can_fail((Node *) op->args, NULL))
+		list_length(op->args) != 2 || lj_can_fail(op->args))
 		return NULL;
 	name = get_opname(op->opno);
 	if (strcmp(name, "+") != 0 && strcmp(name, "-") != 0)

@@ -15,6 +15,7 @@
 #include "utils/syscache.h"
 
 #include "join/plan/planner.h"
+#include "safety/expression.h"
 #include "source/source.h"
 #include "source/write_guard.h"
 
@@ -246,7 +247,7 @@ obstacle_to_holding(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs)
 
 	foreach(cell, keys)
 		leaks |= !get_func_leakproof(get_opcode(((LjJoinKey *) lfirst(cell))->op));
-	if (lj_expr_can_fail(computed, NULL) ||
+	if (lj_can_fail(computed) ||
 		(leaks && rel->baserestrict_min_security < root->qual_security_level))
 		return "a filter with a subquery has to come before the key";
 	return NULL;

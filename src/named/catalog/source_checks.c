@@ -16,6 +16,7 @@
 #include "utils/rel.h"
 
 #include "named/catalog/source_checks.h"
+#include "safety/expression.h"
 
 static bool
 is_unique_on_identity(const LjDefinition *definition, Relation table, Relation index)
@@ -116,7 +117,7 @@ lj_source_is_opaque(Oid relid, Query *query)
 	List *members = find_all_inheritors(relid, AccessShareLock, NULL);
 	bool opaque = list_length(members) > PG_UINT16_MAX || query->hasSubLinks ||
 				  linitial_node(RangeTblEntry, query->rtable)->securityQuals != NIL ||
-				  contain_mutable_functions((Node *) query->targetList);
+				  !lj_is_immutable(query->targetList);
 	ListCell *cell;
 
 	foreach(cell, members)

@@ -36,6 +36,7 @@
 #include "named/catalog/definition.h"
 #include "named/catalog/survey.h"
 #include "named/catalog/words.h"
+#include "safety/expression.h"
 
 /* Where the search is. */
 typedef struct Place
@@ -97,7 +98,7 @@ has_formats(Oid type)
 	type = getBaseType(type);
 	getTypeInputInfo(type, &input, &parameter);
 	return type == FLOAT4OID || type == FLOAT8OID || type == BYTEAOID ||
-		   (func_volatile(input) != PROVOLATILE_IMMUTABLE && !type_is_enum(type));
+		   (!lj_function_is_immutable(input) && !type_is_enum(type));
 }
 
 /* Wrappers read text as this session would.  That of postgres_fdw has a fixed format. */
@@ -424,7 +425,7 @@ visit_call(Oid function, List *arguments, Place place)
 		visit_relation(relid, place);
 	else
 		place.strings |=
-			func_volatile(function) != PROVOLATILE_IMMUTABLE &&
+			!lj_function_is_immutable(function) &&
 			(function >= FirstNormalObjectId || get_func_rettype(function) == XMLOID);
 	visit_node((Node *) arguments, &place);
 }

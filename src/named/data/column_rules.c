@@ -22,15 +22,16 @@
 #include "named/catalog/conversion.h"
 #include "named/catalog/rights.h"
 #include "named/data/column_rules.h"
+#include "safety/expression.h"
 
 static void
 follow_default(LjColumnRules *rules, int column, Node *value)
 {
 	const LjDefinition *definition = &rules->lookup->shape.definition;
 
-	if (contain_volatile_functions(value))
+	if (!lj_may_repeat(value))
 		rules->drawn = bms_add_member(rules->drawn, column);
-	if (contain_mutable_functions(value))
+	if (!lj_is_immutable(value))
 		rules->varying = bms_add_member(rules->varying, column);
 	else
 		rules->columns[column].fallback = lj_operand_evaluate(
@@ -68,9 +69,7 @@ follow_column(LjColumnRules *rules, int column, Relation table,
 		attnameAttNum(table, NameStr(lj_column(definition, column)->attname), false);
 	Form_pg_attribute source = TupleDescAttr(RelationGetDescr(table), attnum - 1);
 	Node *value = source->attgenerated ? NULL : build_column_default(table, attnum);
-	bool is_serial =
-		source->attidentity || (contain_volatile_functions(value) &&
-								!contain_volatile_functions_not_nextval(value));
+	bool is_serial = source->attidentity || lj_only_draws_from_sequence(value);
 	bool is_value = column >= definition->nidentity && column != definition->end;
 	bool has_duty = column == definition->flag || column == definition->confirmed ||
 					bms_is_member(column, definition->overwritten) ||

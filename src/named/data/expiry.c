@@ -170,8 +170,8 @@ lj_named_may_decide(LjNamed *lookup)
 	if (lj_options(lookup)->simple || lookup->follows || !holds_rows(holding) ||
 		lj_named_is_latest(lookup))
 		return true;
-	if (lj_named_spend(lookup, LJ_REQUEST_ROWS) <=
-		(double) Max(lj_holding_usage(holding).rows, LJ_FREE_REQUESTS * LJ_REQUEST_ROWS))
+	if (!lj_auto_reload_pays(lj_named_spend(lookup, LJ_REQUEST_PRICE),
+							 (double) lj_holding_usage(holding).rows))
 		return false;
 	drop_rows(lookup);
 	return true;

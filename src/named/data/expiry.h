@@ -7,10 +7,6 @@
 
 #include "named/data/holding.h"
 
-/* A request takes as long as loading so many rows.  A few are never worth a load. */
-#define LJ_REQUEST_ROWS 100
-#define LJ_FREE_REQUESTS 16
-
 extern void lj_named_check_stamp(LjNamed *lookup);
 extern void lj_named_check_all(LjNamed *lookup);
 extern bool lj_named_is_latest(LjNamed *lookup);

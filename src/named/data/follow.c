@@ -21,12 +21,6 @@
 #include "named/data/load.h"
 #include "named/data/manifest.h"
 
-/* Costs, in rows of such a pass. */
-#define REQUEST_COST 2000.0
-#define KEY_COST 100.0
-#define SCANNED_ROW_COST 3.0
-#define LOADED_ROW_COST 20.0
-
 struct LjView
 {
 	MemoryContext context;
@@ -234,8 +228,8 @@ expected_cost(const LjAccess *access)
 	const LjOutlook *outlook = &access->outlook;
 
 	return spent_so_far(access) +
-		   (lookup->origin.index_probe != NULL ? KEY_COST : REQUEST_COST) +
-		   (outlook->may_stop ? 0 : KEY_COST * Max(outlook->keys, 0));
+		   (lookup->origin.index_probe != NULL ? LJ_KEY_PRICE : LJ_REQUEST_PRICE) +
+		   (outlook->may_stop ? 0 : LJ_KEY_PRICE * Max(outlook->keys, 0));
 }
 
 static void
@@ -251,7 +245,7 @@ pay(const LjAccess *access, double cost)
 void
 lj_follow_pay(const LjAccess *access, double keys, double scanned)
 {
-	pay(access, REQUEST_COST + KEY_COST * keys + SCANNED_ROW_COST * scanned);
+	pay(access, LJ_REQUEST_PRICE + LJ_KEY_PRICE * keys + LJ_SCANNED_ROW_PRICE * scanned);
 }
 
 /*
@@ -281,7 +275,7 @@ lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
 	stats->requests++;
 	stats->keys_sent++;
 	stats->rows_fetched += answer->table->nrows;
-	pay(access, KEY_COST * (double) Max(answer->table->nrows, 1));
+	pay(access, LJ_KEY_PRICE * (double) Max(answer->table->nrows, 1));
 }
 
 static bool
@@ -294,7 +288,7 @@ wants_base(const LjAccess *access, double budget)
 		return false;
 	return mode == LJ_MODE_ONCE ||
 		   (mode == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
-			budget >= LOADED_ROW_COST * lj_origin_estimate_rows(lookup));
+			lj_auto_load_pays(budget, lj_origin_estimate_rows(lookup)));
 }
 
 /* Gets the holding as good a view as the budget pays for. */
@@ -317,10 +311,10 @@ improve_view(const LjAccess *access, double budget)
 	}
 	rows = (double) lookup->holding.base->history.live.rows;
 	if (holding->view == NULL &&
-		(budget >= rows ||
+		(lj_auto_load_pays(budget, LJ_COMPARED_ROW_PRICE * rows) ||
 		 lj_moments_agree(&lookup->holding.base->moment, &holding->moment)))
 		make_view(access);
-	if (is_far_behind(holding) && budget >= LOADED_ROW_COST * rows)
+	if (is_far_behind(holding) && lj_auto_load_pays(budget, rows))
 		catch_up(access);
 }
 

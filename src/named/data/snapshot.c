@@ -21,9 +21,6 @@
 /* Row ids that are no stamps: the rows of a source that were fetched by key. */
 #define FIRST_SERIAL_ID (UINT64CONST(1) << 47)
 
-/* In the planner's units. */
-#define LOADED_ROW_COST 0.05
-
 void
 lj_snapshot_drop_partial(LjSnapshot *snap)
 {
@@ -86,8 +83,9 @@ is_worth_workers(LjSnapshot *snap, EState *estate)
 
 	return lj_named_mode(lookup) == LJ_MODE_AUTO && !lookup->follows && !lookup->by_key &&
 		   lj_shape_may_spill(&lookup->shape) &&
-		   lj_origin_rows(lookup) * LOADED_ROW_COST <=
-			   estate->es_plannedstmt->planTree->total_cost;
+		   lj_auto_load_pays(estate->es_plannedstmt->planTree->total_cost /
+								 LJ_LOADED_ROW_PLAN_COST,
+							 lj_origin_rows(lookup));
 }
 
 /*

@@ -44,8 +44,7 @@ lj_lock_versions(LjVersioner *versioner)
 	versioner->load_rows = INFINITY;
 	if ((mode == LJ_MODE_ONCE || mode == LJ_MODE_AUTO) && !lookup->follows &&
 		lj_shape_may_spill(&lookup->shape))
-		versioner->load_rows =
-			Max(lj_origin_estimate_rows(lookup), LJ_FREE_REQUESTS * LJ_REQUEST_ROWS);
+		versioner->load_rows = lj_origin_estimate_rows(lookup);
 }
 
 /* The rows that the lookup holds, if they are the latest.  Otherwise NULL. */
@@ -58,7 +57,7 @@ trusted_store(LjVersioner *versioner)
 	if (lj_options(lookup)->simple)
 		return lj_access_store(&access);
 	lj_named_check_stamp(lookup);
-	if (versioner->spent > versioner->load_rows)
+	if (lj_auto_reload_pays(versioner->spent, versioner->load_rows))
 	{
 		lj_holding_drop(&lookup->holding);
 		lookup->writes++;
@@ -230,7 +229,7 @@ lj_find_neighbours(LjVersioner *versioner, LjValues row)
 	neighbours = search_source(versioner, row, NULL);
 	if (!isinf(versioner->load_rows))
 		versioner->spent = lj_named_spend(
-			lookup, LJ_REQUEST_ROWS + (double) (stats->rows_fetched - fetched));
+			lookup, LJ_REQUEST_PRICE + (double) (stats->rows_fetched - fetched));
 	return neighbours;
 }
 

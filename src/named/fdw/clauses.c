@@ -18,6 +18,7 @@
 #include "utils/typcache.h"
 
 #include "named/fdw/clauses.h"
+#include "safety/expression.h"
 #include "source/relabel.h"
 
 /* The column that a condition is hoped to be about. */
@@ -72,7 +73,7 @@ is_usable_value(const Target *target, Expr *value, Oid type)
 		return false;
 	return !bms_is_member(target->scope->relid,
 						  pull_varnos(target->scope->root, (Node *) value)) &&
-		   !contain_volatile_functions((Node *) value);
+		   lj_may_repeat(value);
 }
 
 /* For "column op value" or its mirror image, returns the value and that operator. */

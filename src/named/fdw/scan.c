@@ -17,6 +17,7 @@
 #include "named/fdw/fdw.h"
 #include "named/fdw/key_set.h"
 #include "named/sql/arguments.h"
+#include "safety/expression.h"
 
 typedef struct LookupScan
 {
@@ -115,9 +116,7 @@ begin_scan(ForeignScanState *node, int flags)
 	prepare_keys(scan, plan);
 	scan->econtext = CreateExprContext(estate);
 	scan->probe.ask = lj_snapshot_question(scan->snap);
-	if (scan->snap->access.to_modify &&
-		!contain_subplans((Node *) plan->scan.plan.qual) &&
-		!contain_volatile_functions((Node *) plan->scan.plan.qual))
+	if (scan->snap->access.to_modify && lj_may_repeat_elsewhere(plan->scan.plan.qual))
 		scan->repeatable_filter = node->ss.ps.qual;
 	if (plan->fdw_exprs != NIL && !has_exec_param((Node *) plan->fdw_exprs, NULL))
 	{

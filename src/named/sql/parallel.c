@@ -30,6 +30,7 @@
 #include "named/data/expiry.h"
 #include "named/data/registry.h"
 #include "named/sql/parallel.h"
+#include "safety/expression.h"
 #include "safety/statement.h"
 
 #define TWIN_PREFIX "parallel_"
@@ -75,7 +76,7 @@ has_plain_defaults(Oid relid)
 
 	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(relation); attnum++)
 		plain &= TupleDescAttr(RelationGetDescr(relation), attnum - 1)->attisdropped ||
-				 !contain_mutable_functions(build_column_default(relation, attnum));
+				 lj_is_immutable(build_column_default(relation, attnum));
 	table_close(relation, NoLock);
 	return plain;
 }

@@ -1,14 +1,14 @@
 /*
- * ledger.h
+ * credit.h
  *		Keeps batches from costing much more than a request for each key would.
  */
-#ifndef LJ_LEDGER_H
-#define LJ_LEDGER_H
+#ifndef LJ_CREDIT_H
+#define LJ_CREDIT_H
 
-/* Amounts are in fetched rows. */
-typedef struct LjLedger
+/* Amounts are in the unit of prices.h. */
+typedef struct LjCredit
 {
-	double credit;
+	double balance;
 	double rows_per_key;  /* that a batch should expect */
 	double alone_seconds; /* the least that a key's own request has taken; 0 if unknown */
 	double spare_seconds; /* that batches may yet overrun for free */
@@ -17,7 +17,7 @@ typedef struct LjLedger
 	uint64 served; /* calls, from the cache, since the last batch */
 	uint64 pause;  /* misses to let pass after a batch that served nothing else */
 	uint64 paused; /* of those, the ones still to come */
-} LjLedger;
+} LjCredit;
 
 /* What became of a batch. */
 typedef struct LjOutcome
@@ -28,12 +28,12 @@ typedef struct LjOutcome
 	double seconds;
 } LjOutcome;
 
-extern void lj_ledger_init(LjLedger *ledger, int peers);
-extern void lj_ledger_note_call(LjLedger *ledger, bool cached, uint64 rows);
-extern void lj_ledger_note_request(LjLedger *ledger, double seconds);
-extern void lj_ledger_note_batch(LjLedger *ledger, LjOutcome outcome);
-extern void lj_ledger_pause(LjLedger *ledger);
-extern int lj_ledger_keys(LjLedger *ledger);
-extern uint64 lj_ledger_rows(const LjLedger *ledger, int keys);
+extern void lj_credit_init(LjCredit *credit, int peers);
+extern void lj_credit_note_call(LjCredit *credit, bool cached, uint64 rows);
+extern void lj_credit_note_request(LjCredit *credit, double seconds);
+extern void lj_credit_note_batch(LjCredit *credit, LjOutcome outcome);
+extern void lj_credit_pause(LjCredit *credit);
+extern int lj_credit_keys(LjCredit *credit);
+extern uint64 lj_credit_rows(const LjCredit *credit, int keys);
 
 #endif
