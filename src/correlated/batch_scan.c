@@ -39,11 +39,11 @@ typedef struct Batch
 
 	LjBatchQuery query;
 	LjLookup lookup;
-	LjCaller caller;
 	LjCredit credit;
 	bool is_auto;
-	const char *note; /* why there are no more batches */
-	int coming;		  /* calls that the batch being collected would answer */
+	const char *note;	/* why there are no more batches */
+	LjConsumer consume; /* of the coming keys */
+	void *consume_arg;
 	LjMemory memory;
 	MemoryContext scratch;
 	MemoryContext row_context; /* for the values of the cached row that was returned */
@@ -153,20 +153,28 @@ prepare(Batch *node)
 }
 
 static bool
-want_coming_key(void *arg, Datum *values, bool *nulls)
+pack_coming_key(void *arg, Datum *values, bool *nulls)
 {
 	Batch *node = arg;
 	ExprContext *econtext = node->state.ss.ps.ps_ExprContext;
 	MemoryContext old = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
 	Datum key = lj_batch_key(&node->query, values, nulls);
-	LjRef group = lj_cache_find(node->lookup.cache, &key, (bool[]){false}, false);
-	bool room = group != LJ_UNKNOWN ||
-				lj_lookup_want(&node->lookup, &node->caller, &key, (bool[]){false});
+	bool room = node->consume(node->consume_arg, &key, (bool[]){false});
 
-	node->coming += group == LJ_UNKNOWN || group == LJ_WANTED;
 	MemoryContextSwitchTo(old);
 	ResetExprContext(econtext);
 	return room;
+}
+
+static void
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
+{
+	Batch *node = arg;
+
+	node->consume = consume;
+	node->consume_arg = consume_arg;
+	lj_feeds_read(node->state.ss.ps.state, node->feeds, node->param_values,
+				  node->param_nulls, pack_coming_key, node);
 }
 
 static int
@@ -244,24 +252,23 @@ static LjRef
 fetch(Batch *node, Datum key)
 {
 	LjCache *cache = node->lookup.cache;
+	LjCaller caller = {node, lj_batch_size, {each_coming_key, node}};
 	bool isnull = false;
+	uint64 served = 0;
 	LjRef group;
 
-	node->caller.batch_keys = lj_batch_size;
 	if (node->is_auto)
 	{
 		int affordable = lj_credit_keys(&node->credit);
 
 		if (affordable < 2 || lj_batch_size < 2)
 			return LJ_ALONE;
-		node->caller.batch_keys = Min(affordable, lj_batch_size);
+		caller.batch_keys = Min(affordable, lj_batch_size);
 	}
 	lj_cache_end_batch(cache);
-	node->coming = 0;
-	if (lj_lookup_want(&node->lookup, &node->caller, &key, &isnull))
-		lj_feeds_read(node->state.ss.ps.state, node->feeds, node->param_values,
-					  node->param_nulls, want_coming_key, node);
-	if (node->coming == 0 && node->is_auto)
+	if (lj_lookup_want(&node->lookup, &caller, &key, &isnull))
+		served = lj_want_coming(&node->lookup, &caller);
+	if (served == 0 && node->is_auto)
 	{
 		lj_credit_pause(&node->credit);
 		return LJ_ALONE;

@@ -89,6 +89,36 @@ lj_lookup_want(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 	return !lj_batch_is_full(lookup, caller);
 }
 
+typedef struct Wanting
+{
+	LjLookup *lookup;
+	const LjCaller *caller;
+	uint64 served;
+} Wanting;
+
+static bool
+want_if_unknown(void *arg, Datum *values, bool *nulls)
+{
+	Wanting *wanting = arg;
+	LjRef group = lj_cache_find(wanting->lookup->cache, values, nulls, false);
+
+	wanting->served += group == LJ_UNKNOWN || group == LJ_WANTED;
+	return group != LJ_UNKNOWN ||
+		   lj_lookup_want(wanting->lookup, wanting->caller, values, nulls);
+}
+
+/* Fills the batch from the caller's coming keys.  Returns how many of those it will
+ * answer. */
+uint64
+lj_want_coming(LjLookup *lookup, const LjCaller *caller)
+{
+	Wanting wanting = {lookup, caller};
+
+	if (caller->coming.produce != NULL)
+		caller->coming.produce(caller->coming.arg, want_if_unknown, &wanting);
+	return wanting.served;
+}
+
 static inline bool
 puts_aside(const Fetch *fetch)
 {

@@ -99,7 +99,7 @@ start_batch(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 	lj_cache_end_batch(lookup->cache);
 	lookup->batch_is_last = false;
 	if (lj_lookup_want(lookup, caller, values, nulls))
-		caller->look_ahead(caller->arg, caller);
+		lj_want_coming(lookup, caller);
 	if (caller->meanwhile == NULL)
 		return true;
 	if (!pay_visit(lookup, caller, FOR_SENDING))

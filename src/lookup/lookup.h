@@ -17,7 +17,7 @@
 #ifndef LJ_LOOKUP_H
 #define LJ_LOOKUP_H
 
-#include "lookup/progress.h"
+#include "lookup/once.h"
 #include "source/batch_query.h"
 #include "source/source.h"
 #include "store/cache.h"
@@ -83,6 +83,18 @@ typedef struct LjLookup
 	LjStash *answer; /* if the caller sets it, takes all of the key's rows at once */
 } LjLookup;
 
+/*
+ * The keys that are coming, nearest first: rows that begin with a main key.  They may
+ * repeat, or be known already.  Whoever can see ahead offers one of these: a join's
+ * queue, the rows that a subquery will be run for, the arguments of get(), a list in a
+ * filter.
+ */
+typedef struct LjKeyStream
+{
+	LjProducer produce; /* NULL if nothing is known of them */
+	void *arg;
+} LjKeyStream;
+
 typedef void (*LjReadFunction)(LjSource *source, Snapshot snapshot, void *arg);
 
 typedef struct LjCaller
@@ -90,8 +102,7 @@ typedef struct LjCaller
 	void *arg;
 	int batch_keys; /* lj_source_batch_keys() */
 
-	/* Gives lj_lookup_want() the unknown keys that come next, until that has enough. */
-	void (*look_ahead)(void *arg, const struct LjCaller *caller);
+	LjKeyStream coming;
 	LjOutlook (*foresee)(void *arg);
 
 	/* Calls "read" as the right user.  If it does not, the answer is LJ_LOAD. */
@@ -107,16 +118,6 @@ typedef struct LjCaller
 typedef int (*LjOrderedRequest)(void *arg, const Datum *keys, int nkeys,
 								LjPlacedConsumer consume, void *consume_arg);
 
-/* A load, on its way into the caller's table. */
-typedef struct LjLoad
-{
-	LjConsumer keep;
-	void *arg;
-	bool may_end_early; /* might that want only the first rows? */
-	LjTable *keys;		/* if set, only rows with one of its keys are kept */
-	LjProgress progress;
-} LjLoad;
-
 /* lookup.c */
 extern void lj_lookup_start_cache(LjLookup *lookup, LjCache *cache, bool is_auto);
 extern void lj_lookup_reset(LjLookup *lookup);
@@ -128,6 +129,7 @@ extern void lj_lookup_send(LjLookup *lookup, const LjCaller *caller);
 extern bool lj_batch_is_full(const LjLookup *lookup, const LjCaller *caller);
 extern bool lj_lookup_want(LjLookup *lookup, const LjCaller *caller, const Datum *values,
 						   const bool *nulls);
+extern uint64 lj_want_coming(LjLookup *lookup, const LjCaller *caller);
 extern void lj_send_batch(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 						  bool is_timed);
 extern void lj_abandon_batch(LjLookup *lookup);
@@ -141,10 +143,6 @@ extern void lj_lookup_open(LjLookup *lookup, LjSource *source, Snapshot snapshot
 						   const Datum *values, const bool *nulls);
 extern bool lj_lookup_next(LjLookup *lookup, Datum **values, bool **nulls);
 extern void lj_lookup_close(LjLookup *lookup);
-
-/* once.c */
-extern bool lj_load_row(void *arg, Datum *values, bool *nulls);
-extern void lj_load_all(LjSource *source, Snapshot snapshot, void *load);
 
 /* takeover.c */
 extern void lj_keep_fetched_rows(LjLookup *lookup, const LjSource *source);

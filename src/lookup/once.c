@@ -1,13 +1,24 @@
 /*
  * once.c
- *		The once mode: reads a source in one go, for a table of the caller's.
+ *		The once mode: loads all the rows of a source, and holds them within a memory
+ *limit.
  */
 #include "postgres.h"
 
-#include "lookup/lookup.h"
+#include "lookup/once.h"
+#include "store/hash_index.h"
 
 /* Waits for a tenth of the round trips that stock would, and overshoots by little. */
 #define CAUTIOUS_FETCH_SIZE 1000
+
+/* To index or find a row of a paged table takes as long as to split so many. */
+#define SPLIT_ROWS_PER_PAGED_ROW 8
+
+/* To index a paged table takes as long as so many scans of it, if its rows are narrow. */
+#define SCANS_PER_PAGED_INDEX 32
+
+/* Enough for a row that lies on two pages. */
+#define COPY_CACHE_BYTES ((Size) 16 * 1024)
 
 /* An LjConsumer, whose argument is an LjLoad. */
 bool
@@ -31,4 +42,161 @@ lj_load_all(LjSource *source, Snapshot snapshot, void *load)
 		lj_request_limit_fetches(request, CAUTIOUS_FETCH_SIZE);
 	lj_request_each(request, lj_load_row, load);
 	lj_request_close(request);
+}
+
+/* Returns false if the owner wants no more rows. */
+static pg_noinline bool
+make_room(LjOnce *once)
+{
+	LjTable *table = once->table;
+	LjSplitting how = {0};
+	LjRemedy remedy = once->when_full(once->arg, &how);
+
+	Assert(lj_once_is_in_memory(once));
+	if (remedy == LJ_REMEDY_PAGE)
+		lj_table_page(table, (Size) (once->paged_share * (double) table->memory->limit));
+	else if (remedy == LJ_REMEDY_SPLIT)
+	{
+		how.other_disk = once->copy != NULL ? lj_table_disk_bytes(once->copy) : 0;
+		once->split = lj_split_create(table, how);
+	}
+	return remedy != LJ_REMEDY_STOP;
+}
+
+/* Returns false after LJ_REMEDY_STOP. */
+bool
+lj_once_add(LjOnce *once, Datum *values, bool *nulls)
+{
+	while (once->split == NULL &&
+		   lj_table_append(once->table, values, nulls) == LJ_NO_ROW)
+		if (!make_room(once))
+			return false;
+	if (once->split != NULL)
+		lj_split_add_lookup_row(once->split, values, nulls);
+	return true;
+}
+
+/* The same for a row of another table, if the remedy is always to page. */
+LjRef
+lj_once_add_row(LjOnce *once, const LjRow *row)
+{
+	while (lj_table_append_row(once->table, row) == LJ_NO_ROW)
+		make_room(once);
+	Assert(once->split == NULL);
+	return once->table->newest;
+}
+
+static void
+end_split(LjOnce *once)
+{
+	if (once->split != NULL)
+		lj_split_destroy(once->split);
+	once->split = NULL;
+}
+
+/*
+ * After the last row.  If the rows turn out to fit a dense array, it returns that, which
+ * is then the caller's.  An index that fits in memory is always made at once.
+ */
+LjDense *
+lj_once_finish(LjOnce *once, bool may_scan)
+{
+	LjTable *table = once->table;
+	LjDense *dense = once->split != NULL ? lj_split_end_lookup_side(once->split) : NULL;
+
+	if (once->split != NULL && dense == NULL)
+		return NULL;
+	once->packed = dense != NULL;
+	once->is_scanned = may_scan && table->pager != NULL && once->copy == NULL &&
+					   table->key->ncolumns > 0 &&
+					   table->nrows * LJ_INDEX_BYTES_PER_ROW >= table->share / 2;
+	once->scans_left =
+		(int) Min(SCANS_PER_PAGED_INDEX, table->nrows * BLCKSZ / Max(table->bytes, 1));
+	end_split(once);
+	lj_once_drop_copy(once);
+	if (!once->packed && !once->is_scanned)
+		lj_table_index_complete(table);
+	return dense;
+}
+
+/* Indexes a table that is scanned, if so many more probes make that the cheaper way. */
+void
+lj_once_expect_probes(LjOnce *once, int count)
+{
+	if (!once->is_scanned || (once->scans_left -= count) >= 0)
+		return;
+	once->is_scanned = false;
+	lj_table_index_complete(once->table);
+}
+
+/* In a table that is scanned, gets the next row of a main key.  Start at LJ_NO_ROW. */
+bool
+lj_once_scan(LjOnce *once, LjRef *position, const Datum *keys, const bool *key_nulls,
+			 LjRows row)
+{
+	LjTable *table = once->table;
+
+	Assert(once->is_scanned);
+	while (*position != table->newest && !lj_key_is_void(table->key, key_nulls))
+	{
+		*position = lj_table_scan(table, *position);
+		lj_row_deform(table->layout, lj_table_read(table, *position),
+					  table->layout->ncolumns, row.values, row.nulls);
+		if (lj_key_equal(table->key, LJ_MAIN, keys, key_nulls, LJ_LOOKUP, row.values,
+						 row.nulls))
+			return true;
+	}
+	return false;
+}
+
+/* Leaves it empty, except for the copy. */
+void
+lj_once_unload(LjOnce *once)
+{
+	end_split(once);
+	lj_table_reset(once->table);
+	once->packed = once->is_scanned = false;
+}
+
+/* Makes the table the copy, and the copy, or else an empty one, the table. */
+void
+lj_once_swap_copy(LjOnce *once)
+{
+	LjTable *table = once->table;
+
+	once->table = once->copy != NULL ? once->copy
+									 : lj_table_create(table->memory, table->key,
+													   table->side, table->layout);
+	once->copy = table;
+}
+
+/* Would an index of the copy have cost less than the splits of these scans? */
+bool
+lj_once_copy_pays(const LjOnce *once, uint64 scans, uint64 probes)
+{
+	return scans * once->copy->nrows >
+		   SPLIT_ROWS_PER_PAGED_ROW * (once->copy->nrows + probes);
+}
+
+/* Gives a consumer all of the copy's rows, in room for one. */
+void
+lj_once_read_copy(LjOnce *once, LjRows row, LjConsumer consume, void *arg)
+{
+	LjTable *copy = once->copy;
+
+	lj_pager_set_cache(copy->pager, Min(copy->memory->limit / 8, COPY_CACHE_BYTES));
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(copy, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(copy->layout, lj_table_read(copy, ref), copy->layout->ncolumns,
+					  row.values, row.nulls);
+		consume(arg, row.values, row.nulls);
+	}
+}
+
+void
+lj_once_drop_copy(LjOnce *once)
+{
+	if (once->copy != NULL)
+		lj_table_destroy(once->copy);
+	once->copy = NULL;
 }

@@ -17,9 +17,6 @@
 
 typedef struct LjJoint LjJoint; /* in shared memory */
 
-/* Gives a consumer this process's share of the rows, until that wants no more. */
-typedef void (*LjProducer)(void *arg, LjConsumer consume, void *consume_arg);
-
 extern Size lj_joint_size(void);
 extern void lj_joint_init(LjJoint *joint, Size limit);
 extern void lj_joint_reset(LjJoint *joint, dsa_area *area);

@@ -80,7 +80,7 @@ scan_beats_requests(LjNode *node)
 {
 	return node->lookup.cache == NULL && lj_node_may_load(node) &&
 		   lj_has_keys_worth_a_scan(node) &&
-		   (node->queue.ended || lj_once_can_split(node));
+		   (node->queue.ended || lj_node_can_split(node));
 }
 
 /* Might even the first rows of a plan take long?  The planner cannot tell of all. */

@@ -56,8 +56,9 @@ lj_refresh_chunk(LjNode *node, LjChunk *chunk)
 	chunk->generation = cache->rows->generation;
 }
 
+/* An LjProducer, which reads the main side as far as it is asked to. */
 static void
-look_ahead(void *arg, const LjCaller *caller)
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 {
 	LjNode *node = arg;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
@@ -69,14 +70,14 @@ look_ahead(void *arg, const LjCaller *caller)
 		lj_refresh_chunk(node, chunk);
 		for (int i = chunk->position; i < chunk->count; i++)
 			if (chunk->groups[i] == LJ_UNKNOWN &&
-				!lj_lookup_want(&node->lookup, caller, &chunk->values[i * stride],
-								&chunk->nulls[i * stride]))
+				!consume(consume_arg, &chunk->values[i * stride],
+						 &chunk->nulls[i * stride]))
 				return;
 	}
 	node->lookup.batch_is_last =
 		node->queue.ended && !node->rescans && !node->lookup.cache->lost_rows;
 	if (node->plan.feeds != NIL && node->queue.ended && node->source->foreign)
-		lj_scout(node, caller);
+		lj_keys_of_next_runs(node, consume, consume_arg);
 }
 
 static bool
@@ -156,7 +157,7 @@ foresee(void *arg)
 
 	return (LjOutlook){.keys = node->rescans ? -1 : keys_to_come(node, rows),
 					   .source_rows = rows_to_load(node),
-					   .paged_rows = lj_once_can_split(node) ? 0 : rows,
+					   .paged_rows = lj_node_can_split(node) ? 0 : rows,
 					   .may_stop = node->may_stop,
 					   .near_end =
 						   !node->rescans && left < NEAR_END_SHARE * rows_done(node),
@@ -179,7 +180,10 @@ with_source(void *arg, LjReadFunction read, void *read_arg)
 LjCaller
 lj_node_caller(LjNode *node)
 {
-	return (LjCaller){node, lj_source_batch_keys(node->source), look_ahead, foresee,
+	return (LjCaller){node,
+					  lj_source_batch_keys(node->source),
+					  {each_coming_key, node},
+					  foresee,
 					  with_source};
 }
 

@@ -24,9 +24,9 @@
 struct LjNamedSide
 {
 	PlanState *scan;
-	LjSnapshot *snap; /* NULL under a plain EXPLAIN */
-	LjChunk *chunk;	  /* how far the lookup has looked ahead */
-	int position;
+	LjSnapshot *snap;	/* NULL under a plain EXPLAIN */
+	LjConsumer consume; /* of the coming keys */
+	void *consume_arg;
 	Datum *values; /* a row of the child */
 	bool *nulls;
 	bool skims;		  /* does the join read only by-value columns of rows in place? */
@@ -34,29 +34,23 @@ struct LjNamedSide
 };
 
 static bool
-look_ahead(void *arg, bool first, LjProbe *probe)
+convert_key(void *arg, Datum *values, bool *nulls)
+{
+	LjNamedSide *named = arg;
+	LjProbe probe;
+
+	return !lj_scan_make_probe(named->scan, values, nulls, &probe) ||
+		   named->consume(named->consume_arg, probe.values, probe.nulls);
+}
+
+static void
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 {
 	LjNode *node = arg;
-	LjNamedSide *named = node->named;
-	Size stride = node->sides[LJ_MAIN].ncolumns;
 
-	if (first)
-	{
-		named->chunk = node->queue.head;
-		named->position = named->chunk->position;
-	}
-	for (; named->chunk != NULL; named->chunk = named->chunk->next, named->position = 0)
-	{
-		while (named->position < named->chunk->count)
-		{
-			Size start = named->position++ * stride;
-
-			if (lj_scan_make_probe(named->scan, &named->chunk->values[start],
-								   &named->chunk->nulls[start], probe))
-				return true;
-		}
-	}
-	return false;
+	node->named->consume = consume;
+	node->named->consume_arg = consume_arg;
+	lj_queue_each_row(node, convert_key, node->named);
 }
 
 static bool
@@ -149,8 +143,7 @@ advance(LjNode *node)
 	 */
 	if (lj_snapshot_mode(snap) == LJ_MODE_CACHED)
 	{
-		while (lj_queue_read(node) != NULL)
-			;
+		lj_queue_fill(node);
 		update_outlook(node);
 	}
 	return true;
@@ -307,8 +300,7 @@ lj_named_begin(LjNode *node)
 		node->plan.asked_mode == LJ_MODE_AUTO ? LJ_MODE_CACHED : node->plan.asked_mode;
 	if (named->snap != NULL)
 	{
-		named->snap->access.look_ahead = look_ahead;
-		named->snap->access.look_ahead_arg = node;
+		named->snap->access.coming = (LjKeyStream){each_coming_key, node};
 		named->snap->list_keys = list_keys;
 		named->snap->list_keys_arg = node;
 		named->snap->access.outlook.keys = node->sides[LJ_MAIN].child->plan->plan_rows;

@@ -153,7 +153,7 @@ typedef struct LjNarrowCopy
 	bool was_tried;
 } LjNarrowCopy;
 
-typedef struct LjOnce LjOnce;
+typedef struct LjLoader LjLoader;
 typedef struct LjSkipper LjSkipper;
 typedef struct LjRangeSide LjRangeSide;
 typedef struct LjNamedSide LjNamedSide;
@@ -193,7 +193,7 @@ struct LjNode
 	LjTable *table;	   /* that the chunks' groups belong to */
 	bool table_lasts;  /* do its rows stay where they are, to the end of the scan? */
 	LjNarrowCopy copy; /* of that table */
-	LjOnce *once;
+	LjLoader *once;
 	LjSkipper *skipper;
 	LjSieve sieve; /* if main rows without a match are of no use */
 	LjNamedSide *named;
@@ -327,6 +327,8 @@ extern LjChunk *lj_queue_head(LjNode *node);
 extern bool lj_queue_has_row(LjNode *node);
 extern bool lj_queue_can_go_on(LjNode *node);
 extern LjChunk *lj_queue_read(LjNode *node);
+extern void lj_queue_fill(LjNode *node);
+extern bool lj_queue_each_row(const LjNode *node, LjConsumer consume, void *arg);
 extern LjChunk *lj_queue_read_from(LjNode *node, LjReader reader, void *arg);
 
 /* drain.c */
@@ -373,8 +375,8 @@ extern void lj_skip_nothing(LjNode *node);
 
 /* once.c */
 extern const LjProber lj_once_prober;
-extern bool lj_once_can_split(const LjNode *node);
-extern void lj_once_leave_joint(LjNode *node);
+extern bool lj_node_can_split(const LjNode *node);
+extern void lj_node_leave_joint(LjNode *node);
 
 /* by_key.c */
 extern const LjProber lj_by_key_prober;
@@ -392,7 +394,7 @@ extern void lj_overlap_next_batch(LjNode *node);
 extern void lj_overlap_end(LjNode *node);
 
 /* scout.c */
-extern void lj_scout(LjNode *node, const LjCaller *caller);
+extern void lj_keys_of_next_runs(LjNode *node, LjConsumer consume, void *arg);
 
 /* named_side.c */
 extern bool lj_named_begin(LjNode *node);

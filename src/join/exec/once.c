@@ -1,39 +1,20 @@
 /*
  * once.c
- *		The prober for the once mode: keeps the whole lookup side, and probes it.
+ *		The prober for the once mode: has lookup/once.c hold the lookup side, and probes
+ *that.
  *
- * A lookup side that passes the memory limit goes to disk in one of two ways.  Splitting
- * both sides is by far the faster, but it reads the main side far ahead and loses its
- * order.  Where either matters, the table is paged instead.
- *
- * A split has to be done again for each scan.  So a join that expects rescans first
- * writes the lookup side to a paged table without an index, the "copy", and splits that.
- * If the scans turn out many and short, it indexes the copy and probes it.
- *
- * To index a paged table takes a few system calls for each row.  So auto lets the first
- * main rows scan its file instead, in case they are all that there are.
- *
- * A join that stands in for a nested loop may run as one until a load pays: see
- * nested_loop.c.
+ * It decides which side is read first, what a load may leave out, and which remedy suits
+ * the join if the side does not fit.  A join that stands in for a nested loop may run as
+ * one until a load pays: see nested_loop.c.
  */
 #include "postgres.h"
 
 #include "join/exec/nested_loop.h"
 #include "join/exec/ranges.h"
-#include "join/exec/spill_join.h"
-
-/* To index or find a row of a paged table takes as long as to split so many. */
-#define SPLIT_ROWS_PER_PAGED_ROW 8
 
 /* A load takes as long as so many scans of a nested loop; and one that is paged. */
 #define SCANS_PER_LOAD 4
 #define SCANS_PER_PAGED_LOAD 64
-
-/* To index a paged table takes as long as so many scans of it, if its rows are narrow. */
-#define SCANS_PER_PAGED_INDEX 32
-
-/* Enough for a row that lies on two pages. */
-#define COPY_CACHE_BYTES ((Size) 16 * 1024)
 
 typedef enum OnceState
 {
@@ -43,18 +24,15 @@ typedef enum OnceState
 	ONCE_LOADED
 } OnceState;
 
-struct LjOnce
+struct LjLoader
 {
 	OnceState state;
-	LjTable *table;
-	bool joint; /* do the table's rows lie in a parallel query's memory? */
-	LjSpillJoin *spilled;
-	bool packed; /* are the rows in the node's dense array alone, and the table empty? */
+	LjOnce rows;
+	bool joint;			/* do those lie in a parallel query's memory? */
 	bool may_end_early; /* the load that is running */
 	LjEarlyEnd early_end;
 	LjSieve main_keys; /* while a sifted load runs */
 
-	LjTable *copy;
 	uint64 rescans_at_change; /* the node's count, when the lookup side last changed */
 	uint64 probes_at_change;
 
@@ -62,16 +40,13 @@ struct LjOnce
 	double loop_scans; /* what that may cost before the next load */
 
 	/* A paged table. */
-	bool is_scanned; /* for each probe, since it has no index yet? */
-	int scans_left;
 	LjRef next; /* the match that it gives next; or, in a scan, the row before that */
-	Datum *values;
-	bool *nulls;
+	LjRows row; /* room for one */
 };
 
 /* The probes of one main row must stay together, unless each pair stands alone. */
 bool
-lj_once_can_split(const LjNode *node)
+lj_node_can_split(const LjNode *node)
 {
 	return node->read_ahead && !node->plan.ordered && node->key->ncolumns > 0 &&
 		   !lj_is_row_join(node) &&
@@ -85,24 +60,8 @@ create_table(LjNode *node)
 						   node->sides[LJ_LOOKUP].layout);
 }
 
-static LjOnce *
-get_once(LjNode *node)
-{
-	const LjLayout *layout = node->sides[LJ_LOOKUP].layout;
-
-	if (node->once == NULL)
-	{
-		node->once = palloc0(sizeof(LjOnce));
-		node->once->table = create_table(node);
-		node->once->loop = lj_loop_create(node);
-		node->once->values = palloc(layout->ncolumns * sizeof(Datum));
-		node->once->nulls = palloc(layout->ncolumns * sizeof(bool));
-	}
-	return node->once;
-}
-
 static bool
-loop_is_cheaper(const LjOnce *once, double scans)
+loop_is_cheaper(const LjLoader *once, double scans)
 {
 	return once->loop != NULL && lj_loop_scans(once->loop) < scans;
 }
@@ -114,7 +73,7 @@ loop_is_cheaper(const LjOnce *once, double scans)
 static bool
 needs_copy(const LjNode *node)
 {
-	if (!node->rescans || node->once->copy != NULL)
+	if (!node->rescans || node->once->rows.copy != NULL)
 		return false;
 	if (node->rescanned > 0)
 		return node->rescanned > node->once->rescans_at_change;
@@ -122,14 +81,15 @@ needs_copy(const LjNode *node)
 		   lj_must_run_once(node->sides[LJ_LOOKUP].child, NULL);
 }
 
-static void
-make_room(LjNode *node)
+static LjRemedy
+choose_remedy(void *arg, LjSplitting *how)
 {
-	LjOnce *once = node->once;
+	LjNode *node = arg;
+	LjLoader *once = node->once;
 
 	if (once->may_end_early &&
-		lj_early_end_make_room(node, &once->early_end, once->table))
-		return;
+		lj_early_end_make_room(node, &once->early_end, once->rows.table))
+		return LJ_REMEDY_RETRY;
 	once->may_end_early = false;
 	if (!node->spill)
 		ereport(
@@ -138,146 +98,108 @@ make_room(LjNode *node)
 			 errmsg("the lookup side of a join does not fit in lookupjoin.memory_limit"),
 			 errdetail("It is read once, and lookupjoin.spill is off."),
 			 errhint("Raise lookupjoin.memory_limit, or set lookupjoin.spill to on.")));
-	if (lj_once_can_split(node) && !needs_copy(node))
-		once->spilled = lj_spill_join_create(
-			node, once->table, once->copy ? lj_table_disk_bytes(once->copy) : 0);
-	else if (!lj_once_can_split(node) && loop_is_cheaper(once, SCANS_PER_PAGED_LOAD))
+	if (!lj_node_can_split(node) && loop_is_cheaper(once, SCANS_PER_PAGED_LOAD))
+	{
 		once->state = ONCE_GAVE_UP;
-	else
-		lj_table_page(once->table, node->memory.limit);
+		return LJ_REMEDY_STOP;
+	}
+	if (!lj_node_can_split(node) || needs_copy(node))
+		return LJ_REMEDY_PAGE;
+
+	/* An entry of a dense array has room for one row of a key. */
+	*how = (LjSplitting){
+		node->memory_limit,
+		node->sides[LJ_MAIN].layout,
+		node->sides[LJ_LOOKUP].child->plan->plan_rows,
+		lj_keeps_unmatched(node),
+		node->single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
+		.peak_disk = &node->report.peak_disk};
+	return LJ_REMEDY_SPLIT;
+}
+
+static LjLoader *
+get_once(LjNode *node)
+{
+	Size ncolumns = node->sides[LJ_LOOKUP].layout->ncolumns;
+
+	if (node->once == NULL)
+	{
+		node->once = palloc0(sizeof(LjLoader));
+		node->once->rows = (LjOnce){create_table(node), choose_remedy, node, 1};
+		node->once->loop = lj_loop_create(node);
+		node->once->row = (LjRows){palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1};
+	}
+	return node->once;
 }
 
 static bool
 keep_row(void *arg, Datum *values, bool *nulls)
 {
 	LjNode *node = arg;
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	if (lj_key_is_void(node->key, nulls))
 		return true;
 	if (node->sieve.bits != NULL)
 		lj_sieve_add(&node->sieve, values[0]);
-	while (once->spilled == NULL &&
-		   lj_table_append(once->table, values, nulls) == LJ_NO_ROW)
-	{
-		make_room(node);
-		if (once->state == ONCE_GAVE_UP)
-			return false;
-	}
-	if (once->spilled)
-		lj_spill_join_add(once->spilled, values, nulls);
-	return likely(!once->may_end_early) ||
-		   !lj_early_end_reached(node, &once->early_end, once->table);
+	return lj_once_add(&once->rows, values, nulls) &&
+		   (likely(!once->may_end_early) ||
+			!lj_early_end_reached(node, &once->early_end, once->rows.table));
 }
 
 /* If the rows are too many for that, each process goes on to load them for itself. */
 static bool
 load_jointly(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 	dsa_area *area = lj_node_estate(node)->es_query_dsa;
 
 	if (node->joint == NULL || area == NULL)
 		return false;
 	once->joint =
-		lj_joint_build(node->joint, area, once->table, lj_side_read_share, node);
+		lj_joint_build(node->joint, area, once->rows.table, lj_side_read_share, node);
 	node->report.joint_bytes =
-		Max(node->report.joint_bytes, once->table->bytes + once->table->index.bytes);
+		Max(node->report.joint_bytes,
+			once->rows.table->bytes + once->rows.table->index.bytes);
 	return once->joint;
 }
 
 /* Call it before that memory goes. */
 void
-lj_once_leave_joint(LjNode *node)
+lj_node_leave_joint(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	if (once == NULL || !once->joint)
 		return;
 	lj_skip_nothing(node);
 	lj_sieve_end(&node->sieve);
 	lj_probe_forget(node);
-	MemoryContextDelete(once->table->context);
-	once->table = create_table(node);
+	MemoryContextDelete(once->rows.table->context);
+	once->rows.table = create_table(node);
 	once->state = ONCE_EMPTY;
 	once->joint = false;
-}
-
-static void
-end_spilling(LjOnce *once)
-{
-	if (once->spilled)
-		lj_spill_join_destroy(once->spilled);
-	once->spilled = NULL;
 }
 
 /* Leaves the copy. */
 static void
 unload(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
-	end_spilling(once);
-	lj_once_leave_joint(node);
-	lj_table_reset(once->table);
+	lj_node_leave_joint(node);
+	lj_once_unload(&once->rows);
 	lj_skip_nothing(node);
 	lj_probe_forget(node);
 	lj_sieve_end(&node->sieve);
 	once->state = ONCE_EMPTY;
-	once->packed = once->is_scanned = false;
 	node->spare_memory = 0;
-}
-
-static void
-drop_copy(LjOnce *once)
-{
-	if (once->copy != NULL)
-		lj_table_destroy(once->copy);
-	once->copy = NULL;
-}
-
-static void
-exchange_with_copy(LjNode *node)
-{
-	LjOnce *once = node->once;
-	LjTable *table = once->table;
-
-	lj_range_side_forget(node);
-	once->table = once->copy != NULL ? once->copy : create_table(node);
-	once->copy = table;
-}
-
-/* Would an index of the copy have cost less than the splits of the scans so far? */
-static bool
-paging_pays(const LjNode *node)
-{
-	const LjOnce *once = node->once;
-	double rows = (double) once->copy->nrows;
-	double probes = (double) (node->report.stats.hits - once->probes_at_change);
-
-	return (double) (node->rescanned - once->rescans_at_change) * rows >
-		   SPLIT_ROWS_PER_PAGED_ROW * (rows + probes);
-}
-
-static void
-read_copy(LjNode *node)
-{
-	LjOnce *once = node->once;
-	LjTable *copy = once->copy;
-
-	lj_pager_set_cache(copy->pager, Min(node->memory_limit / 8, COPY_CACHE_BYTES));
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(copy, ref)) != LJ_NO_ROW;)
-	{
-		lj_row_deform(copy->layout, lj_table_read(copy, ref), copy->layout->ncolumns,
-					  once->values, once->nulls);
-		keep_row(node, once->values, once->nulls);
-	}
 }
 
 static void
 read_lookup_side(LjNode *node, bool main_first)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
 	bool is_sifted =
 		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
@@ -292,95 +214,59 @@ read_lookup_side(LjNode *node, bool main_first)
 	if (load.keys != NULL)
 		lj_table_destroy(load.keys);
 	lj_sieve_end(&once->main_keys);
-	if (once->table->pager != NULL && lj_once_can_split(node))
-		exchange_with_copy(node);
-}
-
-static void
-index_table(LjNode *node)
-{
-	node->once->is_scanned = false;
-	lj_table_index_complete(node->once->table);
-	lj_report_disk(node, lj_table_disk_bytes(node->once->table));
-}
-
-/* Returns false if the table had better be indexed at once, as where that fits in memory.
- */
-static bool
-start_scanning(LjNode *node)
-{
-	LjOnce *once = node->once;
-	const LjTable *table = once->table;
-
-	if (table->pager == NULL || node->plan.asked_mode != LJ_MODE_AUTO ||
-		node->key->ncolumns == 0 ||
-		table->nrows * LJ_INDEX_BYTES_PER_ROW < table->share / 2)
-		return false;
-	once->is_scanned = true;
-	once->scans_left =
-		(int) Min(SCANS_PER_PAGED_INDEX, table->nrows * BLCKSZ / Max(table->bytes, 1));
-	lj_report_disk(node, lj_table_disk_bytes(table));
-	return true;
+	if (once->rows.table->pager != NULL && lj_node_can_split(node))
+		lj_once_swap_copy(&once->rows);
 }
 
 /* Returns false if it has given up. */
 static bool
 load(LjNode *node, bool main_first)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
 		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
-	if (once->copy == NULL)
+	if (once->rows.copy == NULL)
 		read_lookup_side(node, main_first);
 	else
 		lj_sift_prepare(node);
 	if (once->state == ONCE_GAVE_UP)
 		return false;
-	if (once->copy != NULL && paging_pays(node))
+	lj_range_side_forget(node);
+	if (once->rows.copy != NULL &&
+		lj_once_copy_pays(&once->rows, node->rescanned - once->rescans_at_change,
+						  node->report.stats.hits - once->probes_at_change))
 	{
 		lj_sieve_end(&node->sieve); /* which has none of the keys */
-		exchange_with_copy(node);
+		lj_once_swap_copy(&once->rows);
 	}
-	else if (once->copy != NULL)
-		read_copy(node);
-
-	if (once->spilled == NULL)
-	{
-		bool was_copied = once->copy != NULL;
-
-		drop_copy(once);
-		if (was_copied || !start_scanning(node))
-			index_table(node);
-	}
-	else if ((dense = lj_spill_join_end_lookup_side(once->spilled)) != NULL)
-	{
+	else if (once->rows.copy != NULL)
+		lj_once_read_copy(&once->rows, once->row, keep_row, node);
+	dense = lj_once_finish(&once->rows, node->plan.asked_mode == LJ_MODE_AUTO);
+	if (dense != NULL)
 		node->copy = (LjNarrowCopy){dense, .was_tried = true};
-		once->packed = true;
-		end_spilling(once);
-		drop_copy(once);
-	}
+	lj_report_disk(node, lj_table_disk_bytes(once->rows.table));
 	return true;
 }
 
 static void
 probe(LjNode *node, LjChunk *chunk)
 {
-	LjTable *table = node->once->table;
+	LjTable *table = node->once->rows.table;
 	int stride = node->sides[LJ_MAIN].ncolumns;
 	Size start = (Size) chunk->position * stride;
 
-	if (node->once->is_scanned &&
-		(node->once->scans_left -= chunk->count - chunk->position) < 0)
-		index_table(node);
+	lj_once_expect_probes(&node->once->rows, chunk->count - chunk->position);
+	if (table->pager)
+		lj_report_disk(node, lj_table_disk_bytes(table));
 
 	/* A row of a paged table is best read just once, when it is needed. */
 	if (table->pager)
 		for (int i = chunk->position; i < chunk->count; i++)
 			chunk->groups[i] = LJ_ALONE;
-	else if (node->once->spilled == NULL)
+	else if (node->once->rows.split == NULL)
 		lj_probe_chunk(node, table, chunk);
 	else
 		lj_table_find_many(table, &chunk->values[start], &chunk->nulls[start], stride,
@@ -388,7 +274,7 @@ probe(LjNode *node, LjChunk *chunk)
 						   &chunk->groups[chunk->position]);
 	chunk->ready = chunk->count;
 	node->table = table;
-	node->table_lasts = !node->once->spilled && !node->once->joint && !table->pager;
+	node->table_lasts = !node->once->rows.split && !node->once->joint && !table->pager;
 }
 
 /* Chunks save waits for memory, but not enough to pay for copying wide main rows. */
@@ -398,7 +284,7 @@ should_pass(LjNode *node)
 	return ((node->queue.wide && !lj_sieves_are_at_work(&node->sides[LJ_MAIN].sieves)) ||
 			!node->read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
-		   node->once->table->pager == NULL && !node->once->packed &&
+		   lj_once_is_in_memory(&node->once->rows) &&
 		   lj_queue_current(&node->queue) == NULL;
 }
 
@@ -421,25 +307,25 @@ loads_first(const LjNode *node)
 static void
 spare_main_side(LjNode *node)
 {
-	LjOnce *once = node->once;
-	bool is_resident = once->spilled == NULL && !once->packed && !once->table->pager;
+	LjLoader *once = node->once;
+	bool in_memory = lj_once_is_in_memory(&once->rows);
 
 	if (once->may_end_early)
 		return;
-	if (is_resident)
-		lj_skip_partitions(node, once->table);
-	lj_sift_main_side(node, is_resident ? once->table : NULL);
+	if (in_memory)
+		lj_skip_partitions(node, once->rows.table);
+	lj_sift_main_side(node, in_memory ? once->rows.table : NULL);
 }
 
 /* Many main rows are a reason to load only into memory, where chunks are the faster. */
 static void
 start_looping(LjNode *node, double scans)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	unload(node);
-	lj_loop_start(once->loop, once->table,
-				  scans <= SCANS_PER_LOAD && !lj_once_can_split(node));
+	lj_loop_start(once->loop, once->rows.table,
+				  scans <= SCANS_PER_LOAD && !lj_node_can_split(node));
 	once->loop_scans = scans;
 	once->state = ONCE_LOOPING;
 }
@@ -449,14 +335,14 @@ finish_loading(LjNode *node)
 {
 	node->once->state = ONCE_LOADED;
 	spare_main_side(node);
-	if (node->once->spilled == NULL)
+	if (node->once->rows.split == NULL)
 		node->spare_memory = lj_memory_room(&node->memory);
 }
 
 static void
 load_or_give_up(LjNode *node, bool main_first)
 {
-	if ((node->once->copy == NULL && load_jointly(node)) || load(node, main_first))
+	if ((node->once->rows.copy == NULL && load_jointly(node)) || load(node, main_first))
 		finish_loading(node);
 	else
 		start_looping(node, SCANS_PER_PAGED_LOAD);
@@ -466,7 +352,7 @@ load_or_give_up(LjNode *node, bool main_first)
 static bool
 start(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	/* Further main rows could call functions that write the lookup side. */
 	bool main_first = !node->plan.main_writes && !loads_first(node);
@@ -488,11 +374,11 @@ start(LjNode *node)
 static void
 review_loop(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	if (lj_loop_has_kept_all(once->loop))
 	{
-		lj_table_index_complete(once->table);
+		lj_table_index_complete(once->rows.table);
 		finish_loading(node);
 	}
 	else if (!loop_is_cheaper(once, once->loop_scans))
@@ -502,10 +388,35 @@ review_loop(LjNode *node)
 	}
 }
 
+/* The next main rows, with their part of the lookup side in the table; NULL at the end.
+ */
+static LjChunk *
+next_split_chunk(LjNode *node, LjSplit *split)
+{
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+	LjChunk *chunk;
+
+	if (lj_split_takes_main_rows(split))
+	{
+		node->queue.progress.phase = "spilling the main side";
+		for (; (chunk = lj_queue_head(node)) != NULL; chunk->position = chunk->count)
+			lj_split_add_main_rows(split,
+								   (LjRows){&chunk->values[chunk->position * stride],
+											&chunk->nulls[chunk->position * stride],
+											chunk->count - chunk->position});
+		node->queue.progress.phase = "probing";
+		lj_split_end_main_side(split);
+	}
+	chunk = lj_queue_current(&node->queue);
+	if (chunk == NULL && lj_split_has_main_rows(split))
+		chunk = lj_queue_read_from(node, lj_split_read_main_rows, split);
+	return chunk;
+}
+
 static bool
 advance(LjNode *node)
 {
-	LjOnce *once = get_once(node);
+	LjLoader *once = get_once(node);
 	LjChunk *chunk;
 
 	if (once->state == ONCE_EMPTY && !start(node))
@@ -518,18 +429,19 @@ advance(LjNode *node)
 	{
 		chunk = node->queue.head;
 		chunk->groups[chunk->ready++] = LJ_ALONE;
-		node->table = once->table;
+		node->table = once->rows.table;
 		node->table_lasts = false;
 		return true;
 	}
 
-	if (once->spilled)
-		chunk = lj_spill_join_next_chunk(once->spilled);
-	else if (once->table->nrows == 0 && !once->packed && !lj_keeps_unmatched(node))
+	if (once->rows.split)
+		chunk = next_split_chunk(node, once->rows.split);
+	else if (once->rows.table->nrows == 0 && !once->rows.packed &&
+			 !lj_keeps_unmatched(node))
 		chunk = NULL;
 	else if (should_pass(node))
 	{
-		node->table = once->table;
+		node->table = once->rows.table;
 		node->queue.passing = true;
 		return true;
 	}
@@ -543,53 +455,36 @@ advance(LjNode *node)
 static void
 open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 {
-	LjTable *table = node->once->table;
+	LjTable *table = node->once->rows.table;
 
 	if (node->once->state == ONCE_LOOPING)
 		lj_loop_open(node->once->loop, keys, nulls);
-	else if (node->once->is_scanned)
-		node->once->next = lj_key_is_void(node->key, nulls) ? table->newest : LJ_NO_ROW;
+	else if (node->once->rows.is_scanned)
+		node->once->next = LJ_NO_ROW;
 	else
 		node->once->next =
 			lj_first_candidate(node, table, lj_table_find(table, LJ_MAIN, keys, nulls));
 }
 
 static bool
-scan_for_match(LjNode *node)
-{
-	LjOnce *once = node->once;
-	LjTable *table = once->table;
-
-	while (once->next != table->newest)
-	{
-		once->next = lj_table_scan(table, once->next);
-		lj_row_deform(table->layout, lj_table_read(table, once->next),
-					  table->layout->ncolumns, once->values, once->nulls);
-		if (lj_key_equal(node->key, LJ_MAIN, node->main_values, node->main_nulls,
-						 LJ_LOOKUP, once->values, once->nulls))
-			return true;
-	}
-	return false;
-}
-
-static bool
 next_alone(LjNode *node, Datum **values, bool **nulls)
 {
-	LjOnce *once = node->once;
-	const LjLayout *layout = once->table->layout;
+	LjLoader *once = node->once;
+	const LjLayout *layout = once->rows.table->layout;
 	const LjRow *row;
 
-	*values = once->values;
-	*nulls = once->nulls;
+	*values = once->row.values;
+	*nulls = once->row.nulls;
 	if (once->state == ONCE_LOOPING)
 		return lj_loop_next(once->loop, values, nulls);
-	if (once->is_scanned)
-		return scan_for_match(node);
+	if (once->rows.is_scanned)
+		return lj_once_scan(&once->rows, &once->next, node->main_values, node->main_nulls,
+							once->row);
 	if (once->next == LJ_NO_ROW)
 		return false;
-	row = lj_table_row(once->table, once->next);
+	row = lj_table_row(once->rows.table, once->next);
 	once->next = lj_next_candidate(node, row);
-	lj_row_deform(layout, row, layout->ncolumns, once->values, once->nulls);
+	lj_row_deform(layout, row, layout->ncolumns, once->row.values, once->row.nulls);
 	return true;
 }
 
@@ -603,12 +498,12 @@ close_alone(LjNode *node)
 static void
 forget(LjNode *node)
 {
-	LjOnce *once = node->once;
+	LjLoader *once = node->once;
 
 	if (once == NULL)
 		return;
 	unload(node);
-	drop_copy(once);
+	lj_once_drop_copy(&once->rows);
 	if (once->loop != NULL)
 		lj_loop_forget(once->loop);
 	once->rescans_at_change = node->rescanned;
@@ -620,7 +515,7 @@ rescan(LjNode *node, bool changed)
 {
 	if (changed)
 		forget(node);
-	else if (node->once && node->once->spilled)
+	else if (node->once && node->once->rows.split)
 		unload(node);
 }
 

@@ -80,38 +80,52 @@ find_followers(const LjNode *node)
 	return followers;
 }
 
-/* Has a follower want the keys of the rows that wait in a lower join's queue. */
-static void
-want_waiting_keys(LjNode *node, const LjCaller *caller, const LjNode *lower)
+/* The keys of a join that are columns of the rows which wait in a lower one's queue. */
+typedef struct LowerKeys
 {
-	Size stride = lower->sides[LJ_MAIN].ncolumns;
-	int columns[LJ_MAX_KEY_COLUMNS] = {0};
+	const LjNode *lower;
+	int ncolumns;
+	int columns[LJ_MAX_KEY_COLUMNS];
+	LjConsumer consume;
+	void *arg;
+} LowerKeys;
+
+static bool
+pick_key(void *arg, Datum *row_values, bool *row_nulls)
+{
+	const LowerKeys *keys = arg;
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS];
 
-	for (int i = 0; i < node->key->ncolumns; i++)
-		columns[i] = lj_chain_origin(node, i, lower);
-	for (const LjChunk *chunk = lower->queue.head; chunk != NULL; chunk = chunk->next)
-		for (Size row = chunk->position; row < chunk->count; row++)
-		{
-			for (int i = 0; i < node->key->ncolumns; i++)
-			{
-				values[i] = chunk->values[row * stride + columns[i]];
-				nulls[i] = chunk->nulls[row * stride + columns[i]];
-			}
-			if (!lj_key_is_void(node->key, nulls) &&
-				!lj_lookup_want(&node->lookup, caller, values, nulls))
-				return;
-		}
+	for (int i = 0; i < keys->ncolumns; i++)
+	{
+		values[i] = row_values[keys->columns[i]];
+		nulls[i] = row_nulls[keys->columns[i]];
+	}
+	return keys->consume(keys->arg, values, nulls);
+}
+
+static void
+each_lower_key(void *arg, LjConsumer consume, void *consume_arg)
+{
+	LowerKeys *keys = arg;
+
+	keys->consume = consume;
+	keys->arg = consume_arg;
+	lj_queue_each_row(keys->lower, pick_key, keys);
 }
 
 static void
 start_follower(LjNode *node, const LjNode *lower)
 {
 	LjCaller caller = lj_node_caller(node);
+	LowerKeys keys = {lower, node->key->ncolumns};
 
+	for (int i = 0; i < keys.ncolumns; i++)
+		keys.columns[i] = lj_chain_origin(node, i, lower);
+	caller.coming = (LjKeyStream){each_lower_key, &keys};
 	lj_node_start_cache(node);
-	want_waiting_keys(node, &caller, lower);
+	lj_want_coming(&node->lookup, &caller);
 	if (node->lookup.cache->wanted->nrows > 0)
 		lj_lookup_send(&node->lookup, &caller);
 }
@@ -186,7 +200,7 @@ lj_overlap_next_batch(LjNode *node)
 			 chunk = chunk->next)
 			lj_refresh_chunk(node, chunk);
 		lj_cache_end_batch(lookup->cache);
-		caller.look_ahead(node, &caller);
+		lj_want_coming(lookup, &caller);
 		if (lookup->cache->wanted->nrows > 0 &&
 			(node->queue.ended || lj_batch_is_full(lookup, &caller)))
 			lj_lookup_send(lookup, &caller);

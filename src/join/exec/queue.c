@@ -395,3 +395,24 @@ lj_queue_has_row(LjNode *node)
 	queue->ended = TupIsNull(input->peeked);
 	return !queue->ended;
 }
+
+/* Passes on the main rows that wait.  Returns false if the consumer has had enough. */
+bool
+lj_queue_each_row(const LjNode *node, LjConsumer consume, void *arg)
+{
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+
+	for (LjChunk *chunk = node->queue.head; chunk != NULL; chunk = chunk->next)
+		for (Size row = chunk->position; row < chunk->count; row++)
+			if (!consume(arg, &chunk->values[row * stride], &chunk->nulls[row * stride]))
+				return false;
+	return true;
+}
+
+/* Reads as far ahead as it may. */
+void
+lj_queue_fill(LjNode *node)
+{
+	while (lj_queue_read(node) != NULL)
+		;
+}

@@ -20,7 +20,8 @@
 typedef struct Scout
 {
 	LjNode *node;
-	const LjCaller *caller;
+	LjConsumer consume;
+	void *arg;
 	uint64 runs_left;
 	Cost credit; /* what the requests that are saved would have cost, less the scouting */
 	Datum *values;
@@ -55,35 +56,33 @@ scout_run(void *arg, Datum *params, bool *param_nulls)
 	Scout *scout = arg;
 	LjNode *node = scout->node;
 	LjInput *input = &node->sides[LJ_MAIN];
-	bool saves_request = false;
+	const LjTable *wanted = node->lookup.cache->wanted;
+	uint64 wanted_before = wanted->nrows;
 
 	set_params(node, params, param_nulls);
 	ExecReScan(input->child);
 	while (lj_input_read(input, scout->values, scout->nulls))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (lj_cache_find(node->lookup.cache, scout->values, scout->nulls, false) !=
-			LJ_UNKNOWN)
-			continue;
-		if (!lj_lookup_want(&node->lookup, scout->caller, scout->values, scout->nulls))
+		if (!scout->consume(scout->arg, scout->values, scout->nulls))
 			return false;
-		saves_request = true;
 	}
-	scout->credit +=
-		(saves_request ? LJ_REQUEST_PLAN_COST : 0) - input->child->plan->total_cost;
+	scout->credit += (wanted->nrows > wanted_before ? LJ_REQUEST_PLAN_COST : 0) -
+					 input->child->plan->total_cost;
 	return scout->credit > 0 && --scout->runs_left > 0;
 }
 
-/* Adds keys to a batch that has all those of the present run. */
+/* For a batch that has all the keys of the present run. */
 void
-lj_scout(LjNode *node, const LjCaller *caller)
+lj_keys_of_next_runs(LjNode *node, LjConsumer consume, void *arg)
 {
 	int nparams = list_length(node->plan.fed_params);
 	int ncolumns = node->sides[LJ_MAIN].ncolumns;
 	Datum *values = palloc((nparams + ncolumns) * sizeof(Datum));
 	bool *nulls = palloc((nparams + ncolumns) * sizeof(bool));
 	Scout scout = {node,
-				   caller,
+				   consume,
+				   arg,
 				   RUNS_AHEAD * (node->rescanned + 1),
 				   LJ_REQUEST_PLAN_COST,
 				   values + nparams,

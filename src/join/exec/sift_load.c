@@ -22,36 +22,33 @@ can_sift(LjNode *node)
 		   node->queue.backlog == NULL && lj_input_can_sift(&node->sides[LJ_LOOKUP]);
 }
 
-/* Gives the sieve the keys of the rows that wait, and returns about how many differ. */
-static uint64
-add_waiting_keys(LjNode *node, LjSieve *sieve)
+typedef struct Sifting
 {
-	Size stride = node->sides[LJ_MAIN].ncolumns;
-	uint64 keys = 0;
+	LjSieve *sieve;
+	uint64 keys; /* about how many differ */
+} Sifting;
 
-	for (const LjChunk *chunk = node->queue.head; chunk != NULL; chunk = chunk->next)
-		for (Size row = chunk->position; row < chunk->count && sieve->bits != NULL; row++)
-			if (!chunk->nulls[row * stride])
-				keys += lj_sieve_add(sieve, chunk->values[row * stride]);
-	return keys;
-}
-
-static void
-read_ahead(LjNode *node)
+static bool
+add_to_sieve(void *arg, Datum *values, bool *nulls)
 {
-	while (lj_queue_read(node) != NULL)
-		;
+	Sifting *sifting = arg;
+
+	if (sifting->sieve->bits != NULL && !nulls[0])
+		sifting->keys += lj_sieve_add(sifting->sieve, values[0]);
+	return sifting->sieve->bits != NULL;
 }
 
 static uint64
 make_sieve(LjNode *node, LjSieve *sieve)
 {
 	const LjQueue *queue = &node->queue;
+	Sifting sifting = {sieve};
 
 	lj_sieve_start(
 		sieve, &node->memory, node->memory_limit / SIEVE_SHARE, node->key, LJ_MAIN,
 		Min((double) (queue->rows_read - queue->rows_done), LJ_SIEVE_MOST_KEYS));
-	return add_waiting_keys(node, sieve);
+	lj_queue_each_row(node, add_to_sieve, &sifting);
+	return sifting.keys;
 }
 
 /* Reads ahead as far as it can, and counts. */
@@ -63,7 +60,7 @@ lj_has_keys_worth_a_scan(LjNode *node)
 
 	if (!can_sift(node))
 		return false;
-	read_ahead(node);
+	lj_queue_fill(node);
 	keys = make_sieve(node, &sieve);
 	lj_sieve_end(&sieve);
 	return keys >= node->plan.keys_worth_a_scan;
@@ -78,7 +75,7 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 {
 	if (!can_sift(node))
 		return false;
-	read_ahead(node);
+	lj_queue_fill(node);
 	if (node->queue.ended)
 		make_sieve(node, sieve);
 	if (sieve->bits == NULL)
@@ -102,6 +99,21 @@ may_spare_files(const LjNode *node)
 			   (double) node->memory_limit;
 }
 
+typedef struct Keeping
+{
+	LjTable *table;
+	Size most_bytes;
+} Keeping;
+
+static bool
+add_to_table(void *arg, Datum *values, bool *nulls)
+{
+	Keeping *keeping = arg;
+
+	return keeping->table->bytes <= keeping->most_bytes &&
+		   lj_table_append(keeping->table, values, nulls) != LJ_NO_ROW;
+}
+
 /*
  * Before a load that is foreign, or too large.  Returns a table of all main rows if they
  * are few, or NULL.  The load will then suit only this scan.
@@ -109,7 +121,6 @@ may_spare_files(const LjNode *node)
 LjTable *
 lj_few_main_rows(LjNode *node, bool may_read)
 {
-	Size stride = node->sides[LJ_MAIN].ncolumns;
 	bool is_large = may_spare_files(node);
 	LjTable *table;
 
@@ -117,21 +128,18 @@ lj_few_main_rows(LjNode *node, bool may_read)
 		return NULL;
 	if (is_large && may_read && !node->may_stop &&
 		!(node->plan.main_reading.hazards & (LJ_HAZARD_FAILS | LJ_HAZARD_EFFECTS)))
-		read_ahead(node);
+		lj_queue_fill(node);
 	if (!node->queue.ended ||
 		!(is_large || (node->source != NULL && node->source->foreign)))
 		return NULL;
 	table =
 		lj_table_create(&node->memory, node->key, LJ_MAIN, node->sides[LJ_MAIN].layout);
-	for (const LjChunk *chunk = node->queue.head; chunk != NULL; chunk = chunk->next)
-		for (Size row = chunk->position; row < chunk->count; row++)
-			if (table->bytes > node->memory_limit / SIEVE_SHARE / 2 ||
-				lj_table_append(table, &chunk->values[row * stride],
-								&chunk->nulls[row * stride]) == LJ_NO_ROW)
-			{
-				lj_table_destroy(table);
-				return NULL;
-			}
+	if (!lj_queue_each_row(node, add_to_table,
+						   &(Keeping){table, node->memory_limit / SIEVE_SHARE / 2}))
+	{
+		lj_table_destroy(table);
+		return NULL;
+	}
 	lj_table_index(table);
 	node->for_one_scan = true;
 	return table;

@@ -31,7 +31,7 @@ lj_workers_prepare(CustomScanState *state, ParallelContext *context, void *space
 	LjNode *node = (LjNode *) state;
 
 	lj_report_share(node, context->seg, space);
-	lj_once_leave_joint(node);
+	lj_node_leave_joint(node);
 	find_joint(node, space);
 	if (node->joint != NULL)
 		lj_joint_init(node->joint, node->memory_limit * (context->nworkers + 1));
@@ -42,7 +42,7 @@ lj_workers_prepare_again(CustomScanState *state, ParallelContext *context, void 
 {
 	LjNode *node = (LjNode *) state;
 
-	lj_once_leave_joint(node);
+	lj_node_leave_joint(node);
 	if (node->joint != NULL)
 		lj_joint_reset(node->joint, lj_node_estate(node)->es_query_dsa);
 }

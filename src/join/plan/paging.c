@@ -77,7 +77,7 @@ may_show_in_a_loop(const LjJoin *join)
 	return lj_early_reading_shows(hazards, LJ_HAZARD_USER_CODE, true);
 }
 
-/* As lj_once_can_split() will find. */
+/* As lj_node_can_split() will find. */
 static bool
 is_sure_to_split(const LjJoin *join, const Path *path)
 {

@@ -67,7 +67,7 @@ copy_versions(LjNamed *lookup, LjHolding *holding, LjRef group)
 
 	if (bytes > room)
 		return false;
-	if (holding->ranges != NULL && holding->ranges->table->bytes + bytes > room)
+	if (holding->ranges != NULL && holding->ranges->rows.table->bytes + bytes > room)
 		lj_cached_ranges_drop(holding);
 	lj_matches_init(&matches, CurrentMemoryContext);
 	lj_match_group(shape, table, group, &every, &matches);

@@ -217,7 +217,7 @@ copy_unchanged(LjStore *store, LjTable *previous, LjTable *changes)
 			if (lj_table_find(changes, LJ_LOOKUP, values, nulls) != LJ_NO_ROW)
 				continue;
 		}
-		lj_store_copy_row(store, row);
+		lj_once_add_row(&store->rows, row);
 	}
 }
 
@@ -241,7 +241,7 @@ lj_load_changes(LjNamed *lookup, LjStore *previous, LjStore *store, LjSource *so
 		return NULL;
 	if (by_key && !lj_fetch_and_pass(source, snapshot, changes, false, lj_load_row, load))
 	{
-		lj_table_reset(store->table);
+		lj_table_reset(store->rows.table);
 		return NULL;
 	}
 	while (!by_key && lj_stash_next(changes, &values, &nulls))
@@ -258,9 +258,10 @@ patch(LjStore **store, LjStore *previous, LjTable *changes)
 	if (previous->shape->definition.start >= 0 || previous->has_duplicates)
 		return false;
 	lj_store_finish_load(store);
-	if ((table = lj_table_patch(previous->table, changes, (*store)->table)) == NULL)
+	if ((table = lj_table_patch(previous->rows.table, changes, (*store)->rows.table)) ==
+		NULL)
 		return false;
-	(*store)->table = table;
+	(*store)->rows.table = table;
 	(*store)->history.live = (LjCensus){table->nrows, table->bytes};
 	return true;
 }
@@ -274,7 +275,7 @@ lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes, bool may_
 {
 	if (may_borrow && patch(store, previous, changes))
 		return;
-	copy_unchanged(*store, previous->table, changes);
+	copy_unchanged(*store, previous->rows.table, changes);
 	lj_store_finish_load(store);
 }
 

@@ -320,12 +320,12 @@ improve_view(const LjAccess *access, double budget)
 
 /* Can the holding's view answer for this key? */
 bool
-lj_follow_covers(const LjHolding *holding, const LjProbe *probe)
+lj_follow_covers(const LjHolding *holding, const Datum *values, const bool *nulls)
 {
 	const LjView *view = holding->view;
 
-	return view != NULL &&
-		   !lj_key_may_have_changed(&view->changed, view->base->shape->key, probe);
+	return view != NULL && !lj_key_may_have_changed(
+							   &view->changed, view->base->shape->key, values, nulls);
 }
 
 /*
@@ -336,7 +336,9 @@ LjStore *
 lj_follow_find(const LjAccess *access, const LjProbe *probe)
 {
 	improve_view(access, expected_cost(access));
-	return lj_follow_covers(access->holding, probe) ? access->holding->view->base : NULL;
+	return lj_follow_covers(access->holding, probe->values, probe->nulls)
+			   ? access->holding->view->base
+			   : NULL;
 }
 
 /* Gives a holding a view, whatever that costs; and a store, if nothing has changed. */

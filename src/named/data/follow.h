@@ -10,7 +10,8 @@
 extern bool lj_follow_has_moved(const LjAccess *access);
 extern void lj_follow_resume(const LjAccess *access);
 extern LjStore *lj_follow_find(const LjAccess *access, const LjProbe *probe);
-extern bool lj_follow_covers(const LjHolding *holding, const LjProbe *probe);
+extern bool lj_follow_covers(const LjHolding *holding, const Datum *values,
+							 const bool *nulls);
 extern void lj_follow_pay(const LjAccess *access, double keys, double scanned);
 extern bool lj_follow_can_probe(LjNamed *lookup);
 extern void lj_follow_probe(const LjAccess *access, const LjProbe *probe,

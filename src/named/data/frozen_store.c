@@ -29,7 +29,7 @@ lj_store_freeze(LjSink *sink, void *arg)
 	Assert(!store->versioned);
 	lj_sink_put(sink, &header, sizeof(header));
 	lj_sink_put(sink, store->highest, store->highest_bytes);
-	lj_table_freeze(store->table, sink);
+	lj_table_freeze(store->rows.table, sink);
 	if (store->shape->definition.start >= 0)
 		lj_ranges_freeze(lj_store_ranges(store), sink);
 	if (store->manifest != NULL)
@@ -52,7 +52,7 @@ thaw(LjStore *store, const LjImage *image)
 	/* While the table is empty, so that there is nothing to index. */
 	if (store->shape->definition.start >= 0)
 		lj_store_ranges(store);
-	lj_table_thaw(store->table, &cursor);
+	lj_table_thaw(store->rows.table, &cursor);
 	if (store->ranges != NULL)
 		lj_ranges_thaw(store->ranges, &cursor);
 	if (header->has_manifest)

@@ -265,20 +265,31 @@ get_cache(const LjAccess *access)
 	return holding->engine.cache;
 }
 
-static void
-look_ahead(void *arg, const LjCaller *caller)
+/* The coming keys that the copy of a followed table cannot answer. */
+typedef struct Uncovered
 {
-	LjAccess *access = arg;
-	LjLookup *engine = &access->holding->engine;
-	LjProbe next;
+	const LjAccess *access;
+	LjConsumer consume;
+	void *arg;
+} Uncovered;
 
-	for (bool first = true; access->look_ahead != NULL &&
-							access->look_ahead(access->look_ahead_arg, first, &next);
-		 first = false)
-		if (!lj_follow_covers(access->holding, &next) &&
-			lj_cache_find(engine->cache, next.values, next.nulls, false) == LJ_UNKNOWN &&
-			!lj_lookup_want(engine, caller, next.values, next.nulls))
-			return;
+static bool
+pass_if_uncovered(void *arg, Datum *values, bool *nulls)
+{
+	const Uncovered *keys = arg;
+
+	return lj_follow_covers(keys->access->holding, values, nulls) ||
+		   keys->consume(keys->arg, values, nulls);
+}
+
+static void
+each_uncovered_key(void *arg, LjConsumer consume, void *consume_arg)
+{
+	const LjAccess *access = arg;
+
+	if (access->coming.produce != NULL)
+		access->coming.produce(access->coming.arg, pass_if_uncovered,
+							   &(Uncovered){access, consume, consume_arg});
 }
 
 /* After LJ_LOAD there is a store, and no cache. */
@@ -287,8 +298,11 @@ fetch_key(LjAccess *access, const LjProbe *probe)
 {
 	LjNamed *lookup = access->lookup;
 	LjLookup *engine = &access->holding->engine;
-	LjCaller caller = {access, lj_source_batch_keys(lj_origin_source(lookup)), look_ahead,
-					   foresee, lj_access_read};
+	LjCaller caller = {access,
+					   lj_source_batch_keys(lj_origin_source(lookup)),
+					   {each_uncovered_key, access},
+					   foresee,
+					   lj_access_read};
 	uint64 before = engine->keys_fetched;
 	double scanned = engine->bill.traffic.scanned;
 	LjRef group;
@@ -329,7 +343,7 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 	if (lj_follow_can_probe(access->lookup))
 		return false;
 	cache = get_cache(access);
-	if ((access->look_ahead == NULL || access->blind) &&
+	if ((access->coming.produce == NULL || access->blind) &&
 		access->holding->engine.forgets_absent)
 		lj_cache_end_batch(cache);
 	group = lj_cache_find(cache, probe->values, probe->nulls, true);
@@ -451,7 +465,7 @@ find_without_store(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 
 /*
  * A function's probe, after lj_named_expire(): it sees every write.  The key is not void.
- * "scouted" is the latest access with a look_ahead, or NULL.
+ * "scouted" is the latest access with coming keys, or NULL.
  */
 void
 lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,

@@ -7,9 +7,6 @@
 
 #include "named/data/named.h"
 
-/* Gives the first key after the one being probed for, or the next; false at the end. */
-typedef bool (*LjLookAhead)(void *arg, bool first, LjProbe *probe);
-
 /* Where a lookup's rows are kept, and how those that are missing are read. */
 typedef struct LjAccess
 {
@@ -19,11 +16,8 @@ typedef struct LjAccess
 	bool to_modify;	   /* read the source itself, as of the snapshot, whatever the mode */
 	LjOutlook outlook; /* for auto */
 
-	/*
-	 * If set, the keys that will be probed for next are fetched along with a missing one.
-	 */
-	LjLookAhead look_ahead;
-	void *look_ahead_arg;
+	LjKeyStream
+		coming;		/* keys to fetch along with a missing one, in the columns' types */
 	bool blind;		/* did that have no rows to go by, at the last fetch? */
 	uint64 prepaid; /* keys so fetched, whose probes are still to count as misses */
 } LjAccess;

@@ -93,12 +93,15 @@ lj_key_list_next(LjKeyList *keys, LjProbe *probe)
 	return true;
 }
 
-/* An LjLookAhead, whose argument is the list. */
-bool
-lj_key_list_look_ahead(void *arg, bool first, LjProbe *probe)
+/* An LjProducer of the keys after the current one.  Its argument is the list. */
+void
+lj_key_list_each_coming(void *arg, LjConsumer consume, void *consume_arg)
 {
 	LjKeyList *keys = arg;
+	LjRef ref = keys->current;
+	LjProbe probe;
 
-	keys->ahead = lj_table_scan(keys->table, first ? keys->current : keys->ahead);
-	return read_key(keys, keys->ahead, probe);
+	while (read_key(keys, ref = lj_table_scan(keys->table, ref), &probe) &&
+		   consume(consume_arg, probe.values, probe.nulls))
+		;
 }

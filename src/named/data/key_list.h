@@ -12,7 +12,7 @@ typedef struct LjKeyList
 	LjStash *stash;
 	LjTable *table; /* its own */
 	LjRef current;
-	LjRef ahead;	  /* the last that was offered for a batch */
+
 	LjRowBuffer copy; /* of the current key */
 } LjKeyList;
 
@@ -22,6 +22,6 @@ extern void lj_key_list_add(LjKeyList *keys, const LjProbe *probe);
 extern void lj_key_list_add_all(LjKeyList *keys, LjKeyList *others);
 extern bool lj_key_list_has(LjKeyList *keys, const LjLayout *layout, const LjRow *row);
 extern bool lj_key_list_next(LjKeyList *keys, LjProbe *probe);
-extern bool lj_key_list_look_ahead(void *arg, bool first, LjProbe *probe);
+extern void lj_key_list_each_coming(void *arg, LjConsumer consume, void *consume_arg);
 
 #endif

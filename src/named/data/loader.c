@@ -101,7 +101,7 @@ try_image(LjNamed *lookup, const LjLoadJob *job, LjStore *previous, LjLoadPurpos
 {
 	LjImageFacts facts = {job->version, job->session, .read_at = GetCurrentTimestamp()};
 	LjStore *store = read_source(lookup, previous, purpose);
-	LjImage *base = previous != NULL && store->table->borrowed.nblocks > 0
+	LjImage *base = previous != NULL && store->rows.table->borrowed.nblocks > 0
 						? lj_image_base(previous->image)
 						: NULL;
 	LjSink measure = {0};

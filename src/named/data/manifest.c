@@ -225,8 +225,8 @@ note_change(LjChangedKeys *changed, uint32 key_hash, MemoryContext context)
 LjChangedKeys
 lj_manifest_compare(LjStore *store, Oid table, Snapshot snapshot, MemoryContext context)
 {
-	LjChangedKeys changed = {.mask =
-								 pg_nextpower2_32(store->table->nrows / 2 + 64) * 2 - 1};
+	LjChangedKeys changed = {
+		.mask = pg_nextpower2_32(store->rows.table->nrows / 2 + 64) * 2 - 1};
 	Walk walk = start_walk(store, table, snapshot);
 	Reader *reader = palloc0(sizeof(Reader));
 	bool more = walk_on(&walk);

@@ -21,13 +21,14 @@ extern LjChangedKeys lj_manifest_compare(LjStore *store, Oid table, Snapshot sna
 										 MemoryContext context);
 
 static inline bool
-lj_key_may_have_changed(const LjChangedKeys *changed, LjKey *key, const LjProbe *probe)
+lj_key_may_have_changed(const LjChangedKeys *changed, LjKey *key, const Datum *values,
+						const bool *nulls)
 {
 	uint32 bit;
 
 	if (changed->too_many || changed->count == 0)
 		return changed->too_many;
-	bit = lj_key_hash(key, LJ_LOOKUP, probe->values, probe->nulls) & changed->mask;
+	bit = lj_key_hash(key, LJ_LOOKUP, values, nulls) & changed->mask;
 	return changed->bits[bit / 8] >> bit % 8 & 1;
 }
 

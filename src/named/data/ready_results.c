@@ -58,7 +58,7 @@ add_result(LjTable *results, const LjShape *shape, const LjRow *row)
 static LjTable *
 make_results(LjStore *store)
 {
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 	LjTable *results = create_results(store);
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin row",
 												  ALLOCSET_DEFAULT_SIZES);
@@ -83,7 +83,7 @@ make_results(LjStore *store)
 void
 lj_results_count_get(LjStore *store)
 {
-	const LjTable *table = store->table;
+	const LjTable *table = store->rows.table;
 
 	if (++store->gets == table->nrows + MIN_GETS && !store->versioned &&
 		store->shape->definition.start < 0 && table->pager == NULL &&

@@ -26,7 +26,7 @@ static inline void
 collect_group(const Search *search, LjRef group)
 {
 	LjStore *store = search->store;
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 	LjRef ref = lj_table_first(table, group);
 
 	while (ref != LJ_NO_ROW && search->matches->count < search->needed)
@@ -52,7 +52,7 @@ sees_latest(const Search *search)
 static LjTally
 tally_group(LjStore *store, LjRef group)
 {
-	return lj_tally(&store->tallies, store->shape, store->table, group,
+	return lj_tally(&store->tallies, store->shape, store->rows.table, group,
 					store->versioned ? &store->history : NULL);
 }
 
@@ -69,7 +69,7 @@ collect_least(const Search *search, LjRef group)
 	if (least == LJ_NO_ROW)
 		return true;
 	if (search->point != NULL &&
-		!lj_ends_after(&store->shape->bounds, store->table, least, search->point))
+		!lj_ends_after(&store->shape->bounds, store->rows.table, least, search->point))
 		return false;
 	lj_matches_add(search->matches, least);
 	return true;
@@ -117,7 +117,7 @@ lj_store_ranges(LjStore *store)
 {
 	if (store->ranges == NULL)
 		store->ranges =
-			lj_ranges_create(store->shape->key, &store->shape->bounds, store->table,
+			lj_ranges_create(store->shape->key, &store->shape->bounds, store->rows.table,
 							 store->context, store->memory.limit);
 	if (!lj_ranges_update(store->ranges, lj_shape_may_spill(store->shape)))
 		lj_store_report_full(store);
@@ -149,7 +149,7 @@ static bool
 visit_group(LjRef group, void *arg)
 {
 	const Visit *visit = arg;
-	LjTable *table = visit->store->table;
+	LjTable *table = visit->store->rows.table;
 
 	for (LjRef ref = lj_table_first(table, group); ref != LJ_NO_ROW;
 		 ref = lj_row_next(lj_table_row(table, ref)))
@@ -182,14 +182,14 @@ lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *m
 					 matches};
 	LjRef group;
 
-	matches->table = store->table;
+	matches->table = store->rows.table;
 	matches->count = 0;
 	if (shape->definition.start >= 0)
 	{
 		search_ranges(&search, probe);
 		return;
 	}
-	group = lj_table_find(store->table, LJ_LOOKUP, probe->values, probe->nulls);
+	group = lj_table_find(store->rows.table, LJ_LOOKUP, probe->values, probe->nulls);
 	if (unlikely(lj_counts_group(shape, probe)) && sees_latest(&search))
 		matches->count = tally_group(store, group).count;
 	else
@@ -200,7 +200,7 @@ lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *m
 LjRef
 lj_store_find_rival(LjStore *store, const Datum *values, const bool *nulls)
 {
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 	LjRef ref = LJ_NO_ROW;
 
 	if (!lj_shape_is_empty(store->shape, values, nulls))
@@ -221,13 +221,13 @@ lj_store_next_of_key(LjStore *store, LjStamp moment, LjRef previous)
 {
 	LjRef ref = previous;
 
-	lj_table_index(store->table);
+	lj_table_index(store->rows.table);
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		ref = lj_row_next(lj_table_row(store->table, ref));
+		ref = lj_row_next(lj_table_row(store->rows.table, ref));
 	} while (ref != LJ_NO_ROW &&
-			 !lj_store_sees(store, lj_table_row(store->table, ref), moment));
+			 !lj_store_sees(store, lj_table_row(store->rows.table, ref), moment));
 	return ref;
 }
 
@@ -245,7 +245,7 @@ update_milestones(LjStore *store)
 		lj_matches_init(&milestones->rows, context);
 		store->milestones = milestones;
 	}
-	while ((ref = lj_table_scan(store->table, milestones->covered)) != LJ_NO_ROW)
+	while ((ref = lj_table_scan(store->rows.table, milestones->covered)) != LJ_NO_ROW)
 	{
 		if (milestones->ncovered % ROWS_PER_MILESTONE == 0)
 			lj_matches_add(&milestones->rows, ref);
@@ -258,7 +258,8 @@ update_milestones(LjStore *store)
 static LjStamp
 born_of(LjStore *store, LjRef ref)
 {
-	return lj_row_life(store->table->layout, lj_table_row(store->table, ref)).born;
+	return lj_row_life(store->rows.table->layout, lj_table_row(store->rows.table, ref))
+		.born;
 }
 
 /* Finds a version by the one thing that names it in every copy of the store. */
@@ -281,7 +282,7 @@ lj_store_find_born(LjStore *store, LjStamp born)
 	}
 	ref = low > 0 ? milestones->refs[low - 1] : LJ_NO_ROW;
 	do
-		ref = lj_table_scan(store->table, ref);
+		ref = lj_table_scan(store->rows.table, ref);
 	while (ref != LJ_NO_ROW && born_of(store, ref) < born);
 	return ref != LJ_NO_ROW && born_of(store, ref) == born ? ref : LJ_NO_ROW;
 }

@@ -20,11 +20,40 @@
 /* Less garbage than this is not worth a copy. */
 #define MIN_GARBAGE_BYTES 8192
 
+/* A paged table leaves the rest of the memory to the tallies and milestones. */
+#define PAGED_SHARE 0.875
+
 /* Rows and interval trees each get half. */
 static Size
 table_limit(const LjShape *shape)
 {
 	return lj_shape_memory_limit(shape) / (shape->definition.start >= 0 ? 2 : 1);
+}
+
+/* Drops what refers to the store's rows, which are about to move. */
+static void
+forget_refs(LjStore *store)
+{
+	if (store->ranges != NULL)
+		lj_ranges_destroy(store->ranges);
+	if (store->milestones != NULL)
+		MemoryContextDelete(store->milestones->rows.context);
+	lj_tally_reset(&store->tallies);
+	store->ranges = NULL;
+	store->milestones = NULL;
+}
+
+/* Has the rows of a store without readers moved to a file. */
+static LjRemedy
+choose_remedy(void *arg, LjSplitting *unused)
+{
+	LjStore *store = arg;
+
+	Assert(dlist_is_empty(&store->history.readers));
+	if (!lj_shape_may_spill(store->shape))
+		lj_store_report_full(store);
+	forget_refs(store);
+	return LJ_REMEDY_PAGE;
 }
 
 /* Deleting the parent context also closes the store's files. */
@@ -39,8 +68,10 @@ lj_store_create(LjShape *shape, MemoryContext parent, bool versioned)
 	store->versioned = versioned;
 	lj_history_init(&store->history, context);
 	lj_memory_init(&store->memory, context, table_limit(shape), true);
-	store->table = lj_table_create(&store->memory, shape->identity, LJ_LOOKUP,
-								   versioned ? shape->versioned_layout : shape->layout);
+	store->rows =
+		(LjOnce){lj_table_create(&store->memory, shape->identity, LJ_LOOKUP,
+								 versioned ? shape->versioned_layout : shape->layout),
+				 choose_remedy, store, PAGED_SHARE};
 	return store;
 }
 
@@ -71,7 +102,7 @@ lj_store_remove_reader(LjStore *store, LjStoreReader *reader)
 uint64
 lj_store_disk_bytes(const LjStore *store)
 {
-	return lj_table_disk_bytes(store->table) +
+	return lj_table_disk_bytes(store->rows.table) +
 		   (store->manifest != NULL ? lj_table_disk_bytes(store->manifest) : 0) +
 		   (store->ranges != NULL ? lj_ranges_disk_bytes(store->ranges) : 0);
 }
@@ -92,41 +123,6 @@ lj_store_report_full(const LjStore *store)
 													: "lookupjoin.spill"));
 }
 
-/* Drops what refers to the store's rows, which are about to move. */
-static void
-forget_refs(LjStore *store)
-{
-	if (store->ranges != NULL)
-		lj_ranges_destroy(store->ranges);
-	if (store->milestones != NULL)
-		MemoryContextDelete(store->milestones->rows.context);
-	lj_tally_reset(&store->tallies);
-	store->ranges = NULL;
-	store->milestones = NULL;
-}
-
-/* Moves the rows of a store that has no readers to a file. */
-static void
-spill(LjStore *store)
-{
-	Assert(dlist_is_empty(&store->history.readers));
-	if (!lj_shape_may_spill(store->shape))
-		lj_store_report_full(store);
-	forget_refs(store);
-	lj_table_page(store->table, store->memory.limit * 7 / 8);
-}
-
-static LjRef
-append_or_spill(LjStore *store, const Datum *values, const bool *nulls)
-{
-	LjRef ref = lj_table_append(store->table, values, nulls);
-
-	if (ref != LJ_NO_ROW)
-		return ref;
-	spill(store);
-	return lj_table_append(store->table, values, nulls);
-}
-
 static void
 stamp_values(const LjStore *store, Datum *values, bool *nulls, LjStamp born)
 {
@@ -141,19 +137,7 @@ lj_store_load_row(LjStore *store, Datum *values, bool *nulls)
 {
 	if (store->versioned)
 		stamp_values(store, values, nulls, ++store->history.clock);
-	append_or_spill(store, values, nulls);
-}
-
-/* The same, for a row of another store of the lookup. */
-LjRef
-lj_store_copy_row(LjStore *store, const LjRow *row)
-{
-	LjRef ref = lj_table_append_row(store->table, row);
-
-	if (ref != LJ_NO_ROW)
-		return ref;
-	spill(store);
-	return lj_table_append_row(store->table, row);
+	lj_once_add(&store->rows, values, nulls);
 }
 
 LjTable *
@@ -182,7 +166,7 @@ is_displaced(const LjRow *row, void *arg)
 	Settlement *settlement = arg;
 	LjStore *store = settlement->store;
 
-	return !lj_shape_row_is_empty(store->shape, store->table->layout, row) &&
+	return !lj_shape_row_is_empty(store->shape, store->rows.table->layout, row) &&
 		   settlement->seen++ != settlement->kept;
 }
 
@@ -190,7 +174,7 @@ is_displaced(const LjRow *row, void *arg)
 static int64
 count_rivals(LjStore *store, LjRef group, LjStamp moment)
 {
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 	int64 count = 0;
 
 	for (LjRef ref = lj_table_first(table, group), next; ref != LJ_NO_ROW; ref = next)
@@ -209,7 +193,7 @@ count_rivals(LjStore *store, LjRef group, LjStamp moment)
 static bool
 ends_duplicates(LjStore *store, LjRef ref)
 {
-	const LjRow *row = lj_table_row(store->table, ref);
+	const LjRow *row = lj_table_row(store->rows.table, ref);
 
 	return row->last && row->next != ref;
 }
@@ -219,7 +203,7 @@ static void
 settle_duplicates(LjStore *store)
 {
 	LjOnDuplicate policy = store->shape->definition.options.on_duplicate;
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 
 	lj_table_index(table);
 	if (!table->index.has_groups)
@@ -248,9 +232,9 @@ lj_store_next(LjStore *store, LjStamp moment, LjRef previous)
 	LjRef ref = previous;
 
 	do
-		ref = lj_table_scan(store->table, ref);
+		ref = lj_table_scan(store->rows.table, ref);
 	while (ref != LJ_NO_ROW && store->versioned &&
-		   !lj_store_sees(store, lj_table_row(store->table, ref), moment));
+		   !lj_store_sees(store, lj_table_row(store->rows.table, ref), moment));
 	return ref;
 }
 
@@ -258,7 +242,7 @@ lj_store_next(LjStore *store, LjStamp moment, LjRef previous)
 void
 lj_store_check_listing(LjStore *store, LjStamp moment)
 {
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 
 	if (!store->has_duplicates)
 		return;
@@ -273,10 +257,10 @@ lj_store_check_listing(LjStore *store, LjStamp moment)
 void
 lj_store_finish_load(LjStore **store)
 {
-	LjTable *table = (*store)->table;
+	LjTable *table = (*store)->rows.table;
 
 	if (!(*store)->versioned)
-		lj_table_index_complete(table);
+		lj_once_finish(&(*store)->rows, false);
 	if ((*store)->shape->definition.options.on_duplicate != LJ_DUPLICATE_ALL)
 		settle_duplicates(*store);
 	(*store)->history.live = (LjCensus){table->nrows, table->bytes};
@@ -286,18 +270,19 @@ lj_store_finish_load(LjStore **store)
 static void
 copy_rows(LjStore *from, LjStore *to)
 {
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(from->table, ref)) != LJ_NO_ROW;)
+	for (LjRef ref = LJ_NO_ROW;
+		 (ref = lj_table_scan(from->rows.table, ref)) != LJ_NO_ROW;)
 	{
-		const LjRow *row = lj_table_row(from->table, ref);
+		const LjRow *row = lj_table_row(from->rows.table, ref);
 		LjLife life =
-			from->versioned ? lj_row_life(from->table->layout, row) : (LjLife){0};
+			from->versioned ? lj_row_life(from->rows.table->layout, row) : (LjLife){0};
 		LjRef copy;
 
 		if (from->versioned && !lj_history_needs(&from->history, life, false))
 			continue;
-		copy = lj_store_copy_row(to, row);
+		copy = lj_once_add_row(&to->rows, row);
 		if (life.died != 0 && lj_history_is_undone(&from->history, life.died))
-			lj_table_update(to->table, copy, LJ_DIED_COLUMN(to), UInt64GetDatum(0));
+			lj_table_update(to->rows.table, copy, LJ_DIED_COLUMN(to), UInt64GetDatum(0));
 	}
 }
 
@@ -322,7 +307,7 @@ replace_with_copy(LjStore **store)
 	}
 	PG_END_TRY();
 
-	copy->kept_bytes = copy->table->bytes - copy->history.live.bytes;
+	copy->kept_bytes = copy->rows.table->bytes - copy->history.live.bytes;
 	*store = copy;
 	lj_store_retire(old);
 }
@@ -331,8 +316,8 @@ replace_with_copy(LjStore **store)
 static uint64
 garbage_bytes(const LjStore *store)
 {
-	uint64 dead =
-		store->table->bytes + store->table->dead_bytes - store->history.live.bytes;
+	uint64 dead = store->rows.table->bytes + store->rows.table->dead_bytes -
+				  store->history.live.bytes;
 
 	return dead - Min(dead, store->kept_bytes);
 }
@@ -371,17 +356,18 @@ lj_store_append(LjStore **store, Datum *values, bool *nulls)
 	(*store)->memory.limit = table_limit((*store)->shape);
 	stamp_values(*store, values, nulls, lj_history_write(&(*store)->history));
 
-	ref = lj_table_append((*store)->table, values, nulls);
+	ref = lj_table_append((*store)->rows.table, values, nulls);
 	if (ref == LJ_NO_ROW)
 	{
 		if (!dlist_is_empty(&(*store)->history.readers) ||
 			garbage_bytes(*store) > (*store)->history.live.bytes / 8)
 			replace_with_copy(store);
-		ref = append_or_spill(*store, values, nulls);
+		lj_once_add(&(*store)->rows, values, nulls);
+		ref = (*store)->rows.table->newest;
 	}
 	(*store)->history.live.rows++;
 	(*store)->history.live.bytes +=
-		lj_table_header((*store)->table, ref).words * LJ_ROW_ALIGN;
+		lj_table_header((*store)->rows.table, ref).words * LJ_ROW_ALIGN;
 }
 
 static void
@@ -391,22 +377,22 @@ forget_tally(LjStore *store, LjRef ref)
 
 	if (store->tallies.groups == NULL)
 		return;
-	row = lj_values_from_table(store->shape, store->table, ref);
-	lj_tally_forget(&store->tallies, store->table,
-					lj_table_find(store->table, LJ_LOOKUP, row.values, row.nulls));
+	row = lj_values_from_table(store->shape, store->rows.table, ref);
+	lj_tally_forget(&store->tallies, store->rows.table,
+					lj_table_find(store->rows.table, LJ_LOOKUP, row.values, row.nulls));
 }
 
 /* Returns false if the row was gone already. */
 bool
 lj_store_delete(LjStore *store, LjRef ref)
 {
-	const LjRow *row = lj_table_row(store->table, ref);
+	const LjRow *row = lj_table_row(store->rows.table, ref);
 	Size size = lj_row_size(row);
 
 	if (!lj_store_sees(store, row, LJ_LATEST))
 		return false;
 	forget_tally(store, ref);
-	lj_table_update(store->table, ref, LJ_DIED_COLUMN(store),
+	lj_table_update(store->rows.table, ref, LJ_DIED_COLUMN(store),
 					UInt64GetDatum(lj_history_write(&store->history)));
 	store->history.live.rows--;
 	store->history.live.bytes -= size;
@@ -418,7 +404,7 @@ is_garbage(const LjRow *row, void *arg)
 {
 	LjStore *store = arg;
 
-	return !lj_history_needs(&store->history, lj_row_life(store->table->layout, row),
+	return !lj_history_needs(&store->history, lj_row_life(store->rows.table->layout, row),
 							 true);
 }
 
@@ -429,7 +415,7 @@ is_garbage(const LjRow *row, void *arg)
 int64
 lj_store_delete_identity(LjStore *store, const Datum *values, const bool *nulls)
 {
-	LjTable *table = store->table;
+	LjTable *table = store->rows.table;
 	LjRef group = lj_table_find(table, LJ_LOOKUP, values, nulls);
 	int64 count = 0;
 
@@ -452,7 +438,8 @@ void
 lj_store_delete_all(LjStore *store)
 {
 	lj_tally_reset(&store->tallies);
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(store->table, ref)) != LJ_NO_ROW;)
+	for (LjRef ref = LJ_NO_ROW;
+		 (ref = lj_table_scan(store->rows.table, ref)) != LJ_NO_ROW;)
 		lj_store_delete(store, ref);
 }
 

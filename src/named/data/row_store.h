@@ -5,6 +5,7 @@
 #ifndef LJ_NAMED_ROW_STORE_H
 #define LJ_NAMED_ROW_STORE_H
 
+#include "lookup/once.h"
 #include "named/data/moment.h"
 #include "named/data/row_history.h"
 #include "named/data/tally.h"
@@ -23,7 +24,7 @@ typedef struct LjStore
 	LjShape *shape;
 	MemoryContext context;
 	LjMemory memory;
-	LjTable *table; /* grouped by the shape's identity */
+	LjOnce rows; /* its table is grouped by the shape's identity */
 	LjHistory history;
 	bool versioned;			  /* do its rows have stamps? */
 	bool retired;			  /* does it live on only for its readers? */
@@ -48,7 +49,6 @@ typedef struct LjStore
 /* row_store.c */
 extern LjStore *lj_store_create(LjShape *shape, MemoryContext parent, bool versioned);
 extern void lj_store_load_row(LjStore *store, Datum *values, bool *nulls);
-extern LjRef lj_store_copy_row(LjStore *store, const LjRow *row);
 extern LjTable *lj_store_add_manifest(LjStore *store);
 extern void lj_store_finish_load(LjStore **store);
 extern LjRef lj_store_next(LjStore *store, LjStamp moment, LjRef previous);
@@ -91,7 +91,7 @@ static inline bool
 lj_store_sees(const LjStore *store, const LjRow *row, LjStamp moment)
 {
 	return !store->versioned ||
-		   lj_history_sees(&store->history, lj_row_life(store->table->layout, row),
+		   lj_history_sees(&store->history, lj_row_life(store->rows.table->layout, row),
 						   moment);
 }
 

@@ -234,7 +234,7 @@ lj_snapshot_list(LjSnapshot *snap)
 	lj_store_check_listing(snap->store, snap->reader.stamp);
 	lj_snapshot_clear(snap);
 	snap->listing = true;
-	snap->layout = snap->store->table->layout;
+	snap->layout = snap->store->rows.table->layout;
 }
 
 static const LjRow *
@@ -416,7 +416,7 @@ lj_snapshot_next(LjSnapshot *snap)
 	lj_snapshot_check(snap);
 	if (snap->listing)
 	{
-		table = snap->store->table;
+		table = snap->store->rows.table;
 		snap->ref = lj_store_next(snap->store, snap->reader.stamp, snap->ref);
 		snap->listing = snap->ref != LJ_NO_ROW;
 	}
@@ -431,7 +431,7 @@ lj_snapshot_next(LjSnapshot *snap)
 
 	row = lj_table_row(table, snap->ref);
 	if (snap->store != NULL && snap->store->versioned)
-		snap->row_id = lj_row_life(snap->store->table->layout, row).born;
+		snap->row_id = lj_row_life(snap->store->rows.table->layout, row).born;
 	else
 		snap->row_id++;
 	return table->pager != NULL ? copy_row(snap, row) : row;
@@ -465,10 +465,10 @@ lj_snapshot_plain_table(LjSnapshot *snap)
 	LjStore *store = snap->store;
 
 	if (store == NULL || store == snap->partial || store->versioned ||
-		store->has_duplicates || store->table->pager != NULL ||
+		store->has_duplicates || store->rows.table->pager != NULL ||
 		lj_options(snap->access.lookup)->match_nulls)
 		return NULL;
-	return store->table;
+	return store->rows.table;
 }
 
 /* For a caller that has searched that table itself. */

@@ -30,8 +30,7 @@ answer_keys(LjSnapshot *snap, LjKeyList *keys)
 	bool missed;
 
 	lj_matches_init(&matches, CurrentMemoryContext);
-	access.look_ahead = lj_key_list_look_ahead;
-	access.look_ahead_arg = keys;
+	access.coming = (LjKeyStream){lj_key_list_each_coming, keys};
 	access.outlook.keys = (double) keys->table->nrows;
 	access.outlook.may_stop = false;
 	for (; lj_key_list_next(keys, &probe); access.outlook.keys--)

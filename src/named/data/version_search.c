@@ -186,7 +186,7 @@ start_search(LjNamed *lookup, LjValues row, LjTable *table)
 static LjNeighbours
 search_store(LjNamed *lookup, LjStore *store, LjValues row)
 {
-	Search search = start_search(lookup, row, store->table);
+	Search search = start_search(lookup, row, store->rows.table);
 	LjPoint unended = {search.point.value, always, is_past, search.shape};
 	LjProbe probe = lj_values_to_probe(search.shape, row, LJ_ASK_VERSIONS);
 

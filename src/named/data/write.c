@@ -173,10 +173,10 @@ policy_by_order(LjNamed *lookup, LjValues row)
 		return policy;
 	store = *own_store(lookup);
 	present = lj_store_find_rival(store, row.values, row.nulls);
-	precedes =
-		present != LJ_NO_ROW &&
-		lj_order_compare(lookup->shape.row_order, row,
-						 lj_values_from_table(&lookup->shape, store->table, present)) < 0;
+	precedes = present != LJ_NO_ROW &&
+			   lj_order_compare(
+				   lookup->shape.row_order, row,
+				   lj_values_from_table(&lookup->shape, store->rows.table, present)) < 0;
 	return precedes == (policy == LJ_DUPLICATE_FIRST) ? LJ_DUPLICATE_LAST
 													  : LJ_DUPLICATE_FIRST;
 }
@@ -221,7 +221,7 @@ keep_simple_values(LjNamed *lookup, LjValues row)
 	store = *own_store(lookup);
 	if ((ref = lj_store_find_rival(store, row.values, row.nulls)) == LJ_NO_ROW)
 		return;
-	present = lj_values_from_table(&lookup->shape, store->table, ref);
+	present = lj_values_from_table(&lookup->shape, store->rows.table, ref);
 	kept = kept_columns(lookup, row, &present, NULL);
 
 	for (int i = -1; (i = bms_next_member(kept, i)) >= 0;)
@@ -241,7 +241,7 @@ put_simple(LjNamed *lookup, LjValues *row, LjOnDuplicate policy)
 		report_taken(lookup, *row);
 	if (present != LJ_NO_ROW && policy == LJ_DUPLICATE_FIRST)
 	{
-		*row = lj_values_from_table(&lookup->shape, (*store)->table, present);
+		*row = lj_values_from_table(&lookup->shape, (*store)->rows.table, present);
 		return LJ_WROTE_NOTHING;
 	}
 	if (present != LJ_NO_ROW && policy == LJ_DUPLICATE_LAST)

@@ -93,8 +93,7 @@ prepare_keys(LookupScan *scan, const ForeignScan *plan)
 	if (scan->key_set == NULL && scan->first_rows == 0)
 		return;
 	scan->keys = lj_key_list_create(scan->shape);
-	scan->snap->access.look_ahead = lj_key_list_look_ahead;
-	scan->snap->access.look_ahead_arg = scan->keys;
+	scan->snap->access.coming = (LjKeyStream){lj_key_list_each_coming, scan->keys};
 }
 
 static void

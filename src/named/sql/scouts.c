@@ -261,34 +261,35 @@ next_key(Member *member, LjProbe *probe)
 	return !member->ended;
 }
 
-/* An LjLookAhead.  The members take turns, so that the nearest rows come first. */
-static bool
-look_ahead(void *arg, bool first, LjProbe *probe)
+/* An LjProducer.  The members take turns, so that the nearest rows come first. */
+static void
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 {
 	Party *party = arg;
+	int count = list_length(party->members);
+	LjProbe probe;
 	ListCell *cell;
 
-	foreach(cell, first ? party->members : NIL)
+	foreach(cell, party->members)
 	{
 		Member *member = lfirst(cell);
 
 		member->started = false;
 		member->ended = !enlist(party, member);
 	}
-	for (int tries = 0; tries < list_length(party->members); tries++)
+	party->access.blind = true;
+	for (int idle = 0; idle < count; idle++)
 	{
-		Member *member;
+		Member *member =
+			list_nth(party->members, party->turn = (party->turn + 1) % count);
 
-		party->turn = (party->turn + 1) % list_length(party->members);
-		member = list_nth(party->members, party->turn);
-		if (!member->ended && next_key(member, probe))
-		{
-			party->access.blind = false;
-			return true;
-		}
+		if (member->ended || !next_key(member, &probe))
+			continue;
+		party->access.blind = false;
+		if (!consume(consume_arg, probe.values, probe.nulls))
+			return;
+		idle = -1;
 	}
-	party->access.blind |= first;
-	return false;
 }
 
 /* How the calls in a statement use a lookup, or NULL if it has no scouts. */
@@ -304,8 +305,7 @@ lj_scouted_access(LjNamed *lookup, MemoryContext statement)
 		((Member *) lfirst(cell))->arguments = NULL;
 	party->serial = lookup->serial;
 	party->access = lj_latest_access(lookup);
-	party->access.look_ahead = look_ahead;
-	party->access.look_ahead_arg = party;
+	party->access.coming = (LjKeyStream){each_coming_key, party};
 	party->access.blind = true;
 	return &party->access;
 }

@@ -1,0 +1,372 @@
+/*
+ * split.c
+ *		Joins a lookup side that is larger than memory, a part at a time.
+ *
+ * The rows of both sides are split by the hash of their keys.  Each part of the lookup
+ *side is then loaded, and probed with the same part of the main side.  A part that does
+ *not fit is split again.  If splitting has failed to shrink it, most of its rows share a
+ *key, and it is paged: the rows of one key are read from a file in order, which is all a
+ *join needs.
+ *
+ * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
+ * Only the whole lookup side can tell, but then the main side need not be written.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+
+#include "lookup/progress.h"
+#include "lookup/split.h"
+#include "store/hash_index.h"
+
+/* The first split goes by an estimate that may be far too low, so it is never narrow. */
+#define MIN_FIRST_PARTS 64
+#define MAX_PARTS 1024
+
+/* A part with more than this share of the rows that were split is not split again. */
+#define SKEWED_SHARE 0.75
+
+typedef struct Part
+{
+	LjRun runs[2]; /* by LjSide */
+	int depth;	   /* how many splits made it */
+	bool skewed;
+} Part;
+
+#define PART_BYTES (LJ_SPILL_BUFFER_BYTES + sizeof(Part))
+
+struct LjSplit
+{
+	LjSplitting how;
+	LjTable *table;
+	const LjLayout *layouts[2]; /* by LjSide */
+	LjSpill *spill;
+	LjProgress progress;
+	LjRows row; /* room for one, of either side */
+
+	Part *parts; /* of the split that is being written, or NULL */
+	int nparts;
+	List *waiting; /* parts to be joined, the last first */
+	Part current;  /* the one in the table */
+};
+
+static inline Part *
+choose_part(LjSplit *split, uint64 hash)
+{
+	/* The table uses the low half of the hash, and each depth must split differently. */
+	uint32 mixed = murmurhash32((uint32) (hash >> 32) + split->parts[0].depth);
+
+	return &split->parts[((uint64) mixed * split->nparts) >> 32];
+}
+
+/* The lookup side is always split first, so a main row is known to be of no use. */
+static inline void
+add_values(LjSplit *split, LjSide side, uint64 hash, const Datum *values,
+		   const bool *nulls)
+{
+	Part *part = choose_part(split, hash);
+
+	if (side == LJ_LOOKUP || part->runs[LJ_LOOKUP].rows > 0 || split->how.keeps_unmatched)
+		lj_run_write(split->spill, &part->runs[side], split->layouts[side], values,
+					 nulls);
+}
+
+static inline bool
+read_row(LjSplit *split, LjSide side, LjRun *run)
+{
+	return lj_run_read(split->spill, run, split->layouts[side], split->row) > 0;
+}
+
+static void
+add_run(LjSplit *split, LjSide side, LjRun *run)
+{
+	const Datum *values = split->row.values;
+	const bool *nulls = split->row.nulls;
+	LjProgress progress;
+
+	lj_progress_start(&progress, "splitting spilled rows", (double) run->rows);
+	while (read_row(split, side, run))
+	{
+		add_values(split, side, lj_key_hash(split->table->key, side, values, nulls),
+				   values, nulls);
+		lj_progress_advance(&progress, 1);
+	}
+}
+
+/*
+ * The memory that is free without the table and the parts' buffers.  One more buffer is
+ * for the run that is being read.
+ */
+static Size
+room_without_rows(LjSplit *split)
+{
+	LjMemory *memory = split->table->memory;
+	Size limit = split->how.memory_limit;
+	Size others = lj_memory_used(memory) -
+				  MemoryContextMemAllocated(split->table->context, true) +
+				  2 * LJ_SPILL_BUFFER_BYTES;
+
+	for (int i = 0; split->parts != NULL && i < split->nparts; i++)
+		others -= split->parts[i].runs[LJ_LOOKUP].rows > 0 ? BLCKSZ + LJ_PACKET_BYTES : 0;
+	memory->limit = limit - LJ_SPILL_BUFFER_BYTES;
+	return limit - Min(limit, others);
+}
+
+/*
+ * Starts a split, into about this many parts, with the rows of the full table; past the
+ * first, also with the row that did not fit.  They go through a run first, because the
+ * parts' buffers need the table's memory.
+ */
+static void
+start_split(LjSplit *split, double wanted, int depth)
+{
+	LjTable *table = split->table;
+	const LjLayout *layout = table->layout;
+	Size most_parts = room_without_rows(split) / PART_BYTES;
+	LjRows row = split->row;
+	LjRun staged = {0};
+
+	Assert(split->parts == NULL);
+	split->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), most_parts), 2);
+	if (depth > 1)
+		lj_run_write(split->spill, &staged, layout, row.values, row.nulls);
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(layout, lj_table_resident(table, ref), layout->ncolumns, row.values,
+					  row.nulls);
+		lj_run_write(split->spill, &staged, layout, row.values, row.nulls);
+		if (split->how.dense != NULL)
+			lj_dense_survey(split->how.dense, row);
+	}
+	lj_memory_used(table->memory);
+	lj_table_reset(table);
+	lj_run_finish(split->spill, &staged);
+
+	split->parts =
+		MemoryContextAllocZero(table->memory->context, split->nparts * sizeof(Part));
+	for (int i = 0; i < split->nparts; i++)
+		split->parts[i].depth = depth;
+	add_run(split, LJ_LOOKUP, &staged);
+}
+
+static void
+report_disk(LjSplit *split)
+{
+	uint64 bytes = split->how.other_disk + lj_spill_disk_bytes(split->spill) +
+				   lj_table_disk_bytes(split->table);
+
+	*split->how.peak_disk = Max(*split->how.peak_disk, bytes);
+}
+
+static void
+finish_side(LjSplit *split, LjSide side)
+{
+	lj_memory_used(split->table->memory);
+	for (int i = 0; i < split->nparts; i++)
+		lj_run_finish(split->spill, &split->parts[i].runs[side]);
+}
+
+/*
+ * Queues the parts of a split whose lookup side is finished and whose main side is
+ * written.
+ */
+static void
+finish_split(LjSplit *split)
+{
+	MemoryContext old = MemoryContextSwitchTo(split->table->memory->context);
+	uint64 rows = 0;
+
+	finish_side(split, LJ_MAIN);
+	for (int i = 0; i < split->nparts; i++)
+		rows += split->parts[i].runs[LJ_LOOKUP].rows;
+	for (int i = 0; i < split->nparts; i++)
+	{
+		Part *part = &split->parts[i];
+
+		part->skewed = (double) part->runs[LJ_LOOKUP].rows > SKEWED_SHARE * (double) rows;
+		if (part->runs[LJ_MAIN].rows > 0)
+			split->waiting =
+				lappend(split->waiting, memcpy(palloc(sizeof(Part)), part, sizeof(Part)));
+		else
+			lj_run_discard(&part->runs[LJ_LOOKUP]);
+	}
+	pfree(split->parts);
+	split->parts = NULL;
+	report_disk(split);
+	MemoryContextSwitchTo(old);
+}
+
+/* Takes over the rows of a table that has become full. */
+LjSplit *
+lj_split_create(LjTable *table, LjSplitting how)
+{
+	LjSplit *split = MemoryContextAlloc(table->memory->context, sizeof(LjSplit));
+	Size ncolumns = Max(how.main_layout->ncolumns, table->layout->ncolumns);
+
+	*split = (LjSplit){how,
+					   table,
+					   {[LJ_MAIN] = how.main_layout, [LJ_LOOKUP] = table->layout},
+					   lj_spill_create(table->memory),
+					   .row = {palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1}};
+	start_split(split,
+				Max(2 * how.expected_rows / (double) table->nrows, MIN_FIRST_PARTS), 1);
+	return split;
+}
+
+void
+lj_split_add_lookup_row(LjSplit *split, Datum *values, bool *nulls)
+{
+	if (split->how.dense != NULL)
+		lj_dense_survey(split->how.dense, (LjRows){values, nulls, 1});
+	add_values(split, LJ_LOOKUP, lj_key_hash(split->table->key, LJ_LOOKUP, values, nulls),
+			   values, nulls);
+}
+
+static void
+put_parts(LjSplit *split, LjDense *dense)
+{
+	LjRows room = lj_dense_room(dense);
+	int count;
+
+	for (Part *part = split->parts; part < split->parts + split->nparts; part++)
+		while ((count = lj_run_read(split->spill, &part->runs[LJ_LOOKUP],
+									split->table->layout, room)) > 0)
+			lj_dense_put(dense, (LjRows){room.values, room.nulls, count});
+	pfree(room.values);
+	pfree(room.nulls);
+}
+
+/* If it returns an array, that has all the rows, and the split is to be destroyed. */
+LjDense *
+lj_split_end_lookup_side(LjSplit *split)
+{
+	LjDense *dense = split->how.dense;
+
+	split->how.dense = NULL;
+	if (dense != NULL && !lj_dense_fits(dense, true, room_without_rows(split)))
+	{
+		lj_dense_destroy(dense);
+		dense = NULL;
+	}
+	finish_side(split, LJ_LOOKUP);
+	report_disk(split);
+	if (dense != NULL)
+	{
+		lj_dense_allocate(dense);
+		put_parts(split, dense);
+	}
+	return dense;
+}
+
+bool
+lj_split_takes_main_rows(const LjSplit *split)
+{
+	return split->parts != NULL;
+}
+
+void
+lj_split_add_main_rows(LjSplit *split, LjRows rows)
+{
+	Size stride = split->layouts[LJ_MAIN]->ncolumns;
+	uint64 hashes[LJ_PROBE_BATCH];
+
+	Assert(rows.count <= LJ_PROBE_BATCH);
+	lj_key_hash_many(split->table->key, rows.values, rows.nulls, stride, rows.count,
+					 hashes);
+	for (Size i = 0; i < rows.count; i++)
+		add_values(split, LJ_MAIN, hashes[i], &rows.values[i * stride],
+				   &rows.nulls[i * stride]);
+}
+
+void
+lj_split_end_main_side(LjSplit *split)
+{
+	double rows = 0;
+
+	for (int i = 0; i < split->nparts; i++)
+		rows += (double) split->parts[i].runs[LJ_MAIN].rows;
+	lj_progress_start(&split->progress, "joining spilled rows", rows);
+	finish_split(split);
+}
+
+/* Splits the current part, of which the table holds the start. */
+static void
+split_current(LjSplit *split)
+{
+	Part *part = &split->current;
+	double fitting = (double) split->table->nrows;
+
+	start_split(split, 2 * (fitting + (double) part->runs[LJ_LOOKUP].rows) / fitting + 1,
+				part->depth + 1);
+	add_run(split, LJ_LOOKUP, &part->runs[LJ_LOOKUP]);
+	finish_side(split, LJ_LOOKUP);
+	add_run(split, LJ_MAIN, &part->runs[LJ_MAIN]);
+	finish_split(split);
+}
+
+/* Loads the next part, or splits it and leaves the current one empty. */
+static void
+load_next_part(LjSplit *split)
+{
+	LjTable *table = split->table;
+	Part *part = &split->current;
+	LjRows row = split->row;
+
+	lj_run_discard(&part->runs[LJ_MAIN]);
+	*part = *(Part *) llast(split->waiting);
+	pfree(llast(split->waiting));
+	split->waiting = list_delete_last(split->waiting);
+
+	lj_table_reset(table);
+	while (read_row(split, LJ_LOOKUP, &part->runs[LJ_LOOKUP]))
+	{
+		if (lj_table_append(table, row.values, row.nulls) != LJ_NO_ROW)
+			continue;
+		if (!part->skewed)
+		{
+			split_current(split);
+			return;
+		}
+		lj_table_page(table, table->bytes + table->nrows * LJ_INDEX_BYTES_PER_ROW);
+		lj_table_append(table, row.values, row.nulls);
+	}
+	lj_table_index_complete(table);
+	report_disk(split);
+}
+
+/* Moves on to a part that has some, if the current one has none left. */
+bool
+lj_split_has_main_rows(LjSplit *split)
+{
+	Assert(split->parts == NULL);
+	while (split->current.runs[LJ_MAIN].rows == 0 && split->waiting != NIL)
+		load_next_part(split);
+	return split->current.runs[LJ_MAIN].rows > 0;
+}
+
+/* Gets some of the current part's, which are good until the next call; 0 after its last.
+ */
+int
+lj_split_read_main_rows(void *arg, LjRows rows)
+{
+	LjSplit *split = arg;
+	int count = lj_run_read(split->spill, &split->current.runs[LJ_MAIN],
+							split->layouts[LJ_MAIN], rows);
+
+	lj_progress_advance(&split->progress, count);
+	return count;
+}
+
+void
+lj_split_destroy(LjSplit *split)
+{
+	if (split->how.dense != NULL)
+		lj_dense_destroy(split->how.dense);
+	if (split->parts != NULL)
+		pfree(split->parts);
+	lj_spill_destroy(split->spill);
+	list_free_deep(split->waiting);
+	pfree(split->row.values);
+	pfree(split->row.nulls);
+	pfree(split);
+}
