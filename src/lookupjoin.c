@@ -13,8 +13,8 @@
 #include "named/data/copy.h"
 #include "named/data/own_writes.h"
 #include "named/data/registry.h"
+#include "pgfdw/pgfdw.h"
 #include "settings.h"
-#include "source/remote_table.h"
 #include "source/write_guard.h"
 
 PG_MODULE_MAGIC;
@@ -35,7 +35,7 @@ _PG_init(void)
 	lj_own_writes_init();
 	lj_copies_init();
 	lj_guard_init();
-	lj_remote_table_init();
+	lj_pgfdw_init();
 
 	lj_install_hooks();
 }

@@ -19,6 +19,7 @@
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
 #include "safety/expression.h"
+#include "source/comparison.h"
 #include "source/key_trace.h"
 #include "source/relabel.h"
 
@@ -93,9 +94,7 @@ sort_out_filters(const Sort *sort, const Bitmapset *params, LjPlan *plan)
 	{
 		OpExpr *op = lfirst(cell);
 		int side = find_row_side(op, params);
-		Oid opno = side == 1   ? get_commutator(op->opno)
-				   : side == 0 ? op->opno
-							   : InvalidOid;
+		Oid opno = side >= 0 ? lj_operator_from(op, side) : InvalidOid;
 
 		if (is_fixed((Expr *) op))
 			kept = lappend(kept, op);

@@ -14,10 +14,11 @@
 #include "utils/lsyscache.h"
 
 #include "correlated/rewrite.h"
+#include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
+#include "safety/plan_tree.h"
 #include "source/key_trace.h"
 #include "source/relabel.h"
-#include "source/remote_scan.h"
 #include "source/wrapper.h"
 
 typedef struct Target

@@ -201,7 +201,7 @@ search_price(const Position *position)
 {
 	const LjBill *bill = position->bill;
 
-	if (position->source->foreign && !position->outlook.has_loop_rival &&
+	if (position->source->foreign && !position->outlook.stock_may_loop &&
 		bill->least_delay >
 			(bill->timed_fetches > 1 ? SLOW_SECONDS : SURELY_SLOW_SECONDS) &&
 		lj_source_reach(position->source) != LJ_REACH_INDEX)
@@ -385,7 +385,7 @@ within_loop(const LjLookup *lookup, const LjSource *source, double rows)
 	const Prices *prices = source->foreign ? &foreign_prices : &local_prices;
 	double again;
 
-	if (!lookup->outlook.has_loop_rival)
+	if (!lookup->outlook.stock_may_loop)
 		return rows;
 	again = lj_source_can_exclude(source) ? 0 : (double) lookup->cache->rows->nrows;
 	return Min(rows, Max(bill->traffic.rows - again, 0) +
@@ -418,7 +418,7 @@ breaks_floor(LjLookup *lookup, LjSource *source, Snapshot snapshot, double lost)
 	double allowed = (double) FREE_EXCESS / Max(lookup->outlook.peers, 1);
 	double rows;
 
-	if (!source->foreign || !lookup->outlook.has_scan_rival)
+	if (!source->foreign || !lookup->outlook.stock_may_scan)
 		return false;
 	rows = (excess_after_batch(lookup, source) + lost - allowed) / EXCESS_SHARE;
 	bill->counted_rows = Max(bill->counted_rows, bill->least_rows);
@@ -513,7 +513,7 @@ lj_auto_should_load(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 		return true;
 	if (lj_source_spares_a_shard(source))
 		return false;
-	if (source->foreign && !outlook.has_loop_rival && wanted->nrows > 1 &&
+	if (source->foreign && !outlook.stock_may_loop && wanted->nrows > 1 &&
 		wanted->bytes / wanted->nrows > LONG_KEY_BYTES)
 		return true;
 	if (bill->key_requests == 0)

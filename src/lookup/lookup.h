@@ -18,7 +18,6 @@
 #define LJ_LOOKUP_H
 
 #include "lookup/once.h"
-#include "source/batch_query.h"
 #include "source/source.h"
 #include "store/cache.h"
 #include "store/stash.h"
@@ -47,8 +46,8 @@ typedef struct LjOutlook
 	double paged_rows;	 /* main rows, if those would probe a file for a large source */
 	bool may_stop;		 /* might the caller never need those keys? */
 	bool near_end;		 /* is little to come, beside what has been? */
-	bool has_scan_rival; /* would stock PostgreSQL read the source once, at most? */
-	bool has_loop_rival; /* could stock PostgreSQL be asking for each key alone? */
+	bool stock_may_scan; /* would stock PostgreSQL read the source once, at most? */
+	bool stock_may_loop; /* could stock PostgreSQL be asking for each key alone? */
 	bool size_known;	 /* is source_rows more than a guess? */
 	int peers; /* the lookups that share the statement's allowance, if several do */
 } LjOutlook;

@@ -42,17 +42,6 @@ lj_keep_fetched_rows(LjLookup *lookup, const LjSource *source)
 			lj_stash_add_row(lookup->kept, lj_table_resident(rows, ref));
 }
 
-static LjTable *
-create_key_table(LjMemory *memory, LjKey *key)
-{
-	Oid types[LJ_MAX_KEY_COLUMNS];
-
-	for (int i = 0; i < key->ncolumns; i++)
-		types[i] = key->columns[i].types[LJ_LOOKUP];
-	return lj_table_create(memory, key, LJ_LOOKUP,
-						   lj_layout_create(key->ncolumns, types));
-}
-
 /* Loads the rows of as many keys as the table holds.  Returns whether more are wanted. */
 static bool
 load_kept(LjStash *kept, Rest *rest)
@@ -114,7 +103,8 @@ lj_load_rest(LjSource *source, Snapshot snapshot, LjStash *kept, LjLoad *load)
 	Rest rest = {.load = load};
 
 	lj_memory_init(&memory, CurrentMemoryContext, source->buffer_limit / 2, false);
-	rest.keys = create_key_table(&memory, source->key);
+	rest.keys = lj_table_create(&memory, source->key, LJ_LOOKUP,
+								lj_key_layout(source->key, LJ_LOOKUP, 0, InvalidOid));
 	if (load_kept(kept, &rest))
 	{
 		MemoryContext old =

@@ -19,8 +19,6 @@
 #include "safety/expression.h"
 #include "safety/hazards.h"
 #include "safety/plan_tree.h"
-#include "source/key_trace.h"
-#include "source/remote_scan.h"
 #include "source/wrapper.h"
 
 #define FIRST_SEQUENCE_BIT 0x1000

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 
 #include "safety/plan_tree.h"
 
@@ -171,4 +172,27 @@ lj_plan_reads_all_first(const Plan *plan)
 	return IsA(plan, Sort) || IsA(plan, Hash) || IsA(plan, FunctionScan) ||
 		   (IsA(plan, Agg) && (((const Agg *) plan)->aggstrategy == AGG_PLAIN ||
 							   ((const Agg *) plan)->aggstrategy == AGG_HASHED));
+}
+
+/* The OIDs of a foreign scan's tables.  Since 16, fs_relids has its outer joins too. */
+List *
+lj_tables_of(const ForeignScan *scan, List *rtable)
+{
+	List *relids = NIL;
+
+	for (int i = -1; (i = bms_next_member(scan->fs_relids, i)) >= 0;)
+		if (rt_fetch(i, rtable)->rtekind == RTE_RELATION)
+			relids = lappend_oid(relids, rt_fetch(i, rtable)->relid);
+	return relids;
+}
+
+/* Any foreign scan has one; it says whose user mapping is used. */
+RangeTblEntry *
+lj_first_table_of(const ForeignScan *scan, List *rtable)
+{
+	int index = bms_next_member(scan->fs_relids, -1);
+
+	while (rt_fetch(index, rtable)->rtekind != RTE_RELATION)
+		index = bms_next_member(scan->fs_relids, index);
+	return rt_fetch(index, rtable);
 }

@@ -17,5 +17,7 @@ extern Plan **lj_subplan_slot(const PlannedStmt *statement, int plan_id);
 extern Bitmapset *lj_add_params(const Bitmapset *set, const List *params);
 extern int lj_rows_taken(const Plan *plan, int most_rows);
 extern bool lj_plan_reads_all_first(const Plan *plan);
+extern List *lj_tables_of(const ForeignScan *scan, List *rtable);
+extern RangeTblEntry *lj_first_table_of(const ForeignScan *scan, List *rtable);
 
 #endif

@@ -19,7 +19,7 @@ typedef struct LjAsk
 	Size bytes;
 	bool unfiltered; /* must it read every row, for a key that cannot be sent? */
 	bool judged;	 /* has its surplus cost the leaf its form? */
-	bool is_listed;	 /* does its plan join a list?  See remote_list.c. */
+	bool is_listed;	 /* does its plan join a list?  See pgfdw/compose.c. */
 	bool is_replanned;
 } LjAsk;
 

@@ -15,39 +15,27 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/transam.h"
-#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/array.h"
-#include "regex/regex.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
 #include "source/batch_query.h"
 #include "source/batch_row.h"
-#include "source/fetch_size.h"
 #include "source/link.h"
 #include "source/remote_list.h"
-#include "source/remote_scan.h"
 #include "source/wrapper.h"
 
-#define KEYS_NAME "lookupjoin_keys"
 #define BATCH_NAME "lookupjoin_batch" /* of the savepoint, and of the cursor */
 
 /* To scan this many rows takes no longer than a request. */
 #define SMALL_TABLE_ROWS 5000
-
-/* In postgres_fdw's SQL.  It puts two parentheses around each condition under the top
- * AND. */
-#define NEEDS_VALUE " (OR|CASE|~~?\\*?|\\^@|<<=?) "
-#define PLAIN_COMPARISON                                                                 \
-	"\\(\\(([^ ()]+ = \\$\\d+::[^()]+|\\$\\d+::[^()]+ = [^ ()]+)\\)\\)"
 
 #define FIRST_NARROW_BYTES 256
 #define NARROW_GROWTH 8
@@ -119,96 +107,6 @@ print_keys(const LjBatchQuery *query, const Datum *keys, int nkeys)
 	return arrays;
 }
 
-static void
-append_keys(StringInfo sql, TupleDesc params)
-{
-	appendStringInfoString(sql, "(SELECT place::integer");
-	for (int i = 1; i <= params->natts; i++)
-	{
-		Oid type = TupleDescAttr(params, i - 1)->atttypid;
-		bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN |
-					   (type >= FirstGenbkiObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0);
-
-		appendStringInfo(sql, ", p%d::%s", i, format_type_extended(type, -1, flags));
-	}
-	appendStringInfoString(sql, " FROM unnest(");
-	for (int i = 1; i <= params->natts; i++)
-		appendStringInfo(sql, "%s$%d::text[]", i > 1 ? ", " : "", i);
-	appendStringInfoString(sql, ") WITH ORDINALITY k (");
-	for (int i = 1; i <= params->natts; i++)
-		appendStringInfo(sql, "p%d, ", i);
-	appendStringInfoString(sql, "place) OFFSET 0) " KEYS_NAME);
-}
-
-/* The scan's SQL, with a column of the keys for each $n. */
-static void
-append_scan(StringInfo sql, const LjBatchQuery *query)
-{
-	for (const char *token = lj_remote_sql_of(query->scan), *next; *token != '\0';
-		 token = next)
-	{
-		next = lj_next_token(token);
-		if (*token == '$')
-		{
-			appendStringInfoString(sql, KEYS_NAME ".p");
-			token++;
-		}
-		appendBinaryStringInfo(sql, token, (int) (next - token));
-	}
-}
-
-/*
- * A row that is too wide for a large fetch comes as NULLs, with its place negated.
- * "measured" lists the columns that could make it so.  OFFSET 0 keeps each key's query
- * whole, and so its rows together and in its order.
- */
-static char *
-make_sql(const LjBatchQuery *query, const List *measured, uint64 most_rows)
-{
-	int ncolumns = list_length(query->scan->scan.plan.targetlist);
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	appendStringInfoString(
-		&sql, measured != NIL ? "SELECT CASE WHEN narrow THEN place ELSE -place END"
-							  : "SELECT place");
-	for (int i = 1; i <= ncolumns; i++)
-		appendStringInfo(&sql,
-						 list_member_int(measured, i) ? ", CASE WHEN narrow THEN c%d END"
-													  : ", c%d",
-						 i);
-	appendStringInfoString(&sql, " FROM ");
-	append_keys(&sql, query->params);
-
-	appendStringInfo(&sql, ", LATERAL (SELECT *, %zu > 0::bigint", query->narrow_bytes);
-	foreach(cell, measured)
-		lj_append_width(&sql, lfirst_int(cell),
-						exprType((Node *) list_nth_node(TargetEntry,
-														query->scan->scan.plan.targetlist,
-														lfirst_int(cell) - 1)
-									 ->expr) == BPCHAROID);
-	appendStringInfoString(&sql, " AS narrow FROM (SELECT * FROM (");
-	append_scan(&sql, query);
-	appendStringInfoString(&sql, ") r (c1");
-	for (int i = 2; i <= ncolumns; i++)
-		appendStringInfo(&sql, ", c%d", i);
-	appendStringInfoChar(&sql, ')');
-	if (query->rows_per_key > 0)
-		appendStringInfo(&sql, " LIMIT " INT64_FORMAT, query->rows_per_key);
-	appendStringInfo(&sql, " OFFSET 0) r OFFSET 0) r LIMIT " UINT64_FORMAT, most_rows);
-	return sql.data;
-}
-
-static bool
-sql_matches(const LjBatchQuery *query, const char *pattern)
-{
-	char *sql = unconstify(char *, lj_remote_sql_of(query->scan));
-
-	return RE_compile_and_execute(cstring_to_text(pattern), sql, (int) strlen(sql),
-								  REG_ADVANCED, C_COLLATION_OID, 0, NULL);
-}
-
 /*
  * A server plans a request for one key with its value.  A batch has a column in its
  * place, which gets no index from a LIKE, an OR or a partial index's predicate.
@@ -226,8 +124,8 @@ lj_batch_may_lose_index(const LjBatchQuery *query, const LjRemoteTable *table)
 		has_index |= table->columns[i].reach != LJ_REACH_SCAN;
 		has_partial_index |= table->columns[i].partly_indexed;
 	}
-	return has_partial_index || (has_index && sql_matches(query, NEEDS_VALUE) &&
-								 !sql_matches(query, PLAIN_COMPARISON));
+	return has_partial_index ||
+		   (has_index && lj_sql_needs_values(lj_remote_sql_of(query->scan)));
 }
 
 /* Fetches more rows at a time than the scan would only if each of them has a bound. */
@@ -236,7 +134,7 @@ plan_run(Run *run)
 {
 	const LjBatchQuery *query = run->query;
 	const List *columns = query->scan->scan.plan.targetlist;
-	List *measured = NIL;
+	LjWidths widths = {list_length(columns), .narrow_bytes = query->narrow_bytes};
 	Size bytes = sizeof(int32);
 	ListCell *cell;
 
@@ -248,18 +146,23 @@ plan_run(Run *run)
 
 		/* A declared length says nothing of the text that the server sends. */
 		if (!get_typbyval(exprType(column)))
-			measured = lappend_int(measured, foreach_current_index(cell) + 1);
+			widths.measured =
+				lappend_int(widths.measured, foreach_current_index(cell) + 1);
+		if (exprType(column) == BPCHAROID)
+			widths.padded = lappend_int(widths.padded, foreach_current_index(cell) + 1);
 	}
-	run->row_bytes = lj_fetched_row_bytes(
-		bytes + (measured != NIL ? query->narrow_bytes : 0), 1 + list_length(columns));
+	run->row_bytes =
+		lj_fetched_row_bytes(bytes + (widths.measured != NIL ? query->narrow_bytes : 0),
+							 1 + list_length(columns));
 	run->fetch_size = (int) Min(query->buffer_limit / run->row_bytes, LJ_MAX_FETCH_SIZE);
 	if (run->fetch_size <= lj_fetch_size_of(query->scan) ||
 		lj_table_option(query->relid, "fetch_size") != NULL)
 	{
 		run->fetch_size = lj_fetch_size_of(query->scan);
-		measured = NIL;
+		widths.measured = NIL;
 	}
-	run->sql = make_sql(query, measured, run->most_rows);
+	run->sql = lj_sql_for_each_key(lj_remote_sql_of(query->scan), query->params, widths,
+								   query->rows_per_key, run->most_rows);
 	run->params = print_keys(query, run->keys, run->nkeys);
 }
 

@@ -7,7 +7,7 @@
 
 #include "nodes/execnodes.h"
 
-#include "source/remote_table.h"
+#include "pgfdw/pgfdw.h"
 #include "store/row.h"
 
 typedef struct LjBatchQuery
@@ -28,9 +28,6 @@ typedef struct LjBatchQuery
 	uint64 rows; /* that the last run received */
 	bool failed; /* did the remote server raise an error in that run? */
 } LjBatchQuery;
-
-/* Takes a row, as batch_row.c has it, for the key in this place of a batch. */
-typedef bool (*LjPlacedConsumer)(void *arg, int place, Datum *values, bool *nulls);
 
 extern void lj_batch_query_init(LjBatchQuery *query);
 extern Datum lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls);

@@ -22,9 +22,9 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
-#include "source/fetch_size.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
 #include "source/relabel.h"
-#include "source/remote_table.h"
 #include "source/wrapper.h"
 
 /* What a row's columns without a greatest size are taken to hold, until one is seen. */
@@ -128,9 +128,7 @@ static void
 lock_rows(ForeignScan *scan, LjLocking locking)
 {
 	if (locking.strength != LCS_NONE && (locking.always || scan->scan.plan.qual == NIL))
-		lj_set_remote_sql(
-			scan, psprintf("%s FOR %s", lj_remote_sql_of(scan),
-						   locking.strength <= LCS_FORSHARE ? "SHARE" : "UPDATE"));
+		lj_set_remote_sql(scan, lj_sql_locking(lj_remote_sql_of(scan), locking.strength));
 }
 
 static void
@@ -164,13 +162,6 @@ find_scans(Plan *plan, Search *search)
 		if (plan->lefttree != NULL && plan->righttree == NULL)
 			find_scans(plan->lefttree, search);
 	}
-}
-
-/* The memory that postgres_fdw takes for a fetched row: its text, and a tuple. */
-Size
-lj_fetched_row_bytes(Size row_bytes, int ncolumns)
-{
-	return 3 * row_bytes + 16 * (Size) ncolumns + 64;
 }
 
 /* How many rows a scan may fetch at a time, if each has a bound of this many bytes. */
@@ -221,52 +212,6 @@ split_pays(const Search *search, const LjFetching *fetching)
 	return pays;
 }
 
-/* Adds the bytes of a column to a remote sum.  A cast to text would drop any padding. */
-void
-lj_append_width(StringInfo sql, int column, bool may_be_padded)
-{
-	appendStringInfo(sql,
-					 may_be_padded ? " + octet_length(concat(c%d))"
-								   : " + coalesce(octet_length(c%d::text), 0)",
-					 column);
-}
-
-static void
-append_for_columns(StringInfo sql, const Scanned *scanned, const char *before,
-				   const char *after, const char *separator)
-{
-	for (int i = 1; i <= scanned->ncolumns; i++)
-		appendStringInfo(sql, "%s%sc%d%s", i > 1 ? separator : "", before, i, after);
-}
-
-/*
- * The scan's SQL, cut down to one pass.  A row that really is all NULLs counts as wide.
- * OFFSET 0 keeps the server from computing anything twice.
- */
-static char *
-split_sql(const Scanned *scanned, const LjFetching *fetching)
-{
-	bool narrow = fetching->pass == LJ_PASS_NARROW;
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT ");
-	append_for_columns(&sql, scanned, narrow ? "CASE WHEN narrow THEN " : "",
-					   narrow ? " END" : "", ", ");
-	appendStringInfoString(&sql, " FROM (SELECT *, (");
-	append_for_columns(&sql, scanned, "", " IS NOT NULL", " OR ");
-	appendStringInfo(&sql, ") AND %zu > 0::bigint", fetching->narrow_bytes);
-	foreach(cell, scanned->unbounded)
-		lj_append_width(&sql, lfirst_int(cell),
-						list_member_int(scanned->padded, lfirst_int(cell)));
-	appendStringInfo(&sql, " AS narrow FROM (%s OFFSET 0) r (",
-					 lj_remote_sql_of(scanned->scan));
-	append_for_columns(&sql, scanned, "", "", ", ");
-	appendStringInfo(&sql, ") OFFSET 0) r%s", narrow ? "" : " WHERE NOT narrow");
-	return sql.data;
-}
-
 /* Returns a copy of a plan, with its fetches as large as is safe, and its locks. */
 PlannedStmt *
 lj_size_fetches(PlannedStmt *plan, LjFetching *fetching)
@@ -287,7 +232,12 @@ lj_size_fetches(PlannedStmt *plan, LjFetching *fetching)
 		int size = choose_fetch_size(scanned, fetching, list_length(search.found));
 
 		if (fetching->pass != LJ_PASS_ALL)
-			lj_set_remote_sql(scanned->scan, split_sql(scanned, fetching));
+			lj_set_remote_sql(
+				scanned->scan,
+				lj_sql_by_width(lj_remote_sql_of(scanned->scan),
+								(LjWidths){scanned->ncolumns, scanned->unbounded,
+										   scanned->padded, fetching->narrow_bytes},
+								fetching->pass == LJ_PASS_NARROW));
 		lj_set_fetch_size(scanned->scan, size);
 		fetching->buffered_rows += size;
 	}

@@ -12,6 +12,7 @@
 #include "foreign/fdwapi.h"
 #include "nodes/nodeFuncs.h"
 
+#include "safety/plan_tree.h"
 #include "source/ask.h"
 
 /* Stands in for the filter of a foreign scan, when that has some of the key filter. */

@@ -456,7 +456,8 @@ match_groups(Builder *builder)
 			   : make_andclause(list_make2(match_columns(builder), make_ors(arms)));
 }
 
-/* Makes the stand-in for a list of these keys, which have no NULL: see remote_list.c. */
+/* Makes the stand-in for a list of these keys, which have no NULL: see pgfdw/compose.c.
+ */
 static Expr *
 match_list(Builder *builder, const List *positions, uint32 columns, int location)
 {

@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "safety/plan_tree.h"
 #include "source/ask.h"
 
 /* A table of no more rows may be read whole by each request. */
@@ -121,7 +122,7 @@ needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt
 {
 	Oid type = source->key->columns[doubt->column].request_type;
 	const LjFeed *feed = doubt->feed;
-	LjRemoteTable *known = lj_last_known_remote_table(feed->relid, feed->user);
+	LjRemoteTable *known = lj_remote->last_known_table(feed->relid, feed->user);
 	List *values = NIL;
 	ListCell *cell;
 
@@ -185,7 +186,7 @@ answer_checks(LjSource *source, List *checks, Snapshot snapshot)
 	int queries;
 
 	INSTR_TIME_SET_CURRENT(started);
-	queries = lj_learn_remote_tables(checks, snapshot);
+	queries = lj_remote->learn_tables(checks, snapshot);
 	source->traffic.requests += queries;
 	source->traffic.catalog_seconds += lj_seconds_since(started);
 	return queries;
@@ -241,7 +242,7 @@ judge_column(LjSource *source, const Check *check)
 	const char *reason = lj_why_not_sent(doubt->feed, table, source->never_loaded);
 	Oid types[2];
 
-	doubt->settled |= lj_is_fresh(table);
+	doubt->settled |= lj_remote->is_fresh(table);
 	doubt->remote = table->columns[doubt->feed->attnum - 1];
 	doubt->encoding = table->server.encoding;
 

@@ -16,8 +16,8 @@
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
+#include "pgfdw/pgfdw.h"
 #include "source/link.h"
-#include "source/remote_scan.h"
 
 #define LIBRARY "postgres_fdw"
 
@@ -89,6 +89,16 @@ lj_link_for(Oid mapping)
 		if (((LjRemoteLink *) lfirst(cell))->mapping == mapping)
 			return lfirst(cell);
 	return NULL;
+}
+
+/* For a scan that lj_link_of() knows: has it returned all the rows that it has fetched?
+ */
+bool
+lj_scan_must_fetch(const ForeignScanState *scan)
+{
+	const LjFdwScan *state = scan->fdw_state;
+
+	return state->next_row >= state->nrows;
 }
 
 bool
@@ -173,20 +183,4 @@ lj_link_check(const LjRemoteLink *link, const PGresult *result, ExecStatusType e
 {
 	if (lj_pq.resultStatus(result) != expected)
 		fail(link, result, sql);
-}
-
-/* Has values print as any server reads them back, until AtEOXact_GUC(the result). */
-int
-lj_set_portable_output(void)
-{
-	static const char *const settings[][2] = {{"DateStyle", "ISO"},
-											  {"IntervalStyle", "postgres"},
-											  {"extra_float_digits", "3"},
-											  {"search_path", "pg_catalog"}};
-	int level = NewGUCNestLevel();
-
-	for (int i = 0; i < lengthof(settings); i++)
-		set_config_option(settings[i][0], settings[i][1], PGC_USERSET, PGC_S_SESSION,
-						  GUC_ACTION_SAVE, true, 0, false);
-	return level;
 }

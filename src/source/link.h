@@ -91,6 +91,7 @@ extern LjLibpq lj_pq;
 
 extern LjRemoteLink *lj_link_of(ForeignScanState *scan);
 extern LjRemoteLink *lj_link_for(Oid mapping);
+extern bool lj_scan_must_fetch(const ForeignScanState *scan);
 extern bool lj_link_is_free(const LjRemoteLink *link);
 extern void lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
 						 const char *const *params);
@@ -98,6 +99,5 @@ extern void lj_link_receive(const LjRemoteLink *link, PGresult **result);
 extern int lj_link_error_code(const PGresult *result);
 extern void lj_link_check(const LjRemoteLink *link, const PGresult *result,
 						  ExecStatusType expected, const char *sql);
-extern int lj_set_portable_output(void);
 
 #endif

@@ -11,7 +11,9 @@
 #include "nodes/nodeFuncs.h"
 
 #include "compat.h"
-#include "source/remote_scan.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
+#include "safety/plan_tree.h"
 #include "source/source.h"
 
 #define QUERY_TEXT "lookupjoin request for the size of a lookup side"
@@ -28,22 +30,6 @@ static bool
 ignore_row(void *arg, Datum *values, bool *nulls)
 {
 	return true;
-}
-
-/*
- * Does what is known of a relation settle whether it has more rows than these?  One that
- * must be read whole counts as small.  One that cannot be asked in time is taken to have
- * the rows of its tables.
- */
-bool
-lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows, bool *has_more)
-{
-	double most = table->least_rows > 0 || lj_may_time_out(table) ? table->stored_rows
-																  : table->most_rows;
-
-	*has_more = table->why_unrepeatable == NULL && most > rows;
-	return !*has_more || (!filtered && table->least_rows > rows) ||
-		   lj_may_time_out(table);
 }
 
 static bool
@@ -93,8 +79,7 @@ scan_has_more_rows(ForeignScanState *state, Question *question)
 	if (scan_size_is_evident(state, user, question, &has_more))
 		return has_more;
 	plan = lj_plan_remote_sql(rte->relid, user,
-							  psprintf("SELECT 1 FROM (%s) r OFFSET %.0f LIMIT 1",
-									   lj_remote_sql_of(scan), question->rows),
+							  lj_sql_exceeding(lj_remote_sql_of(scan), question->rows),
 							  list_make1_oid(INT4OID));
 	question->source->traffic.requests++;
 	return lj_subquery_each(plan, QUERY_TEXT, question->snapshot, 1, ignore_row, NULL) >

@@ -15,6 +15,7 @@
 #include "storage/fd.h"
 
 #include "compat.h"
+#include "pgfdw/pgfdw.h"
 #include "settings.h"
 #include "source/link.h"
 #include "source/source.h"

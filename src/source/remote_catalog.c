@@ -28,10 +28,9 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
 #include "source/key_trace.h"
-#include "source/remote_scan.h"
-#include "source/remote_table.h"
 #include "source/subquery.h"
 
 #define QUERY_TEXT "lookupjoin request for the description of remote relations"

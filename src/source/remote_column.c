@@ -9,84 +9,16 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
-#include "common/string.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
-#include "source/remote_column.h"
+#include "pgfdw/pgfdw.h"
 #include "source/wrapper.h"
-
-static bool
-is_string(Oid type)
-{
-	return type == TEXTOID || type == VARCHAROID;
-}
-
-/*
- * Could a filter for these values lose rows without an error, if the column's real type
- * were no longer the one that we know?  Strings differ only in their trailing spaces.
- */
-bool
-lj_key_needs_fresh_check(const LjFeed *feed, Oid type, const List *values)
-{
-	Oid declared;
-	int32 typmod;
-	Oid collation;
-	ListCell *cell;
-
-	get_atttypetypmodcoll(feed->relid, feed->attnum, &declared, &typmod, &collation);
-	declared = getBaseTypeAndTypmod(declared, &typmod);
-	if (feed->computed || !is_string(declared) || !is_string(type))
-		return feed->computed || !(lj_is_integer_type(declared) || declared == UUIDOID);
-	foreach(cell, values)
-	{
-		text *string = DatumGetTextPP(PointerGetDatum(lfirst(cell)));
-		int length = VARSIZE_ANY_EXHDR(string);
-
-		if ((length > 0 && VARDATA_ANY(string)[length - 1] == ' ') ||
-			(typmod >= 0 && length + VARHDRSZ >= typmod))
-			return true;
-	}
-	return false;
-}
-
-/* A server refuses a value with a character that its encoding lacks. */
-bool
-lj_is_encodable(int encoding, Oid type, Datum value)
-{
-	int ours = GetDatabaseEncoding();
-	Oid output;
-	bool varlena;
-	char *string;
-	int length;
-	Size room;
-	Oid conversion;
-
-	if (encoding == ours || encoding == PG_SQL_ASCII || lj_is_integer_type(type))
-		return true;
-	getTypeOutputInfo(type, &output, &varlena);
-	string = OidOutputFunctionCall(output, value);
-	length = (int) strlen(string);
-	if (pg_is_ascii(string))
-		return true;
-	if (!PG_VALID_BE_ENCODING(encoding))
-		return false;
-	if (ours == PG_SQL_ASCII)
-		return pg_verify_mbstr(encoding, string, length, true);
-
-	room = (Size) length * MAX_CONVERSION_GROWTH + 1;
-	conversion = FindDefaultConversionProc(ours, encoding);
-	return OidIsValid(conversion) && AllocSizeIsValid(room) &&
-		   pg_do_encoding_conversion_buf(conversion, ours, encoding,
-										 (unsigned char *) string, length, palloc(room),
-										 (int) room, true) == length;
-}
 
 static bool
 has_name(Oid type, const char *name)
@@ -113,7 +45,7 @@ is_comparable(Oid type, int32 typmod, LjRealType real)
 		return has_name(type, real.name) && (typmod < 0 || typmod == real.typmod);
 
 	/* Reading a value may round it, or cut spaces off, to fit the declared size. */
-	if (is_string(type) && is_string(real.type))
+	if (lj_is_string_type(type) && lj_is_string_type(real.type))
 		return typmod < 0 || (real.typmod >= 0 && real.typmod <= typmod);
 	return type == real.type &&
 		   (typmod < 0 || typmod == real.typmod || type == BPCHAROID);

@@ -25,10 +25,12 @@
 #include "utils/guc.h"
 
 #include "compat.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
+#include "safety/plan_tree.h"
 #include "settings.h"
-#include "source/remote_reader.h"
+#include "source/remote_list.h"
 #include "source/remote_row.h"
-#include "source/remote_scan.h"
 #include "source/wrapper.h"
 
 typedef struct Reader
@@ -124,17 +126,13 @@ lacks_cursor(const Reader *reader)
 	return reader->most_rows == 0 && !reader->state->has_cursor;
 }
 
-/* A LIMIT that the remote planner cannot read has it plan as it would for a cursor. */
 static void
 send_for_rows(Reader *reader)
 {
 	LjFdwScan *state = reader->state;
 
 	if (reader->most_rows > 0)
-		send_command(reader,
-					 psprintf("SELECT * FROM (%s) r LIMIT (SELECT %d)", state->sql,
-							  reader->most_rows + 1),
-					 true);
+		send_command(reader, lj_sql_limited(state->sql, reader->most_rows + 1), true);
 	else
 		send_command(reader,
 					 psprintf("FETCH %d FROM c%u", state->fetch_size, state->cursor),

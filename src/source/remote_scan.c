@@ -8,12 +8,15 @@
 #include "postgres.h"
 
 #include "foreign/fdwapi.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
-#include "source/remote_scan.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
+#include "safety/plan_tree.h"
 
 /* The items of a ForeignScan's fdw_private. */
 enum
@@ -61,29 +64,6 @@ lj_set_fetch_size(ForeignScan *scan, int rows)
 		!IsA(list_nth(items, ITEM_FETCH_SIZE), Integer))
 		elog(ERROR, "unexpected plan from postgres_fdw");
 	intVal(list_nth(items, ITEM_FETCH_SIZE)) = rows;
-}
-
-/* The OIDs of a foreign scan's tables.  Since 16, fs_relids has its outer joins too. */
-List *
-lj_tables_of(const ForeignScan *scan, List *rtable)
-{
-	List *relids = NIL;
-
-	for (int i = -1; (i = bms_next_member(scan->fs_relids, i)) >= 0;)
-		if (rt_fetch(i, rtable)->rtekind == RTE_RELATION)
-			relids = lappend_oid(relids, rt_fetch(i, rtable)->relid);
-	return relids;
-}
-
-/* Any foreign scan has one; it says whose user mapping is used. */
-RangeTblEntry *
-lj_first_table_of(const ForeignScan *scan, List *rtable)
-{
-	int index = bms_next_member(scan->fs_relids, -1);
-
-	while (rt_fetch(index, rtable)->rtekind != RTE_RELATION)
-		index = bms_next_member(scan->fs_relids, index);
-	return rt_fetch(index, rtable);
 }
 
 /*
@@ -142,4 +122,43 @@ lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types)
 		query.columns =
 			lappend(query.columns, makeNullConst(lfirst_oid(cell), -1, InvalidOid));
 	return lj_plan_remote_query(relid, user, query);
+}
+
+/* The parameter after each one that stands in for a list is that list. */
+static void
+join_lists_below(Plan *plan)
+{
+	ForeignScan *scan = (ForeignScan *) plan;
+	List *listed = NIL;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (IsA(plan, ForeignScan) && lj_has_list_mark(scan->fdw_exprs))
+		lj_set_remote_sql(
+			scan, lj_sql_with_lists(lj_remote_sql_of(scan), scan->fdw_exprs, &listed));
+	foreach(cell, listed)
+	{
+		ListCell *expr = list_nth_cell(scan->fdw_exprs, lfirst_int(cell) - 1);
+		Param *list = copyObject(lfirst_node(Param, expr));
+
+		list->paramid++;
+		list->paramtype = TEXTARRAYOID;
+		lfirst(expr) = list;
+	}
+	foreach(cell, lj_plan_children(plan))
+		join_lists_below(*(Plan **) lfirst(cell));
+}
+
+/* Replaces the stand-ins for lists in a request's new plan. */
+void
+lj_join_lists(PlannedStmt *plan)
+{
+	join_lists_below(plan->planTree);
+}
+
+/* Its notes on a join start with whether that can be sent. */
+bool
+lj_can_send_join(const RelOptInfo *join)
+{
+	return *(bool *) join->fdw_private;
 }

@@ -26,14 +26,9 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "source/remote_scan.h"
-#include "source/remote_table.h"
+#include "pgfdw/pgfdw.h"
 
 #define KEPT_MS 60000
-
-/* What a server is trusted to do in a millisecond of its statement_timeout. */
-#define SCANNED_ROWS_PER_MS 200
-#define FOUND_ROWS_PER_MS 2
 
 /* A foreign table or a foreign server, as one user sees it. */
 typedef struct Subject
@@ -296,34 +291,4 @@ lj_learn_remote_tables(List *questions, Snapshot snapshot)
 			remember(lfirst(cell));
 	}
 	return queries;
-}
-
-/*
- * Could a command that goes through all of its rows meet the server's statement_timeout?
- * PostgreSQL's own commands each get to just a hundred.
- */
-bool
-lj_may_time_out(const LjRemoteTable *table)
-{
-	return table->server.timeout > 0 &&
-		   !(table->is_table && table->rows >= 0 &&
-			 table->rows <= (double) table->server.timeout * SCANNED_ROWS_PER_MS);
-}
-
-/*
- * The most rows that one command may bring, or keys that it may look for.  The command
- * may have a filter that passes over any number of rows for each.
- */
-int
-lj_rows_per_command(const LjRemoteTable *table, bool passes_over_rows)
-{
-	if (table == NULL || table->why_unrepeatable != NULL)
-		return LJ_STOCK_FETCH_SIZE;
-	if (!lj_may_time_out(table))
-		return INT_MAX;
-	if (!table->is_table || passes_over_rows)
-		return LJ_STOCK_FETCH_SIZE;
-	return (int) Min(
-		Max((int64) table->server.timeout * FOUND_ROWS_PER_MS, LJ_STOCK_FETCH_SIZE),
-		INT_MAX);
 }

@@ -17,7 +17,7 @@
 
 #include "settings.h"
 #include "source/ask.h"
-#include "source/remote_scan.h"
+#include "source/remote.h"
 
 /* After the first rows of a source, the width of one in this many is measured. */
 #define MEASURE_INTERVAL 16
@@ -88,7 +88,7 @@ report_request(void *arg)
 
 	if (ERRCODE_TO_CATEGORY(geterrcode()) ==
 		ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
-		lj_forget_remote_tables();
+		lj_remote->forget_tables();
 	if (request->keys.count > 0 && request->source->advice)
 		errcontext(
 			"request by key that a lookup join sent to %s (to avoid such requests, "
@@ -413,7 +413,7 @@ start_run(LjRequest *request, LjPass pass)
 
 	request->fetching.pass = pass;
 	if (source->foreign)
-		plan = lj_size_fetches(plan, &request->fetching);
+		plan = lj_remote->size_fetches(plan, &request->fetching);
 	else
 		request->fetching.pass = LJ_PASS_ALL;
 	request->wide_rows = 0;
@@ -426,7 +426,7 @@ start_run(LjRequest *request, LjPass pass)
 		request->run->readers = lj_foresee_step(source, request->asks);
 		request->run->readers.reads_all &=
 			!is_cautious(request) && may_send_ahead(request);
-		lj_readers_attach(&request->run->readers, request->run->query->planstate);
+		lj_remote->attach(&request->run->readers, request->run->query->planstate);
 	}
 	if (request->keys.count == 0)
 		return;
@@ -596,7 +596,7 @@ check_for_blowup(LjRequest *request)
 		leaf->rows < UNCHECKED_ROWS + 2 * leaf->keys)
 		return;
 	source->load_rows = 2 * rows;
-	if (lj_load_has_more_rows(source, request->snapshot, source->load_rows, true))
+	if (lj_remote->load_has_more_rows(source, request->snapshot, source->load_rows, true))
 		return;
 	leaf->form = LJ_FORM_NONE;
 	source->why_loaded = "the lookup side has more rows than its tables";
@@ -829,7 +829,7 @@ lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
 	bool more = false;
 
 	if (source->load_plan != NULL && source->foreign)
-		return lj_load_has_more_rows(source, snapshot, rows, false);
+		return lj_remote->load_has_more_rows(source, snapshot, rows, false);
 	request = request_everything(source, snapshot);
 	asks = request->asks;
 	enter(request);

@@ -19,7 +19,6 @@
 #include "compat.h"
 #include "settings.h"
 #include "source/ask.h"
-#include "source/remote_list.h"
 
 /* A request that is being planned.  It is found by its list of parameters. */
 typedef struct Planning
@@ -162,7 +161,7 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	query->stmt_location = -1;
 	query->stmt_len = 0;
 	plan = plan_request(source, leaf, query, text, values);
-	lj_join_lists(plan);
+	lj_remote->join_lists(plan);
 	plan->jitFlags = 0;
 	if (leaf->trusted)
 		lj_drop_permission_checks(plan);

@@ -308,7 +308,7 @@ lj_leaf_remote_table(const LjLeaf *leaf)
 {
 	if (!leaf->plain || !leaf->wrapper->open_plans)
 		return NULL;
-	return lj_last_known_remote_table(
+	return lj_remote->last_known_table(
 		leaf->relid, lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
 }
 

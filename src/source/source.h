@@ -20,8 +20,7 @@
 #include "utils/snapshot.h"
 
 #include "prices.h"
-#include "source/fetch_size.h"
-#include "source/remote_table.h"
+#include "source/remote.h"
 #include "source/shard_route.h"
 #include "source/subquery.h"
 #include "source/wrapper.h"
@@ -87,7 +86,7 @@ typedef struct LjLeaf
 	bool batched;		/* are those arrays, of many keys? */
 	bool takes_params;
 	bool needs_values; /* of its parameters, to be planned? */
-	bool takes_list;   /* see remote_list.c */
+	bool takes_list;   /* see pgfdw/compose.c */
 	bool must_narrow;  /* is a key filter of no use unless it gets to the tables? */
 	bool prunes;	   /* may a request skip partitions? */
 	bool hides_filter; /* from the remote planner, so that it prunes nothing? */
@@ -202,12 +201,6 @@ extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 extern const char *lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table,
 								   bool never_loaded);
 
-/* load_size.c */
-extern bool lj_load_has_more_rows(LjSource *source, Snapshot snapshot, double rows,
-								  bool tables_only);
-extern bool lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows,
-							   bool *has_more);
-
 /* source.c */
 extern LjSource *lj_source_create(LjKey *key, const LjLayout *layout, LjStats *stats);
 extern void lj_source_add_table(LjSource *source, Query *query, bool derived);
@@ -256,10 +249,6 @@ extern void lj_request_note_surplus(LjRequest *request);
 extern bool lj_request_gave_up(const LjRequest *request);
 extern void lj_request_close(LjRequest *request);
 extern bool lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows);
-
-/* remote_begin.c */
-extern void lj_use_connection(Oid relid, Oid user, Snapshot snapshot);
-extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
 /* request_plan.c */
 extern void lj_adjust_request_relation(PlannerInfo *root, Oid relid, bool inherits,

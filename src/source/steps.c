@@ -82,7 +82,7 @@ lj_begin_first_step(const List *steps, Snapshot snapshot)
 
 	foreach(cell, steps != NIL ? linitial(steps) : NIL)
 		leaves = lappend(leaves, ((LjAsk *) lfirst(cell))->leaf);
-	lj_begin_remote_transactions(leaves, snapshot);
+	lj_remote->begin_transactions(leaves, snapshot);
 }
 
 /* Does each filter of a step test the whole key? */

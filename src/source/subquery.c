@@ -58,7 +58,7 @@ lj_subquery_send(LjSubquery *run)
 	if (run->readers.list == NIL)
 		return;
 	PushActiveSnapshot(run->query->snapshot);
-	lj_readers_send(&run->readers);
+	lj_remote->send(&run->readers);
 	PopActiveSnapshot();
 }
 
@@ -79,14 +79,14 @@ lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
 	PushActiveSnapshot(run->query->snapshot);
 	lj_executor_run(run->query, count);
 	PopActiveSnapshot();
-	lj_readers_settle(&run->readers);
+	lj_remote->settle(&run->readers);
 	run->ended = !run->stopped && (count == 0 || run->rows - before < count);
 }
 
 void
 lj_subquery_end(LjSubquery *run)
 {
-	lj_readers_close(&run->readers);
+	lj_remote->close(&run->readers);
 	lj_set_processed(run->query->estate, run->rows);
 	PushActiveSnapshot(run->query->snapshot);
 	ExecutorFinish(run->query);
@@ -105,7 +105,7 @@ lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 
 	plan->queryId = lj_query_id(text);
 	run = lj_subquery_start(plan, text, snapshot, NULL, false);
 	run->readers.expected_rows = most_rows;
-	lj_readers_attach(&run->readers, run->query->planstate);
+	lj_remote->attach(&run->readers, run->query->planstate);
 	lj_subquery_run(run, 0, consume, arg);
 	lj_subquery_end(run);
 	return run->rows;

@@ -7,7 +7,7 @@
 
 #include "executor/execdesc.h"
 
-#include "source/remote_reader.h"
+#include "source/remote.h"
 #include "store/row.h"
 
 typedef struct LjSubquery

@@ -17,13 +17,8 @@ lj_cache_create(LjMemory *memory, LjKey *key, const LjLayout *layout, LjStats *s
 {
 	MemoryContext old = MemoryContextSwitchTo(lj_memory_context(memory->context));
 	LjCache *cache = palloc0(sizeof(LjCache));
-	Oid types[LJ_MAX_KEY_COLUMNS + 1];
-	LjLayout *key_layout;
+	LjLayout *key_layout = lj_key_layout(key, LJ_MAIN, 1, INT4OID);
 
-	for (int i = 0; i < key->ncolumns; i++)
-		types[i] = key->columns[i].types[LJ_MAIN];
-	types[key->ncolumns] = INT4OID;
-	key_layout = lj_layout_create(key->ncolumns + 1, types);
 	MemoryContextSwitchTo(old);
 
 	cache->memory = memory;

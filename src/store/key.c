@@ -337,3 +337,15 @@ lj_key_equal_row(LjKey *key, LjSide side, const Datum *values, const bool *nulls
 			return false;
 	return true;
 }
+
+/* For rows of one side's key, followed by one or two more columns of a type, or none. */
+LjLayout *
+lj_key_layout(const LjKey *key, LjSide side, int more, Oid type)
+{
+	Oid types[LJ_MAX_KEY_COLUMNS + 2];
+
+	Assert(more <= 2);
+	for (int i = 0; i < key->ncolumns + more; i++)
+		types[i] = i < key->ncolumns ? key->columns[i].types[side] : type;
+	return lj_layout_create(key->ncolumns + more, types);
+}

@@ -56,6 +56,7 @@ typedef struct LjKey
 extern bool lj_key_operator_is_usable(Oid op, Oid lookup_type);
 extern LjKeyKind lj_key_kind(Oid op, Oid collation, Oid lookup_type, Oid main_type);
 extern LjKey *lj_key_create(int ncolumns);
+extern LjLayout *lj_key_layout(const LjKey *key, LjSide side, int more, Oid type);
 extern void lj_key_set_column(LjKey *key, int column, Oid op, Oid collation,
 							  Oid lookup_type, Oid main_type, bool match_nulls);
 extern uint64 lj_key_hash(LjKey *key, LjSide side, const Datum *values,

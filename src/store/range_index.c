@@ -11,10 +11,10 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/memutils.h"
 
 #include "store/range_index.h"
+#include "store/trees.h"
 
 struct LjRanges
 {
@@ -22,10 +22,9 @@ struct LjRanges
 	LjTable *rows;
 	LjMemory memory;
 	MemoryContext scratch;
-	LjForest forest;
-	LjTable *roots; /* a key, then its root node */
-	LjRef covered;	/* the newest row in the trees */
-	bool sound;		/* false while they are being changed */
+	LjTrees trees;
+	LjRef covered; /* the newest row in the trees */
+	bool sound;	   /* false while they are being changed */
 };
 
 int
@@ -108,16 +107,6 @@ displaces(LjRange *range, LjRef last, void *arg)
 	return true;
 }
 
-static LjLayout *
-make_roots_layout(const LjKey *key)
-{
-	Oid types[LJ_MAX_KEY_COLUMNS + 1];
-
-	for (int i = 0; i <= key->ncolumns; i++)
-		types[i] = i < key->ncolumns ? key->columns[i].types[LJ_LOOKUP] : INT4OID;
-	return lj_layout_create(key->ncolumns + 1, types);
-}
-
 LjRanges *
 lj_ranges_create(LjKey *key, LjBounds *bounds, LjTable *rows, MemoryContext parent,
 				 Size memory_limit)
@@ -131,11 +120,10 @@ lj_ranges_create(LjKey *key, LjBounds *bounds, LjTable *rows, MemoryContext pare
 	lj_memory_init(&ranges->memory, parent, memory_limit, true);
 	old = MemoryContextSwitchTo(ranges->memory.context);
 	ranges->scratch = lj_memory_context(ranges->memory.context);
-	ranges->forest = (LjForest){
+	ranges->trees.forest = (LjForest){
 		NULL, {&bounds->order[LJ_START], &bounds->order[LJ_END]}, displaces, ranges};
-	lj_forest_init(&ranges->forest, &ranges->memory, (Oid[]){bounds->type, bounds->type});
-	ranges->roots =
-		lj_table_create(&ranges->memory, key, LJ_LOOKUP, make_roots_layout(key));
+	lj_trees_init(&ranges->trees, &ranges->memory, (Oid[]){bounds->type, bounds->type},
+				  &ranges->memory, key);
 	MemoryContextSwitchTo(old);
 	return ranges;
 }
@@ -150,20 +138,14 @@ lj_ranges_destroy(LjRanges *ranges)
 uint64
 lj_ranges_disk_bytes(const LjRanges *ranges)
 {
-	return lj_table_disk_bytes(ranges->forest.nodes) + lj_table_disk_bytes(ranges->roots);
-}
-
-static LjRef
-root_of(LjRanges *ranges, LjRef entry)
-{
-	return DatumGetUInt32(
-		lj_table_cell(ranges->roots, entry, ranges->bounds->start).value);
+	return lj_trees_disk_bytes(&ranges->trees);
 }
 
 /* Returns false if memory is full. */
 static bool
 add_row(LjRanges *ranges, LjRef row)
 {
+	LjTrees *trees = &ranges->trees;
 	int nkeys = ranges->bounds->start;
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS] = {0};
@@ -172,29 +154,23 @@ add_row(LjRanges *ranges, LjRef row)
 	LjRef root;
 
 	read_identity(ranges, row, values, nulls);
-	if (lj_key_is_void(ranges->roots->key, nulls))
+	if (lj_key_is_void(ranges->trees.entries->key, nulls))
 		return true;
 	range.bounds[LJ_START] = (NullableDatum){values[nkeys], nulls[nkeys]};
 	range.bounds[LJ_END] = end_of(ranges, row);
-	entry = lj_table_find(ranges->roots, LJ_LOOKUP, values, nulls);
-	if (entry == LJ_NO_ROW)
-	{
-		values[nkeys] = UInt32GetDatum(LJ_NO_ROW);
-		nulls[nkeys] = false;
-		entry = lj_table_append(ranges->roots, values, nulls);
-		if (entry == LJ_NO_ROW)
-			return false;
-	}
-	root = lj_tree_insert(&ranges->forest, root_of(ranges, entry), range);
-	lj_table_update(ranges->roots, entry, nkeys, UInt32GetDatum(root));
+	if ((entry = lj_trees_find(trees, values, nulls)) == LJ_NO_ROW &&
+		(entry = lj_trees_add(trees, values, nulls, LJ_NO_ROW, 0)) == LJ_NO_ROW)
+		return false;
+	root =
+		lj_tree_insert(&trees->forest, lj_trees_get(trees, entry, LJ_TREE_ROOT), range);
+	lj_trees_set(trees, entry, LJ_TREE_ROOT, root);
 	return root != LJ_NO_ROW;
 }
 
 static void
 start_over(LjRanges *ranges)
 {
-	lj_table_reset(ranges->forest.nodes);
-	lj_table_reset(ranges->roots);
+	lj_trees_reset(&ranges->trees);
 	ranges->covered = LJ_NO_ROW;
 }
 
@@ -220,8 +196,8 @@ lj_ranges_update(LjRanges *ranges, bool may_spill)
 		if (!may_spill)
 			return false;
 		start_over(ranges);
-		lj_table_page(ranges->forest.nodes, ranges->memory.limit * 3 / 8);
-		lj_table_page(ranges->roots, ranges->memory.limit * 3 / 8);
+		lj_table_page(ranges->trees.forest.nodes, ranges->memory.limit * 3 / 8);
+		lj_table_page(ranges->trees.entries, ranges->memory.limit * 3 / 8);
 	}
 	ranges->sound = true;
 	return true;
@@ -235,14 +211,15 @@ void
 lj_ranges_search(LjRanges *ranges, const Datum *values, const bool *nulls,
 				 const LjPoint *point, bool backward, LjRangeVisitor visit, void *arg)
 {
-	LjRef entry = lj_table_find(ranges->roots, LJ_LOOKUP, values, nulls);
+	LjRef entry = lj_trees_find(&ranges->trees, values, nulls);
 	LjRangeWalk walk;
 	LjRef row;
 
 	Assert(ranges->sound);
 	if (entry == LJ_NO_ROW)
 		return;
-	lj_walk_start(&walk, &ranges->forest, root_of(ranges, entry), point, backward);
+	lj_walk_start(&walk, &ranges->trees.forest,
+				  lj_trees_get(&ranges->trees, entry, LJ_TREE_ROOT), point, backward);
 	do
 		row = lj_walk_next(&walk);
 	while (row != LJ_NO_ROW && visit(group_of(ranges, row), arg));
@@ -252,15 +229,15 @@ lj_ranges_search(LjRanges *ranges, const Datum *values, const bool *nulls,
 void
 lj_ranges_freeze(LjRanges *ranges, LjSink *sink)
 {
-	lj_table_freeze(ranges->forest.nodes, sink);
-	lj_table_freeze(ranges->roots, sink);
+	lj_table_freeze(ranges->trees.forest.nodes, sink);
+	lj_table_freeze(ranges->trees.entries, sink);
 }
 
 /* For empty trees, whose rows have just been thawed. */
 void
 lj_ranges_thaw(LjRanges *ranges, const char **cursor)
 {
-	lj_table_thaw(ranges->forest.nodes, cursor);
-	lj_table_thaw(ranges->roots, cursor);
+	lj_table_thaw(ranges->trees.forest.nodes, cursor);
+	lj_table_thaw(ranges->trees.entries, cursor);
 	ranges->covered = ranges->rows->newest;
 }

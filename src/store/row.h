@@ -164,6 +164,9 @@ typedef struct LjRows
 /* Takes a row, which it must not change, and returns whether it wants another. */
 typedef bool (*LjConsumer)(void *arg, Datum *values, bool *nulls);
 
+/* The same, for a row of the key in this place of a batch. */
+typedef bool (*LjPlacedConsumer)(void *arg, int place, Datum *values, bool *nulls);
+
 /* Gives a consumer some rows, until they end or it wants no more. */
 typedef void (*LjProducer)(void *arg, LjConsumer consume, void *consume_arg);
 

@@ -9,14 +9,10 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "nodes/nodeFuncs.h"
 
 #include "join/exec/ranges.h"
 #include "source/write_guard.h"
-
-/* A local plan of this cost takes as long as several requests. */
-#define DEAR_COST 1000
 
 /* Rules out the shards that no key needs, if they are what stands in the way of a load.
  */
@@ -83,25 +79,6 @@ scan_beats_requests(LjNode *node)
 		   (node->queue.ended || lj_node_can_split(node));
 }
 
-/* Might even the first rows of a plan take long?  The planner cannot tell of all. */
-static bool
-may_be_dear(PlanState *state, void *context)
-{
-	Plan *plan = state->plan;
-	ListCell *cell;
-
-	if (IsA(plan, ForeignScan) || IsA(plan, CteScan) || plan->startup_cost > DEAR_COST)
-		return true;
-	foreach(cell, IsA(plan, FunctionScan) ? ((FunctionScan *) plan)->functions : NIL)
-	{
-		FuncExpr *call = (FuncExpr *) lfirst_node(RangeTblFunction, cell)->funcexpr;
-
-		if (IsA(call, FuncExpr) && call->funcid >= FirstNormalObjectId)
-			return true;
-	}
-	return planstate_tree_walker(state, may_be_dear, context);
-}
-
 static bool
 has_filtered_leaf(const LjSource *source)
 {
@@ -117,23 +94,21 @@ has_filtered_leaf(const LjSource *source)
  * PostgreSQL's join may never start its other side, if a foreign one has no rows.  So
  * before we run a dear one for its keys, we look for a row.  That is only a hint, and the
  * load will tell.  Of a filter that runs here it says nothing, so a small side is loaded.
- * A one-time filter goes first.
  */
 static bool
 may_spare_main_side(LjNode *node)
 {
-	PlanState *main = node->sides[LJ_MAIN].child;
 	bool filters_here = node->sides[LJ_LOOKUP].child->plan->qual != NIL;
 
 	if (node->queue.rows_read > 0 || node->lookup.cache != NULL || node->rescans ||
 		node->frozen != NULL || lj_keeps_unmatched(node) || !lj_node_may_load(node) ||
 		!node->source->foreign || !has_filtered_leaf(node->source) ||
-		IsA(main, ResultState) || !may_be_dear(main, NULL))
+		!lj_stock_may_save_main(&node->state))
 		return false;
 	lj_params_bind(node);
 	return lj_auto_is_within(
 		node->source, lj_node_estate(node)->es_snapshot,
-		filters_here && !node->plan.has_loop_rival ? LJ_SMALL_SOURCE_ROWS : 0);
+		filters_here && !node->plan.stock_may_loop ? LJ_SMALL_SOURCE_ROWS : 0);
 }
 
 static bool

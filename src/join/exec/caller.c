@@ -161,8 +161,8 @@ foresee(void *arg)
 					   .may_stop = node->may_stop,
 					   .near_end =
 						   !node->rescans && left < NEAR_END_SHARE * rows_done(node),
-					   .has_scan_rival = true,
-					   .has_loop_rival = node->plan.has_loop_rival,
+					   .stock_may_scan = true,
+					   .stock_may_loop = node->plan.stock_may_loop,
 					   .size_known = node->plan.size_known,
 					   .peers = node->plan.peers};
 }

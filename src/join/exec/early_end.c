@@ -31,7 +31,8 @@ bool
 lj_early_end_start(LjNode *node, LjEarlyEnd *end)
 {
 	*end = (LjEarlyEnd){.next_look = FIRST_LOOK, .credit = FREE_PAIRS};
-	if (!lj_needs_any_match(node) || !lj_may_rival_a_loop(node) ||
+	if (!lj_needs_any_match(node) ||
+		!lj_stock_may_rescan_lookup(&node->plan, &node->state) ||
 		node->sides[LJ_MAIN].child->plan->plan_rows > MOST_MAIN_ROWS ||
 		!lj_drain_ahead(node, node->may_stop ? MOST_UNWANTED_ROWS : MOST_MAIN_ROWS))
 		return false;

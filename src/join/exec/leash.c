@@ -61,7 +61,6 @@ static bool
 is_at_end(const LjLeash *leash)
 {
 	const PlanState *state = leash->plan;
-	const LjFdwScan *scan;
 
 	if (count_scanned(leash) >= leash->limit)
 		return true;
@@ -71,8 +70,7 @@ is_at_end(const LjLeash *leash)
 		state = current_child(state);
 	if (!IsA(state, ForeignScanState))
 		return !lj_plan_is(state->plan, LJ_NODE_NAME);
-	scan = ((const ForeignScanState *) state)->fdw_state;
-	return scan->next_row >= scan->nrows;
+	return lj_scan_must_fetch((const ForeignScanState *) state);
 }
 
 /* EXPLAIN is to count the row that stops a scan as one that was rejected. */

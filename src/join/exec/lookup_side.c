@@ -250,8 +250,7 @@ freeze_row(void *frozen, Datum *values, bool *nulls)
 static bool
 source_is_within(LjNode *node, double rows)
 {
-	if ((node->plan.has_loop_rival && !node->may_stop) ||
-		(node->plan.locking.always && node->plan.locking.rival_locks_a_part))
+	if ((node->plan.stock_may_loop && !node->may_stop) || node->plan.locking.forbids_load)
 		return false;
 	return lj_auto_is_within(node->source, lj_node_estate(node)->es_snapshot, rows);
 }

@@ -22,9 +22,6 @@
 #include "safety/expression.h"
 #include "source/key_trace.h"
 
-/* The main rows for which a loop may have been planned, though there is a key to hash. */
-#define FEW_MAIN_ROWS 100
-
 /* How many values are taken from a heap page at a time. */
 #define PAGE_VALUES 512
 
@@ -52,18 +49,6 @@ struct LjLoop
 	uint64 longest_scan;
 	bool was_whole; /* that scan? */
 };
-
-/* Might PostgreSQL have run the join as a nested loop over all of the lookup side? */
-bool
-lj_may_rival_a_loop(const LjNode *node)
-{
-	Node *tests = (Node *) ((CustomScan *) node->state.ss.ps.plan)->custom_exprs;
-	bool hashes = node->key->ncolumns > 0 && node->plan.arms == NIL;
-
-	return node->plan.asked_mode == LJ_MODE_AUTO &&
-		   (!hashes || node->sides[LJ_MAIN].child->plan->plan_rows <= FEW_MAIN_ROWS) &&
-		   lj_may_repeat_elsewhere(tests);
-}
 
 /* Would it show, or be dear, if a plan were read by halves and more than once? */
 bool
@@ -111,7 +96,8 @@ lj_loop_create(LjNode *node)
 	LjLoop *loop;
 	ListCell *cell;
 
-	if (node->plan.start_mode != LJ_MODE_ONCE || !lj_may_rival_a_loop(node) ||
+	if (node->plan.start_mode != LJ_MODE_ONCE ||
+		!lj_stock_may_rescan_lookup(&node->plan, &node->state) ||
 		plan->startup_cost > plan->total_cost / 2 || lj_must_run_once(input->child, NULL))
 		return NULL;
 

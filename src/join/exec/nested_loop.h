@@ -9,7 +9,6 @@
 
 typedef struct LjLoop LjLoop;
 
-extern bool lj_may_rival_a_loop(const LjNode *node);
 extern bool lj_must_run_once(PlanState *state, void *unused);
 extern LjLoop *lj_loop_create(LjNode *node);
 extern void lj_loop_start(LjLoop *loop, LjTable *table, bool counts_probes);

@@ -257,7 +257,7 @@ static inline bool
 lj_node_may_load(const LjNode *node)
 {
 	return node->plan.asked_mode == LJ_MODE_AUTO && node->spill &&
-		   !(node->plan.locking.always && node->plan.locking.rival_locks_a_part);
+		   !node->plan.locking.forbids_load;
 }
 
 /* Is it all the same which match a main row has, and how many? */

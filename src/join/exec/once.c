@@ -288,21 +288,6 @@ should_pass(LjNode *node)
 		   lj_queue_current(&node->queue) == NULL;
 }
 
-/*
- * An empty side may spare the other, so the cheaper goes first.  Over many scans, expect
- * the main side to be read to its end.  A one-time filter goes before either.
- */
-static bool
-loads_first(const LjNode *node)
-{
-	const Plan *main = node->sides[LJ_MAIN].child->plan;
-
-	return node->loads_first ||
-		   (!lj_keeps_unmatched(node) && !IsA(main, Result) &&
-			node->sides[LJ_LOOKUP].child->plan->total_cost <=
-				(node->rescanned ? main->total_cost : main->startup_cost));
-}
-
 /* After a load that may have ended early, the main side has been read. */
 static void
 spare_main_side(LjNode *node)
@@ -355,7 +340,9 @@ start(LjNode *node)
 	LjLoader *once = node->once;
 
 	/* Further main rows could call functions that write the lookup side. */
-	bool main_first = !node->plan.main_writes && !loads_first(node);
+	bool main_first = !node->plan.main_writes && !node->loads_first &&
+					  (lj_keeps_unmatched(node) ||
+					   !lj_stock_reads_lookup_first(&node->state, node->rescanned > 0));
 
 	if (main_first && !lj_queue_has_row(node))
 		return false;

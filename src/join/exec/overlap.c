@@ -71,7 +71,7 @@ find_followers(const LjNode *node)
 			break;
 		if (!can_overlap(above) || above->lookup.cache != NULL ||
 			above->queue.head != NULL || !lj_chain_has_keys_in(above, node) ||
-			(!keeps_all && above->plan.has_loop_rival) ||
+			(!keeps_all && above->plan.stock_may_loop) ||
 			lj_is_exposed(lj_source_exposure(above->source), servers))
 			continue;
 		followers = lappend(followers, above);
@@ -179,8 +179,8 @@ lj_overlap_prepare(LjNode *node, LjCaller *caller)
 	foreach(cell, find_followers(node))
 		leaves = add_only_leaf(leaves, lfirst(cell));
 	if (leaves != NIL)
-		lj_begin_remote_transactions(add_only_leaf(leaves, node),
-									 lj_node_estate(node)->es_snapshot);
+		lj_remote->begin_transactions(add_only_leaf(leaves, node),
+									  lj_node_estate(node)->es_snapshot);
 }
 
 /*

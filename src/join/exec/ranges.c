@@ -18,6 +18,7 @@
 #include "utils/memutils.h"
 
 #include "join/exec/ranges.h"
+#include "store/trees.h"
 
 /* These take as long as the join filter takes for so many rows. */
 #define ROWS_PER_INSERTION 16
@@ -30,15 +31,6 @@
 
 /* The part of the memory that is for the table of groups. */
 #define GROUPS_SHARE 8
-
-/* The columns of that table. */
-enum
-{
-	GROUP_REF,
-	GROUP_PATIENCE, /* rows that may yet be rejected before it gets a tree */
-	GROUP_ROOT,
-	GROUP_COLUMNS
-};
 
 #define NO_TREE LJ_MAX_MARK
 
@@ -69,8 +61,8 @@ struct LjRangeSide
 	/* What is known of one generation of one table. */
 	LjTable *table;
 	uint64 generation;
-	LjTable *groups; /* those that have had many rows rejected */
-	LjForest forest;
+	/* For groups that have had many rows rejected.  The count is of those still to be. */
+	LjTrees trees;
 	LjRef tried; /* the group whose rows were last tried one by one */
 
 	LjPoint point;
@@ -202,10 +194,8 @@ lj_range_side_forget(LjNode *node)
 		return;
 	side->table = NULL;
 	side->tried = LJ_NO_ROW;
-	if (side->groups == NULL)
-		return;
-	lj_table_reset(side->groups);
-	lj_table_reset(side->forest.nodes);
+	if (side->trees.entries != NULL)
+		lj_trees_reset(&side->trees);
 }
 
 static void
@@ -215,31 +205,19 @@ create_tables(LjRangeSide *side)
 	Bound *limits = side->limits;
 	LjKey *key = lj_key_create(1);
 
-	lj_key_set_column(key, GROUP_REF, Int4EqualOperator, InvalidOid, INT4OID, INT4OID,
-					  false);
-	side->forest = (LjForest){NULL, {&limits[LJ_START].order, &limits[LJ_END].order}};
-	lj_forest_init(&side->forest, &side->memory,
-				   (Oid[]){limits[LJ_START].type, limits[LJ_END].type});
-	side->groups = lj_table_create(
-		&side->group_memory, key, LJ_LOOKUP,
-		lj_layout_create(GROUP_COLUMNS, (Oid[]){INT4OID, INT4OID, INT4OID}));
+	lj_key_set_column(key, 0, Int4EqualOperator, InvalidOid, INT4OID, INT4OID, false);
+	side->trees.forest =
+		(LjForest){NULL, {&limits[LJ_START].order, &limits[LJ_END].order}};
+	lj_trees_init(&side->trees, &side->memory,
+				  (Oid[]){limits[LJ_START].type, limits[LJ_END].type},
+				  &side->group_memory, key);
 	MemoryContextSwitchTo(old);
-}
-
-static uint32
-get(LjRangeSide *side, LjRef entry, int column)
-{
-	return DatumGetUInt32(lj_row_value(side->groups->layout,
-									   lj_table_resident(side->groups, entry), column));
 }
 
 static LjRef
 find_entry(LjRangeSide *side, LjRef group)
 {
-	return side->groups == NULL || side->groups->nrows == 0
-			   ? LJ_NO_ROW
-			   : lj_table_find(side->groups, LJ_LOOKUP, (Datum[]){UInt32GetDatum(group)},
-							   (bool[]){false});
+	return lj_trees_find(&side->trees, (Datum[]){UInt32GetDatum(group)}, (bool[]){false});
 }
 
 static uint64
@@ -278,15 +256,13 @@ add_entry(LjNode *node, LjRef group)
 	uint64 rows = count_rows(side->table, group);
 	uint64 patience;
 
-	if (side->groups == NULL)
+	if (side->trees.entries == NULL)
 		create_tables(side);
 	side->memory.limit = side->reserve + node->spare_memory;
 	side->group_memory.limit = side->memory.limit / GROUPS_SHARE;
 	patience = Min(rows * rows_per_insertion(node, rows), PG_UINT32_MAX);
-	return lj_table_append(side->groups,
-						   (Datum[]){UInt32GetDatum(group), UInt32GetDatum(patience),
-									 UInt32GetDatum(NO_TREE)},
-						   (bool[GROUP_COLUMNS]){0});
+	return lj_trees_add(&side->trees, (Datum[]){UInt32GetDatum(group)}, (bool[]){false},
+						NO_TREE, (uint32) patience);
 }
 
 /* Notes what the last probe without a tree has cost, beyond what one with it would. */
@@ -294,7 +270,7 @@ static void
 charge_last_probe(LjNode *node)
 {
 	LjRangeSide *side = node->ranges;
-	uint64 search = side->groups != NULL && side->forest.nodes->pager != NULL
+	uint64 search = side->trees.entries != NULL && side->trees.forest.nodes->pager != NULL
 						? ROWS_PER_PAGED_SEARCH
 						: ROWS_PER_SEARCH;
 	uint64 wasted =
@@ -305,9 +281,9 @@ charge_last_probe(LjNode *node)
 	if (wasted <= search || ((entry = find_entry(side, side->tried)) == LJ_NO_ROW &&
 							 (entry = add_entry(node, side->tried)) == LJ_NO_ROW))
 		return;
-	patience = get(side, entry, GROUP_PATIENCE);
-	lj_table_update(side->groups, entry, GROUP_PATIENCE,
-					UInt32GetDatum(patience - Min(patience, wasted - search)));
+	patience = lj_trees_get(&side->trees, entry, LJ_TREE_COUNT);
+	lj_trees_set(&side->trees, entry, LJ_TREE_COUNT,
+				 patience - Min(patience, wasted - search));
 }
 
 /* Computes a lookup row's range.  Returns false if that holds nothing. */
@@ -346,7 +322,7 @@ build_tree(LjNode *node, LjRef group)
 	MemoryContext old = MemoryContextSwitchTo(side->econtext->ecxt_per_tuple_memory);
 	LjPlanting planting;
 
-	lj_planting_start(&planting, &side->forest);
+	lj_planting_start(&planting, &side->trees.forest);
 	for (LjRef ref = lj_table_first(side->table, group);
 		 ref != LJ_NO_ROW && !planting.full;
 		 ref = lj_row_next(lj_table_row(side->table, ref)))
@@ -369,22 +345,21 @@ static LjRef
 plant(LjNode *node, LjRef group, LjRef entry)
 {
 	LjRangeSide *side = node->ranges;
-	LjTable *nodes = side->forest.nodes;
+	LjTable *nodes = side->trees.forest.nodes;
 	uint64 before = nodes->nrows;
 	LjRef root = build_tree(node, group);
 
 	if (root == NO_TREE && node->spill &&
 		count_rows(side->table, group) > (uint64) 2 * ROWS_PER_PAGED_SEARCH)
 	{
-		lj_table_reset(side->groups);
-		lj_table_reset(nodes);
+		lj_trees_reset(&side->trees);
 		lj_table_page(nodes, side->memory.limit - side->group_memory.limit);
 		entry = add_entry(node, group);
 		before = 0;
 		root = build_tree(node, group);
 	}
-	lj_table_update(side->groups, entry, GROUP_ROOT, UInt32GetDatum(root));
-	lj_table_update(side->groups, entry, GROUP_PATIENCE, UInt32GetDatum(PG_UINT32_MAX));
+	lj_trees_set(&side->trees, entry, LJ_TREE_ROOT, root);
+	lj_trees_set(&side->trees, entry, LJ_TREE_COUNT, PG_UINT32_MAX);
 
 	ereport(DEBUG2, (errmsg_internal("lookup join indexed ranges")));
 	lj_memory_used(&side->memory);
@@ -439,14 +414,16 @@ descend_ahead(LjNode *node)
 		{
 			LjRef entry = find_entry(side, group = chunk->groups[i]);
 
-			root = entry != LJ_NO_ROW ? get(side, entry, GROUP_ROOT) : NO_TREE;
+			root = entry != LJ_NO_ROW ? lj_trees_get(&side->trees, entry, LJ_TREE_ROOT)
+									  : NO_TREE;
 		}
 		if (root == NO_TREE || root == LJ_NO_ROW || chunk->nulls[cell])
 			continue;
 		side->coming_roots[count] = root;
 		side->coming_points[count] =
 			integer_point(&side->limits[LJ_START], chunk->values[cell]);
-		lj_walk_start(&side->coming[count], &side->forest, root, &side->point, true);
+		lj_walk_start(&side->coming[count], &side->trees.forest, root, &side->point,
+					  true);
 		count++;
 	}
 	if (count > 0)
@@ -482,7 +459,7 @@ start_search(LjNode *node, LjRef root)
 	bool backward = node->plan.range.most_rows == 0;
 
 	if (backward && root != LJ_NO_ROW && side->point_column >= 0 &&
-		!side->limits[LJ_START].value.isnull && side->forest.nodes->pager == NULL &&
+		!side->limits[LJ_START].value.isnull && side->trees.forest.nodes->pager == NULL &&
 		side->table->pager == NULL && !node->queue.passing &&
 		(walk = take_coming(side, root)) == NULL)
 	{
@@ -491,7 +468,7 @@ start_search(LjNode *node, LjRef root)
 	}
 	if (walk != NULL)
 		return walk;
-	lj_walk_start(&side->own_walk, &side->forest, root, &side->point, backward);
+	lj_walk_start(&side->own_walk, &side->trees.forest, root, &side->point, backward);
 	return &side->own_walk;
 }
 
@@ -506,7 +483,7 @@ lj_range_side_next(LjNode *node)
 	LjRef ref = lj_walk_next(side->walk);
 
 	if (most_rows > 0 && node->accepted >= most_rows && ref != LJ_NO_ROW &&
-		!lj_nodes_tie(&side->forest, previous, side->walk->node))
+		!lj_nodes_tie(&side->trees.forest, previous, side->walk->node))
 		ref = LJ_NO_ROW;
 	MemoryContextSwitchTo(old);
 	MemoryContextReset(side->scratch);
@@ -533,8 +510,9 @@ lj_range_side_first(LjNode *node, LjTable *table, LjRef group)
 
 	entry = find_entry(side, group);
 	if (entry != LJ_NO_ROW)
-		root = get(side, entry, GROUP_PATIENCE) == 0 ? plant(node, group, entry)
-													 : get(side, entry, GROUP_ROOT);
+		root = lj_trees_get(&side->trees, entry, LJ_TREE_COUNT) == 0
+				   ? plant(node, group, entry)
+				   : lj_trees_get(&side->trees, entry, LJ_TREE_ROOT);
 	node->searching = root != NO_TREE;
 	side->tried = node->searching ? LJ_NO_ROW : group;
 	if (!node->searching)

@@ -12,9 +12,6 @@
 /* The sieve takes this part of the memory at most. */
 #define SIEVE_SHARE 8
 
-/* A main side that is estimated at no more may be small enough for the queue. */
-#define FEW_MAIN_ROWS 10000
-
 static bool
 can_sift(LjNode *node)
 {
@@ -86,19 +83,6 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 	return true;
 }
 
-/* Is the lookup side expected not to fit, where PostgreSQL could hash the main side? */
-static bool
-may_spare_files(const LjNode *node)
-{
-	const Plan *lookup = node->sides[LJ_LOOKUP].child->plan;
-
-	return node->plan.asked_mode == LJ_MODE_AUTO &&
-		   node->sides[LJ_MAIN].child->plan->plan_rows <= FEW_MAIN_ROWS &&
-		   lookup->plan_rows *
-				   (node->sides[LJ_LOOKUP].layout->fixed_size + LJ_INDEX_BYTES_PER_ROW) >
-			   (double) node->memory_limit;
-}
-
 typedef struct Keeping
 {
 	LjTable *table;
@@ -121,7 +105,9 @@ add_to_table(void *arg, Datum *values, bool *nulls)
 LjTable *
 lj_few_main_rows(LjNode *node, bool may_read)
 {
-	bool is_large = may_spare_files(node);
+	Size row_bytes = node->sides[LJ_LOOKUP].layout->fixed_size + LJ_INDEX_BYTES_PER_ROW;
+	bool is_large = lj_stock_may_hash_main(
+		&node->plan, &node->state, (double) node->memory_limit / (double) row_bytes);
 	LjTable *table;
 
 	if (node->rescans || node->queue.backlog != NULL || node->key->ncolumns == 0)

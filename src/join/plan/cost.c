@@ -11,11 +11,8 @@
 
 #include <math.h>
 
-#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/planmain.h"
-#include "optimizer/restrictinfo.h"
 #include "utils/selfuncs.h"
 
 #include "join/plan/paging.h"
@@ -41,12 +38,6 @@
 
 /* The share of a key's rows that the planner takes two inequalities to match. */
 #define RANGE_SELECTIVITY (DEFAULT_INEQ_SEL * DEFAULT_INEQ_SEL)
-
-/* So many requests do no harm, however small the table. */
-#define FEW_REQUESTS 10
-
-/* A lookup side that is estimated at no more rows may well have none. */
-#define NEXT_TO_NO_ROWS 5
 
 typedef struct Estimate
 {
@@ -226,18 +217,9 @@ lj_least_cost(const LjJoin *join)
 	return cost + Min(load, LOCAL_REQUEST_OPERATORS * cpu_operator_cost);
 }
 
-/* Must it go on by key whatever that costs, lest it lock more than PostgreSQL would? */
-static bool
-cannot_load(const LjJoin *join)
-{
-	LjLocking locking = lj_choose_locking(join);
-
-	return locking.always && locking.rival_locks_a_part;
-}
-
 /* How many keys a cache must ask for. */
-static double
-count_misses(const LjJoin *join, Path *main, Path *lookup)
+double
+lj_count_misses(const LjJoin *join, Path *main, Path *lookup)
 {
 	EstimationInfo info = {0};
 	double probes = main->rows * probes_per_row(join);
@@ -245,7 +227,8 @@ count_misses(const LjJoin *join, Path *main, Path *lookup)
 	double held;
 
 	/* A guess may only choose how a foreign join starts, and if that can be undone. */
-	if ((info.flags & SELFLAG_USED_DEFAULT) && (!join->side.foreign || cannot_load(join)))
+	if ((info.flags & SELFLAG_USED_DEFAULT) &&
+		(!join->side.foreign || lj_choose_locking(join).forbids_load))
 		keys = main->rows;
 	held = (double) lj_join_memory_limit() / 2 / lj_table_bytes(keys, lookup);
 	return keys + (probes - keys) * Max(1 - held, 0);
@@ -283,20 +266,6 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 	return (Estimate){request + key, requests * request + keys * key};
 }
 
-/*
- * With a unique inner side, the planner charges a join's filter for too few pairs.  If
- * that filter has a subquery, reading a foreign table whole would win on this alone.
- */
-static bool
-rival_is_undercharged(const LjJoin *join)
-{
-	return join->side.foreign && join->type == JOIN_INNER && !join->unique_main &&
-		   contain_subplans(
-			   (Node *) extract_actual_clauses(join->extra->restrictlist, false)) &&
-		   innerrel_is_unique(join->root, join->rel->relids, join->lookup->relids,
-							  join->main, JOIN_INNER, join->extra->restrictlist, false);
-}
-
 /* The pairs of rows that have equal keys, counted as the planner does for a Hash Join. */
 static double
 count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
@@ -314,7 +283,7 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 		return main->rows * first_match_share(join);
 	if (unfiltered && !IS_JOIN_REL(join->lookup))
 		return share * path->rows;
-	if (!unfiltered && rival_is_undercharged(join))
+	if (!unfiltered && lj_stock_is_undercharged(join))
 		return path->rows / main->rows;
 
 	plain.min_lefthand = plain.syn_lefthand = join->main->relids;
@@ -366,100 +335,12 @@ estimate_probing(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	return estimate;
 }
 
-/*
- * Might another plan skip shards, or end a merge with the sorted remote rows early?  Then
- * an estimate alone is no reason to load.  Nor is it inside a request, of which there may
- * be many.
- */
-static bool
-may_read_a_part(const LjJoin *join)
-{
-	return join->side.sharded ||
-		   (join->side.foreign &&
-			(lj_has_sorted_path(join->lookup) || lj_plans_request(join->root)));
-}
-
-/*
- * Would the join probe a file, where a Hash Join only splits?  One that starts by key
- * comes to that if its requests cost so much that it must turn to a load.
- */
-static bool
-is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMode mode)
-{
-	double keys;
-
-	if (!enable_hashjoin || join->clauses.keys == NIL || join->clauses.arms != NIL ||
-		lj_rows_if_paged(join, path, lookup) == 0)
-		return false;
-	if (mode == LJ_MODE_ONCE)
-		return true;
-	if (!join->side.foreign || !join->side.size_known || lj_is_likely_to_stop(join) ||
-		lj_table_bytes(lookup->rows, lookup) <= lj_table_memory(join))
-		return false;
-	keys = count_misses(join, main, lookup);
-	return keys * (lj_may_read_ahead(join) ? 1 : LJ_REQUEST_PRICE) >
-		   lookup->rows / LJ_KEY_PRICE + FEW_REQUESTS * LJ_REQUEST_PRICE;
-}
-
-/*
- * Requests that must lock cannot turn to a load.  Might they cost more than one?  For a
- * main side of unknown size they might.
- */
-static bool
-locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
-{
-	double fitting = lj_table_memory(join) / lj_table_bytes(1, lookup);
-	double duplicates;
-	double keys;
-
-	if (!cannot_load(join))
-		return false;
-	if (lj_count_unsized(join->root, join->main) > 0)
-		return true;
-	if (!join->side.size_known)
-		return false;
-	duplicates = Max(lj_count_duplicates(join), 1);
-	keys = count_misses(join, main, lookup);
-	return Min(keys * duplicates, lookup->rows) + keys +
-			   LJ_REQUEST_PRICE * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
-		   lookup->rows * (1 + 1.0 / LJ_KEY_PRICE) + FEW_REQUESTS * LJ_REQUEST_PRICE;
-}
-
-/*
- * Are batches so small that requests would cost more than a load, while a load could read
- * or lock more than PostgreSQL's plan?  A merge with sorted remote rows may end early.
- */
-bool
-lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
-{
-	double keys = Max(lookup->rows / LJ_REQUEST_PRICE, FEW_REQUESTS) * lj_batch_size;
-
-	if (locking_costs_more(join, main, lookup))
-		return true;
-	if (main->rows <= keys || !join->side.foreign || !join->side.filters)
-		return false;
-	return (join->side.locked
-				? cannot_load(join)
-				: join->side.size_known && lj_has_sorted_path(join->lookup)) &&
-		   count_misses(join, main, lookup) > keys;
-}
-
-/* A lookup side of next to no rows may have none, and then spares a dearer main side. */
-static bool
-should_go_first(const LjJoin *join, Path *main, Path *lookup)
-{
-	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-		   lookup->rows <= NEXT_TO_NO_ROWS && lookup->total_cost <= main->startup_cost &&
-		   lj_reads_foreign_table(join->root, join->main) &&
-		   lj_loop_path(join->main, join->lookup) == NULL;
-}
-
 /* Requests that must lock go on by key, so they must not be far dearer than a load. */
 static bool
 saves_locks(const LjJoin *join, Path *main, Path *lookup)
 {
 	return !join->side.size_known ||
-		   count_misses(join, main, lookup) <= Max(lookup->rows, lj_batch_size);
+		   lj_count_misses(join, main, lookup) <= Max(lookup->rows, lj_batch_size);
 }
 
 /* The mode that the join starts in, and the cost of getting the lookup rows that way. */
@@ -499,28 +380,14 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 							 lookup->total_cost};
 		return LJ_MODE_CACHED;
 	}
-	cached = estimate_requests(join, main, lookup, count_misses(join, main, lookup),
+	cached = estimate_requests(join, main, lookup, lj_count_misses(join, main, lookup),
 							   lj_may_read_ahead(join) ? lj_batch_size : 1);
 	if (lj_mode == LJ_MODE_AUTO && lj_spill &&
-		(chosen->total <= cached.total || should_go_first(join, main, lookup)))
-		return may_read_a_part(join) && !join->side.locked ? LJ_MODE_CACHED
-														   : LJ_MODE_ONCE;
+		(chosen->total <= cached.total || lj_stock_may_spare_main(join, main, lookup)))
+		return lj_stock_may_read_a_part(join) && !join->side.locked ? LJ_MODE_CACHED
+																	: LJ_MODE_ONCE;
 	*chosen = cached;
 	return LJ_MODE_CACHED;
-}
-
-/*
- * An inner join can be turned round to the same end.  In case the main rows are far more
- * than expected, the whole table must fit beside them.
- */
-static bool
-rivals_right_join(const LjJoin *join, Path *path, Path *lookup)
-{
-	Size limit = lj_join_memory_limit();
-
-	return join->type == JOIN_LEFT && !path->parallel_aware &&
-		   lj_table_bytes(Max(lookup->rows, lj_rows_if_paged(join, path, lookup)),
-						  lookup) <= (double) (limit - lj_read_ahead_memory(limit));
 }
 
 /* Sets the costs of a path whose rows and order are set, and how it is to start. */
@@ -541,12 +408,11 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 		reading = (Estimate){cost, cost};
 	}
 	else if (info->sifts_load && info->start_mode == LJ_MODE_ONCE &&
-			 rivals_right_join(join, path, lookup))
+			 lj_stock_may_join_right(join, path, lookup))
 		reading.startup = reading.total =
 			lookup->total_cost + store_cost(join, path->rows);
 	credit = info->start_mode == LJ_MODE_ONCE ? lj_sifting_credit(join, main) : 0;
-	info->pages =
-		lj_competes() && is_likely_to_page(join, path, main, lookup, info->start_mode);
+
 	info->sieve_repays_load = credit > reading.total;
 
 	path->startup_cost = main->startup_cost + reading.startup + probing.startup;

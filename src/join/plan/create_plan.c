@@ -238,17 +238,6 @@ describe_main_table(PlannerInfo *root, LjPlan *plan)
 	}
 }
 
-/* PostgreSQL's own join could hold such rows in a Hash or a Sort, across rescans. */
-static bool
-should_keep_main_side(PlannerInfo *root, const Path *main, const LjPlan *plan)
-{
-	RelOptInfo *rel = main->parent;
-
-	return plan->correlated && plan->asked_mode == LJ_MODE_AUTO && IS_SIMPLE_REL(rel) &&
-		   main->param_info == NULL && !plan->main_has_effects &&
-		   lj_reads_foreign_table(root, rel) && !lj_follows_outer_row(root, rel);
-}
-
 static Plan *
 make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		  List *scan_clauses, List *plans)
@@ -267,7 +256,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 						 lj_estimate_output(root)},
 		.single_match = info->single_match,
 		.correlated = info->correlated,
-		.has_loop_rival = info->has_loop_rival,
+		.stock_may_loop = info->stock_may_loop,
 		.ordered = path->path.pathkeys != NIL,
 		.main_has_effects = lj_has_effects(root, main->parent),
 		.main_writes = info->side.written && lj_writes_when_read(root, main->parent),
@@ -299,7 +288,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	describe_main_table(root, &plan);
 	plan.sifts_load = info->sifts_load;
 	plan.keys_worth_a_scan = (int) Min(lj_keys_worth_a_scan(lookup->parent), INT_MAX);
-	plan.keeps_main = should_keep_main_side(root, main, &plan);
+	plan.keeps_main = lj_stock_keeps_main(root, main, &plan);
 	if (plan.keeps_main)
 		linitial(plans) = materialize_finished_plan(linitial(plans));
 	lj_plan_write(plan, scan);

@@ -73,8 +73,7 @@ may_send_join(PlannerInfo *root)
 
 /*
  * Might the wrapper send a join for the sake of what comes after it?  The join search
- * knows nothing of that.  postgres_fdw's notes on a join start with whether it can be
- * sent.
+ * knows nothing of that.
  */
 static bool
 may_send_more(PlannerInfo *root, RelOptInfo *rel)
@@ -85,7 +84,7 @@ may_send_more(PlannerInfo *root, RelOptInfo *rel)
 	if (rel->fdwroutine == NULL || rel->fdw_private == NULL ||
 		!(query->hasAggs || query->groupClause != NIL || query->limitCount != NULL))
 		return false;
-	return !lj_wrapper_of(first->relid)->open_plans || *(bool *) rel->fdw_private;
+	return !lj_wrapper_of(first->relid)->open_plans || lj_can_send_join(rel);
 }
 
 static bool

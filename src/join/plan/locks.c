@@ -30,20 +30,6 @@ is_target(const LjJoin *join)
 	return (int) join->level->locked->relid == join->root->parse->resultRelation;
 }
 
-/* Might PostgreSQL read the locked table by key, or in a remote join? */
-static bool
-may_be_narrowed(const LjJoin *join)
-{
-	PlannerInfo *root = join->root;
-	RelOptInfo *locked = join->level->locked;
-
-	for (int i = -1; (i = bms_next_member(root->all_baserels, i)) >= 0;)
-		if (i != (int) locked->relid && OidIsValid(locked->serverid) &&
-			root->simple_rel_array[i]->serverid == locked->serverid)
-			return true;
-	return list_length(locked->cheapest_parameterized_paths) > 1;
-}
-
 static bool
 is_last(const LjJoin *join)
 {
@@ -98,16 +84,10 @@ lj_why_locks_forbid(const LjJoin *join)
 
 	/* Another join's path may change the order, and so how the locked table is read. */
 	if (locked == NULL || has_locked_table(join, join->lookup) ||
-		(may_be_narrowed(join) && !(is_target(join) && locked->has_eclass_joins)))
+		(lj_stock_may_narrow_locks(join) &&
+		 !(is_target(join) && locked->has_eclass_joins)))
 		return LOCKS;
 	return NULL;
-}
-
-/* A merge with sorted remote rows stops fetching, and so locking, at the last key. */
-static bool
-rival_locks_a_part(const LjJoin *join)
-{
-	return may_be_narrowed(join) || lj_has_sorted_path(join->lookup);
 }
 
 /* A filter on such a key may turn out not to be sent, and the table to be read whole. */
@@ -131,9 +111,9 @@ lj_why_not_lock_by_key(const LjJoin *join)
 	if (is_target(join))
 		return NULL;
 	if (lj_find_demand(join->root) == LJ_DEMAND_SOME || lj_is_correlated(join->root) ||
-		(!keys_decide(join) && may_be_narrowed(join)) ||
+		(!keys_decide(join) && lj_stock_may_narrow_locks(join)) ||
 		((has_computed_key(join) || !lj_may_read_ahead(join)) &&
-		 rival_locks_a_part(join)))
+		 lj_stock_may_lock_a_part(join)))
 		return LOCKS;
 	return NULL;
 }
@@ -153,5 +133,6 @@ lj_choose_locking(const LjJoin *join)
 		return (LjLocking){LCS_NONE};
 	return (LjLocking){lj_lock_strength(join->root, join->level->locked->relid),
 					   .always = !is_target(join),
-					   .rival_locks_a_part = rival_locks_a_part(join)};
+					   .forbids_load =
+						   !is_target(join) && lj_stock_may_lock_a_part(join)};
 }

@@ -14,12 +14,6 @@
 #include "join/plan/planner.h"
 #include "source/source.h"
 
-/* Costs this close are a tie, however their sums were rounded. */
-#define TIE_FACTOR 1.000001
-
-/* The keys of so many times a table's rows are unlikely to spare much of it. */
-#define FAR_SMALLER 10
-
 /* Does the join itself compute a PlaceHolderVar? */
 static bool
 computes_placeholder(const LjJoin *join)
@@ -30,49 +24,6 @@ computes_placeholder(const LjJoin *join)
 		if (IsA(lfirst(cell), PlaceHolderVar))
 			return true;
 	return false;
-}
-
-/*
- * Has PostgreSQL a way to read just a part of a foreign main side?  How much of it is
- * needed is a guess.  With the sides turned round, we find that out as we go.  That gives
- * up nothing if the lookup side is local, or far smaller than the main side.
- */
-static bool
-may_spare_main_side(const LjJoin *join)
-{
-	return join->type == JOIN_INNER && IS_SIMPLE_REL(join->main) &&
-		   lj_reads_foreign_table(join->root, join->main) &&
-		   (lj_loop_path(join->lookup, join->main) != NULL ||
-			lj_has_sorted_path(join->main)) &&
-		   (!join->side.foreign ||
-			(!lj_is_likely_to_stop(join) && !join->side.locked &&
-			 lj_count_unsized(join->root, join->main) == 0 &&
-			 FAR_SMALLER * lj_likely_rows(join) < join->main->rows));
-}
-
-/* Would the path read a side whole that PostgreSQL had better probe, or must not hash? */
-static bool
-should_yield(const LjJoin *join, const LjPathInfo *info)
-{
-	bool loads = info->start_mode == LJ_MODE_ONCE;
-
-	if (loads &&
-		(join->side.locked || !enable_hashjoin ||
-		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
-		return true;
-	if (!loads && join->side.foreign &&
-		(info->has_loop_rival || lj_has_sorted_path(join->lookup)) &&
-		lj_server_may_refuse_keys(join))
-		return true;
-	if (info->has_loop_rival && lj_loop_is_near(join->main, join->lookup) &&
-		lj_write_may_force_load(join))
-		return true;
-	if (info->pages || may_spare_main_side(join) || lj_loop_asks_for_less(join))
-		return true;
-	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-		   lj_loop_is_near(join->lookup, join->main) &&
-		   (((loads || info->sifts_load) && join->type == JOIN_INNER) ||
-			lj_reads_foreign_table(join->root, join->main));
 }
 
 static CustomPath *
@@ -169,9 +120,8 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	else
 	{
 		lj_cost_path(join, &path, main, lookup, &info);
-		info.has_loop_rival = lj_loop_is_a_rival(join);
-		if (lj_competes() &&
-			(should_yield(join, &info) || lj_neither_mode_is_safe(join, main, lookup)))
+		info.stock_may_loop = lj_stock_may_loop(join);
+		if (lj_competes() && lj_should_yield(join, &path, main, lookup, &info))
 			return;
 
 		/* See key_verify.c. */
@@ -192,19 +142,6 @@ offer_partial_path(const LjJoin *join, Path *lookup)
 		offer_path(join, linitial(join->main->partial_pathlist), lookup, NIL, true);
 }
 
-/*
- * Does a nested loop only look cheap because a foreign table is taken for tiny, or
- * because the planner spreads the reading of a whole one over all of the loop's rows?
- */
-static bool
-is_doubtful_loop(const LjJoin *join, const JoinPath *loop)
-{
-	if (lj_is_likely_to_stop(join))
-		return loop->innerjoinpath->param_info == NULL &&
-			   lj_reads_foreign_table(join->root, loop->innerjoinpath->parent);
-	return lj_count_unsized(join->root, loop->outerjoinpath->parent) > 0;
-}
-
 /* The main side's best path in some order, or NULL.  PostgreSQL's plan may not use it. */
 static Path *
 find_ordered_main(const LjJoin *join, List *order)
@@ -214,7 +151,7 @@ find_ordered_main(const LjJoin *join, List *order)
 		join->rel->consider_startup ? STARTUP_COST : TOTAL_COST, false);
 
 	if (path != NULL && path != join->main->cheapest_total_path && IsA(path, NestPath) &&
-		lj_competes() && is_doubtful_loop(join, (JoinPath *) path))
+		lj_competes() && lj_loop_is_doubtful(join, (JoinPath *) path))
 		return NULL;
 	return path;
 }
@@ -274,48 +211,6 @@ offer_probe_paths(LjJoin *join)
 	return NULL;
 }
 
-/*
- * In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
- */
-static const char *
-find_better_plan(const LjJoin *join)
-{
-	Path *best = NULL;
-	const char *reason;
-	ListCell *cell;
-
-	if (lj_competes() && (reason = lj_why_locks_forbid(join)) != NULL)
-		return reason;
-	foreach(cell, join->rel->pathlist)
-	{
-		Path *path = lfirst(cell);
-
-		if (IsA(path, ForeignPath) &&
-			(lj_competes() ||
-			 !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
-			return "the foreign server can run the whole join";
-		if (path->param_info == NULL && best == NULL)
-			best = path;
-	}
-	if (best == NULL || lj_disabled_nodes(best) > 0 || best->total_cost >= disable_cost)
-		return NULL;
-	if (best->total_cost <=
-		lj_least_cost(join) * (1 - lj_greatest_discount(join)) * TIE_FACTOR)
-		return "another plan is cheaper";
-	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
-		((MergePath *) best)->innersortkeys == NIL &&
-		!lj_reads_foreign_table(join->root, join->lookup))
-		return "both sides are sorted on the key";
-
-	/* Costs are those of one run, and do not show that a table can outlast a rescan. */
-	if (lj_follows_outer_row(join->root, join->lookup) &&
-		!lj_follows_outer_row(join->root, join->main) &&
-		(!lj_reads_foreign_table(join->root, join->lookup) ||
-		 FAR_SMALLER * join->lookup->rows < join->main->rows))
-		return "each rescan would change the lookup side, and not the main side";
-	return NULL;
-}
-
 /* Offers our paths for a join, or returns the reason not to. */
 static const char *
 consider_join(LjJoin *join)
@@ -352,7 +247,8 @@ consider_join(LjJoin *join)
 	join->level = lj_survey_level(join->root);
 	if (join->level->unsound && !probed)
 		return "postgres_fdw might send another join of the query wrongly";
-	if (lj_mode == LJ_MODE_AUTO && !probed && (reason = find_better_plan(join)) != NULL)
+	if (lj_mode == LJ_MODE_AUTO && !probed &&
+		(reason = lj_why_stock_is_better(join)) != NULL)
 		return reason;
 	if (lj_join_is_steered(join->root))
 		return "another extension has chosen how it is made";

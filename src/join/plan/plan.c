@@ -87,7 +87,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->single_match = carry_int(private, plan->single_match);
 	plan->correlated = carry_int(private, plan->correlated);
 	plan->keeps_main = carry_int(private, plan->keeps_main);
-	plan->has_loop_rival = carry_int(private, plan->has_loop_rival);
+	plan->stock_may_loop = carry_int(private, plan->stock_may_loop);
 	plan->peers = carry_int(private, plan->peers);
 	plan->ordered = carry_int(private, plan->ordered);
 	plan->main_has_effects = carry_int(private, plan->main_has_effects);
@@ -95,8 +95,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->drains = carry_int(private, plan->drains);
 	plan->locking.strength = carry_int(private, plan->locking.strength);
 	plan->locking.always = carry_int(private, plan->locking.always);
-	plan->locking.rival_locks_a_part =
-		carry_int(private, plan->locking.rival_locks_a_part);
+	plan->locking.forbids_load = carry_int(private, plan->locking.forbids_load);
 	plan->size_known = carry_int(private, plan->size_known);
 	plan->sifts_load = carry_int(private, plan->sifts_load);
 	plan->keys_worth_a_scan = carry_int(private, plan->keys_worth_a_scan);

@@ -16,7 +16,7 @@
 #include "safety/plan_tree.h"
 #include "safety/reading.h"
 #include "settings.h"
-#include "source/remote_scan.h"
+#include "source/remote.h"
 #include "store/range_tree.h"
 
 #define LJ_PARTIAL_CHILD 2
@@ -64,7 +64,7 @@ typedef struct LjPlan
 	bool single_match;	   /* can a main row have at most one match? */
 	bool correlated;	   /* is it in a subquery that runs many times? */
 	bool keeps_main;	   /* in a Material, for those runs? */
-	bool has_loop_rival;   /* could a nested loop ask the foreign lookup side by key? */
+	bool stock_may_loop;   /* could a nested loop ask the foreign lookup side by key? */
 	bool ordered;		   /* does the plan rely on the main side's order? */
 	bool main_has_effects; /* does reading the main side lock or change anything? */
 	bool main_writes;	   /* a foreign table, which the lookup side must not show? */
@@ -133,5 +133,12 @@ extern uint64 lj_joins_planned;
 
 extern void lj_plan_write(LjPlan plan, CustomScan *scan);
 extern LjPlan lj_plan_read(const CustomScan *scan);
+
+/* stock_plan.c */
+extern bool lj_stock_may_rescan_lookup(const LjPlan *plan, const CustomScanState *join);
+extern bool lj_stock_may_hash_main(const LjPlan *plan, const CustomScanState *join,
+								   double fitting_rows);
+extern bool lj_stock_reads_lookup_first(const CustomScanState *join, bool rescanned);
+extern bool lj_stock_may_save_main(const CustomScanState *join);
 
 #endif

@@ -11,8 +11,8 @@
 #include "utils/selfuncs.h"
 
 #include "join/plan/plan.h"
+#include "pgfdw/pgfdw.h"
 #include "settings.h"
-#include "source/remote_table.h"
 #include "source/wrapper.h"
 #include "store/key.h"
 
@@ -157,9 +157,9 @@ typedef struct LjPathInfo
 	LjLocking locking;
 	bool correlated;
 	bool sifts_load;
-	bool pages; /* is it likely to probe a file, where a Hash Join would split? */
+
 	bool sieve_repays_load; /* even if the main rows are far fewer than expected? */
-	bool has_loop_rival;	/* could a nested loop ask the foreign lookup side by key? */
+	bool stock_may_loop;	/* could a nested loop ask the foreign lookup side by key? */
 	List *clauses;
 	List *outputs; /* the join's columns, before any projection is added to it */
 	double credit; /* see discount.c */
@@ -299,11 +299,24 @@ extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
 /* rival_loop.c */
 extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
-extern bool lj_loop_is_a_rival(const LjJoin *join);
+extern bool lj_stock_may_loop(const LjJoin *join);
 extern bool lj_index_may_beat_range(const LjJoin *join);
 extern bool lj_loop_asks_for_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
 extern bool lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost);
+extern bool lj_loop_is_doubtful(const LjJoin *join, const JoinPath *loop);
+extern bool lj_stock_is_undercharged(const LjJoin *join);
+extern bool lj_stock_may_read_a_part(const LjJoin *join);
+extern bool lj_stock_may_spare_main(const LjJoin *join, Path *main, Path *lookup);
+extern bool lj_stock_may_join_right(const LjJoin *join, Path *path, Path *lookup);
+extern bool lj_stock_may_narrow_locks(const LjJoin *join);
+extern bool lj_stock_may_lock_a_part(const LjJoin *join);
+extern bool lj_stock_keeps_main(PlannerInfo *root, const Path *main, const LjPlan *plan);
+
+/* yield.c */
+extern const char *lj_why_stock_is_better(const LjJoin *join);
+extern bool lj_should_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
+							const LjPathInfo *info);
 
 /* sifting.c */
 extern bool lj_may_sift_load(const LjJoin *join);
@@ -312,9 +325,9 @@ extern Cost lj_most_sifting_credit(const LjJoin *join, const Path *main);
 extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* cost.c */
+extern double lj_count_misses(const LjJoin *join, Path *main, Path *lookup);
 extern bool lj_join_may_be_asked(const LjJoin *join);
 extern Cost lj_least_cost(const LjJoin *join);
-extern bool lj_neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup);
 extern Path *lj_joint_part(const LjJoin *join, Path *path, Path *lookup);
 extern void lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup,
 						 LjPathInfo *info);

@@ -21,6 +21,7 @@
 
 #include "join/plan/planner.h"
 #include "safety/expression.h"
+#include "source/comparison.h"
 #include "source/key_trace.h"
 
 typedef struct Finder
@@ -72,7 +73,7 @@ unguard(const Finder *finder, Expr **expr, Oid *type, bool *open)
 static int
 find_lookup_arg(const Finder *finder, OpExpr *op)
 {
-	for (int i = 0; i < 2 && list_length(op->args) == 2; i++)
+	for (int i = 0; i < 2; i++)
 		if (is_of(finder, list_nth(op->args, i), finder->sides->lookup) &&
 			is_of(finder, list_nth(op->args, 1 - i), finder->sides->main) &&
 			lj_may_repeat_elsewhere(op))
@@ -98,13 +99,13 @@ set_limit(LjLimit *target, LjLimit limit, Oid family, Oid bound_type, Oid point_
 static void
 read_comparison(Finder *finder, OpExpr *op, int arg, bool passes_null)
 {
-	Oid opno = arg == 1 ? get_commutator(op->opno) : op->opno;
+	Oid opno = lj_operator_from(op, arg);
 	LjLimit limit = {list_nth(op->args, arg), list_nth(op->args, 1 - arg),
 					 .collation = op->inputcollid, passes_null, passes_null};
 	Oid family =
 		lookup_type_cache(exprType((Node *) limit.bound), TYPECACHE_BTREE_OPFAMILY)
 			->btree_opf;
-	int strategy = get_op_opfamily_strategy(opno, family);
+	int strategy = lj_strategy_from(op, arg, exprType((Node *) limit.bound));
 	Oid types[2];
 
 	if (strategy == 0 || strategy == BTEqualStrategyNumber || !op_strict(opno) ||
@@ -131,17 +132,6 @@ is_null_with(Expr *a, Expr *b)
 	return equal(a, b) || (equal(strip_implicit_coercions((Node *) a),
 								 strip_implicit_coercions((Node *) b)) &&
 						   !contain_nonstrict_functions((Node *) list_make2(a, b)));
-}
-
-/* With "passes_null", a pair may match although the comparison, or just "nullable", is
- * NULL. */
-static void
-try_comparison(Finder *finder, OpExpr *op, Expr *nullable, bool passes_null)
-{
-	int arg = find_lookup_arg(finder, op);
-
-	if (arg >= 0 && (nullable == NULL || is_null_with(list_nth(op->args, arg), nullable)))
-		read_comparison(finder, op, arg, passes_null);
 }
 
 static Expr *
@@ -195,9 +185,8 @@ find_holder(Oid opno)
 
 /* "range @> point" or "address <<= network", either way round.  It gives both limits. */
 static void
-try_containment(Finder *finder, OpExpr *op, int holder)
+try_containment(Finder *finder, OpExpr *op, int arg, int holder)
 {
-	int arg = find_lookup_arg(finder, op);
 	Expr *held = list_nth(op->args, 1 - holder);
 	Oid range_type = getBaseType(exprType(list_nth(op->args, holder)));
 	Oid type = type_is_range(range_type) ? get_range_subtype(range_type) : INETOID;
@@ -206,8 +195,7 @@ try_containment(Finder *finder, OpExpr *op, int holder)
 	LjLimit limits[2] = {0};
 	Span spans[2];
 
-	if (arg < 0 || is_guarded(finder, linitial(op->args)) ||
-		is_guarded(finder, lsecond(op->args)))
+	if (is_guarded(finder, linitial(op->args)) || is_guarded(finder, lsecond(op->args)))
 		return;
 	spans[1 - holder] = (Span){{held, held}};
 	if (type_is_range(range_type))
@@ -237,28 +225,16 @@ try_containment(Finder *finder, OpExpr *op, int holder)
 static void
 try_clause(Finder *finder, Expr *clause)
 {
-	if (IsA(clause, OpExpr) && find_holder(((OpExpr *) clause)->opno) >= 0)
-		try_containment(finder, (OpExpr *) clause,
-						find_holder(((OpExpr *) clause)->opno));
-	else if (IsA(clause, OpExpr))
-		try_comparison(finder, (OpExpr *) clause, NULL, false);
-	else if (is_orclause(clause) && list_length(((BoolExpr *) clause)->args) == 2)
-		for (int i = 0; i < 2; i++)
-		{
-			NullTest *test = list_nth(((BoolExpr *) clause)->args, i);
-			OpExpr *op = list_nth(((BoolExpr *) clause)->args, 1 - i);
+	LjComparison found = lj_read_condition(clause);
+	int arg = found.op != NULL ? find_lookup_arg(finder, found.op) : -1;
 
-			if (IsA(test, NullTest) && test->nulltesttype == IS_NULL && !test->argisrow &&
-				IsA(op, OpExpr))
-				try_comparison(finder, op, test->arg, true);
-		}
-	else if (IsA(clause, CoalesceExpr) &&
-			 IsA(linitial(((CoalesceExpr *) clause)->args), OpExpr))
-		try_comparison(finder, linitial(((CoalesceExpr *) clause)->args), NULL, true);
-	else if (IsA(clause, BooleanTest) &&
-			 ((BooleanTest *) clause)->booltesttype == IS_NOT_FALSE &&
-			 IsA(((BooleanTest *) clause)->arg, OpExpr))
-		try_comparison(finder, (OpExpr *) ((BooleanTest *) clause)->arg, NULL, true);
+	if (arg < 0)
+		return;
+	if (!found.passes_null && find_holder(found.op->opno) >= 0)
+		try_containment(finder, found.op, arg, find_holder(found.op->opno));
+	else if (found.null_tested == NULL ||
+			 is_null_with(list_nth(found.op->args, arg), found.null_tested))
+		read_comparison(finder, found.op, arg, found.passes_null);
 }
 
 /* The filters are RestrictInfos.  The result has no bounds unless it has both. */

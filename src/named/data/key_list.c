@@ -16,13 +16,10 @@ LjKeyList *
 lj_key_list_create(const LjShape *shape)
 {
 	LjKeyList *keys = palloc0(sizeof(LjKeyList));
-	Oid types[LJ_MAX_KEY_COLUMNS];
 
-	for (int i = 0; i < shape->definition.nkeys; i++)
-		types[i] = lj_column(&shape->definition, i)->atttypid;
 	keys->stash = lj_stash_create(
 		CurrentMemoryContext, lj_shape_memory_limit(shape) / KEYS_SHARE, NULL, shape->key,
-		LJ_LOOKUP, lj_layout_create(shape->definition.nkeys, types));
+		LJ_LOOKUP, lj_key_layout(shape->key, LJ_LOOKUP, 0, InvalidOid));
 	keys->table = keys->stash->table;
 	keys->copy.context = CurrentMemoryContext;
 	return keys;

@@ -24,15 +24,9 @@
 static LjTable *
 create_results(LjStore *store)
 {
-	const LjDefinition *definition = &store->shape->definition;
 	MemoryContext old = MemoryContextSwitchTo(store->context);
-	Oid types[LJ_MAX_KEY_COLUMNS + 1];
-	LjLayout *layout;
+	LjLayout *layout = lj_key_layout(store->shape->key, LJ_LOOKUP, 1, RECORDOID);
 
-	for (int i = 0; i < definition->nkeys; i++)
-		types[i] = lj_column(definition, i)->atttypid;
-	types[definition->nkeys] = RECORDOID;
-	layout = lj_layout_create(definition->nkeys + 1, types);
 	MemoryContextSwitchTo(old);
 	return lj_table_create(&store->memory, store->shape->key, LJ_LOOKUP, layout);
 }

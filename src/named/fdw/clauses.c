@@ -19,6 +19,7 @@
 
 #include "named/fdw/clauses.h"
 #include "safety/expression.h"
+#include "source/comparison.h"
 #include "source/relabel.h"
 
 /* The column that a condition is hoped to be about. */
@@ -76,24 +77,19 @@ is_usable_value(const Target *target, Expr *value, Oid type)
 		   lj_may_repeat(value);
 }
 
-/* For "column op value" or its mirror image, returns the value and that operator. */
-static Expr *
-compared_value(const Target *target, Expr *clause, Oid *op)
+/* For "column op value" or its mirror image, which argument the column is; or -1. */
+static int
+find_target_arg(const Target *target, const OpExpr *op)
 {
-	OpExpr *comparison = (OpExpr *) clause;
-
-	if (!IsA(clause, OpExpr) || list_length(comparison->args) != 2)
-		return NULL;
-	for (int side = 0; side < 2; side++)
+	for (int arg = 0; op != NULL && arg < 2; arg++)
 	{
-		Expr *value = list_nth(comparison->args, 1 - side);
+		Expr *value = list_nth(op->args, 1 - arg);
 
-		*op = side == 0 ? comparison->opno : get_commutator(comparison->opno);
-		if (OidIsValid(*op) && is_target(target, list_nth(comparison->args, side)) &&
+		if (is_target(target, list_nth(op->args, arg)) &&
 			is_usable_value(target, value, exprType((Node *) value)))
-			return value;
+			return arg;
 	}
-	return NULL;
+	return -1;
 }
 
 static bool
@@ -114,11 +110,13 @@ is_own_equality(const Target *target, Oid op, Oid collation)
 static Expr *
 key_value(const Target *target, Expr *clause)
 {
-	Oid op;
-	Expr *value = compared_value(target, clause, &op);
+	LjComparison found = lj_read_condition(clause);
+	int arg = found.passes_null ? -1 : find_target_arg(target, found.op);
 
-	return value != NULL && is_own_equality(target, op, ((OpExpr *) clause)->inputcollid)
-			   ? value
+	return arg >= 0 && OidIsValid(lj_operator_from(found.op, arg)) &&
+				   is_own_equality(target, lj_operator_from(found.op, arg),
+								   found.op->inputcollid)
+			   ? list_nth(found.op->args, 1 - arg)
 			   : NULL;
 }
 
@@ -137,39 +135,27 @@ key_array(const Target *target, Expr *clause)
 	return NULL;
 }
 
-/* Of "bound IS NULL OR x", the x. */
-static Expr *
-without_open_end(const Target *target, Expr *clause)
-{
-	List *arms = is_orclause(clause) ? ((BoolExpr *) clause)->args : NIL;
-
-	for (int i = 0; list_length(arms) == 2 && i < 2; i++)
-	{
-		NullTest *test = list_nth(arms, i);
-
-		if (IsA(test, NullTest) && test->nulltesttype == IS_NULL && !test->argisrow &&
-			lj_is_column(target->scope, test->arg, target->column))
-			return list_nth(arms, 1 - i);
-	}
-	return clause;
-}
-
 /* For a condition that has a point past a start or before an end, returns the point. */
 static Expr *
 bounded_point(const Target *target, Expr *clause)
 {
-	Oid family = lookup_type_cache(target->type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
-	Expr *comparison = without_open_end(target, clause);
-	Oid op;
-	Expr *point = compared_value(target, comparison, &op);
+	LjComparison found = lj_read_condition(clause);
+	int arg = find_target_arg(target, found.op);
+	Expr *point;
 	int strategy;
 
-	if (point == NULL || ((OpExpr *) comparison)->inputcollid != target->collation ||
+	/* Only the bound may be open, not the point. */
+	if (arg < 0 ||
+		(found.passes_null &&
+		 !(found.null_tested != NULL &&
+		   lj_is_column(target->scope, found.null_tested, target->column))) ||
+		found.op->inputcollid != target->collation ||
 		target->collation !=
 			lj_column(target->scope->definition, target->scope->definition->start)
 				->attcollation)
 		return NULL;
-	strategy = get_op_opfamily_strategy(op, family);
+	point = list_nth(found.op->args, 1 - arg);
+	strategy = lj_strategy_from(found.op, arg, target->type);
 	if (target->column == target->scope->definition->start)
 		return strategy == BTLessStrategyNumber || strategy == BTLessEqualStrategyNumber
 				   ? point

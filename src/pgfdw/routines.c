@@ -1,0 +1,29 @@
+/*
+ * routines.c
+ *		Gives source/ the routines for postgres_fdw.
+ */
+#include "postgres.h"
+
+#include "pgfdw/pgfdw.h"
+
+static const LjRemoteRoutines routines = {
+	.learn_tables = lj_learn_remote_tables,
+	.last_known_table = lj_last_known_remote_table,
+	.is_fresh = lj_is_fresh,
+	.forget_tables = lj_forget_remote_tables,
+	.load_has_more_rows = lj_load_has_more_rows,
+	.join_lists = lj_join_lists,
+	.size_fetches = lj_size_fetches,
+	.begin_transactions = lj_begin_remote_transactions,
+	.attach = lj_readers_attach,
+	.send = lj_readers_send,
+	.settle = lj_readers_settle,
+	.close = lj_readers_close,
+};
+
+void
+lj_pgfdw_init(void)
+{
+	lj_remote = &routines;
+	lj_remote_table_init();
+}
