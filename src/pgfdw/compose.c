@@ -175,7 +175,8 @@ lj_sql_for_each_key(const char *original, TupleDesc params, LjWidths widths,
 		appendBinaryStringInfo(&sql, token, (int) (next - token));
 	}
 	appendStringInfoString(&sql, ") r (");
-	append_columns(&sql, widths.ncolumns, "", "", ", ");
+	append_columns(&sql, Max(widths.ncolumns, 1), "", "",
+				   ", "); /* it may select a NULL */
 	appendStringInfoChar(&sql, ')');
 	if (rows_per_key > 0)
 		appendStringInfo(&sql, " LIMIT " INT64_FORMAT, rows_per_key);
