@@ -2,9 +2,10 @@ EXTENSION = lookupjoin
 MODULE_big = lookupjoin
 PGFILEDESC = "lookupjoin - lookup joins and named lookup tables"
 
+sources = $(wildcard src/*.$(1) src/*/*.$(1) src/*/*/*.$(1) src/*/*/*/*.$(1))
 names = $(sort $(basename $(notdir $(wildcard $(1)))))
 
-OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c)))
+OBJS = $(patsubst %.c,%.o,$(sort $(call sources,c)))
 DATA = $(wildcard sql/install/*.sql)
 REGRESS = $(call names,sql/*.sql)
 ISOLATION = $(call names,test/isolation/specs/*.spec)
@@ -26,7 +27,7 @@ ifeq ($(wildcard $(PGXS)),)
 $(error PostgreSQL's development files are missing. Install them (on Debian, postgresql-server-dev-N), or set PG_CONFIG)
 endif
 include $(PGXS)
-$(OBJS): $(wildcard src/*.h src/*/*.h src/*/*/*.h)
+$(OBJS): $(call sources,h)
 endif
 
 # Debian's interpreter, which sees the modules that Debian's packages install.

@@ -6,7 +6,7 @@
  * The scan becomes the lookup side of a join, whose tree is in the order of the sort. The
  * join stops once it has the first n rows and their ties.  The Sort and the Limit stay,
  * and still decide which of those are the answer.  In auto mode the first calls only
- * scan, in case they are all that there are: see join/exec/nested_loop.c.
+ * scan, in case they are all that there are: see join/exec/probe/nested_loop.c.
  */
 #include "postgres.h"
 
@@ -20,7 +20,7 @@
 #include "join/plan/planner.h"
 #include "safety/expression.h"
 #include "source/comparison.h"
-#include "source/key_trace.h"
+#include "source/filter/key_trace.h"
 #include "source/relabel.h"
 
 /* The calls that pay for a load, and for one that goes to disk. */

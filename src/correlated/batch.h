@@ -7,14 +7,14 @@
  * LookupBatch takes the place of a foreign scan inside the subquery.  When its parameters
  * are new to it, it asks for those of the coming rows too, and keeps the answers.
  */
-#ifndef LJ_BATCH_H
-#define LJ_BATCH_H
+#ifndef LJ_CORRELATED_BATCH_H
+#define LJ_CORRELATED_BATCH_H
 
 #include "executor/executor.h"
 #include "nodes/extensible.h"
 
 #include "join/plan/plan.h"
-#include "lookup/feed.h"
+#include "lookup/forecast.h"
 
 #define LJ_READER_NAME "LookupReadAhead"
 #define LJ_BATCH_NAME "LookupBatch"

@@ -19,10 +19,10 @@
 #include "correlated/batch.h"
 #include "join/exec/node.h"
 #include "lookup/credit.h"
+#include "pgfdw/batch_query.h"
+#include "pgfdw/batch_row.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/plan_tree.h"
-#include "source/batch_query.h"
-#include "source/batch_row.h"
 #include "source/write_guard.h"
 
 #define MAX_BUFFER_BYTES ((Size) 16 * 1024 * 1024)

@@ -8,9 +8,9 @@
 #include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
-#include "named/sql/scouts.h"
+#include "named/sql/prefetch.h"
 #include "safety/expression.h"
-#include "source/key_trace.h"
+#include "source/filter/key_trace.h"
 
 typedef struct Search
 {

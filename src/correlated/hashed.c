@@ -17,7 +17,7 @@
 #include "correlated/rewrite.h"
 #include "join/plan/planner.h"
 #include "safety/expression.h"
-#include "source/key_trace.h"
+#include "source/filter/key_trace.h"
 #include "source/relabel.h"
 
 /*

@@ -13,7 +13,7 @@
 #include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
-#include "named/sql/scouts.h"
+#include "named/sql/prefetch.h"
 #include "safety/expression.h"
 
 /* A window's last batch is rarely full. */

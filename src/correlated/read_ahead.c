@@ -12,8 +12,8 @@
 #include "nodes/nodeFuncs.h"
 
 #include "correlated/batch.h"
-#include "join/exec/leash.h"
-#include "named/sql/scouts.h"
+#include "join/exec/input/leash.h"
+#include "named/sql/prefetch.h"
 #include "store/table.h"
 
 #define FIRST_WINDOW 32

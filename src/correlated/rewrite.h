@@ -2,8 +2,8 @@
  * rewrite.h
  *		Shared by the files that put the batching nodes into a finished plan.
  */
-#ifndef LJ_REWRITE_H
-#define LJ_REWRITE_H
+#ifndef LJ_CORRELATED_REWRITE_H
+#define LJ_CORRELATED_REWRITE_H
 
 #include "correlated/batch.h"
 #include "safety/plan_tree.h"
@@ -78,7 +78,7 @@ extern List *lj_find_targets(LjRewrite *rewrite, const LjCall *call);
 extern bool lj_feed_call(LjRewrite *rewrite, const LjCall *call, CustomScan *reader,
 						 bool may_read_ahead);
 
-/* readers.c */
+/* placement.c */
 extern void lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place);
 extern void lj_add_reader_below(LjRewrite *rewrite, Plan *plan, LjPlace place);
 

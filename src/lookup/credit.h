@@ -2,8 +2,8 @@
  * credit.h
  *		Keeps batches from costing much more than a request for each key would.
  */
-#ifndef LJ_CREDIT_H
-#define LJ_CREDIT_H
+#ifndef LJ_LOOKUP_CREDIT_H
+#define LJ_LOOKUP_CREDIT_H
 
 /* Amounts are in the unit of prices.h. */
 typedef struct LjCredit

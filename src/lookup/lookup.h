@@ -14,8 +14,8 @@
  * A caller that knows its next keys may want them and call lj_lookup_send(), so that the
  * source works while it does.  The batch then stays as it is until a fetch has taken it.
  */
-#ifndef LJ_LOOKUP_H
-#define LJ_LOOKUP_H
+#ifndef LJ_LOOKUP_LOOKUP_H
+#define LJ_LOOKUP_LOOKUP_H
 
 #include "lookup/once.h"
 #include "source/source.h"

@@ -2,8 +2,8 @@
  * progress.h
  *		Reports on long work, as often as lookupjoin.progress_interval says.
  */
-#ifndef LJ_PROGRESS_H
-#define LJ_PROGRESS_H
+#ifndef LJ_LOOKUP_PROGRESS_H
+#define LJ_LOOKUP_PROGRESS_H
 
 #include "datatype/timestamp.h"
 

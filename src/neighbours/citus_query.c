@@ -27,9 +27,9 @@
 #include "named/catalog/citus.h"
 #include "named/catalog/definition.h"
 #include "named/catalog/rights.h"
-#include "named/data/own_writes.h"
-#include "named/data/registry.h"
-#include "named/sql/scouts.h"
+#include "named/freshness/own_writes.h"
+#include "named/rows/registry.h"
+#include "named/sql/prefetch.h"
 #include "neighbours/neighbours.h"
 
 /* A lookup in a FROM list. */

@@ -22,7 +22,7 @@
 #include "utils/lsyscache.h"
 
 #include "named/catalog/citus.h"
-#include "named/data/registry.h"
+#include "named/rows/registry.h"
 #include "named/sql/ddl.h"
 
 /* Citus gives the table a new row type, and has only views follow it there. */

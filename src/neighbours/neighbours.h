@@ -2,8 +2,8 @@
  * neighbours.h
  *		What named lookups need beside extensions that spread a table over servers.
  */
-#ifndef LJ_NEIGHBOURS_H
-#define LJ_NEIGHBOURS_H
+#ifndef LJ_NEIGHBOURS_NEIGHBOURS_H
+#define LJ_NEIGHBOURS_NEIGHBOURS_H
 
 #include "executor/execdesc.h"
 #include "utils/tuplestore.h"

@@ -12,8 +12,8 @@
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 
-#include "named/catalog/survey.h"
-#include "named/data/registry.h"
+#include "named/freshness/survey.h"
+#include "named/rows/registry.h"
 #include "neighbours/neighbours.h"
 #include "safety/plan_tree.h"
 #include "safety/statement.h"

@@ -15,7 +15,7 @@
 #include "utils/builtins.h"
 
 #include "pgfdw/compose.h"
-#include "source/remote_list.h"
+#include "source/filter/text_list.h"
 
 #define KEYS_NAME "lookupjoin_keys"
 

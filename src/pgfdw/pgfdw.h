@@ -29,7 +29,7 @@ typedef struct LjRealType
 /* routines.c */
 extern void lj_pgfdw_init(void);
 
-/* remote_scan.c */
+/* scan_plan.c */
 extern const char *lj_remote_sql_of(const ForeignScan *scan);
 extern void lj_set_remote_sql(ForeignScan *scan, char *sql);
 extern List *lj_retrieved_columns(const ForeignScan *scan);
@@ -40,7 +40,7 @@ extern PlannedStmt *lj_plan_remote_sql(Oid relid, Oid user, const char *sql, Lis
 extern void lj_join_lists(PlannedStmt *plan);
 extern bool lj_can_send_join(const RelOptInfo *join);
 
-/* remote_table.c */
+/* relations.c */
 extern void lj_remote_table_init(void);
 extern void lj_forget_remote_tables(void);
 extern LjRemoteTable *lj_recall_remote_table(LjInquiry question);
@@ -49,11 +49,11 @@ extern int lj_learn_remote_tables(List *questions, Snapshot snapshot);
 extern bool lj_share_connection(const LjInquiry *a, const LjInquiry *b);
 extern bool lj_is_fresh(const LjRemoteTable *table);
 
-/* remote_catalog.c */
+/* catalog.c */
 extern LjRemoteServer lj_ask_about_server(Oid relid, Oid user, Snapshot snapshot);
 extern int lj_ask_about_tables(List *tables, Snapshot snapshot);
 
-/* remote_column.c */
+/* column.c */
 extern LjRemoteColumn lj_judge_remote_column(Oid relid, AttrNumber attnum,
 											 LjRealType real);
 
@@ -65,11 +65,11 @@ extern int32 lj_greatest_size(Oid type, int32 typmod);
 extern bool lj_load_has_more_rows(LjSource *source, Snapshot snapshot, double rows,
 								  bool tables_only);
 
-/* remote_begin.c */
+/* begin.c */
 extern void lj_use_connection(Oid relid, Oid user, Snapshot snapshot);
 extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
-/* remote_reader.c */
+/* direct_scan.c */
 extern void lj_readers_attach(LjReaders *readers, PlanState *top);
 extern void lj_readers_send(const LjReaders *readers);
 extern void lj_readers_settle(const LjReaders *readers);

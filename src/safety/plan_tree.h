@@ -2,8 +2,8 @@
  * plan_tree.h
  *		Looks into a finished plan, which PostgreSQL has no walker for.
  */
-#ifndef LJ_PLAN_TREE_H
-#define LJ_PLAN_TREE_H
+#ifndef LJ_SAFETY_PLAN_TREE_H
+#define LJ_SAFETY_PLAN_TREE_H
 
 #include "nodes/extensible.h"
 

@@ -12,7 +12,7 @@
 #define LJ_SHARED_IMAGE_H
 
 #include "shared/directory.h"
-#include "store/frozen.h"
+#include "store/flat.h"
 
 typedef struct LjImage LjImage;
 

@@ -2,8 +2,8 @@
  * ask.h
  *		What one leaf is asked in a request, and the stages that it goes through.
  */
-#ifndef LJ_ASK_H
-#define LJ_ASK_H
+#ifndef LJ_SOURCE_ASK_H
+#define LJ_SOURCE_ASK_H
 
 #include "nodes/execnodes.h"
 

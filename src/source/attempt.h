@@ -2,8 +2,8 @@
  * attempt.h
  *		Runs work that may fail without failing the statement.
  */
-#ifndef LJ_ATTEMPT_H
-#define LJ_ATTEMPT_H
+#ifndef LJ_SOURCE_ATTEMPT_H
+#define LJ_SOURCE_ATTEMPT_H
 
 extern bool lj_may_attempt(void);
 extern ErrorData *lj_attempt(void (*work)(void *arg), void *arg);

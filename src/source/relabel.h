@@ -2,8 +2,8 @@
  * relabel.h
  *		Looks through the casts that leave a value's bytes as they are.
  */
-#ifndef LJ_RELABEL_H
-#define LJ_RELABEL_H
+#ifndef LJ_SOURCE_RELABEL_H
+#define LJ_SOURCE_RELABEL_H
 
 #include "nodes/primnodes.h"
 

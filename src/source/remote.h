@@ -13,7 +13,7 @@
 #include "datatype/timestamp.h"
 #include "nodes/execnodes.h"
 
-#include "source/key_trace.h"
+#include "source/filter/key_trace.h"
 
 /* How a source finds the rows of a key. */
 typedef enum LjReach

@@ -2,8 +2,8 @@
  * shard_route.h
  *		Finds the partitions that can hold a key.
  */
-#ifndef LJ_SHARD_ROUTE_H
-#define LJ_SHARD_ROUTE_H
+#ifndef LJ_SOURCE_SHARD_ROUTE_H
+#define LJ_SOURCE_SHARD_ROUTE_H
 
 #include "nodes/pg_list.h"
 

@@ -10,8 +10,8 @@
  * A source keeps plans and knows nothing of invalidation.  Its owner must hold the locks
  * on the leaves' relations while it is used, and make a new source when they change.
  */
-#ifndef LJ_SOURCE_H
-#define LJ_SOURCE_H
+#ifndef LJ_SOURCE_SOURCE_H
+#define LJ_SOURCE_SOURCE_H
 
 #include "nodes/execnodes.h"
 #include "nodes/params.h"

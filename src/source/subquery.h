@@ -2,8 +2,8 @@
  * subquery.h
  *		Runs one plan of a request, in an executor of its own.
  */
-#ifndef LJ_SUBQUERY_H
-#define LJ_SUBQUERY_H
+#ifndef LJ_SOURCE_SUBQUERY_H
+#define LJ_SOURCE_SUBQUERY_H
 
 #include "executor/execdesc.h"
 

@@ -2,8 +2,8 @@
  * wrapper.h
  *		What each foreign-data wrapper can be asked.
  */
-#ifndef LJ_WRAPPER_H
-#define LJ_WRAPPER_H
+#ifndef LJ_SOURCE_WRAPPER_H
+#define LJ_SOURCE_WRAPPER_H
 
 #include "catalog/pg_type.h"
 #include "nodes/parsenodes.h"
@@ -39,7 +39,7 @@ typedef struct LjWrapper
 	bool takes_offset;	  /* so that its server counts rows without sending them */
 	bool takes_exprs;	  /* any that it sends means the same there, and casts go along */
 	bool isolated;		  /* a write through it shows to requests for that server alone */
-	bool open_plans;	  /* laid out as remote_scan.c knows, and idle under EXPLAIN */
+	bool open_plans;	  /* laid out as scan_plan.c knows, and idle under EXPLAIN */
 	bool joins_unsoundly; /* in some queries: see query_level.c */
 	bool writes_here;	  /* to no other server */
 	const char *async_option;	 /* lets it be asked at the same time as others */

@@ -2,8 +2,8 @@
  * write_guard.h
  *		Keeps requests from seeing foreign writes that their statement must not see.
  */
-#ifndef LJ_WRITE_GUARD_H
-#define LJ_WRITE_GUARD_H
+#ifndef LJ_SOURCE_WRITE_GUARD_H
+#define LJ_SOURCE_WRITE_GUARD_H
 
 #include "utils/resowner.h"
 

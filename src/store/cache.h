@@ -8,8 +8,8 @@
  *
  * After an error in a change, the cache empties itself on its next use.
  */
-#ifndef LJ_CACHE_H
-#define LJ_CACHE_H
+#ifndef LJ_STORE_CACHE_H
+#define LJ_STORE_CACHE_H
 
 #include "store/hash_index.h"
 #include "store/stats.h"

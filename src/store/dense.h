@@ -5,8 +5,8 @@
  * It is shown all the rows twice: to survey them, and once it has been allocated, to put
  * them in.  The rows have a table's layout, and a key that is not NULL.
  */
-#ifndef LJ_DENSE_H
-#define LJ_DENSE_H
+#ifndef LJ_STORE_DENSE_H
+#define LJ_STORE_DENSE_H
 
 #include "store/table.h"
 

@@ -2,8 +2,8 @@
  * hash_index.h
  *		Finds a table's rows by key.
  */
-#ifndef LJ_HASH_INDEX_H
-#define LJ_HASH_INDEX_H
+#ifndef LJ_STORE_HASH_INDEX_H
+#define LJ_STORE_HASH_INDEX_H
 
 #include "store/table.h"
 

@@ -2,8 +2,8 @@
  * joint_table.h
  *		One table for all the processes of a parallel query, which they build together.
  */
-#ifndef LJ_JOINT_TABLE_H
-#define LJ_JOINT_TABLE_H
+#ifndef LJ_STORE_JOINT_TABLE_H
+#define LJ_STORE_JOINT_TABLE_H
 
 #include "port/atomics.h"
 #include "utils/dsa.h"

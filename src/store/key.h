@@ -5,8 +5,8 @@
  * A key is the first columns of a row, or of an array of values.  Its two sides may have
  * different types, as in int4 = int8; equal keys hash alike on both.
  */
-#ifndef LJ_KEY_H
-#define LJ_KEY_H
+#ifndef LJ_STORE_KEY_H
+#define LJ_STORE_KEY_H
 
 #include "fmgr.h"
 

@@ -5,8 +5,8 @@
  * What is used is what the budget's context and its children have taken from the
  * operating system, so nothing allocated there can escape the count.
  */
-#ifndef LJ_MEMORY_H
-#define LJ_MEMORY_H
+#ifndef LJ_STORE_MEMORY_H
+#define LJ_STORE_MEMORY_H
 
 typedef struct LjMemory
 {

@@ -2,8 +2,8 @@
  * pager.h
  *		A temporary file, read and written at random through a cache of fixed size.
  */
-#ifndef LJ_PAGER_H
-#define LJ_PAGER_H
+#ifndef LJ_STORE_PAGER_H
+#define LJ_STORE_PAGER_H
 
 typedef struct LjPager LjPager;
 

@@ -14,7 +14,7 @@
 #include "lib/qunique.h"
 #include "miscadmin.h"
 
-#include "store/frozen.h"
+#include "store/flat.h"
 #include "store/hash_index.h"
 
 /* Neither the changed rows nor the replaced ones may come to more than this part. */

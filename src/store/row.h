@@ -9,8 +9,8 @@
  * Toast pointers are stored as they come.  Whoever keeps rows past the statement must
  * detoast them first.
  */
-#ifndef LJ_ROW_H
-#define LJ_ROW_H
+#ifndef LJ_STORE_ROW_H
+#define LJ_STORE_ROW_H
 
 #include "utils/expandeddatum.h"
 

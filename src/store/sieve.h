@@ -2,8 +2,8 @@
  * sieve.h
  *		A bit for each of a few keys, to show quickly that others are absent.
  */
-#ifndef LJ_SIEVE_H
-#define LJ_SIEVE_H
+#ifndef LJ_STORE_SIEVE_H
+#define LJ_STORE_SIEVE_H
 
 #include "store/key.h"
 #include "store/memory.h"

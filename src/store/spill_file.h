@@ -2,8 +2,8 @@
  * spill_file.h
  *		Runs of rows in a temporary file, each written once and then read once.
  */
-#ifndef LJ_SPILL_FILE_H
-#define LJ_SPILL_FILE_H
+#ifndef LJ_STORE_SPILL_FILE_H
+#define LJ_STORE_SPILL_FILE_H
 
 #include "utils/logtape.h"
 

@@ -2,8 +2,8 @@
  * stash.h
  *		Rows that are put aside: in a little memory, and beyond that in a file.
  */
-#ifndef LJ_STASH_H
-#define LJ_STASH_H
+#ifndef LJ_STORE_STASH_H
+#define LJ_STORE_STASH_H
 
 #include "utils/resowner.h"
 

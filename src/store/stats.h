@@ -2,8 +2,8 @@
  * stats.h
  *		The counters of a lookup.
  */
-#ifndef LJ_STATS_H
-#define LJ_STATS_H
+#ifndef LJ_STORE_STATS_H
+#define LJ_STORE_STATS_H
 
 typedef struct LjStats
 {

@@ -14,8 +14,8 @@
  * these changes every ref, and the table's generation.  A row of a paged table is a copy,
  * good until the next call on that table: pass no values that point into it.
  */
-#ifndef LJ_TABLE_H
-#define LJ_TABLE_H
+#ifndef LJ_STORE_TABLE_H
+#define LJ_STORE_TABLE_H
 
 #include "store/key.h"
 #include "store/memory.h"

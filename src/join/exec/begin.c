@@ -7,7 +7,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 
-#include "join/exec/ranges.h"
+#include "join/exec/probe/ranges.h"
 #include "source/write_guard.h"
 
 #define MB ((Size) 1024 * 1024)

@@ -9,16 +9,16 @@
  * Where chunks would cost more than they save, the once mode lets main rows "pass": each
  * is joined straight from the child's slot, without a copy.
  */
-#ifndef LJ_NODE_H
-#define LJ_NODE_H
+#ifndef LJ_EXEC_NODE_H
+#define LJ_EXEC_NODE_H
 
 #include "commands/explain.h"
 #include "executor/executor.h"
 #include "utils/portal.h"
 #include "utils/resowner.h"
 
-#include "join/exec/input.h"
-#include "join/exec/leash.h"
+#include "join/exec/input/input.h"
+#include "join/exec/input/leash.h"
 #include "join/plan/plan.h"
 #include "lookup/lookup.h"
 #include "store/dense.h"
@@ -310,7 +310,7 @@ extern int lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed);
 extern void lj_inputs_init(LjNode *node);
 extern ExprContext *lj_create_scan_context(LjNode *node);
 
-/* arm_reader.c */
+/* arm_probes.c */
 extern void lj_arms_init(LjNode *node);
 extern void lj_arms_rescan(LjArms *arms);
 extern bool lj_arms_is_last(const LjArms *arms, const Datum *values);
@@ -373,7 +373,7 @@ extern void lj_sift_main_side(LjNode *node, LjTable *table);
 extern void lj_skip_partitions(LjNode *node, LjTable *table);
 extern void lj_skip_nothing(LjNode *node);
 
-/* once.c */
+/* loaded.c */
 extern const LjProber lj_once_prober;
 extern bool lj_node_can_split(const LjNode *node);
 extern void lj_node_leave_joint(LjNode *node);
@@ -393,7 +393,7 @@ extern void lj_overlap_prepare(LjNode *node, LjCaller *caller);
 extern void lj_overlap_next_batch(LjNode *node);
 extern void lj_overlap_end(LjNode *node);
 
-/* scout.c */
+/* next_runs.c */
 extern void lj_keys_of_next_runs(LjNode *node, LjConsumer consume, void *arg);
 
 /* named_side.c */

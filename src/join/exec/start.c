@@ -7,8 +7,8 @@
 #include "access/xact.h"
 #include "tcop/pquery.h"
 
-#include "join/exec/nested_loop.h"
 #include "join/exec/node.h"
+#include "join/exec/probe/nested_loop.h"
 #include "source/write_guard.h"
 
 static const char *

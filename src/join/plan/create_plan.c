@@ -20,7 +20,7 @@
 #include "compat.h"
 #include "join/plan/planner.h"
 #include "named/fdw/fdw.h"
-#include "safety/estimate.h"
+#include "safety/plan/estimate.h"
 #include "source/relabel.h"
 
 static Node *

@@ -2,7 +2,7 @@
  * demand.c
  *		Foresees, while paths are made, how a join's rows will be read.
  *
- * The finished plan has the last word on reading ahead: see safety/reading.c.
+ * The finished plan has the last word on reading ahead: see safety/plan/reading.c.
  */
 #include "postgres.h"
 
@@ -10,7 +10,7 @@
 #include "optimizer/paths.h"
 
 #include "join/plan/planner.h"
-#include "safety/estimate.h"
+#include "safety/plan/estimate.h"
 
 int lj_cursor_options;
 

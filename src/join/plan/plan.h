@@ -6,18 +6,18 @@
  * side's.  Its two children are the main side and the ordinary plan of the lookup side.
  * Where parallel workers build one table, a third gives each its share of that side.
  */
-#ifndef LJ_PLAN_H
-#define LJ_PLAN_H
+#ifndef LJ_PLAN_PLAN_H
+#define LJ_PLAN_PLAN_H
 
 #include "nodes/extensible.h"
 #include "optimizer/optimizer.h"
 
 #include "prices.h"
+#include "safety/plan/reading.h"
 #include "safety/plan_tree.h"
-#include "safety/reading.h"
 #include "settings.h"
 #include "source/remote.h"
-#include "store/range_tree.h"
+#include "store/range/range_tree.h"
 
 #define LJ_PARTIAL_CHILD 2
 
@@ -101,7 +101,7 @@ typedef struct LjPlan
 	Oid parent;		   /* their partitioned table, if any */
 	List *key_names;   /* its column for each key column, as Strings */
 
-	/* In a correlated subquery: see scout.c. */
+	/* In a correlated subquery: see next_runs.c. */
 	List *feeds;
 	List *fed_params; /* their numbers */
 } LjPlan;

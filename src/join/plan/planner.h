@@ -2,8 +2,8 @@
  * planner.h
  *		Shared by the files that plan a LookupJoin.
  */
-#ifndef LJ_PLANNER_H
-#define LJ_PLANNER_H
+#ifndef LJ_PLAN_PLANNER_H
+#define LJ_PLAN_PLANNER_H
 
 #include "nodes/pathnodes.h"
 #include "optimizer/cost.h"
@@ -296,7 +296,7 @@ extern double lj_count_keys(const LjJoin *join, Path *main, EstimationInfo *info
 extern double lj_count_duplicates(const LjJoin *join);
 extern bool lj_keys_are_scattered(const LjJoin *join, const Path *main);
 
-/* rival_loop.c */
+/* stock.c */
 extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_may_loop(const LjJoin *join);

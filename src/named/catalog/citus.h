@@ -2,8 +2,8 @@
  * citus.h
  *		What Citus has made of a relation.
  */
-#ifndef LJ_NAMED_CITUS_H
-#define LJ_NAMED_CITUS_H
+#ifndef LJ_CATALOG_CITUS_H
+#define LJ_CATALOG_CITUS_H
 
 typedef enum LjCitusKind
 {

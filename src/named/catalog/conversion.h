@@ -2,8 +2,8 @@
  * conversion.h
  *		Converts a source's value to the type of a lookup's column, without changing it.
  */
-#ifndef LJ_NAMED_CONVERSION_H
-#define LJ_NAMED_CONVERSION_H
+#ifndef LJ_CATALOG_CONVERSION_H
+#define LJ_CATALOG_CONVERSION_H
 
 #include "fmgr.h"
 #include "nodes/execnodes.h"

@@ -2,8 +2,8 @@
  * definition.h
  *		A named lookup's options, tied to its columns.
  */
-#ifndef LJ_NAMED_DEFINITION_H
-#define LJ_NAMED_DEFINITION_H
+#ifndef LJ_CATALOG_DEFINITION_H
+#define LJ_CATALOG_DEFINITION_H
 
 #include "utils/relcache.h"
 

@@ -2,8 +2,8 @@
  * options.h
  *		The options of a named lookup, parsed but not yet tied to any column.
  */
-#ifndef LJ_NAMED_OPTIONS_H
-#define LJ_NAMED_OPTIONS_H
+#ifndef LJ_CATALOG_OPTIONS_H
+#define LJ_CATALOG_OPTIONS_H
 
 #include "datatype/timestamp.h"
 #include "nodes/parsenodes.h"

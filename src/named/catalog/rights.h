@@ -2,8 +2,8 @@
  * rights.h
  *		What a caller may do with a named lookup, and running as its reader.
  */
-#ifndef LJ_NAMED_RIGHTS_H
-#define LJ_NAMED_RIGHTS_H
+#ifndef LJ_CATALOG_RIGHTS_H
+#define LJ_CATALOG_RIGHTS_H
 
 #include "named/catalog/definition.h"
 

@@ -2,11 +2,11 @@
  * shape.h
  *		How the engine lays out, hashes and orders the rows of one named lookup.
  */
-#ifndef LJ_NAMED_SHAPE_H
-#define LJ_NAMED_SHAPE_H
+#ifndef LJ_CATALOG_SHAPE_H
+#define LJ_CATALOG_SHAPE_H
 
 #include "named/catalog/definition.h"
-#include "store/range_index.h"
+#include "store/range/range_index.h"
 #include "store/stash.h"
 
 /* It never changes.  A lookup that is altered gets a new one. */

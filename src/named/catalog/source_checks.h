@@ -2,10 +2,10 @@
  * source_checks.h
  *		What some options need of a lookup's source.
  */
-#ifndef LJ_NAMED_SOURCE_CHECKS_H
-#define LJ_NAMED_SOURCE_CHECKS_H
+#ifndef LJ_CATALOG_SOURCE_CHECKS_H
+#define LJ_CATALOG_SOURCE_CHECKS_H
 
-#include "named/catalog/fingerprint.h"
+#include "named/freshness/fingerprint.h"
 
 extern void lj_check_writable_source(const LjDefinition *definition, Oid relid);
 extern void lj_check_shared_source(const LjDefinition *definition,

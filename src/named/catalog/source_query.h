@@ -2,8 +2,8 @@
  * source_query.h
  *		The query that reads a named lookup's source.
  */
-#ifndef LJ_NAMED_SOURCE_QUERY_H
-#define LJ_NAMED_SOURCE_QUERY_H
+#ifndef LJ_CATALOG_SOURCE_QUERY_H
+#define LJ_CATALOG_SOURCE_QUERY_H
 
 #include "named/catalog/definition.h"
 

@@ -2,13 +2,13 @@
  * span.h
  *		Ranges that lie in one column: a value of a range type, or a network.
  */
-#ifndef LJ_NAMED_SPAN_H
-#define LJ_NAMED_SPAN_H
+#ifndef LJ_CATALOG_SPAN_H
+#define LJ_CATALOG_SPAN_H
 
 #include "utils/sortsupport.h"
 #include "utils/typcache.h"
 
-#include "store/range_tree.h"
+#include "store/range/range_tree.h"
 
 /* One end of a range value.  An empty range ends before any point. */
 typedef struct LjSpanEnd

@@ -2,8 +2,8 @@
  * clauses.h
  *		Recognizes the conditions that a probe of a named lookup can answer.
  */
-#ifndef LJ_NAMED_CLAUSES_H
-#define LJ_NAMED_CLAUSES_H
+#ifndef LJ_FDW_CLAUSES_H
+#define LJ_FDW_CLAUSES_H
 
 #include "nodes/pathnodes.h"
 

@@ -2,14 +2,14 @@
  * fdw.h
  *		The callbacks of the foreign-data wrapper whose tables are named lookups.
  */
-#ifndef LJ_NAMED_FDW_H
-#define LJ_NAMED_FDW_H
+#ifndef LJ_FDW_FDW_H
+#define LJ_FDW_FDW_H
 
 #include "foreign/fdwapi.h"
 #include "utils/selfuncs.h"
 
-#include "named/data/snapshot.h"
 #include "named/fdw/clauses.h"
+#include "named/scan/snapshot.h"
 
 /* A scan's fdw_exprs are the arguments of its probe; with none, it lists the lookup. */
 typedef enum LjScanPrivate

@@ -2,12 +2,12 @@
  * key_set.h
  *		The keys that a scan's lists and ORs name.
  */
-#ifndef LJ_NAMED_KEY_SET_H
-#define LJ_NAMED_KEY_SET_H
+#ifndef LJ_FDW_KEY_SET_H
+#define LJ_FDW_KEY_SET_H
 
 #include "nodes/execnodes.h"
 
-#include "named/data/key_list.h"
+#include "named/rows/key_list.h"
 
 typedef struct LjKeySet LjKeySet;
 

@@ -14,9 +14,9 @@
 #include "utils/hsearch.h"
 #include "utils/rel.h"
 
-#include "named/data/registry.h"
-#include "named/data/write.h"
 #include "named/fdw/fdw.h"
+#include "named/rows/registry.h"
+#include "named/write/write.h"
 
 typedef struct Modify
 {

@@ -23,12 +23,12 @@
 
 #include "compat.h"
 #include "named/catalog/own_scan.h"
-#include "named/data/copy.h"
-#include "named/data/own_writes.h"
-#include "named/data/registry.h"
-#include "named/data/upsert.h"
 #include "named/fdw/fdw.h"
+#include "named/freshness/own_writes.h"
+#include "named/rows/registry.h"
+#include "named/shared/copy.h"
 #include "named/sql/parallel.h"
+#include "named/write/upsert.h"
 
 /* For a lookup that has not been read. */
 #define DEFAULT_ROWS 1000

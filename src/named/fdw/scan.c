@@ -13,9 +13,9 @@
 #include "utils/rel.h"
 
 #include "compat.h"
-#include "named/data/snapshot.h"
 #include "named/fdw/fdw.h"
 #include "named/fdw/key_set.h"
+#include "named/scan/snapshot.h"
 #include "named/sql/arguments.h"
 #include "safety/expression.h"
 

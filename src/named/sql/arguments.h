@@ -2,10 +2,10 @@
  * arguments.h
  *		Turns a caller's values, of whatever type, into a probe.
  */
-#ifndef LJ_NAMED_ARGUMENTS_H
-#define LJ_NAMED_ARGUMENTS_H
+#ifndef LJ_SQL_ARGUMENTS_H
+#define LJ_SQL_ARGUMENTS_H
 
-#include "named/data/match.h"
+#include "named/rows/match.h"
 
 typedef struct LjArguments LjArguments;
 

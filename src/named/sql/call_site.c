@@ -17,10 +17,10 @@
 
 #include "compat.h"
 #include "named/catalog/rights.h"
-#include "named/data/registry.h"
-#include "named/data/write.h"
+#include "named/rows/registry.h"
 #include "named/sql/call_site.h"
-#include "named/sql/scouts.h"
+#include "named/sql/prefetch.h"
+#include "named/write/write.h"
 
 /* The first argument only names the lookup, by its type. */
 static Oid

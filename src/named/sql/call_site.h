@@ -2,14 +2,14 @@
  * call_site.h
  *		What a call site of a lookup function keeps from one call to the next.
  */
-#ifndef LJ_NAMED_CALL_SITE_H
-#define LJ_NAMED_CALL_SITE_H
+#ifndef LJ_SQL_CALL_SITE_H
+#define LJ_SQL_CALL_SITE_H
 
 #include "access/xact.h"
 #include "miscadmin.h"
 
-#include "named/data/versions.h"
 #include "named/sql/arguments.h"
+#include "named/write/versions.h"
 
 /* What a function takes and does, and so which privileges it needs. */
 #define LJ_TAKES_KEY 0x01

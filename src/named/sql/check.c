@@ -27,8 +27,8 @@
 #include "named/catalog/conversion.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
-#include "named/data/load.h"
-#include "named/data/registry.h"
+#include "named/rows/load.h"
+#include "named/rows/registry.h"
 #include "source/attempt.h"
 
 #define CHECK_COLUMNS 5

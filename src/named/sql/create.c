@@ -20,9 +20,9 @@
 #include "named/catalog/options.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
-#include "named/data/registry.h"
-#include "named/data/write.h"
+#include "named/rows/registry.h"
 #include "named/sql/ddl.h"
+#include "named/write/write.h"
 
 /* The arguments are the name and the options.  These two keep their places among them. */
 #define COLUMNS_ARGUMENT (1 + LJ_OPTION_RANGE_END)

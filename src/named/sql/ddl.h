@@ -2,8 +2,8 @@
  * ddl.h
  *		The statements that create a named lookup, or alter one to match a declaration.
  */
-#ifndef LJ_NAMED_DDL_H
-#define LJ_NAMED_DDL_H
+#ifndef LJ_SQL_DDL_H
+#define LJ_SQL_DDL_H
 
 #include "nodes/pg_list.h"
 

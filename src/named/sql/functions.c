@@ -8,11 +8,11 @@
 #include "funcapi.h"
 #include "utils/datum.h"
 
-#include "named/data/expiry.h"
-#include "named/data/ready_results.h"
-#include "named/data/snapshot.h"
-#include "named/data/write.h"
+#include "named/freshness/expiry.h"
+#include "named/rows/ready_results.h"
+#include "named/scan/snapshot.h"
 #include "named/sql/call_site.h"
+#include "named/write/write.h"
 
 #define GETS (LJ_TAKES_KEY | LJ_RETURNS_ROWS)
 

@@ -27,8 +27,8 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
-#include "named/data/expiry.h"
-#include "named/data/registry.h"
+#include "named/freshness/expiry.h"
+#include "named/rows/registry.h"
 #include "named/sql/parallel.h"
 #include "safety/expression.h"
 #include "safety/statement.h"

@@ -2,8 +2,8 @@
  * parallel.h
  *		Lets parallel workers probe shared lookups.
  */
-#ifndef LJ_NAMED_PARALLEL_H
-#define LJ_NAMED_PARALLEL_H
+#ifndef LJ_SQL_PARALLEL_H
+#define LJ_SQL_PARALLEL_H
 
 #include "executor/execdesc.h"
 

@@ -2,8 +2,8 @@
  * point.h
  *		Tests a probe's point against the ranges of a named lookup.
  */
-#ifndef LJ_NAMED_POINT_H
-#define LJ_NAMED_POINT_H
+#ifndef LJ_SQL_POINT_H
+#define LJ_SQL_POINT_H
 
 #include "nodes/execnodes.h"
 #include "utils/typcache.h"

@@ -20,12 +20,12 @@
 #include "compat.h"
 #include "named/catalog/citus.h"
 #include "named/catalog/rights.h"
-#include "named/data/copy.h"
-#include "named/data/expiry.h"
-#include "named/data/own_writes.h"
-#include "named/data/registry.h"
-#include "named/data/write.h"
+#include "named/freshness/expiry.h"
+#include "named/freshness/own_writes.h"
+#include "named/rows/registry.h"
+#include "named/shared/copy.h"
 #include "named/sql/ddl.h"
+#include "named/write/write.h"
 
 static void
 require_owner(const LjNamed *lookup)

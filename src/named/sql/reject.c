@@ -19,7 +19,7 @@
 #include "utils/rel.h"
 #include "utils/typcache.h"
 
-#include "named/data/named.h"
+#include "named/rows/named.h"
 
 #define REASON_COLUMN "reject_reason"
 

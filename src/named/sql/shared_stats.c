@@ -12,8 +12,8 @@
 #include "utils/timestamp.h"
 
 #include "named/catalog/rights.h"
-#include "named/data/copy.h"
-#include "named/data/registry.h"
+#include "named/rows/registry.h"
+#include "named/shared/copy.h"
 
 #define STATS_COLUMNS 11
 #define LOADED_AT_COLUMN 8

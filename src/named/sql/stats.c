@@ -9,9 +9,9 @@
 #include "utils/timestamp.h"
 
 #include "named/catalog/rights.h"
-#include "named/data/holding.h"
-#include "named/data/registry.h"
-#include "named/data/upsert.h"
+#include "named/rows/holding.h"
+#include "named/rows/registry.h"
+#include "named/write/upsert.h"
 
 #define STATS_COLUMNS 13
 

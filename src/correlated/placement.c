@@ -1,0 +1,277 @@
+/*
+ * placement.c
+ *		Puts a LookupReadAhead where a node's subqueries get their outer rows.
+ *
+ * A node that makes its own rows, such as a scan or a join, has to be split: it keeps
+ * the filters before the first subquery, and the reader above it takes over the others
+ * and the output.  A node that calls for each row of its child gets the reader below it.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+
+#include "correlated/rewrite.h"
+#include "safety/expression.h"
+
+static List *
+list_columns(const Plan *child, int varno)
+{
+	List *tlist = NIL;
+	ListCell *cell;
+
+	foreach(cell, child->targetlist)
+	{
+		TargetEntry *column = flatCopyTargetEntry(lfirst(cell));
+
+		column->expr = (Expr *) makeVarFromTargetEntry(varno, lfirst(cell));
+		tlist = lappend(tlist, column);
+	}
+	return tlist;
+}
+
+static bool
+may_write_remote(LjRewrite *rewrite)
+{
+	return rewrite->written_servers != NIL ||
+		   (lj_plan_hazards(&rewrite->hazards, rewrite->statement->planTree, false) &
+			(LJ_HAZARD_USER_CODE | LJ_HAZARD_PROBES));
+}
+
+/* A reader that passes its child's rows on. */
+static CustomScan *
+make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
+{
+	CustomScan *reader = makeNode(CustomScan);
+	Plan *plan = &reader->scan.plan;
+
+	*plan = *child;
+	NodeSetTag(plan, T_CustomScan);
+	plan->parallel_aware = plan->parallel_safe = false;
+	plan->targetlist = list_columns(child, INDEX_VAR);
+	plan->qual = plan->initPlan = NIL;
+	plan->lefttree = child;
+	plan->righttree = NULL;
+	reader->custom_scan_tlist = list_columns(child, OUTER_VAR);
+	reader->custom_private =
+		list_concat(list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
+							   makeInteger(reading.demand), makeInteger(reading.hazards),
+							   makeInteger(reading.between)),
+					list_make3(makeInteger(rewrite->settings.mode != LJ_MODE_AUTO),
+							   makeInteger(0), NIL));
+	reader->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,
+									  place.limit ? place.limit->limitOffset : NULL);
+	reader->methods = &lj_reader_methods;
+	return reader;
+}
+
+/*
+ * Returns a reader of this child that feeds the calls and the probes, or NULL if none is
+ * needed.  Only the first "trusted" calls are reached by rows that are sure to be
+ * visible.
+ */
+static CustomScan *
+feed_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trusted,
+		   List *probes)
+{
+	int hazards = lj_plan_hazards(&rewrite->hazards, child, true);
+	LjReading reading = {place.limit ? place.up_to_limit : place.demand, hazards,
+						 lj_hazards_between(&rewrite->hazards, &place)};
+	CustomScan *reader = make_reader(rewrite, child, place, reading);
+	bool may_read_ahead =
+		!place.restores && !child->async_capable && !(hazards & LJ_HAZARD_LASTING) &&
+		!((hazards & LJ_HAZARD_LATE_REMOTE) && may_write_remote(rewrite)) &&
+		lj_may_repeat_elsewhere((Node *) reader->custom_exprs);
+	bool needed = false;
+	ListCell *cell;
+
+	foreach(cell, calls)
+		if (!rewrite->hides_rows || foreach_current_index(cell) < trusted)
+			needed |= lj_feed_call(rewrite, lfirst(cell), reader,
+								   may_read_ahead && !(hazards & LJ_HAZARD_PROBES));
+	if (probes == NIL || !may_read_ahead || reading.demand == LJ_DEMAND_SOME)
+		return needed ? reader : NULL;
+	intVal(list_nth(reader->custom_private, LJ_READER_EAGER)) &= needed;
+	lj_feed_probes(probes, reader,
+				   (hazards & LJ_HAZARD_PROBES) ? rewrite->hazards.lookups : NIL);
+	return reader;
+}
+
+static bool
+has_targets(LjRewrite *rewrite, List *calls)
+{
+	ListCell *cell;
+
+	foreach(cell, calls)
+		if (lj_find_targets(rewrite, lfirst(cell)) != NIL)
+			return true;
+	return false;
+}
+
+static bool
+may_batch(LjRewrite *rewrite, const Plan *plan, Node *expr)
+{
+	return has_targets(rewrite, lj_calls_in(rewrite, expr)) ||
+		   lj_probes_in(rewrite, expr) != NIL ||
+		   lj_can_unhash(rewrite, expr, plan->plan_rows);
+}
+
+/* WHERE CURRENT OF needs a cursor's scan to be at the cursor's row. */
+static bool
+can_split(const LjRewrite *rewrite, const Plan *plan)
+{
+	switch (nodeTag(plan))
+	{
+		case T_SeqScan:
+		case T_SampleScan:
+		case T_IndexScan:
+		case T_IndexOnlyScan:
+		case T_BitmapHeapScan:
+		case T_TidRangeScan:
+		case T_SubqueryScan:
+			return !rewrite->is_cursor;
+		case T_Result:
+			return !rewrite->is_cursor && outerPlan(plan) != NULL;
+		case T_FunctionScan:
+		case T_TableFuncScan:
+		case T_ValuesScan:
+		case T_CteScan:
+		case T_NamedTuplestoreScan:
+		case T_WorkTableScan:
+		case T_NestLoop:
+		case T_MergeJoin:
+		case T_HashJoin:
+		case T_Agg:
+		case T_Group:
+		case T_Gather:
+		case T_GatherMerge:
+			return true;
+		case T_WindowAgg:
+			return ((const WindowAgg *) plan)->runCondition == NIL;
+		case T_ForeignScan:
+			return ((const ForeignScan *) plan)->operation == CMD_SELECT &&
+				   outerPlan(plan) == NULL;
+		default:
+			return lj_plan_is(plan, LJ_NODE_NAME) || lj_plan_is(plan, LJ_BATCH_NAME);
+	}
+}
+
+/* For the subqueries in a node's output and filter. */
+void
+lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
+{
+	Plan *plan = *slot;
+	Plan before = *plan;
+	List *columns = NIL;
+	List *filter;
+	List *output;
+	List *calls;
+	CustomScan *reader;
+	int kept = 0;
+
+	if ((rewrite->statement->subplans == NIL && !rewrite->probes_allowed) ||
+		!can_split(rewrite, plan))
+		return;
+	while (kept < list_length(plan->qual) &&
+		   !may_batch(rewrite, plan, list_nth(plan->qual, kept)))
+		kept++;
+	if (kept == list_length(plan->qual) &&
+		!may_batch(rewrite, plan, (Node *) plan->targetlist))
+		return;
+
+	filter =
+		(List *) lj_lift_columns((Node *) list_copy_tail(plan->qual, kept), &columns);
+	output = (List *) lj_lift_columns((Node *) plan->targetlist, &columns);
+	lj_unhash_subplans(rewrite, (Node *) list_make2(filter, output), plan->plan_rows);
+	calls = lj_calls_in(rewrite, (Node *) list_make2(filter, output));
+	plan->targetlist = columns;
+	plan->qual = list_truncate(list_copy(plan->qual), kept);
+	if (filter != NIL)
+		place.limit = NULL;
+	place.between |=
+		lj_expr_hazards(&rewrite->hazards, (Node *) list_make2(filter, output));
+	reader = feed_calls(
+		rewrite, plan, place, calls,
+		list_length(filter != NIL ? lj_calls_in(rewrite, linitial(filter)) : calls),
+		lj_probes_in(rewrite, filter != NIL ? linitial(filter) : (Node *) output));
+	if (reader == NULL)
+	{
+		*plan = before;
+		return;
+	}
+	reader->scan.plan.targetlist = output;
+	reader->scan.plan.qual = filter;
+	reader->scan.plan.initPlan = plan->initPlan;
+	plan->initPlan = NIL;
+	*slot = &reader->scan.plan;
+}
+
+static Node *
+from_reader(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, Var))
+	{
+		Var *var = copyObject((Var *) node);
+
+		var->varno = INDEX_VAR;
+		return (Node *) var;
+	}
+	return expression_tree_mutator(node, from_reader, NULL);
+}
+
+static bool
+find_aggregated(Node *node, List **args)
+{
+	if (node == NULL || !IsA(node, Aggref))
+		return expression_tree_walker(node, find_aggregated, args);
+	*args =
+		lappend(lappend(*args, ((Aggref *) node)->aggfilter), ((Aggref *) node)->args);
+	return false;
+}
+
+/* Of those pairs of a FILTER and arguments, what every row gets to. */
+static List *
+unfiltered(const List *aggregated)
+{
+	List *exprs = NIL;
+
+	for (int i = 0; i < list_length(aggregated); i += 2)
+		exprs =
+			lappend(exprs, list_nth(aggregated, i + (list_nth(aggregated, i) == NULL)));
+	return exprs;
+}
+
+/* For what a node runs with each row of its outer child, which is in this place. */
+void
+lj_add_reader_below(LjRewrite *rewrite, Plan *plan, LjPlace place)
+{
+	List *exprs = NIL;
+	List *calls;
+	List *probes;
+	CustomScan *reader;
+	ListCell *cell;
+
+	if (IsA(plan, Agg))
+		find_aggregated((Node *) list_make2(plan->targetlist, plan->qual), &exprs);
+	else if (IsA(plan, ProjectSet))
+		exprs = plan->targetlist;
+	else if (IsA(plan, NestLoop))
+		foreach(cell, ((NestLoop *) plan)->nestParams)
+			exprs = lappend(exprs, lfirst_node(NestLoopParam, cell)->paramval);
+	if (exprs == NIL)
+		return;
+
+	exprs = (List *) from_reader((Node *) exprs, NULL);
+	calls = IsA(plan, NestLoop) ? list_make1(lj_call_of_loop((NestLoop *) plan, exprs))
+								: lj_calls_in(rewrite, (Node *) exprs);
+	probes = IsA(plan, NestLoop)
+				 ? lj_probes_of_loop(rewrite, linitial(calls))
+				 : lj_probes_in(rewrite,
+								(Node *) (IsA(plan, Agg) ? unfiltered(exprs) : exprs));
+	if ((probes != NIL || has_targets(rewrite, calls)) &&
+		(reader = feed_calls(rewrite, outerPlan(plan), place, calls, list_length(calls),
+							 probes)) != NULL)
+		outerPlan(plan) = &reader->scan.plan;
+}

@@ -1,0 +1,510 @@
+/*
+ * loaded.c
+ *		The prober for the once mode: has lookup/once.c hold the lookup side, and probes
+ *that.
+ *
+ * It decides which side is read first, what a load may leave out, and which remedy suits
+ * the join if the side does not fit.  A join that stands in for a nested loop may run as
+ * one until a load pays: see nested_loop.c.
+ */
+#include "postgres.h"
+
+#include "join/exec/probe/nested_loop.h"
+#include "join/exec/probe/ranges.h"
+
+/* A load takes as long as so many scans of a nested loop; and one that is paged. */
+#define SCANS_PER_LOAD 4
+#define SCANS_PER_PAGED_LOAD 64
+
+typedef enum OnceState
+{
+	ONCE_EMPTY,
+	ONCE_LOOPING, /* the table is the loop's */
+	ONCE_GAVE_UP, /* a load is being ended, since looping is cheaper than paging */
+	ONCE_LOADED
+} OnceState;
+
+struct LjLoader
+{
+	OnceState state;
+	LjOnce rows;
+	bool joint;			/* do those lie in a parallel query's memory? */
+	bool may_end_early; /* the load that is running */
+	LjEarlyEnd early_end;
+	LjSieve main_keys; /* while a sifted load runs */
+
+	uint64 rescans_at_change; /* the node's count, when the lookup side last changed */
+	uint64 probes_at_change;
+
+	LjLoop *loop;	   /* NULL if the join cannot run as one */
+	double loop_scans; /* what that may cost before the next load */
+
+	/* A paged table. */
+	LjRef next; /* the match that it gives next; or, in a scan, the row before that */
+	LjRows row; /* room for one */
+};
+
+/* The probes of one main row must stay together, unless each pair stands alone. */
+bool
+lj_node_can_split(const LjNode *node)
+{
+	return node->read_ahead && !node->plan.ordered && node->key->ncolumns > 0 &&
+		   !lj_is_row_join(node) &&
+		   (node->plan.arms == NIL || node->plan.join_type == JOIN_INNER);
+}
+
+static LjTable *
+create_table(LjNode *node)
+{
+	return lj_table_create(&node->memory, node->key, LJ_LOOKUP,
+						   node->sides[LJ_LOOKUP].layout);
+}
+
+static bool
+loop_is_cheaper(const LjLoader *once, double scans)
+{
+	return once->loop != NULL && lj_loop_scans(once->loop) < scans;
+}
+
+/*
+ * Not if the lookup side has changed for this scan, as it is then likely to again.  A
+ * second scan may never come, so auto waits for it if the side can simply be read again.
+ */
+static bool
+needs_copy(const LjNode *node)
+{
+	if (!node->rescans || node->once->rows.copy != NULL)
+		return false;
+	if (node->rescanned > 0)
+		return node->rescanned > node->once->rescans_at_change;
+	return node->plan.asked_mode != LJ_MODE_AUTO ||
+		   lj_must_run_once(node->sides[LJ_LOOKUP].child, NULL);
+}
+
+static LjRemedy
+choose_remedy(void *arg, LjSplitting *how)
+{
+	LjNode *node = arg;
+	LjLoader *once = node->once;
+
+	if (once->may_end_early &&
+		lj_early_end_make_room(node, &once->early_end, once->rows.table))
+		return LJ_REMEDY_RETRY;
+	once->may_end_early = false;
+	if (!node->spill)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			 errmsg("the lookup side of a join does not fit in lookupjoin.memory_limit"),
+			 errdetail("It is read once, and lookupjoin.spill is off."),
+			 errhint("Raise lookupjoin.memory_limit, or set lookupjoin.spill to on.")));
+	if (!lj_node_can_split(node) && loop_is_cheaper(once, SCANS_PER_PAGED_LOAD))
+	{
+		once->state = ONCE_GAVE_UP;
+		return LJ_REMEDY_STOP;
+	}
+	if (!lj_node_can_split(node) || needs_copy(node))
+		return LJ_REMEDY_PAGE;
+
+	/* An entry of a dense array has room for one row of a key. */
+	*how = (LjSplitting){
+		node->memory_limit,
+		node->sides[LJ_MAIN].layout,
+		node->sides[LJ_LOOKUP].child->plan->plan_rows,
+		lj_keeps_unmatched(node),
+		node->single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
+		.peak_disk = &node->report.peak_disk};
+	return LJ_REMEDY_SPLIT;
+}
+
+static LjLoader *
+get_once(LjNode *node)
+{
+	Size ncolumns = node->sides[LJ_LOOKUP].layout->ncolumns;
+
+	if (node->once == NULL)
+	{
+		node->once = palloc0(sizeof(LjLoader));
+		node->once->rows = (LjOnce){create_table(node), choose_remedy, node, 1};
+		node->once->loop = lj_loop_create(node);
+		node->once->row = (LjRows){palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1};
+	}
+	return node->once;
+}
+
+static bool
+keep_row(void *arg, Datum *values, bool *nulls)
+{
+	LjNode *node = arg;
+	LjLoader *once = node->once;
+
+	if (lj_key_is_void(node->key, nulls))
+		return true;
+	if (node->sieve.bits != NULL)
+		lj_sieve_add(&node->sieve, values[0]);
+	return lj_once_add(&once->rows, values, nulls) &&
+		   (likely(!once->may_end_early) ||
+			!lj_early_end_reached(node, &once->early_end, once->rows.table));
+}
+
+/* If the rows are too many for that, each process goes on to load them for itself. */
+static bool
+load_jointly(LjNode *node)
+{
+	LjLoader *once = node->once;
+	dsa_area *area = lj_node_estate(node)->es_query_dsa;
+
+	if (node->joint == NULL || area == NULL)
+		return false;
+	once->joint =
+		lj_joint_build(node->joint, area, once->rows.table, lj_side_read_share, node);
+	node->report.joint_bytes =
+		Max(node->report.joint_bytes,
+			once->rows.table->bytes + once->rows.table->index.bytes);
+	return once->joint;
+}
+
+/* Call it before that memory goes. */
+void
+lj_node_leave_joint(LjNode *node)
+{
+	LjLoader *once = node->once;
+
+	if (once == NULL || !once->joint)
+		return;
+	lj_skip_nothing(node);
+	lj_sieve_end(&node->sieve);
+	lj_probe_forget(node);
+	MemoryContextDelete(once->rows.table->context);
+	once->rows.table = create_table(node);
+	once->state = ONCE_EMPTY;
+	once->joint = false;
+}
+
+/* Leaves the copy. */
+static void
+unload(LjNode *node)
+{
+	LjLoader *once = node->once;
+
+	lj_node_leave_joint(node);
+	lj_once_unload(&once->rows);
+	lj_skip_nothing(node);
+	lj_probe_forget(node);
+	lj_sieve_end(&node->sieve);
+	once->state = ONCE_EMPTY;
+	node->spare_memory = 0;
+}
+
+static void
+read_lookup_side(LjNode *node, bool main_first)
+{
+	LjLoader *once = node->once;
+	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
+	bool is_sifted =
+		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
+
+	lj_progress_start(&load.progress, "loading",
+					  node->plan.size_known && !is_sifted
+						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
+						  : 0);
+	lj_sift_prepare(node);
+	load.keys = is_sifted ? NULL : lj_few_main_rows(node, main_first);
+	lj_side_load(node, &load);
+	if (load.keys != NULL)
+		lj_table_destroy(load.keys);
+	lj_sieve_end(&once->main_keys);
+	if (once->rows.table->pager != NULL && lj_node_can_split(node))
+		lj_once_swap_copy(&once->rows);
+}
+
+/* Returns false if it has given up. */
+static bool
+load(LjNode *node, bool main_first)
+{
+	LjLoader *once = node->once;
+	LjDense *dense;
+
+	/* Keep back what it takes to move a full table to disk. */
+	node->memory.limit =
+		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
+	if (once->rows.copy == NULL)
+		read_lookup_side(node, main_first);
+	else
+		lj_sift_prepare(node);
+	if (once->state == ONCE_GAVE_UP)
+		return false;
+	lj_range_side_forget(node);
+	if (once->rows.copy != NULL &&
+		lj_once_copy_pays(&once->rows, node->rescanned - once->rescans_at_change,
+						  node->report.stats.hits - once->probes_at_change))
+	{
+		lj_sieve_end(&node->sieve); /* which has none of the keys */
+		lj_once_swap_copy(&once->rows);
+	}
+	else if (once->rows.copy != NULL)
+		lj_once_read_copy(&once->rows, once->row, keep_row, node);
+	dense = lj_once_finish(&once->rows, node->plan.asked_mode == LJ_MODE_AUTO);
+	if (dense != NULL)
+		node->copy = (LjNarrowCopy){dense, .was_tried = true};
+	lj_report_disk(node, lj_table_disk_bytes(once->rows.table));
+	return true;
+}
+
+static void
+probe(LjNode *node, LjChunk *chunk)
+{
+	LjTable *table = node->once->rows.table;
+	int stride = node->sides[LJ_MAIN].ncolumns;
+	Size start = (Size) chunk->position * stride;
+
+	lj_once_expect_probes(&node->once->rows, chunk->count - chunk->position);
+	if (table->pager)
+		lj_report_disk(node, lj_table_disk_bytes(table));
+
+	/* A row of a paged table is best read just once, when it is needed. */
+	if (table->pager)
+		for (int i = chunk->position; i < chunk->count; i++)
+			chunk->groups[i] = LJ_ALONE;
+	else if (node->once->rows.split == NULL)
+		lj_probe_chunk(node, table, chunk);
+	else
+		lj_table_find_many(table, &chunk->values[start], &chunk->nulls[start], stride,
+						   chunk->count - chunk->position,
+						   &chunk->groups[chunk->position]);
+	chunk->ready = chunk->count;
+	node->table = table;
+	node->table_lasts = !node->once->rows.split && !node->once->joint && !table->pager;
+}
+
+/* Chunks save waits for memory, but not enough to pay for copying wide main rows. */
+static bool
+should_pass(LjNode *node)
+{
+	return ((node->queue.wide && !lj_sieves_are_at_work(&node->sides[LJ_MAIN].sieves)) ||
+			!node->read_ahead) &&
+		   !node->queue.ended && node->queue.backlog == NULL &&
+		   lj_once_is_in_memory(&node->once->rows) &&
+		   lj_queue_current(&node->queue) == NULL;
+}
+
+/* After a load that may have ended early, the main side has been read. */
+static void
+spare_main_side(LjNode *node)
+{
+	LjLoader *once = node->once;
+	bool in_memory = lj_once_is_in_memory(&once->rows);
+
+	if (once->may_end_early)
+		return;
+	if (in_memory)
+		lj_skip_partitions(node, once->rows.table);
+	lj_sift_main_side(node, in_memory ? once->rows.table : NULL);
+}
+
+/* Many main rows are a reason to load only into memory, where chunks are the faster. */
+static void
+start_looping(LjNode *node, double scans)
+{
+	LjLoader *once = node->once;
+
+	unload(node);
+	lj_loop_start(once->loop, once->rows.table,
+				  scans <= SCANS_PER_LOAD && !lj_node_can_split(node));
+	once->loop_scans = scans;
+	once->state = ONCE_LOOPING;
+}
+
+static void
+finish_loading(LjNode *node)
+{
+	node->once->state = ONCE_LOADED;
+	spare_main_side(node);
+	if (node->once->rows.split == NULL)
+		node->spare_memory = lj_memory_room(&node->memory);
+}
+
+static void
+load_or_give_up(LjNode *node, bool main_first)
+{
+	if ((node->once->rows.copy == NULL && load_jointly(node)) || load(node, main_first))
+		finish_loading(node);
+	else
+		start_looping(node, SCANS_PER_PAGED_LOAD);
+}
+
+/* Leaves the empty state, unless the main side has no row. */
+static bool
+start(LjNode *node)
+{
+	LjLoader *once = node->once;
+
+	/* Further main rows could call functions that write the lookup side. */
+	bool main_first = !node->plan.main_writes && !node->loads_first &&
+					  (lj_keeps_unmatched(node) ||
+					   !lj_stock_reads_lookup_first(&node->state, node->rescanned > 0));
+
+	if (main_first && !lj_queue_has_row(node))
+		return false;
+	once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
+						  lj_early_end_start(node, &once->early_end);
+	if (main_first && !once->may_end_early &&
+		(lj_needs_any_match(node) || lj_is_row_join(node)) &&
+		loop_is_cheaper(once, SCANS_PER_LOAD))
+		start_looping(node, SCANS_PER_LOAD);
+	else
+		load_or_give_up(node, main_first);
+	return true;
+}
+
+/* Between two main rows, ends a loop that has loaded all, or has cost enough. */
+static void
+review_loop(LjNode *node)
+{
+	LjLoader *once = node->once;
+
+	if (lj_loop_has_kept_all(once->loop))
+	{
+		lj_table_index_complete(once->rows.table);
+		finish_loading(node);
+	}
+	else if (!loop_is_cheaper(once, once->loop_scans))
+	{
+		unload(node);
+		load_or_give_up(node, true);
+	}
+}
+
+/* The next main rows, with their part of the lookup side in the table; NULL at the end.
+ */
+static LjChunk *
+next_split_chunk(LjNode *node, LjSplit *split)
+{
+	Size stride = node->sides[LJ_MAIN].ncolumns;
+	LjChunk *chunk;
+
+	if (lj_split_takes_main_rows(split))
+	{
+		node->queue.progress.phase = "spilling the main side";
+		for (; (chunk = lj_queue_head(node)) != NULL; chunk->position = chunk->count)
+			lj_split_add_main_rows(split,
+								   (LjRows){&chunk->values[chunk->position * stride],
+											&chunk->nulls[chunk->position * stride],
+											chunk->count - chunk->position});
+		node->queue.progress.phase = "probing";
+		lj_split_end_main_side(split);
+	}
+	chunk = lj_queue_current(&node->queue);
+	if (chunk == NULL && lj_split_has_main_rows(split))
+		chunk = lj_queue_read_from(node, lj_split_read_main_rows, split);
+	return chunk;
+}
+
+static bool
+advance(LjNode *node)
+{
+	LjLoader *once = get_once(node);
+	LjChunk *chunk;
+
+	if (once->state == ONCE_EMPTY && !start(node))
+		return false;
+	if (once->state == ONCE_LOOPING && lj_queue_head(node) == NULL)
+		return false;
+	if (once->state == ONCE_LOOPING && node->last_probe)
+		review_loop(node);
+	if (once->state == ONCE_LOOPING)
+	{
+		chunk = node->queue.head;
+		chunk->groups[chunk->ready++] = LJ_ALONE;
+		node->table = once->rows.table;
+		node->table_lasts = false;
+		return true;
+	}
+
+	if (once->rows.split)
+		chunk = next_split_chunk(node, once->rows.split);
+	else if (once->rows.table->nrows == 0 && !once->rows.packed &&
+			 !lj_keeps_unmatched(node))
+		chunk = NULL;
+	else if (should_pass(node))
+	{
+		node->table = once->rows.table;
+		node->queue.passing = true;
+		return true;
+	}
+	else
+		chunk = lj_queue_head(node);
+	if (chunk)
+		probe(node, chunk);
+	return chunk != NULL;
+}
+
+static void
+open_alone(LjNode *node, const Datum *keys, const bool *nulls)
+{
+	LjTable *table = node->once->rows.table;
+
+	if (node->once->state == ONCE_LOOPING)
+		lj_loop_open(node->once->loop, keys, nulls);
+	else if (node->once->rows.is_scanned)
+		node->once->next = LJ_NO_ROW;
+	else
+		node->once->next =
+			lj_first_candidate(node, table, lj_table_find(table, LJ_MAIN, keys, nulls));
+}
+
+static bool
+next_alone(LjNode *node, Datum **values, bool **nulls)
+{
+	LjLoader *once = node->once;
+	const LjLayout *layout = once->rows.table->layout;
+	const LjRow *row;
+
+	*values = once->row.values;
+	*nulls = once->row.nulls;
+	if (once->state == ONCE_LOOPING)
+		return lj_loop_next(once->loop, values, nulls);
+	if (once->rows.is_scanned)
+		return lj_once_scan(&once->rows, &once->next, node->main_values, node->main_nulls,
+							once->row);
+	if (once->next == LJ_NO_ROW)
+		return false;
+	row = lj_table_row(once->rows.table, once->next);
+	once->next = lj_next_candidate(node, row);
+	lj_row_deform(layout, row, layout->ncolumns, once->row.values, once->row.nulls);
+	return true;
+}
+
+static void
+close_alone(LjNode *node)
+{
+	node->once->next = LJ_NO_ROW;
+}
+
+/* Drops all that is known of the lookup side. */
+static void
+forget(LjNode *node)
+{
+	LjLoader *once = node->once;
+
+	if (once == NULL)
+		return;
+	unload(node);
+	lj_once_drop_copy(&once->rows);
+	if (once->loop != NULL)
+		lj_loop_forget(once->loop);
+	once->rescans_at_change = node->rescanned;
+	once->probes_at_change = node->report.stats.hits;
+}
+
+static void
+rescan(LjNode *node, bool changed)
+{
+	if (changed)
+		forget(node);
+	else if (node->once && node->once->rows.split)
+		unload(node);
+}
+
+const LjProber lj_once_prober = {advance,	  open_alone, next_alone,
+								 close_alone, rescan,	  forget};

@@ -1,0 +1,169 @@
+/*
+ * yield.c
+ *		Decides when auto leaves a join to PostgreSQL, whatever the costs say.
+ */
+#include "postgres.h"
+
+#include "join/plan/cost/paging.h"
+
+/* Costs this close are a tie, however their sums were rounded. */
+#define TIE_FACTOR 1.000001
+
+/* The keys of so many times a table's rows are unlikely to spare much of it. */
+#define FAR_SMALLER 10
+
+/* So many requests do no harm, however small the table. */
+#define FEW_REQUESTS 10
+
+/*
+ * In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
+ */
+const char *
+lj_why_stock_is_better(const LjJoin *join)
+{
+	Path *best = NULL;
+	const char *reason;
+	ListCell *cell;
+
+	if (lj_competes() && (reason = lj_why_locks_forbid(join)) != NULL)
+		return reason;
+	foreach(cell, join->rel->pathlist)
+	{
+		Path *path = lfirst(cell);
+
+		if (IsA(path, ForeignPath) &&
+			(lj_competes() ||
+			 !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))
+			return "the foreign server can run the whole join";
+		if (path->param_info == NULL && best == NULL)
+			best = path;
+	}
+	if (best == NULL || lj_disabled_nodes(best) > 0 || best->total_cost >= disable_cost)
+		return NULL;
+	if (best->total_cost <=
+		lj_least_cost(join) * (1 - lj_greatest_discount(join)) * TIE_FACTOR)
+		return "another plan is cheaper";
+	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
+		((MergePath *) best)->innersortkeys == NIL &&
+		!lj_reads_foreign_table(join->root, join->lookup))
+		return "both sides are sorted on the key";
+
+	/* Costs are those of one run, and do not show that a table can outlast a rescan. */
+	if (lj_follows_outer_row(join->root, join->lookup) &&
+		!lj_follows_outer_row(join->root, join->main) &&
+		(!lj_reads_foreign_table(join->root, join->lookup) ||
+		 FAR_SMALLER * join->lookup->rows < join->main->rows))
+		return "each rescan would change the lookup side, and not the main side";
+	return NULL;
+}
+
+/*
+ * Would the join probe a file, where a Hash Join only splits?  One that starts by key
+ * comes to that if its requests cost so much that it must turn to a load.
+ */
+static bool
+is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMode mode)
+{
+	double keys;
+
+	if (!enable_hashjoin || join->clauses.keys == NIL || join->clauses.arms != NIL ||
+		lj_rows_if_paged(join, path, lookup) == 0)
+		return false;
+	if (mode == LJ_MODE_ONCE)
+		return true;
+	if (!join->side.foreign || !join->side.size_known || lj_is_likely_to_stop(join) ||
+		lj_table_bytes(lookup->rows, lookup) <= lj_table_memory(join))
+		return false;
+	keys = lj_count_misses(join, main, lookup);
+	return keys * (lj_may_read_ahead(join) ? 1 : LJ_REQUEST_PRICE) >
+		   lookup->rows / LJ_KEY_PRICE + FEW_REQUESTS * LJ_REQUEST_PRICE;
+}
+
+/*
+ * Requests that must lock cannot turn to a load.  Might they cost more than one?  For a
+ * main side of unknown size they might.
+ */
+static bool
+locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
+{
+	double fitting = lj_table_memory(join) / lj_table_bytes(1, lookup);
+	double duplicates;
+	double keys;
+
+	if (!lj_choose_locking(join).forbids_load)
+		return false;
+	if (lj_count_unsized(join->root, join->main) > 0)
+		return true;
+	if (!join->side.size_known)
+		return false;
+	duplicates = Max(lj_count_duplicates(join), 1);
+	keys = lj_count_misses(join, main, lookup);
+	return Min(keys * duplicates, lookup->rows) + keys +
+			   LJ_REQUEST_PRICE * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
+		   lookup->rows * (1 + 1.0 / LJ_KEY_PRICE) + FEW_REQUESTS * LJ_REQUEST_PRICE;
+}
+
+/*
+ * Are batches so small that requests would cost more than a load, while a load could read
+ * or lock more than PostgreSQL's plan?  A merge with sorted remote rows may end early.
+ */
+static bool
+neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
+{
+	double keys = Max(lookup->rows / LJ_REQUEST_PRICE, FEW_REQUESTS) * lj_batch_size;
+
+	if (locking_costs_more(join, main, lookup))
+		return true;
+	if (main->rows <= keys || !join->side.foreign || !join->side.filters)
+		return false;
+	return (join->side.locked
+				? lj_choose_locking(join).forbids_load
+				: join->side.size_known && lj_has_sorted_path(join->lookup)) &&
+		   lj_count_misses(join, main, lookup) > keys;
+}
+
+/*
+ * Has PostgreSQL a way to read just a part of a foreign main side?  How much of it is
+ * needed is a guess.  With the sides turned round, we find that out as we go.  That gives
+ * up nothing if the lookup side is local, or far smaller than the main side.
+ */
+static bool
+may_spare_main_side(const LjJoin *join)
+{
+	return join->type == JOIN_INNER && IS_SIMPLE_REL(join->main) &&
+		   lj_reads_foreign_table(join->root, join->main) &&
+		   (lj_loop_path(join->lookup, join->main) != NULL ||
+			lj_has_sorted_path(join->main)) &&
+		   (!join->side.foreign ||
+			(!lj_is_likely_to_stop(join) && !join->side.locked &&
+			 lj_count_unsized(join->root, join->main) == 0 &&
+			 FAR_SMALLER * lj_likely_rows(join) < join->main->rows));
+}
+
+/* Would the path read a side whole that PostgreSQL had better probe, or must not hash? */
+bool
+lj_should_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
+				const LjPathInfo *info)
+{
+	bool loads = info->start_mode == LJ_MODE_ONCE;
+
+	if (loads &&
+		(join->side.locked || !enable_hashjoin ||
+		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
+		return true;
+	if (!loads && join->side.foreign &&
+		(info->stock_may_loop || lj_has_sorted_path(join->lookup)) &&
+		lj_server_may_refuse_keys(join))
+		return true;
+	if (info->stock_may_loop && lj_loop_is_near(join->main, join->lookup) &&
+		lj_write_may_force_load(join))
+		return true;
+	if (is_likely_to_page(join, path, main, lookup, info->start_mode) ||
+		neither_mode_is_safe(join, main, lookup) || may_spare_main_side(join) ||
+		lj_loop_asks_for_less(join))
+		return true;
+	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
+		   lj_loop_is_near(join->lookup, join->main) &&
+		   (((loads || info->sifts_load) && join->type == JOIN_INNER) ||
+			lj_reads_foreign_table(join->root, join->main));
+}

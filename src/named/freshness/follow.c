@@ -1,0 +1,358 @@
+/*
+ * follow.c
+ *		Decides whether a lookup that follows its table can answer from its copy.
+ *
+ * What a holding has is good for one moment.  The copy, or "base", outlasts it, and a
+ * "view" says for which keys the base is still right at some moment; the others are asked
+ * from the table.  While no transaction ends, the moment stays and so does the view.
+ *
+ * A new view takes a pass over the table: see manifest.c.  So at a new moment all keys
+ * are asked from the table, until that has cost as much as the pass.  In the same way a
+ * base that is too far behind is read again only when requests have cost as much as that.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "storage/lmgr.h"
+
+#include "named/freshness/follow.h"
+#include "named/freshness/manifest.h"
+#include "named/rows/load.h"
+#include "named/shared/copy.h"
+
+struct LjView
+{
+	MemoryContext context;
+	int users;
+	LjStore *base;
+	LjStoreReader pin;
+	LjMoment moment;
+	LjChangedKeys changed;
+};
+
+typedef struct Comparison
+{
+	LjNamed *lookup;
+	LjView *view;
+} Comparison;
+
+/* It cannot fail. */
+void
+lj_view_release(LjView **view)
+{
+	LjView *old = *view;
+
+	*view = NULL;
+	if (old == NULL || --old->users > 0)
+		return;
+	lj_store_remove_reader(old->base, &old->pin);
+	MemoryContextDelete(old->context);
+}
+
+static void
+use_view(LjView **place, LjView *view)
+{
+	view->users++;
+	lj_view_release(place);
+	*place = view;
+}
+
+/*
+ * Lets go of a holding's view, and of the store if that is the view's.  It cannot fail.
+ */
+void
+lj_follow_forget(LjHolding *holding)
+{
+	if (holding->view != NULL && holding->store == holding->view->base)
+		holding->store = NULL;
+	lj_view_release(&holding->view);
+}
+
+/*
+ * Under SERIALIZABLE each transaction must read the table itself, for the predicate
+ * locks.
+ */
+static LjMoment
+find_moment(const LjAccess *access, LjMoment glance)
+{
+	LjNamed *lookup = access->lookup;
+
+	if (lookup->origin.opaque)
+		return glance;
+	glance.statement = 0;
+	if (!IsolationIsSerializable() &&
+		!(TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		  lj_origin_is_written(lookup)))
+		glance.epoch = glance.command = 0;
+	return glance;
+}
+
+/*
+ * Brings a holding to the caller's moment.  If that is new, what it has must be dropped.
+ */
+bool
+lj_follow_has_moved(const LjAccess *access)
+{
+	LjHolding *holding = access->holding;
+	LjMoment glance =
+		lj_moment_of(access->snapshot != NULL ? access->snapshot : GetActiveSnapshot());
+	LjMoment before = holding->moment;
+
+	glance.epoch = lj_epoch;
+	glance.command = lj_followed_command(access);
+	glance.statement = GetCurrentStatementStartTimestamp();
+	if (likely(lj_moments_agree(&glance, &holding->glance)))
+		return false;
+	holding->moment = find_moment(access, glance);
+	holding->glance = glance;
+	return !lj_moments_agree(&before, &holding->moment);
+}
+
+static void
+adopt(LjHolding *holding, LjView *view)
+{
+	use_view(&holding->view, view);
+	if (view->changed.count == 0 && !view->changed.too_many)
+		holding->store = view->base;
+}
+
+/*
+ * For a holding without a store: takes the lookup's latest view, if it is of its moment.
+ */
+void
+lj_follow_resume(const LjAccess *access)
+{
+	LjView *latest = access->lookup->holding.latest;
+
+	if (latest != NULL && latest != access->holding->view &&
+		lj_moments_agree(&latest->moment, &access->holding->moment))
+		adopt(access->holding, latest);
+}
+
+static void
+compare(LjSource *source, Snapshot snapshot, void *arg)
+{
+	Comparison *comparison = arg;
+	LjNamed *lookup = comparison->lookup;
+	LjView *view = comparison->view;
+
+	/* The same tuples may have other values now, as after a column was added anew. */
+	view->changed = lookup->obsolete
+						? (LjChangedKeys){.too_many = true}
+						: lj_manifest_compare(view->base, lookup->origin.relid, snapshot,
+											  view->context);
+}
+
+static void
+make_view(const LjAccess *access)
+{
+	LjNamed *lookup = access->lookup;
+	MemoryContext context = lj_memory_context(CurrentMemoryContext);
+	LjView *view = MemoryContextAlloc(context, sizeof(LjView));
+
+	*view = (LjView){context, 0, lookup->holding.base, .moment = access->holding->moment};
+	if (!lj_moments_agree(&view->base->moment, &view->moment))
+		lj_access_read(unconstify(LjAccess *, access), compare,
+					   &(Comparison){lookup, view});
+	MemoryContextSetParent(context, lookup->context);
+	lj_store_add_reader(view->base, &view->pin);
+	use_view(&lookup->holding.latest, view);
+	adopt(access->holding, view);
+}
+
+static void
+set_base(LjNamed *lookup, LjStore *store)
+{
+	lj_view_release(&lookup->holding.latest);
+	if (lookup->holding.base != NULL)
+		lj_store_retire(lookup->holding.base);
+	lookup->holding.base = store;
+}
+
+/* The new base is the shared copy, if one is given, or else this moment's own. */
+static void
+rebase(const LjAccess *access, LjStore *copy)
+{
+	if (copy == NULL)
+	{
+		copy = lj_load_store(access, NULL, LJ_TO_FOLLOW);
+		copy->moment = access->holding->moment;
+	}
+	set_base(access->lookup, copy);
+}
+
+static bool
+is_far_behind(const LjHolding *holding)
+{
+	return holding->view != NULL && holding->view->changed.too_many;
+}
+
+/* A loader sees neither this transaction's writes, nor as little as its snapshot may. */
+static void
+catch_up(const LjAccess *access)
+{
+	LjNamed *lookup = access->lookup;
+	LjStore *copy;
+
+	if (lookup->holding.base->image != NULL && !lj_origin_is_written(lookup) &&
+		(copy = lj_copy_replace(lookup, lookup->holding.base)) != NULL)
+	{
+		rebase(access, copy);
+		make_view(access);
+	}
+	if (is_far_behind(access->holding))
+	{
+		rebase(access, NULL);
+		make_view(access);
+	}
+}
+
+/* A first base serves all later moments, so all requests so far count towards it. */
+static double
+spent_so_far(const LjAccess *access)
+{
+	const LjNamed *lookup = access->lookup;
+
+	return (lookup->holding.base == NULL && lookup->lasts) ||
+				   lj_moments_agree(&lookup->spent_at, &access->holding->moment)
+			   ? lookup->spent
+			   : 0;
+}
+
+/* What requests will have cost at this moment, if all that are foreseen are made. */
+static double
+expected_cost(const LjAccess *access)
+{
+	const LjNamed *lookup = access->lookup;
+	const LjOutlook *outlook = &access->outlook;
+
+	return spent_so_far(access) +
+		   (lookup->origin.index_probe != NULL ? LJ_KEY_PRICE : LJ_REQUEST_PRICE) +
+		   (outlook->may_stop ? 0 : LJ_KEY_PRICE * Max(outlook->keys, 0));
+}
+
+static void
+pay(const LjAccess *access, double cost)
+{
+	LjNamed *lookup = access->lookup;
+
+	lookup->spent = spent_so_far(access) + cost;
+	lookup->spent_at = access->holding->moment;
+}
+
+/* For a request. */
+void
+lj_follow_pay(const LjAccess *access, double keys, double scanned)
+{
+	pay(access, LJ_REQUEST_PRICE + LJ_KEY_PRICE * keys + LJ_SCANNED_ROW_PRICE * scanned);
+}
+
+/*
+ * A base shows that the owner may read the table: a revoked grant would have voided it.
+ */
+bool
+lj_follow_can_probe(LjNamed *lookup)
+{
+	if (lookup->origin.index_probe == NULL || lookup->holding.base == NULL)
+		return false;
+	LockRelationOid(lookup->origin.index_probe->table, AccessShareLock);
+	return !lookup->origin.suspect && !lookup->obsolete;
+}
+
+/* Puts a key's rows in a stash, if lj_follow_can_probe(). */
+void
+lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
+{
+	LjNamed *lookup = access->lookup;
+	LjStats *stats = &lookup->counters->engine;
+
+	lj_push_followed_snapshot(access);
+	lj_origin_catch_up(lookup);
+	lj_index_probe_run(lookup->origin.index_probe, &lookup->shape, probe,
+					   GetActiveSnapshot(), answer);
+	PopActiveSnapshot();
+	stats->requests++;
+	stats->keys_sent++;
+	stats->rows_fetched += answer->table->nrows;
+	pay(access, LJ_KEY_PRICE * (double) Max(answer->table->nrows, 1));
+}
+
+static bool
+wants_base(const LjAccess *access, double budget)
+{
+	LjNamed *lookup = access->lookup;
+	LjMode mode = lj_options(lookup)->mode;
+
+	if (lookup->origin.opaque || lookup->by_key)
+		return false;
+	return mode == LJ_MODE_ONCE ||
+		   (mode == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
+			lj_auto_load_pays(budget, lj_origin_estimate_rows(lookup)));
+}
+
+/* Gets the holding as good a view as the budget pays for. */
+static void
+improve_view(const LjAccess *access, double budget)
+{
+	LjNamed *lookup = access->lookup;
+	LjHolding *holding = access->holding;
+	double rows;
+
+	lj_follow_resume(access);
+	if (holding->view != NULL && !is_far_behind(holding))
+		return;
+	if (lookup->holding.base == NULL)
+	{
+		if (!wants_base(access, budget))
+			return;
+		rebase(access, lj_uses_copy(lookup) ? lj_copy_obtain(lookup) : NULL);
+		lookup->spent = 0;
+	}
+	rows = (double) lookup->holding.base->history.live.rows;
+	if (holding->view == NULL &&
+		(lj_auto_load_pays(budget, LJ_COMPARED_ROW_PRICE * rows) ||
+		 lj_moments_agree(&lookup->holding.base->moment, &holding->moment)))
+		make_view(access);
+	if (is_far_behind(holding) && lj_auto_load_pays(budget, rows))
+		catch_up(access);
+}
+
+/* Can the holding's view answer for this key? */
+bool
+lj_follow_covers(const LjHolding *holding, const Datum *values, const bool *nulls)
+{
+	const LjView *view = holding->view;
+
+	return view != NULL && !lj_key_may_have_changed(
+							   &view->changed, view->base->shape->key, values, nulls);
+}
+
+/*
+ * For a holding without a store, which it may give one.  Returns the store that has a
+ * key's rows, or NULL if the table must be asked.
+ */
+LjStore *
+lj_follow_find(const LjAccess *access, const LjProbe *probe)
+{
+	improve_view(access, expected_cost(access));
+	return lj_follow_covers(access->holding, probe->values, probe->nulls)
+			   ? access->holding->view->base
+			   : NULL;
+}
+
+/* Gives a holding a view, whatever that costs; and a store, if nothing has changed. */
+void
+lj_follow_compare(const LjAccess *access)
+{
+	improve_view(access, INFINITY);
+}
+
+/* Gives a holding a store of all the rows. */
+void
+lj_follow_take_whole(const LjAccess *access)
+{
+	lj_follow_compare(access);
+	if (access->holding->store == NULL)
+		access->holding->store = lj_load_store(access, NULL, LJ_TO_PROBE);
+}

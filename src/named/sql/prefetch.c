@@ -1,0 +1,311 @@
+/*
+ * prefetch.c
+ *		Tells the calls of get() and its kin which keys their statement comes to next.
+ *
+ * A function gets no pointer to its plan.  But what it keeps between calls is in the
+ * memory context of its statement, and by that it finds the statement's scouts.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/transam.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
+#include "foreign/foreign.h"
+#include "lib/ilist.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "named/catalog/own_scan.h"
+#include "named/rows/registry.h"
+#include "named/sql/arguments.h"
+#include "named/sql/prefetch.h"
+#include "source/write_guard.h"
+
+typedef struct Member
+{
+	LjScout scout;
+	bool trusted; /* not to change an answer */
+	bool started;
+	bool ended;
+	LjArguments *arguments;
+} Member;
+
+/* The scouts of one statement for one lookup. */
+typedef struct Party
+{
+	dlist_node link;
+	MemoryContextCallback callback;
+	EState *estate;
+	Oid relid;
+	List *members;
+	int turn;
+	uint64 serial; /* of the lookup that access and arguments were made for */
+	LjAccess access;
+} Party;
+
+static dlist_head parties = DLIST_STATIC_INIT(parties);
+
+/* Is it a call of a function that reads a lookup by key, and writes none? */
+bool
+lj_is_probe(const Node *node)
+{
+	const char *const names[] = {"get", "get_or_default", "get_or_error", "get_all",
+								 "has", "match_count"};
+	const FuncExpr *call = (const FuncExpr *) node;
+	const char *name;
+
+	if (!IsA(node, FuncExpr) || call->funcid < FirstNormalObjectId ||
+		list_length(call->args) < 2 || call->funcvariadic ||
+		get_func_namespace(call->funcid) != get_namespace_oid("lookupjoin", true) ||
+		!lj_is_lookup(lj_probed_lookup(call)))
+		return false;
+	name = get_func_name(call->funcid);
+	for (int i = 0; i < lengthof(names); i++)
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	return false;
+}
+
+Oid
+lj_probed_lookup(const FuncExpr *call)
+{
+	return get_typ_typrelid(exprType(linitial(call->args)));
+}
+
+/*
+ * Is a lookup likely to follow its table, or to load it for the first probe?  Planning
+ * must not fail on the source, so this only guesses which relation that is.
+ */
+static bool
+needs_no_batches(Oid relid, const LjOptions *options)
+{
+	const RangeVar *name = options->source;
+	Oid schema = name->schemaname != NULL ? get_namespace_oid(name->schemaname, true)
+										  : get_rel_namespace(relid);
+	HeapTuple tuple = SearchSysCacheCopy2(RELNAMENSP, CStringGetDatum(name->relname),
+										  ObjectIdGetDatum(schema));
+	Form_pg_class source;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	source = (Form_pg_class) GETSTRUCT(tuple);
+	if (!options->follow &&
+		!(options->may_follow && source->relkind == RELKIND_RELATION) &&
+		!(options->mode == LJ_MODE_AUTO && lj_options_may_spill(options) &&
+		  lj_auto_loads_first((LjOutlook){.source_rows = source->reltuples})))
+		return false;
+	return !ConditionalLockRelationOid(source->oid, AccessShareLock) ||
+		   !lj_has_own_scan(source->oid);
+}
+
+/* The most keys in one of a lookup's requests, or 0 if it never asks for several. */
+int
+lj_scouted_batch_size(Oid relid)
+{
+	LjOptions options;
+
+	lj_parse_options(GetForeignTable(relid)->options, &options);
+	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
+		options.key == NIL || lj_options_trust_rows(&options) ||
+		(options.source != NULL && needs_no_batches(relid, &options)))
+		return 0;
+	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
+}
+
+static Party *
+find_party(MemoryContext statement, Oid relid)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &parties)
+	{
+		Party *party = dlist_container(Party, link, iter.cur);
+
+		if (party->estate->es_query_cxt == statement && party->relid == relid)
+			return party;
+	}
+	return NULL;
+}
+
+static void
+forget_party(void *party)
+{
+	dlist_delete(&((Party *) party)->link);
+}
+
+/* While the statement starts, in its memory context. */
+void
+lj_scout_register(EState *estate, LjScout scout)
+{
+	Party *party = find_party(estate->es_query_cxt, scout.relid);
+	LjNamed *lookup = lj_registry_peek(scout.relid);
+	Member *member = palloc(sizeof(Member));
+
+	if (party == NULL)
+	{
+		party = palloc(sizeof(Party));
+		*party = (Party){.callback = {forget_party, party}, estate, scout.relid};
+		MemoryContextRegisterResetCallback(estate->es_query_cxt, &party->callback);
+		dlist_push_head(&parties, &party->link);
+	}
+	*member = (Member){scout, estate->es_plannedstmt->resultRelations == NIL};
+	party->members = lappend(party->members, member);
+
+	/* A lookup that holds nothing will miss the very first key. */
+	if ((member->trusted || scout.neighbours == NIL) &&
+		(lookup == NULL || lj_holding_usage(&lookup->holding).rows == 0))
+		*scout.wanted = true;
+}
+
+static bool
+fires_between_rows(Oid relid)
+{
+	Relation table = table_open(relid, NoLock);
+	bool fires = lj_fires_between_rows(table);
+
+	table_close(table, NoLock);
+	return fires;
+}
+
+/* A function sees what its statement has written so far, and so must not ask early. */
+static bool
+might_see_writes(const PlannedStmt *statement, const List *lookups)
+{
+	List *servers = lj_servers_of(lj_tables_written_by(statement));
+	List *written = NIL;
+	ListCell *cell;
+
+	foreach(cell, statement->resultRelations)
+	{
+		Oid target = rt_fetch(lfirst_int(cell), statement->rtable)->relid;
+
+		written =
+			list_concat(written, find_all_inheritors(target, AccessShareLock, NULL));
+	}
+	foreach(cell, written)
+		if (lj_is_lookup(lfirst_oid(cell)) || fires_between_rows(lfirst_oid(cell)))
+			return true;
+	foreach(cell, lookups)
+	{
+		const LjNamed *lookup = lj_registry_peek(lfirst_oid(cell));
+
+		if (lookup == NULL ||
+			(!lj_options(lookup)->simple && lookup->origin.fingerprint.hash == 0) ||
+			lj_is_exposed(lookup->origin.exposure, servers) ||
+			list_length(list_difference_oid(written, lookup->origin.fingerprint.relids)) <
+				list_length(written))
+			return true;
+	}
+	return false;
+}
+
+/* A wrapper that we do not know may answer several keys with its whole table. */
+static bool
+takes_batches(const LjSource *source)
+{
+	const LjLeaf *leaf = source != NULL ? linitial(source->leaves) : NULL;
+
+	return leaf != NULL && (leaf->batched || !leaf->wrapper->untried);
+}
+
+/* Returns whether the member takes part in the next batch. */
+static bool
+enlist(Party *party, Member *member)
+{
+	LjShape *shape = &party->access.lookup->shape;
+	int nkeys = shape->definition.nkeys;
+	Oid types[LJ_MAX_KEY_COLUMNS];
+	MemoryContext old;
+
+	if (list_length(member->scout.types) != shape->definition.nidentity ||
+		!takes_batches(party->access.lookup->origin.source))
+		return false;
+	ResetExprContext(member->scout.econtext);
+	old = MemoryContextSwitchTo(member->scout.econtext->ecxt_per_tuple_memory);
+	member->trusted =
+		member->trusted ||
+		!might_see_writes(party->estate->es_plannedstmt,
+						  lcons_oid(party->relid, list_copy(member->scout.neighbours)));
+	MemoryContextSwitchTo(party->estate->es_query_cxt);
+	for (int i = 0; i < nkeys; i++)
+		types[i] = list_nth_oid(member->scout.types, i);
+	if (member->trusted && member->arguments == NULL)
+		member->arguments = lj_arguments_create(shape, types, nkeys);
+	MemoryContextSwitchTo(old);
+	*member->scout.wanted |= member->trusted;
+	return member->trusted;
+}
+
+static bool
+next_key(Member *member, LjProbe *probe)
+{
+	const LjScout *scout = &member->scout;
+	MemoryContext old = MemoryContextSwitchTo(scout->econtext->ecxt_per_tuple_memory);
+	NullableDatum args[LJ_MAX_KEY_COLUMNS];
+
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		ResetExprContext(scout->econtext);
+		member->ended = !scout->next(scout->arg, !member->started, args);
+		member->started = true;
+	} while (!member->ended && !lj_arguments_convert(member->arguments, args, probe));
+	MemoryContextSwitchTo(old);
+	return !member->ended;
+}
+
+/* An LjProducer.  The members take turns, so that the nearest rows come first. */
+static void
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
+{
+	Party *party = arg;
+	int count = list_length(party->members);
+	LjProbe probe;
+	ListCell *cell;
+
+	foreach(cell, party->members)
+	{
+		Member *member = lfirst(cell);
+
+		member->started = false;
+		member->ended = !enlist(party, member);
+	}
+	party->access.blind = true;
+	for (int idle = 0; idle < count; idle++)
+	{
+		Member *member =
+			list_nth(party->members, party->turn = (party->turn + 1) % count);
+
+		if (member->ended || !next_key(member, &probe))
+			continue;
+		party->access.blind = false;
+		if (!consume(consume_arg, probe.values, probe.nulls))
+			return;
+		idle = -1;
+	}
+}
+
+/* How the calls in a statement use a lookup, or NULL if it has no scouts. */
+LjAccess *
+lj_scouted_access(LjNamed *lookup, MemoryContext statement)
+{
+	Party *party = find_party(statement, lookup->shape.definition.relid);
+	ListCell *cell;
+
+	if (party == NULL || party->serial == lookup->serial)
+		return party != NULL ? &party->access : NULL;
+	foreach(cell, party->members)
+		((Member *) lfirst(cell))->arguments = NULL;
+	party->serial = lookup->serial;
+	party->access = lj_latest_access(lookup);
+	party->access.coming = (LjKeyStream){each_coming_key, party};
+	party->access.blind = true;
+	return &party->access;
+}

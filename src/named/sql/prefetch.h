@@ -1,0 +1,32 @@
+/*
+ * prefetch.h
+ *		Tells the calls of get() and its kin which keys their statement comes to next.
+ */
+#ifndef LJ_SQL_PREFETCH_H
+#define LJ_SQL_PREFETCH_H
+
+#include "nodes/execnodes.h"
+
+#include "named/rows/holding.h"
+
+/* Knows the arguments that one call is sure to get, from rows that a plan node holds. */
+typedef struct LjScout
+{
+	Oid relid;		  /* of the lookup */
+	List *types;	  /* of the arguments after the first */
+	List *neighbours; /* lookups that are probed early when the node reads ahead */
+	ExprContext *econtext;
+
+	/* Gives the first coming arguments or the next, in econtext; false at the end. */
+	bool (*next)(void *arg, bool first, NullableDatum *args);
+	void *arg;
+	bool *wanted; /* is set when a key was missing, and the node may read ahead */
+} LjScout;
+
+extern bool lj_is_probe(const Node *node);
+extern Oid lj_probed_lookup(const FuncExpr *call);
+extern int lj_scouted_batch_size(Oid relid);
+extern void lj_scout_register(EState *estate, LjScout scout);
+extern LjAccess *lj_scouted_access(LjNamed *lookup, MemoryContext statement);
+
+#endif

@@ -1,0 +1,473 @@
+/*
+ * upsert.c
+ *		Writes and runs the statements that write a named lookup's source table.
+ *
+ * Values are always parameters: $1 to $n are a stored row, and those that follow are the
+ * key and start of the row to find.  A statement's text depends on which values are NULL,
+ * so a lookup keeps a few of them prepared.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "executor/spi.h"
+#include "parser/parse_relation.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/plancache.h"
+#include "utils/rel.h"
+#include "utils/ruleutils.h"
+
+#include "named/catalog/conversion.h"
+#include "named/catalog/rights.h"
+#include "named/rows/named.h"
+#include "named/write/upsert.h"
+
+#define MAX_PREPARED 32
+
+typedef struct Prepared
+{
+	char *sql;
+	SPIPlanPtr plan;
+	MemoryContextCallback release;
+} Prepared;
+
+/* A statement that is being written. */
+typedef struct Statement
+{
+	LjNamed *lookup;
+	const LjDefinition *definition;
+	MemoryContext context; /* the caller's */
+	Relation table;
+	const char *table_name;
+	StringInfoData sql;
+	int nparams;
+	Datum *params;
+	char *nulls;
+} Statement;
+
+static void
+begin_statement(Statement *statement, LjNamed *lookup)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	lj_origin_resolve(lookup);
+	statement->context = CurrentMemoryContext;
+	SPI_connect();
+	statement->lookup = lookup;
+	statement->definition = definition;
+	statement->table = table_open(lookup->origin.relid, NoLock);
+	statement->table_name = quote_qualified_identifier(
+		get_namespace_name_or_temp(RelationGetNamespace(statement->table)),
+		RelationGetRelationName(statement->table));
+	initStringInfo(&statement->sql);
+	statement->nparams = lookup->shape.ncolumns + definition->nidentity;
+	statement->params = palloc0(statement->nparams * sizeof(Datum));
+	statement->nulls = memset(palloc(statement->nparams), 'n', statement->nparams);
+}
+
+static const char *
+column_name(const Statement *statement, int column)
+{
+	return quote_identifier(NameStr(lj_column(statement->definition, column)->attname));
+}
+
+/* Resolving the origin has shown that it exists. */
+static Form_pg_attribute
+source_column(const Statement *statement, int column)
+{
+	int attnum =
+		attnameAttNum(statement->table,
+					  NameStr(lj_column(statement->definition, column)->attname), false);
+
+	return TupleDescAttr(RelationGetDescr(statement->table), attnum - 1);
+}
+
+/* A source's column, in the lookup's type. */
+static const char *
+column_value(const Statement *statement, int column)
+{
+	Oid type = lj_column(statement->definition, column)->atttypid;
+
+	if (source_column(statement, column)->atttypid == type)
+		return column_name(statement, column);
+	return psprintf("%s::%s", column_name(statement, column),
+					format_type_extended(
+						type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+}
+
+static const char *
+bind_value(Statement *statement, int param, LjValues row, int column)
+{
+	statement->params[param] = row.values[column];
+	statement->nulls[param] = row.nulls[column] ? 'n' : ' ';
+	return psprintf("$%d", param + 1);
+}
+
+static void
+append_condition(Statement *statement, LjValues identity, int column)
+{
+	const LjShape *shape = &statement->lookup->shape;
+	Form_pg_attribute attribute = lj_column(statement->definition, column);
+
+	if (identity.nulls[column])
+	{
+		appendStringInfo(&statement->sql, "%s IS NULL", column_name(statement, column));
+		return;
+	}
+	generate_operator_clause(
+		&statement->sql, column_value(statement, column), attribute->atttypid,
+		lj_shape_equality(shape, column),
+		bind_value(statement, shape->ncolumns + column, identity, column),
+		attribute->atttypid);
+	if (OidIsValid(attribute->attcollation) &&
+		attribute->attcollation != source_column(statement, column)->attcollation &&
+		!(get_collation_isdeterministic(attribute->attcollation) &&
+		  (!OidIsValid(source_column(statement, column)->attcollation) ||
+		   get_collation_isdeterministic(
+			   source_column(statement, column)->attcollation))))
+		appendStringInfo(&statement->sql, " COLLATE %s",
+						 generate_collation_name(attribute->attcollation));
+}
+
+static void
+append_where(Statement *statement, LjValues identity)
+{
+	for (int i = 0; i < statement->definition->nidentity; i++)
+	{
+		appendStringInfoString(&statement->sql, i == 0 ? " WHERE " : " AND ");
+		append_condition(statement, identity, i);
+	}
+}
+
+/* Appends a keyword, and something for each of the first columns. */
+static void
+append_list(Statement *statement, const char *keyword, int ncolumns,
+			const char *(*item)(const Statement *, int) )
+{
+	for (int i = 0; i < ncolumns; i++)
+		appendStringInfo(&statement->sql, "%s%s", i == 0 ? keyword : ", ",
+						 item(statement, i));
+}
+
+static void
+append_returning(Statement *statement)
+{
+	append_list(statement, " RETURNING ", statement->lookup->shape.ncolumns, column_name);
+}
+
+static void
+release_plan(void *arg)
+{
+	SPI_freeplan(((Prepared *) arg)->plan);
+}
+
+static void
+keep_plan(LjNamed *lookup, const char *sql, SPIPlanPtr plan)
+{
+	MemoryContext old = MemoryContextSwitchTo(lookup->context);
+	Prepared *prepared = palloc(sizeof(Prepared));
+
+	*prepared = (Prepared){pstrdup(sql), plan, {release_plan, prepared}};
+	lookup->statements = lappend(lookup->statements, prepared);
+	SPI_keepplan(plan);
+	MemoryContextRegisterResetCallback(lookup->context, &prepared->release);
+	MemoryContextSwitchTo(old);
+}
+
+/* The memory of the statements that a lookup keeps, which is not in its own context. */
+Size
+lj_upsert_statement_bytes(const LjNamed *lookup)
+{
+	Size bytes = 0;
+	ListCell *cell;
+
+	foreach(cell, lookup->statements)
+	{
+		CachedPlanSource *source =
+			linitial(SPI_plan_get_plan_sources(((Prepared *) lfirst(cell))->plan));
+
+		bytes += MemoryContextMemAllocated(source->context, true);
+		if (source->gplan != NULL)
+			bytes += MemoryContextMemAllocated(source->gplan->context, true);
+	}
+	return bytes;
+}
+
+static SPIPlanPtr
+get_plan(const Statement *statement)
+{
+	LjNamed *lookup = statement->lookup;
+	Oid *types;
+	SPIPlanPtr plan;
+	ListCell *cell;
+
+	foreach(cell, lookup->statements)
+	{
+		if (strcmp(((Prepared *) lfirst(cell))->sql, statement->sql.data) == 0)
+			return ((Prepared *) lfirst(cell))->plan;
+	}
+	types = palloc(statement->nparams * sizeof(Oid));
+	for (int i = 0; i < statement->nparams; i++)
+		types[i] = lj_column(statement->definition, i % lookup->shape.ncolumns)->atttypid;
+	plan = SPI_prepare(statement->sql.data, statement->nparams, types);
+	if (list_length(lookup->statements) < MAX_PREPARED)
+		keep_plan(lookup, statement->sql.data, plan);
+	return plan;
+}
+
+static void
+end_statement(Statement *statement)
+{
+	table_close(statement->table, NoLock);
+	SPI_finish();
+}
+
+/* Puts in a column what an expression makes of its value. */
+static void
+evaluate_into(ExprState *expression, LjValues row, int column)
+{
+	NullableDatum value = {row.values[column], row.nulls[column]};
+
+	value = lj_operand_evaluate(expression, lj_operand_context(), value);
+	row.values[column] = value.value;
+	row.nulls[column] = value.isnull;
+}
+
+/* Compiles, for each stored column whose type is not the source's, its conversion. */
+static ExprState **
+get_conversions(LjNamed *lookup, TupleDesc returned)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	ExprState **conversions;
+	MemoryContext old;
+
+	if (lookup->origin.conversions != NULL)
+		return lookup->origin.conversions;
+	lj_origin_resolve(lookup);
+	old = MemoryContextSwitchTo(lookup->origin.context);
+	conversions = palloc0(returned->natts * sizeof(ExprState *));
+	for (int i = 0; i < returned->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(returned, i);
+		Node *value = lj_operand(attribute->atttypid, attribute->atttypmod);
+		Node *converted = lj_convert_column(definition, i, value);
+
+		if (converted != value)
+			conversions[i] = lj_operand_compile(converted);
+	}
+	MemoryContextSwitchTo(old);
+	return lookup->origin.conversions = conversions;
+}
+
+/* Takes the row that the statement returned, as reading the source would give it. */
+static void
+take_result(const Statement *statement, LjValues *result)
+{
+	MemoryContext old = MemoryContextSwitchTo(statement->context);
+	ExprState **conversions = get_conversions(statement->lookup, SPI_tuptable->tupdesc);
+	int natts = SPI_tuptable->tupdesc->natts;
+
+	heap_deform_tuple(heap_copytuple(SPI_tuptable->vals[0]), SPI_tuptable->tupdesc,
+					  result->values, result->nulls);
+	for (int i = 0; i < natts; i++)
+	{
+		if (conversions[i] != NULL)
+			evaluate_into(conversions[i], *result, i);
+	}
+	lj_row_detoast(statement->lookup->shape.layout, result->values, result->nulls);
+	MemoryContextSwitchTo(old);
+}
+
+static bool
+run_statement(Statement *statement, LjValues *result)
+{
+	LjReaderScope scope;
+	uint64 processed;
+
+	lj_become_writer(statement->definition, &scope);
+	if (lj_deferred_execute(statement->lookup, get_plan(statement), statement->params,
+							statement->nulls) < 0)
+		elog(ERROR, "could not run \"%s\"", statement->sql.data);
+	processed = SPI_processed;
+	if (processed == 1)
+		take_result(statement, result);
+	lj_become_caller(&scope);
+	if (processed > 1)
+		ereport(
+			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+			errmsg(
+				"lookup \"%s\" cannot tell apart rows of its source whose keys are null",
+				statement->definition->name),
+			errhint(
+				"Write the source itself, or declare its unique index NULLS NOT DISTINCT."));
+	end_statement(statement);
+	return processed > 0;
+}
+
+bool
+lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result)
+{
+	Statement statement;
+
+	begin_statement(&statement, lookup);
+	append_list(&statement, "SELECT ", lookup->shape.ncolumns, column_name);
+	appendStringInfo(&statement.sql, " FROM %s", statement.table_name);
+	append_where(&statement, identity);
+	return run_statement(&statement, result);
+}
+
+/* A NULL that the source would refuse, and any generated column, takes the default. */
+static const char *
+new_value(Statement *statement, LjValues row, int column)
+{
+	Form_pg_attribute attribute = source_column(statement, column);
+
+	if (attribute->attgenerated || (row.nulls[column] && attribute->attnotnull))
+		return "DEFAULT";
+	return bind_value(statement, column, row, column);
+}
+
+/* The table's default for a column, in the lookup's type; NULL if it has none. */
+static Node *
+column_default(const Statement *statement, int column)
+{
+	Form_pg_attribute attribute = source_column(statement, column);
+	Node *value = attribute->attgenerated
+					  ? NULL
+					  : build_column_default(statement->table, attribute->attnum);
+
+	return value != NULL ? lj_convert_column(statement->definition, column, value) : NULL;
+}
+
+/* Gives the key and start, where left out, the table's defaults: they name the row. */
+void
+lj_upsert_default_identity(LjNamed *lookup, LjValues row, const Bitmapset *omitted)
+{
+	Statement statement;
+	LjReaderScope scope;
+	MemoryContext old;
+
+	begin_statement(&statement, lookup);
+	old = MemoryContextSwitchTo(statement.context);
+	lj_become_reader(statement.definition, &scope);
+	for (int i = 0; i < statement.definition->nidentity; i++)
+	{
+		Node *value = row.nulls[i] && bms_is_member(i, omitted)
+						  ? column_default(&statement, i)
+						  : NULL;
+
+		if (value != NULL)
+			evaluate_into(lj_operand_compile(value), row, i);
+	}
+	lj_become_caller(&scope);
+	MemoryContextSwitchTo(old);
+	end_statement(&statement);
+}
+
+/*
+ * Inserts a row, unless its key is taken.  An omitted column is left to the table, unless
+ * it has been given a default already.
+ */
+bool
+lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
+				 LjValues *result)
+{
+	Statement statement;
+	StringInfoData values;
+	bool drawn = false;
+
+	begin_statement(&statement, lookup);
+	initStringInfo(&values);
+	appendStringInfo(&statement.sql, "INSERT INTO %s (", statement.table_name);
+	for (int i = 0; i < lookup->shape.ncolumns; i++)
+	{
+		const char *comma = i > 0 ? ", " : "";
+
+		if (i < statement.definition->nidentity)
+			drawn |=
+				bms_is_member(i, omitted) && source_column(&statement, i)->attidentity;
+		else if (row.nulls[i] && (bms_is_member(i, omitted) ||
+								  bms_is_member(i, statement.definition->surrogate)))
+			continue;
+		appendStringInfo(&statement.sql, "%s%s", comma, column_name(&statement, i));
+		appendStringInfo(&values, "%s%s", comma, new_value(&statement, row, i));
+	}
+	appendStringInfo(&statement.sql, ") %sVALUES (%s",
+					 drawn ? "OVERRIDING SYSTEM VALUE " : "", values.data);
+	append_list(&statement, ") ON CONFLICT (", statement.definition->nidentity,
+				column_name);
+	appendStringInfoString(&statement.sql, ") DO NOTHING");
+	append_returning(&statement);
+	return run_statement(&statement, result);
+}
+
+static bool
+keeps_value(const Statement *statement, LjValues row, int column)
+{
+	Form_pg_attribute attribute = source_column(statement, column);
+
+	return attribute->attidentity == ATTRIBUTE_IDENTITY_ALWAYS ||
+		   (row.nulls[column] && attribute->attnotnull);
+}
+
+static bool
+run_update(Statement *statement, LjValues identity, LjValues row,
+		   const Bitmapset *columns, LjValues *result)
+{
+	const char *separator = " SET ";
+
+	if (bms_is_empty(columns))
+	{
+		end_statement(statement);
+		return lj_upsert_select(statement->lookup, identity, result);
+	}
+	appendStringInfo(&statement->sql, "UPDATE %s", statement->table_name);
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0; separator = ", ")
+		appendStringInfo(&statement->sql, "%s%s = %s", separator,
+						 column_name(statement, i), new_value(statement, row, i));
+	append_where(statement, identity);
+	append_returning(statement);
+	return run_statement(statement, result);
+}
+
+/* Sets these columns. */
+bool
+lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
+				 const Bitmapset *columns, LjValues *result)
+{
+	Statement statement;
+
+	begin_statement(&statement, lookup);
+	return run_update(&statement, identity, row, columns, result);
+}
+
+/* Sets all but the key, the start and the omitted columns, and none to a refused NULL. */
+bool
+lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
+				  LjValues *result)
+{
+	Statement statement;
+	Bitmapset *columns = NULL;
+
+	begin_statement(&statement, lookup);
+	for (int i = statement.definition->nidentity; i < lookup->shape.ncolumns; i++)
+	{
+		if (!bms_is_member(i, omitted) && !keeps_value(&statement, row, i))
+			columns = bms_add_member(columns, i);
+	}
+	return run_update(&statement, row, row, columns, result);
+}
+
+bool
+lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result)
+{
+	Statement statement;
+
+	begin_statement(&statement, lookup);
+	appendStringInfo(&statement.sql, "DELETE FROM %s", statement.table_name);
+	append_where(&statement, identity);
+	append_returning(&statement);
+	return run_statement(&statement, result);
+}

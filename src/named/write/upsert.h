@@ -1,0 +1,37 @@
+/*
+ * upsert.h
+ *		The statements that write a named lookup's source table.
+ */
+#ifndef LJ_WRITE_UPSERT_H
+#define LJ_WRITE_UPSERT_H
+
+#include "executor/spi.h"
+
+#include "named/rows/named.h"
+#include "named/rows/values.h"
+
+/*
+ * Each runs as the lookup's reader, and returns whether it found or made a row.  If so,
+ * it puts that row in *result, which may be one of its arguments.
+ */
+extern bool lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result);
+extern bool lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
+							 LjValues *result);
+extern bool lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
+							 const Bitmapset *columns, LjValues *result);
+extern bool lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
+							  LjValues *result);
+extern bool lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result);
+
+extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
+									   const Bitmapset *omitted);
+extern Size lj_upsert_statement_bytes(const LjNamed *lookup);
+
+/* deferred_triggers.c */
+extern void lj_deferred_adjust(QueryDesc *query);
+extern bool lj_deferred_lift(QueryDesc *query);
+extern void lj_deferred_restrict(void);
+extern int lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
+							   const char *nulls);
+
+#endif

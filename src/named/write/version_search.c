@@ -1,0 +1,306 @@
+/*
+ * version_search.c
+ *		Finds a key's versions as they are now, whatever other connections do.
+ *
+ * A new key has no row to lock, and a lock for each key would fill the lock table.  So
+ * one transaction at a time writes a table's versions.  That also keeps two loads that go
+ * through their keys in different orders from a deadlock.
+ *
+ * What a lookup read before it had that lock may be out of date, and so may what it read
+ * before the table was written in another way.  So each key is asked from the table,
+ * until that has cost as much as reading all of it again.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/xact.h"
+#include "utils/datum.h"
+#include "utils/snapmgr.h"
+
+#include "named/freshness/expiry.h"
+#include "named/write/versions.h"
+#include "named/write/write.h"
+
+typedef struct Search
+{
+	LjShape *shape;
+	NullableDatum point;
+	LjTable *table;
+	LjRef holding;
+	LjRef next;
+	LjRef last;
+} Search;
+
+void
+lj_lock_versions(LjVersioner *versioner)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjMode mode = lj_options(lookup)->mode;
+
+	if (lj_options(lookup)->simple)
+		return;
+	lj_lock_writers(lookup, "put_version()");
+	versioner->load_rows = INFINITY;
+	if ((mode == LJ_MODE_ONCE || mode == LJ_MODE_AUTO) && !lookup->follows &&
+		lj_shape_may_spill(&lookup->shape))
+		versioner->load_rows = lj_origin_estimate_rows(lookup);
+}
+
+/* The rows that the lookup holds, if they are the latest.  Otherwise NULL. */
+static LjStore *
+trusted_store(LjVersioner *versioner)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjAccess access = lj_latest_access(lookup);
+
+	if (lj_options(lookup)->simple)
+		return lj_access_store(&access);
+	lj_named_check_stamp(lookup);
+	if (lj_auto_reload_pays(versioner->spent, versioner->load_rows))
+	{
+		lj_holding_drop(&lookup->holding);
+		lookup->writes++;
+		lj_access_store(&access);
+		versioner->trusted_load = lookup->counters->loads;
+		versioner->spent = lookup->spent = 0;
+	}
+	return versioner->trusted_load > 0 &&
+				   versioner->trusted_load == lookup->counters->loads &&
+				   lj_named_is_latest(lookup)
+			   ? lookup->holding.store
+			   : NULL;
+}
+
+/* With no snapshot, as the latest that the transaction may see. */
+static void
+ask_source(LjNamed *lookup, LjValues row, Snapshot snapshot, LjMatches *matches)
+{
+	LjAccess access = lj_latest_access(lookup);
+	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
+
+	access.snapshot = snapshot;
+	access.to_modify = true;
+	lj_matches_init(matches, CurrentMemoryContext);
+	lj_access_reload(&access, &probe, matches);
+}
+
+static bool
+always(const LjPoint *point, Datum start)
+{
+	return true;
+}
+
+static bool
+is_past(const LjPoint *point, Datum end)
+{
+	LjShape *shape = point->arg;
+
+	return ApplySortComparator(point->value, false, end, false,
+							   &shape->bounds.order[LJ_END]) >=
+		   shape->definition.options.inclusive_end;
+}
+
+static int
+compare_start(const Search *search, LjRef ref, NullableDatum value)
+{
+	LjBounds *bounds = &search->shape->bounds;
+
+	return lj_compare_starts(bounds, lj_table_cell(search->table, ref, bounds->start),
+							 value);
+}
+
+/* One of them is copied, since reading a row of a paged table displaces the last. */
+static bool
+starts_after(const Search *search, LjRef ref, LjRef other)
+{
+	LjValues copy = lj_values_from_table(search->shape, search->table, other);
+	int start = search->shape->bounds.start;
+
+	return compare_start(search, ref,
+						 (NullableDatum){copy.values[start], copy.nulls[start]}) > 0;
+}
+
+/* Takes versions in any order.  Returns whether any that starts later could matter. */
+static bool
+consider(LjRef ref, void *arg)
+{
+	Search *search = arg;
+	LjShape *shape = search->shape;
+	LjPoint point = {search->point.value, .arg = shape};
+	NullableDatum end;
+
+	if (lj_holds_nothing(shape, search->table, ref))
+		return true;
+	if (search->last == LJ_NO_ROW || starts_after(search, ref, search->last))
+		search->last = ref;
+	if (compare_start(search, ref, search->point) > 0)
+	{
+		if (search->next == LJ_NO_ROW || starts_after(search, search->next, ref))
+			search->next = ref;
+		return false;
+	}
+	end = lj_table_cell(search->table, ref, shape->bounds.end);
+	if ((end.isnull || search->point.isnull || !is_past(&point, end.value)) &&
+		(search->holding == LJ_NO_ROW || starts_after(search, ref, search->holding)))
+		search->holding = ref;
+	return true;
+}
+
+static bool
+consider_last(LjRef ref, void *arg)
+{
+	Search *search = arg;
+
+	if (lj_holds_nothing(search->shape, search->table, ref))
+		return true;
+	search->last = ref;
+	return false;
+}
+
+static LjValues
+copy_version(const Search *search, LjRef ref)
+{
+	return ref == LJ_NO_ROW ? (LjValues){0}
+							: lj_values_from_table(search->shape, search->table, ref);
+}
+
+static LjNeighbours
+neighbours_of(const Search *search)
+{
+	LjValues holding = copy_version(search, search->holding);
+
+	return (LjNeighbours){
+		holding, copy_version(search, search->next),
+		search->last == search->holding ? holding : copy_version(search, search->last)};
+}
+
+static Search
+start_search(LjNamed *lookup, LjValues row, LjTable *table)
+{
+	int start = lookup->shape.definition.start;
+
+	return (Search){&lookup->shape, {row.values[start], row.nulls[start]}, table};
+}
+
+static LjNeighbours
+search_store(LjNamed *lookup, LjStore *store, LjValues row)
+{
+	Search search = start_search(lookup, row, store->rows.table);
+	LjPoint unended = {search.point.value, always, is_past, search.shape};
+	LjProbe probe = lj_values_to_probe(search.shape, row, LJ_ASK_VERSIONS);
+
+	probe.point = search.point.isnull ? NULL : &unended;
+	lj_store_visit(store, &probe, false, consider, &search);
+	probe.point = NULL;
+	if (search.next != LJ_NO_ROW || search.holding == LJ_NO_ROW)
+		lj_store_visit(store, &probe, true, consider_last, &search);
+	return neighbours_of(&search);
+}
+
+static LjNeighbours
+search_source(LjVersioner *versioner, LjValues row, Snapshot snapshot)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjMatches matches;
+	Search search;
+
+	ask_source(lookup, row, snapshot, &matches);
+	search = start_search(lookup, row, matches.table);
+	for (int64 i = 0; i < matches.count; i++)
+		consider(matches.refs[i], &search);
+	return neighbours_of(&search);
+}
+
+/* Around a row's start. */
+LjNeighbours
+lj_find_neighbours(LjVersioner *versioner, LjValues row)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjStats *stats = &lookup->counters->engine;
+	LjStore *store = trusted_store(versioner);
+	uint64 fetched = stats->rows_fetched;
+	LjNeighbours neighbours;
+
+	stats->hits += store != NULL;
+	stats->misses += store == NULL;
+	if (store != NULL)
+		return search_store(lookup, store, row);
+	neighbours = search_source(versioner, row, NULL);
+	if (!isinf(versioner->load_rows))
+		versioner->spent = lj_named_spend(
+			lookup, LJ_REQUEST_PRICE + (double) (stats->rows_fetched - fetched));
+	return neighbours;
+}
+
+/* All of a key's, each an LjValues. */
+List *
+lj_list_versions(LjVersioner *versioner, LjValues row)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjStore *store = trusted_store(versioner);
+	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
+	LjMatches matches;
+	List *versions = NIL;
+
+	lj_matches_init(&matches, CurrentMemoryContext);
+	if (store != NULL)
+		lj_store_find(store, LJ_LATEST, &probe, &matches);
+	else
+		ask_source(lookup, row, NULL, &matches);
+	for (int64 i = 0; i < matches.count; i++)
+	{
+		LjValues *version = palloc(sizeof(LjValues));
+
+		*version = lj_values_from_table(&lookup->shape, matches.table, matches.refs[i]);
+		versions = lappend(versions, version);
+	}
+	return versions;
+}
+
+void
+lj_report_unseen_write(const LjNamed *lookup, LjValues row)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	ereport(
+		ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		errmsg("could not serialize access to the versions of key %s in lookup \"%s\"",
+			   lj_describe_identity(definition, row.values, row.nulls), definition->name),
+		errdetail("They were written after they had been read."),
+		errhint("The transaction might succeed if it is run again."));
+}
+
+static bool
+are_same(const LjShape *shape, LjValues a, LjValues b)
+{
+	if (a.values == NULL || b.values == NULL)
+		return a.values == b.values;
+	for (int i = 0; i < shape->ncolumns; i++)
+	{
+		Form_pg_attribute column = lj_column(&shape->definition, i);
+
+		if (a.nulls[i] != b.nulls[i] ||
+			(!a.nulls[i] &&
+			 !datum_image_eq(a.values[i], b.values[i], column->attbyval, column->attlen)))
+			return false;
+	}
+	return true;
+}
+
+/* Before a write.  Above READ COMMITTED, the snapshot may be older than the lock. */
+void
+lj_check_neighbours(LjVersioner *versioner, LjValues row, const LjNeighbours *seen)
+{
+	LjNamed *lookup = versioner->rules.lookup;
+	LjNeighbours latest;
+
+	if (!IsolationUsesXactSnapshot() || lj_options(lookup)->simple)
+		return;
+	CommandCounterIncrement();
+	latest = search_source(versioner, row, GetLatestSnapshot());
+	if (!are_same(&lookup->shape, seen->holding, latest.holding) ||
+		!are_same(&lookup->shape, seen->next, latest.next) ||
+		!are_same(&lookup->shape, seen->last, latest.last))
+		lj_report_unseen_write(lookup, row);
+}

@@ -1,0 +1,186 @@
+/*
+ * connection.c
+ *		Talks to a remote server over the connection that postgres_fdw has to it.
+ *
+ * One command is under way at a time, as with postgres_fdw's own.  So after an error or a
+ * cancel, its cleanup finds nothing that it does not know how to end.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/string.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/wait_event.h"
+
+#include "pgfdw/connection.h"
+#include "pgfdw/pgfdw.h"
+
+#define LIBRARY "postgres_fdw"
+
+LjLibpq lj_pq;
+
+static Oid known_handler;
+static List *known_links; /* in TopMemoryContext */
+
+/* A fork may have the same handler name, and other rules for its connections. */
+static bool
+is_postgres_fdw(Oid server)
+{
+	Oid handler = GetForeignDataWrapper(GetForeignServer(server)->fdwid)->fdwhandler;
+	char *library;
+	char *symbol;
+	const char *slash;
+
+	if (handler == known_handler)
+		return true;
+	fmgr_symbol(handler, &library, &symbol);
+	if (library == NULL)
+		return false;
+	slash = last_dir_separator(library);
+	if (strcmp(slash ? slash + 1 : library, LIBRARY) != 0)
+		return false;
+
+#define FIND(name)                                                                       \
+	lj_pq.name = (void *) load_external_function(library, "PQ" #name, true, NULL);
+	LJ_LIBPQ_FUNCTIONS(FIND)
+	known_handler = handler;
+	return true;
+}
+
+/* The connection of a scan that has just begun; NULL if its state is unfamiliar. */
+LjRemoteLink *
+lj_link_of(ForeignScanState *scan)
+{
+	ForeignScan *plan = (ForeignScan *) scan->ss.ps.plan;
+	LjFdwScan *state = scan->fdw_state;
+	LjRemoteLink *link;
+	MemoryContext old;
+
+	if (plan->operation != CMD_SELECT || state == NULL ||
+		!is_postgres_fdw(plan->fs_server) ||
+		GetMemoryChunkSpace(state) < sizeof(LjFdwScan) ||
+		state->sql != lj_remote_sql_of(plan) ||
+		state->attnums != lj_retrieved_columns(plan) ||
+		state->nparams != list_length(plan->fdw_exprs) ||
+		state->fetch_size != lj_fetch_size_of(plan))
+		return NULL;
+	link = (LjRemoteLink *) ((char *) state->claim - offsetof(LjRemoteLink, claim));
+	if (link->conn != state->conn || link->server != plan->fs_server ||
+		link->depth != GetCurrentTransactionNestLevel())
+		return NULL;
+
+	old = MemoryContextSwitchTo(TopMemoryContext);
+	known_links = list_append_unique_ptr(known_links, link);
+	MemoryContextSwitchTo(old);
+	return link;
+}
+
+/* The connection for a user mapping, if lj_link_of() has ever found it. */
+LjRemoteLink *
+lj_link_for(Oid mapping)
+{
+	ListCell *cell;
+
+	foreach(cell, known_links)
+		if (((LjRemoteLink *) lfirst(cell))->mapping == mapping)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* For a scan that lj_link_of() knows: has it returned all the rows that it has fetched?
+ */
+bool
+lj_scan_must_fetch(const ForeignScanState *scan)
+{
+	const LjFdwScan *state = scan->fdw_state;
+
+	return state->next_row >= state->nrows;
+}
+
+bool
+lj_link_is_free(const LjRemoteLink *link)
+{
+	return link->claim == NULL && lj_pq.transactionStatus(link->conn) != PQTRANS_ACTIVE;
+}
+
+/* The SQLSTATE of a result that failed, or without one, of the connection. */
+int
+lj_link_error_code(const PGresult *result)
+{
+	const char *state = lj_pq.resultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return state != NULL && strlen(state) == 5
+			   ? MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])
+			   : ERRCODE_CONNECTION_FAILURE;
+}
+
+/* Raises the error of a result, or without one, of the connection. */
+static void
+fail(const LjRemoteLink *link, const PGresult *result, const char *sql)
+{
+	const char *message = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+	const char *detail = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+	const char *hint = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_HINT);
+	const char *context = lj_pq.resultErrorField(result, PG_DIAG_CONTEXT);
+
+	if (message == NULL)
+		message = pchomp(lj_pq.errorMessage(link->conn));
+	ereport(
+		ERROR, errcode(lj_link_error_code(result)),
+		errmsg_internal("%s", *message ? message : "the remote server gave no answer"),
+		detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
+		context ? errcontext("%s", context) : 0,
+		sql ? errcontext("remote SQL command: %s", sql) : 0);
+}
+
+void
+lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
+			 const char *const *params)
+{
+	if (!lj_pq.sendQueryParams(link->conn, sql, nparams, NULL, params, NULL, NULL, 0))
+		fail(link, NULL, sql);
+}
+
+/*
+ * Waits for the end of a command.  The caller clears *result, after an error too.  If the
+ * connection breaks, so does the result.
+ */
+void
+lj_link_receive(const LjRemoteLink *link, PGresult **result)
+{
+	for (;;)
+	{
+		PGresult *next;
+
+		if (lj_pq.isBusy(link->conn))
+		{
+			WaitLatchOrSocket(MyLatch,
+							  WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
+							  lj_pq.socket(link->conn), -1, PG_WAIT_EXTENSION);
+			ResetLatch(MyLatch);
+			CHECK_FOR_INTERRUPTS();
+			if (lj_pq.consumeInput(link->conn))
+				continue;
+			lj_pq.clear(*result);
+			*result = NULL;
+			return;
+		}
+		next = lj_pq.getResult(link->conn);
+		if (next == NULL)
+			return;
+		lj_pq.clear(*result);
+		*result = next;
+	}
+}
+
+void
+lj_link_check(const LjRemoteLink *link, const PGresult *result, ExecStatusType expected,
+			  const char *sql)
+{
+	if (lj_pq.resultStatus(result) != expected)
+		fail(link, result, sql);
+}

@@ -1,0 +1,103 @@
+/*
+ * connection.h
+ *		Talks to a remote server over the connection that postgres_fdw has to it.
+ *
+ * Only that connection has the transaction's remote snapshot and its uncommitted writes.
+ * postgres_fdw exports no way to it, so we describe its private state here, as far as we
+ * use it.  lj_link_of() checks the description against each scan before anything is read
+ * through it or written.
+ */
+#ifndef LJ_PGFDW_CONNECTION_H
+#define LJ_PGFDW_CONNECTION_H
+
+#include <libpq-fe.h>
+
+#include "funcapi.h"
+#include "nodes/execnodes.h"
+
+/* A connection.  These are never freed. */
+typedef struct LjRemoteLink
+{
+	Oid mapping;
+	PGconn *conn; /* NULL if it has been closed */
+	int depth;	  /* of the remote transaction; 0 outside one */
+	bool unused_flags[8];
+	Oid server;
+	uint32 unused_hashes[2];
+
+	/* Before it sends anything, postgres_fdw fetches the rows that are due to this. */
+	AsyncRequest *claim;
+} LjRemoteLink;
+
+/* The fdw_state of a scan. */
+typedef struct LjFdwScan
+{
+	void *unused_table[2];
+	AttInMetadata *inputs;
+	char *sql;
+	List *attnums;
+	PGconn *conn;
+	AsyncRequest **claim;
+	unsigned int cursor;
+	bool has_cursor;
+	int nparams;
+	FmgrInfo *param_outputs;
+	List *params;
+	const char **param_texts;
+
+	/* The last fetch that postgres_fdw itself received. */
+	HeapTuple *rows;
+	int nrows;
+	int next_row;
+	int fetches; /* goes up from 0 when all the rows are there */
+	bool was_last;
+
+	bool is_async; /* has a fetch been sent by the time that it waits for one? */
+	MemoryContext unused_contexts[2];
+	int fetch_size;
+} LjFdwScan;
+
+#define LJ_LIBPQ_FUNCTIONS(X)                                                            \
+	X(clear)                                                                             \
+	X(consumeInput)                                                                      \
+	X(errorMessage)                                                                      \
+	X(finish)                                                                            \
+	X(fmod)                                                                              \
+	X(ftype)                                                                             \
+	X(getResult)                                                                         \
+	X(getisnull)                                                                         \
+	X(getvalue)                                                                          \
+	X(isBusy)                                                                            \
+	X(nfields)                                                                           \
+	X(ntuples)                                                                           \
+	X(resultErrorField)                                                                  \
+	X(resultStatus)                                                                      \
+	X(sendQueryParams)                                                                   \
+	X(socket)                                                                            \
+	X(transactionStatus)
+
+/*
+ * The functions of the very libpq that made the connections.  Linking to one would load
+ * it into every backend, and perhaps ahead of the one that postgres_fdw needs.
+ */
+typedef struct LjLibpq
+{
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define LJ_DECLARE(name) __typeof__(PQ##name) *name;
+	LJ_LIBPQ_FUNCTIONS(LJ_DECLARE)
+} LjLibpq;
+
+extern LjLibpq lj_pq;
+
+extern LjRemoteLink *lj_link_of(ForeignScanState *scan);
+extern LjRemoteLink *lj_link_for(Oid mapping);
+extern bool lj_scan_must_fetch(const ForeignScanState *scan);
+extern bool lj_link_is_free(const LjRemoteLink *link);
+extern void lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
+						 const char *const *params);
+extern void lj_link_receive(const LjRemoteLink *link, PGresult **result);
+extern int lj_link_error_code(const PGresult *result);
+extern void lj_link_check(const LjRemoteLink *link, const PGresult *result,
+						  ExecStatusType expected, const char *sql);
+
+#endif

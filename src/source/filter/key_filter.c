@@ -1,0 +1,756 @@
+/*
+ * key_filter.c
+ *		Builds the key filter of a request.
+ *
+ * Filters are node trees, never SQL text, so a key cannot become anything but a value.
+ * Keys go as parameters where that saves planning, and otherwise as constants, which are
+ * all that most wrappers pass on, and which a local planner needs to size a long list.
+ */
+#include "postgres.h"
+
+#include "access/stratnum.h"
+#include "access/transam.h"
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "port/pg_bitutils.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+#include "source/ask.h"
+#include "source/filter/text_list.h"
+#include "source/relabel.h"
+
+/* Keys carry this parse location, less their column, so that we know them in a plan. */
+#define KEY_LOCATION (-2)
+
+typedef struct Builder
+{
+	const LjSource *source;
+	const LjAsk *ask;
+	List **params; /* of Const: the values of the parameters so far */
+	bool use_params;
+	bool has_runs;
+} Builder;
+
+/*
+ * One key stays an array where an equality could be carried to unchecked remote columns.
+ */
+LjForm
+lj_filter_form(const LjAsk *ask)
+{
+	const LjLeaf *leaf = ask->leaf;
+
+	if (ask->chosen == NIL || ask->unfiltered)
+		return LJ_FORM_NONE;
+	if (leaf->derived && leaf->ntables > 1 && leaf->form == LJ_FORM_ARRAY)
+		return LJ_FORM_ARRAY;
+	return list_length(ask->chosen) == 1 ? Min(leaf->form, LJ_FORM_SINGLE) : leaf->form;
+}
+
+/* Is it worth a longer filter to get no surplus from a composite key? */
+static bool
+asks_for_groups(const LjSource *source, const LjAsk *ask)
+{
+	return ask->leaf->targets != NIL && pg_popcount32(ask->leaf->sent) > 1 &&
+		   !source->key->alternatives && list_length(ask->chosen) > 1;
+}
+
+static bool
+has_null_key(const LjSource *source, const LjAsk *ask)
+{
+	int ncolumns = source->key->ncolumns;
+	ListCell *cell;
+
+	foreach(cell, ask->chosen)
+		if (memchr(&ask->keys.nulls[(Size) lfirst_int(cell) * ncolumns], true, ncolumns))
+			return true;
+	return false;
+}
+
+/*
+ * An array is the quickest to plan, but serves only one column, of a built-in type, and a
+ * server that cannot hash it compares each row with each key.
+ */
+static bool
+needs_list(const LjSource *source, const LjAsk *ask)
+{
+	const LjLeaf *leaf = ask->leaf;
+	bool needs = leaf->form == LJ_FORM_ORS || pg_popcount32(leaf->sent) > 1;
+	ListCell *cell;
+
+	if (!leaf->takes_list || lj_filter_form(ask) == LJ_FORM_NONE ||
+		list_length(ask->chosen) == 1)
+		return false;
+	foreach(cell, leaf->doubts)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+
+		needs |= lj_leaf_sends(leaf, doubt->column) &&
+				 (!doubt->suits_array ||
+				  getBaseType(source->key->columns[doubt->column].request_type) >=
+					  FirstGenbkiObjectId);
+	}
+	return needs && !has_null_key(source, ask);
+}
+
+/* Only an array of constants prunes partitions. */
+static bool
+feeds_are_whole_tables(const LjLeaf *leaf)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->doubts)
+		if (((LjDoubt *) lfirst(cell))->feed->inherited)
+			return false;
+	return leaf->doubts != NIL;
+}
+
+static bool
+uses_params(const LjSource *source, const LjAsk *ask)
+{
+	const LjLeaf *leaf = ask->leaf;
+
+	if (lj_filter_form(ask) == LJ_FORM_SINGLE || leaf->batched)
+		return leaf->takes_params;
+	return lj_filter_form(ask) == LJ_FORM_ARRAY && leaf->takes_params &&
+		   leaf->targets != NIL && !asks_for_groups(source, ask) &&
+		   (leaf->plain || (leaf->derived && feeds_are_whole_tables(leaf)));
+}
+
+/* Is the filter the same for other keys, so that its plan is worth keeping? */
+static bool
+is_reusable(const LjSource *source, const LjAsk *ask)
+{
+	return uses_params(source, ask) && !ask->is_listed &&
+		   (ask->leaf->takes_key || !has_null_key(source, ask));
+}
+
+static Expr *
+make_value(Builder *builder, int column, Oid type, Datum value, bool isnull)
+{
+	ParamListInfo own = builder->source->params;
+	Const *constant = makeConst(type, -1, get_typcollation(type), get_typlen(type), value,
+								isnull, get_typbyval(type));
+	Param *param;
+
+	constant->location = KEY_LOCATION - column;
+	if (!builder->use_params)
+		return (Expr *) constant;
+
+	*builder->params = lappend(*builder->params, constant);
+	param = makeNode(Param);
+	param->paramkind = PARAM_EXTERN;
+	param->paramid = (own ? own->numParams : 0) + list_length(*builder->params);
+	param->paramtype = type;
+	param->paramtypmod = -1;
+	param->paramcollid = constant->constcollid;
+	param->location = KEY_LOCATION - column;
+	return (Expr *) param;
+}
+
+/* A cast may change what is equal, and a wrapper leaves an implicit one out. */
+static bool
+spell_out_casts(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RelabelType))
+		((RelabelType *) node)->relabelformat = IsPolymorphicType(exprType(node))
+													? COERCE_IMPLICIT_CAST
+													: COERCE_EXPLICIT_CAST;
+	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST)
+		((FuncExpr *) node)->funcformat = COERCE_EXPLICIT_CAST;
+	return expression_tree_walker(node, spell_out_casts, context);
+}
+
+/* Wrappers that take no expressions would balk at a cast, and get only harmless ones. */
+static Expr *
+key_expr(const Builder *builder, int i)
+{
+	Expr *expr = copyObject(builder->ask->leaf->tests[i].expr);
+
+	if (builder->ask->leaf->wrapper->takes_exprs)
+		spell_out_casts((Node *) expr, NULL);
+	else if (IsA(expr, RelabelType))
+		((RelabelType *) expr)->relabelformat = COERCE_IMPLICIT_CAST;
+	return expr;
+}
+
+static Oid
+value_type(const Builder *builder, int i)
+{
+	Oid type = builder->ask->leaf->tests[i].read_as;
+
+	if (OidIsValid(type))
+		return type;
+	type = builder->source->key->columns[i].request_type;
+	return builder->ask->leaf->wrapper->open_plans ? getBaseType(type) : type;
+}
+
+/*
+ * Any collation finds the rows that are equal byte for byte.  So unless the join's finds
+ * more, take the column's own: its index has that one, and wrappers insist on it.
+ */
+static Oid
+choose_collation(const LjKeyTest *test, Expr *expr)
+{
+	Oid own;
+
+	if (!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
+		return test->collation;
+	own = exprCollation(lj_strip_relabeling((Node *) expr));
+	return OidIsValid(own) ? own : test->collation;
+}
+
+static Expr *
+make_null_test(Expr *expr)
+{
+	NullTest *test = makeNode(NullTest);
+
+	test->arg = expr;
+	test->nulltesttype = IS_NULL;
+	test->location = -1;
+	return (Expr *) test;
+}
+
+static Expr *
+match_bound(Builder *builder, int i, int16 strategy, Datum value)
+{
+	Oid type = value_type(builder, i);
+	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return make_opclause(get_opfamily_member(family, type, type, strategy), BOOLOID,
+						 false, key_expr(builder, i),
+						 make_value(builder, i, type, value, false), InvalidOid,
+						 InvalidOid);
+}
+
+static Expr *
+match_span(Builder *builder, int i, LjKeySpan span)
+{
+	List *tests =
+		list_make1(match_bound(builder, i, BTGreaterEqualStrategyNumber, span.from));
+
+	if (span.strategy != InvalidStrategy)
+		tests = lappend(tests, match_bound(builder, i, span.strategy, span.to));
+	return make_ands_explicit(tests);
+}
+
+static Expr *
+match_value(Builder *builder, int i, Datum value)
+{
+	const LjKeyTest *test = &builder->ask->leaf->tests[i];
+	bool possible = lj_key_test_value(test, &value);
+	Expr *expr = key_expr(builder, i);
+	LjKeySpan span;
+
+	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
+		return match_span(builder, i, span);
+	return make_opclause(test->op, BOOLOID, false, expr,
+						 make_value(builder, i, value_type(builder, i), value, !possible),
+						 InvalidOid, choose_collation(test, expr));
+}
+
+/* Compares some columns with one key. */
+static List *
+match_key(Builder *builder, int position, uint32 columns)
+{
+	const LjKey *key = builder->source->key;
+	const LjAsk *ask = builder->ask;
+	List *tests = NIL;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		Size at = (Size) position * key->ncolumns + i;
+		Datum value = ask->keys.values[at];
+
+		if (ask->leaf->takes_key)
+			make_value(builder, i, key->columns[i].request_type, value,
+					   ask->keys.nulls[at]);
+		if (!(columns >> i & 1) || (ask->keys.nulls[at] && key->alternatives))
+			continue;
+		tests = lappend(tests, ask->keys.nulls[at] ? make_null_test(key_expr(builder, i))
+												   : match_value(builder, i, value));
+	}
+	return tests;
+}
+
+static Expr *
+make_array(Builder *builder, int column, Oid type, Datum *values, int count)
+{
+	int16 length;
+	bool by_value;
+	char align;
+
+	get_typlenbyvalalign(type, &length, &by_value, &align);
+	return make_value(
+		builder, column, get_array_type(type),
+		PointerGetDatum(construct_array(values, count, type, length, by_value, align)),
+		false);
+}
+
+/* For a batched leaf.  Its keys have no NULL. */
+static void
+pass_arrays(Builder *builder)
+{
+	const LjKey *key = builder->source->key;
+	const LjAsk *ask = builder->ask;
+	Datum *values = palloc(list_length(ask->chosen) * sizeof(Datum));
+	ListCell *cell;
+
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		foreach(cell, ask->chosen)
+			values[foreach_current_index(cell)] =
+				ask->keys.values[(Size) lfirst_int(cell) * key->ncolumns + i];
+		make_array(builder, i, getBaseType(key->columns[i].request_type), values,
+				   list_length(ask->chosen));
+	}
+}
+
+static Expr *
+match_array(Builder *builder, int i, Datum *values, int count)
+{
+	const LjKeyTest *test = &builder->ask->leaf->tests[i];
+	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
+	Expr *expr = key_expr(builder, i);
+
+	if (count == 0 && !builder->use_params)
+		return (Expr *) makeBoolConst(false, false);
+	any->opno = test->op;
+	any->opfuncid = get_opcode(test->op);
+	any->useOr = true;
+	any->inputcollid = choose_collation(test, expr);
+	any->args =
+		list_make2(expr, make_array(builder, i, value_type(builder, i), values, count));
+	any->location = -1;
+	return (Expr *) any;
+}
+
+static Expr *
+make_ors(List *tests)
+{
+	return list_length(tests) == 1 ? linitial(tests) : make_orclause(tests);
+}
+
+static bool
+is_remote_integer(const Builder *builder, int i)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+
+	return leaf->wrapper->open_plans && lj_is_integer_type(value_type(builder, i)) &&
+		   !OidIsValid(leaf->tests[i].read_as);
+}
+
+/*
+ * A column that is really numeric may have values between two integers.  Without an
+ * index, each row would be compared with each range.
+ */
+static bool
+takes_ranges(const Builder *builder, int i)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+
+	return leaf->plain && builder->source->key->ncolumns == 1 && leaf->doubts != NIL &&
+		   IsA(leaf->tests[i].expr, Var) &&
+		   ((Var *) leaf->tests[i].expr)->vartype == value_type(builder, i) &&
+		   ((LjDoubt *) linitial(leaf->doubts))->remote.same_type &&
+		   ((LjDoubt *) linitial(leaf->doubts))->remote.reach == LJ_REACH_INDEX;
+}
+
+/* Returns a test for each run of sorted keys, which it takes out of them. */
+static List *
+match_runs(Builder *builder, int i, Datum *values, int *count)
+{
+	List *tests = NIL;
+	ListCell *cell;
+
+	foreach(cell, takes_ranges(builder, i) ? lj_take_key_runs(values, count) : NIL)
+	{
+		const LjKeyRun *run = lfirst(cell);
+
+		tests = lappend(tests, match_span(builder, i,
+										  (LjKeySpan){run->first, run->last,
+													  BTLessEqualStrategyNumber}));
+		builder->has_runs = true;
+	}
+	return tests;
+}
+
+/* Compares one column with its values in some keys.  No NULL goes into the array. */
+static Expr *
+match_column(Builder *builder, int i, const List *chosen)
+{
+	const LjAsk *ask = builder->ask;
+	Datum *values = palloc(list_length(chosen) * sizeof(Datum));
+	int count = 0;
+	bool has_null = false;
+	List *tests = NIL;
+	ListCell *cell;
+
+	foreach(cell, chosen)
+	{
+		Size at = (Size) lfirst_int(cell) * builder->source->key->ncolumns + i;
+
+		values[count] = ask->keys.values[at];
+		has_null |= ask->keys.nulls[at] && !builder->source->key->alternatives;
+		count += !ask->keys.nulls[at] &&
+				 lj_key_test_value(&ask->leaf->tests[i], &values[count]);
+	}
+	if (is_remote_integer(builder, i))
+	{
+		lj_sort_integer_keys(values, count);
+		tests = match_runs(builder, i, values, &count);
+	}
+	if (count > 0 || (tests == NIL && !has_null))
+		tests = lappend(tests, match_array(builder, i, values, count));
+	if (has_null)
+		tests = lappend(tests, make_null_test(key_expr(builder, i)));
+	pfree(values);
+	return make_ors(tests);
+}
+
+static Expr *
+match_columns(Builder *builder)
+{
+	List *tests = NIL;
+
+	for (int i = 0; i < builder->source->key->ncolumns; i++)
+		if (lj_leaf_sends(builder->ask->leaf, i))
+			tests = lappend(tests, match_column(builder, i, builder->ask->chosen));
+	return builder->source->key->alternatives ? make_ors(tests)
+											  : make_ands_explicit(tests);
+}
+
+/* The arrays stay, since a server that has to scan tests them faster than the groups. */
+static Expr *
+match_groups(Builder *builder)
+{
+	const LjAsk *ask = builder->ask;
+	uint32 sent = ask->leaf->sent;
+	int free = 0;
+	List *groups = lj_group_keys(builder->source, ask->keys, ask->chosen, sent, &free);
+	List *arms = NIL;
+	ListCell *cell;
+
+	if (ask->leaf->wrapper->open_plans && list_length(groups) > LJ_MAX_REMOTE_ORS &&
+		builder->source->locking.strength == LCS_NONE)
+		groups = NIL;
+	foreach(cell, groups)
+	{
+		List *group = lfirst(cell);
+		List *tests = match_key(builder, linitial_int(group),
+								list_length(group) == 1 ? sent : sent & ~(1U << free));
+
+		if (list_length(group) > 1)
+			tests = lappend(tests, match_column(builder, free, group));
+		arms = lappend(arms, make_ands_explicit(tests));
+	}
+	return arms == NIL
+			   ? match_columns(builder)
+			   : make_andclause(list_make2(match_columns(builder), make_ors(arms)));
+}
+
+/* Makes the stand-in for a list of these keys, which have no NULL: see pgfdw/compose.c.
+ */
+static Expr *
+match_list(Builder *builder, const List *positions, uint32 columns, int location)
+{
+	const LjAsk *ask = builder->ask;
+	int ncolumns = builder->source->key->ncolumns;
+	int count = list_length(positions);
+	Datum *values = palloc(count * sizeof(Datum));
+	bool *nulls = palloc(count);
+	List *tests = NIL;
+	Param *mark;
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		const LjKeyTest *test = &ask->leaf->tests[i];
+		Oid type;
+		Expr *expr;
+
+		if (!(columns >> i & 1))
+			continue;
+		for (int k = 0; k < count; k++)
+		{
+			values[k] =
+				ask->keys.values[(Size) list_nth_int(positions, k) * ncolumns + i];
+			nulls[k] = !lj_key_test_value(test, &values[k]);
+		}
+		type = value_type(builder, i);
+		expr = key_expr(builder, i);
+		tests = lappend(tests, make_opclause(test->op, BOOLOID, false, expr,
+											 make_value(builder, i, type, 0, true),
+											 InvalidOid, choose_collation(test, expr)));
+		*builder->params =
+			lappend(*builder->params, (location == LJ_ARRAY_LOCATION
+										   ? lj_print_set
+										   : lj_print_list)(type, values, nulls, count));
+	}
+	mark = (Param *) make_value(builder, 0, BOOLOID, BoolGetDatum(true), false);
+	mark->location = location;
+	return make_orclause(list_make2(make_ands_explicit(tests), mark));
+}
+
+/* Is an array for one column of a list of any use to the server? */
+static bool
+gains_by_array(const Builder *builder, int i, bool is_alone)
+{
+	const LjLeaf *leaf = builder->ask->leaf;
+	int16 length;
+	bool by_value;
+	char align;
+	char delimiter;
+	Oid parameter;
+	Oid function;
+	ListCell *cell;
+
+	foreach(cell, leaf->doubts)
+	{
+		const LjDoubt *doubt = lfirst(cell);
+
+		if (doubt->column == i &&
+			(!doubt->suits_array || (!is_alone && doubt->remote.reach == LJ_REACH_SCAN)))
+			return false;
+	}
+
+	/* It is printed as a text[], so the type's own arrays must have commas too. */
+	get_type_io_data(value_type(builder, i), IOFunc_input, &length, &by_value, &align,
+					 &delimiter, &parameter, &function);
+	return leaf->form == LJ_FORM_ARRAY && delimiter == ',' &&
+		   OidIsValid(get_array_type(value_type(builder, i)));
+}
+
+/* Only arrays lead to an index.  Only the list tells which values belong together. */
+static Expr *
+match_listed_keys(Builder *builder)
+{
+	const LjAsk *ask = builder->ask;
+	bool is_alone = pg_popcount32(ask->leaf->sent) == 1;
+	List *tests = NIL;
+
+	for (int i = 0; i < builder->source->key->ncolumns; i++)
+		if (lj_leaf_sends(ask->leaf, i) && gains_by_array(builder, i, is_alone))
+			tests = lappend(tests,
+							match_list(builder, ask->chosen, 1U << i, LJ_ARRAY_LOCATION));
+	if (!is_alone || tests == NIL)
+		tests = lappend(
+			tests, match_list(builder, ask->chosen, ask->leaf->sent, LJ_LIST_LOCATION));
+	return make_ands_explicit(tests);
+}
+
+/* Would the text of an array hold each of these keys as it is, without quotes? */
+static bool
+needs_no_quotes(const Builder *builder)
+{
+	const LjKey *key = builder->source->key;
+	const LjAsk *ask = builder->ask;
+	ListCell *cell;
+
+	foreach(cell, ask->chosen)
+		for (int i = 0; i < key->ncolumns; i++)
+		{
+			Size at = (Size) lfirst_int(cell) * key->ncolumns + i;
+			char *string;
+
+			if (!lj_leaf_sends(ask->leaf, i) || ask->keys.nulls[at] ||
+				key->columns[i].kind == LJ_KEY_INTEGER)
+				continue;
+			if (key->columns[i].request_type != TEXTOID &&
+				key->columns[i].request_type != VARCHAROID)
+				return false;
+			string = TextDatumGetCString(ask->keys.values[at]);
+			if (*string == '\0' || strchr(string, ' ') || !pg_strcasecmp(string, "null"))
+				return false;
+		}
+	return true;
+}
+
+/* Some wrappers pass on only ORs, and some only arrays.  An untried one gets both. */
+static Expr *
+match_any_key(Builder *builder)
+{
+	List *tests = NIL;
+	ListCell *cell;
+
+	foreach(cell, builder->ask->chosen)
+		tests = lappend(tests, make_ands_explicit(match_key(builder, lfirst_int(cell),
+															builder->ask->leaf->sent)));
+	if (!builder->ask->leaf->wrapper->untried || !needs_no_quotes(builder))
+		return make_orclause(tests);
+	return make_andclause(list_make2(match_columns(builder), make_orclause(tests)));
+}
+
+static Expr *
+build_filter(Builder *builder)
+{
+	const LjAsk *ask = builder->ask;
+
+	if (ask->leaf->batched)
+	{
+		pass_arrays(builder);
+		return NULL;
+	}
+	if (ask->is_listed)
+		return ask->excluded != NIL ? match_list(builder, ask->excluded, ask->leaf->sent,
+												 LJ_EXCLUSION_LOCATION)
+									: match_listed_keys(builder);
+	switch (lj_filter_form(ask))
+	{
+		case LJ_FORM_NONE:
+			break;
+		case LJ_FORM_SINGLE:
+			return make_ands_explicit(
+				match_key(builder, linitial_int(ask->chosen), ask->leaf->sent));
+		case LJ_FORM_ORS:
+			return match_any_key(builder);
+		case LJ_FORM_ARRAY:
+			return asks_for_groups(builder->source, ask) ? match_groups(builder)
+														 : match_columns(builder);
+	}
+	return NULL;
+}
+
+/* No planner sees through "filter >= true", to prune partitions or use an index. */
+static Expr *
+hide_from_planners(Expr *filter)
+{
+	Oid family = lookup_type_cache(BOOLOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return make_opclause(
+		get_opfamily_member(family, BOOLOID, BOOLOID, BTGreaterEqualStrategyNumber),
+		BOOLOID, false, filter, (Expr *) makeBoolConst(true, false), InvalidOid,
+		InvalidOid);
+}
+
+/* Returns the filter, if any, and appends the values of its parameters to a list. */
+Expr *
+lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusable)
+{
+	Builder builder = {source, ask, params};
+	Expr *filter;
+
+	ask->is_listed =
+		ask->excluded != NIL ? ask->leaf->takes_list : needs_list(source, ask);
+	builder.use_params =
+		ask->is_listed || uses_params(source, ask) || ask->leaf->takes_key;
+	filter = build_filter(&builder);
+	*reusable = !builder.has_runs && is_reusable(source, ask);
+	return filter != NULL && ask->leaf->hides_filter ? hide_from_planners(filter)
+													 : filter;
+}
+
+/* No wrapper passes on a comparison with this, which is volatile. */
+static Node *
+hide_from_wrappers(Const *value)
+{
+	CaseExpr *hidden = makeNode(CaseExpr);
+	CaseWhen *never = makeNode(CaseWhen);
+
+	never->expr = make_null_test((Expr *) makeFuncExpr(F_CLOCK_TIMESTAMP, TIMESTAMPTZOID,
+													   NIL, InvalidOid, InvalidOid,
+													   COERCE_EXPLICIT_CALL));
+	never->result = (Expr *) makeNullConst(value->consttype, -1, value->constcollid);
+	hidden->casetype = value->consttype;
+	hidden->casecollid = value->constcollid;
+	hidden->args = list_make1(never);
+	hidden->defresult = (Expr *) value;
+	never->location = hidden->location = -1;
+	return (Node *) hidden;
+}
+
+static Node *
+replace_params(Node *node, List *values)
+{
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXTERN)
+	{
+		int id = ((Param *) node)->paramid;
+
+		if (values == NIL || id > list_length(values))
+			elog(ERROR, "no value found for parameter %d", id);
+		return copyObject((Node *) list_nth(values, id - 1));
+	}
+	if (IsA(node, Query))
+		return (Node *) query_tree_mutator((Query *) node, replace_params, values, 0);
+	return expression_tree_mutator(node, replace_params, values);
+}
+
+/*
+ * The server's collation decides what a query's own comparison of text finds, so a key
+ * goes there as a literal would.  But few columns can hold a character beyond U+FFFF.
+ */
+static bool
+is_quoted_text(const LjLeaf *leaf, const Const *value)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->targets)
+		if (!((LjTarget *) lfirst(cell))->wrapper->quotes_any_text)
+			return false;
+	return (value->consttype == TEXTOID || value->consttype == VARCHAROID ||
+			value->consttype == BPCHAROID) &&
+		   (GetDatabaseEncoding() != PG_UTF8 ||
+			!strpbrk(TextDatumGetCString(value->constvalue), "\xF0\xF1\xF2\xF3\xF4"));
+}
+
+/* Such wrappers take an array apart by its text, which is safe for integers alone. */
+static bool
+may_show(const LjLeaf *leaf, const Const *value)
+{
+	if (leaf->batched)
+		return value->consttype == INT2ARRAYOID || value->consttype == INT4ARRAYOID ||
+			   value->consttype == INT8ARRAYOID;
+	return value->constisnull || is_quoted_text(leaf, value) ||
+		   lj_leaf_sends_value(leaf, value->consttype, value->constvalue);
+}
+
+/*
+ * For a leaf that takes the key, where a wrapper cannot be trusted with parameters: its
+ * query, with these Consts in their place.
+ */
+Query *
+lj_filter_inline_key(const LjLeaf *leaf, List *constants)
+{
+	List *values = NIL;
+	ListCell *cell;
+
+	foreach(cell, constants)
+	{
+		Const *value = lfirst(cell);
+
+		value->location = -1;
+		values = lappend(values, may_show(leaf, value) ? (Node *) value
+													   : hide_from_wrappers(value));
+	}
+	return (Query *) replace_params((Node *) copyObject(leaf->query), values);
+}
+
+static bool
+find_keys(Node *node, uint32 *columns)
+{
+	if (node == NULL)
+		return false;
+	if (!IsA(node, Const) && !IsA(node, Param))
+		return expression_tree_walker(node, find_keys, columns);
+	if (exprLocation(node) <= KEY_LOCATION && exprLocation(node) > LJ_LIST_LOCATION)
+		*columns |= 1U << (KEY_LOCATION - exprLocation(node));
+	return false;
+}
+
+/* The key columns that some clauses of a request's plan test, a bit for each. */
+uint32
+lj_filter_columns(Node *clause)
+{
+	uint32 columns = 0;
+
+	find_keys(clause, &columns);
+	return columns;
+}

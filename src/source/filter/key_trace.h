@@ -1,0 +1,49 @@
+/*
+ * key_trace.h
+ *		Finds out what a source's query reads, and where its key comes from.
+ */
+#ifndef LJ_FILTER_KEY_TRACE_H
+#define LJ_FILTER_KEY_TRACE_H
+
+#include "nodes/parsenodes.h"
+#include "utils/relcache.h"
+
+typedef struct LjSurvey
+{
+	List *foreign_tables; /* their OIDs */
+	List *partitions;	  /* and those of its partitioned tables, at every level */
+	bool filters;		  /* does it reject any row? */
+	bool combines;		  /* or join, group or limit them? */
+	bool sorts;
+} LjSurvey;
+
+/* A column of a table from which a key column takes its value. */
+typedef struct LjFeed
+{
+	Oid relid;
+	AttrNumber attnum;
+	Oid user;		  /* whose mapping reads it; InvalidOid for the current one */
+	bool computed;	  /* by more than a relabeling? */
+	bool can_fail;	  /* in a way that might raise an error? */
+	bool by_locale;	  /* as by lower()? */
+	bool stays_local; /* by what no wrapper sends? */
+	bool inherited; /* is the table one of several children of the one that was named? */
+} LjFeed;
+
+typedef struct LjTrace
+{
+	List *feeds;		/* LjFeeds of foreign tables */
+	List *local_feeds;	/* and of others, without their partitions */
+	bool can_fail;		/* might computing the key raise an error? */
+	bool splits_groups; /* might a filter tell apart the rows that DISTINCT or the like
+						   joins? */
+	const char *stop; /* why the planner will not take a filter to the tables, or NULL */
+} LjTrace;
+
+extern void lj_survey_entry(RangeTblEntry *rte, LjSurvey *survey);
+extern LjSurvey lj_survey_query(Query *query);
+extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
+extern bool lj_feed_has_index(const LjFeed *feed, Relation table);
+extern bool lj_has_except(Node *operation);
+
+#endif

@@ -1,0 +1,19 @@
+/*
+ * text_list.h
+ *		Prints keys as the text of a list, which any PostgreSQL server reads back.
+ */
+#ifndef LJ_FILTER_TEXT_LIST_H
+#define LJ_FILTER_TEXT_LIST_H
+
+#include "nodes/plannodes.h"
+
+/* The parse locations of the parameter that marks a stand-in: see pgfdw/compose.c. */
+#define LJ_LIST_LOCATION (-100)
+#define LJ_EXCLUSION_LOCATION (-101) /* the rows that are not in the list */
+#define LJ_ARRAY_LOCATION (-102)	 /* one column, as "= ANY", for an index */
+
+extern int lj_set_portable_output(void);
+extern Const *lj_print_list(Oid type, const Datum *values, const bool *nulls, int count);
+extern Const *lj_print_set(Oid type, const Datum *values, const bool *nulls, int count);
+
+#endif
