@@ -10,7 +10,9 @@
 
 #include "correlated/batch.h"
 #include "hooks.h"
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
 #include "named/fdw/fdw.h"
 #include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"

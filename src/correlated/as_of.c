@@ -17,10 +17,9 @@
 #include "utils/lsyscache.h"
 
 #include "correlated/rewrite.h"
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
 #include "safety/expression.h"
 #include "source/comparison.h"
-#include "source/filter/key_trace.h"
 #include "source/relabel.h"
 
 /* The calls that pay for a load, and for one that goes to disk. */

@@ -10,7 +10,6 @@
 #include "correlated/rewrite.h"
 #include "named/sql/prefetch.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 
 typedef struct Search
 {

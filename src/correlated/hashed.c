@@ -15,9 +15,9 @@
 #include "utils/lsyscache.h"
 
 #include "correlated/rewrite.h"
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/side/side.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 #include "source/relabel.h"
 
 /*

@@ -17,7 +17,6 @@
 #include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
 #include "safety/plan_tree.h"
-#include "source/filter/key_trace.h"
 #include "source/relabel.h"
 #include "source/wrapper.h"
 

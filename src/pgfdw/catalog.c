@@ -30,7 +30,6 @@
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 #include "source/subquery.h"
 
 #define QUERY_TEXT "lookupjoin request for the description of remote relations"

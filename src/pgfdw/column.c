@@ -16,7 +16,6 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
 #include "pgfdw/pgfdw.h"
 #include "source/wrapper.h"
 

@@ -24,7 +24,6 @@
 #include "optimizer/cost.h"
 #include "utils/guc.h"
 
-#include "compat.h"
 #include "pgfdw/compose.h"
 #include "pgfdw/pgfdw.h"
 #include "pgfdw/result.h"
@@ -32,6 +31,7 @@
 #include "settings.h"
 #include "source/filter/text_list.h"
 #include "source/wrapper.h"
+#include "store/range/range_node.h"
 
 typedef struct Reader
 {

@@ -8,8 +8,8 @@
 #include "common/string.h"
 #include "mb/pg_wchar.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
-#include "compat.h"
 #include "source/remote.h"
 #include "source/wrapper.h"
 

@@ -13,7 +13,6 @@
 #include "utils/memutils.h"
 #include "utils/uuid.h"
 
-#include "compat.h"
 #include "store/key.h"
 
 /* Can "lookup op main" be a key column? */

@@ -69,18 +69,18 @@ begin_node(CustomScanState *state, EState *estate, int eflags)
 												   eflags & ~EXEC_FLAG_REWIND));
 	state->ss.ps.ps_ExprContext->ecxt_scantuple = state->ss.ss_ScanTupleSlot;
 
-	node->single_match = node->plan.single_match || lj_needs_any_match(node);
-	node->join_filter = ExecInitQual(node->plan.join_filter, &state->ss.ps);
-	node->rescans = node->plan.correlated || (eflags & EXEC_FLAG_REWIND);
-	node->spill = lj_spill;
-	node->owner = CurrentResourceOwner;
+	node->pair.single_match = node->plan.single_match || lj_needs_any_match(node);
+	node->pair.filter = ExecInitQual(node->plan.join_filter, &state->ss.ps);
+	node->run.rescans = node->plan.correlated || (eflags & EXEC_FLAG_REWIND);
+	node->run.spill = lj_spill;
+	node->run.owner = CurrentResourceOwner;
 
 	lj_inputs_init(node);
 	node->key = create_key(node);
 	if (node->plan.arms != NIL)
 		lj_arms_init(node);
 	lj_chain_init(node);
-	node->last_probe = true;
+	node->pair.last_probe = true;
 	lj_side_init(node);
 	if (!lj_named_begin(node))
 		lj_node_choose_mode(node);
@@ -133,21 +133,21 @@ rescan_node(CustomScanState *state)
 		UpdateChangedParamSet(lfirst(cell), state->ss.ps.chgParam);
 	if (main->chgParam == NULL)
 		ExecReScan(main);
-	if (!node->started)
+	if (node->phase == LJ_NODE_NEW)
 		return;
 
-	node->rescans = true;
-	node->rescanned++;
+	node->run.rescans = true;
+	node->run.rescanned++;
 	node->output.left.count = 0;
 	lj_node_end_row(node);
 	lj_queue_reset(&node->queue);
 	node->sides[LJ_MAIN].peeked = NULL;
 	if (node->plan.arms != NIL)
 		lj_arms_rescan(node->sides[LJ_MAIN].arms);
-	changed |= node->for_one_scan || node->rereads;
-	if (node->for_one_scan)
+	changed |= node->side.for_one_scan || node->run.rereads;
+	if (node->side.for_one_scan)
 		lj_prune_undo(node);
-	node->for_one_scan = false;
+	node->side.for_one_scan = false;
 	if (changed || bounds_changed(node))
 		lj_range_side_forget(node);
 	node->prober->rescan(node, changed);

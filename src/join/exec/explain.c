@@ -8,7 +8,6 @@
 #include "nodes/makefuncs.h"
 #include "utils/ruleutils.h"
 
-#include "compat.h"
 #include "join/exec/node.h"
 
 static const char *

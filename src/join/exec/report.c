@@ -10,11 +10,11 @@
 
 #include "join/exec/node.h"
 
-struct LjSharedReport
+typedef struct LjSharedReport
 {
 	slock_t mutex;
 	LjReport report;
-};
+} LjSharedReport;
 
 /* Counts add up; sizes are those of the process that needed most, as for a Hash node. */
 static void
@@ -59,7 +59,7 @@ lj_report_total(LjNode *node)
 	total.stats.hits += total.rows_sifted[LJ_MAIN];
 	total.peak_memory += node->memory.peak + node->queue.memory.peak +
 						 (node->source ? node->source->buffer_peak : 0);
-	add_report(&total, &node->workers);
+	add_report(&total, &node->workers.report);
 	return total;
 }
 
@@ -75,8 +75,8 @@ collect_report(dsm_segment *segment, Datum arg)
 {
 	LjNode *node = (LjNode *) DatumGetPointer(arg);
 
-	add_report(&node->workers, &node->shared->report);
-	node->segment = NULL;
+	add_report(&node->workers.report, &node->workers.shared->report);
+	node->workers.segment = NULL;
 }
 
 /* After an error, the node's memory may go before the segment does. */
@@ -85,9 +85,10 @@ cancel_collection(void *arg)
 {
 	LjNode *node = arg;
 
-	if (node->segment)
-		cancel_on_dsm_detach(node->segment, collect_report, PointerGetDatum(node));
-	node->segment = NULL;
+	if (node->workers.segment)
+		cancel_on_dsm_detach(node->workers.segment, collect_report,
+							 PointerGetDatum(node));
+	node->workers.segment = NULL;
 }
 
 void
@@ -96,8 +97,8 @@ lj_report_share(LjNode *node, dsm_segment *segment, void *space)
 	MemoryContext memory = lj_node_estate(node)->es_query_cxt;
 	MemoryContextCallback *callback;
 
-	node->shared = memset(space, 0, sizeof(LjSharedReport));
-	SpinLockInit(&node->shared->mutex);
+	node->workers.shared = memset(space, 0, sizeof(LjSharedReport));
+	SpinLockInit(&node->workers.shared->mutex);
 	if (segment == NULL)
 		return;
 
@@ -105,7 +106,7 @@ lj_report_share(LjNode *node, dsm_segment *segment, void *space)
 	*callback = (MemoryContextCallback){cancel_collection, node};
 	MemoryContextRegisterResetCallback(memory, callback);
 	on_dsm_detach(segment, collect_report, PointerGetDatum(node));
-	node->segment = segment;
+	node->workers.segment = segment;
 }
 
 /* In a worker, hands its figures to the leader. */
@@ -114,10 +115,10 @@ lj_report_submit(LjNode *node)
 {
 	LjReport own;
 
-	if (!IsParallelWorker() || node->shared == NULL)
+	if (!IsParallelWorker() || node->workers.shared == NULL)
 		return;
 	own = lj_report_total(node);
-	SpinLockAcquire(&node->shared->mutex);
-	add_report(&node->shared->report, &own);
-	SpinLockRelease(&node->shared->mutex);
+	SpinLockAcquire(&node->workers.shared->mutex);
+	add_report(&node->workers.shared->report, &own);
+	SpinLockRelease(&node->workers.shared->mutex);
 }

@@ -22,7 +22,7 @@ why_once(const LjNode *node)
 		return "a recheck must see the rows that were joined";
 	if (node->source == NULL)
 		return NULL;
-	if (lj_source_filters(node->source) && (!node->plan.drains || node->rescans) &&
+	if (lj_source_filters(node->source) && (!node->plan.drains || node->run.rescans) &&
 		lj_is_exposed(lj_source_exposure(node->source),
 					  lj_servers_of(lj_tables_written_by(estate->es_plannedstmt))))
 		return "the statement writes a foreign table";
@@ -43,11 +43,17 @@ static void
 freeze(void *arg, const List *written)
 {
 	LjNode *node = arg;
-	bool was_freezing = node->freezing;
 
-	node->freezing = true;
-	lj_side_freeze(node, written);
-	node->freezing = was_freezing;
+	PG_TRY();
+	{
+		lj_side_freeze(node);
+	}
+	PG_CATCH();
+	{
+		node->phase = LJ_NODE_BROKEN;
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 }
 
 /* If a statement that is running will write, the join gets all of its rows now. */
@@ -57,17 +63,17 @@ guard_against_writes(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	List *exposure = lj_source_exposure(node->source);
 
-	lj_guard_watch((LjGuarded){estate, node->owner, exposure, freeze, node});
+	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, freeze, node});
 	if (!lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		return;
 
 	/* Without a chance to drain the main side, the load had better wait for a row. */
 	if (lj_can_drain(node))
-		lj_side_freeze(node, NIL);
+		lj_side_freeze(node);
 	if (!node->plan.drains)
 		lj_turn_to_once(node, "an enclosing statement writes a foreign table");
 	else
-		lj_turn_to_once(node, node->frozen_by_key
+		lj_turn_to_once(node, node->side.frozen_by_key
 								  ? "all keys were fetched before the first write"
 								  : "the statement writes a foreign table");
 }
@@ -82,7 +88,7 @@ guard_against_settings(LjNode *node)
 	if (node->prober == &lj_by_key_prober)
 		lj_turn_to_once(node, "the lookup side depends on settings that may change");
 	else
-		node->rereads = lj_is_row_join(node) && node->source == NULL;
+		node->run.rereads = lj_is_row_join(node) && node->source == NULL;
 }
 
 /* Settles, before the first row, what depends on how the statement is being run. */
@@ -92,17 +98,17 @@ lj_node_start(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	LjInput *main = &node->sides[LJ_MAIN];
 
-	node->subtransaction = GetCurrentSubTransactionId();
+	node->run.subtransaction = GetCurrentSubTransactionId();
 	if (ActivePortal && ActivePortal->queryDesc &&
 		ActivePortal->queryDesc->estate == estate)
-		node->portal = ActivePortal;
-	node->suspendable = lj_statement_pace(estate) == LJ_PACE_SUSPENDABLE;
-	node->may_stop = lj_reading_may_stop(node->plan.main_reading, estate);
-	node->read_ahead = lj_reading_may_be_early(node->plan.main_reading, estate);
-	if (node->read_ahead && node->queue.held_by == NULL)
+		node->run.portal = ActivePortal;
+	node->run.suspendable = lj_statement_pace(estate) == LJ_PACE_SUSPENDABLE;
+	node->run.may_stop = lj_reading_may_stop(node->plan.main_reading, estate);
+	node->run.read_ahead = lj_reading_may_be_early(node->plan.main_reading, estate);
+	if (node->run.read_ahead && node->queue.held_by == NULL)
 		node->queue.leash = lj_leash_create(main->child, node->plan.main_reading, main);
 	lj_progress_start(&node->queue.progress, "probing",
-					  node->rescans ? 0 : main->child->plan->plan_rows);
+					  node->run.rescans ? 0 : main->child->plan->plan_rows);
 	ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
 									 lj_mode_name(node->plan.start_mode))));
 
@@ -110,5 +116,5 @@ lj_node_start(LjNode *node)
 		guard_against_settings(node);
 	if (node->prober != &lj_once_prober && node->source != NULL && node->source->foreign)
 		guard_against_writes(node);
-	node->started = true;
+	node->phase = LJ_NODE_PAIRING;
 }

@@ -12,7 +12,7 @@ static void
 find_joint(LjNode *node, void *space)
 {
 	if (list_length(node->state.custom_ps) > LJ_PARTIAL_CHILD)
-		node->joint = (LjJoint *) ((char *) space + MAXALIGN(lj_report_size()));
+		node->workers.joint = (LjJoint *) ((char *) space + MAXALIGN(lj_report_size()));
 }
 
 Size
@@ -33,8 +33,8 @@ lj_workers_prepare(CustomScanState *state, ParallelContext *context, void *space
 	lj_report_share(node, context->seg, space);
 	lj_node_leave_joint(node);
 	find_joint(node, space);
-	if (node->joint != NULL)
-		lj_joint_init(node->joint, node->memory_limit * (context->nworkers + 1));
+	if (node->workers.joint != NULL)
+		lj_joint_init(node->workers.joint, node->memory_limit * (context->nworkers + 1));
 }
 
 void
@@ -43,13 +43,13 @@ lj_workers_prepare_again(CustomScanState *state, ParallelContext *context, void 
 	LjNode *node = (LjNode *) state;
 
 	lj_node_leave_joint(node);
-	if (node->joint != NULL)
-		lj_joint_reset(node->joint, lj_node_estate(node)->es_query_dsa);
+	if (node->workers.joint != NULL)
+		lj_joint_reset(node->workers.joint, lj_node_estate(node)->es_query_dsa);
 }
 
 void
 lj_workers_attach(CustomScanState *state, shm_toc *toc, void *space)
 {
-	((LjNode *) state)->shared = space;
+	((LjNode *) state)->workers.shared = space;
 	find_joint((LjNode *) state, space);
 }

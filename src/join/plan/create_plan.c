@@ -17,8 +17,11 @@
 #include "optimizer/planmain.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 #include "named/fdw/fdw.h"
 #include "safety/plan/estimate.h"
 #include "source/relabel.h"

@@ -7,7 +7,8 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/tlist.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/path.h"
 
 /* Above the identifier of any real PlaceHolderVar. */
 #define ROW_IDENTITY_PHID 1000000000

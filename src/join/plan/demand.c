@@ -9,7 +9,8 @@
 #include "optimizer/clauses.h"
 #include "optimizer/paths.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
 #include "safety/plan/estimate.h"
 
 int lj_cursor_options;

@@ -14,7 +14,9 @@
 
 #include <math.h>
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 
 #define BEST_DIRECTION 4
 

@@ -12,7 +12,10 @@
  */
 #include "postgres.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
 #include "source/relabel.h"
 
 #define LOCKS "the statement locks the rows of a foreign table"

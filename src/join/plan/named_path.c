@@ -11,7 +11,8 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/path.h"
 #include "named/fdw/fdw.h"
 
 /* Our share of what the planner charges the nested loop for a main row. */

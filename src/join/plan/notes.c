@@ -10,7 +10,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/notes.h"
 
 typedef struct Entry
 {

@@ -11,7 +11,11 @@
 #include "optimizer/paths.h"
 
 #include "compat.h"
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 #include "source/source.h"
 
 /* Does the join itself compute a PlaceHolderVar? */

@@ -16,7 +16,9 @@
 #include "optimizer/prep.h"
 #include "parser/parsetree.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "named/fdw/fdw.h"
 #include "safety/expression.h"
 #include "source/write_guard.h"

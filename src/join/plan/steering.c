@@ -11,7 +11,8 @@
 #include "optimizer/paths.h"
 #include "utils/guc.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/level.h"
+#include "join/plan/notes.h"
 
 /* Never zero.  A join that is merely allowed has only a deeper nest of settings. */
 static int

@@ -22,13 +22,8 @@
 #include "utils/selfuncs.h"
 
 #include "compat.h"
-#include "named/catalog/own_scan.h"
 #include "named/fdw/fdw.h"
-#include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"
-#include "named/shared/copy.h"
-#include "named/sql/parallel.h"
-#include "named/write/upsert.h"
 
 /* For a lookup that has not been read. */
 #define DEFAULT_ROWS 1000

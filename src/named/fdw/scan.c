@@ -12,7 +12,6 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "compat.h"
 #include "named/fdw/fdw.h"
 #include "named/fdw/key_set.h"
 #include "named/scan/snapshot.h"

@@ -13,13 +13,13 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "named/freshness/expiry.h"
 #include "named/freshness/follow.h"
 #include "named/freshness/keep.h"
 #include "named/freshness/own_writes.h"
-#include "named/rows/load.h"
 #include "named/shared/copy.h"
 #include "source/attempt.h"
 

@@ -26,7 +26,6 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_checks.h"
 #include "named/catalog/source_query.h"

@@ -15,6 +15,7 @@
 #include "named/rows/values.h"
 #include "named/scan/snapshot.h"
 #include "source/write_guard.h"
+#include "store/range/range_node.h"
 
 /* Returns false if the lookup turns out to be read whole. */
 static bool

@@ -27,6 +27,7 @@
 #include "named/sql/arguments.h"
 #include "named/sql/prefetch.h"
 #include "source/write_guard.h"
+#include "store/range/range_node.h"
 
 typedef struct Member
 {

@@ -13,9 +13,8 @@
 #include "optimizer/clauses.h"
 #include "utils/array.h"
 
-#include "join/exec/input/arm_probes.h"
+#include "join/exec/node.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 
 /* A tag is the row's number, the arm, and whether the probe is the row's last. */
 #define ROW_SHIFT 8
@@ -193,13 +192,13 @@ lj_arms_init(LjNode *node)
 	arms->probes = palloc(narms * sizeof(Probe));
 
 	/* A subquery is dearer than the arms, unless it may be guarding one. */
-	node->tests_arms_first = node->plan.join_filter != NIL &&
-							 contain_subplans(linitial(node->plan.join_filter));
+	node->pair.tests_arms_first = node->plan.join_filter != NIL &&
+								  contain_subplans(linitial(node->plan.join_filter));
 	for (int i = 0; i < narms; i++)
 	{
 		const LjArm *arm = list_nth(node->plan.arms, i);
 
-		node->tests_arms_first &= !lj_can_fail(arm->test);
+		node->pair.tests_arms_first &= !lj_can_fail(arm->test);
 		arms->arms[i] =
 			(Arm){*arm, ExecInitExpr(arm->value, &node->state.ss.ps),
 				  ExecInitQual(make_ands_implicit(arm->test), &node->state.ss.ps)};

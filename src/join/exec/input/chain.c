@@ -17,17 +17,18 @@ lj_chain_init(LjNode *node)
 {
 	const LjInput *input = &node->sides[LJ_MAIN];
 	LjNode *child = (LjNode *) input->child;
-	LjLink *links;
+	LjOutputColumn *columns;
 
 	if (!IsA(child, CustomScanState) || child->state.methods != node->state.methods ||
-		!child->direct || child->plan.arms != NIL || input->ncolumns > LJ_MAX_BORROWED)
+		!child->output.direct || child->plan.arms != NIL ||
+		input->ncolumns > LJ_MAX_BORROWED)
 		return;
-	links = palloc(input->ncolumns * sizeof(LjLink));
+	columns = palloc(input->ncolumns * sizeof(LjOutputColumn));
 	for (int i = 0; i < input->ncolumns; i++)
-		if (!lj_find_link(child, input->attnos[i], &links[i]))
+		if (!lj_find_output_column(child, input->attnos[i], &columns[i]))
 			return;
-	node->links = links;
-	child->follower = node;
+	node->chain.columns = columns;
+	child->chain.follower = node;
 }
 
 /* Which main column of a lower node of its chain one of a node's own is, or -1. */
@@ -36,9 +37,9 @@ lj_chain_origin(const LjNode *node, int column, const LjNode *lower)
 {
 	for (; node != lower; node = (LjNode *) node->sides[LJ_MAIN].child)
 	{
-		if (node->links[column].side != LJ_MAIN)
+		if (node->chain.columns[column].side != LJ_MAIN)
 			return -1;
-		column = node->links[column].move->from;
+		column = node->chain.columns[column].move->from;
 	}
 	return column;
 }
@@ -62,7 +63,7 @@ lj_chain_key_input(LjNode *node, int *first_column)
 {
 	LjNode *lowest = node;
 
-	while (lowest->links != NULL)
+	while (lowest->chain.columns != NULL)
 		lowest = (LjNode *) lowest->sides[LJ_MAIN].child;
 	if (node->key->ncolumns == 0 || !lj_chain_has_keys_in(node, lowest))
 		return NULL;
@@ -80,10 +81,10 @@ find_lasting(const LjNode *node, const LjChunk *chunk)
 
 	for (int to = 0; to < node->sides[LJ_MAIN].ncolumns; to++)
 	{
-		int from = node->links[to].move->from;
+		int from = node->chain.columns[to].move->from;
 
-		if (node->links[to].side == LJ_LOOKUP)
-			lasting |= (uint64) child->table_lasts << to;
+		if (node->chain.columns[to].side == LJ_LOOKUP)
+			lasting |= (uint64) child->probed.lasts << to;
 		else if (from < LJ_MAX_BORROWED)
 			lasting |= (chunk->borrowed >> from & 1) << to;
 	}
@@ -96,7 +97,7 @@ gather_from_child(const LjNode *node, LjNode *child, LjRows rows)
 	/* Such values will be copied, and the size of the chunk is no bound on theirs. */
 	if (child->queue.head->partly_borrowed != child->queue.head->borrowed)
 		rows.count = 1;
-	return lj_gather(child, node->links, node->sides[LJ_MAIN].ncolumns, rows);
+	return lj_gather(child, node->chain.columns, node->sides[LJ_MAIN].ncolumns, rows);
 }
 
 /*
@@ -112,12 +113,12 @@ lj_chain_read(LjNode *node, LjRows rows, uint64 *borrowed)
 	LjQueue *queue = &child->queue;
 	int count;
 
-	if (!child->started || child->joining || child->output.left.count > 0 ||
-		queue->passing || state->chgParam != NULL)
+	if (child->phase == LJ_NODE_NEW || child->pair.state != LJ_ROW_DONE ||
+		child->output.left.count > 0 || queue->passing || state->chgParam != NULL)
 		return 0;
 
 	/* Wide values that have to be copied had better come one at a time. */
-	if (!child->table_lasts && !child->sides[LJ_LOOKUP].layout->bounded)
+	if (!child->probed.lasts && !child->sides[LJ_LOOKUP].layout->bounded)
 		return 0;
 	if (state->instrument != NULL)
 		InstrStartNode(state->instrument);

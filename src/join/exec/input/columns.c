@@ -152,15 +152,15 @@ choose_target(LjNode *node)
 	}
 	foreach(cell, node->plan.arms)
 		join_filter = lappend(join_filter, ((LjArm *) lfirst(cell))->test);
-	node->direct =
+	node->output.direct =
 		plan->qual == NIL && join_filter == NIL && !list_member_int(sources, -1);
-	if (node->direct)
+	if (node->output.direct)
 	{
-		node->target = node->state.ss.ps.ps_ResultTupleSlot;
+		node->output.target = node->state.ss.ps.ps_ResultTupleSlot;
 		return sources;
 	}
 
-	node->target = node->state.ss.ss_ScanTupleSlot;
+	node->output.target = node->state.ss.ss_ScanTupleSlot;
 	pull_varattnos((Node *) list_make2(plan->targetlist, plan->qual), INDEX_VAR, &used);
 	pull_varattnos((Node *) join_filter, INDEX_VAR, &tested);
 	sources = NIL;
@@ -176,13 +176,13 @@ prepare_held_filter(LjNode *node, LjInput *input, Columns columns)
 {
 	Bitmapset *used = NULL;
 
-	node->held_filter = ExecInitQual(node->plan.held_filter, &node->state.ss.ps);
-	node->held_context = lj_create_scan_context(node);
-	node->held_inputs = palloc(columns.count * sizeof(LjMove));
+	node->side.held_filter = ExecInitQual(node->plan.held_filter, &node->state.ss.ps);
+	node->side.held_context = lj_create_scan_context(node);
+	node->side.held_inputs = palloc(columns.count * sizeof(LjMove));
 	pull_varattnos((Node *) node->plan.held_filter, INDEX_VAR, &used);
 	for (int i = columns.first; i < columns.first + columns.count; i++)
 		if (is_used(used, i))
-			node->held_inputs[node->nheld_inputs++] =
+			node->side.held_inputs[node->side.nheld_inputs++] =
 				(LjMove){place_column(node, input, columns, i), i};
 }
 
@@ -229,5 +229,5 @@ lj_inputs_init(LjNode *node)
 	init_side(node, LJ_MAIN, (Columns){0, nmain, attnos}, sources);
 	init_side(node, LJ_LOOKUP, (Columns){nmain, list_length(attnos) - nmain, attnos},
 			  sources);
-	ExecStoreAllNullTuple(node->target);
+	ExecStoreAllNullTuple(node->output.target);
 }

@@ -24,14 +24,14 @@
 static bool
 is_between_fetches(const LjNode *node)
 {
-	return node->portal != NULL && node->portal->status == PORTAL_READY;
+	return node->run.portal != NULL && node->run.portal->status == PORTAL_READY;
 }
 
 /* No leash holds a drain back from a fetch. */
 static bool
 may_fetch_in_vain(const LjNode *node)
 {
-	return node->may_stop && (node->plan.main_reading.hazards & LJ_HAZARD_FETCHES);
+	return node->run.may_stop && (node->plan.main_reading.hazards & LJ_HAZARD_FETCHES);
 }
 
 /*
@@ -42,18 +42,18 @@ may_fetch_in_vain(const LjNode *node)
 bool
 lj_can_drain(const LjNode *node)
 {
-	if (node->busy || node->rescans || node->queue.backlog != NULL)
+	if (lj_node_is_busy(node) || node->run.rescans || node->queue.backlog != NULL)
 		return false;
 	if (node->queue.ended)
 		return true;
-	if (!node->read_ahead || may_fetch_in_vain(node))
+	if (!node->run.read_ahead || may_fetch_in_vain(node))
 		return false;
-	return !node->started ||
+	return node->phase == LJ_NODE_NEW ||
 		   (!lj_early_reading_shows(node->plan.main_reading.hazards, LJ_HAZARD_USER_CODE,
-									node->may_stop) &&
+									node->run.may_stop) &&
 			!lj_node_estate(node)->es_plannedstmt->hasModifyingCTE &&
 			(is_between_fetches(node) ||
-			 node->subtransaction == GetCurrentSubTransactionId()));
+			 node->run.subtransaction == GetCurrentSubTransactionId()));
 }
 
 /* Have wide rows nearly filled its memory?  Each further one would cost file I/O. */
@@ -84,20 +84,21 @@ read_up_to(LjNode *node, double rows, bool unless_bulky)
 static void
 fetch_up_to(LjNode *node, double rows)
 {
-	Portal portal = is_between_fetches(node) ? node->portal : NULL;
+	Portal portal = is_between_fetches(node) ? node->run.portal : NULL;
 	ResourceOwner owner = CurrentResourceOwner;
+	LjNodePhase phase = node->phase;
 	MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
 
 	if (portal)
 		MarkPortalActive(portal);
 	PG_TRY();
 	{
-		CurrentResourceOwner = node->owner;
-		node->busy = true;
+		CurrentResourceOwner = node->run.owner;
+		node->phase = LJ_NODE_DRAINING;
 		PushActiveSnapshot(lj_node_estate(node)->es_snapshot);
 		read_up_to(node, rows, false);
 		PopActiveSnapshot();
-		node->busy = false;
+		node->phase = phase;
 	}
 	PG_CATCH();
 	{
@@ -133,7 +134,7 @@ start_backlog(LjNode *node)
 static bool
 costs_too_much(const LjNode *node, double rows)
 {
-	return node->may_stop && !node->queue.ended &&
+	return node->run.may_stop && !node->queue.ended &&
 		   node->sides[LJ_MAIN].child->plan->total_cost >
 			   node->sides[LJ_LOOKUP].child->plan->total_cost + rows;
 }
@@ -145,7 +146,7 @@ costs_too_much(const LjNode *node, double rows)
 bool
 lj_drain_ahead(LjNode *node, double rows)
 {
-	if (node->rescans || node->plan.main_has_effects || !node->read_ahead ||
+	if (node->run.rescans || node->plan.main_has_effects || !node->run.read_ahead ||
 		may_fetch_in_vain(node) || costs_too_much(node, rows) ||
 		lj_node_estate(node)->es_plannedstmt->hasModifyingCTE)
 		return false;
@@ -169,7 +170,8 @@ lj_drain_main_side(LjNode *node, LjSizeTest lookup_is_within)
 	start_backlog(node);
 	for (; !node->queue.drained; rows *= GROWTH)
 	{
-		if (node->frozen || (rows > FIRST_ROWS && lookup_is_within(node, (double) rows)))
+		if (node->side.frozen ||
+			(rows > FIRST_ROWS && lookup_is_within(node, (double) rows)))
 			return NULL;
 		fetch_up_to(node, (double) rows);
 	}

@@ -10,7 +10,7 @@
 
 #include "utils/rls.h"
 
-#include "join/exec/input/hidden_rows.h"
+#include "join/exec/node.h"
 
 static bool
 has_barrier_view(const EState *estate)
@@ -27,7 +27,7 @@ has_barrier_view(const EState *estate)
 bool
 lj_chain_may_hide_rows(const LjNode *node)
 {
-	return node->links != NULL && has_barrier_view(lj_node_estate(node));
+	return node->chain.columns != NULL && has_barrier_view(lj_node_estate(node));
 }
 
 /* Might a scan's filter?  Roles do not count: the plan may have been made for another. */

@@ -15,6 +15,7 @@ typedef struct LjMove
 	int to;
 } LjMove;
 
+typedef struct LjNode LjNode;
 typedef struct LjArms LjArms;
 
 /*
@@ -50,6 +51,14 @@ typedef struct LjInput
 	int nkey_inputs;
 	TupleTableSlot *peeked; /* the child's first row, while its keys can wait */
 } LjInput;
+
+/* columns.c */
+extern void lj_inputs_init(LjNode *node);
+extern ExprContext *lj_create_scan_context(LjNode *node);
+
+/* scan_filter.c */
+extern bool lj_input_can_sift(LjInput *input);
+extern void lj_input_sift(LjInput *input, LjSieve *sieve, int column, uint64 *dropped);
 
 /*
  * Evaluates the keys that are expressions, for a row of the side's child.  Like a Hash

@@ -76,10 +76,10 @@ lj_side_child_flags(LjNode *node, int eflags)
 	{
 		const LjWrapper *wrapper = lj_wrapper_of(lj_leaf_table(lfirst(cell)));
 
-		node->loads_by_request |= wrapper->open_plans;
+		node->side.loads_by_request |= wrapper->open_plans;
 		others |= !wrapper->open_plans && wrapper != lj_local_table;
 	}
-	if (node->loads_by_request && !others)
+	if (node->side.loads_by_request && !others)
 		eflags |= EXEC_FLAG_EXPLAIN_ONLY;
 	return eflags & ~EXEC_FLAG_REWIND;
 }
@@ -88,14 +88,16 @@ static bool
 passes_held_filter(void *arg, Datum *values, bool *nulls)
 {
 	LjNode *node = arg;
-	TupleTableSlot *scan = node->held_context->ecxt_scantuple;
+	TupleTableSlot *scan = node->side.held_context->ecxt_scantuple;
 
-	for (int i = 0; i < node->nheld_inputs; i++)
+	for (int i = 0; i < node->side.nheld_inputs; i++)
 	{
-		scan->tts_values[node->held_inputs[i].to] = values[node->held_inputs[i].from];
-		scan->tts_isnull[node->held_inputs[i].to] = nulls[node->held_inputs[i].from];
+		scan->tts_values[node->side.held_inputs[i].to] =
+			values[node->side.held_inputs[i].from];
+		scan->tts_isnull[node->side.held_inputs[i].to] =
+			nulls[node->side.held_inputs[i].from];
 	}
-	return ExecQualAndReset(node->held_filter, node->held_context);
+	return ExecQualAndReset(node->side.held_filter, node->side.held_context);
 }
 
 static List *
@@ -136,7 +138,7 @@ lj_side_init(LjNode *node)
 	node->source->any_order = true;
 	node->source->locking = node->plan.locking;
 	node->source->load_plan = loads_by_plan(node) ? input->child : NULL;
-	node->source->accepts = node->held_filter ? passes_held_filter : NULL;
+	node->source->accepts = node->side.held_filter ? passes_held_filter : NULL;
 	node->source->accepts_arg = node;
 	if (node->plan.derived)
 	{
@@ -149,15 +151,15 @@ lj_side_init(LjNode *node)
 	node->source->first_rows = node->source->foreign && needs_one_row_of_a_key(node);
 	if (OidIsValid(node->plan.parent) && node->plan.start_mode != LJ_MODE_ONCE)
 		lj_source_route(node->source, node->plan.parent, node->plan.key_names);
-	node->param_exprs = ExecInitExprList(node->plan.params, &node->state.ss.ps);
+	node->side.params = ExecInitExprList(node->plan.params, &node->state.ss.ps);
 }
 
 /* Drops the frozen copy. */
 void
 lj_side_thaw(LjNode *node)
 {
-	lj_stash_destroy(&node->frozen);
-	node->frozen_by_key = false;
+	lj_stash_destroy(&node->side.frozen);
+	node->side.frozen_by_key = false;
 }
 
 static void
@@ -201,22 +203,22 @@ lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg)
 
 	input.child = list_nth(node->state.custom_ps, LJ_PARTIAL_CHILD);
 	lj_input_find_pages(&input);
-	read_child(node, &input, &node->share_was_read, consume, consume_arg);
+	read_child(node, &input, &node->side.share_was_read, consume, consume_arg);
 }
 
 /* Loads every row of the lookup side that the join may need. */
 void
 lj_side_load(LjNode *node, LjLoad *load)
 {
-	LjLookup *lookup = &node->lookup;
+	LjLookup *lookup = &node->by_key.lookup;
 	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
 	Datum *values;
 	bool *nulls;
 
-	if (node->frozen)
+	if (node->side.frozen)
 	{
-		while (lj_stash_next(node->frozen, &values, &nulls))
-			if (node->held_filter == NULL || passes_held_filter(node, values, nulls))
+		while (lj_stash_next(node->side.frozen, &values, &nulls))
+			if (node->side.held_filter == NULL || passes_held_filter(node, values, nulls))
 				lj_load_row(load, values, nulls);
 	}
 	else if (lookup->has_kept_all)
@@ -224,7 +226,7 @@ lj_side_load(LjNode *node, LjLoad *load)
 		while (lj_stash_next(lookup->kept, &values, &nulls))
 			lj_load_row(load, values, nulls);
 	}
-	else if (node->loads_by_request)
+	else if (node->side.loads_by_request)
 	{
 		lj_params_bind(node);
 		if (lookup->kept != NULL)
@@ -233,7 +235,7 @@ lj_side_load(LjNode *node, LjLoad *load)
 			lj_load_all(node->source, snapshot, load);
 	}
 	else
-		read_child(node, &node->sides[LJ_LOOKUP], &node->child_was_read, lj_load_row,
+		read_child(node, &node->sides[LJ_LOOKUP], &node->side.child_was_read, lj_load_row,
 				   load);
 	lj_stash_destroy(&lookup->kept);
 	lookup->has_kept_all = false;
@@ -250,7 +252,8 @@ freeze_row(void *frozen, Datum *values, bool *nulls)
 static bool
 source_is_within(LjNode *node, double rows)
 {
-	if ((node->plan.stock_may_loop && !node->may_stop) || node->plan.locking.forbids_load)
+	if ((node->plan.stock_may_loop && !node->run.may_stop) ||
+		node->plan.locking.forbids_load)
 		return false;
 	return lj_auto_is_within(node->source, lj_node_estate(node)->es_snapshot, rows);
 }
@@ -259,26 +262,26 @@ static void
 fill_frozen(LjNode *node, LjStash *keys)
 {
 	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
-	LjLoad load = {freeze_row, node->frozen = lj_node_stash(node, LJ_LOOKUP)};
+	LjLoad load = {freeze_row, node->side.frozen = lj_node_stash(node, LJ_LOOKUP)};
 
-	node->frozen->memory.limit =
-		Max(node->frozen->memory.limit,
+	node->side.frozen->memory.limit =
+		Max(node->side.frozen->memory.limit,
 			(Size) (FROZEN_SHARE * (double) lj_memory_room(&node->memory)));
 	lj_progress_start(&load.progress, "loading", 0);
 	if (keys != NULL)
 		lj_prune_unowned(node, keys);
-	node->frozen_by_key =
+	node->side.frozen_by_key =
 		keys != NULL && lj_fetch_and_pass(node->source, snapshot, keys,
 										  lj_node_may_load(node), lj_load_row, &load);
-	node->for_one_scan |= node->frozen_by_key;
-	if (node->frozen_by_key)
+	node->side.for_one_scan |= node->side.frozen_by_key;
+	if (node->side.frozen_by_key)
 		return;
-	lj_stash_reset(node->frozen);
+	lj_stash_reset(node->side.frozen);
 	if (keys != NULL && keys->table->pager == NULL && lj_stash_count_keys(keys) > 0 &&
 		keys->table->pager == NULL)
 	{
 		load.keys = keys->table;
-		node->for_one_scan = true;
+		node->side.for_one_scan = true;
 	}
 	lj_load_all(node->source, snapshot, &load);
 }
@@ -286,21 +289,19 @@ fill_frozen(LjNode *node, LjStash *keys)
 /*
  * Copies what the join still needs of the lookup side.  This runs inside another
  * statement, at any point of the node's work, so it touches none of that: the node turns
- * to once before its next request.  If the copy fails, so does that statement, and the
- * node goes on as it was.
+ * to once before its next request.  If the copy fails, so does that statement.
  */
 void
-lj_side_freeze(void *arg, const List *written)
+lj_side_freeze(LjNode *node)
 {
-	LjNode *node = arg;
 	LjConsumer accepts = node->source->accepts;
 	LjStash *keys;
 
-	if (node->frozen || lj_params_may_dangle(node))
+	if (node->side.frozen || lj_params_may_dangle(node))
 		return;
 	lj_params_bind(node);
 	keys = lj_drain_main_side(node, source_is_within);
-	if (node->frozen)
+	if (node->side.frozen)
 		return; /* by a write that the main side has made */
 	PG_TRY();
 	{

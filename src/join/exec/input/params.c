@@ -38,7 +38,7 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *wor
 {
 	LjNode *node = params->paramFetchArg;
 	ParamExternData *param = &params->params[id - 1];
-	ExprState *expr = list_nth(node->param_exprs, id - 1);
+	ExprState *expr = list_nth(node->side.params, id - 1);
 	Oid type = exprType((Node *) expr->expr);
 	MemoryContext old;
 
@@ -63,12 +63,12 @@ lj_params_bind(LjNode *node)
 	MemoryContext old;
 	ParamListInfo params;
 
-	if (node->param_exprs == NIL || node->source->params != NULL)
+	if (node->side.params == NIL || node->source->params != NULL)
 		return;
 	lj_prune_leaves(node);
 	old = MemoryContextSwitchTo(AllocSetContextCreate(
 		node->source->context, "lookupjoin parameters", ALLOCSET_SMALL_SIZES));
-	params = makeParamList(list_length(node->param_exprs));
+	params = makeParamList(list_length(node->side.params));
 	MemoryContextSwitchTo(old);
 	params->paramFetch = fetch_param;
 	params->paramFetchArg = node;
@@ -94,9 +94,9 @@ lj_params_unbind(LjNode *node)
 bool
 lj_params_may_dangle(const LjNode *node)
 {
-	if (node->busy || !node->rescans)
+	if (lj_node_is_busy(node) || !node->run.rescans)
 		return false;
-	for (int i = 0; i < list_length(node->param_exprs); i++)
+	for (int i = 0; i < list_length(node->side.params); i++)
 	{
 		SubPlanState *plan = pending_plan(node, i);
 

@@ -149,7 +149,7 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 	bool *nulls;
 	ListCell *cell;
 
-	if (!node->loads_by_request || !lj_source_spares_a_shard(node->source))
+	if (!node->side.loads_by_request || !lj_source_spares_a_shard(node->source))
 		return;
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin routing",
 									ALLOCSET_SMALL_SIZES);
@@ -166,7 +166,7 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 
 	foreach(cell, node->source->leaves)
 		((LjLeaf *) lfirst(cell))->pruned |= !((LjLeaf *) lfirst(cell))->asked;
-	node->for_one_scan = true;
+	node->side.for_one_scan = true;
 }
 
 /* For a new scan.  Its parameters will prune the source anew. */

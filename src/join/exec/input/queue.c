@@ -80,7 +80,7 @@ lj_node_stash(LjNode *node, LjSide side)
 {
 	LjStash *stash =
 		lj_stash_create(node->memory.context, node->memory_limit / STASH_SHARE,
-						node->owner, node->key, side, node->sides[side].layout);
+						node->run.owner, node->key, side, node->sides[side].layout);
 
 	stash->peak_disk = &node->report.peak_disk;
 	return stash;
@@ -183,7 +183,7 @@ read_child(LjNode *node, LjRows rows, uint64 *borrowed)
 	int count;
 
 	*borrowed = PG_UINT64_MAX;
-	if (node->links != NULL && (count = lj_chain_read(node, rows, borrowed)) != 0)
+	if (node->chain.columns != NULL && (count = lj_chain_read(node, rows, borrowed)) != 0)
 		return Max(count, 0);
 	*borrowed = 0;
 	return lj_input_read_many(&node->sides[LJ_MAIN], rows);
@@ -262,9 +262,9 @@ rows_allowed(LjNode *node)
 	uint64 waiting = queue->rows_read - queue->rows_done;
 	uint64 most = PG_UINT64_MAX;
 
-	if (!node->read_ahead || node->mode == LJ_MODE_RELOAD)
+	if (!node->run.read_ahead || node->mode == LJ_MODE_RELOAD)
 		most = 1;
-	else if (node->may_stop)
+	else if (node->run.may_stop)
 		most = Max(READ_AHEAD_FACTOR * queue->rows_done, 1);
 	if (queue->head && lj_memory_room(&queue->memory) < queue->chunk_limit)
 		return 0;
@@ -341,7 +341,7 @@ lj_queue_can_go_on(LjNode *node)
 
 	if (likely(!lj_leash_is_tight(above)))
 		return true;
-	if (node->mode == LJ_MODE_ONCE && node->named == NULL && !node->table_lasts)
+	if (node->mode == LJ_MODE_ONCE && node->named == NULL && !node->probed.lasts)
 		above->has_pulled = true;
 	else if (lj_queue_current(queue) == NULL)
 		above->has_pulled = !read_main_rows(node, rows_allowed(node),

@@ -11,7 +11,6 @@
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
-#include "join/exec/input/hidden_rows.h"
 #include "join/exec/node.h"
 #include "safety/expression.h"
 

@@ -15,7 +15,7 @@
 static bool
 can_sift(LjNode *node)
 {
-	return node->plan.sifts_load && !node->rescans && !node->may_stop &&
+	return node->plan.sifts_load && !node->run.rescans && !node->run.may_stop &&
 		   node->queue.backlog == NULL && lj_input_can_sift(&node->sides[LJ_LOOKUP]);
 }
 
@@ -79,7 +79,7 @@ lj_sift_lookup_side(LjNode *node, LjSieve *sieve)
 		return false;
 	lj_input_sift(&node->sides[LJ_LOOKUP], sieve, 0,
 				  &node->report.rows_sifted[LJ_LOOKUP]);
-	node->for_one_scan = true;
+	node->side.for_one_scan = true;
 	return true;
 }
 
@@ -110,9 +110,9 @@ lj_few_main_rows(LjNode *node, bool may_read)
 		&node->plan, &node->state, (double) node->memory_limit / (double) row_bytes);
 	LjTable *table;
 
-	if (node->rescans || node->queue.backlog != NULL || node->key->ncolumns == 0)
+	if (node->run.rescans || node->queue.backlog != NULL || node->key->ncolumns == 0)
 		return NULL;
-	if (is_large && may_read && !node->may_stop &&
+	if (is_large && may_read && !node->run.may_stop &&
 		!(node->plan.main_reading.hazards & (LJ_HAZARD_FAILS | LJ_HAZARD_EFFECTS)))
 		lj_queue_fill(node);
 	if (!node->queue.ended ||
@@ -127,6 +127,6 @@ lj_few_main_rows(LjNode *node, bool may_read)
 		return NULL;
 	}
 	lj_table_index(table);
-	node->for_one_scan = true;
+	node->side.for_one_scan = true;
 	return table;
 }

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "join/exec/input/hidden_rows.h"
 #include "join/exec/node.h"
 
 /* A sieve takes this part of the memory at most. */
@@ -70,7 +69,7 @@ lj_sift_main_side(LjNode *node, LjTable *table)
 	if (node->sieve.bits == NULL)
 		return;
 	scan = lj_chain_key_input(node, &column);
-	if (table != NULL && table->index.direct != NULL && node->links == NULL &&
+	if (table != NULL && table->index.direct != NULL && node->chain.columns == NULL &&
 		scan->filters == NIL && scan->layout->by_value)
 		node->sieve.most_share = CHEAP_ROWS_SHARE;
 	lj_input_sift(scan, &node->sieve, column, &node->report.rows_sifted[LJ_MAIN]);

@@ -11,7 +11,6 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
-#include "join/exec/input/hidden_rows.h"
 #include "join/exec/node.h"
 
 /* Routing a key takes about as long as joining so many main rows. */

@@ -12,13 +12,13 @@
 
 /* Finds where a column of a node's output comes from, or returns false. */
 bool
-lj_find_link(const LjNode *node, int attno, LjLink *link)
+lj_find_output_column(const LjNode *node, int attno, LjOutputColumn *column)
 {
 	for (LjSide side = 0; side < lengthof(node->sides); side++)
 		for (int i = 0; i < node->sides[side].nmoves; i++)
 			if (node->sides[side].moves[i].to == attno)
 			{
-				*link = (LjLink){side, &node->sides[side].moves[i]};
+				*column = (LjOutputColumn){side, &node->sides[side].moves[i]};
 				return true;
 			}
 	return false;
@@ -36,7 +36,7 @@ typedef struct Picks
 static void
 pick_rows(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks)
 {
-	const LjTable *table = node->table;
+	const LjTable *table = node->probed.table;
 	bool keeps_unmatched = lj_keeps_unmatched(node);
 	bool keeps_matched = node->plan.join_type != JOIN_ANTI;
 	int position = chunk->position;
@@ -114,7 +114,7 @@ move_lookup_column(const Picks *picks, const LjLayout *layout, int column,
  * and returns how many.  Their values are good until the node advances.
  */
 int
-lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
+lj_gather(LjNode *node, const LjOutputColumn *columns, int ncolumns, LjRows rows)
 {
 	LjChunk *chunk = node->queue.head;
 	Picks picks;
@@ -125,15 +125,15 @@ lj_gather(LjNode *node, const LjLink *links, int ncolumns, LjRows rows)
 		pick_rows(node, chunk, rows.count, &picks);
 	for (int to = 0; to < ncolumns; to++)
 	{
-		int from = links[to].move->from;
+		int from = columns[to].move->from;
 
-		if (links[to].side == LJ_MAIN)
+		if (columns[to].side == LJ_MAIN)
 			move_main_column(&picks, chunk->values + from, chunk->nulls + from,
 							 node->sides[LJ_MAIN].ncolumns, rows.values + to,
 							 rows.nulls + to, ncolumns);
 		else if (chunk->dense != NULL)
 			lj_dense_read(
-				chunk->dense, (int) (links[to].move - node->sides[LJ_LOOKUP].moves),
+				chunk->dense, (int) (columns[to].move - node->sides[LJ_LOOKUP].moves),
 				picks.entries, (LjRows){rows.values + to, rows.nulls + to, picks.count},
 				ncolumns);
 		else

@@ -28,24 +28,24 @@ lj_move_values(TupleTableSlot *slot, const LjInput *input, const Datum *values,
 static inline bool
 lj_target_is_intact(const LjNode *node)
 {
-	return !(node->target->tts_flags & (TTS_FLAG_EMPTY | TTS_FLAG_SHOULDFREE));
+	return !(node->output.target->tts_flags & (TTS_FLAG_EMPTY | TTS_FLAG_SHOULDFREE));
 }
 
 static inline void
 lj_refill_target(LjNode *node)
 {
 	if (unlikely(!lj_target_is_intact(node)))
-		ExecStoreAllNullTuple(node->target);
+		ExecStoreAllNullTuple(node->output.target);
 }
 
 /* Starts an output row with the main row's columns. */
 static inline TupleTableSlot *
 lj_start_output(LjNode *node)
 {
-	TupleTableSlot *slot = node->target;
+	TupleTableSlot *slot = node->output.target;
 
 	lj_refill_target(node);
-	lj_move_values(slot, &node->sides[LJ_MAIN], node->main_values, node->main_nulls);
+	lj_move_values(slot, &node->sides[LJ_MAIN], node->pair.values, node->pair.nulls);
 	return slot;
 }
 

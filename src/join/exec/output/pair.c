@@ -19,15 +19,15 @@ take_main_row(LjNode *node, LjChunk *chunk)
 {
 	Size start = (Size) chunk->position * node->sides[LJ_MAIN].ncolumns;
 
-	node->main_values = &chunk->values[start];
-	node->main_nulls = &chunk->nulls[start];
+	node->pair.values = &chunk->values[start];
+	node->pair.nulls = &chunk->nulls[start];
 	return chunk->groups[chunk->position++];
 }
 
 static pg_noinline bool
 advance(LjNode *node)
 {
-	if (unlikely(!node->started))
+	if (unlikely(node->phase == LJ_NODE_NEW))
 	{
 		MemoryContext old = MemoryContextSwitchTo(lj_node_estate(node)->es_query_cxt);
 
@@ -47,9 +47,9 @@ next_main_row(LjNode *node, LjRef *group)
 		*group = take_main_row(node, queue->head);
 	else if (lj_queue_pass(node))
 	{
-		node->main_values = queue->values;
-		node->main_nulls = queue->nulls;
-		*group = lj_table_find(node->table, LJ_MAIN, queue->values, queue->nulls);
+		node->pair.values = queue->values;
+		node->pair.nulls = queue->nulls;
+		*group = lj_table_find(node->probed.table, LJ_MAIN, queue->values, queue->nulls);
 	}
 	else
 		return false;
@@ -63,31 +63,31 @@ start_row(LjNode *node, LjRef group)
 	LjArms *arms = node->sides[LJ_MAIN].arms;
 
 	if (likely(arms == NULL) ||
-		lj_arms_start_row(arms, node->main_values, &node->last_probe))
-		node->matched = false;
-	else if (node->matched && node->single_match)
+		lj_arms_start_row(arms, node->pair.values, &node->pair.last_probe))
+		node->pair.matched = false;
+	else if (node->pair.matched && node->pair.single_match)
 		group = LJ_NO_ROW;
-	node->joining = true;
-	node->next_match = LJ_NO_ROW;
+	Assert(node->pair.state == LJ_ROW_DONE);
+	node->pair.state = LJ_ROW_IN_TABLE;
+	node->pair.next_match = LJ_NO_ROW;
 	if (group == LJ_ALONE)
 	{
-		node->prober->open(node, node->main_values, node->main_nulls);
-		node->streaming = true;
+		node->prober->open(node, node->pair.values, node->pair.nulls);
+		node->pair.state = LJ_ROW_STREAMING;
 	}
 	else if (group != LJ_NO_ROW)
-		node->next_match = lj_first_candidate(node, node->table, group);
+		node->pair.next_match = lj_first_candidate(node, node->probed.table, group);
 }
 
 /* Is done with the current main row, whatever matches it has left. */
 void
 lj_node_end_row(LjNode *node)
 {
-	node->joining = false;
-	if (node->streaming)
-	{
-		node->streaming = false;
+	bool was_streaming = node->pair.state == LJ_ROW_STREAMING;
+
+	node->pair.state = LJ_ROW_DONE;
+	if (was_streaming)
 		node->prober->close(node);
-	}
 }
 
 /* Builds the current main row's next pair, if it has one. */
@@ -97,15 +97,16 @@ output_next_pair(LjNode *node)
 	Datum *values;
 	bool *nulls;
 
-	if (node->next_match != LJ_NO_ROW)
+	if (node->pair.next_match != LJ_NO_ROW)
 	{
-		const LjRow *row = lj_table_resident(node->table, node->next_match);
+		const LjRow *row = lj_table_resident(node->probed.table, node->pair.next_match);
 
-		node->next_match = lj_next_candidate(node, row);
+		node->pair.next_match = lj_next_candidate(node, row);
 		lj_output_row(node, row);
 		return true;
 	}
-	if (!node->streaming || (node->matched && node->single_match) ||
+	if (node->pair.state != LJ_ROW_STREAMING ||
+		(node->pair.matched && node->pair.single_match) ||
 		!node->prober->next(node, &values, &nulls))
 		return false;
 	lj_move_values(lj_start_output(node), &node->sides[LJ_LOOKUP], values, nulls);
@@ -115,7 +116,7 @@ output_next_pair(LjNode *node)
 static inline bool
 belongs_to_arm(LjNode *node, ExprContext *econtext)
 {
-	return lj_arms_claim_pair(node->sides[LJ_MAIN].arms, node->main_values, econtext);
+	return lj_arms_claim_pair(node->sides[LJ_MAIN].arms, node->pair.values, econtext);
 }
 
 /*
@@ -128,30 +129,30 @@ join_step(LjNode *node, ExprContext *econtext)
 	if (!output_next_pair(node))
 	{
 		lj_node_end_row(node);
-		if (node->matched || !node->last_probe || !lj_keeps_unmatched(node))
+		if (node->pair.matched || !node->pair.last_probe || !lj_keeps_unmatched(node))
 			return false;
 		lj_output_unmatched(node);
 		return true;
 	}
-	if (unlikely(node->tests_arms_first) && !belongs_to_arm(node, econtext))
+	if (unlikely(node->pair.tests_arms_first) && !belongs_to_arm(node, econtext))
 		return false;
-	if (!ExecQual(node->join_filter, econtext))
+	if (!ExecQual(node->pair.filter, econtext))
 	{
 		InstrCountFiltered2(node, 1);
-		node->rejected++;
+		node->pair.rejected++;
 		return false;
 	}
-	if (unlikely(node->plan.arms != NIL) && !node->tests_arms_first &&
+	if (unlikely(node->plan.arms != NIL) && !node->pair.tests_arms_first &&
 		!belongs_to_arm(node, econtext))
 		return false;
 
 	/* A stream is closed by the next step, since this row's values point into it. */
-	node->matched = true;
-	node->accepted++;
-	if (node->single_match)
-		node->next_match = LJ_NO_ROW;
-	if (node->next_match == LJ_NO_ROW && !node->streaming)
-		node->joining = false;
+	node->pair.matched = true;
+	node->pair.accepted++;
+	if (node->pair.single_match)
+		node->pair.next_match = LJ_NO_ROW;
+	if (node->pair.next_match == LJ_NO_ROW && node->pair.state == LJ_ROW_IN_TABLE)
+		node->pair.state = LJ_ROW_DONE;
 	return node->plan.join_type != JOIN_ANTI;
 }
 
@@ -162,16 +163,17 @@ join_row(LjNode *node)
 	PlanState *state = &node->state.ss.ps;
 	ExprContext *econtext = state->ps_ExprContext;
 
-	while (node->joining)
+	while (node->pair.state != LJ_ROW_DONE)
 	{
 		CHECK_FOR_INTERRUPTS();
 		ResetExprContext(econtext);
 		if (!join_step(node, econtext))
 			continue;
-		if (node->direct)
-			return node->target;
+		if (node->output.direct)
+			return node->output.target;
 		if (ExecQual(state->qual, econtext))
-			return state->ps_ProjInfo ? ExecProject(state->ps_ProjInfo) : node->target;
+			return state->ps_ProjInfo ? ExecProject(state->ps_ProjInfo)
+									  : node->output.target;
 		InstrCountFiltered1(node, 1);
 	}
 	return NULL;
@@ -183,9 +185,10 @@ can_gather(const LjNode *node)
 {
 	const LjChunk *chunk = node->queue.head;
 
-	return chunk->dense != NULL || (node->direct && !chunk->is_mixed &&
-									chunk->ready - chunk->position >= LEAST_GATHERED &&
-									node->follower == NULL && node->plan.arms == NIL);
+	return chunk->dense != NULL ||
+		   (node->output.direct && !chunk->is_mixed &&
+			chunk->ready - chunk->position >= LEAST_GATHERED &&
+			node->chain.follower == NULL && node->plan.arms == NIL);
 }
 
 static void
@@ -193,15 +196,15 @@ prepare_output(LjNode *node)
 {
 	MemoryContext context = lj_node_estate(node)->es_query_cxt;
 	LjOutput *output = &node->output;
-	Size ncolumns = node->target->tts_tupleDescriptor->natts;
+	Size ncolumns = node->output.target->tts_tupleDescriptor->natts;
 	int count = (int) Min(GATHERED_VALUES / (ncolumns + 1) + 1, LJ_PROBE_BATCH);
 
 	output->ncolumns = (int) ncolumns;
 	output->room = (LjRows){MemoryContextAlloc(context, count * ncolumns * sizeof(Datum)),
 							MemoryContextAlloc(context, count * ncolumns), count};
-	output->links = MemoryContextAlloc(context, ncolumns * sizeof(LjLink));
+	output->columns = MemoryContextAlloc(context, ncolumns * sizeof(LjOutputColumn));
 	for (int i = 0; i < ncolumns; i++)
-		if (!lj_find_link(node, i, &output->links[i]))
+		if (!lj_find_output_column(node, i, &output->columns[i]))
 			elog(ERROR, "column %d of a lookup join comes from neither side", i + 1);
 }
 
@@ -215,7 +218,7 @@ gather_output(LjNode *node)
 	if (output->room.count == 0)
 		prepare_output(node);
 	output->left = output->room;
-	output->left.count = lj_gather(node, output->links, output->ncolumns, output->room);
+	output->left.count = lj_gather(node, output->columns, output->ncolumns, output->room);
 	chunk->is_mixed = chunk->position - start < LEAST_GATHERED;
 }
 
@@ -224,7 +227,7 @@ return_gathered(LjNode *node)
 {
 	LjRows rows = node->output.left;
 	int ncolumns = node->output.ncolumns;
-	TupleTableSlot *slot = node->target;
+	TupleTableSlot *slot = node->output.target;
 	Datum *values = slot->tts_values;
 	bool *nulls = slot->tts_isnull;
 
@@ -245,7 +248,7 @@ next_row(LjNode *node)
 	TupleTableSlot *slot;
 	LjRef group;
 
-	while (!node->joining || (slot = join_row(node)) == NULL)
+	while (node->pair.state == LJ_ROW_DONE || (slot = join_row(node)) == NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (node->output.left.count > 0)
@@ -266,14 +269,15 @@ next_row(LjNode *node)
 		/* The common cases, in short: no match, or one that needs no expression. */
 		if (group == LJ_NO_ROW && !lj_keeps_unmatched(node))
 			continue;
-		if (group > LJ_MAX_MARK && node->direct && node->plan.join_type != JOIN_ANTI)
+		if (group > LJ_MAX_MARK && node->output.direct &&
+			node->plan.join_type != JOIN_ANTI)
 		{
-			const LjRow *row = lj_table_resident(node->table, group);
+			const LjRow *row = lj_table_resident(node->probed.table, group);
 
 			if (row->next == group)
 			{
 				lj_output_row(node, row);
-				return node->target;
+				return node->output.target;
 			}
 		}
 		start_row(node, group);

@@ -19,8 +19,8 @@
 static void
 clear_way_for_load(LjNode *node)
 {
-	double rows = node->loads_by_request && node->frozen == NULL
-					  ? lj_auto_rows_to_survey(&node->lookup, node->source)
+	double rows = node->side.loads_by_request && node->side.frozen == NULL
+					  ? lj_auto_rows_to_survey(&node->by_key.lookup, node->source)
 					  : 0;
 
 	if (rows > 0 && lj_drain_ahead(node, rows))
@@ -31,14 +31,15 @@ clear_way_for_load(LjNode *node)
 static LjRef
 fetch(LjNode *node, LjChunk *chunk)
 {
-	LjLookup *lookup = &node->lookup;
+	LjLookup *lookup = &node->by_key.lookup;
 	LjCaller caller = lj_node_caller(node);
 	Size start = (Size) chunk->position * node->sides[LJ_MAIN].ncolumns;
 	uint64 before = lookup->keys_fetched;
 	LjRef group;
 
 	/* A request for one key cannot give up, so it must be known to be in order. */
-	if (node->mode == LJ_MODE_RELOAD && node->source->foreign && node->frozen == NULL &&
+	if (node->mode == LJ_MODE_RELOAD && node->source->foreign &&
+		node->side.frozen == NULL &&
 		(node->report.stats.requests == 0 || lj_source_spares_a_shard(node->source)))
 	{
 		lj_params_bind(node);
@@ -50,8 +51,8 @@ fetch(LjNode *node, LjChunk *chunk)
 	lj_report_misses(node, lookup->keys_fetched - before);
 	if (lookup->keys_fetched > before && lookup->batch_is_done)
 	{
-		node->rows_at_fetch = node->rows_seen;
-		node->sends_ahead = caller.meanwhile != NULL;
+		node->by_key.rows_at_fetch = node->by_key.rows_seen;
+		node->by_key.sends_ahead = caller.meanwhile != NULL;
 	}
 	return group;
 }
@@ -61,7 +62,7 @@ static bool
 take_answers(LjNode *node, LjChunk *chunk)
 {
 	lj_refresh_chunk(node, chunk);
-	node->table = node->lookup.cache->rows;
+	node->probed.table = node->by_key.lookup.cache->rows;
 	while (chunk->ready < chunk->count && lj_is_answer(chunk->groups[chunk->ready]))
 		chunk->ready++;
 	return chunk->ready > chunk->position;
@@ -74,7 +75,7 @@ take_answers(LjNode *node, LjChunk *chunk)
 static bool
 scan_beats_requests(LjNode *node)
 {
-	return node->lookup.cache == NULL && lj_node_may_load(node) &&
+	return node->by_key.lookup.cache == NULL && lj_node_may_load(node) &&
 		   lj_has_keys_worth_a_scan(node) &&
 		   (node->queue.ended || lj_node_can_split(node));
 }
@@ -100,10 +101,10 @@ may_spare_main_side(LjNode *node)
 {
 	bool filters_here = node->sides[LJ_LOOKUP].child->plan->qual != NIL;
 
-	if (node->queue.rows_read > 0 || node->lookup.cache != NULL || node->rescans ||
-		node->frozen != NULL || lj_keeps_unmatched(node) || !lj_node_may_load(node) ||
-		!node->source->foreign || !has_filtered_leaf(node->source) ||
-		!lj_stock_may_save_main(&node->state))
+	if (node->queue.rows_read > 0 || node->by_key.lookup.cache != NULL ||
+		node->run.rescans || node->side.frozen != NULL || lj_keeps_unmatched(node) ||
+		!lj_node_may_load(node) || !node->source->foreign ||
+		!has_filtered_leaf(node->source) || !lj_stock_may_save_main(&node->state))
 		return false;
 	lj_params_bind(node);
 	return lj_auto_is_within(
@@ -117,18 +118,18 @@ advance(LjNode *node)
 	LjChunk *chunk = NULL;
 	LjRef group;
 
-	node->loads_first = may_spare_main_side(node);
-	if (!node->loads_first && (chunk = lj_queue_head(node)) == NULL)
+	node->by_key.loads_first = may_spare_main_side(node);
+	if (!node->by_key.loads_first && (chunk = lj_queue_head(node)) == NULL)
 		return false;
-	if (node->loads_first || scan_beats_requests(node))
+	if (node->by_key.loads_first || scan_beats_requests(node))
 	{
 		lj_turn_to_once(node, NULL);
 		return node->prober->advance(node);
 	}
 	lj_node_start_cache(node);
-	if (node->sends_ahead)
+	if (node->by_key.sends_ahead)
 		lj_overlap_next_batch(node);
-	if (node->lookup.cache != NULL && take_answers(node, chunk))
+	if (node->by_key.lookup.cache != NULL && take_answers(node, chunk))
 		return true;
 
 	clear_way_for_load(node);
@@ -157,25 +158,25 @@ open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 	EState *estate = lj_node_estate(node);
 	MemoryContext old = MemoryContextSwitchTo(estate->es_query_cxt);
 
-	if (node->lookup.answer == NULL && node->source->foreign &&
-		(node->suspendable || node->plan.derived ||
+	if (node->by_key.lookup.answer == NULL && node->source->foreign &&
+		(node->run.suspendable || node->plan.derived ||
 		 list_length(node->source->leaves) > 1))
-		node->lookup.answer = lj_node_stash(node, LJ_LOOKUP);
+		node->by_key.lookup.answer = lj_node_stash(node, LJ_LOOKUP);
 	lj_report_misses(node, 1);
-	lj_lookup_open(&node->lookup, node->source, estate->es_snapshot, keys, nulls);
+	lj_lookup_open(&node->by_key.lookup, node->source, estate->es_snapshot, keys, nulls);
 	MemoryContextSwitchTo(old);
 }
 
 static bool
 next_alone(LjNode *node, Datum **values, bool **nulls)
 {
-	return lj_lookup_next(&node->lookup, values, nulls);
+	return lj_lookup_next(&node->by_key.lookup, values, nulls);
 }
 
 static void
 close_alone(LjNode *node)
 {
-	lj_lookup_close(&node->lookup);
+	lj_lookup_close(&node->by_key.lookup);
 }
 
 static void
@@ -183,17 +184,17 @@ rescan(LjNode *node, bool changed)
 {
 	lj_overlap_end(node);
 	if (changed)
-		lj_lookup_reset(&node->lookup);
+		lj_lookup_reset(&node->by_key.lookup);
 }
 
 static void
 end(LjNode *node)
 {
 	lj_overlap_end(node);
-	if (node->lookup.cache != NULL)
-		lj_cache_destroy(node->lookup.cache);
-	node->lookup.cache = NULL;
-	lj_stash_destroy(&node->lookup.answer);
+	if (node->by_key.lookup.cache != NULL)
+		lj_cache_destroy(node->by_key.lookup.cache);
+	node->by_key.lookup.cache = NULL;
+	lj_stash_destroy(&node->by_key.lookup.answer);
 }
 
 const LjProber lj_by_key_prober = {advance,		open_alone, next_alone,
@@ -203,7 +204,7 @@ const LjProber lj_by_key_prober = {advance,		open_alone, next_alone,
 const char *
 lj_why_not_by_key(const LjNode *node)
 {
-	if (node->frozen)
+	if (node->side.frozen)
 		return "a foreign table was written while the join was open";
 	if (node->source->why_loaded)
 		return node->source->why_loaded;
@@ -214,7 +215,8 @@ static bool
 pass_on_bill(PlanState *state, LjNode *node)
 {
 	if (lj_plan_is(state->plan, LJ_NODE_NAME))
-		lj_bill_inherit(&((LjNode *) state)->lookup.bill, &node->lookup.bill);
+		lj_bill_inherit(&((LjNode *) state)->by_key.lookup.bill,
+						&node->by_key.lookup.bill);
 	return planstate_tree_walker(state, pass_on_bill, node);
 }
 
@@ -225,12 +227,12 @@ lj_turn_to_once(LjNode *node, const char *note)
 	lj_guard_unwatch(node);
 	lj_range_side_forget(node);
 	lj_overlap_end(node);
-	if (node->frozen == NULL)
-		lj_keep_fetched_rows(&node->lookup, node->source);
+	if (node->side.frozen == NULL)
+		lj_keep_fetched_rows(&node->by_key.lookup, node->source);
 	end(node);
 	lj_queue_yield_memory(node);
 	pass_on_bill(node->sides[LJ_LOOKUP].child, node);
-	node->for_one_scan |= node->lookup.has_kept_all;
+	node->side.for_one_scan |= node->by_key.lookup.has_kept_all;
 	node->prober = &lj_once_prober;
 	node->mode = LJ_MODE_ONCE;
 	node->note = note;

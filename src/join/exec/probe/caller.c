@@ -40,7 +40,7 @@ find_again(LjCache *cache, LjChunk *chunk, int stride, bool moved)
 void
 lj_refresh_chunk(LjNode *node, LjChunk *chunk)
 {
-	LjCache *cache = node->lookup.cache;
+	LjCache *cache = node->by_key.lookup.cache;
 	int stride = node->sides[LJ_MAIN].ncolumns;
 	bool moved = chunk->generation != cache->rows->generation;
 
@@ -48,7 +48,7 @@ lj_refresh_chunk(LjNode *node, LjChunk *chunk)
 	{
 		lj_cache_find_many(cache, chunk->values, chunk->nulls, stride, chunk->count, true,
 						   chunk->groups);
-		node->rows_seen += chunk->count;
+		node->by_key.rows_seen += chunk->count;
 	}
 	else if (moved || chunk->epoch != cache->epoch)
 		find_again(cache, chunk, stride, moved);
@@ -63,7 +63,7 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 	LjNode *node = arg;
 	Size stride = node->sides[LJ_MAIN].ncolumns;
 
-	node->lookup.batch_is_last = false;
+	node->by_key.lookup.batch_is_last = false;
 	for (LjChunk *chunk = node->queue.head; chunk != NULL;
 		 chunk = chunk->next ? chunk->next : lj_queue_read(node))
 	{
@@ -74,8 +74,8 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 						 &chunk->nulls[i * stride]))
 				return;
 	}
-	node->lookup.batch_is_last =
-		node->queue.ended && !node->rescans && !node->lookup.cache->lost_rows;
+	node->by_key.lookup.batch_is_last =
+		node->queue.ended && !node->run.rescans && !node->by_key.lookup.cache->lost_rows;
 	if (node->plan.feeds != NIL && node->queue.ended && node->source->foreign)
 		lj_keys_of_next_runs(node, consume, consume_arg);
 }
@@ -96,7 +96,7 @@ rows_done(const LjNode *node)
 {
 	uint64 done = node->queue.rows_done;
 
-	for (const LjChunk *chunk = node->sends_ahead ? node->queue.head : NULL;
+	for (const LjChunk *chunk = node->by_key.sends_ahead ? node->queue.head : NULL;
 		 chunk != NULL && is_answered(chunk); chunk = chunk->next)
 		done += chunk->count;
 	return (double) done;
@@ -106,7 +106,7 @@ rows_done(const LjNode *node)
 static double
 rows_to_come(const LjNode *node)
 {
-	double seen = (double) node->rows_seen;
+	double seen = (double) node->by_key.rows_seen;
 	double expected = node->sides[LJ_MAIN].child->plan->plan_rows;
 
 	if (node->queue.ended)
@@ -122,12 +122,13 @@ rows_to_come(const LjNode *node)
 static double
 keys_to_come(const LjNode *node, double rows)
 {
-	double wanted = (double) node->lookup.cache->wanted->nrows;
-	double recent = (double) (node->rows_seen - node->rows_at_fetch);
+	double wanted = (double) node->by_key.lookup.cache->wanted->nrows;
+	double recent = (double) (node->by_key.rows_seen - node->by_key.rows_at_fetch);
 	double missing = Min(wanted / Max(recent, 1), 0.9999);
-	double keys = Max((double) node->lookup.keys_fetched, wanted / 2) / (1 - missing);
+	double keys =
+		Max((double) node->by_key.lookup.keys_fetched, wanted / 2) / (1 - missing);
 
-	if (node->queue.ended && node->rows_seen >= node->queue.rows_read)
+	if (node->queue.ended && node->by_key.rows_seen >= node->queue.rows_read)
 		return wanted;
 	if (node->report.stats.evictions > 0)
 		return wanted + rows * missing;
@@ -155,12 +156,12 @@ foresee(void *arg)
 	double left =
 		queue->ended ? rows : rows + (double) queue->rows_read - rows_done(node);
 
-	return (LjOutlook){.keys = node->rescans ? -1 : keys_to_come(node, rows),
+	return (LjOutlook){.keys = node->run.rescans ? -1 : keys_to_come(node, rows),
 					   .source_rows = rows_to_load(node),
 					   .paged_rows = lj_node_can_split(node) ? 0 : rows,
-					   .may_stop = node->may_stop,
+					   .may_stop = node->run.may_stop,
 					   .near_end =
-						   !node->rescans && left < NEAR_END_SHARE * rows_done(node),
+						   !node->run.rescans && left < NEAR_END_SHARE * rows_done(node),
 					   .stock_may_scan = true,
 					   .stock_may_loop = node->plan.stock_may_loop,
 					   .size_known = node->plan.size_known,
@@ -173,7 +174,7 @@ with_source(void *arg, LjReadFunction read, void *read_arg)
 	LjNode *node = arg;
 
 	lj_params_bind(node);
-	if (node->frozen == NULL)
+	if (node->side.frozen == NULL)
 		read(node->source, lj_node_estate(node)->es_snapshot, read_arg);
 }
 
@@ -196,7 +197,7 @@ make_stash(void *node)
 void
 lj_node_start_cache(LjNode *node)
 {
-	LjLookup *lookup = &node->lookup;
+	LjLookup *lookup = &node->by_key.lookup;
 
 	if (node->mode != LJ_MODE_CACHED || lookup->cache != NULL)
 		return;

@@ -13,7 +13,6 @@
 #include "miscadmin.h"
 
 #include "join/exec/output/output.h"
-#include "join/exec/probe/nested_loop.h"
 
 /* The most that are read first; fewer if the plan above may not want them. */
 #define MOST_MAIN_ROWS 16000
@@ -34,9 +33,9 @@ lj_early_end_start(LjNode *node, LjEarlyEnd *end)
 	if (!lj_needs_any_match(node) ||
 		!lj_stock_may_rescan_lookup(&node->plan, &node->state) ||
 		node->sides[LJ_MAIN].child->plan->plan_rows > MOST_MAIN_ROWS ||
-		!lj_drain_ahead(node, node->may_stop ? MOST_UNWANTED_ROWS : MOST_MAIN_ROWS))
+		!lj_drain_ahead(node, node->run.may_stop ? MOST_UNWANTED_ROWS : MOST_MAIN_ROWS))
 		return false;
-	node->for_one_scan = true;
+	node->side.for_one_scan = true;
 	return true;
 }
 
@@ -49,10 +48,10 @@ pair_matches(LjNode *node, const Datum *values, const bool *nulls, const LjRow *
 
 	CHECK_FOR_INTERRUPTS();
 	ResetExprContext(econtext);
-	node->main_values = values;
-	node->main_nulls = nulls;
+	node->pair.values = values;
+	node->pair.nulls = nulls;
 	lj_output_row(node, row);
-	return ExecQual(node->join_filter, econtext) &&
+	return ExecQual(node->pair.filter, econtext) &&
 		   (arms == NULL || lj_arms_claim_pair(arms, values, econtext));
 }
 

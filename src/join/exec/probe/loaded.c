@@ -48,7 +48,7 @@ struct LjLoader
 bool
 lj_node_can_split(const LjNode *node)
 {
-	return node->read_ahead && !node->plan.ordered && node->key->ncolumns > 0 &&
+	return node->run.read_ahead && !node->plan.ordered && node->key->ncolumns > 0 &&
 		   !lj_is_row_join(node) &&
 		   (node->plan.arms == NIL || node->plan.join_type == JOIN_INNER);
 }
@@ -73,10 +73,10 @@ loop_is_cheaper(const LjLoader *once, double scans)
 static bool
 needs_copy(const LjNode *node)
 {
-	if (!node->rescans || node->once->rows.copy != NULL)
+	if (!node->run.rescans || node->once->rows.copy != NULL)
 		return false;
-	if (node->rescanned > 0)
-		return node->rescanned > node->once->rescans_at_change;
+	if (node->run.rescanned > 0)
+		return node->run.rescanned > node->once->rescans_at_change;
 	return node->plan.asked_mode != LJ_MODE_AUTO ||
 		   lj_must_run_once(node->sides[LJ_LOOKUP].child, NULL);
 }
@@ -91,7 +91,7 @@ choose_remedy(void *arg, LjSplitting *how)
 		lj_early_end_make_room(node, &once->early_end, once->rows.table))
 		return LJ_REMEDY_RETRY;
 	once->may_end_early = false;
-	if (!node->spill)
+	if (!node->run.spill)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
@@ -112,7 +112,7 @@ choose_remedy(void *arg, LjSplitting *how)
 		node->sides[LJ_MAIN].layout,
 		node->sides[LJ_LOOKUP].child->plan->plan_rows,
 		lj_keeps_unmatched(node),
-		node->single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
+		node->pair.single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
 		.peak_disk = &node->report.peak_disk};
 	return LJ_REMEDY_SPLIT;
 }
@@ -154,10 +154,10 @@ load_jointly(LjNode *node)
 	LjLoader *once = node->once;
 	dsa_area *area = lj_node_estate(node)->es_query_dsa;
 
-	if (node->joint == NULL || area == NULL)
+	if (node->workers.joint == NULL || area == NULL)
 		return false;
-	once->joint =
-		lj_joint_build(node->joint, area, once->rows.table, lj_side_read_share, node);
+	once->joint = lj_joint_build(node->workers.joint, area, once->rows.table,
+								 lj_side_read_share, node);
 	node->report.joint_bytes =
 		Max(node->report.joint_bytes,
 			once->rows.table->bytes + once->rows.table->index.bytes);
@@ -227,7 +227,7 @@ load(LjNode *node, bool main_first)
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
-		node->memory_limit - (node->spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
+		node->memory_limit - (node->run.spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
 	if (once->rows.copy == NULL)
 		read_lookup_side(node, main_first);
 	else
@@ -236,7 +236,7 @@ load(LjNode *node, bool main_first)
 		return false;
 	lj_range_side_forget(node);
 	if (once->rows.copy != NULL &&
-		lj_once_copy_pays(&once->rows, node->rescanned - once->rescans_at_change,
+		lj_once_copy_pays(&once->rows, node->run.rescanned - once->rescans_at_change,
 						  node->report.stats.hits - once->probes_at_change))
 	{
 		lj_sieve_end(&node->sieve); /* which has none of the keys */
@@ -245,8 +245,8 @@ load(LjNode *node, bool main_first)
 	else if (once->rows.copy != NULL)
 		lj_once_read_copy(&once->rows, once->row, keep_row, node);
 	dense = lj_once_finish(&once->rows, node->plan.asked_mode == LJ_MODE_AUTO);
-	if (dense != NULL)
-		node->copy = (LjNarrowCopy){dense, .was_tried = true};
+	node->probed.dense = dense;
+	node->probed.tried_dense = dense != NULL;
 	lj_report_disk(node, lj_table_disk_bytes(once->rows.table));
 	return true;
 }
@@ -273,8 +273,8 @@ probe(LjNode *node, LjChunk *chunk)
 						   chunk->count - chunk->position,
 						   &chunk->groups[chunk->position]);
 	chunk->ready = chunk->count;
-	node->table = table;
-	node->table_lasts = !node->once->rows.split && !node->once->joint && !table->pager;
+	node->probed.table = table;
+	node->probed.lasts = !node->once->rows.split && !node->once->joint && !table->pager;
 }
 
 /* Chunks save waits for memory, but not enough to pay for copying wide main rows. */
@@ -282,7 +282,7 @@ static bool
 should_pass(LjNode *node)
 {
 	return ((node->queue.wide && !lj_sieves_are_at_work(&node->sides[LJ_MAIN].sieves)) ||
-			!node->read_ahead) &&
+			!node->run.read_ahead) &&
 		   !node->queue.ended && node->queue.backlog == NULL &&
 		   lj_once_is_in_memory(&node->once->rows) &&
 		   lj_queue_current(&node->queue) == NULL;
@@ -340,13 +340,15 @@ start(LjNode *node)
 	LjLoader *once = node->once;
 
 	/* Further main rows could call functions that write the lookup side. */
-	bool main_first = !node->plan.main_writes && !node->loads_first &&
-					  (lj_keeps_unmatched(node) ||
-					   !lj_stock_reads_lookup_first(&node->state, node->rescanned > 0));
+	bool main_first =
+		!node->plan.main_writes && !node->by_key.loads_first &&
+		(lj_keeps_unmatched(node) ||
+		 !lj_stock_reads_lookup_first(&node->state, node->run.rescanned > 0));
 
 	if (main_first && !lj_queue_has_row(node))
 		return false;
-	once->may_end_early = main_first && node->frozen == NULL && node->joint == NULL &&
+	once->may_end_early = main_first && node->side.frozen == NULL &&
+						  node->workers.joint == NULL &&
 						  lj_early_end_start(node, &once->early_end);
 	if (main_first && !once->may_end_early &&
 		(lj_needs_any_match(node) || lj_is_row_join(node)) &&
@@ -410,14 +412,14 @@ advance(LjNode *node)
 		return false;
 	if (once->state == ONCE_LOOPING && lj_queue_head(node) == NULL)
 		return false;
-	if (once->state == ONCE_LOOPING && node->last_probe)
+	if (once->state == ONCE_LOOPING && node->pair.last_probe)
 		review_loop(node);
 	if (once->state == ONCE_LOOPING)
 	{
 		chunk = node->queue.head;
 		chunk->groups[chunk->ready++] = LJ_ALONE;
-		node->table = once->rows.table;
-		node->table_lasts = false;
+		node->probed.table = once->rows.table;
+		node->probed.lasts = false;
 		return true;
 	}
 
@@ -428,7 +430,7 @@ advance(LjNode *node)
 		chunk = NULL;
 	else if (should_pass(node))
 	{
-		node->table = once->rows.table;
+		node->probed.table = once->rows.table;
 		node->queue.passing = true;
 		return true;
 	}
@@ -465,7 +467,7 @@ next_alone(LjNode *node, Datum **values, bool **nulls)
 	if (once->state == ONCE_LOOPING)
 		return lj_loop_next(once->loop, values, nulls);
 	if (once->rows.is_scanned)
-		return lj_once_scan(&once->rows, &once->next, node->main_values, node->main_nulls,
+		return lj_once_scan(&once->rows, &once->next, node->pair.values, node->pair.nulls,
 							once->row);
 	if (once->next == LJ_NO_ROW)
 		return false;
@@ -493,7 +495,7 @@ forget(LjNode *node)
 	lj_once_drop_copy(&once->rows);
 	if (once->loop != NULL)
 		lj_loop_forget(once->loop);
-	once->rescans_at_change = node->rescanned;
+	once->rescans_at_change = node->run.rescanned;
 	once->probes_at_change = node->report.stats.hits;
 }
 

@@ -97,7 +97,7 @@ try_in_place(LjNode *node)
 		node->named->skims &= table->layout->columns[move->from].cell != LJ_CELL_OFFSET;
 	}
 	input->layout = unconstify(LjLayout *, table->layout);
-	node->table = table;
+	node->probed.table = table;
 	node->memory.peak = lj_snapshot_usage(node->named->snap).memory_bytes;
 }
 
@@ -109,10 +109,10 @@ update_outlook(LjNode *node)
 	double read = (double) node->queue.rows_read;
 	double expected = Max(node->sides[LJ_MAIN].child->plan->plan_rows, 2 * read);
 
-	outlook->may_stop = node->may_stop;
-	outlook->keys = node->rescans ? -1
-								  : (node->queue.ended ? read : expected) -
-										(double) node->queue.rows_done;
+	outlook->may_stop = node->run.may_stop;
+	outlook->keys = node->run.rescans ? -1
+									  : (node->queue.ended ? read : expected) -
+											(double) node->queue.rows_done;
 }
 
 static bool
@@ -124,13 +124,13 @@ advance(LjNode *node)
 	if (chunk == NULL)
 		return false;
 	chunk->ready = chunk->count;
-	if (node->table == NULL)
+	if (node->probed.table == NULL)
 		try_in_place(node);
-	if (node->table != NULL)
+	if (node->probed.table != NULL)
 	{
-		node->table->skims = node->named->skims;
+		node->probed.table->skims = node->named->skims;
 		lj_snapshot_check(snap);
-		lj_probe_chunk(node, node->table, chunk);
+		lj_probe_chunk(node, node->probed.table, chunk);
 		lj_snapshot_count_probes(snap, chunk->groups, chunk->count);
 		return true;
 	}
@@ -196,7 +196,7 @@ next_match(LjNode *node, Datum **values, bool **nulls)
 
 	/* In a recheck, the scan returns the row that was joined, whatever the key is now. */
 	return found && (!lj_node_estate(node)->es_epq_active ||
-					 lj_key_equal(node->key, LJ_MAIN, node->main_values, node->main_nulls,
+					 lj_key_equal(node->key, LJ_MAIN, node->pair.values, node->pair.nulls,
 								  LJ_LOOKUP, named->values, named->nulls));
 }
 
@@ -246,13 +246,13 @@ find_point(void *arg)
 {
 	LjNode *node = arg;
 	const LjInput *input = &node->sides[LJ_MAIN];
-	TupleTableSlot *slot = ExecStoreAllNullTuple(node->target);
+	TupleTableSlot *slot = ExecStoreAllNullTuple(node->output.target);
 	NullableDatum value;
 
 	for (int i = 0; i < input->nmoves; i++)
 	{
-		slot->tts_values[input->moves[i].to] = node->main_values[input->moves[i].from];
-		slot->tts_isnull[input->moves[i].to] = node->main_nulls[input->moves[i].from];
+		slot->tts_values[input->moves[i].to] = node->pair.values[input->moves[i].from];
+		slot->tts_isnull[input->moves[i].to] = node->pair.nulls[input->moves[i].from];
 	}
 	value.value =
 		ExecEvalExpr(node->named->point, node->state.ss.ps.ps_ExprContext, &value.isnull);
@@ -267,12 +267,12 @@ offer_point(LjNode *node)
 	const LjDefinition *definition = &named->snap->access.lookup->shape.definition;
 	Expr *point;
 
-	if (node->join_filter == NULL || definition->end < 0 ||
+	if (node->pair.filter == NULL || definition->end < 0 ||
 		definition->options.on_duplicate != LJ_DUPLICATE_ERROR)
 		return;
 	point = lj_scan_find_point(
 		named->scan, LOOKUP_RELID,
-		(List *) separate_sides((Node *) node->join_filter->expr, node));
+		(List *) separate_sides((Node *) node->pair.filter->expr, node));
 	if (point == NULL || contain_subplans((Node *) point))
 		return;
 	named->point = ExecInitExpr(point, &node->state.ss.ps);

@@ -16,11 +16,10 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 
-#include "join/exec/input/arm_probes.h"
+#include "join/exec/node.h"
 #include "join/exec/output/output.h"
 #include "join/exec/probe/nested_loop.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 
 /* How many values are taken from a heap page at a time. */
 #define PAGE_VALUES 512
@@ -122,9 +121,9 @@ restart_scan(LjLoop *loop)
 	PlanState *child = node->sides[LJ_LOOKUP].child;
 
 	/* A child whose parameters have changed restarts by itself. */
-	if (node->child_was_read && child->chgParam == NULL)
+	if (node->side.child_was_read && child->chgParam == NULL)
 		ExecReScan(child);
-	node->child_was_read = true;
+	node->side.child_was_read = true;
 	node->report.stats.requests++;
 	loop->rows_read = loop->count = loop->next = 0;
 	loop->at_end = loop->restarts = false;
@@ -199,11 +198,11 @@ has_key(LjNode *node, const Datum *values, const bool *nulls)
 	LjArms *arms = node->sides[LJ_MAIN].arms;
 
 	if (arms == NULL)
-		return lj_key_equal(node->key, LJ_MAIN, node->main_values, node->main_nulls,
+		return lj_key_equal(node->key, LJ_MAIN, node->pair.values, node->pair.nulls,
 							LJ_LOOKUP, values, nulls);
 	ResetExprContext(econtext);
 	lj_move_values(lj_start_output(node), &node->sides[LJ_LOOKUP], values, nulls);
-	return lj_arms_adopt_pair(arms, unconstify(Datum *, node->main_values), econtext);
+	return lj_arms_adopt_pair(arms, unconstify(Datum *, node->pair.values), econtext);
 }
 
 /* Starts on the current main row, as a prober does. */
@@ -213,7 +212,7 @@ lj_loop_open(LjLoop *loop, const Datum *keys, const bool *nulls)
 	LjTable *table = loop->table;
 
 	loop->candidate = lj_table_first(table, lj_table_find(table, LJ_MAIN, keys, nulls));
-	loop->reads = loop->node->last_probe && !lj_key_is_void(table->key, nulls);
+	loop->reads = loop->node->pair.last_probe && !lj_key_is_void(table->key, nulls);
 	loop->restarts = !loop->keeps;
 	loop->tried = 0;
 	loop->work += loop->counts_probes;

@@ -56,7 +56,7 @@ scout_run(void *arg, Datum *params, bool *param_nulls)
 	Scout *scout = arg;
 	LjNode *node = scout->node;
 	LjInput *input = &node->sides[LJ_MAIN];
-	const LjTable *wanted = node->lookup.cache->wanted;
+	const LjTable *wanted = node->by_key.lookup.cache->wanted;
 	uint64 wanted_before = wanted->nrows;
 
 	set_params(node, params, param_nulls);
@@ -83,7 +83,7 @@ lj_keys_of_next_runs(LjNode *node, LjConsumer consume, void *arg)
 	Scout scout = {node,
 				   consume,
 				   arg,
-				   RUNS_AHEAD * (node->rescanned + 1),
+				   RUNS_AHEAD * (node->run.rescanned + 1),
 				   LJ_REQUEST_PLAN_COST,
 				   values + nparams,
 				   nulls + nparams};

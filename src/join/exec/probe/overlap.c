@@ -24,11 +24,12 @@
 static bool
 can_overlap(const LjNode *node)
 {
-	return node->started && node->mode == LJ_MODE_CACHED && node->source != NULL &&
-		   !node->may_stop && !node->rescans && node->frozen == NULL &&
+	return (node->phase == LJ_NODE_PAIRING || node->phase == LJ_NODE_PROBING) &&
+		   node->mode == LJ_MODE_CACHED && node->source != NULL && !node->run.may_stop &&
+		   !node->run.rescans && node->side.frozen == NULL &&
 		   node->plan.locking.strength == LCS_NONE &&
 		   !(lj_node_estate(node)->es_top_eflags & EXEC_FLAG_BACKWARD) &&
-		   node->subtransaction == GetCurrentSubTransactionId() &&
+		   node->run.subtransaction == GetCurrentSubTransactionId() &&
 		   lj_source_works_alone(node->source);
 }
 
@@ -39,7 +40,7 @@ keeps_most_rows(const LjNode *node)
 	ListCell *cell;
 
 	if (node->source == NULL || node->plan.join_type == JOIN_ANTI ||
-		node->join_filter != NULL || node->held_filter != NULL)
+		node->pair.filter != NULL || node->side.held_filter != NULL)
 		return false;
 	foreach(cell, node->source->leaves)
 		if (((LjLeaf *) lfirst(cell))->filtered)
@@ -59,17 +60,18 @@ find_followers(const LjNode *node)
 	List *servers;
 	bool keeps_all = true;
 
-	if (node->follower == NULL || node->lookup.keys_fetched > 0)
+	if (node->chain.follower == NULL || node->by_key.lookup.keys_fetched > 0)
 		return NIL;
 	servers = lj_source_exposure(node->source);
-	for (const LjNode *below = node; below->follower != NULL; below = below->follower)
+	for (const LjNode *below = node; below->chain.follower != NULL;
+		 below = below->chain.follower)
 	{
-		LjNode *above = below->follower;
+		LjNode *above = below->chain.follower;
 
 		keeps_all &= below->plan.join_type == JOIN_LEFT;
 		if (below->plan.join_type != JOIN_LEFT && !keeps_most_rows(below))
 			break;
-		if (!can_overlap(above) || above->lookup.cache != NULL ||
+		if (!can_overlap(above) || above->by_key.lookup.cache != NULL ||
 			above->queue.head != NULL || !lj_chain_has_keys_in(above, node) ||
 			(!keeps_all && above->plan.stock_may_loop) ||
 			lj_is_exposed(lj_source_exposure(above->source), servers))
@@ -125,16 +127,16 @@ start_follower(LjNode *node, const LjNode *lower)
 		keys.columns[i] = lj_chain_origin(node, i, lower);
 	caller.coming = (LjKeyStream){each_lower_key, &keys};
 	lj_node_start_cache(node);
-	lj_want_coming(&node->lookup, &caller);
-	if (node->lookup.cache->wanted->nrows > 0)
-		lj_lookup_send(&node->lookup, &caller);
+	lj_want_coming(&node->by_key.lookup, &caller);
+	if (node->by_key.lookup.cache->wanted->nrows > 0)
+		lj_lookup_send(&node->by_key.lookup, &caller);
 }
 
 static bool
 expects_another_batch(const LjNode *node, const LjCaller *caller)
 {
-	return lj_batch_is_full(&node->lookup, caller) &&
-		   !lj_auto_needs_clock(&node->lookup, node->source);
+	return lj_batch_is_full(&node->by_key.lookup, caller) &&
+		   !lj_auto_needs_clock(&node->by_key.lookup, node->source);
 }
 
 /* The more often this batch's keys repeat, the more rows the next will take to fill. */
@@ -144,7 +146,7 @@ meanwhile(void *arg, const LjCaller *caller)
 	LjNode *node = arg;
 	LjQueue *queue = &node->queue;
 	uint64 waiting = queue->rows_read - queue->rows_done;
-	uint64 repeats = waiting / Max(node->lookup.cache->wanted->nrows, 1);
+	uint64 repeats = waiting / Max(node->by_key.lookup.cache->wanted->nrows, 1);
 	uint64 enough = queue->rows_read + waiting * Max(repeats, 1);
 	ListCell *cell;
 
@@ -190,7 +192,7 @@ lj_overlap_prepare(LjNode *node, LjCaller *caller)
 void
 lj_overlap_next_batch(LjNode *node)
 {
-	LjLookup *lookup = &node->lookup;
+	LjLookup *lookup = &node->by_key.lookup;
 	LjCaller caller = lj_node_caller(node);
 
 	if (can_overlap(node) && lookup->sent == NULL && expects_another_batch(node, &caller))
@@ -205,12 +207,12 @@ lj_overlap_next_batch(LjNode *node)
 			(node->queue.ended || lj_batch_is_full(lookup, &caller)))
 			lj_lookup_send(lookup, &caller);
 	}
-	node->sends_ahead = false;
+	node->by_key.sends_ahead = false;
 }
 
 void
 lj_overlap_end(LjNode *node)
 {
-	node->sends_ahead = false;
-	lj_abandon_batch(&node->lookup);
+	node->by_key.sends_ahead = false;
+	lj_abandon_batch(&node->by_key.lookup);
 }

@@ -19,12 +19,13 @@ static bool
 copy_pays(const LjNode *node, const LjTable *table)
 {
 	uint64 entries = table->index.size;
-	bool expected = !node->may_stop && node->sides[LJ_MAIN].child->plan->plan_rows >=
-										   EXPECTED_PROBES_PER_ENTRY * (double) entries;
+	bool expected =
+		!node->run.may_stop && node->sides[LJ_MAIN].child->plan->plan_rows >=
+								   EXPECTED_PROBES_PER_ENTRY * (double) entries;
 
 	return table->index.direct != NULL && lj_index_is_current(table) &&
 		   table->bytes > LJ_CACHED_BYTES &&
-		   node->copy.probes >= entries / (expected ? CONFIRMING_SHARE : 1);
+		   node->probed.probes >= entries / (expected ? CONFIRMING_SHARE : 1);
 }
 
 /*
@@ -36,7 +37,8 @@ lj_probe_create_dense(LjNode *node, const LjTable *table)
 {
 	const LjInput *input = &node->sides[LJ_LOOKUP];
 	int *columns = palloc(input->nmoves * sizeof(int));
-	bool suits = node->direct && node->plan.arms == NIL && lj_key_is_integer(table->key);
+	bool suits =
+		node->output.direct && node->plan.arms == NIL && lj_key_is_integer(table->key);
 	LjDense *dense;
 
 	for (int i = 0; i < input->nmoves; i++)
@@ -55,10 +57,10 @@ make_copy(LjNode *node, LjTable *table)
 	LjDense *dense = lj_probe_create_dense(node, table);
 
 	if (dense != NULL && lj_dense_copy(dense, table))
-		node->copy.dense = dense;
+		node->probed.dense = dense;
 	else if (dense != NULL)
 		lj_dense_destroy(dense);
-	node->copy.was_tried = true;
+	node->probed.tried_dense = true;
 }
 
 /* The table must stay as it is until lj_probe_forget(). */
@@ -69,10 +71,10 @@ lj_probe_chunk(LjNode *node, LjTable *table, LjChunk *chunk)
 	Size start = (Size) chunk->position * stride;
 	int count = chunk->count - chunk->position;
 
-	if (!node->copy.was_tried && copy_pays(node, table))
+	if (!node->probed.tried_dense && copy_pays(node, table))
 		make_copy(node, table);
-	node->copy.probes += count;
-	chunk->dense = node->copy.dense;
+	node->probed.probes += count;
+	chunk->dense = node->probed.dense;
 	if (chunk->dense != NULL)
 		lj_dense_find_many(chunk->dense, &chunk->values[start], &chunk->nulls[start],
 						   stride, count, &chunk->groups[chunk->position]);
@@ -85,7 +87,9 @@ lj_probe_chunk(LjNode *node, LjTable *table, LjChunk *chunk)
 void
 lj_probe_forget(LjNode *node)
 {
-	if (node->copy.dense != NULL)
-		lj_dense_destroy(node->copy.dense);
-	node->copy = (LjNarrowCopy){0};
+	if (node->probed.dense != NULL)
+		lj_dense_destroy(node->probed.dense);
+	node->probed.dense = NULL;
+	node->probed.probes = 0;
+	node->probed.tried_dense = false;
 }

@@ -274,7 +274,7 @@ charge_last_probe(LjNode *node)
 						? ROWS_PER_PAGED_SEARCH
 						: ROWS_PER_SEARCH;
 	uint64 wasted =
-		node->rejected + (node->plan.range.most_rows > 0 ? node->accepted : 0);
+		node->pair.rejected + (node->plan.range.most_rows > 0 ? node->pair.accepted : 0);
 	LjRef entry;
 	uint32 patience;
 
@@ -349,7 +349,7 @@ plant(LjNode *node, LjRef group, LjRef entry)
 	uint64 before = nodes->nrows;
 	LjRef root = build_tree(node, group);
 
-	if (root == NO_TREE && node->spill &&
+	if (root == NO_TREE && node->run.spill &&
 		count_rows(side->table, group) > (uint64) 2 * ROWS_PER_PAGED_SEARCH)
 	{
 		lj_trees_reset(&side->trees);
@@ -380,8 +380,8 @@ compute_point(LjNode *node)
 	ResetExprContext(side->econtext);
 	for (const LjMove *move = input->moves; move < input->moves + input->nmoves; move++)
 	{
-		scan->tts_values[move->to] = node->main_values[move->from];
-		scan->tts_isnull[move->to] = node->main_nulls[move->from];
+		scan->tts_values[move->to] = node->pair.values[move->from];
+		scan->tts_isnull[move->to] = node->pair.nulls[move->from];
 	}
 	for (LjBound bound = LJ_START; bound <= LJ_END; bound++)
 	{
@@ -482,7 +482,7 @@ lj_range_side_next(LjNode *node)
 	LjRef previous = side->walk->node;
 	LjRef ref = lj_walk_next(side->walk);
 
-	if (most_rows > 0 && node->accepted >= most_rows && ref != LJ_NO_ROW &&
+	if (most_rows > 0 && node->pair.accepted >= most_rows && ref != LJ_NO_ROW &&
 		!lj_nodes_tie(&side->trees.forest, previous, side->walk->node))
 		ref = LJ_NO_ROW;
 	MemoryContextSwitchTo(old);
@@ -506,16 +506,16 @@ lj_range_side_first(LjNode *node, LjTable *table, LjRef group)
 	}
 	if (side->tried != LJ_NO_ROW)
 		charge_last_probe(node);
-	node->rejected = node->accepted = 0;
+	node->pair.rejected = node->pair.accepted = 0;
 
 	entry = find_entry(side, group);
 	if (entry != LJ_NO_ROW)
 		root = lj_trees_get(&side->trees, entry, LJ_TREE_COUNT) == 0
 				   ? plant(node, group, entry)
 				   : lj_trees_get(&side->trees, entry, LJ_TREE_ROOT);
-	node->searching = root != NO_TREE;
-	side->tried = node->searching ? LJ_NO_ROW : group;
-	if (!node->searching)
+	node->pair.in_tree = root != NO_TREE;
+	side->tried = node->pair.in_tree ? LJ_NO_ROW : group;
+	if (!node->pair.in_tree)
 		return lj_table_first(table, group);
 	if (!compute_point(node))
 		return LJ_NO_ROW;

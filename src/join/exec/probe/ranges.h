@@ -8,6 +8,8 @@
 
 #include "join/exec/node.h"
 
+typedef struct LjRangeSide LjRangeSide;
+
 extern void lj_range_side_init(LjNode *node, Size reserve);
 extern void lj_range_side_forget(LjNode *node);
 extern LjRef lj_range_side_first(LjNode *node, LjTable *table, LjRef group);
@@ -25,7 +27,7 @@ lj_first_candidate(LjNode *node, LjTable *table, LjRef group)
 static inline LjRef
 lj_next_candidate(LjNode *node, const LjRow *row)
 {
-	return unlikely(node->searching) ? lj_range_side_next(node) : lj_row_next(row);
+	return unlikely(node->pair.in_tree) ? lj_range_side_next(node) : lj_row_next(row);
 }
 
 #endif

@@ -12,9 +12,8 @@
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/side/side.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
 
 /*
  * Finds in a condition "lookup = value" or "lookup = ANY (value)".  Both are computed for

@@ -10,7 +10,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
 #include "safety/expression.h"
 #include "store/key.h"
 

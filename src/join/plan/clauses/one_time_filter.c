@@ -15,7 +15,7 @@
 #include "optimizer/restrictinfo.h"
 
 #include "compat.h"
-#include "join/plan/planner.h"
+#include "join/plan/side/side.h"
 
 /* Could a wrapper be offered a join of just these relations? */
 static bool

@@ -19,10 +19,9 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
 #include "safety/expression.h"
 #include "source/comparison.h"
-#include "source/filter/key_trace.h"
 
 typedef struct Finder
 {

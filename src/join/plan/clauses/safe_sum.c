@@ -21,9 +21,9 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
 #include "safety/expression.h"
-#include "source/filter/key_trace.h"
+#include "source/wrapper.h"
 
 /* Operands between these limits are safe to add or subtract. */
 typedef struct Moderate

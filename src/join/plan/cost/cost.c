@@ -15,8 +15,9 @@
 #include "optimizer/optimizer.h"
 #include "utils/selfuncs.h"
 
-#include "join/plan/cost/paging.h"
-#include "source/source.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "store/joint_table.h"
 
 /* These are in units of cpu_operator_cost. */

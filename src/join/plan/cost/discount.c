@@ -19,7 +19,10 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 
 /* For a path with the credit of every such table in its query level. */
 #define FULL_DISCOUNT 0.5

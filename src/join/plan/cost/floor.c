@@ -21,7 +21,12 @@
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
+#include "pgfdw/pgfdw.h"
 
 static RelOptInfo *
 search(const LjJoinSearch *how, PlannerInfo *root, List *rels)

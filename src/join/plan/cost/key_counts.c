@@ -10,7 +10,8 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
 
 /* Beyond this, one probe tends to find the pages that the last has read. */
 #define MOST_CORRELATION 0.5

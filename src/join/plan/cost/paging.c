@@ -12,7 +12,9 @@
 
 #include "utils/float.h"
 
-#include "join/plan/cost/paging.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "safety/plan/estimate.h"
 #include "safety/plan/reading.h"
 #include "store/spill_file.h"

@@ -9,7 +9,10 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "source/relabel.h"
 #include "store/sieve.h"
 

@@ -17,8 +17,11 @@
 #include "optimizer/planmain.h"
 #include "optimizer/restrictinfo.h"
 
-#include "join/plan/cost/paging.h"
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 #include "source/source.h"
 
 /* So many rows are sifted in half the time of an index probe at a random place. */

@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
-#include "join/plan/cost/paging.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 
 /* Costs this close are a tie, however their sums were rounded. */
 #define TIE_FACTOR 1.000001

@@ -18,7 +18,8 @@
 #include "optimizer/clauses.h"
 
 #include "compat.h"
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/side/side.h"
 
 /* The range table of a join's query. */
 enum

@@ -12,7 +12,7 @@
 #include "optimizer/pathnode.h"
 #include "utils/syscache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/side/side.h"
 #include "named/fdw/fdw.h"
 #include "source/ask.h"
 

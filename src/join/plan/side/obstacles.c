@@ -12,7 +12,8 @@
 #include "optimizer/restrictinfo.h"
 #include "parser/parse_coerce.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "named/fdw/fdw.h"
 #include "source/relabel.h"
 

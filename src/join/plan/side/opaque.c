@@ -8,7 +8,9 @@
 #include "miscadmin.h"
 #include "parser/parsetree.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/level.h"
+#include "join/plan/path.h"
+#include "join/plan/side/side.h"
 #include "named/catalog/own_scan.h"
 
 static bool

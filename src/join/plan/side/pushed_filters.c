@@ -16,7 +16,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/side/side.h"
 #include "safety/expression.h"
 
 typedef struct Search

@@ -14,7 +14,9 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/join.h"
+#include "join/plan/level.h"
+#include "join/plan/side/side.h"
 #include "safety/expression.h"
 #include "source/source.h"
 #include "source/write_guard.h"

@@ -16,10 +16,12 @@
 #include "utils/acl.h"
 #include "utils/snapmgr.h"
 
-#include "join/plan/planner.h"
+#include "join/plan/cost/cost.h"
+#include "join/plan/join.h"
+#include "join/plan/side/side.h"
+#include "pgfdw/pgfdw.h"
 #include "source/attempt.h"
 #include "source/relabel.h"
-#include "source/source.h"
 
 /* NULL unless it is a postgres_fdw table that the user may read. */
 static LjInquiry *

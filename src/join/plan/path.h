@@ -1,0 +1,35 @@
+/*
+ * path.h
+ *		Makes the paths of a LookupJoin, and a plan of the one that wins.
+ */
+#ifndef LJ_PLAN_PATH_H
+#define LJ_PLAN_PATH_H
+
+#include "join/plan/join.h"
+
+/* path.c */
+extern void lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
+							  RelOptInfo *inner, JoinType type, JoinPathExtraData *extra);
+
+/* custom_path.c */
+extern LjPathInfo *lj_path_info(Path *path);
+extern List *lj_path_inputs(Path *path);
+extern void lj_add_path(PlannerInfo *root, CustomPath *custom, bool partial);
+extern Node *lj_hide_row_identity(PlannerInfo *root, Node *column);
+extern bool lj_has_row_identity(PlannerInfo *root, RelOptInfo *rel);
+
+/* named_path.c */
+extern bool lj_is_probed_from(RelOptInfo *rel, RelOptInfo *other);
+extern Path *lj_make_probe_path(const LjJoin *join);
+extern void lj_narrow_to_probe(Path *lookup, LjClauses *clauses);
+extern void lj_cost_probe(Path *path, Path *main);
+
+/* forced_mode.c */
+extern bool lj_force_admits(const LjJoin *join);
+extern List **lj_forced_paths(RelOptInfo *rel, bool partial);
+extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
+
+/* create_plan.c */
+extern const CustomPathMethods lj_path_methods;
+
+#endif
