@@ -26,7 +26,7 @@ _PG_init(void)
 {
 	lj_settings_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
-	RegisterCustomScanMethods(&lj_reader_methods);
+	RegisterCustomScanMethods(&lj_read_ahead_methods);
 	RegisterCustomScanMethods(&lj_batch_methods);
 
 	/* These register callbacks, for invalidations and the ends of transactions. */

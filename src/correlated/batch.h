@@ -16,7 +16,7 @@
 #include "join/plan/plan.h"
 #include "lookup/forecast.h"
 
-#define LJ_READER_NAME "LookupReadAhead"
+#define LJ_AHEAD_NAME "LookupReadAhead"
 #define LJ_BATCH_NAME "LookupBatch"
 
 /*
@@ -25,25 +25,25 @@
  */
 enum
 {
-	LJ_READER_SLOT,	  /* of its holder */
-	LJ_READER_DEMAND, /* its LjReading, for the rows up to its limit */
-	LJ_READER_HAZARDS,
-	LJ_READER_BETWEEN,
-	LJ_READER_EAGER,  /* is the mode forced? */
-	LJ_READER_WINDOW, /* the rows to hold when a probe has missed */
+	LJ_AHEAD_SLOT,	 /* of its forecaster */
+	LJ_AHEAD_DEMAND, /* its LjReading, for the rows up to its limit */
+	LJ_AHEAD_HAZARDS,
+	LJ_AHEAD_BETWEEN,
+	LJ_AHEAD_EAGER,	 /* is the mode forced? */
+	LJ_AHEAD_WINDOW, /* the rows to hold when a probe has missed */
 
 	/*
 	 * For each probe: its lookup's OID, in a list; the number of its guards, which its
 	 * arguments follow; and the OIDs of its neighbours.
 	 */
-	LJ_READER_SCOUTS
+	LJ_AHEAD_PREFETCHES
 };
 
 enum
 {
-	LJ_READER_COUNT, /* of a LIMIT above it, or NULL */
-	LJ_READER_OFFSET,
-	LJ_READER_GUARDS /* and on: lists of conditions, or of arguments */
+	LJ_AHEAD_COUNT, /* of a LIMIT above it, or NULL */
+	LJ_AHEAD_OFFSET,
+	LJ_AHEAD_GUARDS /* and on: lists of conditions, or of arguments */
 };
 
 /*
@@ -53,11 +53,11 @@ enum
  */
 enum
 {
-	LJ_BATCH_SLOT, /* of its holder: its cache can feed a subquery inside its own */
+	LJ_BATCH_SLOT, /* of its forecaster, which shows its cache to an inner subquery */
 	LJ_BATCH_ROWS_PER_KEY,
 	LJ_BATCH_MODE,
 	LJ_BATCH_PEERS, /* how many the statement has */
-	LJ_BATCH_FEEDS
+	LJ_BATCH_FORECASTS
 };
 
 static inline int
@@ -97,7 +97,7 @@ extern void lj_rewrite_plan(LjPlanning before, const Query *query, int options,
 							PlannedStmt *statement);
 
 /* read_ahead.c */
-extern const CustomScanMethods lj_reader_methods;
+extern const CustomScanMethods lj_read_ahead_methods;
 
 /* batch_scan.c */
 extern const CustomScanMethods lj_batch_methods;

@@ -30,8 +30,8 @@
 typedef struct Batch
 {
 	CustomScanState state;
-	LjHolder holder;
-	List *feeds;
+	LjForecaster forecaster;
+	List *forecasts;
 	List *params;
 	Datum *param_values;
 	bool *param_nulls;
@@ -90,7 +90,7 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	Size limit = lj_join_memory_limit();
 
 	outerPlanState(state) = ExecInitNode(&scan->scan.plan, estate, eflags);
-	node->feeds = list_nth(((CustomScan *) plan)->custom_private, LJ_BATCH_FEEDS);
+	node->forecasts = list_nth(((CustomScan *) plan)->custom_private, LJ_BATCH_FORECASTS);
 	node->params = ExecInitExprList(scan->fdw_exprs, &state->ss.ps);
 	node->param_values = palloc(list_length(node->params) * sizeof(Datum));
 	node->param_nulls = palloc(list_length(node->params) * sizeof(bool));
@@ -117,13 +117,14 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	node->owner = CurrentResourceOwner;
 	node->is_auto = lj_private_int(plan, LJ_BATCH_MODE) == LJ_MODE_AUTO;
 	lj_credit_init(&node->credit, lj_private_int(plan, LJ_BATCH_PEERS));
-	node->holder = (LjHolder){each_row, node};
-	lj_holder_register(estate, lj_private_int(plan, LJ_BATCH_SLOT), &node->holder);
+	node->forecaster = (LjForecaster){each_row, node};
+	lj_forecaster_register(estate, lj_private_int(plan, LJ_BATCH_SLOT),
+						   &node->forecaster);
 }
 
 /* Each run of the scan sees the writes before it, and what the cache holds would not. */
 static void
-freeze(void *arg, const List *written)
+preserve(void *arg, const List *written)
 {
 	((Batch *) arg)->note = "a foreign table was written while the subquery was open";
 }
@@ -151,7 +152,7 @@ prepare(Batch *node)
 										  lj_batch_layout(node->query.scan),
 										  &node->report.stats),
 						  false);
-	lj_guard_watch((LjGuarded){estate, node->owner, exposure, freeze, node});
+	lj_guard_watch((LjGuarded){estate, node->owner, exposure, preserve, node});
 }
 
 static bool
@@ -175,8 +176,8 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 
 	node->consume = consume;
 	node->consume_arg = consume_arg;
-	lj_feeds_read(node->state.ss.ps.state, node->feeds, node->param_values,
-				  node->param_nulls, pack_coming_key, node);
+	lj_forecasts_read(node->state.ss.ps.state, node->forecasts, node->param_values,
+					  node->param_nulls, pack_coming_key, node);
 }
 
 static int
@@ -238,7 +239,7 @@ try_batch(Batch *node)
 	/* Another scan may be waiting for rows there.  Their error is not ours to catch. */
 	lj_use_connection(node->query.relid, node->query.user,
 					  node->state.ss.ps.state->es_snapshot);
-	if ((node->query.link = lj_link_of(node->query.state)) == NULL)
+	if ((node->query.connection = lj_connection_of(node->query.state)) == NULL)
 	{
 		node->note = "this postgres_fdw does not share its connection";
 		return;
@@ -292,7 +293,7 @@ find_group(Batch *node)
 		node->param_values[i] =
 			ExecEvalExpr(list_nth(node->params, i), econtext, &node->param_nulls[i]);
 	key = lj_batch_key(&node->query, node->param_values, node->param_nulls);
-	lj_feeds_request(node->state.ss.ps.state, node->feeds);
+	lj_forecasts_request(node->state.ss.ps.state, node->forecasts);
 	group = lj_cache_find(node->lookup.cache, &key, (bool[]){false}, true);
 	if (!lj_is_answer(group) && group != LJ_ALONE)
 		group = fetch(node, key);

@@ -98,11 +98,11 @@ find_calls(Node *node, Search *search)
 		return false;
 	if (search->wants_probes && lj_is_probe(node) && !list_member_ptr(guards, NULL))
 	{
-		LjCall *call = palloc(sizeof(LjCall));
+		LjRowCall *call = palloc(sizeof(LjRowCall));
 
-		*call = (LjCall){.args = list_copy_tail(((FuncExpr *) node)->args, 1),
-						 .guards = guards,
-						 .lookup = lj_probed_lookup((FuncExpr *) node)};
+		*call = (LjRowCall){.args = list_copy_tail(((FuncExpr *) node)->args, 1),
+							.guards = guards,
+							.lookup = lj_probed_lookup((FuncExpr *) node)};
 		search->calls = lappend(search->calls, call);
 	}
 	if (search->wants_probes && IsA(node, SubPlan))
@@ -110,11 +110,11 @@ find_calls(Node *node, Search *search)
 	if (IsA(node, SubPlan) && ((SubPlan *) node)->parParam != NIL)
 	{
 		SubPlan *subplan = (SubPlan *) node;
-		LjCall *call = palloc(sizeof(LjCall));
+		LjRowCall *call = palloc(sizeof(LjRowCall));
 
-		*call = (LjCall){subplan->parParam, subplan->args,
-						 lj_subplan_slot(search->statement, subplan->plan_id),
-						 lj_rows_read_by(subplan), guards};
+		*call = (LjRowCall){subplan->parParam, subplan->args,
+							lj_subplan_slot(search->statement, subplan->plan_id),
+							lj_rows_read_by(subplan), guards};
 		search->calls = lappend(search->calls, call);
 	}
 	if (IsA(node, CaseExpr))
@@ -139,7 +139,7 @@ find_calls(Node *node, Search *search)
 	return false;
 }
 
-/* A list of LjCall. */
+/* A list of LjRowCall. */
 List *
 lj_calls_in(const LjRewrite *rewrite, Node *expr)
 {
@@ -160,10 +160,10 @@ lj_sure_probes_in(const LjRewrite *rewrite, Node *expr)
 }
 
 /* A nested loop calls its inner side.  "args" stand for the values of its parameters. */
-LjCall *
+LjRowCall *
 lj_call_of_loop(NestLoop *loop, List *args)
 {
-	LjCall *call = palloc0(sizeof(LjCall));
+	LjRowCall *call = palloc0(sizeof(LjRowCall));
 	ListCell *cell;
 
 	foreach(cell, loop->nestParams)
@@ -197,7 +197,7 @@ lj_plan_open_children(Plan *plan)
 	if (lj_plan_is(plan, LJ_NODE_NAME))
 		return list_truncate(lj_plan_children(plan), 1);
 	if (IsA(plan, Gather) || IsA(plan, GatherMerge) || IsA(plan, ForeignScan) ||
-		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_READER_NAME)))
+		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_AHEAD_NAME)))
 		return NIL;
 	return lj_plan_children(plan);
 }

@@ -3,8 +3,8 @@
  *		Puts a LookupReadAhead where a node's subqueries get their outer rows.
  *
  * A node that makes its own rows, such as a scan or a join, has to be split: it keeps
- * the filters before the first subquery, and the reader above it takes over the others
- * and the output.  A node that calls for each row of its child gets the reader below it.
+ * the filters before the first subquery, and the node above it takes over the others
+ * and the output.  A node that calls for each row of its child gets it below it.
  */
 #include "postgres.h"
 
@@ -40,12 +40,12 @@ may_write_remote(LjRewrite *rewrite)
 			(LJ_HAZARD_USER_CODE | LJ_HAZARD_PROBES));
 }
 
-/* A reader that passes its child's rows on. */
+/* A LookupReadAhead that passes its child's rows on. */
 static CustomScan *
-make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
+make_read_ahead(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
 {
-	CustomScan *reader = makeNode(CustomScan);
-	Plan *plan = &reader->scan.plan;
+	CustomScan *ahead = makeNode(CustomScan);
+	Plan *plan = &ahead->scan.plan;
 
 	*plan = *child;
 	NodeSetTag(plan, T_CustomScan);
@@ -54,49 +54,49 @@ make_reader(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading reading)
 	plan->qual = plan->initPlan = NIL;
 	plan->lefttree = child;
 	plan->righttree = NULL;
-	reader->custom_scan_tlist = list_columns(child, OUTER_VAR);
-	reader->custom_private =
+	ahead->custom_scan_tlist = list_columns(child, OUTER_VAR);
+	ahead->custom_private =
 		list_concat(list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
 							   makeInteger(reading.demand), makeInteger(reading.hazards),
 							   makeInteger(reading.between)),
 					list_make3(makeInteger(rewrite->settings.mode != LJ_MODE_AUTO),
 							   makeInteger(0), NIL));
-	reader->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,
-									  place.limit ? place.limit->limitOffset : NULL);
-	reader->methods = &lj_reader_methods;
-	return reader;
+	ahead->custom_exprs = list_make2(place.limit ? place.limit->limitCount : NULL,
+									 place.limit ? place.limit->limitOffset : NULL);
+	ahead->methods = &lj_read_ahead_methods;
+	return ahead;
 }
 
 /*
- * Returns a reader of this child that feeds the calls and the probes, or NULL if none is
+ * Returns a node that reads this child ahead for the calls and the probes, or NULL if none is
  * needed.  Only the first "trusted" calls are reached by rows that are sure to be
  * visible.
  */
 static CustomScan *
-feed_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trusted,
-		   List *probes)
+serve_calls(LjRewrite *rewrite, Plan *child, LjPlace place, List *calls, int trusted,
+			List *probes)
 {
 	int hazards = lj_plan_hazards(&rewrite->hazards, child, true);
 	LjReading reading = {place.limit ? place.up_to_limit : place.demand, hazards,
 						 lj_hazards_between(&rewrite->hazards, &place)};
-	CustomScan *reader = make_reader(rewrite, child, place, reading);
+	CustomScan *ahead = make_read_ahead(rewrite, child, place, reading);
 	bool may_read_ahead =
 		!place.restores && !child->async_capable && !(hazards & LJ_HAZARD_LASTING) &&
 		!((hazards & LJ_HAZARD_LATE_REMOTE) && may_write_remote(rewrite)) &&
-		lj_may_repeat_elsewhere((Node *) reader->custom_exprs);
+		lj_may_repeat_elsewhere((Node *) ahead->custom_exprs);
 	bool needed = false;
 	ListCell *cell;
 
 	foreach(cell, calls)
 		if (!rewrite->hides_rows || foreach_current_index(cell) < trusted)
-			needed |= lj_feed_call(rewrite, lfirst(cell), reader,
-								   may_read_ahead && !(hazards & LJ_HAZARD_PROBES));
+			needed |= lj_serve_call(rewrite, lfirst(cell), ahead,
+									may_read_ahead && !(hazards & LJ_HAZARD_PROBES));
 	if (probes == NIL || !may_read_ahead || reading.demand == LJ_DEMAND_SOME)
-		return needed ? reader : NULL;
-	intVal(list_nth(reader->custom_private, LJ_READER_EAGER)) &= needed;
-	lj_feed_probes(probes, reader,
-				   (hazards & LJ_HAZARD_PROBES) ? rewrite->hazards.lookups : NIL);
-	return reader;
+		return needed ? ahead : NULL;
+	intVal(list_nth(ahead->custom_private, LJ_AHEAD_EAGER)) &= needed;
+	lj_serve_probes(probes, ahead,
+					(hazards & LJ_HAZARD_PROBES) ? rewrite->hazards.lookups : NIL);
+	return ahead;
 }
 
 static bool
@@ -160,7 +160,7 @@ can_split(const LjRewrite *rewrite, const Plan *plan)
 
 /* For the subqueries in a node's output and filter. */
 void
-lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
+lj_read_ahead_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
 {
 	Plan *plan = *slot;
 	Plan before = *plan;
@@ -168,7 +168,7 @@ lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
 	List *filter;
 	List *output;
 	List *calls;
-	CustomScan *reader;
+	CustomScan *ahead;
 	int kept = 0;
 
 	if ((rewrite->statement->subplans == NIL && !rewrite->probes_allowed) ||
@@ -192,20 +192,20 @@ lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
 		place.limit = NULL;
 	place.between |=
 		lj_expr_hazards(&rewrite->hazards, (Node *) list_make2(filter, output));
-	reader = feed_calls(
+	ahead = serve_calls(
 		rewrite, plan, place, calls,
 		list_length(filter != NIL ? lj_calls_in(rewrite, linitial(filter)) : calls),
 		lj_probes_in(rewrite, filter != NIL ? linitial(filter) : (Node *) output));
-	if (reader == NULL)
+	if (ahead == NULL)
 	{
 		*plan = before;
 		return;
 	}
-	reader->scan.plan.targetlist = output;
-	reader->scan.plan.qual = filter;
-	reader->scan.plan.initPlan = plan->initPlan;
+	ahead->scan.plan.targetlist = output;
+	ahead->scan.plan.qual = filter;
+	ahead->scan.plan.initPlan = plan->initPlan;
 	plan->initPlan = NIL;
-	*slot = &reader->scan.plan;
+	*slot = &ahead->scan.plan;
 }
 
 static Node *
@@ -245,12 +245,12 @@ unfiltered(const List *aggregated)
 
 /* For what a node runs with each row of its outer child, which is in this place. */
 void
-lj_add_reader_below(LjRewrite *rewrite, Plan *plan, LjPlace place)
+lj_read_ahead_below(LjRewrite *rewrite, Plan *plan, LjPlace place)
 {
 	List *exprs = NIL;
 	List *calls;
 	List *probes;
-	CustomScan *reader;
+	CustomScan *ahead;
 	ListCell *cell;
 
 	if (IsA(plan, Agg))
@@ -271,7 +271,7 @@ lj_add_reader_below(LjRewrite *rewrite, Plan *plan, LjPlace place)
 				 : lj_probes_in(rewrite,
 								(Node *) (IsA(plan, Agg) ? unfiltered(exprs) : exprs));
 	if ((probes != NIL || has_targets(rewrite, calls)) &&
-		(reader = feed_calls(rewrite, outerPlan(plan), place, calls, list_length(calls),
+		(ahead = serve_calls(rewrite, outerPlan(plan), place, calls, list_length(calls),
 							 probes)) != NULL)
-		outerPlan(plan) = &reader->scan.plan;
+		outerPlan(plan) = &ahead->scan.plan;
 }

@@ -20,11 +20,11 @@
 #define BATCHES_IN_WINDOW 8
 
 static bool
-can_foresee(const LjCall *call)
+can_foresee(const LjRowCall *call)
 {
 	return lj_may_compute_for_batch(call->args) &&
 		   contain_var_clause((Node *) call->args) &&
-		   lj_scouted_batch_size(call->lookup) > 0;
+		   lj_prefetch_batch_size(call->lookup) > 0;
 }
 
 /* The probes that an expression is sure to make, and that could fill batches. */
@@ -41,18 +41,18 @@ lj_probes_in(const LjRewrite *rewrite, Node *expr)
 }
 
 static Node *
-put_arguments(Node *node, const LjCall *loop)
+put_arguments(Node *node, const LjRowCall *loop)
 {
 	if (node != NULL && IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC)
 		for (int i = 0; i < list_length(loop->params); i++)
 			if (list_nth_int(loop->params, i) == ((Param *) node)->paramid)
 				return copyObject((Node *) list_nth(loop->args, i));
-	return expression_tree_mutator(node, put_arguments, unconstify(LjCall *, loop));
+	return expression_tree_mutator(node, put_arguments, unconstify(LjRowCall *, loop));
 }
 
 /* The same for a nested loop over a function, as in LATERAL get(...). */
 List *
-lj_probes_of_loop(const LjRewrite *rewrite, const LjCall *loop)
+lj_probes_of_loop(const LjRewrite *rewrite, const LjRowCall *loop)
 {
 	if (!rewrite->probes_allowed || !IsA(*loop->plan, FunctionScan))
 		return NIL;
@@ -60,26 +60,26 @@ lj_probes_of_loop(const LjRewrite *rewrite, const LjCall *loop)
 		rewrite, put_arguments((Node *) ((FunctionScan *) *loop->plan)->functions, loop));
 }
 
-/* "neighbours" are the lookups that reading the reader's child may probe. */
+/* "neighbours" are the lookups that reading the node's child may probe. */
 void
-lj_feed_probes(List *probes, CustomScan *reader, List *neighbours)
+lj_serve_probes(List *probes, CustomScan *ahead, List *neighbours)
 {
-	List *fields = reader->custom_private;
+	List *fields = ahead->custom_private;
 	int batch_size = 0;
 	ListCell *cell;
 
 	foreach(cell, probes)
 	{
-		LjCall *call = lfirst(cell);
-		ListCell *scouts = list_nth_cell(fields, LJ_READER_SCOUTS);
-		int guards = list_length(reader->custom_exprs) - LJ_READER_GUARDS;
+		LjRowCall *call = lfirst(cell);
+		ListCell *prefetches = list_nth_cell(fields, LJ_AHEAD_PREFETCHES);
+		int guards = list_length(ahead->custom_exprs) - LJ_AHEAD_GUARDS;
 
-		lfirst(scouts) = lappend(lfirst(scouts),
-								 list_make3(list_make1_oid(call->lookup),
-											makeInteger(guards), list_copy(neighbours)));
-		reader->custom_exprs =
-			lappend(lappend(reader->custom_exprs, call->guards), call->args);
-		batch_size = Max(batch_size, lj_scouted_batch_size(call->lookup));
+		lfirst(prefetches) = lappend(
+			lfirst(prefetches), list_make3(list_make1_oid(call->lookup),
+										   makeInteger(guards), list_copy(neighbours)));
+		ahead->custom_exprs =
+			lappend(lappend(ahead->custom_exprs, call->guards), call->args);
+		batch_size = Max(batch_size, lj_prefetch_batch_size(call->lookup));
 	}
-	intVal(list_nth(fields, LJ_READER_WINDOW)) = BATCHES_IN_WINDOW * batch_size;
+	intVal(list_nth(fields, LJ_AHEAD_WINDOW)) = BATCHES_IN_WINDOW * batch_size;
 }

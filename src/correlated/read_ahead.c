@@ -2,7 +2,7 @@
  * read_ahead.c
  *		The LookupReadAhead node: holds the next rows of its child, for subqueries to see.
  *
- * It passes rows straight through until a subquery that it feeds is run.  From then on it
+ * It passes rows straight through until a subquery that it serves is run.  From then on it
  * reads them in windows, which grow for as long as that keeps happening.  A probe of a
  * named lookup that misses has the same effect.
  */
@@ -24,10 +24,10 @@
 
 #define MEMORY_SHARE 4
 
-typedef struct Reader
+typedef struct ReadAhead
 {
 	CustomScanState state;
-	LjHolder holder;
+	LjForecaster forecaster;
 	List *guards;
 	ExprContext *guard_context;
 	ExprState *count;
@@ -49,19 +49,19 @@ typedef struct Reader
 	uint64 rows_read;
 	uint64 most_rows; /* that will be wanted */
 	uint64 last_size; /* of a window, in any scan */
-} Reader;
+} ReadAhead;
 
-/* For a probe that the node feeds. */
-typedef struct Scout
+/* For a probe that the node serves. */
+typedef struct Prefetch
 {
-	Reader *node;
+	ReadAhead *node;
 	ExprState *guard;
 	List *args;
 	LjRef position;
-} Scout;
+} Prefetch;
 
 static void
-deform_held_row(Reader *node, LjRef ref)
+deform_held_row(ReadAhead *node, LjRef ref)
 {
 	TupleTableSlot *slot = node->guard_context->ecxt_scantuple;
 	const LjLayout *layout = node->window->layout;
@@ -73,7 +73,7 @@ deform_held_row(Reader *node, LjRef ref)
 static void
 each_row(void *arg, int guard, LjConsumer consume, void *consume_arg)
 {
-	Reader *node = arg;
+	ReadAhead *node = arg;
 	ExprState *condition = guard < 0 ? NULL : list_nth(node->guards, guard);
 	TupleTableSlot *slot = node->guard_context->ecxt_scantuple;
 
@@ -91,22 +91,22 @@ each_row(void *arg, int guard, LjConsumer consume, void *consume_arg)
 static bool
 next_arguments(void *arg, bool first, NullableDatum *args)
 {
-	Scout *scout = arg;
-	Reader *node = scout->node;
+	Prefetch *prefetch = arg;
+	ReadAhead *node = prefetch->node;
 	ListCell *cell;
 
 	if (node->may_stop)
 		return false;
 	do
 	{
-		scout->position =
-			first ? node->position : lj_table_scan(node->window, scout->position);
+		prefetch->position =
+			first ? node->position : lj_table_scan(node->window, prefetch->position);
 		first = false;
-		if (scout->position == LJ_NO_ROW)
+		if (prefetch->position == LJ_NO_ROW)
 			return false;
-		deform_held_row(node, scout->position);
-	} while (!ExecQualAndReset(scout->guard, node->guard_context));
-	foreach(cell, scout->args)
+		deform_held_row(node, prefetch->position);
+	} while (!ExecQualAndReset(prefetch->guard, node->guard_context));
+	foreach(cell, prefetch->args)
 	{
 		NullableDatum *own = &args[foreach_current_index(cell)];
 
@@ -116,40 +116,43 @@ next_arguments(void *arg, bool first, NullableDatum *args)
 }
 
 static void
-add_scout(Reader *node, const List *fields)
+add_prefetch(ReadAhead *node, const List *fields)
 {
 	PlanState *own = &node->state.ss.ps;
 	List *exprs = ((CustomScan *) own->plan)->custom_exprs;
-	int guards = LJ_READER_GUARDS + intVal(lsecond(fields));
+	int guards = LJ_AHEAD_GUARDS + intVal(lsecond(fields));
 	List *args = list_nth(exprs, guards + 1);
-	Scout *scout = palloc(sizeof(Scout));
+	Prefetch *prefetch = palloc(sizeof(Prefetch));
 	List *types = NIL;
 	ListCell *cell;
 
-	*scout = (Scout){node, ExecInitQual(list_nth(exprs, guards), own),
-					 ExecInitExprList(args, own)};
+	*prefetch = (Prefetch){node, ExecInitQual(list_nth(exprs, guards), own),
+						   ExecInitExprList(args, own)};
 	foreach(cell, args)
 		types = lappend_oid(types, exprType(lfirst(cell)));
-	lj_scout_register(own->state, (LjScout){linitial_oid(linitial(fields)), types,
-											lthird(fields), node->guard_context,
-											next_arguments, scout, &node->missed});
+	lj_prefetch_register(own->state,
+						 (LjPrefetch){linitial_oid(linitial(fields)), types,
+									  lthird(fields), node->guard_context, next_arguments,
+									  prefetch, &node->missed});
 }
 
 static void
 begin(CustomScanState *state, EState *estate, int eflags)
 {
-	Reader *node = (Reader *) state;
+	ReadAhead *node = (ReadAhead *) state;
 	PlanState *own = &state->ss.ps;
 	List *exprs = ((CustomScan *) own->plan)->custom_exprs;
 	TupleDesc desc = state->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
-	List *scouts = list_nth(((CustomScan *) own->plan)->custom_private, LJ_READER_SCOUTS);
+	List *prefetches =
+		list_nth(((CustomScan *) own->plan)->custom_private, LJ_AHEAD_PREFETCHES);
 	Oid *types = palloc(desc->natts * sizeof(Oid));
 	ListCell *cell;
 
 	outerPlanState(own) = ExecInitNode(outerPlan(own->plan), estate, eflags);
-	node->count = ExecInitExpr(list_nth(exprs, LJ_READER_COUNT), own);
-	node->offset = ExecInitExpr(list_nth(exprs, LJ_READER_OFFSET), own);
-	for (int i = LJ_READER_GUARDS; i < list_length(exprs) - 2 * list_length(scouts); i++)
+	node->count = ExecInitExpr(list_nth(exprs, LJ_AHEAD_COUNT), own);
+	node->offset = ExecInitExpr(list_nth(exprs, LJ_AHEAD_OFFSET), own);
+	for (int i = LJ_AHEAD_GUARDS; i < list_length(exprs) - 2 * list_length(prefetches);
+		 i++)
 		node->guards = lappend(node->guards, ExecInitQual(list_nth(exprs, i), own));
 	node->guard_context = CreateExprContext(estate);
 	node->guard_context->ecxt_scantuple =
@@ -162,14 +165,15 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	node->window = lj_table_create(&node->memory, lj_key_create(0), LJ_MAIN,
 								   lj_layout_create(desc->natts, types));
 	node->window->unindexed = true;
-	node->holder = (LjHolder){each_row, node};
-	lj_holder_register(estate, lj_private_int(own->plan, LJ_READER_SLOT), &node->holder);
-	foreach(cell, scouts)
-		add_scout(node, lfirst(cell));
+	node->forecaster = (LjForecaster){each_row, node};
+	lj_forecaster_register(estate, lj_private_int(own->plan, LJ_AHEAD_SLOT),
+						   &node->forecaster);
+	foreach(cell, prefetches)
+		add_prefetch(node, lfirst(cell));
 }
 
 static uint64
-evaluate_limit(Reader *node, ExprState *expr, uint64 otherwise)
+evaluate_limit(ReadAhead *node, ExprState *expr, uint64 otherwise)
 {
 	bool isnull = true;
 	Datum value =
@@ -180,13 +184,13 @@ evaluate_limit(Reader *node, ExprState *expr, uint64 otherwise)
 
 /* A Limit tells a Sort how many rows to keep, but not through a custom scan. */
 static void
-start_scan(Reader *node)
+start_scan(ReadAhead *node)
 {
 	PlanState *own = &node->state.ss.ps;
 	PlanState *child = outerPlanState(own);
-	LjReading reading = {lj_private_int(own->plan, LJ_READER_DEMAND),
-						 lj_private_int(own->plan, LJ_READER_HAZARDS),
-						 lj_private_int(own->plan, LJ_READER_BETWEEN)};
+	LjReading reading = {lj_private_int(own->plan, LJ_AHEAD_DEMAND),
+						 lj_private_int(own->plan, LJ_AHEAD_HAZARDS),
+						 lj_private_int(own->plan, LJ_AHEAD_BETWEEN)};
 
 	node->most_rows = evaluate_limit(node, node->count, PG_INT64_MAX) +
 					  evaluate_limit(node, node->offset, 0);
@@ -210,15 +214,15 @@ start_scan(Reader *node)
 
 /* How many rows to hold next. */
 static uint64
-size_window(Reader *node)
+size_window(ReadAhead *node)
 {
 	const Plan *plan = node->state.ss.ps.plan;
 	uint64 size = Min(Max(GROWTH * node->last_size, FIRST_WINDOW),
-					  node->holder.calls * ROWS_PER_CALL);
+					  node->forecaster.calls * ROWS_PER_CALL);
 
 	if (node->missed && !node->may_stop)
-		size = Max(GROWTH * node->last_size, lj_private_int(plan, LJ_READER_WINDOW));
-	if (lj_private_int(plan, LJ_READER_EAGER))
+		size = Max(GROWTH * node->last_size, lj_private_int(plan, LJ_AHEAD_WINDOW));
+	if (lj_private_int(plan, LJ_AHEAD_EAGER))
 		size = LJ_MAX_BATCH_SIZE;
 	if (size == 0 || !node->may_read_ahead || node->state.ss.ps.state->es_epq_active)
 		return 0;
@@ -229,7 +233,7 @@ size_window(Reader *node)
 
 /* The child's next row, deformed.  NULL at the end, or if it is too far ahead to get. */
 static TupleTableSlot *
-read_child(Reader *node, bool ahead)
+read_child(ReadAhead *node, bool ahead)
 {
 	TupleTableSlot *slot = node->surplus;
 
@@ -250,7 +254,7 @@ read_child(Reader *node, bool ahead)
 }
 
 static void
-empty_window(Reader *node)
+empty_window(ReadAhead *node)
 {
 	if (node->window->nrows > 0)
 		lj_table_reset(node->window);
@@ -258,7 +262,7 @@ empty_window(Reader *node)
 }
 
 static void
-fill_window(Reader *node)
+fill_window(ReadAhead *node)
 {
 	uint64 size = size_window(node);
 	TupleTableSlot *slot;
@@ -273,13 +277,13 @@ fill_window(Reader *node)
 			break;
 		}
 	node->last_size = node->window->nrows;
-	node->holder.calls = 0;
+	node->forecaster.calls = 0;
 	node->missed = false;
 }
 
 /* Fills the scan tuple, or returns false after the last row. */
 static bool
-next_row(Reader *node)
+next_row(ReadAhead *node)
 {
 	TupleTableSlot *scan = ExecClearTuple(node->state.ss.ss_ScanTupleSlot);
 	const LjLayout *layout = node->window->layout;
@@ -304,7 +308,7 @@ next_row(Reader *node)
 static TupleTableSlot *
 exec(CustomScanState *state)
 {
-	Reader *node = (Reader *) state;
+	ReadAhead *node = (ReadAhead *) state;
 	TupleTableSlot *slot = NULL;
 
 	if (!node->started)
@@ -320,7 +324,7 @@ exec(CustomScanState *state)
 static void
 rescan(CustomScanState *state)
 {
-	Reader *node = (Reader *) state;
+	ReadAhead *node = (ReadAhead *) state;
 
 	empty_window(node);
 	lj_leash_rescan(node->leash);
@@ -341,11 +345,11 @@ explain(CustomScanState *state, List *ancestors, ExplainState *es)
 {
 	if (es->analyze)
 		ExplainPropertyUInteger("Peak Memory Usage", "kB",
-								(((Reader *) state)->memory.peak + 1023) / 1024, es);
+								(((ReadAhead *) state)->memory.peak + 1023) / 1024, es);
 }
 
 static const CustomExecMethods exec_methods = {
-	.CustomName = LJ_READER_NAME,
+	.CustomName = LJ_AHEAD_NAME,
 	.BeginCustomScan = begin,
 	.ExecCustomScan = exec,
 	.EndCustomScan = end,
@@ -356,10 +360,10 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create(CustomScan *scan)
 {
-	Reader *node = (Reader *) newNode(sizeof(Reader), T_CustomScanState);
+	ReadAhead *node = (ReadAhead *) newNode(sizeof(ReadAhead), T_CustomScanState);
 
 	node->state.methods = &exec_methods;
 	return (Node *) node;
 }
 
-const CustomScanMethods lj_reader_methods = {LJ_READER_NAME, create};
+const CustomScanMethods lj_read_ahead_methods = {LJ_AHEAD_NAME, create};

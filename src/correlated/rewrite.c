@@ -4,7 +4,7 @@
  *
  * The planner has no hook for the plan of a subquery's caller, and what we add changes no
  * choice of its own.  So this runs after it, from the top down: a subquery's own scan is
- * batched before the subqueries inside it, which it can then feed.
+ * batched before the subqueries inside it, which can then go by its rows.
  *
  * On the way, each LookupJoin is told what only the finished plan shows: how many of its
  * rows are wanted, and what could tell if it read them early.
@@ -25,7 +25,7 @@ static LjPlanSettings planned_under;
 
 /* Of a subplan that several nodes read, the most careful account holds. */
 static void
-note_reader(LjRewrite *rewrite, int plan_id, LjDemand demand, int between)
+note_use(LjRewrite *rewrite, int plan_id, LjDemand demand, int between)
 {
 	LjPlace *top = &rewrite->tops[plan_id - 1];
 
@@ -47,13 +47,13 @@ note_subplans(LjRewrite *rewrite, Plan *plan, const LjPlace *place)
 		if (!subplan->useHashTable &&
 			(subplan->subLinkType == EXISTS_SUBLINK ||
 			 subplan->subLinkType == ANY_SUBLINK || subplan->subLinkType == ALL_SUBLINK))
-			note_reader(rewrite, subplan->plan_id, LJ_DEMAND_SOME, 0);
+			note_use(rewrite, subplan->plan_id, LJ_DEMAND_SOME, 0);
 	}
 	if (IsA(plan, CteScan))
-		note_reader(rewrite, ((CteScan *) plan)->ctePlanId, place->demand,
-					lj_hazards_between(context, place) |
-						lj_expr_hazards(
-							context, (Node *) list_make2(plan->targetlist, plan->qual)));
+		note_use(rewrite, ((CteScan *) plan)->ctePlanId, place->demand,
+				 lj_hazards_between(context, place) |
+					 lj_expr_hazards(context,
+									 (Node *) list_make2(plan->targetlist, plan->qual)));
 }
 
 /* What a join computes for a main row before that row's turn. */
@@ -163,10 +163,10 @@ visit(LjRewrite *rewrite, Plan **slot, LjPlace place, bool open)
 
 		visit(rewrite, lfirst(cell), below, child < open_children);
 		if (child == 0 && open_children > 0)
-			lj_add_reader_below(rewrite, plan, below);
+			lj_read_ahead_below(rewrite, plan, below);
 	}
 	if (open)
-		lj_add_reader_above(rewrite, slot, place);
+		lj_read_ahead_above(rewrite, slot, place);
 }
 
 /* A subplan has a lower number than those that use it. */

@@ -36,7 +36,7 @@ typedef struct LjRewrite
 } LjRewrite;
 
 /* A place that sets parameters from a row and runs a plan, or that probes a lookup. */
-typedef struct LjCall
+typedef struct LjRowCall
 {
 	List *params; /* their numbers */
 	List *args;	  /* their values, from a LookupReadAhead's scan tuple */
@@ -44,7 +44,7 @@ typedef struct LjCall
 	int most_rows; /* that it reads of that plan; 0 if there is no such bound */
 	List *guards;  /* conditions on the same tuple, without which it is not reached */
 	Oid lookup;	   /* for a probe, which has only arguments and guards besides */
-} LjCall;
+} LjRowCall;
 
 /* row_join.c */
 extern Node *lj_lift_columns(Node *node, List **tlist);
@@ -65,21 +65,21 @@ extern int lj_new_param(LjRewrite *rewrite, Oid type);
 extern int lj_rows_read_by(const SubPlan *subplan);
 extern List *lj_calls_in(const LjRewrite *rewrite, Node *expr);
 extern List *lj_sure_probes_in(const LjRewrite *rewrite, Node *expr);
-extern LjCall *lj_call_of_loop(NestLoop *loop, List *args);
+extern LjRowCall *lj_call_of_loop(NestLoop *loop, List *args);
 extern List *lj_plan_open_children(Plan *plan);
 
 /* probes.c */
 extern List *lj_probes_in(const LjRewrite *rewrite, Node *expr);
-extern List *lj_probes_of_loop(const LjRewrite *rewrite, const LjCall *loop);
-extern void lj_feed_probes(List *probes, CustomScan *reader, List *neighbours);
+extern List *lj_probes_of_loop(const LjRewrite *rewrite, const LjRowCall *loop);
+extern void lj_serve_probes(List *probes, CustomScan *ahead, List *neighbours);
 
 /* targets.c */
-extern List *lj_find_targets(LjRewrite *rewrite, const LjCall *call);
-extern bool lj_feed_call(LjRewrite *rewrite, const LjCall *call, CustomScan *reader,
-						 bool may_read_ahead);
+extern List *lj_find_targets(LjRewrite *rewrite, const LjRowCall *call);
+extern bool lj_serve_call(LjRewrite *rewrite, const LjRowCall *call, CustomScan *ahead,
+						  bool may_read_ahead);
 
 /* placement.c */
-extern void lj_add_reader_above(LjRewrite *rewrite, Plan **slot, LjPlace place);
-extern void lj_add_reader_below(LjRewrite *rewrite, Plan *plan, LjPlace place);
+extern void lj_read_ahead_above(LjRewrite *rewrite, Plan **slot, LjPlace place);
+extern void lj_read_ahead_below(LjRewrite *rewrite, Plan *plan, LjPlace place);
 
 #endif

@@ -91,8 +91,8 @@ is_self_contained(Plan *plan)
 
 /* Could a join find its coming keys by running its main side with these parameters? */
 static bool
-can_scout(LjRewrite *rewrite, CustomScan *join, const Bitmapset *params,
-		  const Bitmapset *inner)
+can_preview(LjRewrite *rewrite, CustomScan *join, const Bitmapset *params,
+			const Bitmapset *inner)
 {
 	LjPlan plan = lj_plan_read(join);
 	Plan *main = linitial(join->custom_plans);
@@ -124,7 +124,7 @@ find_targets(Search *search, Plan **slot, const Bitmapset *inner, int most_rows)
 	if (!bms_overlap(plan->allParam, search->params))
 		return;
 	if (lj_plan_is(plan, LJ_NODE_NAME)
-			? can_scout(search->rewrite, (CustomScan *) plan, search->params, inner)
+			? can_preview(search->rewrite, (CustomScan *) plan, search->params, inner)
 			: IsA(scan, ForeignScan) && has_param_in(scan->fdw_exprs, search->params) &&
 				  !has_param_in(scan->fdw_exprs, inner) &&
 				  can_batch(search->rewrite, scan))
@@ -153,7 +153,7 @@ find_targets(Search *search, Plan **slot, const Bitmapset *inner, int most_rows)
 
 /* NIL if a call has nothing to batch. */
 List *
-lj_find_targets(LjRewrite *rewrite, const LjCall *call)
+lj_find_targets(LjRewrite *rewrite, const LjRowCall *call)
 {
 	Search search = {rewrite, lj_add_params(NULL, call->params)};
 
@@ -228,7 +228,7 @@ trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 	}
 	if (IsA(plan, SubqueryScan))
 		child = ((SubqueryScan *) plan)->subplan;
-	else if (var->varno == OUTER_VAR || lj_plan_is(plan, LJ_READER_NAME))
+	else if (var->varno == OUTER_VAR || lj_plan_is(plan, LJ_AHEAD_NAME))
 		child = outerPlan(plan);
 	else
 		child = var->varno == INNER_VAR ? innerPlan(plan) : NULL;
@@ -239,9 +239,9 @@ trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 		batch);
 }
 
-/* The reader's column that a call sets a parameter from, or NULL. */
+/* The LookupReadAhead's column that a call sets a parameter from, or NULL. */
 static Var *
-find_argument(const LjCall *call, int param)
+find_argument(const LjRowCall *call, int param)
 {
 	for (int i = 0; i < list_length(call->params); i++)
 		if (list_nth_int(call->params, i) == param)
@@ -249,14 +249,14 @@ find_argument(const LjCall *call, int param)
 	return NULL;
 }
 
-/* NIL if the reader has none of the parameters. */
+/* NIL if that node has none of the parameters. */
 static List *
-feed_from_reader(const LjCall *call, const List *params, CustomScan *reader)
+forecast_by_read_ahead(const LjRowCall *call, const List *params, CustomScan *ahead)
 {
 	int guard =
-		call->guards == NIL ? -1 : list_length(reader->custom_exprs) - LJ_READER_GUARDS;
-	List *feed =
-		list_make2_int(lj_private_int(&reader->scan.plan, LJ_READER_SLOT), guard);
+		call->guards == NIL ? -1 : list_length(ahead->custom_exprs) - LJ_AHEAD_GUARDS;
+	List *forecast =
+		list_make2_int(lj_private_int(&ahead->scan.plan, LJ_AHEAD_SLOT), guard);
 	bool any = false;
 	ListCell *cell;
 
@@ -264,21 +264,21 @@ feed_from_reader(const LjCall *call, const List *params, CustomScan *reader)
 	{
 		Var *column = find_argument(call, lfirst_int(cell));
 
-		feed = lappend_int(feed, column != NULL ? column->varattno - 1 : -1);
+		forecast = lappend_int(forecast, column != NULL ? column->varattno - 1 : -1);
 		any |= column != NULL;
 	}
 	if (any && guard >= 0)
-		reader->custom_exprs = lappend(reader->custom_exprs, call->guards);
-	return any ? feed : NIL;
+		ahead->custom_exprs = lappend(ahead->custom_exprs, call->guards);
+	return any ? forecast : NIL;
 }
 
 /*
  * For a subquery inside another: the outer one's cache has the rows of its coming runs.
  */
 static List *
-feed_from_batch(const LjCall *call, const List *params, CustomScan *reader)
+forecast_by_batch(const LjRowCall *call, const List *params, CustomScan *ahead)
 {
-	Plan *holder = NULL;
+	Plan *forecaster = NULL;
 	List *columns = NIL;
 	ListCell *cell;
 
@@ -287,22 +287,23 @@ feed_from_batch(const LjCall *call, const List *params, CustomScan *reader)
 		Var *argument = find_argument(call, lfirst_int(cell));
 		Plan *batch = NULL;
 		int column =
-			argument ? trace_to_batch(&reader->scan.plan, (Expr *) argument, &batch) : -1;
+			argument ? trace_to_batch(&ahead->scan.plan, (Expr *) argument, &batch) : -1;
 
-		if (argument != NULL && (column < 0 || (holder != NULL && batch != holder)))
+		if (argument != NULL &&
+			(column < 0 || (forecaster != NULL && batch != forecaster)))
 			return NIL;
-		holder = argument != NULL ? batch : holder;
+		forecaster = argument != NULL ? batch : forecaster;
 		columns = lappend_int(columns, column);
 	}
-	if (holder == NULL)
+	if (forecaster == NULL)
 		return NIL;
-	return list_concat(list_make2_int(lj_private_int(holder, LJ_BATCH_SLOT), -1),
+	return list_concat(list_make2_int(lj_private_int(forecaster, LJ_BATCH_SLOT), -1),
 					   columns);
 }
 
-/* The numbers of the parameters that a target is to be fed; -1 for an external one. */
+/* The numbers of the parameters to forecast for a target; -1 for an external one. */
 static List *
-list_params(const LjCall *call, Plan *target)
+list_params(const LjRowCall *call, Plan *target)
 {
 	ForeignScan *scan =
 		(ForeignScan *) (IsA(target, ForeignScan) ? target : outerPlan(target));
@@ -329,36 +330,37 @@ list_params(const LjCall *call, Plan *target)
 }
 
 static void
-feed_join(CustomScan *join, List *params, List *feeds)
+serve_join(CustomScan *join, List *params, List *forecasts)
 {
 	LjPlan plan = lj_plan_read(join);
 
-	if (plan.feeds != NIL && !equal(plan.fed_params, params))
+	if (plan.forecasts != NIL && !equal(plan.forecast_params, params))
 		return;
-	plan.feeds = list_concat(plan.feeds, feeds);
-	plan.fed_params = params;
+	plan.forecasts = list_concat(plan.forecasts, forecasts);
+	plan.forecast_params = params;
 	lj_plan_write(plan, join);
 }
 
 static void
-feed_scan(LjRewrite *rewrite, const Target *target, List *feeds)
+serve_scan(LjRewrite *rewrite, const Target *target, List *forecasts)
 {
 	ListCell *item;
 
 	if (IsA(*target->slot, ForeignScan))
 		*target->slot =
 			make_batch(rewrite, (ForeignScan *) *target->slot, target->most_rows);
-	item = list_nth_cell(((CustomScan *) *target->slot)->custom_private, LJ_BATCH_FEEDS);
-	lfirst(item) = list_concat(lfirst(item), feeds);
+	item =
+		list_nth_cell(((CustomScan *) *target->slot)->custom_private, LJ_BATCH_FORECASTS);
+	lfirst(item) = list_concat(lfirst(item), forecasts);
 }
 
 /*
- * Feeds a call's targets from a LookupReadAhead, and from a LookupBatch below that.
- * Returns whether the reader is needed.
+ * Gives a call's targets forecasts from a LookupReadAhead, and from a LookupBatch below that.
+ * Returns whether the first is needed.
  */
 bool
-lj_feed_call(LjRewrite *rewrite, const LjCall *call, CustomScan *reader,
-			 bool may_read_ahead)
+lj_serve_call(LjRewrite *rewrite, const LjRowCall *call, CustomScan *ahead,
+			  bool may_read_ahead)
 {
 	bool needed = false;
 	ListCell *cell;
@@ -368,21 +370,21 @@ lj_feed_call(LjRewrite *rewrite, const LjCall *call, CustomScan *reader,
 		Target *target = lfirst(cell);
 		Plan *plan = *target->slot;
 		List *params = list_params(call, plan);
-		List *own = may_read_ahead ? feed_from_reader(call, params, reader) : NIL;
-		List *nested = rewrite->hides_rows ? NIL : feed_from_batch(call, params, reader);
-		List *feeds = own != NIL ? list_make1(own) : NIL;
+		List *own = may_read_ahead ? forecast_by_read_ahead(call, params, ahead) : NIL;
+		List *nested = rewrite->hides_rows ? NIL : forecast_by_batch(call, params, ahead);
+		List *forecasts = own != NIL ? list_make1(own) : NIL;
 
 		if (nested != NIL)
-			feeds = lappend(feeds, nested);
-		if (feeds == NIL)
+			forecasts = lappend(forecasts, nested);
+		if (forecasts == NIL)
 			continue;
 		needed |= own != NIL;
 		if (lj_plan_is(plan, LJ_NODE_NAME))
-			feed_join((CustomScan *) plan, params, feeds);
+			serve_join((CustomScan *) plan, params, forecasts);
 		else
 		{
-			feed_scan(rewrite, target, feeds);
-			rewrite->saved_cost += reader->scan.plan.plan_rows * plan->total_cost;
+			serve_scan(rewrite, target, forecasts);
+			rewrite->saved_cost += ahead->scan.plan.plan_rows * plan->total_cost;
 		}
 	}
 	return needed;

@@ -271,6 +271,7 @@ accept_answer(Fetch *fetch)
 {
 	LjTable *wanted = fetch->cache->wanted;
 
+	Assert(fetch->done + fetch->taken <= fetch->count);
 	for (int i = 0; i < fetch->taken; i++)
 	{
 		LjRef ref = fetch->refs[fetch->done++];
@@ -289,6 +290,7 @@ drop_answer(Fetch *fetch)
 	LjCache *cache = fetch->cache;
 	uint64 keep = cache->rows->nrows - fetch->rows;
 
+	Assert(cache->changing);
 	lj_table_compact(cache->rows, count_down, &keep);
 	for (int i = 0; i < fetch->taken; i++)
 		set_state(cache->wanted, fetch->refs[fetch->done + i], LJ_WANTED);
@@ -571,6 +573,7 @@ lj_fetch_in_order(LjLookup *lookup, LjOrderedRequest request, void *arg)
 	LjCache *cache = lookup->cache;
 	Fetch fetch;
 
+	Assert(cache->wanted->key->ncolumns == 1 && lookup->sent == NULL);
 	start_fetch(&fetch, cache, NULL, NULL);
 	fetch.taken = 1;
 	cache->changing = true;

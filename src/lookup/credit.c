@@ -106,5 +106,6 @@ lj_credit_keys(LjCredit *credit)
 uint64
 lj_credit_rows(const LjCredit *credit, int keys)
 {
+	Assert(credit->balance >= BATCH_PRICE + LJ_LISTED_KEY_PRICE * (double) keys);
 	return (uint64) (credit->balance - BATCH_PRICE - LJ_LISTED_KEY_PRICE * (double) keys);
 }

@@ -1,6 +1,6 @@
 /*
  * forecast.c
- *		Turns the coming rows of holders into the coming parameters of a subquery.
+ *		Turns the coming rows of forecasters into the coming parameters of a subquery.
  */
 #include "postgres.h"
 
@@ -10,7 +10,7 @@
 
 typedef struct Reading
 {
-	const List *feed;
+	const List *forecast;
 	int nparams;
 	const Datum *present_values;
 	const bool *present_nulls;
@@ -23,28 +23,28 @@ typedef struct Reading
 
 /* The nodes of a plan find each other as those of a CTE do. */
 void
-lj_holder_register(EState *estate, int slot, LjHolder *holder)
+lj_forecaster_register(EState *estate, int slot, LjForecaster *forecaster)
 {
-	estate->es_param_exec_vals[slot].value = PointerGetDatum(holder);
+	estate->es_param_exec_vals[slot].value = PointerGetDatum(forecaster);
 }
 
 /* NULL if the executor has pruned it. */
-static LjHolder *
-holder_of(EState *estate, const List *feed)
+static LjForecaster *
+forecaster_of(EState *estate, const List *forecast)
 {
-	return (LjHolder *) DatumGetPointer(
-		estate->es_param_exec_vals[list_nth_int(feed, LJ_FEED_HOLDER)].value);
+	return (LjForecaster *) DatumGetPointer(
+		estate->es_param_exec_vals[list_nth_int(forecast, LJ_FORECASTER)].value);
 }
 
-/* Is called for each run of the subquery.  Without that, a holder stops reading ahead. */
+/* Is called for each run of the subquery.  Without that, no rows are read ahead. */
 void
-lj_feeds_request(EState *estate, const List *feeds)
+lj_forecasts_request(EState *estate, const List *forecasts)
 {
 	ListCell *cell;
 
-	foreach(cell, feeds)
-		if (holder_of(estate, lfirst(cell)) != NULL)
-			holder_of(estate, lfirst(cell))->calls++;
+	foreach(cell, forecasts)
+		if (forecaster_of(estate, lfirst(cell)) != NULL)
+			forecaster_of(estate, lfirst(cell))->calls++;
 }
 
 static bool
@@ -55,7 +55,7 @@ take_row(void *arg, Datum *values, bool *nulls)
 	CHECK_FOR_INTERRUPTS();
 	for (int i = 0; i < reading->nparams; i++)
 	{
-		int column = list_nth_int(reading->feed, LJ_FEED_COLUMNS + i);
+		int column = list_nth_int(reading->forecast, LJ_FORECAST_COLUMNS + i);
 
 		reading->values[i] = column < 0 ? reading->present_values[i] : values[column];
 		reading->nulls[i] = column < 0 ? reading->present_nulls[i] : nulls[column];
@@ -66,13 +66,13 @@ take_row(void *arg, Datum *values, bool *nulls)
 
 /*
  * Passes on the coming sets of parameters, which the consumer may change.  Those that are
- * not fed keep their present values.
+ * not forecast keep their present values.
  */
 void
-lj_feeds_read(EState *estate, const List *feeds, const Datum *values, const bool *nulls,
-			  LjConsumer consume, void *arg)
+lj_forecasts_read(EState *estate, const List *forecasts, const Datum *values,
+				  const bool *nulls, LjConsumer consume, void *arg)
 {
-	int nparams = list_length(linitial(feeds)) - LJ_FEED_COLUMNS;
+	int nparams = list_length(linitial(forecasts)) - LJ_FORECAST_COLUMNS;
 	Reading reading = {NIL,
 					   nparams,
 					   values,
@@ -83,14 +83,15 @@ lj_feeds_read(EState *estate, const List *feeds, const Datum *values, const bool
 					   arg};
 	ListCell *cell;
 
-	foreach(cell, feeds)
+	foreach(cell, forecasts)
 	{
-		LjHolder *holder = holder_of(estate, lfirst(cell));
+		LjForecaster *forecaster = forecaster_of(estate, lfirst(cell));
 
-		reading.feed = lfirst(cell);
-		if (holder != NULL && !reading.satisfied)
-			holder->each_row(holder->arg, list_nth_int(reading.feed, LJ_FEED_GUARD),
-							 take_row, &reading);
+		reading.forecast = lfirst(cell);
+		if (forecaster != NULL && !reading.satisfied)
+			forecaster->each_row(forecaster->arg,
+								 list_nth_int(reading.forecast, LJ_FORECAST_GUARD),
+								 take_row, &reading);
 	}
 	pfree(reading.values);
 	pfree(reading.nulls);

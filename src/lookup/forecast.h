@@ -2,7 +2,7 @@
  * forecast.h
  *		Tells a node in a correlated subquery which parameters it is going to be run with.
  *
- * A "holder" is a node that has rows which the plan above has yet to get to.  A "feed"
+ * A "forecaster" is a node that has rows which the plan above has yet to get to.  A "forecast"
  * says which of their columns will become which parameters.  It is a guess: a wrong one
  * wastes part of a request, and changes no answer.
  */
@@ -13,27 +13,27 @@
 
 #include "store/row.h"
 
-typedef struct LjHolder
+typedef struct LjForecaster
 {
 	/* Passes on the coming rows that meet one of its guards; all of them for guard -1. */
 	void (*each_row)(void *arg, int guard, LjConsumer consume, void *consume_arg);
 	void *arg;
-	uint64 calls; /* of the nodes that it feeds, while they want to be fed */
-} LjHolder;
+	uint64 calls; /* of the nodes that go by its forecasts, while they want them */
+} LjForecaster;
 
 /*
- * In a plan, a feed is a list of integers: these, then a column or -1 for each parameter.
+ * In a plan, a forecast is a list of integers: these, then a column or -1 for each parameter.
  */
 enum
 {
-	LJ_FEED_HOLDER, /* the PARAM_EXEC slot that points to it */
-	LJ_FEED_GUARD,
-	LJ_FEED_COLUMNS
+	LJ_FORECASTER, /* the PARAM_EXEC slot that points to it */
+	LJ_FORECAST_GUARD,
+	LJ_FORECAST_COLUMNS
 };
 
-extern void lj_holder_register(EState *estate, int slot, LjHolder *holder);
-extern void lj_feeds_request(EState *estate, const List *feeds);
-extern void lj_feeds_read(EState *estate, const List *feeds, const Datum *values,
-						  const bool *nulls, LjConsumer consume, void *arg);
+extern void lj_forecaster_register(EState *estate, int slot, LjForecaster *forecaster);
+extern void lj_forecasts_request(EState *estate, const List *forecasts);
+extern void lj_forecasts_read(EState *estate, const List *forecasts, const Datum *values,
+							  const bool *nulls, LjConsumer consume, void *arg);
 
 #endif

@@ -88,6 +88,7 @@ pay_visit(LjLookup *lookup, const LjCaller *caller, Purpose purpose)
 void
 lj_lookup_send(LjLookup *lookup, const LjCaller *caller)
 {
+	Assert(lookup->cache != NULL && lookup->sent == NULL);
 	lookup->load_is_due = !pay_visit(lookup, caller, FOR_SENDING_AHEAD);
 }
 

@@ -184,6 +184,7 @@ lj_once_read_copy(LjOnce *once, LjRows row, LjConsumer consume, void *arg)
 {
 	LjTable *copy = once->copy;
 
+	Assert(once->table->nrows == 0 && copy->pager != NULL);
 	lj_pager_set_cache(copy->pager, Min(copy->memory->limit / 8, COPY_CACHE_BYTES));
 	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(copy, ref)) != LJ_NO_ROW;)
 	{

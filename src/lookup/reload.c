@@ -19,6 +19,7 @@ lj_lookup_open(LjLookup *lookup, LjSource *source, Snapshot snapshot, const Datu
 	Datum *row_values;
 	bool *row_nulls;
 
+	Assert(lookup->request == NULL);
 	if (lookup->answer == NULL)
 	{
 		lookup->request = request;

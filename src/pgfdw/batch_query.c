@@ -15,6 +15,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -173,23 +174,23 @@ plan_run(Run *run)
 static bool
 ends_statement(const Run *run)
 {
-	return lj_pq.transactionStatus(run->query->link->conn) != PQTRANS_INERROR ||
-		   (lj_link_error_code(run->answer) == ERRCODE_QUERY_CANCELED &&
+	return lj_pq.transactionStatus(run->query->connection->conn) != PQTRANS_INERROR ||
+		   (lj_connection_error_code(run->answer) == ERRCODE_QUERY_CANCELED &&
 			!run->query->has_timeout);
 }
 
 static void
 send_and_wait(Run *run, const char *sql, int nparams)
 {
-	lj_link_send(run->query->link, sql, nparams, run->params);
-	lj_link_receive(run->query->link, &run->answer);
+	lj_connection_send(run->query->connection, sql, nparams, run->params);
+	lj_connection_receive(run->query->connection, &run->answer);
 }
 
 static void
 command(Run *run, const char *sql)
 {
 	send_and_wait(run, sql, 0);
-	lj_link_check(run->query->link, run->answer, PGRES_COMMAND_OK, sql);
+	lj_connection_check(run->query->connection, run->answer, PGRES_COMMAND_OK, sql);
 }
 
 /* For a command that runs the batch's query.  Returns whether it has succeeded. */
@@ -200,7 +201,7 @@ try_command(Run *run, const char *sql, int nparams, ExecStatusType expected)
 	if (lj_pq.resultStatus(run->answer) == expected)
 		return true;
 	if (ends_statement(run))
-		lj_link_check(run->query->link, run->answer, expected, run->sql);
+		lj_connection_check(run->query->connection, run->answer, expected, run->sql);
 	ereport(DEBUG1, (errmsg_internal(
 						"lookup batch failed: %s",
 						lj_pq.resultErrorField(run->answer, PG_DIAG_MESSAGE_PRIMARY))));
@@ -274,8 +275,8 @@ read_rows(Run *run)
  * Passes on the rows of some keys from lj_batch_key(), key by key, until it has received
  * "most_rows" or the consumer has enough.  Returns how many keys have had all of theirs.
  *
- * The link must be free, and in the present subtransaction.  If an error is raised here,
- * the rollback that postgres_fdw then sends takes our savepoint with it.
+ * The connection must be free, and in the present subtransaction.  If an error is raised
+ * here, the rollback that postgres_fdw then sends takes our savepoint with it.
  */
 int
 lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 most_rows,
@@ -284,6 +285,8 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 	int ncolumns = 1 + 2 * list_length(query->scan->scan.plan.targetlist);
 	Run *run = palloc(sizeof(Run));
 
+	Assert(lj_connection_is_free(query->connection));
+	Assert(query->connection->depth == GetCurrentTransactionNestLevel());
 	*run = (Run){query,
 				 keys,
 				 nkeys,

@@ -20,7 +20,7 @@ typedef struct LjBatchQuery
 	int64 rows_per_key; /* no more are wanted; 0 for all */
 	Size buffer_limit;
 	bool has_timeout; /* has its server a statement_timeout? */
-	struct LjRemoteLink *link;
+	struct LjConnection *connection;
 
 	TupleDesc params;
 	Size narrow_bytes; /* what the columns without a greatest size may hold together */

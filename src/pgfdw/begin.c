@@ -25,7 +25,7 @@
 typedef struct Begin
 {
 	const LjLeaf *leaf;
-	LjRemoteLink *link;
+	LjConnection *connection;
 	bool sent;
 	PGresult *answer;
 } Begin;
@@ -50,34 +50,34 @@ lj_use_connection(Oid relid, Oid user, Snapshot snapshot)
 }
 
 static bool
-is_idle(const LjRemoteLink *link)
+is_idle(const LjConnection *connection)
 {
-	return link != NULL && link->conn != NULL && link->depth == 0 &&
-		   lj_pq.transactionStatus(link->conn) == PQTRANS_IDLE;
+	return connection != NULL && connection->conn != NULL && connection->depth == 0 &&
+		   lj_pq.transactionStatus(connection->conn) == PQTRANS_IDLE;
 }
 
 /* Fills in a Begin for each idle connection that the leaves use, and returns how many. */
 static int
 find_idle(const List *leaves, Begin *begins)
 {
-	List *links = NIL;
+	List *connections = NIL;
 	ListCell *cell;
 
 	foreach(cell, leaves)
 	{
 		const LjLeaf *leaf = lfirst(cell);
-		LjRemoteLink *link;
+		LjConnection *connection;
 
 		if (!leaf->plain || !leaf->wrapper->open_plans)
 			continue;
-		link = lj_link_for(
+		connection = lj_connection_for(
 			GetUserMapping(user_of(leaf), GetForeignServerIdByRelId(leaf->relid))->umid);
-		if (!is_idle(link) || list_member_ptr(links, link))
+		if (!is_idle(connection) || list_member_ptr(connections, connection))
 			continue;
-		begins[list_length(links)] = (Begin){leaf, link};
-		links = lappend(links, link);
+		begins[list_length(connections)] = (Begin){leaf, connection};
+		connections = lappend(connections, connection);
 	}
-	return list_length(links);
+	return list_length(connections);
 }
 
 /*
@@ -93,19 +93,19 @@ begin_all(Begin *begins, int count, Snapshot snapshot)
 				 IsolationIsSerializable() ? "SERIALIZABLE" : "REPEATABLE READ");
 
 	for (int i = 1; i < count; i++)
-		begins[i].sent =
-			is_idle(begins[i].link) && lj_pq.sendQueryParams(begins[i].link->conn, sql, 0,
-															 NULL, NULL, NULL, NULL, 0);
+		begins[i].sent = is_idle(begins[i].connection) &&
+						 lj_pq.sendQueryParams(begins[i].connection->conn, sql, 0, NULL,
+											   NULL, NULL, NULL, 0);
 	lj_use_connection(first->relid, user_of(first), snapshot);
 	for (int i = 1; i < count; i++)
 	{
 		Begin *begin = &begins[i];
 
-		if (!begin->sent || begin->link->conn == NULL)
+		if (!begin->sent || begin->connection->conn == NULL)
 			continue;
-		lj_link_receive(begin->link, &begin->answer);
+		lj_connection_receive(begin->connection, &begin->answer);
 		if (lj_pq.resultStatus(begin->answer) == PGRES_COMMAND_OK)
-			begin->link->depth = 1;
+			begin->connection->depth = 1;
 	}
 }
 
@@ -131,10 +131,11 @@ lj_begin_remote_transactions(const List *leaves, Snapshot snapshot)
 		for (Begin *begin = begins; begin < begins + count; begin++)
 		{
 			lj_pq.clear(begin->answer);
-			if (!begin->sent || begin->link->conn == NULL || begin->link->depth > 0)
+			if (!begin->sent || begin->connection->conn == NULL ||
+				begin->connection->depth > 0)
 				continue;
-			lj_pq.finish(begin->link->conn);
-			begin->link->conn = NULL;
+			lj_pq.finish(begin->connection->conn);
+			begin->connection->conn = NULL;
 			ReleaseExternalFD();
 		}
 	}

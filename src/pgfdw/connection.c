@@ -24,7 +24,7 @@
 LjLibpq lj_pq;
 
 static Oid known_handler;
-static List *known_links; /* in TopMemoryContext */
+static List *known_connections; /* in TopMemoryContext */
 
 /* A fork may have the same handler name, and other rules for its connections. */
 static bool
@@ -52,12 +52,12 @@ is_postgres_fdw(Oid server)
 }
 
 /* The connection of a scan that has just begun; NULL if its state is unfamiliar. */
-LjRemoteLink *
-lj_link_of(ForeignScanState *scan)
+LjConnection *
+lj_connection_of(ForeignScanState *scan)
 {
 	ForeignScan *plan = (ForeignScan *) scan->ss.ps.plan;
 	LjFdwScan *state = scan->fdw_state;
-	LjRemoteLink *link;
+	LjConnection *connection;
 	MemoryContext old;
 
 	if (plan->operation != CMD_SELECT || state == NULL ||
@@ -68,30 +68,31 @@ lj_link_of(ForeignScanState *scan)
 		state->nparams != list_length(plan->fdw_exprs) ||
 		state->fetch_size != lj_fetch_size_of(plan))
 		return NULL;
-	link = (LjRemoteLink *) ((char *) state->claim - offsetof(LjRemoteLink, claim));
-	if (link->conn != state->conn || link->server != plan->fs_server ||
-		link->depth != GetCurrentTransactionNestLevel())
+	connection = (LjConnection *) ((char *) state->claim - offsetof(LjConnection, claim));
+	if (connection->conn != state->conn || connection->server != plan->fs_server ||
+		connection->depth != GetCurrentTransactionNestLevel())
 		return NULL;
 
 	old = MemoryContextSwitchTo(TopMemoryContext);
-	known_links = list_append_unique_ptr(known_links, link);
+	known_connections = list_append_unique_ptr(known_connections, connection);
 	MemoryContextSwitchTo(old);
-	return link;
+	return connection;
 }
 
-/* The connection for a user mapping, if lj_link_of() has ever found it. */
-LjRemoteLink *
-lj_link_for(Oid mapping)
+/* The connection for a user mapping, if lj_connection_of() has ever found it. */
+LjConnection *
+lj_connection_for(Oid mapping)
 {
 	ListCell *cell;
 
-	foreach(cell, known_links)
-		if (((LjRemoteLink *) lfirst(cell))->mapping == mapping)
+	foreach(cell, known_connections)
+		if (((LjConnection *) lfirst(cell))->mapping == mapping)
 			return lfirst(cell);
 	return NULL;
 }
 
-/* For a scan that lj_link_of() knows: has it returned all the rows that it has fetched?
+/* For a scan that lj_connection_of() knows: has it returned all the rows that it has
+ * fetched?
  */
 bool
 lj_scan_must_fetch(const ForeignScanState *scan)
@@ -102,14 +103,15 @@ lj_scan_must_fetch(const ForeignScanState *scan)
 }
 
 bool
-lj_link_is_free(const LjRemoteLink *link)
+lj_connection_is_free(const LjConnection *connection)
 {
-	return link->claim == NULL && lj_pq.transactionStatus(link->conn) != PQTRANS_ACTIVE;
+	return connection->claim == NULL &&
+		   lj_pq.transactionStatus(connection->conn) != PQTRANS_ACTIVE;
 }
 
 /* The SQLSTATE of a result that failed, or without one, of the connection. */
 int
-lj_link_error_code(const PGresult *result)
+lj_connection_error_code(const PGresult *result)
 {
 	const char *state = lj_pq.resultErrorField(result, PG_DIAG_SQLSTATE);
 
@@ -120,7 +122,7 @@ lj_link_error_code(const PGresult *result)
 
 /* Raises the error of a result, or without one, of the connection. */
 static void
-fail(const LjRemoteLink *link, const PGresult *result, const char *sql)
+fail(const LjConnection *connection, const PGresult *result, const char *sql)
 {
 	const char *message = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 	const char *detail = lj_pq.resultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
@@ -128,9 +130,9 @@ fail(const LjRemoteLink *link, const PGresult *result, const char *sql)
 	const char *context = lj_pq.resultErrorField(result, PG_DIAG_CONTEXT);
 
 	if (message == NULL)
-		message = pchomp(lj_pq.errorMessage(link->conn));
+		message = pchomp(lj_pq.errorMessage(connection->conn));
 	ereport(
-		ERROR, errcode(lj_link_error_code(result)),
+		ERROR, errcode(lj_connection_error_code(result)),
 		errmsg_internal("%s", *message ? message : "the remote server gave no answer"),
 		detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
 		context ? errcontext("%s", context) : 0,
@@ -138,11 +140,13 @@ fail(const LjRemoteLink *link, const PGresult *result, const char *sql)
 }
 
 void
-lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
-			 const char *const *params)
+lj_connection_send(const LjConnection *connection, const char *sql, int nparams,
+				   const char *const *params)
 {
-	if (!lj_pq.sendQueryParams(link->conn, sql, nparams, NULL, params, NULL, NULL, 0))
-		fail(link, NULL, sql);
+	Assert(lj_pq.transactionStatus(connection->conn) != PQTRANS_ACTIVE);
+	if (!lj_pq.sendQueryParams(connection->conn, sql, nparams, NULL, params, NULL, NULL,
+							   0))
+		fail(connection, NULL, sql);
 }
 
 /*
@@ -150,26 +154,26 @@ lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
  * connection breaks, so does the result.
  */
 void
-lj_link_receive(const LjRemoteLink *link, PGresult **result)
+lj_connection_receive(const LjConnection *connection, PGresult **result)
 {
 	for (;;)
 	{
 		PGresult *next;
 
-		if (lj_pq.isBusy(link->conn))
+		if (lj_pq.isBusy(connection->conn))
 		{
 			WaitLatchOrSocket(MyLatch,
 							  WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
-							  lj_pq.socket(link->conn), -1, PG_WAIT_EXTENSION);
+							  lj_pq.socket(connection->conn), -1, PG_WAIT_EXTENSION);
 			ResetLatch(MyLatch);
 			CHECK_FOR_INTERRUPTS();
-			if (lj_pq.consumeInput(link->conn))
+			if (lj_pq.consumeInput(connection->conn))
 				continue;
 			lj_pq.clear(*result);
 			*result = NULL;
 			return;
 		}
-		next = lj_pq.getResult(link->conn);
+		next = lj_pq.getResult(connection->conn);
 		if (next == NULL)
 			return;
 		lj_pq.clear(*result);
@@ -178,9 +182,9 @@ lj_link_receive(const LjRemoteLink *link, PGresult **result)
 }
 
 void
-lj_link_check(const LjRemoteLink *link, const PGresult *result, ExecStatusType expected,
-			  const char *sql)
+lj_connection_check(const LjConnection *connection, const PGresult *result,
+					ExecStatusType expected, const char *sql)
 {
 	if (lj_pq.resultStatus(result) != expected)
-		fail(link, result, sql);
+		fail(connection, result, sql);
 }

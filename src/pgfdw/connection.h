@@ -4,8 +4,8 @@
  *
  * Only that connection has the transaction's remote snapshot and its uncommitted writes.
  * postgres_fdw exports no way to it, so we describe its private state here, as far as we
- * use it.  lj_link_of() checks the description against each scan before anything is read
- * through it or written.
+ * use it.  lj_connection_of() checks the description against each scan before anything is
+ *read through it or written.
  */
 #ifndef LJ_PGFDW_CONNECTION_H
 #define LJ_PGFDW_CONNECTION_H
@@ -16,7 +16,7 @@
 #include "nodes/execnodes.h"
 
 /* A connection.  These are never freed. */
-typedef struct LjRemoteLink
+typedef struct LjConnection
 {
 	Oid mapping;
 	PGconn *conn; /* NULL if it has been closed */
@@ -27,7 +27,7 @@ typedef struct LjRemoteLink
 
 	/* Before it sends anything, postgres_fdw fetches the rows that are due to this. */
 	AsyncRequest *claim;
-} LjRemoteLink;
+} LjConnection;
 
 /* The fdw_state of a scan. */
 typedef struct LjFdwScan
@@ -89,15 +89,15 @@ typedef struct LjLibpq
 
 extern LjLibpq lj_pq;
 
-extern LjRemoteLink *lj_link_of(ForeignScanState *scan);
-extern LjRemoteLink *lj_link_for(Oid mapping);
+extern LjConnection *lj_connection_of(ForeignScanState *scan);
+extern LjConnection *lj_connection_for(Oid mapping);
 extern bool lj_scan_must_fetch(const ForeignScanState *scan);
-extern bool lj_link_is_free(const LjRemoteLink *link);
-extern void lj_link_send(const LjRemoteLink *link, const char *sql, int nparams,
-						 const char *const *params);
-extern void lj_link_receive(const LjRemoteLink *link, PGresult **result);
-extern int lj_link_error_code(const PGresult *result);
-extern void lj_link_check(const LjRemoteLink *link, const PGresult *result,
-						  ExecStatusType expected, const char *sql);
+extern bool lj_connection_is_free(const LjConnection *connection);
+extern void lj_connection_send(const LjConnection *connection, const char *sql,
+							   int nparams, const char *const *params);
+extern void lj_connection_receive(const LjConnection *connection, PGresult **result);
+extern int lj_connection_error_code(const PGresult *result);
+extern void lj_connection_check(const LjConnection *connection, const PGresult *result,
+								ExecStatusType expected, const char *sql);
 
 #endif

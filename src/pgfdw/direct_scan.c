@@ -3,14 +3,15 @@
  *		Runs the postgres_fdw scans of a request, with less waiting than it would itself.
  *
  * It takes three round trips for the smallest query (DECLARE, FETCH, CLOSE), and waits
- * for each.  A reader stands in for a scan's routines, and sends the scan's own SQL:
+ * for each.  A "direct scan" stands in for a scan's routines, and sends the scan's own
+ *SQL:
  *
  * - as a plain query, if its rows are expected to fit one fetch.  A LIMIT tells when they
  *   do not; then they are dropped, and a cursor brings them all.
  * - to all of a plan's servers at once, and before its rows are needed.
  * - with the next fetch under way while the rows of one are used.
  *
- * Other code may want the connection meanwhile.  So a reader that is waiting for rows has
+ * Other code may want the connection meanwhile.  So one that is waiting for rows has
  * a "claim" on it, in the form of postgres_fdw's asynchronous requests, and postgres_fdw
  * then receives them for us.  It does not do that before a COMMIT or a RELEASE: no claim
  * may outlast the ExecutorRun in which it was made.  Any other command is over before
@@ -33,14 +34,14 @@
 #include "source/wrapper.h"
 #include "store/range/range_node.h"
 
-typedef struct Reader
+typedef struct DirectScan
 {
 	FdwRoutine routine; /* that the scan has been given */
 	const FdwRoutine *wrapper;
 	ForeignScanState *scan;
 	LjFdwScan *state;
-	LjRemoteLink *link;
-	LjReaders *team;
+	LjConnection *connection;
+	LjDirectScans *team;
 	AsyncRequest claim;
 	MemoryContextCallback release;
 
@@ -56,46 +57,46 @@ typedef struct Reader
 	int count;
 	int next;
 	bool is_last;
-} Reader;
+} DirectScan;
 
 /* postgres_fdw reports to an Append that a claim's rows have ended. */
 static AppendState claimant = {.ps.type = T_AppendState};
 
-static Reader *
-reader_of(ForeignScanState *scan)
+static DirectScan *
+direct_scan_of(ForeignScanState *scan)
 {
-	return (Reader *) scan->fdwroutine;
+	return (DirectScan *) scan->fdwroutine;
 }
 
 static bool
-is_waiting(const Reader *reader)
+is_waiting(const DirectScan *direct)
 {
-	return reader->link->claim == &reader->claim;
+	return direct->connection->claim == &direct->claim;
 }
 
 /* An error stays in the answer, so that nobody takes the rows to have ended. */
 static void
-receive(Reader *reader, ExecStatusType expected)
+receive(DirectScan *direct, ExecStatusType expected)
 {
-	lj_link_receive(reader->link, &reader->answer);
-	reader->link->claim = NULL;
-	lj_link_check(reader->link, reader->answer, expected, reader->state->sql);
+	lj_connection_receive(direct->connection, &direct->answer);
+	direct->connection->claim = NULL;
+	lj_connection_check(direct->connection, direct->answer, expected, direct->state->sql);
 }
 
 /* May run any code. */
 static void
-print_params(Reader *reader)
+print_params(DirectScan *direct)
 {
-	const LjFdwScan *state = reader->state;
-	ExprContext *econtext = reader->scan->ss.ps.ps_ExprContext;
+	const LjFdwScan *state = direct->state;
+	ExprContext *econtext = direct->scan->ss.ps.ps_ExprContext;
 	MemoryContext old;
 	int level;
 
-	if (state->nparams == 0 || reader->params != NULL)
+	if (state->nparams == 0 || direct->params != NULL)
 		return;
 	old = MemoryContextSwitchTo(econtext->ecxt_per_query_memory);
 	level = lj_set_portable_output();
-	reader->params = palloc0(state->nparams * sizeof(char *));
+	direct->params = palloc0(state->nparams * sizeof(char *));
 	for (int i = 0; i < state->nparams; i++)
 	{
 		bool isnull;
@@ -103,7 +104,7 @@ print_params(Reader *reader)
 			ExecEvalExprSwitchContext(list_nth(state->params, i), econtext, &isnull);
 
 		if (!isnull)
-			reader->params[i] = OutputFunctionCall(&state->param_outputs[i], value);
+			direct->params[i] = OutputFunctionCall(&state->param_outputs[i], value);
 	}
 	AtEOXact_GUC(true, level);
 	MemoryContextSwitchTo(old);
@@ -111,149 +112,151 @@ print_params(Reader *reader)
 
 /* Frees the text. */
 static void
-send_command(Reader *reader, char *sql, bool with_params)
+send_command(DirectScan *direct, char *sql, bool with_params)
 {
-	lj_pq.clear(reader->answer);
-	reader->answer = NULL;
-	lj_link_send(reader->link, sql, with_params ? reader->state->nparams : 0,
-				 reader->params);
+	lj_pq.clear(direct->answer);
+	direct->answer = NULL;
+	lj_connection_send(direct->connection, sql, with_params ? direct->state->nparams : 0,
+					   direct->params);
 	pfree(sql);
 }
 
 static bool
-lacks_cursor(const Reader *reader)
+lacks_cursor(const DirectScan *direct)
 {
-	return reader->most_rows == 0 && !reader->state->has_cursor;
+	return direct->most_rows == 0 && !direct->state->has_cursor;
 }
 
 static void
-send_for_rows(Reader *reader)
+send_for_rows(DirectScan *direct)
 {
-	LjFdwScan *state = reader->state;
+	LjFdwScan *state = direct->state;
 
-	if (reader->most_rows > 0)
-		send_command(reader, lj_sql_limited(state->sql, reader->most_rows + 1), true);
+	Assert(direct->connection->claim == NULL);
+	if (direct->most_rows > 0)
+		send_command(direct, lj_sql_limited(state->sql, direct->most_rows + 1), true);
 	else
-		send_command(reader,
+		send_command(direct,
 					 psprintf("FETCH %d FROM c%u", state->fetch_size, state->cursor),
 					 false);
 	state->fetches = 0;
 	state->is_async = true;
-	reader->claim =
-		(AsyncRequest){&claimant.ps, &reader->scan->ss.ps, .callback_pending = true};
-	reader->link->claim = &reader->claim;
-	reader->sent = true;
+	direct->claim =
+		(AsyncRequest){&claimant.ps, &direct->scan->ss.ps, .callback_pending = true};
+	direct->connection->claim = &direct->claim;
+	direct->sent = true;
 }
 
-/* Sends for the next rows of some readers, each with a free connection of its own. */
+/* Sends for the next rows of some scans, each with a free connection of its own. */
 static void
-send_together(const List *readers)
+send_together(const List *scans)
 {
 	ListCell *cell;
 
-	foreach(cell, readers)
+	foreach(cell, scans)
 	{
-		Reader *reader = lfirst(cell);
+		DirectScan *direct = lfirst(cell);
 
-		if (!lacks_cursor(reader))
-			send_for_rows(reader);
+		if (!lacks_cursor(direct))
+			send_for_rows(direct);
 		else
-			send_command(reader,
-						 psprintf("DECLARE c%u CURSOR FOR\n%s", reader->state->cursor,
-								  reader->state->sql),
+			send_command(direct,
+						 psprintf("DECLARE c%u CURSOR FOR\n%s", direct->state->cursor,
+								  direct->state->sql),
 						 true);
 	}
-	foreach(cell, readers)
+	foreach(cell, scans)
 	{
-		Reader *reader = lfirst(cell);
+		DirectScan *direct = lfirst(cell);
 
-		if (!lacks_cursor(reader))
+		if (!lacks_cursor(direct))
 			continue;
-		receive(reader, PGRES_COMMAND_OK);
-		reader->state->has_cursor = true;
-		send_for_rows(reader);
+		receive(direct, PGRES_COMMAND_OK);
+		direct->state->has_cursor = true;
+		send_for_rows(direct);
 	}
 }
 
 /* Only postgres_fdw can settle a claim of its own, which it does before it fetches. */
 static void
-fetch_through_wrapper(Reader *reader)
+fetch_through_wrapper(DirectScan *direct)
 {
-	LjFdwScan *state = reader->state;
+	LjFdwScan *state = direct->state;
 
-	reader->most_rows = 0;
+	direct->most_rows = 0;
 	state->next_row = state->nrows;
 	state->fetches = 0;
 	state->was_last = state->is_async = false;
-	reader->wrapper->IterateForeignScan(reader->scan);
+	direct->wrapper->IterateForeignScan(direct->scan);
 }
 
 static void
-ask_for_rows(Reader *reader)
+ask_for_rows(DirectScan *direct)
 {
-	print_params(reader);
-	if (lj_link_is_free(reader->link))
-		send_together(list_make1(reader));
+	print_params(direct);
+	if (lj_connection_is_free(direct->connection))
+		send_together(list_make1(direct));
 	else
-		fetch_through_wrapper(reader);
+		fetch_through_wrapper(direct);
 }
 
 static void
-open_next_fetch(Reader *reader)
+open_next_fetch(DirectScan *direct)
 {
-	lj_pq.clear(reader->rows);
-	reader->rows = NULL;
-	if (!reader->sent)
-		ask_for_rows(reader);
-	if (is_waiting(reader))
-		receive(reader, PGRES_TUPLES_OK);
-	reader->sent = false;
+	lj_pq.clear(direct->rows);
+	direct->rows = NULL;
+	if (!direct->sent)
+		ask_for_rows(direct);
+	if (is_waiting(direct))
+		receive(direct, PGRES_TUPLES_OK);
+	direct->sent = false;
 
-	reader->rows = reader->answer;
-	reader->answer = NULL;
-	if (reader->rows != NULL)
+	direct->rows = direct->answer;
+	direct->answer = NULL;
+	if (direct->rows != NULL)
 	{
-		lj_link_check(reader->link, reader->rows, PGRES_TUPLES_OK, reader->state->sql);
-		lj_check_remote_rows(reader->scan, reader->rows);
+		lj_connection_check(direct->connection, direct->rows, PGRES_TUPLES_OK,
+							direct->state->sql);
+		lj_check_remote_rows(direct->scan, direct->rows);
 	}
-	else if (reader->state->fetches == 0)
+	else if (direct->state->fetches == 0)
 		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
 				errmsg("could not get the rows of a request"),
 				errdetail("Receiving them raised an error, which was caught."));
-	reader->next = 0;
-	reader->count = reader->rows ? lj_pq.ntuples(reader->rows) : reader->state->nrows;
-	reader->is_last = reader->most_rows > 0 ? reader->count <= reader->most_rows
-											: reader->count < reader->state->fetch_size;
-	if (reader->most_rows > 0 && !reader->is_last)
+	direct->next = 0;
+	direct->count = direct->rows ? lj_pq.ntuples(direct->rows) : direct->state->nrows;
+	direct->is_last = direct->most_rows > 0 ? direct->count <= direct->most_rows
+											: direct->count < direct->state->fetch_size;
+	if (direct->most_rows > 0 && !direct->is_last)
 	{
-		reader->team->wasted_queries++;
-		reader->team->wasted_rows += reader->count;
-		reader->count = reader->most_rows = 0;
+		direct->team->wasted_queries++;
+		direct->team->wasted_rows += direct->count;
+		direct->count = direct->most_rows = 0;
 	}
 }
 
 static TupleTableSlot *
 next_row(ForeignScanState *scan)
 {
-	Reader *reader = reader_of(scan);
+	DirectScan *direct = direct_scan_of(scan);
 
-	while (reader->next == reader->count)
+	while (direct->next == direct->count)
 	{
-		if (reader->is_last)
+		if (direct->is_last)
 			return ExecClearTuple(scan->ss.ss_ScanTupleSlot);
-		open_next_fetch(reader);
+		open_next_fetch(direct);
 	}
 
 	/* postgres_fdw would put another fetch in the place of these rows. */
-	if (reader->rows == NULL)
-		return ExecStoreHeapTuple(reader->state->rows[reader->next++],
+	if (direct->rows == NULL)
+		return ExecStoreHeapTuple(direct->state->rows[direct->next++],
 								  scan->ss.ss_ScanTupleSlot, false);
 
 	/* Not before the second row, since a request may start over at its first. */
-	if (reader->next == 1 && !reader->is_last && reader->is_direct &&
-		reader->team->reads_all && lj_link_is_free(reader->link))
-		send_for_rows(reader);
-	return lj_store_remote_row(scan, reader->rows, reader->next++);
+	if (direct->next == 1 && !direct->is_last && direct->is_direct &&
+		direct->team->reads_all && lj_connection_is_free(direct->connection))
+		send_for_rows(direct);
+	return lj_store_remote_row(scan, direct->rows, direct->next++);
 }
 
 static void
@@ -264,59 +267,59 @@ refuse_rescan(ForeignScanState *scan)
 
 /* After an error, postgres_fdw ends the command, but may not forget the claim. */
 static void
-release_reader(void *arg)
+release_direct_scan(void *arg)
 {
-	Reader *reader = arg;
+	DirectScan *direct = arg;
 
-	if (is_waiting(reader))
-		reader->link->claim = NULL;
-	lj_pq.clear(reader->answer);
-	lj_pq.clear(reader->rows);
+	if (is_waiting(direct))
+		direct->connection->claim = NULL;
+	lj_pq.clear(direct->answer);
+	lj_pq.clear(direct->rows);
 }
 
 static void
-attach_reader(LjReaders *team, ForeignScanState *scan, bool is_direct)
+attach_to_scan(LjDirectScans *team, ForeignScanState *scan, bool is_direct)
 {
 	EState *estate = scan->ss.ps.state;
 	Oid relid =
 		lj_first_table_of((ForeignScan *) scan->ss.ps.plan, estate->es_range_table)
 			->relid;
 	const LjWrapper *wrapper = lj_wrapper_of(relid);
-	LjRemoteLink *link;
-	Reader *reader;
+	LjConnection *connection;
+	DirectScan *direct;
 
 	if (scan->ss.ps.async_capable || !wrapper->open_plans ||
-		(link = lj_link_of(scan)) == NULL)
+		(connection = lj_connection_of(scan)) == NULL)
 		return;
-	reader = MemoryContextAlloc(estate->es_query_cxt, sizeof(Reader));
-	*reader = (Reader){*scan->fdwroutine,
-					   scan->fdwroutine,
-					   scan,
-					   scan->fdw_state,
-					   link,
-					   team,
-					   .release = {release_reader, reader},
-					   .is_direct = is_direct};
-	MemoryContextRegisterResetCallback(estate->es_query_cxt, &reader->release);
-	reader->routine.IterateForeignScan = next_row;
-	reader->routine.ReScanForeignScan = refuse_rescan;
-	scan->fdwroutine = &reader->routine;
+	direct = MemoryContextAlloc(estate->es_query_cxt, sizeof(DirectScan));
+	*direct = (DirectScan){*scan->fdwroutine,
+						   scan->fdwroutine,
+						   scan,
+						   scan->fdw_state,
+						   connection,
+						   team,
+						   .release = {release_direct_scan, direct},
+						   .is_direct = is_direct};
+	MemoryContextRegisterResetCallback(estate->es_query_cxt, &direct->release);
+	direct->routine.IterateForeignScan = next_row;
+	direct->routine.ReScanForeignScan = refuse_rescan;
+	scan->fdwroutine = &direct->routine;
 
-	reader->goes_along =
+	direct->goes_along =
 		team->list == NIL || (enable_async_append && lj_wrapper_is_async(wrapper, relid));
 	if (is_direct && scan->ss.ps.plan->qual == NIL &&
-		team->expected_rows <= reader->state->fetch_size)
-		reader->most_rows = (int) team->expected_rows;
-	team->list = lappend(team->list, reader);
+		team->expected_rows <= direct->state->fetch_size)
+		direct->most_rows = (int) team->expected_rows;
+	team->list = lappend(team->list, direct);
 }
 
 /* Takes only scans that run once: those that are below no join and in no subplan. */
 static void
-attach_below(LjReaders *team, PlanState *state, bool is_direct)
+attach_below(LjDirectScans *team, PlanState *state, bool is_direct)
 {
 	check_stack_depth();
 	if (IsA(state, ForeignScanState))
-		attach_reader(team, (ForeignScanState *) state, is_direct);
+		attach_to_scan(team, (ForeignScanState *) state, is_direct);
 	else if (IsA(state, AppendState))
 	{
 		AppendState *append = (AppendState *) state;
@@ -332,67 +335,67 @@ attach_below(LjReaders *team, PlanState *state, bool is_direct)
 		attach_below(team, state->lefttree, false);
 }
 
-/* For a plan that has just started.  A scan without a reader runs as ever. */
+/* For a plan that has just started.  A scan that is not taken over runs as ever. */
 void
-lj_readers_attach(LjReaders *readers, PlanState *top)
+lj_direct_attach(LjDirectScans *scans, PlanState *top)
 {
 	if (lj_direct_remote_read)
-		attach_below(readers, top, true);
+		attach_below(scans, top, true);
 }
 
 /* Sends for the first rows of the plan's scans, as far as each has a connection free. */
 void
-lj_readers_send(const LjReaders *readers)
+lj_direct_send(const LjDirectScans *scans)
 {
 	List *chosen = NIL;
-	List *links = NIL;
+	List *connections = NIL;
 	ListCell *cell;
 
-	foreach(cell, readers->list)
+	foreach(cell, scans->list)
 	{
-		Reader *reader = lfirst(cell);
+		DirectScan *direct = lfirst(cell);
 
-		if (!reader->is_direct || !reader->goes_along ||
-			list_member_ptr(links, reader->link))
+		if (!direct->is_direct || !direct->goes_along ||
+			list_member_ptr(connections, direct->connection))
 			continue;
-		print_params(reader);
-		chosen = lappend(chosen, reader);
-		links = lappend(links, reader->link);
+		print_params(direct);
+		chosen = lappend(chosen, direct);
+		connections = lappend(connections, direct->connection);
 	}
 	foreach(cell, chosen)
-		if (!lj_link_is_free(((Reader *) lfirst(cell))->link))
+		if (!lj_connection_is_free(((DirectScan *) lfirst(cell))->connection))
 			chosen = foreach_delete_current(chosen, cell);
 	send_together(chosen);
 }
 
 /* Waits for the rows that have been sent for. */
 void
-lj_readers_settle(const LjReaders *readers)
+lj_direct_settle(const LjDirectScans *scans)
 {
 	ListCell *cell;
 
-	foreach(cell, readers->list)
+	foreach(cell, scans->list)
 		if (is_waiting(lfirst(cell)))
 			receive(lfirst(cell), PGRES_TUPLES_OK);
 }
 
 /* Closes the cursors at once, before the plan ends.  postgres_fdw closes the rest. */
 void
-lj_readers_close(const LjReaders *readers)
+lj_direct_close(const LjDirectScans *scans)
 {
 	List *closing = NIL;
 	ListCell *cell;
 
-	lj_readers_settle(readers);
-	foreach(cell, readers->list)
+	lj_direct_settle(scans);
+	foreach(cell, scans->list)
 	{
-		Reader *reader = lfirst(cell);
+		DirectScan *direct = lfirst(cell);
 
-		if (!reader->state->has_cursor || !lj_link_is_free(reader->link))
+		if (!direct->state->has_cursor || !lj_connection_is_free(direct->connection))
 			continue;
-		send_command(reader, psprintf("CLOSE c%u", reader->state->cursor), false);
-		reader->state->has_cursor = false;
-		closing = lappend(closing, reader);
+		send_command(direct, psprintf("CLOSE c%u", direct->state->cursor), false);
+		direct->state->has_cursor = false;
+		closing = lappend(closing, direct);
 	}
 	foreach(cell, closing)
 		receive(lfirst(cell), PGRES_COMMAND_OK);

@@ -15,10 +15,10 @@ static const LjRemoteRoutines routines = {
 	.join_lists = lj_join_lists,
 	.size_fetches = lj_size_fetches,
 	.begin_transactions = lj_begin_remote_transactions,
-	.attach = lj_readers_attach,
-	.send = lj_readers_send,
-	.settle = lj_readers_settle,
-	.close = lj_readers_close,
+	.attach = lj_direct_attach,
+	.send = lj_direct_send,
+	.settle = lj_direct_settle,
+	.close = lj_direct_close,
 };
 
 void

@@ -35,7 +35,7 @@ lj_is_extensions_receiver(const DestReceiver *receiver)
 
 /* Is any running statement sending its rows to such a receiver? */
 bool
-lj_feeds_an_extension(void)
+lj_sends_to_extension(void)
 {
 	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
 		if (lj_is_extensions_receiver(run->query->dest))

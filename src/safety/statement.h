@@ -30,7 +30,7 @@ extern void lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count);
 extern void lj_running_end(LjRunning *run);
 extern LjPace lj_statement_pace(const EState *estate);
 extern bool lj_is_extensions_receiver(const DestReceiver *receiver);
-extern bool lj_feeds_an_extension(void);
+extern bool lj_sends_to_extension(void);
 extern void lj_run_without_workers(EState *estate);
 extern List *lj_targets_of_utility(Node *command);
 extern bool lj_fires_between_rows(Relation table);

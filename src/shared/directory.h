@@ -10,7 +10,7 @@
 
 #define LJ_MAX_ERROR_BYTES 1024
 
-/* Of one image: a lookup's rows as they were once read, frozen. */
+/* Of one image: a lookup's rows as they were once read. */
 typedef struct LjImageFacts
 {
 	uint64 version; /* of the lookup's definition and its source's */

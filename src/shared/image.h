@@ -1,6 +1,6 @@
 /*
  * image.h
- *		A process's hold on the frozen rows of a shared lookup.
+ *		A process's hold on the flat rows of a shared lookup.
  *
  * An image never changes.  A lookup has at most one that is current; the others live on
  * while they are held.  A hold lasts until the memory context that it was given goes.

@@ -28,7 +28,7 @@ extern void lj_count_requests(LjSource *source, List *asks);
 extern List *lj_make_steps(List *asks);
 extern void lj_begin_first_step(const List *steps, Snapshot snapshot);
 extern bool lj_step_sends_whole_key(const LjSource *source, const List *asks);
-extern LjReaders lj_foresee_step(const LjSource *source, const List *asks);
+extern LjDirectScans lj_foresee_step(const LjSource *source, const List *asks);
 
 /* key_filter.c */
 extern LjForm lj_filter_form(const LjAsk *ask);

@@ -17,7 +17,7 @@
 bool
 lj_may_attempt(void)
 {
-	return !IsInParallelMode() && !lj_feeds_an_extension();
+	return !IsInParallelMode() && !lj_sends_to_extension();
 }
 
 /* In a subtransaction.  Returns its error, or NULL. */

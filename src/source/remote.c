@@ -70,17 +70,17 @@ lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows, bool 
  * were no longer the one that we know?  Strings differ only in their trailing spaces.
  */
 bool
-lj_key_needs_fresh_check(const LjFeed *feed, Oid type, const List *values)
+lj_key_needs_fresh_check(const LjBaseColumn *base, Oid type, const List *values)
 {
 	Oid declared;
 	int32 typmod;
 	Oid collation;
 	ListCell *cell;
 
-	get_atttypetypmodcoll(feed->relid, feed->attnum, &declared, &typmod, &collation);
+	get_atttypetypmodcoll(base->relid, base->attnum, &declared, &typmod, &collation);
 	declared = getBaseTypeAndTypmod(declared, &typmod);
-	if (feed->computed || !lj_is_string_type(declared) || !lj_is_string_type(type))
-		return feed->computed || !(lj_is_integer_type(declared) || declared == UUIDOID);
+	if (base->computed || !lj_is_string_type(declared) || !lj_is_string_type(type))
+		return base->computed || !(lj_is_integer_type(declared) || declared == UUIDOID);
 	foreach(cell, values)
 	{
 		text *string = DatumGetTextPP(PointerGetDatum(lfirst(cell)));

@@ -133,8 +133,8 @@ typedef struct LjFetching
 	uint64 buffered_rows; /* set to how many its scans hold at most */
 } LjFetching;
 
-/* The readers of one plan.  The first fields are its owner's to set. */
-typedef struct LjReaders
+/* The scans of a plan that pgfdw/direct_scan.c runs.  The caller sets the first fields. */
+typedef struct LjDirectScans
 {
 	uint64 expected_rows; /* that no scan is likely to exceed; 0 if there is no telling */
 	bool reads_all;		  /* is every row going to be needed? */
@@ -142,7 +142,7 @@ typedef struct LjReaders
 	List *list;
 	int wasted_queries; /* that had more rows than were expected */
 	uint64 wasted_rows;
-} LjReaders;
+} LjDirectScans;
 
 struct LjSource;
 
@@ -162,10 +162,10 @@ typedef struct LjRemoteRoutines
 
 	/* Running it. */
 	void (*begin_transactions)(const List *leaves, Snapshot snapshot);
-	void (*attach)(LjReaders *readers, PlanState *top);
-	void (*send)(const LjReaders *readers);
-	void (*settle)(const LjReaders *readers);
-	void (*close)(const LjReaders *readers);
+	void (*attach)(LjDirectScans *direct, PlanState *top);
+	void (*send)(const LjDirectScans *direct);
+	void (*settle)(const LjDirectScans *direct);
+	void (*close)(const LjDirectScans *direct);
 } LjRemoteRoutines;
 
 extern const LjRemoteRoutines *lj_remote;
@@ -174,7 +174,8 @@ extern bool lj_may_time_out(const LjRemoteTable *table);
 extern int lj_rows_per_command(const LjRemoteTable *table, bool passes_over_rows);
 extern bool lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows,
 							   bool *has_more);
-extern bool lj_key_needs_fresh_check(const LjFeed *feed, Oid type, const List *values);
+extern bool lj_key_needs_fresh_check(const LjBaseColumn *base, Oid type,
+									 const List *values);
 extern bool lj_is_encodable(int encoding, Oid type, Datum value);
 
 static inline LjInquiry *

@@ -187,6 +187,7 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 	LjAsk *asks = create_asks(source);
 	uint64 sent;
 
+	Assert(keys.count > 0);
 	request->keys = keys;
 	request->keys.count = *taken = lj_deal_keys(source, keys, asks, &sent);
 	if (*taken == 1)
@@ -276,6 +277,7 @@ lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys)
 void
 lj_request_limit_fetches(LjRequest *request, int rows)
 {
+	Assert(request->run == NULL);
 	request->most_fetched = Min(rows, LJ_MAX_FETCH_SIZE);
 }
 
@@ -393,13 +395,13 @@ may_send_ahead(const LjRequest *request)
 static void
 count_waste(LjRequest *request)
 {
-	const LjReaders *readers = &request->run->readers;
+	const LjDirectScans *direct = &request->run->direct;
 	ListCell *cell;
 
-	request->source->stats->requests += readers->wasted_queries;
-	request->source->stats->rows_sampled += readers->wasted_rows;
-	add_traffic(request, readers->wasted_queries, (int) readers->wasted_rows);
-	foreach(cell, readers->wasted_queries > 0 ? request->asks : NIL)
+	request->source->stats->requests += direct->wasted_queries;
+	request->source->stats->rows_sampled += direct->wasted_rows;
+	add_traffic(request, direct->wasted_queries, (int) direct->wasted_rows);
+	foreach(cell, direct->wasted_queries > 0 ? request->asks : NIL)
 		((LjAsk *) lfirst(cell))->leaf->surprised = true;
 }
 
@@ -423,10 +425,10 @@ start_run(LjRequest *request, LjPass pass)
 	add_traffic(request, list_length(request->asks), 0);
 	if (source->foreign)
 	{
-		request->run->readers = lj_foresee_step(source, request->asks);
-		request->run->readers.reads_all &=
+		request->run->direct = lj_foresee_step(source, request->asks);
+		request->run->direct.reads_all &=
 			!is_cautious(request) && may_send_ahead(request);
-		lj_remote->attach(&request->run->readers, request->run->query->planstate);
+		lj_remote->attach(&request->run->direct, request->run->query->planstate);
 	}
 	if (request->keys.count == 0)
 		return;
@@ -685,6 +687,7 @@ stream(LjRequest *request, uint64 count, LjConsumer consume, void *arg)
 void
 lj_request_send(LjRequest *request)
 {
+	Assert(request->run == NULL);
 	enter(request);
 	if (request->steps != NIL && !request->gave_up && may_send_ahead(request))
 		start_step(request);

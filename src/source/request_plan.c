@@ -287,7 +287,7 @@ make_union(List *queries)
 	return query;
 }
 
-/* Readers overlap more of a request than an asynchronous Append does. */
+/* Direct scans overlap more of a request than an asynchronous Append does. */
 static PlannedStmt *
 plan_union(const LjSource *source, const LjLeaf *leaf, List *queries, const char *text)
 {

@@ -53,25 +53,25 @@ has_array_type(const LjKeyColumn *column)
 }
 
 static void
-add_doubts(LjLeaf *leaf, int column, List *feeds)
+add_remote_keys(LjLeaf *leaf, int column, List *bases)
 {
 	ListCell *cell;
 
-	foreach(cell, feeds)
+	foreach(cell, bases)
 	{
-		const LjFeed *feed = lfirst(cell);
-		const LjWrapper *wrapper = lj_wrapper_of(feed->relid);
-		LjDoubt *doubt;
+		const LjBaseColumn *base = lfirst(cell);
+		const LjWrapper *wrapper = lj_wrapper_of(base->relid);
+		LjRemoteKey *remote_key;
 
 		if (!wrapper->open_plans)
 			continue;
 
 		/* Only an array of constants prunes partitions. */
-		leaf->takes_list &= !feed->inherited;
-		doubt = palloc(sizeof(LjDoubt));
-		*doubt = (LjDoubt){
-			feed, column, feed->inherited && !lj_wrapper_estimates(wrapper, feed->relid)};
-		leaf->doubts = lappend(leaf->doubts, doubt);
+		leaf->takes_list &= !base->inherited;
+		remote_key = palloc(sizeof(LjRemoteKey));
+		*remote_key = (LjRemoteKey){
+			base, column, base->inherited && !lj_wrapper_estimates(wrapper, base->relid)};
+		leaf->remote_keys = lappend(leaf->remote_keys, remote_key);
 	}
 }
 
@@ -89,9 +89,9 @@ choose_column_form(const LjSource *source, LjLeaf *leaf, int i, const LjSurvey *
 		return LJ_FORM_NONE;
 	leaf->key_can_fail |= test->trace.can_fail;
 	leaf->local_searches =
-		Max(leaf->local_searches, list_length(test->trace.local_feeds));
+		Max(leaf->local_searches, list_length(test->trace.local_bases));
 	leaf->takes_list &= leaf->local_searches == 0;
-	add_doubts(leaf, i, test->trace.feeds);
+	add_remote_keys(leaf, i, test->trace.bases);
 	return has_array_type(column) ? test->form : Min(test->form, LJ_FORM_ORS);
 }
 
@@ -334,8 +334,8 @@ has_local_index(const LjSource *source, const LjLeaf *leaf)
 	ListCell *cell;
 
 	for (int i = 0; i < source->key->ncolumns; i++)
-		foreach(cell, leaf->tests[i].trace.local_feeds)
-			found |= lj_feed_has_index(lfirst(cell), table);
+		foreach(cell, leaf->tests[i].trace.local_bases)
+			found |= lj_base_has_index(lfirst(cell), table);
 	table_close(table, NoLock);
 	return found;
 }
@@ -390,14 +390,15 @@ lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf)
 
 	if (!leaf->plain || !leaf->takes_list || leaf->form == LJ_FORM_NONE ||
 		pg_popcount32(leaf->sent) < source->key->ncolumns ||
-		list_length(leaf->doubts) != source->key->ncolumns)
+		list_length(leaf->remote_keys) != source->key->ncolumns)
 		return false;
-	foreach(cell, leaf->doubts)
+	foreach(cell, leaf->remote_keys)
 	{
-		const LjDoubt *doubt = lfirst(cell);
-		const LjKeyColumn *column = &source->key->columns[doubt->column];
+		const LjRemoteKey *remote_key = lfirst(cell);
+		const LjKeyColumn *column = &source->key->columns[remote_key->column];
 
-		if (!doubt->remote.exact || OidIsValid(leaf->tests[doubt->column].read_as) ||
+		if (!remote_key->remote.exact ||
+			OidIsValid(leaf->tests[remote_key->column].read_as) ||
 			(column->kind != LJ_KEY_INTEGER &&
 			 column->types[LJ_LOOKUP] != column->types[LJ_MAIN]))
 			return false;
@@ -454,17 +455,18 @@ lj_source_exposure(const LjSource *source)
 static LjReach
 reach_of(const LjLeaf *leaf)
 {
-	bool scans = leaf->plain && !leaf->filtered && leaf->doubts != NIL;
+	bool scans = leaf->plain && !leaf->filtered && leaf->remote_keys != NIL;
 	ListCell *cell;
 
-	foreach(cell, leaf->doubts)
+	foreach(cell, leaf->remote_keys)
 	{
-		LjDoubt *doubt = lfirst(cell);
+		LjRemoteKey *remote_key = lfirst(cell);
 
-		if (doubt->remote.reach == LJ_REACH_INDEX && lj_leaf_sends(leaf, doubt->column) &&
-			leaf->ntables <= list_length(leaf->doubts))
+		if (remote_key->remote.reach == LJ_REACH_INDEX &&
+			lj_leaf_sends(leaf, remote_key->column) &&
+			leaf->ntables <= list_length(leaf->remote_keys))
 			return LJ_REACH_INDEX;
-		scans &= doubt->remote.reach == LJ_REACH_SCAN;
+		scans &= remote_key->remote.reach == LJ_REACH_SCAN;
 	}
 	return scans ? LJ_REACH_SCAN : LJ_REACH_UNKNOWN;
 }
@@ -526,11 +528,11 @@ lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf)
 {
 	ListCell *cell;
 
-	foreach(cell, leaf->plain && !source->key->alternatives ? leaf->doubts : NIL)
+	foreach(cell, leaf->plain && !source->key->alternatives ? leaf->remote_keys : NIL)
 	{
-		const LjDoubt *doubt = lfirst(cell);
+		const LjRemoteKey *remote_key = lfirst(cell);
 
-		if (doubt->remote.unique && lj_leaf_sends(leaf, doubt->column))
+		if (remote_key->remote.unique && lj_leaf_sends(leaf, remote_key->column))
 			return true;
 	}
 	return false;

@@ -38,16 +38,16 @@ typedef struct LjTarget
 /*
  * A postgres_fdw column that a key filter reaches, and whose real type must be checked.
  */
-typedef struct LjDoubt
+typedef struct LjRemoteKey
 {
-	const LjFeed *feed;
+	const LjBaseColumn *base;
 	int column;	  /* of the key */
 	bool waits;	  /* until a started plan shows that it reads the table? */
 	bool settled; /* has an answer been fresh? */
 	LjRemoteColumn remote;
 	bool suits_array; /* can its server search an index for "= ANY", or hash that? */
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
-} LjDoubt;
+} LjRemoteKey;
 
 /* How a filter tests one key column. */
 typedef struct LjKeyTest
@@ -101,7 +101,7 @@ typedef struct LjLeaf
 	LjForm form;
 	LjKeyTest *tests; /* by key column */
 	uint32 sent;	  /* a bit for each column that the filter tests */
-	List *doubts;
+	List *remote_keys;
 	PlannedStmt *prepared[LJ_FORM_ARRAY + 1]; /* by form */
 
 	/* What its requests have brought, since it got its present form. */
@@ -198,7 +198,7 @@ extern bool lj_key_test_value(const LjKeyTest *test, Datum *value);
 extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 
 /* key_verify.c */
-extern const char *lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table,
+extern const char *lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table,
 								   bool never_loaded);
 
 /* source.c */

@@ -102,11 +102,11 @@ lj_step_sends_whole_key(const LjSource *source, const List *asks)
 	return true;
 }
 
-/* What the readers of a step can count on, if its consumer wants every row. */
-LjReaders
+/* What the direct scans of a step can count on, if its consumer wants every row. */
+LjDirectScans
 lj_foresee_step(const LjSource *source, const List *asks)
 {
-	LjReaders readers = {.reads_all = true};
+	LjDirectScans direct = {.reads_all = true};
 	bool is_known = true;
 	ListCell *cell;
 
@@ -119,10 +119,10 @@ lj_foresee_step(const LjSource *source, const List *asks)
 				: lj_leaf_expected_rows(source, ask->leaf, list_length(ask->chosen));
 
 		is_known &= rows > 0;
-		readers.expected_rows = is_known ? Max(readers.expected_rows, rows) : 0;
+		direct.expected_rows = is_known ? Max(direct.expected_rows, rows) : 0;
 
 		/* Keys with many rows may overflow a cache, which ends the request. */
-		readers.reads_all &= ask->chosen == NIL || lj_leaf_is_unique(source, ask->leaf);
+		direct.reads_all &= ask->chosen == NIL || lj_leaf_is_unique(source, ask->leaf);
 	}
-	return readers;
+	return direct;
 }

@@ -55,10 +55,10 @@ lj_subquery_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 void
 lj_subquery_send(LjSubquery *run)
 {
-	if (run->readers.list == NIL)
+	if (run->direct.list == NIL)
 		return;
 	PushActiveSnapshot(run->query->snapshot);
-	lj_remote->send(&run->readers);
+	lj_remote->send(&run->direct);
 	PopActiveSnapshot();
 }
 
@@ -71,6 +71,7 @@ lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
 {
 	uint64 before = run->rows;
 
+	Assert(count <= 1);
 	run->consume = consume;
 	run->arg = arg;
 	run->stopped = false;
@@ -79,14 +80,14 @@ lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
 	PushActiveSnapshot(run->query->snapshot);
 	lj_executor_run(run->query, count);
 	PopActiveSnapshot();
-	lj_remote->settle(&run->readers);
+	lj_remote->settle(&run->direct);
 	run->ended = !run->stopped && (count == 0 || run->rows - before < count);
 }
 
 void
 lj_subquery_end(LjSubquery *run)
 {
-	lj_remote->close(&run->readers);
+	lj_remote->close(&run->direct);
 	lj_set_processed(run->query->estate, run->rows);
 	PushActiveSnapshot(run->query->snapshot);
 	ExecutorFinish(run->query);
@@ -104,8 +105,8 @@ lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 
 
 	plan->queryId = lj_query_id(text);
 	run = lj_subquery_start(plan, text, snapshot, NULL, false);
-	run->readers.expected_rows = most_rows;
-	lj_remote->attach(&run->readers, run->query->planstate);
+	run->direct.expected_rows = most_rows;
+	lj_remote->attach(&run->direct, run->query->planstate);
 	lj_subquery_run(run, 0, consume, arg);
 	lj_subquery_end(run);
 	return run->rows;

@@ -14,7 +14,7 @@ typedef struct LjSubquery
 {
 	DestReceiver receiver;
 	QueryDesc *query;
-	LjReaders readers; /* none, until they are attached */
+	LjDirectScans direct; /* none, until they are attached */
 	uint64 rows;
 	bool stopped; /* by the consumer */
 	bool ended;

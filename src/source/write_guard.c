@@ -9,7 +9,7 @@
  * Other writes come from volatile functions, triggers, and statements between the fetches
  * of a cursor.  No one can foresee those, and most joins never meet one.  So we watch for
  * them instead: just before a statement starts that writes a foreign table, each open
- * scan or join that could see it "freezes": it gets the rows that it has yet to ask for.
+ * scan or join that could see it "preserves" the rows that it will need, by getting them.
  */
 #include "postgres.h"
 
@@ -31,7 +31,7 @@
 typedef struct Watch
 {
 	LjGuarded guarded;
-	uint64 write; /* the latest that it was frozen for */
+	uint64 write; /* the latest that it has preserved its rows for */
 	Oid user;	  /* as it was first run */
 	char search_path[FLEXIBLE_ARRAY_MEMBER];
 } Watch;
@@ -162,12 +162,12 @@ find_exposed(List *servers, uint64 write)
 }
 
 /*
- * Freezing runs a join's filters, which are its user's code, in the middle of a
+ * Preserving runs a join's filters, which are its user's code, in the middle of a
  * statement that may be another user's.  Neither may gain the other's rights or change
  * its settings.
  */
 static void
-freeze(const Watch *watch, const List *tables)
+preserve(const Watch *watch, const List *tables)
 {
 	int guc_level = NewGUCNestLevel();
 	int security_context;
@@ -178,13 +178,13 @@ freeze(const Watch *watch, const List *tables)
 											SECURITY_RESTRICTED_OPERATION);
 	set_config_option("search_path", watch->search_path, PGC_USERSET, PGC_S_SESSION,
 					  GUC_ACTION_SAVE, true, 0, false);
-	watch->guarded.freeze(watch->guarded.arg, tables);
+	watch->guarded.preserve(watch->guarded.arg, tables);
 	AtEOXact_GUC(false, guc_level);
 	SetUserIdAndSecContext(writer, security_context);
 }
 
 static void
-freeze_exposed(const List *tables)
+preserve_exposed(const List *tables)
 {
 	List *servers = lj_servers_of(tables);
 	uint64 write = ++writes;
@@ -194,7 +194,7 @@ freeze_exposed(const List *tables)
 	while ((watch = find_exposed(servers, write)) != NULL)
 	{
 		watch->write = write;
-		freeze(watch, tables);
+		preserve(watch, tables);
 	}
 }
 
@@ -203,7 +203,7 @@ void
 lj_guard_before_start(const PlannedStmt *statement)
 {
 	if (watches != NIL)
-		freeze_exposed(lj_tables_written_by(statement));
+		preserve_exposed(lj_tables_written_by(statement));
 }
 
 void
@@ -216,7 +216,7 @@ lj_guard_before_utility(Node *command)
 		return;
 	foreach(cell, lj_targets_of_utility(command))
 		tables = lj_add_written(tables, lfirst_oid(cell));
-	freeze_exposed(tables);
+	preserve_exposed(tables);
 }
 
 /*

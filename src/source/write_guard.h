@@ -17,7 +17,7 @@ typedef struct LjGuarded
 	List *exposure;		 /* the servers whose writes it would see; InvalidOid for all */
 
 	/* Gets now whatever rows it will need, before these foreign tables are written. */
-	void (*freeze)(void *arg, const List *written);
+	void (*preserve)(void *arg, const List *written);
 	void *arg;
 } LjGuarded;
 

@@ -6,7 +6,7 @@
  * table's refs are offsets in its file; laid out in one piece, they name the same rows
  * as blocks of the largest size would.
  *
- * A patched table is written without the blocks that it has on loan, and is thawed on top
+ * A patched table is written without the blocks that it has borrowed, and is mapped on top
  * of the table that lent them.
  */
 #include "postgres.h"
@@ -82,7 +82,7 @@ put_rows(LjTable *table, LjSink *sink)
 }
 
 void
-lj_table_freeze(LjTable *table, LjSink *sink)
+lj_table_flatten(LjTable *table, LjSink *sink)
 {
 	const LjIndex *index = &table->index;
 	Header header;
@@ -123,15 +123,15 @@ block_of_file(char *file, uint64 size, int number, bool is_last)
 static LjBlock
 take_block(const char **cursor)
 {
-	uint32 used = *(const uint32 *) lj_frozen_take(cursor, sizeof(uint32));
+	uint32 used = *(const uint32 *) lj_flat_take(cursor, sizeof(uint32));
 
-	return (LjBlock){unconstify(void *, lj_frozen_take(cursor, used)), used, used};
+	return (LjBlock){unconstify(void *, lj_flat_take(cursor, used)), used, used};
 }
 
 static void
 take_rows(LjTable *table, const Header *header, const char **cursor)
 {
-	char *file = unconstify(void *, lj_frozen_take(cursor, header->file_bytes));
+	char *file = unconstify(void *, lj_flat_take(cursor, header->file_bytes));
 	int count = header->file_bytes > 0 ? (int) (header->newest >> LJ_OFFSET_BITS) + 1
 									   : header->nblocks;
 	LjBlock *blocks =
@@ -144,10 +144,10 @@ take_rows(LjTable *table, const Header *header, const char **cursor)
 			header->file_bytes > 0
 				? block_of_file(file, header->file_bytes, i, i == count - 1)
 				: take_block(cursor);
-	lj_frozen_take(cursor, LJ_BLOCK_SLACK);
+	lj_flat_take(cursor, LJ_BLOCK_SLACK);
 	table->borrowed = (LjBorrowed){
 		table->nblocks,
-		unconstify(void *, lj_frozen_take(cursor, header->nreplaced * sizeof(LjRef))),
+		unconstify(void *, lj_flat_take(cursor, header->nreplaced * sizeof(LjRef))),
 		header->nreplaced};
 	table->blocks = blocks;
 	table->nblocks += count;
@@ -155,18 +155,18 @@ take_rows(LjTable *table, const Header *header, const char **cursor)
 
 /*
  * Gives a table of the same key and layout the rows at the cursor.  It is a new one, or
- * for a patch the lender.  It can then be searched and scanned, and must go with its
+ * for a patch the one that it borrows from.  It can then be searched and scanned, and must go with its
  * memory context.
  */
 void
-lj_table_thaw(LjTable *table, const char **cursor)
+lj_table_map(LjTable *table, const char **cursor)
 {
-	const Header *header = lj_frozen_take(cursor, sizeof(Header));
+	const Header *header = lj_flat_take(cursor, sizeof(Header));
 	Size slot_size = header->direct ? sizeof(LjRef) : sizeof(LjSlot);
 	void *slots;
 
 	take_rows(table, header, cursor);
-	slots = unconstify(void *, lj_frozen_take(cursor, header->index_size * slot_size));
+	slots = unconstify(void *, lj_flat_take(cursor, header->index_size * slot_size));
 	table->nrows = header->nrows;
 	table->bytes = header->bytes;
 	table->dead_bytes = header->dead_bytes;

@@ -17,15 +17,15 @@ typedef struct LjSink
 
 /* flat.c */
 extern void lj_sink_put(LjSink *sink, const void *data, Size size);
-extern void lj_table_freeze(LjTable *table, LjSink *sink);
-extern void lj_table_thaw(LjTable *table, const char **cursor);
+extern void lj_table_flatten(LjTable *table, LjSink *sink);
+extern void lj_table_map(LjTable *table, const char **cursor);
 
 /* patch.c */
 extern LjTable *lj_table_patch(LjTable *old, LjTable *keys, LjTable *rows);
 
 /* Returns what one lj_sink_put() wrote, and moves past it. */
 static inline const void *
-lj_frozen_take(const char **cursor, Size size)
+lj_flat_take(const char **cursor, Size size)
 {
 	const char *start = *cursor;
 

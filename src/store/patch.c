@@ -1,13 +1,13 @@
 /*
  * patch.c
- *		Makes a table of a thawed one and a few changes, without copying its rows.
+ *		Makes a table of a mapped one and a few changes, without copying its rows.
  *
- * The new table has the old one's blocks on loan, and never writes to them.  Its own are
+ * The new table borrows the old one's blocks, and never writes to them.  Its own are
  * the changed rows, a list of the rows that they replace, and a whole index, so a search
  * is as quick as any.  A key's rows are all replaced together, and so no group has rows
  * of both kinds.
  *
- * A patch of a patched table takes over the earlier changes, and has the same lender.
+ * A patch of a patched table takes over the earlier changes, and borrows the same blocks.
  */
 #include "postgres.h"
 
@@ -38,7 +38,7 @@ bytes_after(const LjTable *table, int nblocks)
 	return bytes;
 }
 
-/* Every block of a thawed table is full, so that new rows start one of their own. */
+/* Every block of a mapped table is full, so that new rows start one of their own. */
 static LjTable *
 borrow_rows(const LjTable *old, LjMemory *memory)
 {
@@ -150,9 +150,9 @@ apply_changes(LjTable *table, LjTable *old, LjTable *keys, LjTable *rows)
 }
 
 /*
- * Returns a table of the new rows, and those of a thawed table that have neither their
+ * Returns a table of the new rows, and those of a mapped table that have neither their
  * keys nor these others; or NULL, if it had better be made whole.  It is in the new rows'
- * memory, and is fit only to be frozen.
+ * memory, and is fit only to be flattened.
  */
 LjTable *
 lj_table_patch(LjTable *old, LjTable *keys, LjTable *rows)

@@ -153,7 +153,7 @@ rescan_node(CustomScanState *state)
 	node->prober->rescan(node, changed);
 	if (changed)
 	{
-		lj_side_thaw(node);
+		lj_side_drop_preserved(node);
 		lj_params_unbind(node);
 	}
 }
@@ -175,7 +175,7 @@ end_node(CustomScanState *state)
 	lj_range_side_forget(node);
 	node->prober->end(node);
 	lj_queue_reset(&node->queue);
-	lj_side_thaw(node);
+	lj_side_drop_preserved(node);
 	lj_report_submit(node);
 	foreach(cell, state->custom_ps)
 		ExecEndNode(lfirst(cell));

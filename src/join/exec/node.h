@@ -132,6 +132,7 @@ lj_queue_pass(LjNode *node)
 {
 	LjQueue *queue = &node->queue;
 
+	Assert(queue->passing && queue->head == NULL);
 	if (!lj_input_next(&node->sides[LJ_MAIN], queue->values, queue->nulls))
 	{
 		queue->ended = true;

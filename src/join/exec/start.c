@@ -40,13 +40,13 @@ lj_node_choose_mode(LjNode *node)
 }
 
 static void
-freeze(void *arg, const List *written)
+preserve(void *arg, const List *written)
 {
 	LjNode *node = arg;
 
 	PG_TRY();
 	{
-		lj_side_freeze(node);
+		lj_side_preserve(node);
 	}
 	PG_CATCH();
 	{
@@ -63,17 +63,17 @@ guard_against_writes(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	List *exposure = lj_source_exposure(node->source);
 
-	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, freeze, node});
+	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, preserve, node});
 	if (!lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		return;
 
 	/* Without a chance to drain the main side, the load had better wait for a row. */
 	if (lj_can_drain(node))
-		lj_side_freeze(node);
+		lj_side_preserve(node);
 	if (!node->plan.drains)
 		lj_turn_to_once(node, "an enclosing statement writes a foreign table");
 	else
-		lj_turn_to_once(node, node->side.frozen_by_key
+		lj_turn_to_once(node, node->side.preserved_by_key
 								  ? "all keys were fetched before the first write"
 								  : "the statement writes a foreign table");
 }
@@ -98,6 +98,7 @@ lj_node_start(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	LjInput *main = &node->sides[LJ_MAIN];
 
+	Assert(node->phase == LJ_NODE_NEW);
 	node->run.subtransaction = GetCurrentSubTransactionId();
 	if (ActivePortal && ActivePortal->queryDesc &&
 		ActivePortal->queryDesc->estate == estate)

@@ -58,12 +58,12 @@ enter_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInfo 
 {
 	RelOptInfo *rel = join->rel;
 	bool partial = path->parallel_aware;
-	List **rivals = partial ? &rel->partial_pathlist : &rel->pathlist;
+	List **paths = partial ? &rel->partial_pathlist : &rel->pathlist;
 	List **forced = lj_mode != LJ_MODE_AUTO ? lj_forced_paths(rel, partial) : NULL;
-	List *others = *rivals;
+	List *others = *paths;
 
 	if (forced)
-		*rivals = *forced;
+		*paths = *forced;
 	if (partial ||
 		lj_add_path_precheck(rel, lj_disabled_nodes(path), path->startup_cost,
 							 path->total_cost, path->pathkeys, PATH_REQ_OUTER(path)))
@@ -77,8 +77,8 @@ enter_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInfo 
 	}
 	if (forced)
 	{
-		*forced = *rivals;
-		*rivals = others;
+		*forced = *paths;
+		*paths = others;
 	}
 }
 

@@ -111,8 +111,8 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->obstacle = carry(private, plan->obstacle);
 	plan->leaves = carry(private, plan->leaves);
 	plan->key_names = carry(private, plan->key_names);
-	plan->feeds = carry(private, plan->feeds);
-	plan->fed_params = carry(private, plan->fed_params);
+	plan->forecasts = carry(private, plan->forecasts);
+	plan->forecast_params = carry(private, plan->forecast_params);
 	plan->keys[0] = carry(exprs, plan->keys[0]);
 	plan->keys[1] = carry(exprs, plan->keys[1]);
 	plan->join_filter = carry(exprs, plan->join_filter);

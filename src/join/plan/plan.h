@@ -102,8 +102,8 @@ typedef struct LjPlan
 	List *key_names;   /* its column for each key column, as Strings */
 
 	/* In a correlated subquery: see next_runs.c. */
-	List *feeds;
-	List *fed_params; /* their numbers */
+	List *forecasts;
+	List *forecast_params; /* their numbers */
 } LjPlan;
 
 static inline bool

@@ -140,18 +140,18 @@ lj_named_check_all(LjNamed *lookup)
 bool
 lj_named_is_latest(LjNamed *lookup)
 {
-	LjMoment now = lj_moment_of(GetActiveSnapshot());
+	LjVisibility now = lj_visibility_of(GetActiveSnapshot());
 
-	return lj_moments_agree(&now, &lookup->holding.moment);
+	return lj_sees_the_same(&now, &lookup->holding.visibility);
 }
 
 /* Adds to what requests have cost since a transaction last ended, and returns the sum. */
 double
 lj_named_spend(LjNamed *lookup, double rows)
 {
-	LjMoment now = lj_moment_of(GetActiveSnapshot());
+	LjVisibility now = lj_visibility_of(GetActiveSnapshot());
 
-	if (!lj_moments_agree(&now, &lookup->spent_at))
+	if (!lj_sees_the_same(&now, &lookup->spent_at))
 		lookup->spent = 0;
 	lookup->spent_at = now;
 	return lookup->spent += rows;

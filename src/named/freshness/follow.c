@@ -2,13 +2,15 @@
  * follow.c
  *		Decides whether a lookup that follows its table can answer from its copy.
  *
- * What a holding has is good for one moment.  The copy, or "base", outlasts it, and a
- * "view" says for which keys the base is still right at some moment; the others are asked
- * from the table.  While no transaction ends, the moment stays and so does the view.
+ * What a holding has is good only for snapshots that see the same transactions: see
+ * visibility.h.  The copy, or "base", outlasts that.  A "view" says for which keys the
+ *base is still right under some visibility; the others are asked from the table.  While
+ *no transaction ends, the visibility stays and so does the view.
  *
- * A new view takes a pass over the table: see manifest.c.  So at a new moment all keys
- * are asked from the table, until that has cost as much as the pass.  In the same way a
- * base that is too far behind is read again only when requests have cost as much as that.
+ * A new view takes a pass over the table: see manifest.c.  So after a change of
+ *visibility all keys are asked from the table, until that has cost as much as the pass.
+ *In the same way a base that is too far behind is read again only when requests have cost
+ *as much as that.
  */
 #include "postgres.h"
 
@@ -26,8 +28,8 @@ struct LjView
 	MemoryContext context;
 	int users;
 	LjStore *base;
-	LjStoreReader pin;
-	LjMoment moment;
+	LjStorePin pin;
+	LjVisibility visibility;
 	LjChangedKeys changed;
 };
 
@@ -46,7 +48,7 @@ lj_view_release(LjView **view)
 	*view = NULL;
 	if (old == NULL || --old->users > 0)
 		return;
-	lj_store_remove_reader(old->base, &old->pin);
+	lj_store_unpin(old->base, &old->pin);
 	MemoryContextDelete(old->context);
 }
 
@@ -73,40 +75,41 @@ lj_follow_forget(LjHolding *holding)
  * Under SERIALIZABLE each transaction must read the table itself, for the predicate
  * locks.
  */
-static LjMoment
-find_moment(const LjAccess *access, LjMoment glance)
+static LjVisibility
+find_visibility(const LjAccess *access, LjVisibility last_seen)
 {
 	LjNamed *lookup = access->lookup;
 
 	if (lookup->origin.opaque)
-		return glance;
-	glance.statement = 0;
+		return last_seen;
+	last_seen.statement = 0;
 	if (!IsolationIsSerializable() &&
 		!(TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
 		  lj_origin_is_written(lookup)))
-		glance.epoch = glance.command = 0;
-	return glance;
+		last_seen.epoch = last_seen.command = 0;
+	return last_seen;
 }
 
 /*
- * Brings a holding to the caller's moment.  If that is new, what it has must be dropped.
+ * Brings a holding to the caller's visibility.  If that is new, what it has must be
+ * dropped.
  */
 bool
 lj_follow_has_moved(const LjAccess *access)
 {
 	LjHolding *holding = access->holding;
-	LjMoment glance =
-		lj_moment_of(access->snapshot != NULL ? access->snapshot : GetActiveSnapshot());
-	LjMoment before = holding->moment;
+	LjVisibility last_seen = lj_visibility_of(
+		access->snapshot != NULL ? access->snapshot : GetActiveSnapshot());
+	LjVisibility before = holding->visibility;
 
-	glance.epoch = lj_epoch;
-	glance.command = lj_followed_command(access);
-	glance.statement = GetCurrentStatementStartTimestamp();
-	if (likely(lj_moments_agree(&glance, &holding->glance)))
+	last_seen.epoch = lj_epoch;
+	last_seen.command = lj_followed_command(access);
+	last_seen.statement = GetCurrentStatementStartTimestamp();
+	if (likely(lj_sees_the_same(&last_seen, &holding->last_seen)))
 		return false;
-	holding->moment = find_moment(access, glance);
-	holding->glance = glance;
-	return !lj_moments_agree(&before, &holding->moment);
+	holding->visibility = find_visibility(access, last_seen);
+	holding->last_seen = last_seen;
+	return !lj_sees_the_same(&before, &holding->visibility);
 }
 
 static void
@@ -118,7 +121,8 @@ adopt(LjHolding *holding, LjView *view)
 }
 
 /*
- * For a holding without a store: takes the lookup's latest view, if it is of its moment.
+ * For a holding without a store: takes the lookup's latest view, if that has its
+ * visibility.
  */
 void
 lj_follow_resume(const LjAccess *access)
@@ -126,7 +130,7 @@ lj_follow_resume(const LjAccess *access)
 	LjView *latest = access->lookup->holding.latest;
 
 	if (latest != NULL && latest != access->holding->view &&
-		lj_moments_agree(&latest->moment, &access->holding->moment))
+		lj_sees_the_same(&latest->visibility, &access->holding->visibility))
 		adopt(access->holding, latest);
 }
 
@@ -151,12 +155,13 @@ make_view(const LjAccess *access)
 	MemoryContext context = lj_memory_context(CurrentMemoryContext);
 	LjView *view = MemoryContextAlloc(context, sizeof(LjView));
 
-	*view = (LjView){context, 0, lookup->holding.base, .moment = access->holding->moment};
-	if (!lj_moments_agree(&view->base->moment, &view->moment))
+	*view = (LjView){context, 0, lookup->holding.base,
+					 .visibility = access->holding->visibility};
+	if (!lj_sees_the_same(&view->base->visibility, &view->visibility))
 		lj_access_read(unconstify(LjAccess *, access), compare,
 					   &(Comparison){lookup, view});
 	MemoryContextSetParent(context, lookup->context);
-	lj_store_add_reader(view->base, &view->pin);
+	lj_store_pin(view->base, &view->pin);
 	use_view(&lookup->holding.latest, view);
 	adopt(access->holding, view);
 }
@@ -170,14 +175,14 @@ set_base(LjNamed *lookup, LjStore *store)
 	lookup->holding.base = store;
 }
 
-/* The new base is the shared copy, if one is given, or else this moment's own. */
+/* The new base is the shared copy, if one is given, or else one that is loaded now. */
 static void
 rebase(const LjAccess *access, LjStore *copy)
 {
 	if (copy == NULL)
 	{
 		copy = lj_load_store(access, NULL, LJ_TO_FOLLOW);
-		copy->moment = access->holding->moment;
+		copy->visibility = access->holding->visibility;
 	}
 	set_base(access->lookup, copy);
 }
@@ -208,19 +213,20 @@ catch_up(const LjAccess *access)
 	}
 }
 
-/* A first base serves all later moments, so all requests so far count towards it. */
+/* A first base serves all later snapshots, so all requests so far count towards it. */
 static double
 spent_so_far(const LjAccess *access)
 {
 	const LjNamed *lookup = access->lookup;
 
 	return (lookup->holding.base == NULL && lookup->lasts) ||
-				   lj_moments_agree(&lookup->spent_at, &access->holding->moment)
+				   lj_sees_the_same(&lookup->spent_at, &access->holding->visibility)
 			   ? lookup->spent
 			   : 0;
 }
 
-/* What requests will have cost at this moment, if all that are foreseen are made. */
+/* What requests will have cost under this visibility, if all that are foreseen are made.
+ */
 static double
 expected_cost(const LjAccess *access)
 {
@@ -238,7 +244,7 @@ pay(const LjAccess *access, double cost)
 	LjNamed *lookup = access->lookup;
 
 	lookup->spent = spent_so_far(access) + cost;
-	lookup->spent_at = access->holding->moment;
+	lookup->spent_at = access->holding->visibility;
 }
 
 /* For a request. */
@@ -267,6 +273,7 @@ lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
 	LjNamed *lookup = access->lookup;
 	LjStats *stats = &lookup->counters->engine;
 
+	Assert(lookup->origin.index_probe != NULL && lookup->holding.base != NULL);
 	lj_push_followed_snapshot(access);
 	lj_origin_catch_up(lookup);
 	lj_index_probe_run(lookup->origin.index_probe, &lookup->shape, probe,
@@ -312,7 +319,7 @@ improve_view(const LjAccess *access, double budget)
 	rows = (double) lookup->holding.base->history.live.rows;
 	if (holding->view == NULL &&
 		(lj_auto_load_pays(budget, LJ_COMPARED_ROW_PRICE * rows) ||
-		 lj_moments_agree(&lookup->holding.base->moment, &holding->moment)))
+		 lj_sees_the_same(&lookup->holding.base->visibility, &holding->visibility)))
 		make_view(access);
 	if (is_far_behind(holding) && lj_auto_load_pays(budget, rows))
 		catch_up(access);
@@ -335,6 +342,7 @@ lj_follow_covers(const LjHolding *holding, const Datum *values, const bool *null
 LjStore *
 lj_follow_find(const LjAccess *access, const LjProbe *probe)
 {
+	Assert(access->holding->store == NULL);
 	improve_view(access, expected_cost(access));
 	return lj_follow_covers(access->holding, probe->values, probe->nulls)
 			   ? access->holding->view->base

@@ -2,7 +2,7 @@
  * index_probe.c
  *		Finds a key's rows in a followed table through its index, without a query.
  *
- * On a busy server nearly every transaction has a moment of its own, and asks the table.
+ * On a busy server nearly every transaction sees other commits than the last, and asks the table.
  * A request is parsed and planned, and so would be slower than the query that the lookup
  * replaces.  This stands in for it where the source's query only picks columns.
  */

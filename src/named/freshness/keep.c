@@ -117,7 +117,7 @@ lj_reload_or_keep(LjNamed *lookup)
 		lj_holding_drop(holding);
 		holding->store = trial.store;
 		holding->since = started;
-		holding->moment = lj_moment_of(GetActiveSnapshot());
+		holding->visibility = lj_visibility_of(GetActiveSnapshot());
 		return;
 	}
 	if (lookup->obsolete || (canceled && !(timed_out && trial.patience_ms > 0)))

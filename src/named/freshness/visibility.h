@@ -11,7 +11,7 @@
 #include "store/key.h"
 
 /* All zero is no snapshot's. */
-typedef struct LjMoment
+typedef struct LjVisibility
 {
 	TransactionId xmax;
 	uint64 running; /* a hash of the transactions before that which have not ended */
@@ -20,28 +20,28 @@ typedef struct LjMoment
 	uint64 epoch;
 	CommandId command;
 	TimestampTz statement;
-} LjMoment;
+} LjVisibility;
 
 /*
  * A snapshot leaves out its own transaction, which must differ from one that has ended.
  */
-static inline LjMoment
-lj_moment_of(Snapshot snapshot)
+static inline LjVisibility
+lj_visibility_of(Snapshot snapshot)
 {
 	TransactionId own = GetTopTransactionIdIfAny();
 	bool standby = snapshot->takenDuringRecovery;
 	const TransactionId *running = standby ? snapshot->subxip : snapshot->xip;
-	LjMoment moment = {snapshot->xmax};
+	LjVisibility visibility = {snapshot->xmax};
 
 	for (int64 i = standby ? snapshot->subxcnt : (int64) snapshot->xcnt; i-- > 0;)
-		moment.running += lj_hash_integer(running[i]);
+		visibility.running += lj_hash_integer(running[i]);
 	if (TransactionIdIsValid(own) && TransactionIdPrecedes(own, snapshot->xmax))
-		moment.running += lj_hash_integer(own);
-	return moment;
+		visibility.running += lj_hash_integer(own);
+	return visibility;
 }
 
 static inline bool
-lj_moments_agree(const LjMoment *a, const LjMoment *b)
+lj_sees_the_same(const LjVisibility *a, const LjVisibility *b)
 {
 	return a->xmax == b->xmax && a->running == b->running && a->epoch == b->epoch &&
 		   a->command == b->command && a->statement == b->statement;

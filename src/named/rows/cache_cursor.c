@@ -4,7 +4,7 @@
  *
  * EXISTS and LIMIT take few of them, so they are not copied until they have to be: before
  * the cache next changes.  Dropping a cache must not fail, so it copies nothing, and
- * leaves its memory to the last scan that has a loan from it.
+ * leaves its memory to the last scan that has a cursor in it.
  */
 #include "postgres.h"
 
@@ -13,43 +13,43 @@
 
 #include "named/rows/cache_cursor.h"
 
-/* Starts after a row.  The lender is NULL if the table is the scan's own. */
+/* Starts after a row.  The holding is NULL if the table is the scan's own. */
 void
-lj_loan_begin(LjLoan *loan, LjHolding *lender, LjTable *table, LjRef previous)
+lj_cursor_begin(LjCacheCursor *cursor, LjHolding *holding, LjTable *table, LjRef previous)
 {
-	Assert(loan->lender == NULL);
-	loan->table = table;
-	loan->generation = table->generation;
-	loan->next = lj_row_next(lj_table_row(table, previous));
-	if (lender == NULL || loan->next == LJ_NO_ROW)
+	Assert(cursor->holding == NULL);
+	cursor->table = table;
+	cursor->generation = table->generation;
+	cursor->next = lj_row_next(lj_table_row(table, previous));
+	if (holding == NULL || cursor->next == LJ_NO_ROW)
 		return;
-	loan->lender = lender;
-	dlist_push_head(&lender->loans, &loan->link);
+	cursor->holding = holding;
+	dlist_push_head(&holding->cursors, &cursor->link);
 }
 
 /* Returns NULL after the last.  The row is good until the lookup is next used. */
 const LjRow *
-lj_loan_next(LjLoan *loan)
+lj_cursor_next(LjCacheCursor *cursor)
 {
 	const LjRow *row;
 
-	if (loan->next == LJ_NO_ROW)
+	if (cursor->next == LJ_NO_ROW)
 		return NULL;
-	if (loan->generation != loan->table->generation)
+	if (cursor->generation != cursor->table->generation)
 		elog(ERROR, "the rows of a lookup have moved under a scan");
-	row = lj_table_row(loan->table, loan->next);
-	loan->next = lj_row_next(row);
+	row = lj_table_row(cursor->table, cursor->next);
+	cursor->next = lj_row_next(row);
 	return row;
 }
 
 static bool
-has_heir(LjHolding *lender, MemoryContext memory)
+has_heir(LjHolding *holding, MemoryContext memory)
 {
 	dlist_iter iter;
 
-	dlist_foreach(iter, &lender->loans)
+	dlist_foreach(iter, &holding->cursors)
 	{
-		if (dlist_container(LjLoan, link, iter.cur)->inherited == memory)
+		if (dlist_container(LjCacheCursor, link, iter.cur)->inherited == memory)
 			return true;
 	}
 	return false;
@@ -57,67 +57,67 @@ has_heir(LjHolding *lender, MemoryContext memory)
 
 /* It cannot fail. */
 void
-lj_loan_end(LjLoan *loan)
+lj_cursor_end(LjCacheCursor *cursor)
 {
-	loan->next = LJ_NO_ROW;
-	if (loan->lender == NULL)
+	cursor->next = LJ_NO_ROW;
+	if (cursor->holding == NULL)
 		return;
-	dlist_delete(&loan->link);
-	if (loan->inherited != NULL && !has_heir(loan->lender, loan->inherited))
-		MemoryContextDelete(loan->inherited);
-	loan->lender = NULL;
-	loan->inherited = NULL;
+	dlist_delete(&cursor->link);
+	if (cursor->inherited != NULL && !has_heir(cursor->holding, cursor->inherited))
+		MemoryContextDelete(cursor->inherited);
+	cursor->holding = NULL;
+	cursor->inherited = NULL;
 }
 
-/* After an error the loan is as it was. */
+/* After an error the cursor is as it was. */
 static void
-recall(LjLoan *loan)
+copy_out(LjCacheCursor *cursor)
 {
-	LjLoan rest = *loan;
-	LjStash *stash = lj_shape_renew_answer(&loan->lookup->shape, loan->own->parent,
-										   &loan->own->engine.answer);
+	LjCacheCursor rest = *cursor;
+	LjStash *stash = lj_shape_renew_answer(&cursor->lookup->shape, cursor->own->parent,
+										   &cursor->own->engine.answer);
 	LjTable *answer = stash->table;
 	const LjRow *row;
 
-	while ((row = lj_loan_next(&rest)) != NULL)
+	while ((row = lj_cursor_next(&rest)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
 		lj_stash_add_row(stash, row);
 	}
 	lj_table_index(answer);
-	lj_loan_end(loan);
-	loan->table = answer;
-	loan->generation = answer->generation;
-	loan->next = lj_table_scan(answer, LJ_NO_ROW);
+	lj_cursor_end(cursor);
+	cursor->table = answer;
+	cursor->generation = answer->generation;
+	cursor->next = lj_table_scan(answer, LJ_NO_ROW);
 }
 
 /* Call it before a cache gains or loses rows. */
 void
-lj_loans_recall(LjHolding *lender)
+lj_cursors_copy_out(LjHolding *holding)
 {
 	dlist_mutable_iter iter;
 
-	dlist_foreach_modify(iter, &lender->loans)
+	dlist_foreach_modify(iter, &holding->cursors)
 	{
-		LjLoan *loan = dlist_container(LjLoan, link, iter.cur);
+		LjCacheCursor *cursor = dlist_container(LjCacheCursor, link, iter.cur);
 
-		if (loan->inherited == NULL)
-			recall(loan);
+		if (cursor->inherited == NULL)
+			copy_out(cursor);
 	}
 }
 
 /* For a cache that is being dropped.  Returns whether its memory has found an heir. */
 bool
-lj_loans_inherit(LjHolding *lender)
+lj_cursors_inherit(LjHolding *holding)
 {
 	dlist_iter iter;
 
-	dlist_foreach(iter, &lender->loans)
+	dlist_foreach(iter, &holding->cursors)
 	{
-		LjLoan *loan = dlist_container(LjLoan, link, iter.cur);
+		LjCacheCursor *cursor = dlist_container(LjCacheCursor, link, iter.cur);
 
-		if (loan->inherited == NULL)
-			loan->inherited = lender->cache_memory.context;
+		if (cursor->inherited == NULL)
+			cursor->inherited = holding->cache_memory.context;
 	}
-	return has_heir(lender, lender->cache_memory.context);
+	return has_heir(holding, holding->cache_memory.context);
 }

@@ -7,24 +7,24 @@
 
 #include "named/rows/named.h"
 
-typedef struct LjLoan
+typedef struct LjCacheCursor
 {
 	LjNamed *lookup;
-	LjHolding *own; /* the scan's, whose answer takes the rows if they are recalled */
+	LjHolding *own; /* the scan's, whose answer takes the rows if the cache is to change */
 	LjTable *table;
 	LjRef next; /* LJ_NO_ROW after the last */
 
-	LjHolding *lender; /* NULL unless they are in its cache, or in one that it dropped */
+	LjHolding *holding; /* NULL unless they are in its cache, or in one that it dropped */
 	dlist_node link;
 	MemoryContext inherited; /* the memory of such a dropped cache */
 	uint64 generation;		 /* of the table */
-} LjLoan;
+} LjCacheCursor;
 
-extern void lj_loan_begin(LjLoan *loan, LjHolding *lender, LjTable *table,
-						  LjRef previous);
-extern const LjRow *lj_loan_next(LjLoan *loan);
-extern void lj_loan_end(LjLoan *loan);
-extern void lj_loans_recall(LjHolding *lender);
-extern bool lj_loans_inherit(LjHolding *lender);
+extern void lj_cursor_begin(LjCacheCursor *cursor, LjHolding *holding, LjTable *table,
+							LjRef previous);
+extern const LjRow *lj_cursor_next(LjCacheCursor *cursor);
+extern void lj_cursor_end(LjCacheCursor *cursor);
+extern void lj_cursors_copy_out(LjHolding *holding);
+extern bool lj_cursors_inherit(LjHolding *holding);
 
 #endif

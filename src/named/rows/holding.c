@@ -40,7 +40,7 @@ static void
 drop_cache(LjHolding *holding)
 {
 	lj_tally_reset(&holding->tallies);
-	if (holding->cache_memory.context != NULL && !lj_loans_inherit(holding))
+	if (holding->cache_memory.context != NULL && !lj_cursors_inherit(holding))
 		MemoryContextDelete(holding->cache_memory.context);
 	holding->cache_memory.context = NULL;
 	holding->engine.cache = NULL;
@@ -181,7 +181,7 @@ date_holding(const LjAccess *access)
 {
 	access->holding->since = GetCurrentTimestamp();
 	if (!access->lookup->follows)
-		access->holding->moment = lj_moment_of(
+		access->holding->visibility = lj_visibility_of(
 			access->snapshot != NULL ? access->snapshot : GetActiveSnapshot());
 }
 
@@ -234,7 +234,7 @@ lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls)
 	lookup->writes++;
 	lj_named_end_batch(lookup);
 	lj_cached_ranges_drop(holding);
-	lj_loans_recall(holding);
+	lj_cursors_copy_out(holding);
 	if (cache == NULL || lj_key_is_void(lookup->shape.key, nulls))
 		return false;
 	known = lj_cache_find(cache, values, nulls, false) != LJ_UNKNOWN;
@@ -307,7 +307,7 @@ fetch_key(LjAccess *access, const LjProbe *probe)
 	double scanned = engine->bill.traffic.scanned;
 	LjRef group;
 
-	lj_loans_recall(access->holding);
+	lj_cursors_copy_out(access->holding);
 	engine->cache->memory->limit = lj_shape_memory_limit(&lookup->shape);
 	engine->is_auto = turns_by_itself(lookup);
 	group = lj_lookup_fetch(engine, &caller, probe->values, probe->nulls);
@@ -446,7 +446,7 @@ lj_access_lock(const LjAccess *access, const LjProbe *identity, LjRowBuffer *buf
 
 /* Returns whether the source was needed. */
 static pg_noinline bool
-find_without_store(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
+find_without_store(LjNamed *lookup, LjAccess *prefetching, const LjProbe *probe,
 				   LjMatches *matches)
 {
 	LjAccess access = lj_latest_access(lookup);
@@ -454,7 +454,8 @@ find_without_store(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 	bool missed = false;
 
 	if (lj_access_mode(&access) == LJ_MODE_CACHED &&
-		lj_access_find_cached(scouted ? scouted : &access, probe, matches, &missed))
+		lj_access_find_cached(prefetching ? prefetching : &access, probe, matches,
+							  &missed))
 		return missed;
 	if (lj_access_mode(&access) == LJ_MODE_ONCE)
 		lj_store_find(lj_access_store(&access), LJ_LATEST, probe, matches);
@@ -465,10 +466,10 @@ find_without_store(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 
 /*
  * A function's probe, after lj_named_expire(): it sees every write.  The key is not void.
- * "scouted" is the latest access with coming keys, or NULL.
+ * "prefetching" is the latest access with coming keys, or NULL.
  */
 void
-lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
+lj_named_find(LjNamed *lookup, LjAccess *prefetching, const LjProbe *probe,
 			  LjMatches *matches)
 {
 	bool missed = false;
@@ -476,6 +477,6 @@ lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
 	if (lookup->holding.store != NULL)
 		lj_store_find(lookup->holding.store, LJ_LATEST, probe, matches);
 	else
-		missed = find_without_store(lookup, scouted, probe, matches);
+		missed = find_without_store(lookup, prefetching, probe, matches);
 	lj_finish_probe(lookup, probe, matches, missed);
 }

@@ -48,7 +48,7 @@ extern void lj_named_end_batch(LjNamed *lookup);
 extern void lj_named_outdate(LjNamed *lookup);
 extern void lj_access_follow(const LjAccess *access);
 extern bool lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls);
-extern void lj_named_find(LjNamed *lookup, LjAccess *scouted, const LjProbe *probe,
+extern void lj_named_find(LjNamed *lookup, LjAccess *prefetching, const LjProbe *probe,
 						  LjMatches *matches);
 
 /* It grows whenever the source is asked. */

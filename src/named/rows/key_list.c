@@ -36,6 +36,7 @@ lj_key_list_reset(LjKeyList *keys)
 void
 lj_key_list_add(LjKeyList *keys, const LjProbe *probe)
 {
+	Assert(!lj_key_is_void(keys->table->key, probe->nulls));
 	CHECK_FOR_INTERRUPTS();
 	if (lj_table_find(keys->table, LJ_LOOKUP, probe->values, probe->nulls) == LJ_NO_ROW)
 		lj_stash_add(keys->stash, probe->values, probe->nulls);

@@ -54,17 +54,17 @@ typedef struct LjHolding
 	LjStore *store;
 	LjLookup engine; /* its answer has one key's rows, where they are not kept */
 	LjMemory cache_memory;
-	LjTallies tallies; /* of the cache's rows */
-	dlist_head loans;  /* of those rows: see cache_cursor.c */
-	LjStore *ranges;   /* see cached_ranges.c */
+	LjTallies tallies;	/* of the cache's rows */
+	dlist_head cursors; /* of those rows: see cache_cursor.c */
+	LjStore *ranges;	/* see cached_ranges.c */
 	uint64 ranges_generation;
 	TimestampTz since; /* when the oldest of it was read */
 	LjStore *base;	   /* an older store, from which a newer state can be worked out */
 
-	LjMoment moment; /* it shows all that was committed by then */
+	LjVisibility visibility; /* it shows all that was committed by then */
 
 	/* See follow.c. */
-	LjMoment glance; /* all that the moment was worked out from */
+	LjVisibility last_seen; /* all that the visibility was worked out from */
 	LjView *view;
 	LjView *latest; /* the last one made, for any holding */
 } LjHolding;
@@ -99,8 +99,8 @@ typedef struct LjNamed
 	uint64 writes_seen; /* the lj_write_count that what it holds is good for */
 	int64 load_time;	/* that its last load took, or was given in vain */
 	double loaded_rows; /* of its last load */
-	LjMoment spent_at;
-	double spent; /* on requests at that moment */
+	LjVisibility spent_at;
+	double spent; /* on requests under that visibility */
 
 	int nsnapshots;
 	bool reading; /* is its source being read? */

@@ -356,7 +356,7 @@ lj_origin_catch_up(LjNamed *lookup)
 		lookup->provisional = true;
 		return;
 	}
-	/* The rows of a followed table are then newer than the moment that they are for. */
+	/* The rows of a followed table are then newer than the snapshot that they are for. */
 	lookup->provisional |= lookup->follows;
 	PopActiveSnapshot();
 	PushCopiedSnapshot(GetTransactionSnapshot());

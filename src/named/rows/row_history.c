@@ -6,7 +6,7 @@
  * rollback only notes the span of writes that it undid.  So it touches no row, allocates
  * nothing and cannot fail, however much was written and wherever that lies.
  *
- * A version is needed while some moment that can still be seen falls within its life: the
+ * A version is needed while some stamp that can still be seen falls within its life: the
  * latest, that of an open scan, or that of a savepoint, to which a rollback would return.
  */
 #include "postgres.h"
@@ -24,7 +24,7 @@ typedef struct LjSavepoint
 	LjCensus live;
 } LjSavepoint;
 
-/* The writes after one moment, up to and including another. */
+/* The writes after one stamp, up to and including another. */
 typedef struct LjUndone
 {
 	LjStamp after;
@@ -35,7 +35,7 @@ void
 lj_history_init(LjHistory *history, MemoryContext context)
 {
 	*history = (LjHistory){.context = context};
-	dlist_init(&history->readers);
+	dlist_init(&history->pins);
 }
 
 /* Each savepoint may add a span, and there is at most one for each level. */
@@ -169,11 +169,11 @@ lj_history_needs(const LjHistory *history, LjLife life, bool for_readers)
 		if (lj_history_sees(history, life, savepoint->stamp))
 			return true;
 	}
-	dlist_foreach(iter, unconstify(dlist_head *, &history->readers))
+	dlist_foreach(iter, unconstify(dlist_head *, &history->pins))
 	{
 		if (for_readers &&
 			lj_history_sees(history, life,
-							dlist_container(LjStoreReader, link, iter.cur)->stamp))
+							dlist_container(LjStorePin, link, iter.cur)->stamp))
 			return true;
 	}
 	return false;

@@ -9,7 +9,7 @@
 
 #include "store/row.h"
 
-/* A moment between writes: each takes the next number.  No write is number 0. */
+/* A point between writes: each takes the next number.  No write is number 0. */
 typedef uint64 LjStamp;
 
 #define LJ_LATEST PG_UINT64_MAX
@@ -27,19 +27,19 @@ typedef struct LjCensus
 	uint64 bytes;
 } LjCensus;
 
-/* A scan, which sees the rows as of a moment. */
-typedef struct LjStoreReader
+/* A scan, which sees the rows as of a stamp. */
+typedef struct LjStorePin
 {
 	dlist_node link;
 	LjStamp stamp;
-} LjStoreReader;
+} LjStorePin;
 
 typedef struct LjHistory
 {
 	MemoryContext context;
 	LjStamp clock;
-	LjCensus live; /* what the latest moment sees */
-	dlist_head readers;
+	LjCensus live; /* as of the last write */
+	dlist_head pins;
 	struct LjSavepoint *savepoints; /* innermost first */
 	struct LjUndone *undone;		/* oldest first */
 	int nundone;
@@ -70,10 +70,10 @@ lj_history_happened(const LjHistory *history, LjStamp write, LjStamp by)
 }
 
 static inline bool
-lj_history_sees(const LjHistory *history, LjLife life, LjStamp moment)
+lj_history_sees(const LjHistory *history, LjLife life, LjStamp as_of)
 {
-	return lj_history_happened(history, life.born, moment) &&
-		   !lj_history_happened(history, life.died, moment);
+	return lj_history_happened(history, life.born, as_of) &&
+		   !lj_history_happened(history, life.died, as_of);
 }
 
 #endif

@@ -15,7 +15,7 @@
 typedef struct Search
 {
 	LjStore *store;
-	LjStamp moment;
+	LjStamp as_of;
 	const LjPoint *point;
 	int64 needed;
 	bool ordered; /* by a simple lookup's order_by, and does that matter? */
@@ -35,7 +35,7 @@ collect_group(const Search *search, LjRef group)
 		LjRef next = lj_row_next(row);
 
 		CHECK_FOR_INTERRUPTS();
-		if (lj_store_sees(store, row, search->moment) &&
+		if (lj_store_sees(store, row, search->as_of) &&
 			(search->point == NULL ||
 			 lj_ends_after(&store->shape->bounds, table, ref, search->point)))
 			lj_matches_add(search->matches, ref);
@@ -46,7 +46,7 @@ collect_group(const Search *search, LjRef group)
 static bool
 sees_latest(const Search *search)
 {
-	return search->moment >= search->store->history.clock;
+	return search->as_of >= search->store->history.clock;
 }
 
 static LjTally
@@ -170,18 +170,19 @@ lj_store_visit(LjStore *store, const LjProbe *probe, bool backward, LjRangeVisit
 
 /* The probe's key is not void. */
 void
-lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *matches)
+lj_store_find(LjStore *store, LjStamp as_of, const LjProbe *probe, LjMatches *matches)
 {
 	LjShape *shape = store->shape;
 	bool counting = probe->ask == LJ_ASK_COUNT || probe->ask == LJ_ASK_ANY;
 	Search search = {store,
-					 moment,
+					 as_of,
 					 probe->point,
 					 lj_rows_needed(shape, probe->ask),
 					 shape->row_order != NIL && !counting,
 					 matches};
 	LjRef group;
 
+	Assert(!lj_key_is_void(shape->key, probe->nulls));
 	matches->table = store->rows.table;
 	matches->count = 0;
 	if (shape->definition.start >= 0)
@@ -198,7 +199,7 @@ lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe, LjMatches *m
 
 /* The first row of which one with these stored columns would now be a duplicate. */
 LjRef
-lj_store_find_rival(LjStore *store, const Datum *values, const bool *nulls)
+lj_store_find_duplicate(LjStore *store, const Datum *values, const bool *nulls)
 {
 	LjTable *table = store->rows.table;
 	LjRef ref = LJ_NO_ROW;
@@ -217,7 +218,7 @@ lj_store_find_rival(LjStore *store, const Datum *values, const bool *nulls)
 
 /* The row of the same key that arrived next, after one that a reader sees. */
 LjRef
-lj_store_next_of_key(LjStore *store, LjStamp moment, LjRef previous)
+lj_store_next_of_key(LjStore *store, LjStamp as_of, LjRef previous)
 {
 	LjRef ref = previous;
 
@@ -227,7 +228,7 @@ lj_store_next_of_key(LjStore *store, LjStamp moment, LjRef previous)
 		CHECK_FOR_INTERRUPTS();
 		ref = lj_row_next(lj_table_row(store->rows.table, ref));
 	} while (ref != LJ_NO_ROW &&
-			 !lj_store_sees(store, lj_table_row(store->rows.table, ref), moment));
+			 !lj_store_sees(store, lj_table_row(store->rows.table, ref), as_of));
 	return ref;
 }
 

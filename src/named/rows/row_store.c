@@ -3,8 +3,8 @@
  *		Loads and writes the table that holds all the rows of a named lookup.
  *
  * Rows never move under a scan.  To shed dead versions, or to go to disk while it has
- * readers, a store is copied, and the copy takes its place.  The old one is then frozen,
- * and is freed with its last reader.  A copy that fails leaves the old one as it was.
+ * readers, a store is copied, and the copy takes its place.  The old one then stays as it
+ *is, and is freed with its last reader.  A copy that fails leaves the old one as it was.
  *
  * Arrays of values given to this file have room for the two stamps.
  */
@@ -49,7 +49,7 @@ choose_remedy(void *arg, LjSplitting *unused)
 {
 	LjStore *store = arg;
 
-	Assert(dlist_is_empty(&store->history.readers));
+	Assert(dlist_is_empty(&store->history.pins));
 	if (!lj_shape_may_spill(store->shape))
 		lj_store_report_full(store);
 	forget_refs(store);
@@ -80,21 +80,21 @@ void
 lj_store_retire(LjStore *store)
 {
 	store->retired = true;
-	if (dlist_is_empty(&store->history.readers))
+	if (dlist_is_empty(&store->history.pins))
 		MemoryContextDelete(store->context);
 }
 
 void
-lj_store_add_reader(LjStore *store, LjStoreReader *reader)
+lj_store_pin(LjStore *store, LjStorePin *pin)
 {
-	reader->stamp = store->history.clock;
-	dlist_push_head(&store->history.readers, &reader->link);
+	pin->stamp = store->history.clock;
+	dlist_push_head(&store->history.pins, &pin->link);
 }
 
 void
-lj_store_remove_reader(LjStore *store, LjStoreReader *reader)
+lj_store_unpin(LjStore *store, LjStorePin *pin)
 {
-	dlist_delete(&reader->link);
+	dlist_delete(&pin->link);
 	if (store->retired)
 		lj_store_retire(store);
 }
@@ -172,7 +172,7 @@ is_displaced(const LjRow *row, void *arg)
 
 /* How many of a group's rows are each other's duplicates. */
 static int64
-count_rivals(LjStore *store, LjRef group, LjStamp moment)
+count_duplicates(LjStore *store, LjRef group, LjStamp as_of)
 {
 	LjTable *table = store->rows.table;
 	int64 count = 0;
@@ -183,7 +183,7 @@ count_rivals(LjStore *store, LjRef group, LjStamp moment)
 
 		CHECK_FOR_INTERRUPTS();
 		next = lj_row_next(row);
-		count += lj_store_sees(store, row, moment) &&
+		count += lj_store_sees(store, row, as_of) &&
 				 !lj_shape_row_is_empty(store->shape, table->layout, row);
 	}
 	return count;
@@ -210,11 +210,12 @@ settle_duplicates(LjStore *store)
 		return;
 	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
 	{
-		int64 rivals =
-			ends_duplicates(store, ref) ? count_rivals(store, ref, LJ_LATEST) : 0;
-		Settlement settlement = {store, 0, policy == LJ_DUPLICATE_FIRST ? 0 : rivals - 1};
+		int64 duplicates =
+			ends_duplicates(store, ref) ? count_duplicates(store, ref, LJ_LATEST) : 0;
+		Settlement settlement = {store, 0,
+								 policy == LJ_DUPLICATE_FIRST ? 0 : duplicates - 1};
 
-		if (rivals < 2)
+		if (duplicates < 2)
 			continue;
 		if (policy == LJ_DUPLICATE_ERROR)
 		{
@@ -227,29 +228,29 @@ settle_duplicates(LjStore *store)
 
 /* A listing starts and ends with LJ_NO_ROW. */
 LjRef
-lj_store_next(LjStore *store, LjStamp moment, LjRef previous)
+lj_store_next(LjStore *store, LjStamp as_of, LjRef previous)
 {
 	LjRef ref = previous;
 
 	do
 		ref = lj_table_scan(store->rows.table, ref);
 	while (ref != LJ_NO_ROW && store->versioned &&
-		   !lj_store_sees(store, lj_table_row(store->rows.table, ref), moment));
+		   !lj_store_sees(store, lj_table_row(store->rows.table, ref), as_of));
 	return ref;
 }
 
 /* Raises the error of listing a store that has a duplicate under on_duplicate 'error'. */
 void
-lj_store_check_listing(LjStore *store, LjStamp moment)
+lj_store_check_listing(LjStore *store, LjStamp as_of)
 {
 	LjTable *table = store->rows.table;
 
 	if (!store->has_duplicates)
 		return;
 	lj_table_index(table);
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_store_next(store, moment, ref)) != LJ_NO_ROW;)
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_store_next(store, as_of, ref)) != LJ_NO_ROW;)
 	{
-		if (ends_duplicates(store, ref) && count_rivals(store, ref, moment) > 1)
+		if (ends_duplicates(store, ref) && count_duplicates(store, ref, as_of) > 1)
 			lj_report_duplicate(store->shape, table, ref);
 	}
 }
@@ -352,6 +353,7 @@ lj_store_append(LjStore **store, Datum *values, bool *nulls)
 {
 	LjRef ref;
 
+	Assert((*store)->versioned);
 	lj_store_collect(store);
 	(*store)->memory.limit = table_limit((*store)->shape);
 	stamp_values(*store, values, nulls, lj_history_write(&(*store)->history));
@@ -359,7 +361,7 @@ lj_store_append(LjStore **store, Datum *values, bool *nulls)
 	ref = lj_table_append((*store)->rows.table, values, nulls);
 	if (ref == LJ_NO_ROW)
 	{
-		if (!dlist_is_empty(&(*store)->history.readers) ||
+		if (!dlist_is_empty(&(*store)->history.pins) ||
 			garbage_bytes(*store) > (*store)->history.live.bytes / 8)
 			replace_with_copy(store);
 		lj_once_add(&(*store)->rows, values, nulls);
@@ -389,6 +391,7 @@ lj_store_delete(LjStore *store, LjRef ref)
 	const LjRow *row = lj_table_row(store->rows.table, ref);
 	Size size = lj_row_size(row);
 
+	Assert(store->versioned);
 	if (!lj_store_sees(store, row, LJ_LATEST))
 		return false;
 	forget_tally(store, ref);

@@ -43,7 +43,7 @@ typedef struct LjStore
 
 	/* Of a table that is followed: see manifest.c. */
 	LjTable *manifest;
-	LjMoment moment;
+	LjVisibility visibility;
 } LjStore;
 
 /* row_store.c */
@@ -51,11 +51,11 @@ extern LjStore *lj_store_create(LjShape *shape, MemoryContext parent, bool versi
 extern void lj_store_load_row(LjStore *store, Datum *values, bool *nulls);
 extern LjTable *lj_store_add_manifest(LjStore *store);
 extern void lj_store_finish_load(LjStore **store);
-extern LjRef lj_store_next(LjStore *store, LjStamp moment, LjRef previous);
-extern void lj_store_check_listing(LjStore *store, LjStamp moment);
+extern LjRef lj_store_next(LjStore *store, LjStamp as_of, LjRef previous);
+extern void lj_store_check_listing(LjStore *store, LjStamp as_of);
 extern void lj_store_retire(LjStore *store);
-extern void lj_store_add_reader(LjStore *store, LjStoreReader *reader);
-extern void lj_store_remove_reader(LjStore *store, LjStoreReader *reader);
+extern void lj_store_pin(LjStore *store, LjStorePin *pin);
+extern void lj_store_unpin(LjStore *store, LjStorePin *pin);
 extern uint64 lj_store_disk_bytes(const LjStore *store);
 
 /* A write may put a new store in the old one's place. */
@@ -70,29 +70,30 @@ extern void lj_store_end_level(LjStore *store, int level, bool commit);
 extern void lj_store_report_full(const LjStore *store);
 
 /* flat_store.c */
-extern void lj_store_freeze(LjSink *sink, void *arg);
-extern void lj_store_thaw(LjStore *store, LjImage *image);
+extern void lj_store_flatten(LjSink *sink, void *arg);
+extern void lj_store_map(LjStore *store, LjImage *image);
 
 /* row_search.c */
 extern LjRanges *lj_store_ranges(LjStore *store);
-extern void lj_store_find(LjStore *store, LjStamp moment, const LjProbe *probe,
+extern void lj_store_find(LjStore *store, LjStamp as_of, const LjProbe *probe,
 						  LjMatches *matches);
 extern void lj_store_visit(LjStore *store, const LjProbe *probe, bool backward,
 						   LjRangeVisitor visit, void *arg);
-extern LjRef lj_store_find_rival(LjStore *store, const Datum *values, const bool *nulls);
+extern LjRef lj_store_find_duplicate(LjStore *store, const Datum *values,
+									 const bool *nulls);
 extern LjRef lj_store_find_born(LjStore *store, LjStamp born);
-extern LjRef lj_store_next_of_key(LjStore *store, LjStamp moment, LjRef previous);
+extern LjRef lj_store_next_of_key(LjStore *store, LjStamp as_of, LjRef previous);
 
 /* The stamps follow the stored columns. */
 #define LJ_BORN_COLUMN(store) ((store)->shape->ncolumns)
 #define LJ_DIED_COLUMN(store) ((store)->shape->ncolumns + 1)
 
 static inline bool
-lj_store_sees(const LjStore *store, const LjRow *row, LjStamp moment)
+lj_store_sees(const LjStore *store, const LjRow *row, LjStamp as_of)
 {
 	return !store->versioned ||
 		   lj_history_sees(&store->history, lj_row_life(store->rows.table->layout, row),
-						   moment);
+						   as_of);
 }
 
 #endif

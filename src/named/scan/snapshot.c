@@ -28,7 +28,7 @@ lj_snapshot_drop_partial(LjSnapshot *snap)
 		return;
 	if (snap->store == snap->partial)
 	{
-		lj_store_remove_reader(snap->store, &snap->reader);
+		lj_store_unpin(snap->store, &snap->pin);
 		snap->store = NULL;
 	}
 	lj_store_retire(snap->partial);
@@ -37,7 +37,7 @@ lj_snapshot_drop_partial(LjSnapshot *snap)
 
 /* Call it when the keys that were listed may not be all any more.  It cannot fail. */
 void
-lj_snapshot_thaw(LjSnapshot *snap)
+lj_snapshot_drop_preserved(LjSnapshot *snap)
 {
 	if (snap->partial != NULL)
 	{
@@ -54,10 +54,10 @@ lj_snapshot_close(LjSnapshot *snap)
 		return;
 	snap->open = false;
 	lj_guard_unwatch(snap);
-	lj_snapshot_thaw(snap);
-	lj_loan_end(&snap->loan);
+	lj_snapshot_drop_preserved(snap);
+	lj_cursor_end(&snap->cursor);
 	if (snap->store != NULL)
-		lj_store_remove_reader(snap->store, &snap->reader);
+		lj_store_unpin(snap->store, &snap->pin);
 	lj_holding_drop(&snap->own);
 	snap->access.lookup->nsnapshots--;
 }
@@ -72,7 +72,7 @@ void
 lj_snapshot_attach(LjSnapshot *snap, LjStore *store)
 {
 	snap->store = store;
-	lj_store_add_reader(store, &snap->reader);
+	lj_store_pin(store, &snap->pin);
 }
 
 /* In auto mode: would a load cost less than the plan that is to lose its workers? */
@@ -126,7 +126,7 @@ lj_snapshot_open(Oid relid, EState *estate, bool to_modify)
 	snap->estate = estate;
 	snap->owner = CurrentResourceOwner;
 	snap->own.parent = lookup->context;
-	snap->loan = (LjLoan){lookup, &snap->own};
+	snap->cursor = (LjCacheCursor){lookup, &snap->own};
 	snap->writes = lookup->writes;
 	snap->checked = lookup->checked;
 	snap->copy.context = snap->locked.context = estate->es_query_cxt;
@@ -194,8 +194,8 @@ lj_snapshot_clear(LjSnapshot *snap)
 	snap->ref = LJ_NO_ROW;
 	snap->single = NULL;
 	snap->rest = LJ_REST_NONE;
-	if (snap->loan.table != NULL)
-		lj_loan_end(&snap->loan);
+	if (snap->cursor.table != NULL)
+		lj_cursor_end(&snap->cursor);
 }
 
 /*
@@ -231,7 +231,7 @@ lj_snapshot_list(LjSnapshot *snap)
 										lookup->shape.definition.nkeys)));
 
 	lj_snapshot_load(snap);
-	lj_store_check_listing(snap->store, snap->reader.stamp);
+	lj_store_check_listing(snap->store, snap->pin.stamp);
 	lj_snapshot_clear(snap);
 	snap->listing = true;
 	snap->layout = snap->store->rows.table->layout;
@@ -268,17 +268,18 @@ copy_matches(LjSnapshot *snap)
 }
 
 /*
- * Prepares to go on from the one match.  The lender is NULL unless that is in its cache.
+ * Prepares to go on from the one match.  The holding is NULL unless that is in its cache.
  */
 static void
-find_rest(LjSnapshot *snap, LjHolding *lender)
+find_rest(LjSnapshot *snap, LjHolding *holding)
 {
 	if (snap->probe->ask != LJ_ASK_ONE || snap->matches.count == 0)
 		return;
 	if (snap->store == NULL)
 	{
-		lj_loan_begin(&snap->loan, lender, snap->matches.table, snap->matches.refs[0]);
-		snap->rest = LJ_REST_LOAN;
+		lj_cursor_begin(&snap->cursor, holding, snap->matches.table,
+						snap->matches.refs[0]);
+		snap->rest = LJ_REST_CURSOR;
 	}
 	else
 		snap->rest =
@@ -288,7 +289,7 @@ find_rest(LjSnapshot *snap, LjHolding *lender)
 static void
 find_in_store(LjSnapshot *snap, const LjProbe *probe)
 {
-	lj_store_find(snap->store, snap->reader.stamp, probe, &snap->matches);
+	lj_store_find(snap->store, snap->pin.stamp, probe, &snap->matches);
 	find_rest(snap, NULL);
 }
 
@@ -377,7 +378,7 @@ sort_rest(LjSnapshot *snap)
 	LjProbe all = *snap->probe;
 
 	all.ask = LJ_ASK_VERSIONS;
-	lj_store_find(snap->store, snap->reader.stamp, &all, &snap->matches);
+	lj_store_find(snap->store, snap->pin.stamp, &all, &snap->matches);
 	snap->rest = LJ_REST_NONE;
 }
 
@@ -390,18 +391,18 @@ next_match(LjSnapshot *snap)
 		return snap->matches.refs[snap->position++];
 	if (snap->rest != LJ_REST_STORE || snap->ref == LJ_NO_ROW)
 		return LJ_NO_ROW;
-	return lj_store_next_of_key(snap->store, snap->reader.stamp, snap->ref);
+	return lj_store_next_of_key(snap->store, snap->pin.stamp, snap->ref);
 }
 
 static const LjRow *
-next_on_loan(LjSnapshot *snap)
+next_in_cache(LjSnapshot *snap)
 {
-	const LjRow *row = lj_loan_next(&snap->loan);
+	const LjRow *row = lj_cursor_next(&snap->cursor);
 
 	snap->row_id++;
 	if (row != NULL)
 		return copy_row(snap, row);
-	lj_loan_end(&snap->loan);
+	lj_cursor_end(&snap->cursor);
 	return NULL;
 }
 
@@ -417,11 +418,11 @@ lj_snapshot_next(LjSnapshot *snap)
 	if (snap->listing)
 	{
 		table = snap->store->rows.table;
-		snap->ref = lj_store_next(snap->store, snap->reader.stamp, snap->ref);
+		snap->ref = lj_store_next(snap->store, snap->pin.stamp, snap->ref);
 		snap->listing = snap->ref != LJ_NO_ROW;
 	}
-	else if (snap->rest == LJ_REST_LOAN && snap->position > 0)
-		return next_on_loan(snap);
+	else if (snap->rest == LJ_REST_CURSOR && snap->position > 0)
+		return next_in_cache(snap);
 	else
 		snap->ref = next_match(snap);
 	if (snap->ref == LJ_NO_ROW)

@@ -16,7 +16,7 @@
 typedef enum LjRest
 {
 	LJ_REST_NONE,
-	LJ_REST_LOAN,
+	LJ_REST_CURSOR,
 	LJ_REST_STORE,
 	LJ_REST_SORTED /* the store, in the order of a simple lookup's order_by */
 } LjRest;
@@ -39,7 +39,7 @@ typedef struct LjSnapshot
 	MemoryContextCallback release;
 
 	LjStore *store; /* once set, it answers everything */
-	LjStoreReader reader;
+	LjStorePin pin;
 
 	/* Against writes to a foreign source: see snapshot_guard.c. */
 	EState *estate;
@@ -59,7 +59,7 @@ typedef struct LjSnapshot
 	int64 position;
 	LjRef ref;
 	LjRest rest;
-	LjLoan loan;
+	LjCacheCursor cursor;
 	const LjProbe *probe;
 	const LjLayout *layout;
 	const LjRow *single; /* the one match, already copied */
@@ -69,7 +69,7 @@ typedef struct LjSnapshot
 } LjSnapshot;
 
 extern LjSnapshot *lj_snapshot_open(Oid relid, EState *estate, bool to_modify);
-extern void lj_snapshot_thaw(LjSnapshot *snap);
+extern void lj_snapshot_drop_preserved(LjSnapshot *snap);
 extern void lj_snapshot_drop_partial(LjSnapshot *snap);
 extern void lj_snapshot_close(LjSnapshot *snap);
 extern void lj_snapshot_attach(LjSnapshot *snap, LjStore *store);

@@ -55,7 +55,7 @@ answer_keys(LjSnapshot *snap, LjKeyList *keys)
 }
 
 static bool
-freeze_by_key(LjSnapshot *snap)
+preserve_by_key(LjSnapshot *snap)
 {
 	LjNamed *lookup = snap->access.lookup;
 	LjKeyList *keys = lj_key_list_create(&lookup->shape);
@@ -72,7 +72,7 @@ freeze_by_key(LjSnapshot *snap)
 
 /* This may run at any point of the scan's work, and leaves the present key's rows be. */
 static void
-freeze(void *arg, const List *written)
+preserve(void *arg, const List *written)
 {
 	LjSnapshot *snap = arg;
 	LjNamed *lookup = snap->access.lookup;
@@ -81,12 +81,12 @@ freeze(void *arg, const List *written)
 
 	if (snap->store != NULL || lookup->reading)
 		return;
-	scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin freeze",
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin preserve",
 									ALLOCSET_DEFAULT_SIZES);
 	old = MemoryContextSwitchTo(scratch);
 	lj_snapshot_drop_partial(snap);
 	if (lj_snapshot_mode(snap) == LJ_MODE_ONCE || snap->list_keys == NULL ||
-		!freeze_by_key(snap))
+		!preserve_by_key(snap))
 	{
 		lj_snapshot_drop_partial(snap);
 		if (!lj_options(lookup)->per_key)
@@ -106,9 +106,9 @@ start_guarding(LjSnapshot *snap)
 	List *written = exposure != NIL ? lj_pending_writes(snap->estate) : NIL;
 
 	if (lj_is_exposed(exposure, lj_servers_of(written)))
-		freeze(snap, written);
+		preserve(snap, written);
 	if (exposure != NIL && snap->store == NULL)
-		lj_guard_watch((LjGuarded){snap->estate, snap->owner, exposure, freeze, snap});
+		lj_guard_watch((LjGuarded){snap->estate, snap->owner, exposure, preserve, snap});
 	snap->guarded = true;
 }
 

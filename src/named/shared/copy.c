@@ -93,7 +93,7 @@ lj_copy_open(LjNamed *lookup)
 
 	if (usable)
 	{
-		lj_store_thaw(store, image);
+		lj_store_map(store, image);
 		MemoryContextSetParent(store->context, lookup->context);
 	}
 	MemoryContextDelete(scratch);

@@ -51,7 +51,7 @@ read_source(LjNamed *lookup, LjStore *previous, LjLoadPurpose purpose)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	store = lj_load_store(&access, previous, purpose);
-	store->moment = lj_moment_of(GetActiveSnapshot());
+	store->visibility = lj_visibility_of(GetActiveSnapshot());
 	PopActiveSnapshot();
 	return store;
 }
@@ -75,7 +75,7 @@ create_image(void *arg)
 
 	making->image = lj_image_create(shape->definition.relid, making->facts, making->base,
 									making->in_memory, lj_shape_may_spill(shape),
-									lj_store_freeze, making->store);
+									lj_store_flatten, making->store);
 }
 
 /* The system may have less shared memory than the limit allows. */
@@ -109,7 +109,7 @@ try_image(LjNamed *lookup, const LjLoadJob *job, LjStore *previous, LjLoadPurpos
 	Making making;
 	bool within_limit;
 
-	lj_store_freeze(&measure, store);
+	lj_store_flatten(&measure, store);
 	facts.rows = store->history.live.rows;
 	facts.bytes = measure.size;
 	within_limit = base != NULL ? lj_image_facts(base)->bytes + facts.bytes <=

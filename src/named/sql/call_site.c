@@ -99,7 +99,7 @@ prepare_arguments(FunctionCallInfo fcinfo, LjShape *shape, int flags)
 
 /* Older state is left in place, because a call further up the stack may be using it. */
 static void
-bind_lookup(LjCall *call, FunctionCallInfo fcinfo, LjNamed *lookup, int flags)
+bind_lookup(LjCallSite *call, FunctionCallInfo fcinfo, LjNamed *lookup, int flags)
 {
 	int natts = lookup->shape.definition.attributes->natts;
 	MemoryContext old = MemoryContextSwitchTo(call->context);
@@ -109,24 +109,25 @@ bind_lookup(LjCall *call, FunctionCallInfo fcinfo, LjNamed *lookup, int flags)
 	call->values = palloc(natts * sizeof(Datum));
 	call->nulls = palloc(natts * sizeof(bool));
 	call->defaults = NULL;
-	call->scouted = lj_scouted_access(lookup, call->context);
+	call->prefetching = lj_prefetching_access(lookup, call->context);
 	call->lookup = lookup;
 	call->serial = lookup->serial;
 	MemoryContextSwitchTo(old);
 }
 
-LjCall *
+LjCallSite *
 lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 {
 	FmgrInfo *flinfo = fcinfo->flinfo;
-	LjCall *call = flinfo->fn_extra;
+	LjCallSite *call = flinfo->fn_extra;
 	Oid relid = lookup_of_call(fcinfo);
 	LjNamed *lookup;
 	uint64 epoch;
 
 	if (call == NULL)
 	{
-		call = flinfo->fn_extra = MemoryContextAllocZero(flinfo->fn_mcxt, sizeof(LjCall));
+		call = flinfo->fn_extra =
+			MemoryContextAllocZero(flinfo->fn_mcxt, sizeof(LjCallSite));
 		call->context = flinfo->fn_mcxt;
 	}
 	call->epoch = 0;
@@ -148,7 +149,7 @@ lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 }
 
 static void
-prepare_defaults(LjCall *call)
+prepare_defaults(LjCallSite *call)
 {
 	const LjDefinition *definition = &call->lookup->shape.definition;
 	Relation relation = table_open(definition->relid, NoLock);
@@ -182,7 +183,7 @@ prepare_defaults(LjCall *call)
 
 /* Fills the call's row with the columns' defaults, allocated in the current context. */
 void
-lj_call_fill_defaults(LjCall *call)
+lj_call_fill_defaults(LjCallSite *call)
 {
 	if (call->defaults == NULL || call->defaults_epoch != lj_catalog_epoch)
 		prepare_defaults(call);
@@ -197,7 +198,7 @@ lj_call_fill_defaults(LjCall *call)
 }
 
 LjVersioner *
-lj_call_versioner(LjCall *call)
+lj_call_versioner(LjCallSite *call)
 {
 	MemoryContext old;
 

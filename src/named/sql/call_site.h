@@ -19,7 +19,7 @@
 #define LJ_UPDATES 0x10
 #define LJ_NEEDS_NO_POINT 0x20
 
-typedef struct LjCall
+typedef struct LjCallSite
 {
 	uint64 epoch; /* in which the lookup was opened and the user's rights were checked */
 	Oid user;
@@ -28,8 +28,8 @@ typedef struct LjCall
 	LjNamed *lookup;
 	uint64 serial; /* of that lookup, which may have been freed since */
 	LjArguments *arguments;
-	struct LjAccess *scouted; /* if its statement knows the coming keys */
-	Datum *values;			  /* room for a row of the foreign table */
+	struct LjAccess *prefetching; /* if its statement knows the coming keys */
+	Datum *values;				  /* room for a row of the foreign table */
 	bool *nulls;
 	bool constrained; /* has the foreign table NOT NULL or CHECK constraints? */
 
@@ -43,20 +43,20 @@ typedef struct LjCall
 	MemoryContext versions_context;
 	uint64 versions_epoch;
 	LjVersioner versioner;
-} LjCall;
+} LjCallSite;
 
-extern LjCall *lj_call_prepare(FunctionCallInfo fcinfo, int flags);
-extern LjVersioner *lj_call_versioner(LjCall *call);
-extern void lj_call_fill_defaults(LjCall *call);
+extern LjCallSite *lj_call_prepare(FunctionCallInfo fcinfo, int flags);
+extern LjVersioner *lj_call_versioner(LjCallSite *call);
+extern void lj_call_fill_defaults(LjCallSite *call);
 
 /*
  * Nothing that decides a privilege or a definition can change within an epoch.  But a
  * call site in PL/pgSQL lasts a transaction, and a hook is to hear of each statement.
  */
-static inline LjCall *
+static inline LjCallSite *
 lj_call_get(FunctionCallInfo fcinfo, int flags)
 {
-	LjCall *call = fcinfo->flinfo->fn_extra;
+	LjCallSite *call = fcinfo->flinfo->fn_extra;
 
 	if (likely(call != NULL && call->epoch == lj_epoch && call->user == GetUserId() &&
 			   call->statement == GetCurrentStatementStartTimestamp()))

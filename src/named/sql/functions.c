@@ -19,7 +19,7 @@
 /* A call, its question and the answer. */
 typedef struct Found
 {
-	LjCall *call;
+	LjCallSite *call;
 	bool possible; /* could any row have this key? */
 	LjProbe probe;
 	LjMatches matches;
@@ -40,7 +40,7 @@ find_key(LjQuestion ask, Found *found)
 	found->probe.ask = ask;
 	lj_matches_init(&found->matches, CurrentMemoryContext);
 	if (found->possible)
-		lj_named_find(found->call->lookup, found->call->scouted, &found->probe,
+		lj_named_find(found->call->lookup, found->call->prefetching, &found->probe,
 					  &found->matches);
 	else
 		lj_finish_probe(found->call->lookup, &found->probe, &found->matches, false);
@@ -56,7 +56,7 @@ find(FunctionCallInfo fcinfo, int flags, LjQuestion ask, Found *found)
 }
 
 static inline Datum
-form_result(const LjCall *call)
+form_result(const LjCallSite *call)
 {
 	return HeapTupleGetDatum(heap_form_tuple(call->lookup->shape.definition.attributes,
 											 call->values, call->nulls));
@@ -175,7 +175,7 @@ Datum
 lj_worker_rows(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	LjCall *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS);
+	LjCallSite *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS);
 	const LjShape *shape = &call->lookup->shape;
 	LjSnapshot *snap;
 	const LjRow *row;
@@ -303,7 +303,7 @@ lj_get_or_insert(PG_FUNCTION_ARGS)
 
 /* The first argument, as a stored row. */
 static LjValues
-read_row(FunctionCallInfo fcinfo, const LjCall *call)
+read_row(FunctionCallInfo fcinfo, const LjCallSite *call)
 {
 	const LjShape *shape = &call->lookup->shape;
 
@@ -315,7 +315,7 @@ read_row(FunctionCallInfo fcinfo, const LjCall *call)
 
 /* The same, for a row that is to be stored as it is. */
 static LjValues
-read_valid_row(FunctionCallInfo fcinfo, const LjCall *call)
+read_valid_row(FunctionCallInfo fcinfo, const LjCallSite *call)
 {
 	LjValues row = read_row(fcinfo, call);
 
@@ -329,7 +329,7 @@ PG_FUNCTION_INFO_V1(lj_put);
 Datum
 lj_put(PG_FUNCTION_ARGS)
 {
-	LjCall *call = lj_call_get(fcinfo, LJ_INSERTS);
+	LjCallSite *call = lj_call_get(fcinfo, LJ_INSERTS);
 	LjNamed *lookup = call->lookup;
 	LjValues row = read_valid_row(fcinfo, call);
 
@@ -369,7 +369,7 @@ PG_FUNCTION_INFO_V1(lj_put_version_row);
 Datum
 lj_put_version_row(PG_FUNCTION_ARGS)
 {
-	LjCall *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS | LJ_INSERTS | LJ_UPDATES);
+	LjCallSite *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS | LJ_INSERTS | LJ_UPDATES);
 	LjValues row = read_row(fcinfo, call);
 
 	lj_check_versioned(call->lookup);

@@ -2,8 +2,9 @@
  * prefetch.c
  *		Tells the calls of get() and its kin which keys their statement comes to next.
  *
- * A function gets no pointer to its plan.  But what it keeps between calls is in the
- * memory context of its statement, and by that it finds the statement's scouts.
+ * A plan node that holds coming rows registers an LjPrefetch for each call that those rows
+ * are sure to reach.  A function gets no pointer to its plan.  But what it keeps between calls
+ * is in the memory context of its statement, and by that it finds the statement's prefetches.
  */
 #include "postgres.h"
 
@@ -31,15 +32,15 @@
 
 typedef struct Member
 {
-	LjScout scout;
+	LjPrefetch prefetch;
 	bool trusted; /* not to change an answer */
 	bool started;
 	bool ended;
 	LjArguments *arguments;
 } Member;
 
-/* The scouts of one statement for one lookup. */
-typedef struct Party
+/* The prefetches of one statement for one lookup. */
+typedef struct Team
 {
 	dlist_node link;
 	MemoryContextCallback callback;
@@ -49,9 +50,9 @@ typedef struct Party
 	int turn;
 	uint64 serial; /* of the lookup that access and arguments were made for */
 	LjAccess access;
-} Party;
+} Team;
 
-static dlist_head parties = DLIST_STATIC_INIT(parties);
+static dlist_head teams = DLIST_STATIC_INIT(teams);
 
 /* Is it a call of a function that reads a lookup by key, and writes none? */
 bool
@@ -108,7 +109,7 @@ needs_no_batches(Oid relid, const LjOptions *options)
 
 /* The most keys in one of a lookup's requests, or 0 if it never asks for several. */
 int
-lj_scouted_batch_size(Oid relid)
+lj_prefetch_batch_size(Oid relid)
 {
 	LjOptions options;
 
@@ -120,49 +121,49 @@ lj_scouted_batch_size(Oid relid)
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
 }
 
-static Party *
-find_party(MemoryContext statement, Oid relid)
+static Team *
+find_team(MemoryContext statement, Oid relid)
 {
 	dlist_iter iter;
 
-	dlist_foreach(iter, &parties)
+	dlist_foreach(iter, &teams)
 	{
-		Party *party = dlist_container(Party, link, iter.cur);
+		Team *team = dlist_container(Team, link, iter.cur);
 
-		if (party->estate->es_query_cxt == statement && party->relid == relid)
-			return party;
+		if (team->estate->es_query_cxt == statement && team->relid == relid)
+			return team;
 	}
 	return NULL;
 }
 
 static void
-forget_party(void *party)
+forget_team(void *team)
 {
-	dlist_delete(&((Party *) party)->link);
+	dlist_delete(&((Team *) team)->link);
 }
 
 /* While the statement starts, in its memory context. */
 void
-lj_scout_register(EState *estate, LjScout scout)
+lj_prefetch_register(EState *estate, LjPrefetch prefetch)
 {
-	Party *party = find_party(estate->es_query_cxt, scout.relid);
-	LjNamed *lookup = lj_registry_peek(scout.relid);
+	Team *team = find_team(estate->es_query_cxt, prefetch.relid);
+	LjNamed *lookup = lj_registry_peek(prefetch.relid);
 	Member *member = palloc(sizeof(Member));
 
-	if (party == NULL)
+	if (team == NULL)
 	{
-		party = palloc(sizeof(Party));
-		*party = (Party){.callback = {forget_party, party}, estate, scout.relid};
-		MemoryContextRegisterResetCallback(estate->es_query_cxt, &party->callback);
-		dlist_push_head(&parties, &party->link);
+		team = palloc(sizeof(Team));
+		*team = (Team){.callback = {forget_team, team}, estate, prefetch.relid};
+		MemoryContextRegisterResetCallback(estate->es_query_cxt, &team->callback);
+		dlist_push_head(&teams, &team->link);
 	}
-	*member = (Member){scout, estate->es_plannedstmt->resultRelations == NIL};
-	party->members = lappend(party->members, member);
+	*member = (Member){prefetch, estate->es_plannedstmt->resultRelations == NIL};
+	team->members = lappend(team->members, member);
 
 	/* A lookup that holds nothing will miss the very first key. */
-	if ((member->trusted || scout.neighbours == NIL) &&
+	if ((member->trusted || prefetch.neighbours == NIL) &&
 		(lookup == NULL || lj_holding_usage(&lookup->holding).rows == 0))
-		*scout.wanted = true;
+		*prefetch.wanted = true;
 }
 
 static bool
@@ -218,44 +219,44 @@ takes_batches(const LjSource *source)
 
 /* Returns whether the member takes part in the next batch. */
 static bool
-enlist(Party *party, Member *member)
+enlist(Team *team, Member *member)
 {
-	LjShape *shape = &party->access.lookup->shape;
+	LjShape *shape = &team->access.lookup->shape;
 	int nkeys = shape->definition.nkeys;
 	Oid types[LJ_MAX_KEY_COLUMNS];
 	MemoryContext old;
 
-	if (list_length(member->scout.types) != shape->definition.nidentity ||
-		!takes_batches(party->access.lookup->origin.source))
+	if (list_length(member->prefetch.types) != shape->definition.nidentity ||
+		!takes_batches(team->access.lookup->origin.source))
 		return false;
-	ResetExprContext(member->scout.econtext);
-	old = MemoryContextSwitchTo(member->scout.econtext->ecxt_per_tuple_memory);
+	ResetExprContext(member->prefetch.econtext);
+	old = MemoryContextSwitchTo(member->prefetch.econtext->ecxt_per_tuple_memory);
 	member->trusted =
 		member->trusted ||
-		!might_see_writes(party->estate->es_plannedstmt,
-						  lcons_oid(party->relid, list_copy(member->scout.neighbours)));
-	MemoryContextSwitchTo(party->estate->es_query_cxt);
+		!might_see_writes(team->estate->es_plannedstmt,
+						  lcons_oid(team->relid, list_copy(member->prefetch.neighbours)));
+	MemoryContextSwitchTo(team->estate->es_query_cxt);
 	for (int i = 0; i < nkeys; i++)
-		types[i] = list_nth_oid(member->scout.types, i);
+		types[i] = list_nth_oid(member->prefetch.types, i);
 	if (member->trusted && member->arguments == NULL)
 		member->arguments = lj_arguments_create(shape, types, nkeys);
 	MemoryContextSwitchTo(old);
-	*member->scout.wanted |= member->trusted;
+	*member->prefetch.wanted |= member->trusted;
 	return member->trusted;
 }
 
 static bool
 next_key(Member *member, LjProbe *probe)
 {
-	const LjScout *scout = &member->scout;
-	MemoryContext old = MemoryContextSwitchTo(scout->econtext->ecxt_per_tuple_memory);
+	const LjPrefetch *prefetch = &member->prefetch;
+	MemoryContext old = MemoryContextSwitchTo(prefetch->econtext->ecxt_per_tuple_memory);
 	NullableDatum args[LJ_MAX_KEY_COLUMNS];
 
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		ResetExprContext(scout->econtext);
-		member->ended = !scout->next(scout->arg, !member->started, args);
+		ResetExprContext(prefetch->econtext);
+		member->ended = !prefetch->next(prefetch->arg, !member->started, args);
 		member->started = true;
 	} while (!member->ended && !lj_arguments_convert(member->arguments, args, probe));
 	MemoryContextSwitchTo(old);
@@ -266,47 +267,46 @@ next_key(Member *member, LjProbe *probe)
 static void
 each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 {
-	Party *party = arg;
-	int count = list_length(party->members);
+	Team *team = arg;
+	int count = list_length(team->members);
 	LjProbe probe;
 	ListCell *cell;
 
-	foreach(cell, party->members)
+	foreach(cell, team->members)
 	{
 		Member *member = lfirst(cell);
 
 		member->started = false;
-		member->ended = !enlist(party, member);
+		member->ended = !enlist(team, member);
 	}
-	party->access.blind = true;
+	team->access.blind = true;
 	for (int idle = 0; idle < count; idle++)
 	{
-		Member *member =
-			list_nth(party->members, party->turn = (party->turn + 1) % count);
+		Member *member = list_nth(team->members, team->turn = (team->turn + 1) % count);
 
 		if (member->ended || !next_key(member, &probe))
 			continue;
-		party->access.blind = false;
+		team->access.blind = false;
 		if (!consume(consume_arg, probe.values, probe.nulls))
 			return;
 		idle = -1;
 	}
 }
 
-/* How the calls in a statement use a lookup, or NULL if it has no scouts. */
+/* How the calls in a statement use a lookup, or NULL if it has no prefetches. */
 LjAccess *
-lj_scouted_access(LjNamed *lookup, MemoryContext statement)
+lj_prefetching_access(LjNamed *lookup, MemoryContext statement)
 {
-	Party *party = find_party(statement, lookup->shape.definition.relid);
+	Team *team = find_team(statement, lookup->shape.definition.relid);
 	ListCell *cell;
 
-	if (party == NULL || party->serial == lookup->serial)
-		return party != NULL ? &party->access : NULL;
-	foreach(cell, party->members)
+	if (team == NULL || team->serial == lookup->serial)
+		return team != NULL ? &team->access : NULL;
+	foreach(cell, team->members)
 		((Member *) lfirst(cell))->arguments = NULL;
-	party->serial = lookup->serial;
-	party->access = lj_latest_access(lookup);
-	party->access.coming = (LjKeyStream){each_coming_key, party};
-	party->access.blind = true;
-	return &party->access;
+	team->serial = lookup->serial;
+	team->access = lj_latest_access(lookup);
+	team->access.coming = (LjKeyStream){each_coming_key, team};
+	team->access.blind = true;
+	return &team->access;
 }

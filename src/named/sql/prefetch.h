@@ -10,7 +10,7 @@
 #include "named/rows/holding.h"
 
 /* Knows the arguments that one call is sure to get, from rows that a plan node holds. */
-typedef struct LjScout
+typedef struct LjPrefetch
 {
 	Oid relid;		  /* of the lookup */
 	List *types;	  /* of the arguments after the first */
@@ -21,12 +21,12 @@ typedef struct LjScout
 	bool (*next)(void *arg, bool first, NullableDatum *args);
 	void *arg;
 	bool *wanted; /* is set when a key was missing, and the node may read ahead */
-} LjScout;
+} LjPrefetch;
 
 extern bool lj_is_probe(const Node *node);
 extern Oid lj_probed_lookup(const FuncExpr *call);
-extern int lj_scouted_batch_size(Oid relid);
-extern void lj_scout_register(EState *estate, LjScout scout);
-extern LjAccess *lj_scouted_access(LjNamed *lookup, MemoryContext statement);
+extern int lj_prefetch_batch_size(Oid relid);
+extern void lj_prefetch_register(EState *estate, LjPrefetch prefetch);
+extern LjAccess *lj_prefetching_access(LjNamed *lookup, MemoryContext statement);
 
 #endif

@@ -172,7 +172,7 @@ policy_by_order(LjNamed *lookup, LjValues row)
 		(policy != LJ_DUPLICATE_FIRST && policy != LJ_DUPLICATE_LAST))
 		return policy;
 	store = *own_store(lookup);
-	present = lj_store_find_rival(store, row.values, row.nulls);
+	present = lj_store_find_duplicate(store, row.values, row.nulls);
 	precedes = present != LJ_NO_ROW &&
 			   lj_order_compare(
 				   lookup->shape.row_order, row,
@@ -219,7 +219,7 @@ keep_simple_values(LjNamed *lookup, LjValues row)
 	if (definition->surrogate == NULL && definition->audit == NULL)
 		return;
 	store = *own_store(lookup);
-	if ((ref = lj_store_find_rival(store, row.values, row.nulls)) == LJ_NO_ROW)
+	if ((ref = lj_store_find_duplicate(store, row.values, row.nulls)) == LJ_NO_ROW)
 		return;
 	present = lj_values_from_table(&lookup->shape, store->rows.table, ref);
 	kept = kept_columns(lookup, row, &present, NULL);
@@ -235,7 +235,7 @@ static LjWritten
 put_simple(LjNamed *lookup, LjValues *row, LjOnDuplicate policy)
 {
 	LjStore **store = own_store(lookup);
-	LjRef present = lj_store_find_rival(*store, row->values, row->nulls);
+	LjRef present = lj_store_find_duplicate(*store, row->values, row->nulls);
 
 	if (present != LJ_NO_ROW && policy == LJ_DUPLICATE_ERROR)
 		report_taken(lookup, *row);
@@ -443,7 +443,7 @@ update_simple(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row)
 				 lj_shape_is_empty(&lookup->shape, old.values, old.nulls);
 
 	if (moves && policy == LJ_DUPLICATE_FIRST &&
-		lj_store_find_rival(*own_store(lookup), row->values, row->nulls) != LJ_NO_ROW)
+		lj_store_find_duplicate(*own_store(lookup), row->values, row->nulls) != LJ_NO_ROW)
 		return false;
 	delete_version(lookup, row_id);
 	if (policy != LJ_DUPLICATE_ALL)

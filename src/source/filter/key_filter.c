@@ -86,13 +86,13 @@ needs_list(const LjSource *source, const LjAsk *ask)
 	if (!leaf->takes_list || lj_filter_form(ask) == LJ_FORM_NONE ||
 		list_length(ask->chosen) == 1)
 		return false;
-	foreach(cell, leaf->doubts)
+	foreach(cell, leaf->remote_keys)
 	{
-		const LjDoubt *doubt = lfirst(cell);
+		const LjRemoteKey *remote_key = lfirst(cell);
 
-		needs |= lj_leaf_sends(leaf, doubt->column) &&
-				 (!doubt->suits_array ||
-				  getBaseType(source->key->columns[doubt->column].request_type) >=
+		needs |= lj_leaf_sends(leaf, remote_key->column) &&
+				 (!remote_key->suits_array ||
+				  getBaseType(source->key->columns[remote_key->column].request_type) >=
 					  FirstGenbkiObjectId);
 	}
 	return needs && !has_null_key(source, ask);
@@ -100,14 +100,14 @@ needs_list(const LjSource *source, const LjAsk *ask)
 
 /* Only an array of constants prunes partitions. */
 static bool
-feeds_are_whole_tables(const LjLeaf *leaf)
+bases_are_whole_tables(const LjLeaf *leaf)
 {
 	ListCell *cell;
 
-	foreach(cell, leaf->doubts)
-		if (((LjDoubt *) lfirst(cell))->feed->inherited)
+	foreach(cell, leaf->remote_keys)
+		if (((LjRemoteKey *) lfirst(cell))->base->inherited)
 			return false;
-	return leaf->doubts != NIL;
+	return leaf->remote_keys != NIL;
 }
 
 static bool
@@ -119,7 +119,7 @@ uses_params(const LjSource *source, const LjAsk *ask)
 		return leaf->takes_params;
 	return lj_filter_form(ask) == LJ_FORM_ARRAY && leaf->takes_params &&
 		   leaf->targets != NIL && !asks_for_groups(source, ask) &&
-		   (leaf->plain || (leaf->derived && feeds_are_whole_tables(leaf)));
+		   (leaf->plain || (leaf->derived && bases_are_whole_tables(leaf)));
 }
 
 /* Is the filter the same for other keys, so that its plan is worth keeping? */
@@ -356,11 +356,11 @@ takes_ranges(const Builder *builder, int i)
 {
 	const LjLeaf *leaf = builder->ask->leaf;
 
-	return leaf->plain && builder->source->key->ncolumns == 1 && leaf->doubts != NIL &&
-		   IsA(leaf->tests[i].expr, Var) &&
+	return leaf->plain && builder->source->key->ncolumns == 1 &&
+		   leaf->remote_keys != NIL && IsA(leaf->tests[i].expr, Var) &&
 		   ((Var *) leaf->tests[i].expr)->vartype == value_type(builder, i) &&
-		   ((LjDoubt *) linitial(leaf->doubts))->remote.same_type &&
-		   ((LjDoubt *) linitial(leaf->doubts))->remote.reach == LJ_REACH_INDEX;
+		   ((LjRemoteKey *) linitial(leaf->remote_keys))->remote.same_type &&
+		   ((LjRemoteKey *) linitial(leaf->remote_keys))->remote.reach == LJ_REACH_INDEX;
 }
 
 /* Returns a test for each run of sorted keys, which it takes out of them. */
@@ -511,12 +511,13 @@ gains_by_array(const Builder *builder, int i, bool is_alone)
 	Oid function;
 	ListCell *cell;
 
-	foreach(cell, leaf->doubts)
+	foreach(cell, leaf->remote_keys)
 	{
-		const LjDoubt *doubt = lfirst(cell);
+		const LjRemoteKey *remote_key = lfirst(cell);
 
-		if (doubt->column == i &&
-			(!doubt->suits_array || (!is_alone && doubt->remote.reach == LJ_REACH_SCAN)))
+		if (remote_key->column == i &&
+			(!remote_key->suits_array ||
+			 (!is_alone && remote_key->remote.reach == LJ_REACH_SCAN)))
 			return false;
 	}
 

@@ -132,18 +132,18 @@ lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span)
 }
 
 static LjForm
-form_for_feed(const LjKeyTest *test, const LjFeed *feed)
+form_for_base(const LjKeyTest *test, const LjBaseColumn *base)
 {
-	const LjWrapper *wrapper = lj_wrapper_of(feed->relid);
+	const LjWrapper *wrapper = lj_wrapper_of(base->relid);
 
-	if (feed->attnum <= 0 || feed->stays_local ||
-		(feed->computed && !wrapper->takes_exprs))
+	if (base->attnum <= 0 || base->stays_local ||
+		(base->computed && !wrapper->takes_exprs))
 		return LJ_FORM_NONE;
-	return lj_wrapper_form(wrapper, feed->relid, get_atttype(feed->relid, feed->attnum),
+	return lj_wrapper_form(wrapper, base->relid, get_atttype(base->relid, base->attnum),
 						   test->op, test->collation);
 }
 
-/* An equality in the query may carry the filter to a table that does not feed it. */
+/* An equality in the query may carry the filter to a table that the key does not come from. */
 static LjForm
 form_for_table(const LjKeyTest *test, Oid relid)
 {
@@ -174,6 +174,6 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 		test->form = LJ_FORM_NONE;
 	foreach(cell, survey->foreign_tables)
 		test->form = Min(test->form, form_for_table(test, lfirst_oid(cell)));
-	foreach(cell, test->trace.feeds)
-		test->form = Min(test->form, form_for_feed(test, lfirst(cell)));
+	foreach(cell, test->trace.bases)
+		test->form = Min(test->form, form_for_base(test, lfirst(cell)));
 }

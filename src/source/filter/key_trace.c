@@ -36,8 +36,8 @@ typedef struct Tracer
 	List *queries; /* the innermost first */
 	Oid op;		   /* of the filter */
 	Oid collation;
-	LjFeed feed; /* what has been done to the value on its way up from here */
-	bool leaks;	 /* could the filter reveal a value? */
+	LjBaseColumn base; /* what has been done to the value on its way up from here */
+	bool leaks;		   /* could the filter reveal a value? */
 } Tracer;
 
 /* A partition that the planner would prune is not ours to lock. */
@@ -116,35 +116,36 @@ function_may_use_locale(Oid function, void *context)
 
 static bool trace_node(Node *node, Tracer *tracer);
 
-static LjFeed *
-make_feed(const Tracer *tracer, RangeTblEntry *rte, AttrNumber attnum, Oid relid)
+static LjBaseColumn *
+make_forecast(const Tracer *tracer, RangeTblEntry *rte, AttrNumber attnum, Oid relid)
 {
-	LjFeed *feed = memcpy(palloc(sizeof(LjFeed)), &tracer->feed, sizeof(LjFeed));
+	LjBaseColumn *base =
+		memcpy(palloc(sizeof(LjBaseColumn)), &tracer->base, sizeof(LjBaseColumn));
 
-	feed->relid = relid;
-	feed->attnum = attnum;
-	feed->user = lj_reading_user(linitial(tracer->queries), rte);
-	feed->inherited = relid != rte->relid;
-	if (feed->inherited && attnum > 0)
-		feed->attnum = get_attnum(relid, get_attname(rte->relid, attnum, false));
-	return feed;
+	base->relid = relid;
+	base->attnum = attnum;
+	base->user = lj_reading_user(linitial(tracer->queries), rte);
+	base->inherited = relid != rte->relid;
+	if (base->inherited && attnum > 0)
+		base->attnum = get_attnum(relid, get_attname(rte->relid, attnum, false));
+	return base;
 }
 
 static void
-add_feeds(Tracer *tracer, RangeTblEntry *rte, AttrNumber attnum)
+add_bases(Tracer *tracer, RangeTblEntry *rte, AttrNumber attnum)
 {
 	LjTrace *trace = tracer->trace;
 	ListCell *cell;
 
 	foreach(cell, foreign_tables_of(rte))
-		trace->feeds =
-			lappend(trace->feeds, make_feed(tracer, rte, attnum, lfirst_oid(cell)));
+		trace->bases =
+			lappend(trace->bases, make_forecast(tracer, rte, attnum, lfirst_oid(cell)));
 
 	/* Under row security, only a leakproof filter can use an index. */
-	tracer->feed.computed |= tracer->leaks && rte->securityQuals != NIL;
+	tracer->base.computed |= tracer->leaks && rte->securityQuals != NIL;
 	if (rte->relkind != RELKIND_FOREIGN_TABLE)
-		trace->local_feeds =
-			lappend(trace->local_feeds, make_feed(tracer, rte, attnum, rte->relid));
+		trace->local_bases =
+			lappend(trace->local_bases, make_forecast(tracer, rte, attnum, rte->relid));
 }
 
 /* Does the filter treat alike all the values that a column's own equality does? */
@@ -159,7 +160,7 @@ keeps_groups_whole(const Tracer *tracer, Expr *column)
 	if (lj_is_integer_type(type) || type == UUIDOID || type == DATEOID ||
 		((type == TEXTOID || type == VARCHAROID) && bytewise))
 		return true;
-	return !tracer->feed.computed && OidIsValid(equality) &&
+	return !tracer->base.computed && OidIsValid(equality) &&
 		   equality_ops_are_compatible(tracer->op, equality) &&
 		   (bytewise || collation == tracer->collation);
 }
@@ -283,7 +284,7 @@ trace_var(Tracer tracer, const Var *var)
 		tracer.trace->stop =
 			"the key's comparison is not leakproof, and the lookup side is a security barrier";
 	if (rte->rtekind == RTE_RELATION)
-		add_feeds(&tracer, rte, var->varattno);
+		add_bases(&tracer, rte, var->varattno);
 	else if (var->varattno <= 0)
 		tracer.trace->can_fail = true;
 	else if (rte->rtekind == RTE_SUBQUERY)
@@ -326,19 +327,19 @@ calls_local_function(Node *node, void *context)
 static void
 note_computation(Tracer *tracer, Node *node)
 {
-	LjFeed *feed = &tracer->feed;
+	LjBaseColumn *base = &tracer->base;
 	Oid collation = exprInputCollation(node);
 	bool by_locale = OidIsValid(collation) &&
 					 check_functions_in_node(node, function_may_use_locale, NULL);
 
-	feed->computed = true;
-	feed->by_locale |= by_locale;
-	feed->stays_local |= IsA(node, CoerceViaIO) || IsA(node, CoalesceExpr) ||
+	base->computed = true;
+	base->by_locale |= by_locale;
+	base->stays_local |= IsA(node, CoerceViaIO) || IsA(node, CoalesceExpr) ||
 						 IsA(node, MinMaxExpr) || calls_local_function(node, NULL) ||
 						 (by_locale && collation != DEFAULT_COLLATION_OID);
 	tracer->leaks |= check_functions_in_node(node, function_leaks, NULL);
-	feed->can_fail |= lj_node_can_fail(node);
-	tracer->trace->can_fail |= feed->can_fail;
+	base->can_fail |= lj_node_can_fail(node);
+	tracer->trace->can_fail |= base->can_fail;
 }
 
 static bool
@@ -371,26 +372,26 @@ lj_trace_key(Query *query, Expr *key, Oid op, Oid collation)
 					 .leaks = function_leaks(get_opcode(op), NULL)};
 
 	/* The equality of an extension's string type may fold case, as citext's does. */
-	tracer.feed.by_locale = op >= FirstGenbkiObjectId && OidIsValid(collation);
+	tracer.base.by_locale = op >= FirstGenbkiObjectId && OidIsValid(collation);
 	trace_node((Node *) key, &tracer);
 	return trace;
 }
 
-/* For a feed of a local table. */
+/* For a column of a local table. */
 bool
-lj_feed_has_index(const LjFeed *feed, Relation table)
+lj_base_has_index(const LjBaseColumn *base, Relation table)
 {
 	bool leads = false;
 	ListCell *cell;
 
-	foreach(cell, feed->computed ? NIL : RelationGetIndexList(table))
+	foreach(cell, base->computed ? NIL : RelationGetIndexList(table))
 	{
 		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
 
 		if (!HeapTupleIsValid(tuple))
 			continue;
 		leads |= ((Form_pg_index) GETSTRUCT(tuple))->indisvalid &&
-				 ((Form_pg_index) GETSTRUCT(tuple))->indkey.values[0] == feed->attnum &&
+				 ((Form_pg_index) GETSTRUCT(tuple))->indkey.values[0] == base->attnum &&
 				 heap_attisnull(tuple, Anum_pg_index_indpred, NULL);
 		ReleaseSysCache(tuple);
 	}

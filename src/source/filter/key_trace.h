@@ -18,7 +18,7 @@ typedef struct LjSurvey
 } LjSurvey;
 
 /* A column of a table from which a key column takes its value. */
-typedef struct LjFeed
+typedef struct LjBaseColumn
 {
 	Oid relid;
 	AttrNumber attnum;
@@ -28,12 +28,12 @@ typedef struct LjFeed
 	bool by_locale;	  /* as by lower()? */
 	bool stays_local; /* by what no wrapper sends? */
 	bool inherited; /* is the table one of several children of the one that was named? */
-} LjFeed;
+} LjBaseColumn;
 
 typedef struct LjTrace
 {
-	List *feeds;		/* LjFeeds of foreign tables */
-	List *local_feeds;	/* and of others, without their partitions */
+	List *bases;		/* LjBaseColumns of foreign tables */
+	List *local_bases;	/* and of others, without their partitions */
 	bool can_fail;		/* might computing the key raise an error? */
 	bool splits_groups; /* might a filter tell apart the rows that DISTINCT or the like
 						   joins? */
@@ -43,7 +43,7 @@ typedef struct LjTrace
 extern void lj_survey_entry(RangeTblEntry *rte, LjSurvey *survey);
 extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation);
-extern bool lj_feed_has_index(const LjFeed *feed, Relation table);
+extern bool lj_base_has_index(const LjBaseColumn *base, Relation table);
 extern bool lj_has_except(Node *operation);
 
 #endif

@@ -29,7 +29,7 @@ typedef struct Check
 {
 	LjInquiry question;
 	LjAsk *ask;
-	LjDoubt *doubt;
+	LjRemoteKey *remote_key;
 	bool read_whole; /* by each request? */
 } Check;
 
@@ -51,12 +51,12 @@ add_check(List **checks, LjAsk *ask, Oid relid, Oid user)
 }
 
 static bool
-feeds_key(const LjLeaf *leaf, Oid relid)
+has_base_of_key(const LjLeaf *leaf, Oid relid)
 {
 	ListCell *cell;
 
-	foreach(cell, leaf->doubts)
-		if (((LjDoubt *) lfirst(cell))->feed->relid == relid)
+	foreach(cell, leaf->remote_keys)
+		if (((LjRemoteKey *) lfirst(cell))->base->relid == relid)
 			return true;
 	return false;
 }
@@ -74,7 +74,7 @@ add_scan(Search *search, ForeignScanState *state)
 	ListCell *cell;
 
 	foreach(cell, relids)
-		is_keyed |= feeds_key(search->ask->leaf, lfirst_oid(cell));
+		is_keyed |= has_base_of_key(search->ask->leaf, lfirst_oid(cell));
 	foreach(cell, relids)
 		add_check(&search->checks, search->ask, lfirst_oid(cell),
 				  lj_scan_user(scan, first))
@@ -101,42 +101,42 @@ find_scans(PlanState *state, Search *search)
 
 /* Why a filter must not test a column, or NULL. */
 const char *
-lj_why_not_sent(const LjFeed *feed, const LjRemoteTable *table, bool never_loaded)
+lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table, bool never_loaded)
 {
-	const LjRemoteColumn *column = &table->columns[feed->attnum - 1];
+	const LjRemoteColumn *column = &table->columns[base->attnum - 1];
 
 	if (table->why_unfiltered != NULL)
 		return table->why_unfiltered;
-	if (!column->comparable || (feed->computed && !column->computable) ||
-		(feed->by_locale && !column->same_locale))
+	if (!column->comparable || (base->computed && !column->computable) ||
+		(base->by_locale && !column->same_locale))
 		return LJ_NO_KEY_FILTER;
-	if (column->can_fail || (feed->can_fail && !table->is_table))
+	if (column->can_fail || (base->can_fail && !table->is_table))
 		return "computing the key could fail on a row that the remote view hides";
-	if (lj_may_time_out(table) && !never_loaded && (feed->computed || !column->indexed))
+	if (lj_may_time_out(table) && !never_loaded && (base->computed || !column->indexed))
 		return "a search without an index could meet the remote statement_timeout";
 	return NULL;
 }
 
 static bool
-needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt)
+needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjRemoteKey *remote_key)
 {
-	Oid type = source->key->columns[doubt->column].request_type;
-	const LjFeed *feed = doubt->feed;
-	LjRemoteTable *known = lj_remote->last_known_table(feed->relid, feed->user);
+	Oid type = source->key->columns[remote_key->column].request_type;
+	const LjBaseColumn *base = remote_key->base;
+	LjRemoteTable *known = lj_remote->last_known_table(base->relid, base->user);
 	List *values = NIL;
 	ListCell *cell;
 
-	if (known == NULL || feed->attnum > known->ncolumns ||
-		lj_why_not_sent(feed, known, source->never_loaded) != NULL)
+	if (known == NULL || base->attnum > known->ncolumns ||
+		lj_why_not_sent(base, known, source->never_loaded) != NULL)
 		return true;
 	foreach(cell, lj_is_integer_type(type) ? NIL : ask->chosen)
 	{
-		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + doubt->column;
+		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + remote_key->column;
 
 		if (!ask->keys.nulls[at])
 			values = lappend(values, DatumGetPointer(ask->keys.values[at]));
 	}
-	return lj_key_needs_fresh_check(feed, type, values);
+	return lj_key_needs_fresh_check(base, type, values);
 }
 
 static bool
@@ -162,18 +162,20 @@ list_checks(const LjSource *source, LjAsk *ask, PlanState *started)
 				  lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
 	if (!leaf->plain && leaf->targets != NIL && started != NULL)
 		find_scans(started, &search);
-	foreach(cell, lj_filter_form(ask) == LJ_FORM_NONE ? NIL : leaf->doubts)
+	foreach(cell, lj_filter_form(ask) == LJ_FORM_NONE ? NIL : leaf->remote_keys)
 	{
-		LjDoubt *doubt = lfirst(cell);
+		LjRemoteKey *remote_key = lfirst(cell);
 		Check *check;
 
-		if (!lj_leaf_sends(leaf, doubt->column) || doubt->waits != (started != NULL) ||
-			(started && !is_scanned(search.checks, doubt->feed->relid)))
+		if (!lj_leaf_sends(leaf, remote_key->column) ||
+			remote_key->waits != (started != NULL) ||
+			(started && !is_scanned(search.checks, remote_key->base->relid)))
 			continue;
-		check = add_check(&search.checks, ask, doubt->feed->relid, doubt->feed->user);
-		check->doubt = doubt;
+		check = add_check(&search.checks, ask, remote_key->base->relid,
+						  remote_key->base->user);
+		check->remote_key = remote_key;
 		check->question.must_be_fresh =
-			!doubt->settled && needs_fresh_check(source, ask, doubt);
+			!remote_key->settled && needs_fresh_check(source, ask, remote_key);
 	}
 	return search.checks;
 }
@@ -237,43 +239,45 @@ static bool
 judge_column(LjSource *source, const Check *check)
 {
 	const LjRemoteTable *table = check->question.answer;
-	LjDoubt *doubt = check->doubt;
+	LjRemoteKey *remote_key = check->remote_key;
 	LjLeaf *leaf = check->ask->leaf;
-	const char *reason = lj_why_not_sent(doubt->feed, table, source->never_loaded);
+	const char *reason = lj_why_not_sent(remote_key->base, table, source->never_loaded);
 	Oid types[2];
 
-	doubt->settled |= lj_remote->is_fresh(table);
-	doubt->remote = table->columns[doubt->feed->attnum - 1];
-	doubt->encoding = table->server.encoding;
+	remote_key->settled |= lj_remote->is_fresh(table);
+	remote_key->remote = table->columns[remote_key->base->attnum - 1];
+	remote_key->encoding = table->server.encoding;
 
 	/* An expression may have an index of its own. */
-	if (doubt->feed->computed)
+	if (remote_key->base->computed)
 	{
-		doubt->remote.reach = LJ_REACH_UNKNOWN;
-		doubt->remote.indexed = doubt->remote.unique = doubt->remote.exact = false;
+		remote_key->remote.reach = LJ_REACH_UNKNOWN;
+		remote_key->remote.indexed = remote_key->remote.unique =
+			remote_key->remote.exact = false;
 	}
-	op_input_types(leaf->tests[doubt->column].op, &types[0], &types[1]);
-	doubt->suits_array = doubt->remote.reach == LJ_REACH_INDEX ||
-						 (doubt->remote.same_type && types[0] == types[1] &&
-						  table->server.version >= HASHES_ARRAYS);
-	if (reason == NULL && !doubt->suits_array &&
+	op_input_types(leaf->tests[remote_key->column].op, &types[0], &types[1]);
+	remote_key->suits_array = remote_key->remote.reach == LJ_REACH_INDEX ||
+							  (remote_key->remote.same_type && types[0] == types[1] &&
+							   table->server.version >= HASHES_ARRAYS);
+	if (reason == NULL && !remote_key->suits_array &&
 		(source->key->alternatives || table->prunes_wrongly))
 		reason = "the remote server would compare each row with each key";
-	return reason == NULL || withhold(source, leaf, 1U << doubt->column, reason);
+	return reason == NULL || withhold(source, leaf, 1U << remote_key->column, reason);
 }
 
 static bool
-keys_are_encodable(const LjSource *source, const LjAsk *ask, const LjDoubt *doubt)
+keys_are_encodable(const LjSource *source, const LjAsk *ask,
+				   const LjRemoteKey *remote_key)
 {
-	Oid type = source->key->columns[doubt->column].request_type;
+	Oid type = source->key->columns[remote_key->column].request_type;
 	ListCell *cell;
 
-	foreach(cell, doubt->encoding == GetDatabaseEncoding() ? NIL : ask->chosen)
+	foreach(cell, remote_key->encoding == GetDatabaseEncoding() ? NIL : ask->chosen)
 	{
-		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + doubt->column;
+		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + remote_key->column;
 
 		if (!ask->keys.nulls[at] &&
-			!lj_is_encodable(doubt->encoding, type, ask->keys.values[at]))
+			!lj_is_encodable(remote_key->encoding, type, ask->keys.values[at]))
 			return false;
 	}
 	return true;
@@ -285,15 +289,15 @@ check_encodings(const LjSource *source, LjAsk *ask)
 	ListCell *cell;
 	bool unchanged = true;
 
-	foreach(cell, ask->leaf->doubts)
+	foreach(cell, ask->leaf->remote_keys)
 	{
-		const LjDoubt *doubt = lfirst(cell);
+		const LjRemoteKey *remote_key = lfirst(cell);
 
 		if (lj_filter_form(ask) == LJ_FORM_NONE ||
-			!lj_leaf_sends(ask->leaf, doubt->column) ||
-			keys_are_encodable(source, ask, doubt))
+			!lj_leaf_sends(ask->leaf, remote_key->column) ||
+			keys_are_encodable(source, ask, remote_key))
 			continue;
-		lj_ask_withhold(source, ask, doubt->column);
+		lj_ask_withhold(source, ask, remote_key->column);
 		unchanged = false;
 	}
 	return unchanged;
@@ -335,9 +339,9 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 		checks = list_concat(checks, list_checks(source, lfirst(cell), started));
 	queries = checks != NIL ? answer_checks(source, checks, snapshot) : 0;
 	foreach(cell, checks)
-		unchanged &=
-			(((Check *) lfirst(cell))->doubt != NULL ? judge_column
-													 : judge_table)(source, lfirst(cell));
+		unchanged &= (((Check *) lfirst(cell))->remote_key != NULL
+						  ? judge_column
+						  : judge_table)(source, lfirst(cell));
 	foreach(cell, asks)
 		unchanged &= check_encodings(source, lfirst(cell));
 	if (started == NULL || !unchanged)

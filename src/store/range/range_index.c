@@ -227,17 +227,19 @@ lj_ranges_search(LjRanges *ranges, const Datum *values, const bool *nulls,
 
 /* They must be up to date. */
 void
-lj_ranges_freeze(LjRanges *ranges, LjSink *sink)
+lj_ranges_flatten(LjRanges *ranges, LjSink *sink)
 {
-	lj_table_freeze(ranges->trees.forest.nodes, sink);
-	lj_table_freeze(ranges->trees.entries, sink);
+	Assert(ranges->sound);
+	lj_table_flatten(ranges->trees.forest.nodes, sink);
+	lj_table_flatten(ranges->trees.entries, sink);
 }
 
-/* For empty trees, whose rows have just been thawed. */
+/* For empty trees, whose rows have just been mapped. */
 void
-lj_ranges_thaw(LjRanges *ranges, const char **cursor)
+lj_ranges_map(LjRanges *ranges, const char **cursor)
 {
-	lj_table_thaw(ranges->trees.forest.nodes, cursor);
-	lj_table_thaw(ranges->trees.entries, cursor);
+	Assert(ranges->covered == LJ_NO_ROW);
+	lj_table_map(ranges->trees.forest.nodes, cursor);
+	lj_table_map(ranges->trees.entries, cursor);
 	ranges->covered = ranges->rows->newest;
 }

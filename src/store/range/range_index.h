@@ -36,7 +36,7 @@ extern void lj_ranges_search(LjRanges *ranges, const Datum *values, const bool *
 							 const LjPoint *point, bool backward, LjRangeVisitor visit,
 							 void *arg);
 extern uint64 lj_ranges_disk_bytes(const LjRanges *ranges);
-extern void lj_ranges_freeze(LjRanges *ranges, LjSink *sink);
-extern void lj_ranges_thaw(LjRanges *ranges, const char **cursor);
+extern void lj_ranges_flatten(LjRanges *ranges, LjSink *sink);
+extern void lj_ranges_map(LjRanges *ranges, const char **cursor);
 
 #endif

@@ -15,6 +15,7 @@ void
 lj_trees_init(LjTrees *trees, LjMemory *node_memory, const Oid *bound_types,
 			  LjMemory *entry_memory, LjKey *key)
 {
+	Assert(trees->forest.order[LJ_START] != NULL);
 	lj_forest_init(&trees->forest, node_memory, bound_types);
 	trees->entries = lj_table_create(entry_memory, key, LJ_LOOKUP,
 									 lj_key_layout(key, LJ_LOOKUP, FIELDS, INT4OID));

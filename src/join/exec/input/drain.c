@@ -122,6 +122,7 @@ start_backlog(LjNode *node)
 	Size stride = node->sides[LJ_MAIN].ncolumns;
 	LjStash *backlog = lj_node_stash(node, LJ_MAIN);
 
+	Assert(queue->backlog == NULL && !node->run.rescans);
 	for (LjChunk *chunk = queue->head; chunk != NULL; chunk = chunk->next)
 		for (int i = Max(chunk->position - 1, 0); i < chunk->count; i++)
 			lj_stash_add(backlog, &chunk->values[i * stride], &chunk->nulls[i * stride]);
@@ -170,7 +171,7 @@ lj_drain_main_side(LjNode *node, LjSizeTest lookup_is_within)
 	start_backlog(node);
 	for (; !node->queue.drained; rows *= GROWTH)
 	{
-		if (node->side.frozen ||
+		if (node->side.preserved ||
 			(rows > FIRST_ROWS && lookup_is_within(node, (double) rows)))
 			return NULL;
 		fetch_up_to(node, (double) rows);

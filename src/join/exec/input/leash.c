@@ -4,7 +4,7 @@
  *
  * One call of a scan with a filter can go through a whole table, and PostgreSQL cannot
  * suspend it.  So its filter is wrapped.  When the leash pulls, the wrapper lets a row
- * through that the filter has rejected, and the reader throws that row away.  This is
+ * through that the filter has rejected, and the caller throws that row away.  This is
  * safe because no plan is read ahead here whose output can fail or have a lasting effect.
  * A LookupJoin that is read ahead stops by returning no row: see lj_queue_can_go_on().
  *
@@ -144,7 +144,7 @@ find_scans(const LjLeash *leash, PlanState *state, bool appended, List **scans)
 			return find_scans(leash, current_child(state), appended, scans);
 		case T_ForeignScanState:
 			*scans = lappend(*scans, state);
-			return leash->fetches && lj_link_of((ForeignScanState *) state) != NULL;
+			return leash->fetches && lj_connection_of((ForeignScanState *) state) != NULL;
 		case T_SeqScanState:
 		case T_IndexScanState:
 		case T_IndexOnlyScanState:
@@ -180,7 +180,7 @@ lj_leash_create(PlanState *plan, LjReading reading, const LjInput *input)
 					   .credit = FREE_COST,
 					   .sifted = input != NULL ? &input->sieves.dropped : NULL};
 
-	/* The reader of a key's arms would go on with the row that stops the plan. */
+	/* arm_probes.c would go on with the row that stops the plan. */
 	leash->holds =
 		(input == NULL || input->arms == NULL) && find_scans(leash, plan, false, &scans);
 	foreach(cell, leash->holds ? scans : NIL)
@@ -220,6 +220,7 @@ lj_leash_is_usable(const LjLeash *leash)
 bool
 lj_leash_tighten(LjLeash *leash, bool for_keys)
 {
+	Assert(!lj_leash_is_tight(leash) && !leash->has_pulled);
 	if (!leash->holds)
 	{
 		leash->credit += for_keys ? LJ_REQUEST_PLAN_COST : 0;

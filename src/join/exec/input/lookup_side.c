@@ -14,8 +14,9 @@
 /* How many values are taken from a heap page at a time. */
 #define PAGE_VALUES 512
 
-/* A frozen copy may take this part of the free memory: its table then fits beside it. */
-#define FROZEN_SHARE 0.4
+/* Preserved rows may take this part of the free memory, so that their table fits too.
+ */
+#define PRESERVED_SHARE 0.4
 
 /* A cursor may be fetched by another user than opened it. */
 static bool
@@ -154,12 +155,11 @@ lj_side_init(LjNode *node)
 	node->side.params = ExecInitExprList(node->plan.params, &node->state.ss.ps);
 }
 
-/* Drops the frozen copy. */
 void
-lj_side_thaw(LjNode *node)
+lj_side_drop_preserved(LjNode *node)
 {
-	lj_stash_destroy(&node->side.frozen);
-	node->side.frozen_by_key = false;
+	lj_stash_destroy(&node->side.preserved);
+	node->side.preserved_by_key = false;
 }
 
 static void
@@ -215,9 +215,9 @@ lj_side_load(LjNode *node, LjLoad *load)
 	Datum *values;
 	bool *nulls;
 
-	if (node->side.frozen)
+	if (node->side.preserved)
 	{
-		while (lj_stash_next(node->side.frozen, &values, &nulls))
+		while (lj_stash_next(node->side.preserved, &values, &nulls))
 			if (node->side.held_filter == NULL || passes_held_filter(node, values, nulls))
 				lj_load_row(load, values, nulls);
 	}
@@ -242,9 +242,9 @@ lj_side_load(LjNode *node, LjLoad *load)
 }
 
 static bool
-freeze_row(void *frozen, Datum *values, bool *nulls)
+preserve_row(void *preserved, Datum *values, bool *nulls)
 {
-	lj_stash_add(frozen, values, nulls);
+	lj_stash_add(preserved, values, nulls);
 	return true;
 }
 
@@ -259,24 +259,24 @@ source_is_within(LjNode *node, double rows)
 }
 
 static void
-fill_frozen(LjNode *node, LjStash *keys)
+fill_preserved(LjNode *node, LjStash *keys)
 {
 	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
-	LjLoad load = {freeze_row, node->side.frozen = lj_node_stash(node, LJ_LOOKUP)};
+	LjLoad load = {preserve_row, node->side.preserved = lj_node_stash(node, LJ_LOOKUP)};
 
-	node->side.frozen->memory.limit =
-		Max(node->side.frozen->memory.limit,
-			(Size) (FROZEN_SHARE * (double) lj_memory_room(&node->memory)));
+	node->side.preserved->memory.limit =
+		Max(node->side.preserved->memory.limit,
+			(Size) (PRESERVED_SHARE * (double) lj_memory_room(&node->memory)));
 	lj_progress_start(&load.progress, "loading", 0);
 	if (keys != NULL)
 		lj_prune_unowned(node, keys);
-	node->side.frozen_by_key =
+	node->side.preserved_by_key =
 		keys != NULL && lj_fetch_and_pass(node->source, snapshot, keys,
 										  lj_node_may_load(node), lj_load_row, &load);
-	node->side.for_one_scan |= node->side.frozen_by_key;
-	if (node->side.frozen_by_key)
+	node->side.for_one_scan |= node->side.preserved_by_key;
+	if (node->side.preserved_by_key)
 		return;
-	lj_stash_reset(node->side.frozen);
+	lj_stash_reset(node->side.preserved);
 	if (keys != NULL && keys->table->pager == NULL && lj_stash_count_keys(keys) > 0 &&
 		keys->table->pager == NULL)
 	{
@@ -292,27 +292,28 @@ fill_frozen(LjNode *node, LjStash *keys)
  * to once before its next request.  If the copy fails, so does that statement.
  */
 void
-lj_side_freeze(LjNode *node)
+lj_side_preserve(LjNode *node)
 {
 	LjConsumer accepts = node->source->accepts;
 	LjStash *keys;
 
-	if (node->side.frozen || lj_params_may_dangle(node))
+	Assert(node->source->foreign);
+	if (node->side.preserved || lj_params_may_dangle(node))
 		return;
 	lj_params_bind(node);
 	keys = lj_drain_main_side(node, source_is_within);
-	if (node->side.frozen)
+	if (node->side.preserved)
 		return; /* by a write that the main side has made */
 	PG_TRY();
 	{
 		node->source->accepts = NULL;
-		fill_frozen(node, keys);
+		fill_preserved(node, keys);
 		node->source->accepts = accepts;
 	}
 	PG_CATCH();
 	{
 		node->source->accepts = accepts;
-		lj_side_thaw(node);
+		lj_side_drop_preserved(node);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();

@@ -22,16 +22,16 @@ typedef struct LjLookupInput
 	LjMove *held_inputs; /* from such a row to that scan tuple */
 	int nheld_inputs;
 
-	LjStash *frozen;	/* the rows as they were before a remote write */
-	bool frozen_by_key; /* only those of the main side's keys? */
-	bool for_one_scan;	/* does what is held or pruned suit only this scan's main rows? */
+	LjStash *preserved;	   /* the rows as they were before a remote write */
+	bool preserved_by_key; /* only those of the main side's keys? */
+	bool for_one_scan; /* does what is held or pruned suit only this scan's main rows? */
 } LjLookupInput;
 
 /* lookup_side.c */
 extern int lj_side_child_flags(LjNode *node, int eflags);
 extern void lj_side_init(LjNode *node);
-extern void lj_side_freeze(LjNode *node);
-extern void lj_side_thaw(LjNode *node);
+extern void lj_side_preserve(LjNode *node);
+extern void lj_side_drop_preserved(LjNode *node);
 extern void lj_side_load(LjNode *node, LjLoad *load);
 extern void lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg);
 

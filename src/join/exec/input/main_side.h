@@ -78,7 +78,7 @@ typedef struct LjChain
 typedef struct LjSkipper LjSkipper;
 
 /* Gets some rows, good until the next call.  Returns how many, or 0 at the end. */
-typedef int (*LjReader)(void *arg, LjRows rows);
+typedef int (*LjReadRows)(void *arg, LjRows rows);
 
 /* Is the lookup side known to have no more than this many rows? */
 typedef bool (*LjSizeTest)(LjNode *node, double rows);
@@ -95,7 +95,7 @@ extern bool lj_queue_can_go_on(LjNode *node);
 extern LjChunk *lj_queue_read(LjNode *node);
 extern void lj_queue_fill(LjNode *node);
 extern bool lj_queue_each_row(const LjNode *node, LjConsumer consume, void *arg);
-extern LjChunk *lj_queue_read_from(LjNode *node, LjReader reader, void *arg);
+extern LjChunk *lj_queue_read_from(LjNode *node, LjReadRows read, void *arg);
 
 /* drain.c */
 extern bool lj_can_drain(const LjNode *node);

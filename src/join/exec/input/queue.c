@@ -204,10 +204,10 @@ read_leashed(LjNode *node, LjRows rows, uint64 *borrowed, Purpose purpose)
 
 /*
  * Appends a chunk of up to "most" rows and returns it, or NULL if there were none.
- * Without a reader, they are the child's.
+ * Without "read", they are the child's.
  */
 static pg_attribute_always_inline LjChunk *
-fill_chunk(LjNode *node, int most, Purpose purpose, LjReader reader, void *arg,
+fill_chunk(LjNode *node, int most, Purpose purpose, LjReadRows read, void *arg,
 		   bool *ended)
 {
 	LjQueue *queue = &node->queue;
@@ -221,8 +221,8 @@ fill_chunk(LjNode *node, int most, Purpose purpose, LjReader reader, void *arg,
 		LjRows rows = {chunk->values + start, chunk->nulls + start, most - count};
 		uint64 borrowed = 0;
 
-		if (reader != NULL)
-			rows.count = reader(arg, rows);
+		if (read != NULL)
+			rows.count = read(arg, rows);
 		else if (likely(queue->leash == NULL))
 			rows.count = read_child(node, rows, &borrowed);
 		else
@@ -351,15 +351,15 @@ lj_queue_can_go_on(LjNode *node)
 }
 
 /*
- * Appends a chunk of main rows that were put aside.  The reader may be called past its
+ * Appends a chunk of main rows that were put aside.  The function may be called past its
  * end.
  */
 LjChunk *
-lj_queue_read_from(LjNode *node, LjReader reader, void *arg)
+lj_queue_read_from(LjNode *node, LjReadRows read, void *arg)
 {
 	bool ended;
 
-	return fill_chunk(node, node->queue.capacity, FOR_JOINING, reader, arg, &ended);
+	return fill_chunk(node, node->queue.capacity, FOR_JOINING, read, arg, &ended);
 }
 
 /* The first chunk that has rows left to join, or NULL. */

@@ -142,6 +142,7 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 	const Plan *main = input != NULL ? input->child->plan : NULL;
 	ListCell *cell;
 
+	Assert(table->pager == NULL);
 	if (main == NULL || !(IsA(main, Append) || IsA(main, MergeAppend)) ||
 		node->plan.main_key_names == NIL || lj_keeps_unmatched(node) ||
 		node->plan.main_has_effects ||

@@ -119,6 +119,7 @@ lj_gather(LjNode *node, const LjOutputColumn *columns, int ncolumns, LjRows rows
 	LjChunk *chunk = node->queue.head;
 	Picks picks;
 
+	Assert(node->output.direct && node->pair.state == LJ_ROW_DONE);
 	if (chunk->dense != NULL)
 		pick_entries(node, chunk, rows.count, &picks);
 	else

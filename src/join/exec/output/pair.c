@@ -19,6 +19,7 @@ take_main_row(LjNode *node, LjChunk *chunk)
 {
 	Size start = (Size) chunk->position * node->sides[LJ_MAIN].ncolumns;
 
+	Assert(chunk->position < chunk->ready && chunk->ready <= chunk->count);
 	node->pair.values = &chunk->values[start];
 	node->pair.nulls = &chunk->nulls[start];
 	return chunk->groups[chunk->position++];

@@ -19,7 +19,7 @@
 static void
 clear_way_for_load(LjNode *node)
 {
-	double rows = node->side.loads_by_request && node->side.frozen == NULL
+	double rows = node->side.loads_by_request && node->side.preserved == NULL
 					  ? lj_auto_rows_to_survey(&node->by_key.lookup, node->source)
 					  : 0;
 
@@ -39,7 +39,7 @@ fetch(LjNode *node, LjChunk *chunk)
 
 	/* A request for one key cannot give up, so it must be known to be in order. */
 	if (node->mode == LJ_MODE_RELOAD && node->source->foreign &&
-		node->side.frozen == NULL &&
+		node->side.preserved == NULL &&
 		(node->report.stats.requests == 0 || lj_source_spares_a_shard(node->source)))
 	{
 		lj_params_bind(node);
@@ -102,7 +102,7 @@ may_spare_main_side(LjNode *node)
 	bool filters_here = node->sides[LJ_LOOKUP].child->plan->qual != NIL;
 
 	if (node->queue.rows_read > 0 || node->by_key.lookup.cache != NULL ||
-		node->run.rescans || node->side.frozen != NULL || lj_keeps_unmatched(node) ||
+		node->run.rescans || node->side.preserved != NULL || lj_keeps_unmatched(node) ||
 		!lj_node_may_load(node) || !node->source->foreign ||
 		!has_filtered_leaf(node->source) || !lj_stock_may_save_main(&node->state))
 		return false;
@@ -204,7 +204,7 @@ const LjProber lj_by_key_prober = {advance,		open_alone, next_alone,
 const char *
 lj_why_not_by_key(const LjNode *node)
 {
-	if (node->side.frozen)
+	if (node->side.preserved)
 		return "a foreign table was written while the join was open";
 	if (node->source->why_loaded)
 		return node->source->why_loaded;
@@ -224,10 +224,11 @@ pass_on_bill(PlanState *state, LjNode *node)
 void
 lj_turn_to_once(LjNode *node, const char *note)
 {
+	Assert(node->prober == &lj_by_key_prober);
 	lj_guard_unwatch(node);
 	lj_range_side_forget(node);
 	lj_overlap_end(node);
-	if (node->side.frozen == NULL)
+	if (node->side.preserved == NULL)
 		lj_keep_fetched_rows(&node->by_key.lookup, node->source);
 	end(node);
 	lj_queue_yield_memory(node);

@@ -76,7 +76,7 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 	}
 	node->by_key.lookup.batch_is_last =
 		node->queue.ended && !node->run.rescans && !node->by_key.lookup.cache->lost_rows;
-	if (node->plan.feeds != NIL && node->queue.ended && node->source->foreign)
+	if (node->plan.forecasts != NIL && node->queue.ended && node->source->foreign)
 		lj_keys_of_next_runs(node, consume, consume_arg);
 }
 
@@ -174,7 +174,7 @@ with_source(void *arg, LjReadFunction read, void *read_arg)
 	LjNode *node = arg;
 
 	lj_params_bind(node);
-	if (node->side.frozen == NULL)
+	if (node->side.preserved == NULL)
 		read(node->source, lj_node_estate(node)->es_snapshot, read_arg);
 }
 

@@ -347,7 +347,7 @@ start(LjNode *node)
 
 	if (main_first && !lj_queue_has_row(node))
 		return false;
-	once->may_end_early = main_first && node->side.frozen == NULL &&
+	once->may_end_early = main_first && node->side.preserved == NULL &&
 						  node->workers.joint == NULL &&
 						  lj_early_end_start(node, &once->early_end);
 	if (main_first && !once->may_end_early &&

@@ -208,7 +208,7 @@ do_nothing(LjNode *node)
 static void
 rescan(LjNode *node, bool changed)
 {
-	lj_snapshot_thaw(node->named->snap);
+	lj_snapshot_drop_preserved(node->named->snap);
 }
 
 static const LjProber prober = {advance,	open_row, next_match,

@@ -26,7 +26,7 @@ can_overlap(const LjNode *node)
 {
 	return (node->phase == LJ_NODE_PAIRING || node->phase == LJ_NODE_PROBING) &&
 		   node->mode == LJ_MODE_CACHED && node->source != NULL && !node->run.may_stop &&
-		   !node->run.rescans && node->side.frozen == NULL &&
+		   !node->run.rescans && node->side.preserved == NULL &&
 		   node->plan.locking.strength == LCS_NONE &&
 		   !(lj_node_estate(node)->es_top_eflags & EXEC_FLAG_BACKWARD) &&
 		   node->run.subtransaction == GetCurrentSubTransactionId() &&

@@ -71,6 +71,7 @@ lj_probe_chunk(LjNode *node, LjTable *table, LjChunk *chunk)
 	Size start = (Size) chunk->position * stride;
 	int count = chunk->count - chunk->position;
 
+	Assert(table->pager == NULL);
 	if (!node->probed.tried_dense && copy_pays(node, table))
 		make_copy(node, table);
 	node->probed.probes += count;

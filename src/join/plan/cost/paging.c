@@ -3,7 +3,7 @@
  *		Foresees whether a lookup side past the memory limit would be paged, not split.
  *
  * A paged table takes system calls for each row of either side.  A Hash Join whose size
- * was misjudged only splits, which is many times faster.  So where one is the rival, a
+ * was misjudged only splits, which is many times faster.  So where PostgreSQL could use one, a
  * join that could not split is judged as if no filter removed a lookup row.
  */
 #include "postgres.h"

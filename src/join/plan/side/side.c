@@ -109,13 +109,13 @@ examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
  * How many rows an index of a local table finds for a key; 0 if there is no such index.
  */
 static double
-rows_by_index(const LjFeed *feed)
+rows_by_index(const LjBaseColumn *base)
 {
-	Relation table = table_open(feed->relid, AccessShareLock);
-	bool indexed = lj_feed_has_index(feed, table);
+	Relation table = table_open(base->relid, AccessShareLock);
+	bool indexed = lj_base_has_index(base, table);
 	double tuples = table->rd_rel->reltuples;
 	HeapTuple stats = SearchSysCache3(
-		STATRELATTINH, ObjectIdGetDatum(feed->relid), Int16GetDatum(feed->attnum),
+		STATRELATTINH, ObjectIdGetDatum(base->relid), Int16GetDatum(base->attnum),
 		BoolGetDatum(table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE));
 	double distinct = stats ? ((Form_pg_statistic) GETSTRUCT(stats))->stadistinct : 0;
 
@@ -135,7 +135,7 @@ rows_per_key(const LjTrace *trace)
 	double total = 0;
 	ListCell *cell;
 
-	foreach(cell, trace->local_feeds)
+	foreach(cell, trace->local_bases)
 	{
 		double rows = rows_by_index(lfirst(cell));
 
@@ -356,7 +356,7 @@ server_refuses_key(const LjKeyTest *test, const LjRemoteTable *table)
 {
 	ListCell *cell;
 
-	foreach(cell, test->trace.feeds)
+	foreach(cell, test->trace.bases)
 		if (lj_why_not_sent(lfirst(cell), table, false) != NULL)
 			return true;
 	return table->why_unrepeatable != NULL || table->prunes_wrongly;
