@@ -353,6 +353,21 @@ lj_all_settings(int *count)
 #endif
 }
 
+/* The loops of 17 that declare their variable.  Our outer "for" runs once at most. */
+#if PG_VERSION_NUM < 170000
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define lj_for_items(type, item, list, nth)                                              \
+	for (ForEachState item##__state = {(list), 0}; item##__state.l != NIL;               \
+		 item##__state.l = NIL)                                                          \
+		for (type item; item##__state.i < list_length(item##__state.l) &&                \
+						(item = nth(item##__state.l, item##__state.i), true);            \
+			 item##__state.i++)
+#define foreach_ptr(type, item, list) lj_for_items(type *, item, list, list_nth)
+#define foreach_int(item, list) lj_for_items(int, item, list, list_nth_int)
+#define foreach_oid(item, list) lj_for_items(Oid, item, list, list_nth_oid)
+/* NOLINTEND(bugprone-macro-parentheses) */
+#endif
+
 #define LJ_UTILITY_PARAMETERS                                                            \
 	PlannedStmt *statement, const char *text, bool read_only,                            \
 		ProcessUtilityContext context, ParamListInfo params,                             \

@@ -1,7 +1,6 @@
 /*
  * hooks.c
- *		The server's hooks.  Each is installed once, and says here what is done in what
- *order.
+ *		The server's hooks: each is installed once, and shows what is done in what order.
  */
 #include "postgres.h"
 

@@ -87,11 +87,9 @@ static List *
 sort_out_filters(const Sort *sort, const Bitmapset *params, LjPlan *plan)
 {
 	List *kept = NIL;
-	ListCell *cell;
 
-	foreach(cell, outerPlan(sort)->qual)
+	foreach_ptr(OpExpr, op, outerPlan(sort)->qual)
 	{
-		OpExpr *op = lfirst(cell);
 		int side = find_row_side(op, params);
 		Oid opno = side >= 0 ? lj_operator_from(op, side) : InvalidOid;
 

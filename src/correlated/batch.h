@@ -11,6 +11,7 @@
 #define LJ_CORRELATED_BATCH_H
 
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/extensible.h"
 
 #include "join/plan/plan.h"
@@ -67,19 +68,24 @@ lj_private_int(const Plan *plan, int item)
 }
 
 /*
- * Ends the row in a node's scan tuple: returns its output, or NULL if it is filtered out.
+ * The next output row of a node, or NULL.  "next_row" fills its scan tuple, or returns
+ * false at the end.  ExecScan() would take the node for a pushed-down join in a recheck.
  */
-static inline TupleTableSlot *
-lj_filter_and_project(ScanState *state)
+static pg_attribute_always_inline TupleTableSlot *
+lj_next_output(ScanState *state, bool (*next_row)(void *node))
 {
 	ExprContext *econtext = state->ps.ps_ExprContext;
 
-	ResetExprContext(econtext);
-	econtext->ecxt_scantuple = ExecStoreVirtualTuple(state->ss_ScanTupleSlot);
-	if (ExecQual(state->ps.qual, econtext))
-		return state->ps.ps_ProjInfo ? ExecProject(state->ps.ps_ProjInfo)
-									 : state->ss_ScanTupleSlot;
-	InstrCountFiltered1(state, 1);
+	while (next_row(state))
+	{
+		CHECK_FOR_INTERRUPTS();
+		ResetExprContext(econtext);
+		econtext->ecxt_scantuple = ExecStoreVirtualTuple(state->ss_ScanTupleSlot);
+		if (ExecQual(state->ps.qual, econtext))
+			return state->ps.ps_ProjInfo ? ExecProject(state->ps.ps_ProjInfo)
+										 : state->ss_ScanTupleSlot;
+		InstrCountFiltered1(state, 1);
+	}
 	return NULL;
 }
 

@@ -13,7 +13,6 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
 #include "utils/memutils.h"
 
 #include "correlated/batch.h"
@@ -207,15 +206,13 @@ why_not_in_batches(Batch *node)
 {
 	EState *estate = node->state.ss.ps.state;
 	List *inquiries = NIL;
-	ListCell *cell;
 
-	foreach(cell, lj_tables_of(node->query.scan, estate->es_range_table))
-		inquiries =
-			lappend(inquiries, lj_make_inquiry(lfirst_oid(cell), node->query.user));
+	foreach_oid(relid, lj_tables_of(node->query.scan, estate->es_range_table))
+		inquiries = lappend(inquiries, lj_make_inquiry(relid, node->query.user));
 	lj_learn_remote_tables(inquiries, estate->es_snapshot);
-	foreach(cell, inquiries)
+	foreach_ptr(LjInquiry, inquiry, inquiries)
 	{
-		const LjRemoteTable *table = ((LjInquiry *) lfirst(cell))->answer;
+		const LjRemoteTable *table = inquiry->answer;
 
 		if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
 			return table->why_unrepeatable ? table->why_unrepeatable
@@ -354,8 +351,9 @@ read_scan(Batch *node, Datum **values, bool **nulls)
 
 /* Fills the scan tuple, or returns false after the key's last row. */
 static bool
-next_row(Batch *node)
+next_row(void *arg)
 {
+	Batch *node = arg;
 	TupleTableSlot *scan = node->state.ss.ss_ScanTupleSlot;
 	Datum *values = node->values + 1;
 	bool *nulls = node->nulls + 1;
@@ -392,16 +390,10 @@ static TupleTableSlot *
 exec(CustomScanState *state)
 {
 	Batch *node = (Batch *) state;
-	TupleTableSlot *slot = NULL;
 
 	if (!node->started)
 		start_call(node);
-	while (slot == NULL && next_row(node))
-	{
-		CHECK_FOR_INTERRUPTS();
-		slot = lj_filter_and_project(&state->ss);
-	}
-	return slot;
+	return lj_next_output(&state->ss, next_row);
 }
 
 static void

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
 #include "named/sql/prefetch.h"
@@ -71,12 +70,9 @@ static bool find_calls(Node *node, Search *search);
 static void
 find_in_case(CaseExpr *expr, Search *search)
 {
-	ListCell *cell;
-
 	find_calls((Node *) expr->arg, search);
-	foreach(cell, expr->args)
+	foreach_ptr(CaseWhen, when, expr->args)
 	{
-		CaseWhen *when = lfirst(cell);
 		List *guards = search->guards;
 
 		find_calls((Node *) when->expr, search);
@@ -164,11 +160,9 @@ LjRowCall *
 lj_call_of_loop(NestLoop *loop, List *args)
 {
 	LjRowCall *call = palloc0(sizeof(LjRowCall));
-	ListCell *cell;
 
-	foreach(cell, loop->nestParams)
-		call->params =
-			lappend_int(call->params, lfirst_node(NestLoopParam, cell)->paramno);
+	foreach_ptr(NestLoopParam, nest_loop_param, loop->nestParams)
+		call->params = lappend_int(call->params, nest_loop_param->paramno);
 	call->args = args;
 	call->plan = &innerPlan(loop);
 	if ((loop->join.jointype == JOIN_SEMI || loop->join.jointype == JOIN_ANTI) &&

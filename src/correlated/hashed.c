@@ -58,24 +58,22 @@ static List *
 list_keys(const SubPlan *subplan, PlannerInfo *root)
 {
 	List *keys = NIL;
-	ListCell *cell;
 
-	foreach(cell, make_ands_implicit((Expr *) subplan->testexpr))
+	foreach_ptr(OpExpr, test, make_ands_implicit((Expr *) subplan->testexpr))
 	{
-		OpExpr *test = lfirst(cell);
 		LjJoinKey *key = palloc0(sizeof(LjJoinKey));
 		Param *column = (Param *) lj_strip_relabeling(lsecond(test->args));
 
 		key->main = linitial(test->args);
 		key->lookup =
-			list_nth_node(TargetEntry, root->processed_tlist, foreach_current_index(cell))
+			list_nth_node(TargetEntry, root->processed_tlist, foreach_current_index(test))
 				->expr;
 		key->op = get_commutator(test->opno);
 		key->collation = test->inputcollid;
 		if (!IsA(column, Param) || !IsA(key->lookup, Var) ||
 			((Var *) key->lookup)->varattno <= 0 ||
 			column->paramid !=
-				list_nth_int(subplan->paramIds, foreach_current_index(cell)) ||
+				list_nth_int(subplan->paramIds, foreach_current_index(test)) ||
 			!lj_may_compute_in_vain(key->main) || pull_paramids(key->main) != NULL ||
 			!OidIsValid(key->op) ||
 			!lj_key_operator_is_usable(key->op, column->paramtype))
@@ -163,14 +161,11 @@ unhash(Search *search, SubPlan *subplan, const Candidate *candidate)
 	LjPlan plan = {JOIN_SEMI, rewrite->settings.mode, LJ_MODE_CACHED,
 				   .size_known = candidate->side.size_known};
 	List *outputs = NIL;
-	ListCell *cell;
 
 	search->subplan = subplan;
-	foreach(cell, candidate->keys)
+	foreach_ptr(LjJoinKey, key, candidate->keys)
 	{
-		LjJoinKey *key = lfirst(cell);
-		TargetEntry *column =
-			list_nth(scan->plan.targetlist, foreach_current_index(cell));
+		TargetEntry *column = list_nth(scan->plan.targetlist, foreach_current_index(key));
 
 		lj_add_join_key(&plan, (Expr *) makeVarFromTargetEntry(INDEX_VAR, column),
 						(Expr *) pass_columns((Node *) key->main, search), key->op,

@@ -10,8 +10,6 @@
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
-#include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
 #include "safety/expression.h"
@@ -68,8 +66,8 @@ make_read_ahead(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading readin
 }
 
 /*
- * Returns a node that reads this child ahead for the calls and the probes, or NULL if none is
- * needed.  Only the first "trusted" calls are reached by rows that are sure to be
+ * Returns a node that reads this child ahead for the calls and the probes, or NULL if
+ * none is needed.  Only the first "trusted" calls are reached by rows that are sure to be
  * visible.
  */
 static CustomScan *
@@ -251,15 +249,14 @@ lj_read_ahead_below(LjRewrite *rewrite, Plan *plan, LjPlace place)
 	List *calls;
 	List *probes;
 	CustomScan *ahead;
-	ListCell *cell;
 
 	if (IsA(plan, Agg))
 		find_aggregated((Node *) list_make2(plan->targetlist, plan->qual), &exprs);
 	else if (IsA(plan, ProjectSet))
 		exprs = plan->targetlist;
 	else if (IsA(plan, NestLoop))
-		foreach(cell, ((NestLoop *) plan)->nestParams)
-			exprs = lappend(exprs, lfirst_node(NestLoopParam, cell)->paramval);
+		foreach_ptr(NestLoopParam, nest_loop_param, ((NestLoop *) plan)->nestParams)
+			exprs = lappend(exprs, nest_loop_param->paramval);
 	if (exprs == NIL)
 		return;
 

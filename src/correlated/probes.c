@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
 #include "correlated/rewrite.h"
@@ -66,11 +64,9 @@ lj_serve_probes(List *probes, CustomScan *ahead, List *neighbours)
 {
 	List *fields = ahead->custom_private;
 	int batch_size = 0;
-	ListCell *cell;
 
-	foreach(cell, probes)
+	foreach_ptr(LjRowCall, call, probes)
 	{
-		LjRowCall *call = lfirst(cell);
 		ListCell *prefetches = list_nth_cell(fields, LJ_AHEAD_PREFETCHES);
 		int guards = list_length(ahead->custom_exprs) - LJ_AHEAD_GUARDS;
 

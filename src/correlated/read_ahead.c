@@ -2,13 +2,12 @@
  * read_ahead.c
  *		The LookupReadAhead node: holds the next rows of its child, for subqueries to see.
  *
- * It passes rows straight through until a subquery that it serves is run.  From then on it
- * reads them in windows, which grow for as long as that keeps happening.  A probe of a
+ * It passes rows straight through until a subquery that it serves is run.  From then on
+ *it reads them in windows, which grow for as long as that keeps happening.  A probe of a
  * named lookup that misses has the same effect.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
 #include "correlated/batch.h"
@@ -283,8 +282,9 @@ fill_window(ReadAhead *node)
 
 /* Fills the scan tuple, or returns false after the last row. */
 static bool
-next_row(ReadAhead *node)
+next_row(void *arg)
 {
+	ReadAhead *node = arg;
 	TupleTableSlot *scan = ExecClearTuple(node->state.ss.ss_ScanTupleSlot);
 	const LjLayout *layout = node->window->layout;
 	TupleTableSlot *slot;
@@ -309,16 +309,10 @@ static TupleTableSlot *
 exec(CustomScanState *state)
 {
 	ReadAhead *node = (ReadAhead *) state;
-	TupleTableSlot *slot = NULL;
 
 	if (!node->started)
 		start_scan(node);
-	while (slot == NULL && next_row(node))
-	{
-		CHECK_FOR_INTERRUPTS();
-		slot = lj_filter_and_project(&state->ss);
-	}
-	return slot;
+	return lj_next_output(&state->ss, next_row);
 }
 
 static void

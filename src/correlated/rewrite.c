@@ -37,18 +37,13 @@ static void
 note_subplans(LjRewrite *rewrite, Plan *plan, const LjPlace *place)
 {
 	LjHazards *context = &rewrite->hazards;
-	ListCell *cell;
 
 	context->init_plans = list_concat_unique_ptr(context->init_plans, plan->initPlan);
-	foreach(cell, lj_plan_subplans(plan))
-	{
-		SubPlan *subplan = lfirst(cell);
-
+	foreach_ptr(SubPlan, subplan, lj_plan_subplans(plan))
 		if (!subplan->useHashTable &&
 			(subplan->subLinkType == EXISTS_SUBLINK ||
 			 subplan->subLinkType == ANY_SUBLINK || subplan->subLinkType == ALL_SUBLINK))
 			note_use(rewrite, subplan->plan_id, LJ_DEMAND_SOME, 0);
-	}
 	if (IsA(plan, CteScan))
 		note_use(rewrite, ((CteScan *) plan)->ctePlanId, place->demand,
 				 lj_hazards_between(context, place) |
@@ -62,10 +57,9 @@ list_early_exprs(const LjPlan *plan)
 {
 	List *exprs = list_make3(plan->keys[LJ_MAIN], plan->range.limits[LJ_START].point,
 							 plan->range.limits[LJ_END].point);
-	ListCell *cell;
 
-	foreach(cell, plan->arms)
-		exprs = lappend(exprs, ((LjArm *) lfirst(cell))->value);
+	foreach_ptr(LjArm, arm, plan->arms)
+		exprs = lappend(exprs, arm->value);
 	return exprs;
 }
 
@@ -101,9 +95,8 @@ count_peers(LjRewrite *rewrite)
 	int peers = list_length(rewrite->joins) + list_length(rewrite->batches);
 	ListCell *cell;
 
-	foreach(cell, rewrite->batches)
-		intVal(list_nth(lfirst_node(CustomScan, cell)->custom_private, LJ_BATCH_PEERS)) =
-			peers;
+	foreach_ptr(CustomScan, custom_scan, rewrite->batches)
+		intVal(list_nth(custom_scan->custom_private, LJ_BATCH_PEERS)) = peers;
 	foreach(cell, peers > 1 ? rewrite->joins : NIL)
 	{
 		LjPlan plan = lj_plan_read(lfirst(cell));
@@ -125,17 +118,11 @@ count_rows(const Plan *plan, LjPlace place)
 static void
 rewrite_as_of(LjRewrite *rewrite, Plan *plan, LjPlace place)
 {
-	ListCell *cell;
-
-	foreach(cell, IsA(plan, ModifyTable) ? NIL : lj_plan_subplans(plan))
-	{
-		SubPlan *subplan = lfirst(cell);
-
+	foreach_ptr(SubPlan, subplan, IsA(plan, ModifyTable) ? NIL : lj_plan_subplans(plan))
 		if (subplan->parParam != NIL)
 			lj_rewrite_as_of(rewrite,
 							 *lj_subplan_slot(rewrite->statement, subplan->plan_id),
 							 subplan->parParam, count_rows(plan, place));
-	}
 	if (IsA(plan, NestLoop))
 		lj_rewrite_as_of(rewrite, innerPlan(plan),
 						 lj_call_of_loop((NestLoop *) plan, NIL)->params,
@@ -217,15 +204,12 @@ may_add_nodes(LjRewrite *rewrite, int options)
 {
 	PlannedStmt *statement = rewrite->statement;
 	bool has_subqueries = statement->subplans != NIL;
-	ListCell *cell;
 
 	if (rewrite->settings.enabled == LJ_ENABLED_OFF || rewrite->is_request ||
 		(statement->paramExecTypes == NIL && statement->invalItems == NIL))
 		return false;
-	foreach(cell, statement->rtable)
+	foreach_ptr(RangeTblEntry, rte, statement->rtable)
 	{
-		RangeTblEntry *rte = lfirst(cell);
-
 		has_subqueries |= rte->rtekind == RTE_SUBQUERY && rte->lateral;
 		rewrite->batches_allowed |= rte->relkind == RELKIND_FOREIGN_TABLE;
 		rewrite->hides_rows |= rte->security_barrier;

@@ -9,7 +9,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
@@ -36,16 +35,10 @@ typedef struct Search
 static bool
 has_param_in(const List *exprs, const Bitmapset *params)
 {
-	ListCell *cell;
-
-	foreach(cell, exprs)
-	{
-		Param *param = lfirst(cell);
-
+	foreach_ptr(Param, param, exprs)
 		if (IsA(param, Param) && param->paramkind == PARAM_EXEC &&
 			bms_is_member(param->paramid, params))
 			return true;
-	}
 	return false;
 }
 
@@ -61,16 +54,16 @@ can_batch(const LjRewrite *rewrite, const ForeignScan *scan)
 		list_member_oid(rewrite->written_servers, scan->fs_server) ||
 		!lj_wrapper_of(lj_first_table_of(scan, statement->rtable)->relid)->open_plans)
 		return false;
-	foreach(cell, statement->rowMarks)
-		if (lfirst_node(PlanRowMark, cell)->strength != LCS_NONE &&
-			bms_is_member((int) lfirst_node(PlanRowMark, cell)->rti, scan->fs_relids))
+	foreach_ptr(PlanRowMark, plan_row_mark, statement->rowMarks)
+		if (plan_row_mark->strength != LCS_NONE &&
+			bms_is_member((int) plan_row_mark->rti, scan->fs_relids))
 			return false;
 	foreach(cell, scan->fdw_exprs)
 		if (!IsA(lfirst(cell), Param) ||
 			get_typtype(exprType(lfirst(cell))) == TYPTYPE_PSEUDO)
 			return false;
-	foreach(cell, scan->fdw_scan_tlist)
-		if (exprType((Node *) lfirst_node(TargetEntry, cell)->expr) == RECORDOID)
+	foreach_ptr(TargetEntry, entry, scan->fdw_scan_tlist)
+		if (exprType((Node *) entry->expr) == RECORDOID)
 			return false;
 	return true;
 }
@@ -134,14 +127,10 @@ find_targets(Search *search, Plan **slot, const Bitmapset *inner, int most_rows)
 		*target = (Target){slot, plan->qual == NIL ? most_rows : 0};
 		search->found = lappend(search->found, target);
 	}
-	foreach(cell, lj_plan_subplans(plan))
-	{
-		SubPlan *subplan = lfirst(cell);
-
+	foreach_ptr(SubPlan, subplan, lj_plan_subplans(plan))
 		find_targets(search,
 					 lj_subplan_slot(search->rewrite->statement, subplan->plan_id),
 					 lj_add_params(inner, subplan->parParam), lj_rows_read_by(subplan));
-	}
 	foreach(cell, lj_plan_open_children(plan))
 		find_targets(
 			search, lfirst(cell),
@@ -319,13 +308,9 @@ list_params(const LjRowCall *call, Plan *target)
 				params = lappend_int(params, lfirst_int(cell));
 		return params;
 	}
-	foreach(cell, scan->fdw_exprs)
-	{
-		Param *param = lfirst(cell);
-
+	foreach_ptr(Param, param, scan->fdw_exprs)
 		params =
 			lappend_int(params, param->paramkind == PARAM_EXEC ? param->paramid : -1);
-	}
 	return params;
 }
 
@@ -355,19 +340,17 @@ serve_scan(LjRewrite *rewrite, const Target *target, List *forecasts)
 }
 
 /*
- * Gives a call's targets forecasts from a LookupReadAhead, and from a LookupBatch below that.
- * Returns whether the first is needed.
+ * Gives a call's targets forecasts from a LookupReadAhead, and from a LookupBatch below
+ * that. Returns whether the first is needed.
  */
 bool
 lj_serve_call(LjRewrite *rewrite, const LjRowCall *call, CustomScan *ahead,
 			  bool may_read_ahead)
 {
 	bool needed = false;
-	ListCell *cell;
 
-	foreach(cell, lj_find_targets(rewrite, call))
+	foreach_ptr(Target, target, lj_find_targets(rewrite, call))
 	{
-		Target *target = lfirst(cell);
 		Plan *plan = *target->slot;
 		List *params = list_params(call, plan);
 		List *own = may_read_ahead ? forecast_by_read_ahead(call, params, ahead) : NIL;

@@ -154,14 +154,9 @@ static int
 count_foreign_leaves(const LjSource *source)
 {
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
-	{
-		const LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
 		count += leaf->targets != NIL && !leaf->pruned;
-	}
 	return Max(count, 1);
 }
 
@@ -171,12 +166,9 @@ price_of_key(const LjSource *source)
 {
 	double price = 0;
 	int leaves = 0;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
 	{
-		const LjLeaf *leaf = lfirst(cell);
-
 		if (leaf->pruned)
 			continue;
 		price += leaf->targets != NIL ? 1 + leaf->local_searches * LJ_LOCAL_KEY_PRICE
@@ -284,10 +276,8 @@ rows_for_waste(const Position *position)
 static bool
 can_be_sized(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, source->leaves)
-		if (!((LjLeaf *) lfirst(cell))->wrapper->takes_offset)
+	foreach_ptr(LjLeaf, leaf, source->leaves)
+		if (!leaf->wrapper->takes_offset)
 			return false;
 	return true;
 }

@@ -1,7 +1,6 @@
 /*
  * once.c
- *		The once mode: loads all the rows of a source, and holds them within a memory
- *limit.
+ *		The once mode: loads all of a source, and holds it within a memory limit.
  */
 #include "postgres.h"
 

@@ -1,17 +1,16 @@
 /*
  * once.h
- *		The once mode: loads all the rows of a source, and holds them within a memory
- *limit.
+ *		The once mode: loads all of a source, and holds it within a memory limit.
  *
  * An LjLoad reads the rows, and its owner adds them to an LjOnce.  Past the limit they go
  * to disk in one of two ways.  Splitting both sides is by far the faster (see split.c),
- *but it takes all the main rows first and loses their order.  Otherwise the table is
- *"paged": it lies in a file, and is probed through a cache.  A named lookup can only be
- *paged.
+ * but it takes all the main rows first and loses their order.  Otherwise the table is
+ * "paged": it lies in a file, and is probed through a cache.  A named lookup can only be
+ * paged.
  *
  * A split has to be done again for each scan.  So an owner that expects rescans first has
  * the rows paged without an index, keeps them as the "copy", and splits that.  If the
- *scans turn out many and short, the copy is indexed and probed.
+ * scans turn out many and short, the copy is indexed and probed.
  *
  * To index a paged table takes a few system calls for each row.  So the first probes may
  * scan its file instead, in case they are all that there are.

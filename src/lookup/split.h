@@ -3,8 +3,8 @@
  *		Joins a lookup side that is larger than memory, a part at a time.
  *
  * Add all lookup rows and end that side; then the same for the main rows.  After that,
- *each lj_split_has_main_rows() leaves the table with the matches of the rows that are
- *read next.
+ * each lj_split_has_main_rows() leaves the table with the matches of the rows that are
+ * read next.
  */
 #ifndef LJ_LOOKUP_SPLIT_H
 #define LJ_LOOKUP_SPLIT_H

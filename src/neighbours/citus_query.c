@@ -17,8 +17,6 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/planner.h"
-#include "optimizer/prep.h"
 #include "parser/parse_func.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -65,11 +63,8 @@ can_workers_read(const Entry *entry)
 static void
 find_entries(Query *query, Uses *uses)
 {
-	ListCell *cell;
-
-	foreach(cell, query->rtable)
+	foreach_ptr(RangeTblEntry, rte, query->rtable)
 	{
-		RangeTblEntry *rte = lfirst(cell);
 		Entry *entry;
 
 		if (rte->rtekind != RTE_RELATION)
@@ -78,7 +73,7 @@ find_entries(Query *query, Uses *uses)
 		if (rte->relkind != RELKIND_FOREIGN_TABLE || !lj_is_lookup(rte->relid))
 			continue;
 		entry = palloc(sizeof(Entry));
-		*entry = (Entry){query, rte, foreach_current_index(cell) + 1};
+		*entry = (Entry){query, rte, foreach_current_index(rte) + 1};
 		uses->entries = lappend(uses->entries, entry);
 	}
 }
@@ -105,10 +100,8 @@ find_uses(Node *node, Uses *uses)
 static bool
 has_distributed_table(const List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-		if (lj_citus_kind(lfirst_oid(cell)) == LJ_CITUS_DISTRIBUTED)
+	foreach_oid(relid, tables)
+		if (lj_citus_kind(relid) == LJ_CITUS_DISTRIBUTED)
 			return true;
 	return false;
 }
@@ -143,11 +136,9 @@ static List *
 replace_lookups(const List *entries)
 {
 	List *replaced = NIL;
-	ListCell *cell;
 
-	foreach(cell, entries)
+	foreach_ptr(const Entry, entry, entries)
 	{
-		const Entry *entry = lfirst(cell);
 		Oid relid = entry->rte->relid;
 
 		if (!can_workers_read(entry))
@@ -170,11 +161,9 @@ static List *
 list_suspects(const List *relids)
 {
 	List *suspects = NIL;
-	ListCell *cell;
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		Oid relid = lfirst_oid(cell);
 		Suspect *suspect;
 
 		if (!lj_is_lookup(relid))
@@ -206,17 +195,14 @@ void
 lj_citus_explain_error(const LjWorkerLookups *lookups)
 {
 	ErrorData *error;
-	ListCell *cell;
 
 	if (lookups->suspects == NIL)
 		return;
 	MemoryContextSwitchTo(lookups->context);
 	error = CopyErrorData();
 	FlushErrorState();
-	foreach(cell, lookups->suspects)
+	foreach_ptr(const Suspect, suspect, lookups->suspects)
 	{
-		const Suspect *suspect = lfirst(cell);
-
 		if (!is_to_blame(suspect, error))
 			continue;
 		error->detail = psprintf("The workers have no copy of named lookup \"%s\".",
@@ -250,13 +236,10 @@ lj_citus_before_planning(Query *query)
 void
 lj_citus_after_planning(const LjWorkerLookups *lookups, PlannedStmt *statement)
 {
-	ListCell *cell;
-
-	foreach(cell, lookups->sent)
+	foreach_oid(relid, lookups->sent)
 		lj_add_permission_check(
-			statement, lfirst_oid(cell),
-			(LjRights){lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN ? ACL_SELECT
-																		   : 0});
+			statement, relid,
+			(LjRights){lj_citus_kind(relid) != LJ_CITUS_UNKNOWN ? ACL_SELECT : 0});
 	statement->dependsOnRole |= lookups->replaced;
 	statement->relationOids = list_concat(statement->relationOids, lookups->sent);
 }
@@ -265,17 +248,12 @@ static List *
 list_sent_lookups(const PlannedStmt *statement)
 {
 	List *relids = NIL;
-	ListCell *cell;
 
-	foreach(cell, statement->rtable)
-	{
-		const RangeTblEntry *rte = lfirst(cell);
-
+	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
 		if (rte->relkind == RELKIND_FOREIGN_TABLE && !rte->inFromCl &&
 			rte->rellockmode == AccessShareLock && lj_has_citus() &&
 			lj_is_lookup(rte->relid))
 			relids = lappend_oid(relids, rte->relid);
-	}
 	return relids;
 }
 
@@ -285,12 +263,11 @@ refuse_if_changed(Oid relid)
 {
 	LjNamed *lookup = lj_registry_open(relid);
 	bool changed;
-	ListCell *cell;
 
 	lj_origin_resolve(lookup);
 	changed = lj_was_written(lookup, 0);
-	foreach(cell, lookup->origin.fingerprint.writers)
-		changed |= TransactionIdIsCurrentTransactionId(lfirst_oid(cell));
+	foreach_oid(xid, lookup->origin.fingerprint.writers)
+		changed |= TransactionIdIsCurrentTransactionId(xid);
 	if (changed)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -305,11 +282,9 @@ LjWorkerLookups
 lj_citus_before_run(const PlannedStmt *statement)
 {
 	List *sent = list_sent_lookups(statement);
-	ListCell *cell;
 
-	foreach(cell, sent)
-		if (lj_is_shared_lookup(lfirst_oid(cell)) &&
-			lj_citus_kind(lfirst_oid(cell)) != LJ_CITUS_UNKNOWN)
-			refuse_if_changed(lfirst_oid(cell));
+	foreach_oid(relid, sent)
+		if (lj_is_shared_lookup(relid) && lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)
+			refuse_if_changed(relid);
 	return (LjWorkerLookups){CurrentMemoryContext, list_suspects(sent), sent};
 }

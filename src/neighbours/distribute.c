@@ -74,12 +74,9 @@ static List *
 list_unknown_tables(const List *relids)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		Oid relid = lfirst_oid(cell);
-
 		if (lj_is_lookup(relid) || get_rel_relkind(relid) == RELKIND_MATVIEW)
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -102,7 +99,6 @@ lj_distribute(PG_FUNCTION_ARGS)
 	Oid relid = PG_GETARG_OID(0);
 	LjNamed *lookup = lj_registry_open(relid);
 	bool has_ttl = lj_options(lookup)->ttl_given;
-	ListCell *cell;
 
 	if (!lj_has_citus())
 		ereport(
@@ -122,13 +118,13 @@ lj_distribute(PG_FUNCTION_ARGS)
 			errhint(
 				"If all may see what its owner sees, set its option \"read_as\" to owner."));
 
-	foreach(cell, list_unknown_tables(lookup->origin.fingerprint.relids))
+	foreach_oid(member, list_unknown_tables(lookup->origin.fingerprint.relids))
 	{
 		ereport(
 			NOTICE,
 			errmsg("adding \"%s\" to the metadata of Citus, so that workers can read it",
-				   get_rel_name(lfirst_oid(cell))));
-		add_to_metadata(lfirst_oid(cell));
+				   get_rel_name(member)));
+		add_to_metadata(member);
 	}
 	if (lj_citus_kind(relid) == LJ_CITUS_UNKNOWN)
 		add_to_metadata(relid);

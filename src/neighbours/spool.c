@@ -65,16 +65,15 @@ static bool
 uses_such_a_lookup(const PlannedStmt *statement)
 {
 	LjDependencies found;
-	ListCell *cell;
 
 	if (!OidIsValid(get_foreign_data_wrapper_oid("lookupjoin", true)))
 		return false;
 	found = survey_plan(statement);
 	if (found.needs.flags & LJ_NEEDS_UNKNOWN)
 		return true;
-	foreach(cell, list_concat(list_concat(found.relations, found.guessed),
-							  statement->relationOids))
-		if (lj_is_lookup(lfirst_oid(cell)) && needs_free_connections(lfirst_oid(cell)))
+	foreach_oid(relid, list_concat(list_concat(found.relations, found.guessed),
+								   statement->relationOids))
+		if (lj_is_lookup(relid) && needs_free_connections(relid))
 			return true;
 	return false;
 }

@@ -137,20 +137,19 @@ plan_run(Run *run)
 	const List *columns = query->scan->scan.plan.targetlist;
 	LjWidths widths = {list_length(columns), .narrow_bytes = query->narrow_bytes};
 	Size bytes = sizeof(int32);
-	ListCell *cell;
 
-	foreach(cell, columns)
+	foreach_ptr(TargetEntry, entry, columns)
 	{
-		Node *column = (Node *) lfirst_node(TargetEntry, cell)->expr;
+		Node *column = (Node *) entry->expr;
 
 		bytes += Max(lj_greatest_size(exprType(column), exprTypmod(column)), 0);
 
 		/* A declared length says nothing of the text that the server sends. */
 		if (!get_typbyval(exprType(column)))
 			widths.measured =
-				lappend_int(widths.measured, foreach_current_index(cell) + 1);
+				lappend_int(widths.measured, foreach_current_index(entry) + 1);
 		if (exprType(column) == BPCHAROID)
-			widths.padded = lappend_int(widths.padded, foreach_current_index(cell) + 1);
+			widths.padded = lappend_int(widths.padded, foreach_current_index(entry) + 1);
 	}
 	run->row_bytes =
 		lj_fetched_row_bytes(bytes + (widths.measured != NIL ? query->narrow_bytes : 0),

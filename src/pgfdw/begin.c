@@ -61,11 +61,9 @@ static int
 find_idle(const List *leaves, Begin *begins)
 {
 	List *connections = NIL;
-	ListCell *cell;
 
-	foreach(cell, leaves)
+	foreach_ptr(const LjLeaf, leaf, leaves)
 	{
-		const LjLeaf *leaf = lfirst(cell);
 		LjConnection *connection;
 
 		if (!leaf->plain || !leaf->wrapper->open_plans)

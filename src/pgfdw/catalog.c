@@ -400,10 +400,8 @@ take_column(LjRemoteTable *table, const char **fields, bool same_locale)
 static bool
 may_fail(const char *has_casts, const char *functions)
 {
-	ListCell *cell;
-
-	foreach(cell, oids_in(functions))
-		if (lj_builtin_can_fail(lfirst_oid(cell)))
+	foreach_oid(function, oids_in(functions))
+		if (lj_builtin_can_fail(function))
 			return true;
 	return is_true(has_casts);
 }
@@ -557,8 +555,8 @@ lj_ask_about_tables(List *tables, Snapshot snapshot)
 
 	if (!first->server.shows_tables)
 		return 0;
-	foreach(cell, tables)
-		wants_statistics |= ((LjRemoteTable *) lfirst(cell))->has_statistics;
+	foreach_ptr(LjRemoteTable, table, tables)
+		wants_statistics |= table->has_statistics;
 	query.sql = psprintf(
 		TABLE_QUERY, first->server.shows_database ? LOCALE_QUERY : "NULL",
 		wants_statistics && first->server.shows_statistics ? DISTINCT_QUERY : "NULL");

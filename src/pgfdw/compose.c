@@ -3,9 +3,9 @@
  *		The composer: all the SQL that we make of a query that postgres_fdw has written.
  *
  * The wrapper hides its deparser, so its query is wrapped whole wherever that will do,
- *with its columns named c1, c2 and so on.  Only $n are ever replaced inside it.  "OFFSET
- *0" keeps the server from merging a subquery with the rest, and so from computing
- *anything twice.
+ * with its columns named c1, c2 and so on.  Only $n are ever replaced inside it.  "OFFSET
+ * 0" keeps the server from merging a subquery with the rest, and so from computing
+ * anything twice.
  */
 #include "postgres.h"
 
@@ -14,6 +14,7 @@
 #include "regex/regex.h"
 #include "utils/builtins.h"
 
+#include "compat.h"
 #include "pgfdw/compose.h"
 #include "source/filter/text_list.h"
 
@@ -288,10 +289,8 @@ append_search(StringInfo sql, const List *tests)
 static bool
 have_one_operator(const List *tests)
 {
-	ListCell *cell;
-
-	foreach(cell, tests)
-		if (strcmp(((Test *) lfirst(cell))->op, ((Test *) linitial(tests))->op) != 0)
+	foreach_ptr(Test, test, tests)
+		if (strcmp(test->op, ((Test *) linitial(tests))->op) != 0)
 			return false;
 	return true;
 }
@@ -311,8 +310,8 @@ append_filter(StringInfo sql, const List *tests, int mark)
 		/* For a row with a NULL, the server would go through the list. */
 		Assert(have_one_operator(tests));
 		appendStringInfoChar(sql, '(');
-		foreach(cell, tests)
-			appendStringInfo(sql, "%s IS NULL OR ", ((Test *) lfirst(cell))->left);
+		foreach_ptr(Test, test, tests)
+			appendStringInfo(sql, "%s IS NULL OR ", test->left);
 		appendStringInfoChar(sql, '(');
 		append_search(sql, tests);
 		appendStringInfoString(sql, ") IS NOT TRUE) AND ");
@@ -353,7 +352,6 @@ lj_sql_with_lists(const char *original, List *params, List **listed)
 {
 	List *open = list_make1_int(0); /* the offsets after the parentheses that are open */
 	StringInfoData sql;
-	ListCell *cell;
 
 	initStringInfo(&sql);
 	for (const char *token = original, *next; *token != '\0'; token = next)
@@ -368,9 +366,8 @@ lj_sql_with_lists(const char *original, List *params, List **listed)
 				elog(ERROR, "unexpected SQL from postgres_fdw");
 			sql.len = start;
 			append_filter(&sql, tests, param_at(params, token)->location);
-			foreach(cell, tests)
-				*listed =
-					list_append_unique_int(*listed, ((Test *) lfirst(cell))->number);
+			foreach_ptr(Test, test, tests)
+				*listed = list_append_unique_int(*listed, test->number);
 		}
 		appendBinaryStringInfo(&sql, token, (int) (next - token));
 		if (*token == '(')

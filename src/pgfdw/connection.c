@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "common/string.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/latch.h"
@@ -83,11 +82,9 @@ lj_connection_of(ForeignScanState *scan)
 LjConnection *
 lj_connection_for(Oid mapping)
 {
-	ListCell *cell;
-
-	foreach(cell, known_connections)
-		if (((LjConnection *) lfirst(cell))->mapping == mapping)
-			return lfirst(cell);
+	foreach_ptr(LjConnection, connection, known_connections)
+		if (connection->mapping == mapping)
+			return connection;
 	return NULL;
 }
 

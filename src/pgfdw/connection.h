@@ -5,7 +5,7 @@
  * Only that connection has the transaction's remote snapshot and its uncommitted writes.
  * postgres_fdw exports no way to it, so we describe its private state here, as far as we
  * use it.  lj_connection_of() checks the description against each scan before anything is
- *read through it or written.
+ * read through it or written.
  */
 #ifndef LJ_PGFDW_CONNECTION_H
 #define LJ_PGFDW_CONNECTION_H

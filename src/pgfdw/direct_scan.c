@@ -4,7 +4,7 @@
  *
  * It takes three round trips for the smallest query (DECLARE, FETCH, CLOSE), and waits
  * for each.  A "direct scan" stands in for a scan's routines, and sends the scan's own
- *SQL:
+ * SQL:
  *
  * - as a plain query, if its rows are expected to fit one fetch.  A LIMIT tells when they
  *   do not; then they are dropped, and a cursor brings them all.
@@ -151,12 +151,8 @@ send_for_rows(DirectScan *direct)
 static void
 send_together(const List *scans)
 {
-	ListCell *cell;
-
-	foreach(cell, scans)
+	foreach_ptr(DirectScan, direct, scans)
 	{
-		DirectScan *direct = lfirst(cell);
-
 		if (!lacks_cursor(direct))
 			send_for_rows(direct);
 		else
@@ -165,10 +161,8 @@ send_together(const List *scans)
 								  direct->state->sql),
 						 true);
 	}
-	foreach(cell, scans)
+	foreach_ptr(DirectScan, direct, scans)
 	{
-		DirectScan *direct = lfirst(cell);
-
 		if (!lacks_cursor(direct))
 			continue;
 		receive(direct, PGRES_COMMAND_OK);
@@ -351,10 +345,8 @@ lj_direct_send(const LjDirectScans *scans)
 	List *connections = NIL;
 	ListCell *cell;
 
-	foreach(cell, scans->list)
+	foreach_ptr(DirectScan, direct, scans->list)
 	{
-		DirectScan *direct = lfirst(cell);
-
 		if (!direct->is_direct || !direct->goes_along ||
 			list_member_ptr(connections, direct->connection))
 			continue;
@@ -372,11 +364,9 @@ lj_direct_send(const LjDirectScans *scans)
 void
 lj_direct_settle(const LjDirectScans *scans)
 {
-	ListCell *cell;
-
-	foreach(cell, scans->list)
-		if (is_waiting(lfirst(cell)))
-			receive(lfirst(cell), PGRES_TUPLES_OK);
+	foreach_ptr(DirectScan, direct, scans->list)
+		if (is_waiting(direct))
+			receive(direct, PGRES_TUPLES_OK);
 }
 
 /* Closes the cursors at once, before the plan ends.  postgres_fdw closes the rest. */
@@ -387,10 +377,8 @@ lj_direct_close(const LjDirectScans *scans)
 	ListCell *cell;
 
 	lj_direct_settle(scans);
-	foreach(cell, scans->list)
+	foreach_ptr(DirectScan, direct, scans->list)
 	{
-		DirectScan *direct = lfirst(cell);
-
 		if (!direct->state->has_cursor || !lj_connection_is_free(direct->connection))
 			continue;
 		send_command(direct, psprintf("CLOSE c%u", direct->state->cursor), false);

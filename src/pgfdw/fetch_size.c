@@ -10,12 +10,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
-#include "foreign/fdwapi.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
@@ -62,10 +58,8 @@ lj_greatest_size(Oid type, int32 typmod)
 static bool
 returns_columns(const Plan *plan)
 {
-	ListCell *cell;
-
-	foreach(cell, plan->targetlist)
-		if (lj_plain_column_of(lfirst_node(TargetEntry, cell)->expr) == NULL)
+	foreach_ptr(TargetEntry, entry, plan->targetlist)
+		if (lj_plain_column_of(entry->expr) == NULL)
 			return false;
 	return plan->qual == NIL;
 }
@@ -197,12 +191,9 @@ static bool
 split_pays(const Search *search, const LjFetching *fetching)
 {
 	bool pays = false;
-	ListCell *cell;
 
-	foreach(cell, search->bare ? search->found : NIL)
+	foreach_ptr(const Scanned, scanned, search->bare ? search->found : NIL)
 	{
-		const Scanned *scanned = lfirst(cell);
-
 		if (scanned->dear && !fetching->by_key)
 			return false;
 		pays |= scanned->unbounded != NIL &&
@@ -217,7 +208,6 @@ PlannedStmt *
 lj_size_fetches(PlannedStmt *plan, LjFetching *fetching)
 {
 	Search search = {plan->rtable, fetching, NIL, true};
-	ListCell *cell;
 
 	plan = memcpy(palloc(sizeof(*plan)), plan, sizeof(*plan));
 	plan->planTree = copyObject(plan->planTree);
@@ -226,9 +216,8 @@ lj_size_fetches(PlannedStmt *plan, LjFetching *fetching)
 		fetching->pass = LJ_PASS_ALL;
 
 	fetching->buffered_rows = 0;
-	foreach(cell, search.found)
+	foreach_ptr(Scanned, scanned, search.found)
 	{
-		Scanned *scanned = lfirst(cell);
 		int size = choose_fetch_size(scanned, fetching, list_length(search.found));
 
 		if (fetching->pass != LJ_PASS_ALL)

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 
 #include "compat.h"
@@ -39,15 +38,14 @@ scan_size_is_evident(ForeignScanState *state, Oid user, Question *question,
 	ForeignScan *scan = (ForeignScan *) state->ss.ps.plan;
 	List *questions = NIL;
 	bool may_time_out = false;
-	ListCell *cell;
 
-	foreach(cell, lj_tables_of(scan, state->ss.ps.state->es_range_table))
-		questions = lappend(questions, lj_make_inquiry(lfirst_oid(cell), user));
+	foreach_oid(relid, lj_tables_of(scan, state->ss.ps.state->es_range_table))
+		questions = lappend(questions, lj_make_inquiry(relid, user));
 	question->source->traffic.requests +=
 		lj_learn_remote_tables(questions, question->snapshot);
-	foreach(cell, questions)
+	foreach_ptr(LjInquiry, inquiry, questions)
 	{
-		const LjRemoteTable *table = ((LjInquiry *) lfirst(cell))->answer;
+		const LjRemoteTable *table = inquiry->answer;
 
 		if (scan->scan.scanrelid != 0 || table->why_unrepeatable != NULL)
 			return lj_size_is_evident(table, scan->fdw_recheck_quals != NIL,

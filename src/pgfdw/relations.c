@@ -243,12 +243,8 @@ lj_share_connection(const LjInquiry *a, const LjInquiry *b)
 static LjRemoteTable *
 share_table(List **asked, const LjInquiry *question, LjRemoteServer server)
 {
-	ListCell *cell;
-
-	foreach(cell, *asked)
+	foreach_ptr(LjRemoteTable, table, *asked)
 	{
-		LjRemoteTable *table = lfirst(cell);
-
 		if (table->relid != question->relid)
 			continue;
 		table->has_statistics |= question->wants_statistics;
@@ -263,29 +259,22 @@ int
 lj_learn_remote_tables(List *questions, Snapshot snapshot)
 {
 	int queries = 0;
-	ListCell *first;
 	ListCell *cell;
 
 	clear_if_void(&tables);
-	foreach(cell, questions)
-		((LjInquiry *) lfirst(cell))->answer =
-			lj_recall_remote_table(*(LjInquiry *) lfirst(cell));
-	foreach(first, questions)
+	foreach_ptr(LjInquiry, inquiry, questions)
+		inquiry->answer = lj_recall_remote_table(*inquiry);
+	foreach_ptr(const LjInquiry, leader, questions)
 	{
-		const LjInquiry *leader = lfirst(first);
 		List *asked = NIL;
 		LjRemoteServer server;
 
 		if (leader->answer != NULL)
 			continue;
 		server = learn_server(leader, snapshot, &queries);
-		foreach(cell, questions)
-		{
-			LjInquiry *question = lfirst(cell);
-
+		foreach_ptr(LjInquiry, question, questions)
 			if (question->answer == NULL && lj_share_connection(leader, question))
 				question->answer = share_table(&asked, question, server);
-		}
 		queries += lj_ask_about_tables(asked, snapshot);
 		foreach(cell, asked)
 			remember(lfirst(cell));

@@ -9,7 +9,6 @@
 #include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "executor/executor.h"
-#include "parser/parsetree.h"
 #include "utils/fmgrprotos.h"
 
 #include "pgfdw/result.h"

@@ -10,7 +10,6 @@
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
@@ -116,11 +115,9 @@ PlannedStmt *
 lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types)
 {
 	LjRemoteQuery query = {sql, .fetch_size = LJ_MAX_FETCH_SIZE};
-	ListCell *cell;
 
-	foreach(cell, types)
-		query.columns =
-			lappend(query.columns, makeNullConst(lfirst_oid(cell), -1, InvalidOid));
+	foreach_oid(type, types)
+		query.columns = lappend(query.columns, makeNullConst(type, -1, InvalidOid));
 	return lj_plan_remote_query(relid, user, query);
 }
 

@@ -1,10 +1,9 @@
 /*
  * remote.h
- *		What a source knows of a PostgreSQL server, and the routines by which it gets
- *that.
+ *		What a source knows of a PostgreSQL server, and the routines that find it out.
  *
  * The routines are in pgfdw/, which has all that depends on the inside of postgres_fdw.
- *They leave the scans of any other wrapper alone.
+ * They leave the scans of any other wrapper alone.
  */
 #ifndef LJ_SOURCE_REMOTE_H
 #define LJ_SOURCE_REMOTE_H
@@ -133,7 +132,8 @@ typedef struct LjFetching
 	uint64 buffered_rows; /* set to how many its scans hold at most */
 } LjFetching;
 
-/* The scans of a plan that pgfdw/direct_scan.c runs.  The caller sets the first fields. */
+/* The scans of a plan that pgfdw/direct_scan.c runs.  The caller sets the first fields.
+ */
 typedef struct LjDirectScans
 {
 	uint64 expected_rows; /* that no scan is likely to exceed; 0 if there is no telling */

@@ -8,10 +8,8 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -71,12 +69,10 @@ static char *
 describe_leaves(List *asks)
 {
 	StringInfoData leaves;
-	ListCell *cell;
 
 	initStringInfo(&leaves);
-	foreach(cell, asks)
-		appendStringInfo(&leaves, "%s%s", leaves.len > 0 ? ", " : "",
-						 ((LjAsk *) lfirst(cell))->leaf->label);
+	foreach_ptr(LjAsk, ask, asks)
+		appendStringInfo(&leaves, "%s%s", leaves.len > 0 ? ", " : "", ask->leaf->label);
 	return leaves.data;
 }
 
@@ -140,10 +136,9 @@ static LjAsk *
 create_asks(const LjSource *source)
 {
 	LjAsk *asks = palloc0(list_length(source->leaves) * sizeof(LjAsk));
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
-		asks[foreach_current_index(cell)].leaf = lfirst(cell);
+	foreach_ptr(LjLeaf, leaf, source->leaves)
+		asks[foreach_current_index(leaf)].leaf = leaf;
 	return asks;
 }
 
@@ -161,11 +156,8 @@ plan_steps(LjRequest *request, LjAsk *asks)
 static bool
 is_overfull(const LjRequest *request)
 {
-	ListCell *cell;
-
-	foreach(cell, request->asks)
-		if (list_length(((LjAsk *) lfirst(cell))->chosen) >
-			((LjAsk *) lfirst(cell))->leaf->most_keys)
+	foreach_ptr(LjAsk, ask, request->asks)
+		if (list_length(ask->chosen) > ask->leaf->most_keys)
 			return lj_source_filters(request->source);
 	return false;
 }
@@ -252,15 +244,12 @@ lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys)
 	LjAsk *dealt = create_asks(source);
 	int batch_size = source->batch_size;
 	uint64 sent;
-	ListCell *cell;
 
 	source->batch_size = LJ_MAX_BATCH_SIZE;
 	lj_deal_keys(source, keys, dealt, &sent);
 	source->batch_size = batch_size;
-	foreach(cell, request->asks)
+	foreach_ptr(LjAsk, ask, request->asks)
 	{
-		LjAsk *ask = lfirst(cell);
-
 		while (dealt->leaf != ask->leaf)
 			dealt++;
 		if (!lj_leaf_can_exclude(source, ask->leaf))
@@ -303,12 +292,8 @@ lacks_needed_filter(const LjRequest *request)
 static void
 note_surplus(LjRequest *request)
 {
-	ListCell *cell;
-
-	foreach(cell, request->asks)
+	foreach_ptr(LjAsk, ask, request->asks)
 	{
-		LjAsk *ask = lfirst(cell);
-
 		/* One verdict for each step: after it, the rows say nothing of the new form. */
 		if (!ask->judged &&
 			lj_leaf_note_surplus(request->source, ask->leaf, list_length(ask->chosen)))
@@ -350,12 +335,10 @@ add_traffic(LjRequest *request, int requests, int rows)
 static void
 count_row(LjRequest *request)
 {
-	ListCell *cell;
-
 	request->source->stats->rows_fetched++;
 	add_traffic(request, 0, 1);
-	foreach(cell, request->asks)
-		((LjAsk *) lfirst(cell))->leaf->rows++;
+	foreach_ptr(LjAsk, ask, request->asks)
+		ask->leaf->rows++;
 }
 
 static bool
@@ -384,10 +367,8 @@ is_cautious(const LjRequest *request)
 static bool
 may_send_ahead(const LjRequest *request)
 {
-	ListCell *cell;
-
-	foreach(cell, request->asks)
-		if (((LjAsk *) lfirst(cell))->leaf->has_timeout)
+	foreach_ptr(LjAsk, ask, request->asks)
+		if (ask->leaf->has_timeout)
 			return false;
 	return true;
 }
@@ -396,13 +377,12 @@ static void
 count_waste(LjRequest *request)
 {
 	const LjDirectScans *direct = &request->run->direct;
-	ListCell *cell;
 
 	request->source->stats->requests += direct->wasted_queries;
 	request->source->stats->rows_sampled += direct->wasted_rows;
 	add_traffic(request, direct->wasted_queries, (int) direct->wasted_rows);
-	foreach(cell, direct->wasted_queries > 0 ? request->asks : NIL)
-		((LjAsk *) lfirst(cell))->leaf->surprised = true;
+	foreach_ptr(LjAsk, ask, direct->wasted_queries > 0 ? request->asks : NIL)
+		ask->leaf->surprised = true;
 }
 
 static void
@@ -496,12 +476,11 @@ prepare_step(LjRequest *request)
 {
 	LjSource *source = request->source;
 	bool split = source->any_order;
-	ListCell *cell;
 
 	begin_step(request, linitial(request->steps),
 			   request->keys.count > 0 ? "keys of" : "all of");
-	foreach(cell, request->asks)
-		split &= ((LjAsk *) lfirst(cell))->leaf->unordered;
+	foreach_ptr(LjAsk, ask, request->asks)
+		split &= ask->leaf->unordered;
 	if (source->locking.always || lj_step_sends_whole_key(source, request->asks))
 		request->fetching.locking = source->locking;
 

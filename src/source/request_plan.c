@@ -8,7 +8,6 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/paths.h"
-#include "optimizer/plancat.h"
 #include "optimizer/tlist.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
@@ -176,7 +175,6 @@ find_except(const Query *query)
 {
 	RangeTblEntry *rte = linitial(query->rtable);
 	SetOperationStmt *top;
-	ListCell *cell;
 
 	if (list_length(query->rtable) > 1 || query->hasSubLinks ||
 		rte->rtekind != RTE_SUBQUERY)
@@ -184,15 +182,11 @@ find_except(const Query *query)
 	top = (SetOperationStmt *) rte->subquery->setOperations;
 	if (top == NULL || !lj_has_except((Node *) top))
 		return NULL;
-	foreach(cell, rte->subquery->rtable)
-	{
-		RangeTblEntry *arm = lfirst(cell);
-
+	foreach_ptr(RangeTblEntry, arm, rte->subquery->rtable)
 		if (arm->rtekind == RTE_SUBQUERY &&
 			!(tlist_same_datatypes(arm->subquery->targetList, top->colTypes, true) &&
 			  tlist_same_collations(arm->subquery->targetList, top->colCollations, true)))
 			return NULL;
-	}
 	return rte->subquery;
 }
 
@@ -221,17 +215,12 @@ filtered_query(const LjLeaf *leaf, Expr *filter)
 {
 	Query *query = copyObject(leaf->query);
 	Query *except = leaf->derived && filter != NULL ? find_except(query) : NULL;
-	ListCell *cell;
 
 	if (except == NULL)
 		query->jointree->quals = make_and_qual(query->jointree->quals, (Node *) filter);
-	foreach(cell, except ? except->rtable : NIL)
-	{
-		RangeTblEntry *arm = lfirst(cell);
-
+	foreach_ptr(RangeTblEntry, arm, except ? except->rtable : NIL)
 		if (arm->rtekind == RTE_SUBQUERY)
 			arm->subquery = filter_arm(arm->subquery, filter);
-	}
 	return query;
 }
 
@@ -267,9 +256,8 @@ make_union(List *queries)
 									  false, false);
 	model->op = SETOP_UNION;
 	model->all = true;
-	foreach(cell, linitial_node(Query, queries)->targetList)
+	foreach_ptr(TargetEntry, target, linitial_node(Query, queries)->targetList)
 	{
-		TargetEntry *target = lfirst(cell);
 		Var *var = makeVarFromTargetEntry(1, target);
 
 		model->colTypes = lappend_oid(model->colTypes, var->vartype);
@@ -322,7 +310,6 @@ make_params(const LjSource *source, List *constants)
 {
 	int nown = source->params ? source->params->numParams : 0;
 	ParamListInfo params;
-	ListCell *cell;
 
 	if (nown == 0 && constants == NIL)
 		return NULL;
@@ -332,14 +319,10 @@ make_params(const LjSource *source, List *constants)
 		params->paramFetch = fetch_param;
 		params->paramFetchArg = source->params;
 	}
-	foreach(cell, constants)
-	{
-		Const *constant = lfirst(cell);
-
-		params->params[nown + foreach_current_index(cell)] =
+	foreach_ptr(Const, constant, constants)
+		params->params[nown + foreach_current_index(constant)] =
 			(ParamExternData){constant->constvalue, constant->constisnull,
 							  PARAM_FLAG_CONST, constant->consttype};
-	}
 	return params;
 }
 
@@ -372,11 +355,9 @@ plan_asks(LjSource *source, List *asks, const char *text, ParamListInfo *params)
 	const LjAsk *first = linitial(asks);
 	List *constants = NIL;
 	List *queries = NIL;
-	ListCell *cell;
 
-	foreach(cell, asks)
+	foreach_ptr(LjAsk, ask, asks)
 	{
-		LjAsk *ask = lfirst(cell);
 		bool reusable;
 		Expr *filter = lj_filter_build(source, ask, &constants, &reusable);
 

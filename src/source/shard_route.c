@@ -9,7 +9,6 @@
 
 #include "access/table.h"
 #include "catalog/partition.h"
-#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
@@ -121,11 +120,9 @@ find_leaf(const Builder *builder, Oid relid)
 static bool
 is_above_a_leaf(Builder *builder, Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, builder->parents == NIL ? builder->leaves : NIL)
-		builder->parents = list_concat_unique_oid(
-			builder->parents, get_partition_ancestors(lfirst_oid(cell)));
+	foreach_oid(member, builder->parents == NIL ? builder->leaves : NIL)
+		builder->parents =
+			list_concat_unique_oid(builder->parents, get_partition_ancestors(member));
 	return list_member_oid(builder->parents, relid);
 }
 

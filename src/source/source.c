@@ -16,7 +16,6 @@
 #include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -55,11 +54,8 @@ has_array_type(const LjKeyColumn *column)
 static void
 add_remote_keys(LjLeaf *leaf, int column, List *bases)
 {
-	ListCell *cell;
-
-	foreach(cell, bases)
+	foreach_ptr(const LjBaseColumn, base, bases)
 	{
-		const LjBaseColumn *base = lfirst(cell);
 		const LjWrapper *wrapper = lj_wrapper_of(base->relid);
 		LjRemoteKey *remote_key;
 
@@ -103,11 +99,10 @@ bool
 lj_prunes_soundly(const List *tables)
 {
 	bool sound = true;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_oid(relid, tables)
 	{
-		HeapTuple tuple = SearchSysCache1(PARTRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCache1(PARTRELID, ObjectIdGetDatum(relid));
 		Form_pg_partitioned_table key;
 
 		if (!HeapTupleIsValid(tuple))
@@ -122,10 +117,8 @@ lj_prunes_soundly(const List *tables)
 static bool
 reads_shard(const LjSurvey *survey)
 {
-	ListCell *cell;
-
-	foreach(cell, survey->foreign_tables)
-		if (get_rel_relispartition(lfirst_oid(cell)))
+	foreach_oid(relid, survey->foreign_tables)
+		if (get_rel_relispartition(relid))
 			return true;
 	return false;
 }
@@ -187,7 +180,6 @@ add_leaf(LjSource *source, Query *query, bool takes_key, bool derived)
 	MemoryContext old = MemoryContextSwitchTo(source->context);
 	LjLeaf *leaf = palloc(sizeof(LjLeaf));
 	LjSurvey survey;
-	ListCell *cell;
 
 	*leaf = (LjLeaf){.query = copyObject(query),
 					 .label = "its query",
@@ -214,8 +206,8 @@ add_leaf(LjSource *source, Query *query, bool takes_key, bool derived)
 	leaf->ntables = list_length(survey.foreign_tables);
 	leaf->filtered = survey.filters;
 	leaf->unordered = !survey.combines && !survey.sorts;
-	foreach(cell, survey.foreign_tables)
-		add_target(leaf, lfirst_oid(cell));
+	foreach_oid(relid, survey.foreign_tables)
+		add_target(leaf, relid);
 	if (!takes_key)
 		choose_form(source, leaf, &survey);
 
@@ -259,12 +251,9 @@ lj_source_route(LjSource *source, Oid table, List *key_columns)
 	MemoryContext old = MemoryContextSwitchTo(source->context);
 	List *tables = NIL;
 	int nforeign = 0;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
 	{
-		const LjLeaf *leaf = lfirst(cell);
-
 		tables = lappend_oid(tables, leaf->relid);
 		nforeign += leaf->targets != NIL;
 	}
@@ -278,15 +267,9 @@ lj_source_route(LjSource *source, Oid table, List *key_columns)
 bool
 lj_source_filters(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, source->leaves)
-	{
-		LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(LjLeaf, leaf, source->leaves)
 		if (leaf->form == LJ_FORM_NONE && !leaf->pruned)
 			return false;
-	}
 	return true;
 }
 
@@ -294,10 +277,8 @@ lj_source_filters(const LjSource *source)
 bool
 lj_source_works_alone(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_direct_remote_read ? source->leaves : NIL)
-		if (((LjLeaf *) lfirst(cell))->wrapper->open_plans)
+	foreach_ptr(LjLeaf, leaf, lj_direct_remote_read ? source->leaves : NIL)
+		if (leaf->wrapper->open_plans)
 			return true;
 	return false;
 }
@@ -345,16 +326,11 @@ double
 lj_source_scanned_rows(const LjSource *source)
 {
 	double rows = 0;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
-	{
-		const LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
 		if (leaf->plain && leaf->targets == NIL && leaf->tests != NULL && !leaf->pruned &&
 			!has_local_index(source, leaf))
 			rows += lj_leaf_local_rows(leaf);
-	}
 	return rows;
 }
 
@@ -363,11 +339,9 @@ double
 lj_source_least_rows(const LjSource *source)
 {
 	double rows = 0;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
 	{
-		const LjLeaf *leaf = lfirst(cell);
 		LjRemoteTable *table =
 			leaf->filtered || leaf->pruned ? NULL : lj_leaf_remote_table(leaf);
 
@@ -386,15 +360,12 @@ lj_source_least_rows(const LjSource *source)
 bool
 lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf)
 {
-	ListCell *cell;
-
 	if (!leaf->plain || !leaf->takes_list || leaf->form == LJ_FORM_NONE ||
 		pg_popcount32(leaf->sent) < source->key->ncolumns ||
 		list_length(leaf->remote_keys) != source->key->ncolumns)
 		return false;
-	foreach(cell, leaf->remote_keys)
+	foreach_ptr(const LjRemoteKey, remote_key, leaf->remote_keys)
 	{
-		const LjRemoteKey *remote_key = lfirst(cell);
 		const LjKeyColumn *column = &source->key->columns[remote_key->column];
 
 		if (!remote_key->remote.exact ||
@@ -409,10 +380,8 @@ lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf)
 bool
 lj_source_can_exclude(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, source->load_plan == NULL ? source->leaves : NIL)
-		if (lj_leaf_can_exclude(source, lfirst(cell)))
+	foreach_ptr(LjLeaf, leaf, source->load_plan == NULL ? source->leaves : NIL)
+		if (lj_leaf_can_exclude(source, leaf))
 			return true;
 	return false;
 }
@@ -421,15 +390,9 @@ lj_source_can_exclude(const LjSource *source)
 bool
 lj_source_spares_a_shard(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, source->router ? source->leaves : NIL)
-	{
-		const LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(const LjLeaf, leaf, source->router ? source->leaves : NIL)
 		if (leaf->targets != NIL && !leaf->pruned && !leaf->asked)
 			return true;
-	}
 	return false;
 }
 
@@ -438,17 +401,11 @@ List *
 lj_source_exposure(const LjSource *source)
 {
 	List *servers = NIL;
-	ListCell *leaf_cell;
-	ListCell *cell;
 
-	foreach(leaf_cell, source->leaves)
-		foreach(cell, ((LjLeaf *) lfirst(leaf_cell))->targets)
-		{
-			LjTarget *target = lfirst(cell);
-
+	foreach_ptr(LjLeaf, leaf, source->leaves)
+		foreach_ptr(LjTarget, target, leaf->targets)
 			servers = list_append_unique_oid(
 				servers, lj_wrapper_exposure(target->wrapper, target->server));
-		}
 	return servers;
 }
 
@@ -456,12 +413,9 @@ static LjReach
 reach_of(const LjLeaf *leaf)
 {
 	bool scans = leaf->plain && !leaf->filtered && leaf->remote_keys != NIL;
-	ListCell *cell;
 
-	foreach(cell, leaf->remote_keys)
+	foreach_ptr(LjRemoteKey, remote_key, leaf->remote_keys)
 	{
-		LjRemoteKey *remote_key = lfirst(cell);
-
 		if (remote_key->remote.reach == LJ_REACH_INDEX &&
 			lj_leaf_sends(leaf, remote_key->column) &&
 			leaf->ntables <= list_length(leaf->remote_keys))
@@ -479,15 +433,10 @@ lj_source_reach(const LjSource *source)
 {
 	List *reaches = NIL;
 	LjReach reach;
-	ListCell *cell;
 
-	foreach(cell, source->leaves)
-	{
-		LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(LjLeaf, leaf, source->leaves)
 		if (leaf->asked && leaf->targets != NIL)
 			reaches = list_append_unique_int(reaches, reach_of(leaf));
-	}
 	reach = list_length(reaches) == 1 ? linitial_int(reaches) : LJ_REACH_UNKNOWN;
 	list_free(reaches);
 	return reach;
@@ -526,15 +475,10 @@ lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf)
 bool
 lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->plain && !source->key->alternatives ? leaf->remote_keys : NIL)
-	{
-		const LjRemoteKey *remote_key = lfirst(cell);
-
+	foreach_ptr(const LjRemoteKey, remote_key,
+				leaf->plain && !source->key->alternatives ? leaf->remote_keys : NIL)
 		if (remote_key->remote.unique && lj_leaf_sends(leaf, remote_key->column))
 			return true;
-	}
 	return false;
 }
 
@@ -559,15 +503,9 @@ lj_leaf_expected_rows(const LjSource *source, const LjLeaf *leaf, int nkeys)
 bool
 lj_leaf_sends_value(const LjLeaf *leaf, Oid type, Datum value)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->takes_params ? NIL : leaf->targets)
-	{
-		LjTarget *target = lfirst(cell);
-
+	foreach_ptr(LjTarget, target, leaf->takes_params ? NIL : leaf->targets)
 		if (!lj_wrapper_sends_value(target->wrapper, target->relid, type, value))
 			return false;
-	}
 	return true;
 }
 
@@ -637,9 +575,9 @@ lj_source_describe(const LjSource *source, List *key_names, bool one_key)
 	StringInfoData text;
 	ListCell *cell;
 
-	foreach(cell, source->leaves)
+	foreach_ptr(LjLeaf, leaf, source->leaves)
 		shapes = list_append_unique(
-			shapes, makeString(describe_leaf(source, lfirst(cell), key_names, one_key)));
+			shapes, makeString(describe_leaf(source, leaf, key_names, one_key)));
 	initStringInfo(&text);
 	foreach(cell, shapes)
 		appendStringInfo(&text, "%s%s", text.len > 0 ? "; " : "", strVal(lfirst(cell)));

@@ -17,10 +17,9 @@ lj_count_requests(LjSource *source, List *asks)
 {
 	int count = 0;
 	bool local = false;
-	ListCell *cell;
 
-	foreach(cell, asks)
-		if (((LjAsk *) lfirst(cell))->leaf->targets == NIL)
+	foreach_ptr(LjAsk, ask, asks)
+		if (ask->leaf->targets == NIL)
 			local = true;
 		else
 			count++;
@@ -40,20 +39,19 @@ share_steps(List *asks)
 	List *steps = NIL;
 	List *servers = NIL;
 	int *counts = palloc0(list_length(asks) * sizeof(int));
-	ListCell *cell;
 
-	foreach(cell, asks)
+	foreach_ptr(LjAsk, ask, asks)
 	{
 		int server = 0;
 		int step;
 
-		servers = list_append_unique_oid(servers, server_of(lfirst(cell)));
-		while (list_nth_oid(servers, server) != server_of(lfirst(cell)))
+		servers = list_append_unique_oid(servers, server_of(ask));
+		while (list_nth_oid(servers, server) != server_of(ask))
 			server++;
 		step = counts[server]++;
 		if (step == list_length(steps))
 			steps = lappend(steps, NIL);
-		lfirst(list_nth_cell(steps, step)) = lappend(list_nth(steps, step), lfirst(cell));
+		lfirst(list_nth_cell(steps, step)) = lappend(list_nth(steps, step), ask);
 	}
 	return steps;
 }
@@ -64,13 +62,12 @@ lj_make_steps(List *asks)
 {
 	List *shards = NIL;
 	List *others = NIL;
-	ListCell *cell;
 
-	foreach(cell, asks)
-		if (((LjAsk *) lfirst(cell))->leaf->async)
-			shards = lappend(shards, lfirst(cell));
+	foreach_ptr(LjAsk, ask, asks)
+		if (ask->leaf->async)
+			shards = lappend(shards, ask);
 		else
-			others = lappend(others, list_make1(lfirst(cell)));
+			others = lappend(others, list_make1(ask));
 	return list_concat(share_steps(shards), others);
 }
 
@@ -78,10 +75,9 @@ void
 lj_begin_first_step(const List *steps, Snapshot snapshot)
 {
 	List *leaves = NIL;
-	ListCell *cell;
 
-	foreach(cell, steps != NIL ? linitial(steps) : NIL)
-		leaves = lappend(leaves, ((LjAsk *) lfirst(cell))->leaf);
+	foreach_ptr(LjAsk, ask, steps != NIL ? linitial(steps) : NIL)
+		leaves = lappend(leaves, ask->leaf);
 	lj_remote->begin_transactions(leaves, snapshot);
 }
 
@@ -89,16 +85,10 @@ lj_begin_first_step(const List *steps, Snapshot snapshot)
 bool
 lj_step_sends_whole_key(const LjSource *source, const List *asks)
 {
-	ListCell *cell;
-
-	foreach(cell, asks)
-	{
-		const LjAsk *ask = lfirst(cell);
-
+	foreach_ptr(const LjAsk, ask, asks)
 		if (lj_filter_form(ask) == LJ_FORM_NONE ||
 			pg_popcount32(ask->leaf->sent) < source->key->ncolumns)
 			return false;
-	}
 	return true;
 }
 
@@ -108,11 +98,9 @@ lj_foresee_step(const LjSource *source, const List *asks)
 {
 	LjDirectScans direct = {.reads_all = true};
 	bool is_known = true;
-	ListCell *cell;
 
-	foreach(cell, asks)
+	foreach_ptr(const LjAsk, ask, asks)
 	{
-		const LjAsk *ask = lfirst(cell);
 		uint64 rows =
 			lj_filter_form(ask) == LJ_FORM_NONE
 				? 0

@@ -125,11 +125,11 @@ DefElem *
 lj_table_option(Oid relid, const char *name)
 {
 	ForeignTable *table = GetForeignTable(relid);
-	ListCell *cell;
 
-	foreach(cell, list_concat(table->options, GetForeignServer(table->serverid)->options))
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
-			return lfirst(cell);
+	foreach_ptr(DefElem, option,
+				list_concat(table->options, GetForeignServer(table->serverid)->options))
+		if (strcmp(option->defname, name) == 0)
+			return option;
 	return NULL;
 }
 

@@ -24,6 +24,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "source/wrapper.h"
 #include "source/write_guard.h"
 
@@ -43,14 +44,12 @@ static uint64 writes;
 List *
 lj_add_written(List *tables, Oid relid)
 {
-	ListCell *cell;
-
 	if (!OidIsValid(relid))
 		return tables;
-	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE &&
-			!lj_wrapper_of(lfirst_oid(cell))->writes_here)
-			tables = lappend_oid(tables, lfirst_oid(cell));
+	foreach_oid(member, find_all_inheritors(relid, NoLock, NULL))
+		if (get_rel_relkind(member) == RELKIND_FOREIGN_TABLE &&
+			!lj_wrapper_of(member)->writes_here)
+			tables = lappend_oid(tables, member);
 	return tables;
 }
 
@@ -58,11 +57,9 @@ List *
 lj_servers_of(const List *tables)
 {
 	List *servers = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		servers =
-			list_append_unique_oid(servers, GetForeignServerIdByRelId(lfirst_oid(cell)));
+	foreach_oid(relid, tables)
+		servers = list_append_unique_oid(servers, GetForeignServerIdByRelId(relid));
 	return servers;
 }
 
@@ -82,11 +79,8 @@ lj_tables_written_by(const PlannedStmt *statement)
 bool
 lj_is_exposed(const List *exposure, const List *servers)
 {
-	ListCell *cell;
-
-	foreach(cell, servers)
-		if (list_member_oid(exposure, lfirst_oid(cell)) ||
-			list_member_oid(exposure, InvalidOid))
+	foreach_oid(server, servers)
+		if (list_member_oid(exposure, server) || list_member_oid(exposure, InvalidOid))
 			return true;
 	return false;
 }
@@ -149,15 +143,9 @@ on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *
 static Watch *
 find_exposed(List *servers, uint64 write)
 {
-	ListCell *cell;
-
-	foreach(cell, watches)
-	{
-		Watch *watch = lfirst(cell);
-
+	foreach_ptr(Watch, watch, watches)
 		if (watch->write != write && lj_is_exposed(watch->guarded.exposure, servers))
 			return watch;
-	}
 	return NULL;
 }
 
@@ -210,12 +198,11 @@ void
 lj_guard_before_utility(Node *command)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
 	if (watches == NIL)
 		return;
-	foreach(cell, lj_targets_of_utility(command))
-		tables = lj_add_written(tables, lfirst_oid(cell));
+	foreach_oid(relid, lj_targets_of_utility(command))
+		tables = lj_add_written(tables, relid);
 	preserve_exposed(tables);
 }
 

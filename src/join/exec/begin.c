@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 
 #include "join/exec/probe/ranges.h"
 #include "source/write_guard.h"

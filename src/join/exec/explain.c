@@ -37,10 +37,9 @@ static List *
 make_key_clauses(LjNode *node)
 {
 	List *clauses = NIL;
-	ListCell *cell;
 
-	foreach(cell, node->plan.arms)
-		clauses = lappend(clauses, ((LjArm *) lfirst(cell))->test);
+	foreach_ptr(LjArm, arm, node->plan.arms)
+		clauses = lappend(clauses, arm->test);
 	if (clauses != NIL)
 		return list_length(clauses) > 1 ? list_make1(make_orclause(clauses)) : clauses;
 	for (int i = 0; i < node->key->ncolumns; i++)

@@ -1,16 +1,15 @@
 /*
  * node.h
- *		The run-time state of a LookupJoin, made of parts that the files in its folders
- *own.
+ *		The run-time state of a LookupJoin, in parts that the files of its folders own.
  *
  * input/ reads main rows in chunks.  A "prober" in probe/ finds the lookup rows for a
  * chunk's keys.  output/ pairs them up, filters and projects, in the same way for every
- *mode.
+ * mode.
  *
  * The node goes from NEW to PAIRING at its first call, and to PROBING and back whenever
- *it has no ready row left.  Other code may start a remote write at any of those times,
- *even from inside the main side.  Unless it is PROBING, the node may then be DRAINING for
- *a while.
+ * it has no ready row left.  Other code may start a remote write at any of those times,
+ * even from inside the main side.  Unless it is PROBING, the node may then be DRAINING
+ * for a while.
  *
  * Where chunks would cost more than they save, the once mode lets main rows "pass": each
  * is joined straight from the child's slot, without a copy.

@@ -152,18 +152,13 @@ choose_subplans(Node *node, RelOptInfo *rel)
 {
 	AlternativeSubPlan *choice;
 	SubPlan *best = NULL;
-	ListCell *cell;
 
 	if (node == NULL || !IsA(node, AlternativeSubPlan))
 		return expression_tree_mutator(node, choose_subplans, rel);
-	foreach(cell, ((AlternativeSubPlan *) node)->subplans)
-	{
-		SubPlan *plan = lfirst(cell);
-
+	foreach_ptr(SubPlan, plan, ((AlternativeSubPlan *) node)->subplans)
 		if (best == NULL || plan->startup_cost + 2 * rel->rows * plan->per_call_cost <=
 								best->startup_cost + 2 * rel->rows * best->per_call_cost)
 			best = plan;
-	}
 	choice = makeNode(AlternativeSubPlan);
 	choice->subplans = list_make1(copyObject(best));
 	return (Node *) choice;
@@ -267,16 +262,13 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		.locking = info->locking,
 		.main_columns = list_length(main->pathtarget->exprs)};
 	List *columns = list_columns(root, path, plans, &plan.attnos);
-	ListCell *cell;
 
 	if (clauses.keys == NIL)
 		lj_find_arms(&sides, &clauses);
 	plan.arms = clauses.arms;
 	lj_narrow_to_probe(lookup, &clauses);
-	foreach(cell, clauses.keys)
+	foreach_ptr(LjJoinKey, key, clauses.keys)
 	{
-		LjJoinKey *key = lfirst(cell);
-
 		plan.keys[LJ_MAIN] = lappend(plan.keys[LJ_MAIN], key->main);
 		plan.keys[LJ_LOOKUP] = lappend(plan.keys[LJ_LOOKUP], key->lookup);
 		plan.operators = lappend_oid(plan.operators, key->op);

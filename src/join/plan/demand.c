@@ -53,17 +53,16 @@ bool
 lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel)
 {
 	List *ids = NIL;
-	ListCell *cell;
 
 	for (PlannerInfo *outer = root->parent_root; outer != NULL;
 		 outer = outer->parent_root)
-		foreach(cell, outer->plan_params)
-			ids = lappend_int(ids, lfirst_node(PlannerParamItem, cell)->paramId);
+		foreach_ptr(PlannerParamItem, planner_param_item, outer->plan_params)
+			ids = lappend_int(ids, planner_param_item->paramId);
 	for (int i = -1; ids != NIL && (i = bms_next_member(rel->relids, i)) >= 0;)
-		foreach(cell, root->simple_rel_array[i]
-						  ? root->simple_rel_array[i]->baserestrictinfo
-						  : NIL)
-			if (contain_exec_param((Node *) lfirst_node(RestrictInfo, cell)->clause, ids))
+		foreach_ptr(
+			RestrictInfo, info,
+			root->simple_rel_array[i] ? root->simple_rel_array[i]->baserestrictinfo : NIL)
+			if (contain_exec_param((Node *) info->clause, ids))
 				return true;
 	return false;
 }
@@ -94,7 +93,6 @@ static bool
 is_read_to_be_ordered(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
-	ListCell *cell;
 
 	if (root->query_pathkeys == NIL)
 	{
@@ -103,9 +101,8 @@ is_read_to_be_ordered(const LjJoin *join)
 		return root != join->root &&
 			   (root->parse->sortClause != NIL || root->parse->groupClause != NIL);
 	}
-	foreach(cell, join->main->pathlist)
-		if (pathkeys_contained_in(root->query_pathkeys,
-								  ((Path *) lfirst(cell))->pathkeys))
+	foreach_ptr(Path, path, join->main->pathlist)
+		if (pathkeys_contained_in(root->query_pathkeys, path->pathkeys))
 			return !pathkeys_contained_in(root->sort_pathkeys, root->query_pathkeys);
 	return true;
 }
@@ -152,10 +149,9 @@ lj_may_read_ahead(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
 	int hazards = lj_estimate_relation(root, join->main);
-	ListCell *cell;
 
-	foreach(cell, join->clauses.keys)
-		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		hazards |= lj_estimate_expr(root, (Node *) key->main);
 	return hazards == 0 ||
 		   !lj_early_reading_shows(hazards, hazards_between(join),
 								   lj_is_likely_to_stop(join) || is_suspended(join));

@@ -88,7 +88,6 @@ void
 lj_force_restore(PlannerInfo *root, RelOptInfo *rel)
 {
 	LjForced *forced = &lj_notes_on(rel)->forced;
-	ListCell *cell;
 
 	if (forced->paths[false] == NIL)
 		return;
@@ -98,9 +97,8 @@ lj_force_restore(PlannerInfo *root, RelOptInfo *rel)
 	list_free_deep(rel->partial_pathlist);
 	rel->pathlist = rel->partial_pathlist = NIL;
 	for (int partial = false; partial <= true; partial++)
-		foreach(cell, forced->paths[partial])
-			lj_add_path(
-				root,
-				memcpy(palloc(sizeof(CustomPath)), lfirst(cell), sizeof(CustomPath)),
-				partial);
+		foreach_ptr(Path, path, forced->paths[partial])
+			lj_add_path(root,
+						memcpy(palloc(sizeof(CustomPath)), path, sizeof(CustomPath)),
+						partial);
 }

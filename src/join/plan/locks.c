@@ -43,10 +43,8 @@ is_last(const LjJoin *join)
 static bool
 keys_decide(const LjJoin *join)
 {
-	ListCell *cell;
-
-	foreach(cell, join->clauses.arms)
-		if (!((LjArm *) lfirst(cell))->is_exact)
+	foreach_ptr(LjArm, arm, join->clauses.arms)
+		if (!arm->is_exact)
 			return false;
 	return is_last(join) && join->clauses.join_filter == NIL && !join->side.holds_back;
 }
@@ -97,10 +95,8 @@ lj_why_locks_forbid(const LjJoin *join)
 static bool
 has_computed_key(const LjJoin *join)
 {
-	ListCell *cell;
-
-	foreach(cell, join->clauses.keys)
-		if (lj_column_of(((LjJoinKey *) lfirst(cell))->lookup) == NULL)
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		if (lj_column_of(key->lookup) == NULL)
 			return true;
 	return false;
 }

@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
 #include "join/plan/join.h"
@@ -27,17 +26,15 @@ lj_narrow_to_probe(Path *lookup, LjClauses *clauses)
 	List *probed = lj_driven_path_clauses(lookup);
 	List *keys = NIL;
 	ListCell *probed_cell;
-	ListCell *cell;
 
 	if (probed == NIL)
 		return;
 	foreach(probed_cell, probed)
-		foreach(cell, clauses->keys)
-			if (((LjJoinKey *) lfirst(cell))->clause == lfirst(probed_cell))
-				keys = lappend(keys, lfirst(cell));
-	foreach(cell, list_difference_ptr(clauses->keys, keys))
-		clauses->join_filter =
-			lappend(clauses->join_filter, ((LjJoinKey *) lfirst(cell))->clause);
+		foreach_ptr(LjJoinKey, key, clauses->keys)
+			if (key->clause == lfirst(probed_cell))
+				keys = lappend(keys, key);
+	foreach_ptr(LjJoinKey, key, list_difference_ptr(clauses->keys, keys))
+		clauses->join_filter = lappend(clauses->join_filter, key->clause);
 	clauses->keys = keys;
 }
 
@@ -45,11 +42,9 @@ lj_narrow_to_probe(Path *lookup, LjClauses *clauses)
 bool
 lj_is_probed_from(RelOptInfo *rel, RelOptInfo *other)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_named_scope(rel) != NULL ? rel->pathlist : NIL)
+	foreach_ptr(Path, path, lj_named_scope(rel) != NULL ? rel->pathlist : NIL)
 	{
-		Relids outer = PATH_REQ_OUTER((Path *) lfirst(cell));
+		Relids outer = PATH_REQ_OUTER(path);
 
 		if (!bms_is_empty(outer) && bms_is_subset(outer, other->relids))
 			return true;
@@ -62,10 +57,9 @@ Path *
 lj_make_probe_path(const LjJoin *join)
 {
 	List *equalities = NIL;
-	ListCell *cell;
 
-	foreach(cell, join->clauses.keys)
-		equalities = lappend(equalities, ((LjJoinKey *) lfirst(cell))->clause);
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		equalities = lappend(equalities, key->clause);
 	return lj_driven_path(join->lookup, equalities, join->clauses.join_filter);
 }
 

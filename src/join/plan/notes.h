@@ -1,7 +1,6 @@
 /*
  * notes.h
- *		What we have found out about a query level or a relation, for as long as it is
- *planned.
+ *		What we have found out about a query level or a relation, while it is planned.
  */
 #ifndef LJ_PLAN_NOTES_H
 #define LJ_PLAN_NOTES_H

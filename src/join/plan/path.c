@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "nodes/nodeFuncs.h"
-#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -195,21 +193,16 @@ static const char *
 offer_probe_paths(LjJoin *join)
 {
 	bool ordered = !lj_has_row_identity(join->root, join->rel);
-	ListCell *cell;
 
 	join->probe = lj_make_probe_path(join);
 	if (join->probe == NULL)
 		return "a nested loop probes the named lookup";
-	foreach(cell, join->main->pathlist)
-	{
-		Path *main = lfirst(cell);
-
+	foreach_ptr(Path, main, join->main->pathlist)
 		offer_path(join, main, join->probe,
 				   ordered ? build_join_pathkeys(join->root, join->rel, join->type,
 												 main->pathkeys)
 						   : NIL,
 				   false);
-	}
 	if (join->probe->parallel_safe)
 		offer_partial_path(join, join->probe);
 	return NULL;
@@ -304,10 +297,8 @@ consider_join(LjJoin *join)
 static bool
 has_lookup_join(RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach(cell, rel->pathlist)
-		if (lj_path_info(lfirst(cell)) != NULL)
+	foreach_ptr(Path, path, rel->pathlist)
+		if (lj_path_info(path) != NULL)
 			return true;
 	return false;
 }

@@ -86,16 +86,13 @@ may_join_locally(PlannerInfo *root, RelOptInfo *rel)
 static bool
 may_send_unsound_join(PlannerInfo *root)
 {
-	ListCell *cell;
-
 	if (root->parse->rowMarks != NIL && root->hasPseudoConstantQuals)
 		for (int i = -1; (i = bms_next_member(root->all_baserels, i)) >= 0;)
 			if (shares_server(root, i, root->all_baserels))
 				return true;
 
-	foreach(cell, root->join_info_list)
+	foreach_ptr(SpecialJoinInfo, join, root->join_info_list)
 	{
-		SpecialJoinInfo *join = lfirst(cell);
 		Relids inner = join->jointype == JOIN_SEMI ? join->min_righthand : NULL;
 
 		for (int i = -1; (i = bms_next_member(inner, i)) >= 0;)
@@ -119,14 +116,12 @@ static List *
 find_written_servers(PlannerInfo *root)
 {
 	List *tables;
-	ListCell *cell;
 
 	while (root->parent_root != NULL)
 		root = root->parent_root;
 	tables = add_written(NIL, root->parse);
-	foreach(cell, root->parse->cteList)
-		tables = add_written(
-			tables, castNode(Query, lfirst_node(CommonTableExpr, cell)->ctequery));
+	foreach_ptr(CommonTableExpr, cte, root->parse->cteList)
+		tables = add_written(tables, castNode(Query, cte->ctequery));
 	return lj_servers_of(tables);
 }
 
@@ -169,14 +164,12 @@ survey_locks(PlannerInfo *root, LjLevel *level)
 {
 	Relids locked = lj_locked_relids(root);
 	int relid;
-	ListCell *cell;
 
 	level->locks_foreign = locked != NULL;
 	if (!bms_get_singleton_member(locked, &relid))
 		return;
-	foreach(cell, lj_members_of(root, root->simple_rel_array[relid]))
-		if (((LjMember *) lfirst(cell))->wrapper != lj_local_table &&
-			!((LjMember *) lfirst(cell))->wrapper->open_plans)
+	foreach_ptr(LjMember, member, lj_members_of(root, root->simple_rel_array[relid]))
+		if (member->wrapper != lj_local_table && !member->wrapper->open_plans)
 			return;
 	level->locked = root->simple_rel_array[relid];
 }
@@ -246,8 +239,6 @@ lj_is_locked(PlannerInfo *root, const RelOptInfo *rel)
 bool
 lj_has_unsound_level(PlannerInfo *root)
 {
-	ListCell *cell;
-
 	check_stack_depth();
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 	{
@@ -256,9 +247,8 @@ lj_has_unsound_level(PlannerInfo *root)
 		if (rel != NULL && rel->subroot != NULL && lj_has_unsound_level(rel->subroot))
 			return true;
 	}
-	foreach(cell, root->glob->subroots)
-		if (lfirst_node(PlannerInfo, cell)->parent_root == root &&
-			lj_has_unsound_level(lfirst(cell)))
+	foreach_ptr(PlannerInfo, planner_info, root->glob->subroots)
+		if (planner_info->parent_root == root && lj_has_unsound_level(planner_info))
 			return true;
 	return lj_survey_level(root)->unsound;
 }

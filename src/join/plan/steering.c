@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "optimizer/paths.h"
 #include "utils/guc.h"
 
 #include "join/plan/level.h"

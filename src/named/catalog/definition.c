@@ -5,25 +5,23 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/relation.h"
 #include "access/reloptions.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "named/catalog/definition.h"
 #include "named/catalog/rights.h"
 
@@ -95,11 +93,8 @@ static void
 add_named_columns(LjDefinition *definition, int *ncolumns, Relation relation,
 				  const char *option, List *names)
 {
-	ListCell *cell;
-
-	foreach(cell, names)
+	foreach_ptr(const char, name, names)
 	{
-		const char *name = lfirst(cell);
 		AttrNumber attnum = attnameAttNum(relation, name, false);
 
 		if (attnum == InvalidAttrNumber)
@@ -153,11 +148,9 @@ assign_duty(Relation relation, const LjDefinition *definition, const char **duti
 			const char *option, List *names)
 {
 	Bitmapset *columns = NULL;
-	ListCell *cell;
 
-	foreach(cell, names)
+	foreach_ptr(const char, name, names)
 	{
-		const char *name = lfirst(cell);
 		AttrNumber attnum = attnameAttNum(relation, name, false);
 		int column;
 

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "commands/defrem.h"
 #include "lib/stringinfo.h"
 #include "utils/builtins.h"
@@ -15,6 +14,7 @@
 #include "utils/timestamp.h"
 #include "utils/varlena.h"
 
+#include "compat.h"
 #include "named/catalog/options.h"
 
 #define MAX_MISSPELLING 3
@@ -118,11 +118,8 @@ report_unknown_option(const char *name)
 static void
 collect_values(List *defelems, OptionValues values)
 {
-	ListCell *cell;
-
-	foreach(cell, defelems)
+	foreach_ptr(DefElem, option, defelems)
 	{
-		DefElem *option = lfirst_node(DefElem, cell);
 		int id = find_word(lj_option_names, option->defname);
 
 		if (id < 0)
@@ -480,16 +477,10 @@ lj_parse_options(List *defelems, LjOptions *options)
 bool
 lj_options_are_shared(List *defelems)
 {
-	ListCell *cell;
-
-	foreach(cell, defelems)
-	{
-		DefElem *option = lfirst_node(DefElem, cell);
-
+	foreach_ptr(DefElem, option, defelems)
 		if (find_word(lj_option_names, option->defname) == LJ_OPTION_LIFETIME)
 			return find_word(lifetime_names, lj_trim(defGetString(option))) ==
 				   LIFETIME_SERVER;
-	}
 	return false;
 }
 

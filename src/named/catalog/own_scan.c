@@ -103,15 +103,13 @@ only_reads_heaps(const Plan *plan, const PlannedStmt *statement, const List *mem
 static bool
 can_plan_here(const List *members)
 {
-	ListCell *cell;
-
-	foreach(cell, members)
+	foreach_oid(relid, members)
 	{
-		char kind = get_rel_relkind(lfirst_oid(cell));
+		char kind = get_rel_relkind(relid);
 
 		if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
 			(RecoveryInProgress() &&
-			 get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_PERMANENT))
+			 get_rel_persistence(relid) != RELPERSISTENCE_PERMANENT))
 			return false;
 	}
 	return true;
@@ -136,11 +134,10 @@ lj_has_own_scan(Oid relid)
 	PlannedStmt *statement;
 	List *members;
 	bool found;
-	ListCell *cell;
 
-	foreach(cell, verdicts)
-		if (linitial_oid(((Verdict *) lfirst(cell))->members) == relid)
-			return ((Verdict *) lfirst(cell))->has_own_scan;
+	foreach_ptr(Verdict, verdict, verdicts)
+		if (linitial_oid(verdict->members) == relid)
+			return verdict->has_own_scan;
 	members = find_all_inheritors(relid, AccessShareLock, NULL);
 	if (!can_plan_here(members))
 		return false;

@@ -96,13 +96,11 @@ static List *
 make_row_order(const LjDefinition *definition)
 {
 	List *order = NIL;
-	ListCell *cell;
 
 	if (!definition->options.simple || definition->options.order_by == NULL)
 		return NIL;
-	foreach(cell, lj_parse_order_by(definition->options.order_by, 0))
+	foreach_ptr(SortBy, item, lj_parse_order_by(definition->options.order_by, 0))
 	{
-		SortBy *item = lfirst_node(SortBy, cell);
 		bool descending = item->sortby_dir == SORTBY_DESC;
 		SortSupport sort = palloc0(sizeof(SortSupportData));
 		Form_pg_attribute column;

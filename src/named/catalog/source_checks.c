@@ -10,11 +10,11 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_inherits.h"
-#include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "compat.h"
 #include "named/catalog/source_checks.h"
 #include "safety/expression.h"
 
@@ -45,16 +45,15 @@ lj_check_writable_source(const LjDefinition *definition, Oid relid)
 {
 	Relation table = table_open(relid, NoLock);
 	bool unique = false;
-	ListCell *cell;
 
 	if (table->rd_rel->relkind != RELKIND_RELATION &&
 		table->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("source \"%s\" of a writable lookup is not a local table",
 					   RelationGetRelationName(table)));
-	foreach(cell, RelationGetIndexList(table))
+	foreach_oid(index_oid, RelationGetIndexList(table))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_oid, AccessShareLock);
 
 		unique |= is_unique_on_identity(definition, table, index);
 		index_close(index, AccessShareLock);
@@ -86,14 +85,12 @@ lj_check_shared_source(const LjDefinition *definition, const LjFingerprint *fing
 Oid
 lj_find_unfollowable(Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, find_all_inheritors(relid, AccessShareLock, NULL))
+	foreach_oid(member, find_all_inheritors(relid, AccessShareLock, NULL))
 	{
-		char kind = get_rel_relkind(lfirst_oid(cell));
+		char kind = get_rel_relkind(member);
 
 		if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-			return lfirst_oid(cell);
+			return member;
 	}
 	return InvalidOid;
 }
@@ -118,11 +115,10 @@ lj_source_is_opaque(Oid relid, Query *query)
 	bool opaque = list_length(members) > PG_UINT16_MAX || query->hasSubLinks ||
 				  linitial_node(RangeTblEntry, query->rtable)->securityQuals != NIL ||
 				  !lj_is_immutable(query->targetList);
-	ListCell *cell;
 
-	foreach(cell, members)
+	foreach_oid(member, members)
 	{
-		Relation table = table_open(lfirst_oid(cell), NoLock);
+		Relation table = table_open(member, NoLock);
 
 		opaque |=
 			table->rd_tableam != NULL && table->rd_tableam != GetHeapamTableAmRoutine();

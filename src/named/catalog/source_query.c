@@ -19,6 +19,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "named/catalog/conversion.h"
 #include "named/catalog/options.h"
 #include "named/catalog/source_query.h"
@@ -116,12 +117,9 @@ TargetEntry *
 lj_find_source_column(Query *query, const char *name)
 {
 	TargetEntry *found = NULL;
-	ListCell *cell;
 
-	foreach(cell, query->targetList)
+	foreach_ptr(TargetEntry, entry, query->targetList)
 	{
-		TargetEntry *entry = lfirst_node(TargetEntry, cell);
-
 		if (entry->resjunk || strcmp(entry->resname, name) != 0)
 			continue;
 		if (found != NULL)
@@ -137,16 +135,11 @@ static char *
 list_columns(Query *query)
 {
 	StringInfo list = makeStringInfo();
-	ListCell *cell;
 
-	foreach(cell, query->targetList)
-	{
-		TargetEntry *entry = lfirst_node(TargetEntry, cell);
-
+	foreach_ptr(TargetEntry, entry, query->targetList)
 		if (!entry->resjunk)
 			appendStringInfo(list, "%s%s", list->len > 0 ? ", " : "",
 							 quote_identifier(entry->resname));
-	}
 	return list->data;
 }
 
@@ -231,17 +224,14 @@ static List *
 stored_columns(const LjDefinition *definition, Query *query)
 {
 	List *entries = NIL;
-	ListCell *cell;
 
 	for (int i = 0; i < definition->columns->natts; i++)
 		entries = lappend(
 			entries,
 			makeTargetEntry(column_expression(definition, query, i), i + 1,
 							pstrdup(NameStr(lj_column(definition, i)->attname)), false));
-	foreach(cell, query->targetList)
+	foreach_ptr(TargetEntry, entry, query->targetList)
 	{
-		TargetEntry *entry = lfirst_node(TargetEntry, cell);
-
 		if (entry->ressortgroupref == 0)
 			continue;
 		entry->resno = list_length(entries) + 1;

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "named/fdw/clauses.h"
 #include "safety/expression.h"
 #include "source/comparison.h"
@@ -173,12 +174,11 @@ lj_find_point(const LjClauseScope *scope, List *clauses)
 {
 	Target start = make_target(scope, scope->definition->start);
 	Target end = make_target(scope, scope->definition->end);
-	ListCell *first;
 	ListCell *second;
 
-	foreach(first, clauses)
+	foreach_ptr(RestrictInfo, info, clauses)
 	{
-		Expr *point = bounded_point(&start, lfirst_node(RestrictInfo, first)->clause);
+		Expr *point = bounded_point(&start, info->clause);
 
 		foreach(second, clauses)
 		{
@@ -196,11 +196,8 @@ static bool
 add_key(const Target *target, List *clauses, Expr *(*recognize)(const Target *, Expr *),
 		LjProbeClauses *match)
 {
-	ListCell *cell;
-
-	foreach(cell, clauses)
+	foreach_ptr(Expr, clause, clauses)
 	{
-		Expr *clause = lfirst(cell);
 		Expr *value = recognize(target, IsA(clause, RestrictInfo)
 											? ((RestrictInfo *) clause)->clause
 											: clause);
@@ -258,7 +255,6 @@ lj_match_clauses(const LjClauseScope *scope, List *clauses, bool allow_several,
 				 LjProbeClauses *match)
 {
 	Expr *point = scope->definition->end >= 0 ? lj_find_point(scope, clauses) : NULL;
-	ListCell *cell;
 
 	*match = (LjProbeClauses){0};
 	if (add_arm(scope, clauses, allow_several, match))
@@ -269,8 +265,8 @@ lj_match_clauses(const LjClauseScope *scope, List *clauses, bool allow_several,
 			match->answered = NIL;
 		return match->arguments != NIL;
 	}
-	foreach(cell, allow_several ? clauses : NIL)
-		if (add_arms(scope, lfirst_node(RestrictInfo, cell)->clause, clauses, match))
+	foreach_ptr(RestrictInfo, info, allow_several ? clauses : NIL)
+		if (add_arms(scope, info->clause, clauses, match))
 			return true;
 	return false;
 }

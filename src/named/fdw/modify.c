@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
@@ -74,10 +73,10 @@ static List *
 plan_modify(PlannerInfo *root, ModifyTable *plan, Index index, int subplan)
 {
 	List *assigned = NIL;
-	ListCell *cell;
 
-	foreach(cell, plan->operation == CMD_INSERT ? root->parse->targetList : NIL)
-		assigned = lappend_int(assigned, lfirst_node(TargetEntry, cell)->resno);
+	foreach_ptr(TargetEntry, entry,
+				plan->operation == CMD_INSERT ? root->parse->targetList : NIL)
+		assigned = lappend_int(assigned, entry->resno);
 	return assigned;
 }
 

@@ -126,11 +126,9 @@ static List *
 parameterizations(PlannerInfo *root, RelOptInfo *rel)
 {
 	List *sets = list_make1(rel->lateral_relids);
-	ListCell *cell;
 
-	foreach(cell, join_clauses(root, rel))
+	foreach_ptr(RestrictInfo, clause, join_clauses(root, rel))
 	{
-		RestrictInfo *clause = lfirst_node(RestrictInfo, cell);
 		Relids needed = bms_difference(clause->clause_relids, rel->relids);
 		int nsets = list_length(sets);
 

@@ -7,9 +7,6 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
-#include "optimizer/optimizer.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "named/fdw/fdw.h"

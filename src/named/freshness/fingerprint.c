@@ -28,6 +28,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "named/catalog/citus.h"
 #include "named/catalog/own_scan.h"
 #include "named/catalog/rights.h"
@@ -115,13 +116,10 @@ sign_relation(LjFingerprint *fingerprint, Oid relid, List **servers)
 static void
 sign_server(uint64 *hash, Oid server, List *roles)
 {
-	ListCell *cell;
-
 	sign_object(hash, FOREIGNSERVEROID, server);
 	sign_object(hash, FOREIGNDATAWRAPPEROID, GetForeignServer(server)->fdwid);
-	foreach(cell, lappend_oid(list_copy(roles), InvalidOid))
-		sign_row(hash, SearchSysCache2(USERMAPPINGUSERSERVER,
-									   ObjectIdGetDatum(lfirst_oid(cell)),
+	foreach_oid(role, lappend_oid(list_copy(roles), InvalidOid))
+		sign_row(hash, SearchSysCache2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(role),
 									   ObjectIdGetDatum(server)));
 }
 
@@ -183,30 +181,26 @@ sign_query(LjFingerprint *fingerprint, Query *query, const List *lookups)
 {
 	LjDependencies found = lj_survey_dependencies((Node *) query);
 	List *roles = lcons_oid(GetUserId(), found.roles);
-	ListCell *cell;
-	ListCell *member;
 
 	fingerprint->needs = found.needs;
-	foreach(cell, list_concat_unique_oid(found.relations,
-										 list_difference_oid(found.guessed, lookups)))
+	foreach_oid(member, list_concat_unique_oid(
+							found.relations, list_difference_oid(found.guessed, lookups)))
 	{
-		fingerprint->has_own_scan |= lj_has_own_scan(lfirst_oid(cell));
+		fingerprint->has_own_scan |= lj_has_own_scan(member);
 		fingerprint->parents =
-			list_concat(fingerprint->parents, get_partition_ancestors(lfirst_oid(cell)));
-		foreach(member, find_all_inheritors(lfirst_oid(cell), AccessShareLock, NULL))
+			list_concat(fingerprint->parents, get_partition_ancestors(member));
+		foreach_oid(relid, find_all_inheritors(member, AccessShareLock, NULL))
 		{
-			Oid relid = lfirst_oid(member);
-
 			sign_relation(fingerprint, relid, &found.servers);
 			if (lj_is_lookup(relid) && !list_member_oid(lookups, relid))
 				found.per_user |= sign_inner_lookup(fingerprint, relid, lookups);
 		}
 	}
 	fingerprint->hash += fingerprint->has_own_scan;
-	foreach(cell, found.functions)
-		sign_object(&fingerprint->hash, PROCOID, lfirst_oid(cell));
-	foreach(cell, found.servers)
-		sign_server(&fingerprint->hash, lfirst_oid(cell), roles);
+	foreach_oid(function, found.functions)
+		sign_object(&fingerprint->hash, PROCOID, function);
+	foreach_oid(server, found.servers)
+		sign_server(&fingerprint->hash, server, roles);
 	if (fingerprint->needs.flags & LJ_NEEDS_SESSION_USER)
 		roles = lappend_oid(roles, GetSessionUserId());
 	sign_roles(&fingerprint->hash, roles);
@@ -309,10 +303,8 @@ lj_is_hidden_from(TransactionId writer, Snapshot snapshot)
 bool
 lj_fingerprint_postdates(const LjFingerprint *fingerprint, Snapshot snapshot)
 {
-	ListCell *cell;
-
-	foreach(cell, fingerprint->writers)
-		if (lj_is_hidden_from(lfirst_oid(cell), snapshot))
+	foreach_oid(xid, fingerprint->writers)
+		if (lj_is_hidden_from(xid, snapshot))
 			return true;
 	return false;
 }

@@ -4,13 +4,13 @@
  *
  * What a holding has is good only for snapshots that see the same transactions: see
  * visibility.h.  The copy, or "base", outlasts that.  A "view" says for which keys the
- *base is still right under some visibility; the others are asked from the table.  While
- *no transaction ends, the visibility stays and so does the view.
+ * base is still right under some visibility; the others are asked from the table.  While
+ * no transaction ends, the visibility stays and so does the view.
  *
  * A new view takes a pass over the table: see manifest.c.  So after a change of
- *visibility all keys are asked from the table, until that has cost as much as the pass.
- *In the same way a base that is too far behind is read again only when requests have cost
- *as much as that.
+ * visibility all keys are asked from the table, until that has cost as much as the pass.
+ * In the same way a base that is too far behind is read again only when requests have
+ * cost as much as that.
  */
 #include "postgres.h"
 

@@ -2,9 +2,10 @@
  * index_probe.c
  *		Finds a key's rows in a followed table through its index, without a query.
  *
- * On a busy server nearly every transaction sees other commits than the last, and asks the table.
- * A request is parsed and planned, and so would be slower than the query that the lookup
- * replaces.  This stands in for it where the source's query only picks columns.
+ * On a busy server nearly every transaction sees other commits than the last, and asks
+ * the table. A request is parsed and planned, and so would be slower than the query that
+ * the lookup replaces.  This stands in for it where the source's query only picks
+ * columns.
  */
 #include "postgres.h"
 
@@ -78,14 +79,13 @@ find_index(LjIndexProbe *plan, const LjShape *shape)
 {
 	Relation table = table_open(plan->table, NoLock);
 	Oid found = InvalidOid;
-	ListCell *cell;
 
-	foreach(cell, RelationGetIndexList(table))
+	foreach_oid(index_oid, RelationGetIndexList(table))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_oid, AccessShareLock);
 
 		if (!OidIsValid(found) && starts_with_key(plan, shape, index))
-			found = lfirst_oid(cell);
+			found = index_oid;
 		index_close(index, AccessShareLock);
 	}
 	table_close(table, NoLock);

@@ -13,10 +13,8 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_inherits.h"
-#include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "port/pg_bitutils.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "named/freshness/manifest.h"

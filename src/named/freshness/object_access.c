@@ -21,11 +21,9 @@
 static void
 follow_truncate(Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_registry_entries())
+	foreach_ptr(LjEntry, entry, lj_registry_entries())
 	{
-		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
+		LjNamed *lookup = entry->lookup;
 
 		if (lookup != NULL && list_member_oid(lookup->origin.fingerprint.relids, relid))
 			lj_origin_make_obsolete(lookup);
@@ -36,11 +34,9 @@ follow_truncate(Oid relid)
 static void
 follow_create(void)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_registry_entries())
+	foreach_ptr(LjEntry, entry, lj_registry_entries())
 	{
-		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
+		LjNamed *lookup = entry->lookup;
 
 		if (lookup != NULL && lookup->origin.fingerprint.hash != 0)
 			lookup->origin.suspect = true;

@@ -11,7 +11,6 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/heap.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
 #include "parser/parsetree.h"
@@ -86,10 +85,8 @@ lj_note_write(Oid relid)
 static void
 note_writes(const List *relids, uint64 author, CommandId command)
 {
-	ListCell *cell;
-
-	foreach(cell, relids)
-		note_write(lfirst_oid(cell), author);
+	foreach_oid(relid, relids)
+		note_write(relid, author);
 	next_command = Max(next_command, command + 1);
 }
 
@@ -123,16 +120,10 @@ affects(const LjNamed *lookup, Oid relid)
 bool
 lj_was_written(LjNamed *lookup, uint64 since)
 {
-	ListCell *cell;
-
-	foreach(cell, writes)
-	{
-		const Write *write = lfirst(cell);
-
+	foreach_ptr(const Write, write, writes)
 		if (write->count > since && write->author != lookup->serial &&
 			affects(lookup, write->relid))
 			return true;
-	}
 	return since == 0 && loaded_in_transaction && lj_origin_is_written(lookup);
 }
 
@@ -140,16 +131,15 @@ LjWriteState
 lj_write_state(LjNamed *lookup)
 {
 	LjWriteState state = LJ_NOT_WRITTEN;
-	ListCell *cell;
 
 	if (unseen_statement != 0 &&
 		unseen_statement == GetCurrentStatementStartTimestamp() &&
 		lj_origin_is_written(lookup))
 		return LJ_BEING_WRITTEN;
 	for (const Writer *writer = innermost; writer != NULL; writer = writer->outer)
-		foreach(cell, writer->relids)
+		foreach_oid(relid, writer->relids)
 		{
-			if (!affects(lookup, lfirst_oid(cell)))
+			if (!affects(lookup, relid))
 				continue;
 			if (GetActiveSnapshot()->curcid > writer->command)
 				return LJ_BEING_WRITTEN;
@@ -164,11 +154,9 @@ static List *
 targets_in(const List *rtable)
 {
 	List *relids = NIL;
-	ListCell *cell;
 
-	foreach(cell, rtable)
+	foreach_ptr(const RangeTblEntry, rte, rtable)
 	{
-		const RangeTblEntry *rte = lfirst(cell);
 		Oid whole;
 
 		if (rte->rellockmode != RowExclusiveLock)

@@ -33,6 +33,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "named/catalog/definition.h"
 #include "named/freshness/survey.h"
 #include "named/freshness/words.h"
@@ -128,12 +129,12 @@ static List *
 view_and_policies(Relation relation)
 {
 	List *trees = NIL;
-	ListCell *cell;
 
 	if (relation->rd_rel->relkind == RELKIND_VIEW && relation->rd_rules != NULL)
 		trees = list_make1(get_view_query(relation));
-	foreach(cell, relation->rd_rsdesc != NULL ? relation->rd_rsdesc->policies : NIL)
-		trees = lappend(trees, ((RowSecurityPolicy *) lfirst(cell))->qual);
+	foreach_ptr(RowSecurityPolicy, row_security_policy,
+				relation->rd_rsdesc != NULL ? relation->rd_rsdesc->policies : NIL)
+		trees = lappend(trees, row_security_policy->qual);
 	return copyObject(trees);
 }
 
@@ -222,12 +223,10 @@ static void
 visit_words(const char *text, const List *path, Place place)
 {
 	LjDependencies *found = place.found;
-	ListCell *cell;
 
 	place.guessing = place.unexpanded = true;
-	foreach(cell, lj_split_words(text))
+	foreach_ptr(const LjWord, word, lj_split_words(text))
 	{
-		const LjWord *word = lfirst(cell);
 		const List *schemas =
 			word->qualifier != NULL
 				? list_make1_oid(LookupNamespaceNoError(word->qualifier))
@@ -257,16 +256,11 @@ search_path_of(HeapTuple function)
 	Datum config = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_proconfig, &isnull);
 	int level = NewGUCNestLevel();
 	List *path;
-	ListCell *cell;
 
-	foreach(cell, isnull ? NIL : untransformRelOptions(config))
-	{
-		DefElem *setting = lfirst_node(DefElem, cell);
-
+	foreach_ptr(DefElem, setting, isnull ? NIL : untransformRelOptions(config))
 		if (strcmp(setting->defname, "search_path") == 0)
 			set_config_option("search_path", strVal(setting->arg), PGC_USERSET,
 							  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	}
 	path = fetch_search_path(true);
 	AtEOXact_GUC(false, level);
 	return path;

@@ -23,7 +23,6 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "named/catalog/rights.h"
@@ -140,12 +139,11 @@ keep_exposure(LjNamed *lookup, const LjFingerprint *fingerprint)
 	List *previous = lookup->origin.exposure;
 	List *exposure = lj_source_exposure(lookup->origin.source);
 	MemoryContext old;
-	ListCell *cell;
 
-	foreach(cell, fingerprint->relids)
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			exposure = list_concat_unique_oid(
-				exposure, lj_servers_of(lj_add_written(NIL, lfirst_oid(cell))));
+	foreach_oid(relid, fingerprint->relids)
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			exposure = list_concat_unique_oid(exposure,
+											  lj_servers_of(lj_add_written(NIL, relid)));
 	old = MemoryContextSwitchTo(lookup->context);
 	lookup->origin.exposure = list_copy(exposure);
 	list_free(previous);
@@ -282,10 +280,8 @@ lj_origin_resolve(LjNamed *lookup)
 void
 lj_origin_lock(const LjNamed *lookup)
 {
-	ListCell *cell;
-
-	foreach(cell, lookup->origin.fingerprint.relids)
-		LockRelationOid(lfirst_oid(cell), AccessShareLock);
+	foreach_oid(relid, lookup->origin.fingerprint.relids)
+		LockRelationOid(relid, AccessShareLock);
 }
 
 /* Might this transaction have written any of those tables?  Its locks tell. */
@@ -437,14 +433,13 @@ double
 lj_origin_estimate_rows(LjNamed *lookup)
 {
 	double total = 0;
-	ListCell *cell;
 
 	lj_origin_resolve(lookup);
 	if (lookup->origin.fingerprint.has_own_scan)
 		return lookup->loaded_rows > 0 ? lookup->loaded_rows : INFINITY;
-	foreach(cell, find_all_inheritors(lookup->origin.relid, AccessShareLock, NULL))
+	foreach_oid(relid, find_all_inheritors(lookup->origin.relid, AccessShareLock, NULL))
 	{
-		Relation table = table_open(lfirst_oid(cell), NoLock);
+		Relation table = table_open(relid, NoLock);
 		BlockNumber pages;
 		double rows;
 		double visible;

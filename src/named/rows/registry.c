@@ -54,13 +54,9 @@ lj_registry_entries(void)
 static LjEntry *
 find_entry(Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, entries)
-	{
-		if (((LjEntry *) lfirst(cell))->relid == relid)
-			return lfirst(cell);
-	}
+	foreach_ptr(LjEntry, entry, entries)
+		if (entry->relid == relid)
+			return entry;
 	return NULL;
 }
 
@@ -349,13 +345,10 @@ lj_registry_try(Oid relid)
 static void
 relation_changed(Datum unused, Oid relid)
 {
-	ListCell *cell;
-
 	lj_catalog_epoch++;
 	lj_epoch++;
-	foreach(cell, entries)
+	foreach_ptr(LjEntry, entry, entries)
 	{
-		LjEntry *entry = lfirst(cell);
 		LjOrigin *origin = entry->lookup != NULL ? &entry->lookup->origin : NULL;
 
 		entry->invalidated |= !OidIsValid(relid) || relid == entry->relid;
@@ -485,12 +478,8 @@ end_transaction(XactEvent event)
 static void
 find_dropped(void)
 {
-	ListCell *cell;
-
-	foreach(cell, entries)
+	foreach_ptr(LjEntry, entry, entries)
 	{
-		LjEntry *entry = lfirst(cell);
-
 		if (!entry->invalidated)
 			continue;
 		entry->invalidated = false;
@@ -507,11 +496,9 @@ find_dropped(void)
 static void
 find_overwritten(void)
 {
-	ListCell *cell;
-
-	foreach(cell, entries)
+	foreach_ptr(LjEntry, entry, entries)
 	{
-		LjNamed *lookup = ((LjEntry *) lfirst(cell))->lookup;
+		LjNamed *lookup = entry->lookup;
 
 		if (lookup == NULL || lookup->follows)
 			continue;
@@ -537,12 +524,10 @@ refuse_if_written(const LjNamed *lookup)
 static void
 refuse_prepare(void)
 {
-	ListCell *cell;
-
-	foreach(cell, entries)
+	foreach_ptr(LjEntry, entry, entries)
 	{
-		refuse_if_written(((LjEntry *) lfirst(cell))->lookup);
-		refuse_if_written(last_shelved(lfirst(cell)));
+		refuse_if_written(entry->lookup);
+		refuse_if_written(last_shelved(entry));
 	}
 }
 

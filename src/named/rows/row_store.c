@@ -4,7 +4,7 @@
  *
  * Rows never move under a scan.  To shed dead versions, or to go to disk while it has
  * readers, a store is copied, and the copy takes its place.  The old one then stays as it
- *is, and is freed with its last reader.  A copy that fails leaves the old one as it was.
+ * is, and is freed with its last reader.  A copy that fails leaves the old one as it was.
  *
  * Arrays of values given to this file have room for the two stamps.
  */

@@ -11,8 +11,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-
 #include "named/freshness/expiry.h"
 #include "named/rows/registry.h"
 #include "named/scan/snapshot.h"

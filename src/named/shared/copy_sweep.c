@@ -26,11 +26,9 @@ lj_copy_has_lookup(const LjCopyHistory *copy)
 void
 lj_copies_sweep(void)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_directory_list())
+	foreach_ptr(LjCopyStats, copy_stats, lj_directory_list())
 	{
-		const LjCopyHistory *copy = &((LjCopyStats *) lfirst(cell))->history;
+		const LjCopyHistory *copy = &copy_stats->history;
 
 		if (!lj_copy_has_lookup(copy))
 			lj_image_withdraw(copy->database, copy->relid);

@@ -15,7 +15,6 @@
 #include "catalog/pg_foreign_table.h"
 #include "executor/executor.h"
 #include "funcapi.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
@@ -77,13 +76,9 @@ start_query(Query *query, ParamListInfo params, Snapshot snapshot)
 static bool
 may_refuse_value(Query *query)
 {
-	ListCell *cell;
-
-	foreach(cell, query->targetList)
-	{
-		if (lj_is_checked_conversion((Node *) lfirst_node(TargetEntry, cell)->expr))
+	foreach_ptr(TargetEntry, entry, query->targetList)
+		if (lj_is_checked_conversion((Node *) entry->expr))
 			return true;
-	}
 	return false;
 }
 
@@ -180,18 +175,17 @@ lj_check(PG_FUNCTION_ARGS)
 {
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "lookupjoin check", ALLOCSET_DEFAULT_SIZES);
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, foreign_tables())
+	foreach_oid(relid, foreign_tables())
 	{
 		MemoryContext old = MemoryContextSwitchTo(scratch);
-		ErrorData *error = try_and_undo(lfirst_oid(cell));
+		ErrorData *error = try_and_undo(relid);
 
 		if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 			ReThrowError(error);
 		if (error != NULL)
-			add_failure((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell), error);
+			add_failure((ReturnSetInfo *) fcinfo->resultinfo, relid, error);
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(scratch);
 	}

@@ -52,11 +52,10 @@ static char *
 current_search_path(void)
 {
 	StringInfo path = makeStringInfo();
-	ListCell *cell;
 
-	foreach(cell, fetch_search_path(false))
+	foreach_oid(schema_oid, fetch_search_path(false))
 		appendStringInfo(path, "%s%s", path->len > 0 ? ", " : "",
-						 quote_identifier(get_namespace_name_or_temp(lfirst_oid(cell))));
+						 quote_identifier(get_namespace_name_or_temp(schema_oid)));
 	return path->data;
 }
 
@@ -132,11 +131,9 @@ column_names(const LjOptions *options, List *chosen, Query *query)
 	named = list_concat(named, options->audit);
 	if (chosen == NIL)
 	{
-		foreach(cell, query->targetList)
-		{
-			if (!lfirst_node(TargetEntry, cell)->resjunk)
-				chosen = lappend(chosen, lfirst_node(TargetEntry, cell)->resname);
-		}
+		foreach_ptr(TargetEntry, entry, query->targetList)
+			if (!entry->resjunk)
+				chosen = lappend(chosen, entry->resname);
 	}
 	foreach(cell, named)
 	{
@@ -189,16 +186,15 @@ static void
 fix_open_end(const LjDeclaration *declaration, const LjOptions *options)
 {
 	Oid type = InvalidOid;
-	ListCell *cell;
 
-	foreach(cell, declaration->columns)
-		if (strcmp(lfirst_node(ColumnDef, cell)->colname, lsecond(options->range)) == 0)
-			type = getBaseType(lfirst_node(ColumnDef, cell)->typeName->typeOid);
+	foreach_ptr(ColumnDef, column_def, declaration->columns)
+		if (strcmp(column_def->colname, lsecond(options->range)) == 0)
+			type = getBaseType(column_def->typeName->typeOid);
 	if (type != DATEOID && type != TIMESTAMPOID && type != TIMESTAMPTZOID)
 		return;
-	foreach(cell, declaration->options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "open_end") == 0)
-			strVal(lfirst_node(DefElem, cell)->arg) = JsonEncodeDateTime(
+	foreach_ptr(DefElem, option, declaration->options)
+		if (strcmp(option->defname, "open_end") == 0)
+			strVal(option->arg) = JsonEncodeDateTime(
 				NULL, lj_read_open_end(options->open_end, type, -1), type, NULL);
 }
 

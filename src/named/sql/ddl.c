@@ -23,6 +23,7 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "named/catalog/source_query.h"
 #include "named/sql/ddl.h"
 
@@ -47,16 +48,13 @@ declared_type(const ColumnDef *column)
 static void
 append_options(StringInfo ddl, List *old, List *options)
 {
-	ListCell *cell;
-
 	appendStringInfoString(ddl, "OPTIONS (");
-	foreach(cell, old)
-		appendStringInfo(ddl, "DROP %s, ",
-						 quote_identifier(lfirst_node(DefElem, cell)->defname));
-	foreach(cell, options)
-		appendStringInfo(ddl, "%s%s %s", foreach_current_index(cell) > 0 ? ", " : "",
-						 quote_identifier(lfirst_node(DefElem, cell)->defname),
-						 quote_literal_cstr(strVal(lfirst_node(DefElem, cell)->arg)));
+	foreach_ptr(DefElem, option, old)
+		appendStringInfo(ddl, "DROP %s, ", quote_identifier(option->defname));
+	foreach_ptr(DefElem, option, options)
+		appendStringInfo(ddl, "%s%s %s", foreach_current_index(option) > 0 ? ", " : "",
+						 quote_identifier(option->defname),
+						 quote_literal_cstr(strVal(option->arg)));
 	appendStringInfoChar(ddl, ')');
 }
 
@@ -92,12 +90,11 @@ void
 lj_ddl_set_option(Oid relid, const char *name, const char *value)
 {
 	const char *action = "ADD";
-	ListCell *cell;
 
-	foreach(cell, GetForeignTable(relid)->options)
-		if (pg_strcasecmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+	foreach_ptr(DefElem, option, GetForeignTable(relid)->options)
+		if (pg_strcasecmp(option->defname, name) == 0)
 		{
-			name = lfirst_node(DefElem, cell)->defname;
+			name = option->defname;
 			action = "SET";
 		}
 	run_ddl(psprintf("ALTER FOREIGN TABLE %s OPTIONS (%s %s %s)", qualified_name(relid),
@@ -108,13 +105,12 @@ void
 lj_ddl_create(const LjDeclaration *declaration)
 {
 	StringInfo ddl = makeStringInfo();
-	ListCell *cell;
 
 	appendStringInfo(ddl, "CREATE FOREIGN TABLE %s (", declaration->name);
-	foreach(cell, declaration->columns)
-		appendStringInfo(ddl, "%s%s %s", foreach_current_index(cell) > 0 ? ", " : "",
-						 quote_identifier(lfirst_node(ColumnDef, cell)->colname),
-						 declared_type(lfirst(cell)));
+	foreach_ptr(ColumnDef, column_def, declaration->columns)
+		appendStringInfo(
+			ddl, "%s%s %s", foreach_current_index(column_def) > 0 ? ", " : "",
+			quote_identifier(column_def->colname), declared_type(column_def));
 	appendStringInfoString(ddl, ") SERVER lookupjoin ");
 	append_options(ddl, NIL, declaration->options);
 	run_ddl(ddl->data);
@@ -194,11 +190,9 @@ append_columns(StringInfo ddl, Relation relation, const LjDeclaration *declarati
 {
 	AttrNumber last = RelationGetNumberOfAttributes(relation);
 	List *attnums = NIL;
-	ListCell *cell;
 
-	foreach(cell, declaration->columns)
+	foreach_ptr(ColumnDef, column, declaration->columns)
 	{
-		ColumnDef *column = lfirst_node(ColumnDef, cell);
 		int attnum = attnameAttNum(relation, column->colname, false);
 		TupleDesc desc = RelationGetDescr(relation);
 

@@ -6,7 +6,6 @@
 
 #include "access/htup_details.h"
 #include "funcapi.h"
-#include "utils/datum.h"
 
 #include "named/freshness/expiry.h"
 #include "named/rows/ready_results.h"

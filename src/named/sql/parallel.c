@@ -16,10 +16,8 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
-#include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
-#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -139,12 +137,11 @@ void
 lj_offer_copies(QueryDesc *query)
 {
 	List *lookups = NIL;
-	ListCell *cell;
 
-	foreach(cell, query->plannedstmt->relationOids)
-		if (lj_is_shared_lookup(lfirst_oid(cell)))
-			lookups = list_append_unique_oid(lookups, lfirst_oid(cell));
-	foreach(cell, lookups)
-		if (!offer_copy(lfirst_oid(cell), query->estate))
+	foreach_oid(relid, query->plannedstmt->relationOids)
+		if (lj_is_shared_lookup(relid))
+			lookups = list_append_unique_oid(lookups, relid);
+	foreach_oid(member, lookups)
+		if (!offer_copy(member, query->estate))
 			lj_run_without_workers(query->estate);
 }

@@ -2,9 +2,10 @@
  * prefetch.c
  *		Tells the calls of get() and its kin which keys their statement comes to next.
  *
- * A plan node that holds coming rows registers an LjPrefetch for each call that those rows
- * are sure to reach.  A function gets no pointer to its plan.  But what it keeps between calls
- * is in the memory context of its statement, and by that it finds the statement's prefetches.
+ * A plan node that holds coming rows registers an LjPrefetch for each call that those
+ * rows are sure to reach.  A function gets no pointer to its plan.  But what it keeps
+ * between calls is in the memory context of its statement, and by that it finds the
+ * statement's prefetches.
  */
 #include "postgres.h"
 
@@ -20,7 +21,6 @@
 #include "parser/parsetree.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "named/catalog/own_scan.h"
@@ -191,12 +191,12 @@ might_see_writes(const PlannedStmt *statement, const List *lookups)
 		written =
 			list_concat(written, find_all_inheritors(target, AccessShareLock, NULL));
 	}
-	foreach(cell, written)
-		if (lj_is_lookup(lfirst_oid(cell)) || fires_between_rows(lfirst_oid(cell)))
+	foreach_oid(relid, written)
+		if (lj_is_lookup(relid) || fires_between_rows(relid))
 			return true;
-	foreach(cell, lookups)
+	foreach_oid(member, lookups)
 	{
-		const LjNamed *lookup = lj_registry_peek(lfirst_oid(cell));
+		const LjNamed *lookup = lj_registry_peek(member);
 
 		if (lookup == NULL ||
 			(!lj_options(lookup)->simple && lookup->origin.fingerprint.hash == 0) ||
@@ -270,12 +270,9 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 	Team *team = arg;
 	int count = list_length(team->members);
 	LjProbe probe;
-	ListCell *cell;
 
-	foreach(cell, team->members)
+	foreach_ptr(Member, member, team->members)
 	{
-		Member *member = lfirst(cell);
-
 		member->started = false;
 		member->ended = !enlist(team, member);
 	}
@@ -298,12 +295,11 @@ LjAccess *
 lj_prefetching_access(LjNamed *lookup, MemoryContext statement)
 {
 	Team *team = find_team(statement, lookup->shape.definition.relid);
-	ListCell *cell;
 
 	if (team == NULL || team->serial == lookup->serial)
 		return team != NULL ? &team->access : NULL;
-	foreach(cell, team->members)
-		((Member *) lfirst(cell))->arguments = NULL;
+	foreach_ptr(Member, member, team->members)
+		member->arguments = NULL;
 	team->serial = lookup->serial;
 	team->access = lj_latest_access(lookup);
 	team->access.coming = (LjKeyStream){each_coming_key, team};

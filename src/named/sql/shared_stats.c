@@ -67,16 +67,13 @@ Datum
 lj_read_shared_stats(PG_FUNCTION_ARGS)
 {
 	bool sees_all = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, lj_registry_entries())
-		if (((LjEntry *) lfirst(cell))->lookup != NULL)
-			lj_copy_report_probes(((LjEntry *) lfirst(cell))->lookup);
-	foreach(cell, lj_directory_list())
+	foreach_ptr(LjEntry, entry, lj_registry_entries())
+		if (entry->lookup != NULL)
+			lj_copy_report_probes(entry->lookup);
+	foreach_ptr(const LjCopyStats, copy, lj_directory_list())
 	{
-		const LjCopyStats *copy = lfirst(cell);
-
 		if (!lj_copy_has_lookup(&copy->history))
 			lj_copies_sweep_at_commit();
 		else if (copy->history.database == MyDatabaseId && state_of(copy) != NULL &&

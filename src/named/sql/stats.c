@@ -20,11 +20,9 @@ PG_FUNCTION_INFO_V1(lj_reset_stats);
 Datum
 lj_reset_stats(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_registry_entries())
+	foreach_ptr(LjEntry, entry, lj_registry_entries())
 	{
-		LjCounters *counters = &((LjEntry *) lfirst(cell))->counters;
+		LjCounters *counters = &entry->counters;
 
 		*counters = (LjCounters){.loaded_at = counters->loaded_at,
 								 .wasted_loads = counters->wasted_loads};
@@ -72,16 +70,10 @@ PG_FUNCTION_INFO_V1(lj_read_stats);
 Datum
 lj_read_stats(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	InitMaterializedSRF(fcinfo, 0);
-	foreach(cell, lj_registry_entries())
-	{
-		LjEntry *entry = lfirst(cell);
-
+	foreach_ptr(LjEntry, entry, lj_registry_entries())
 		if (entry->lookup != NULL && lj_is_lookup(entry->relid) &&
 			lj_may_read_some(entry->relid))
 			add_stats_row((ReturnSetInfo *) fcinfo->resultinfo, entry);
-	}
 	return (Datum) 0;
 }

@@ -9,15 +9,12 @@
 
 #include "access/sysattr.h"
 #include "access/table.h"
-#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/typcache.h"
 
 #include "named/catalog/conversion.h"
 #include "named/catalog/rights.h"

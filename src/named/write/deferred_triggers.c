@@ -68,11 +68,10 @@ static List *
 deferrable_triggers(EState *estate)
 {
 	List *triggers = NIL;
-	ListCell *cell;
 
-	foreach(cell, written_tables(estate))
+	foreach_ptr(ResultRelInfo, result_rel_info, written_tables(estate))
 	{
-		TriggerDesc *desc = lfirst_node(ResultRelInfo, cell)->ri_TrigDesc;
+		TriggerDesc *desc = result_rel_info->ri_TrigDesc;
 
 		for (int i = 0; desc != NULL && i < desc->numtriggers; i++)
 		{
@@ -98,17 +97,11 @@ can_lift(EState *estate)
 void
 lj_deferred_adjust(QueryDesc *query)
 {
-	ListCell *cell;
-
 	if (!writing || !InSecurityRestrictedOperation())
 		return;
-	foreach(cell, deferrable_triggers(query->estate))
-	{
-		Trigger *trigger = lfirst(cell);
-
+	foreach_ptr(Trigger, trigger, deferrable_triggers(query->estate))
 		if (!can_lift(query->estate) || !may_wait(trigger))
 			trigger->tgdeferrable = trigger->tginitdeferred = false;
-	}
 }
 
 static bool
@@ -156,13 +149,10 @@ intercept_triggers(EState *estate, Relation table)
 bool
 lj_deferred_lift(QueryDesc *query)
 {
-	ListCell *cell;
-
 	if (!writing || !InSecurityRestrictedOperation() || !should_lift(query->estate))
 		return false;
-	foreach(cell, written_tables(query->estate))
-		intercept_triggers(query->estate,
-						   lfirst_node(ResultRelInfo, cell)->ri_RelationDesc);
+	foreach_ptr(ResultRelInfo, result_rel_info, written_tables(query->estate))
+		intercept_triggers(query->estate, result_rel_info->ri_RelationDesc);
 	set_restricted(false);
 	return true;
 }

@@ -181,12 +181,10 @@ Size
 lj_upsert_statement_bytes(const LjNamed *lookup)
 {
 	Size bytes = 0;
-	ListCell *cell;
 
-	foreach(cell, lookup->statements)
+	foreach_ptr(Prepared, prepared, lookup->statements)
 	{
-		CachedPlanSource *source =
-			linitial(SPI_plan_get_plan_sources(((Prepared *) lfirst(cell))->plan));
+		CachedPlanSource *source = linitial(SPI_plan_get_plan_sources(prepared->plan));
 
 		bytes += MemoryContextMemAllocated(source->context, true);
 		if (source->gplan != NULL)
@@ -201,13 +199,10 @@ get_plan(const Statement *statement)
 	LjNamed *lookup = statement->lookup;
 	Oid *types;
 	SPIPlanPtr plan;
-	ListCell *cell;
 
-	foreach(cell, lookup->statements)
-	{
-		if (strcmp(((Prepared *) lfirst(cell))->sql, statement->sql.data) == 0)
-			return ((Prepared *) lfirst(cell))->plan;
-	}
+	foreach_ptr(Prepared, prepared, lookup->statements)
+		if (strcmp(prepared->sql, statement->sql.data) == 0)
+			return prepared->plan;
 	types = palloc(statement->nparams * sizeof(Oid));
 	for (int i = 0; i < statement->nparams; i++)
 		types[i] = lj_column(statement->definition, i % lookup->shape.ncolumns)->atttypid;

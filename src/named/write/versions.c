@@ -196,12 +196,9 @@ overwrite(Put *put)
 {
 	Bitmapset *columns =
 		replaced_columns(put, put->definition->overwritten, put->rules->varying);
-	ListCell *cell;
 
-	foreach(cell, lj_list_versions(put->versioner, put->row))
+	foreach_ptr(LjValues, version, lj_list_versions(put->versioner, put->row))
 	{
-		LjValues *version = lfirst(cell);
-
 		if (!lj_rules_find_change(put->rules, columns, put->row, *version) ||
 			(lj_options(put->lookup)->simple &&
 			 lj_shape_is_empty(&put->lookup->shape, version->values, version->nulls)))

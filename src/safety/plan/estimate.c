@@ -10,6 +10,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 
+#include "compat.h"
 #include "safety/plan/estimate.h"
 #include "source/write_guard.h"
 
@@ -40,13 +41,9 @@ search_for_effects(void *node, Search *search)
 static void
 search_cte(const char *name, Search *search)
 {
-	ListCell *cell;
-
 	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
-		foreach(cell, root->parse->cteList)
+		foreach_ptr(CommonTableExpr, cte, root->parse->cteList)
 		{
-			CommonTableExpr *cte = lfirst(cell);
-
 			if (strcmp(cte->ctename, name) != 0 ||
 				list_member_ptr(search->seen_ctes, cte))
 				continue;
@@ -75,12 +72,9 @@ search_query(Query *query, Search *search)
 static void
 search_init_plan(const Param *param, Search *search)
 {
-	ListCell *cell;
-
 	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
-		foreach(cell, root->init_plans)
+		foreach_ptr(SubPlan, plan, root->init_plans)
 		{
-			SubPlan *plan = lfirst(cell);
 			PlannerInfo *subroot = list_nth(root->glob->subroots, plan->plan_id - 1);
 
 			if (!list_member_int(plan->setParam, param->paramid))
@@ -127,14 +121,12 @@ search_base(RelOptInfo *rel, Search *search)
 {
 	PlannerInfo *root = search->root;
 	RangeTblEntry *rte = root->simple_rte_array[rel->relid];
-	ListCell *cell;
 
 	/* A function in FROM returns all of its rows at once, unless it is called per row. */
 	if (rte->rtekind != RTE_FUNCTION || rte->lateral)
 		range_table_entry_walker(rte, search_node, search, QTW_EXAMINE_RTES_BEFORE);
-	foreach(cell, root->append_rel_list)
+	foreach_ptr(AppendRelInfo, info, root->append_rel_list)
 	{
-		AppendRelInfo *info = lfirst(cell);
 		RelOptInfo *child = root->simple_rel_array[info->child_relid];
 
 		if (info->parent_relid == rel->relid && child != NULL)

@@ -200,12 +200,11 @@ subplan_hazards(LjHazards *context, int plan_id, bool from_second_row)
 static int
 param_hazards(LjHazards *context, const Param *param)
 {
-	ListCell *cell;
-
-	foreach(cell, param->paramkind == PARAM_EXEC ? context->init_plans : NIL)
-		if (list_member_int(lfirst_node(SubPlan, cell)->setParam, param->paramid))
-			return lj_operation_hazards(lfirst(cell)) |
-				   subplan_hazards(context, lfirst_node(SubPlan, cell)->plan_id, false);
+	foreach_ptr(SubPlan, subplan,
+				param->paramkind == PARAM_EXEC ? context->init_plans : NIL)
+		if (list_member_int(subplan->setParam, param->paramid))
+			return lj_operation_hazards((Node *) subplan) |
+				   subplan_hazards(context, subplan->plan_id, false);
 	return 0;
 }
 

@@ -14,8 +14,8 @@
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
 #include "parser/parsetree.h"
-#include "utils/rel.h"
 
+#include "compat.h"
 #include "safety/plan/reading.h"
 #include "safety/plan_tree.h"
 #include "safety/statement.h"
@@ -161,15 +161,14 @@ static int
 with_triggers(int hazards, int others, const PlannedStmt *statement)
 {
 	ListCell *target;
-	ListCell *cell;
 
 	if (!(hazards & LJ_HAZARD_WRITES) || !disturbs(LJ_HAZARD_USER_CODE, others))
 		return hazards;
 	foreach(target, statement->resultRelations)
-		foreach(cell, find_all_inheritors(
-						  rt_fetch(lfirst_int(target), statement->rtable)->relid,
-						  AccessShareLock, NULL))
-			hazards |= table_write_hazards(lfirst_oid(cell));
+		foreach_oid(relid, find_all_inheritors(
+							   rt_fetch(lfirst_int(target), statement->rtable)->relid,
+							   AccessShareLock, NULL))
+			hazards |= table_write_hazards(relid);
 	return hazards;
 }
 

@@ -81,20 +81,15 @@ needs_list(const LjSource *source, const LjAsk *ask)
 {
 	const LjLeaf *leaf = ask->leaf;
 	bool needs = leaf->form == LJ_FORM_ORS || pg_popcount32(leaf->sent) > 1;
-	ListCell *cell;
 
 	if (!leaf->takes_list || lj_filter_form(ask) == LJ_FORM_NONE ||
 		list_length(ask->chosen) == 1)
 		return false;
-	foreach(cell, leaf->remote_keys)
-	{
-		const LjRemoteKey *remote_key = lfirst(cell);
-
+	foreach_ptr(const LjRemoteKey, remote_key, leaf->remote_keys)
 		needs |= lj_leaf_sends(leaf, remote_key->column) &&
 				 (!remote_key->suits_array ||
 				  getBaseType(source->key->columns[remote_key->column].request_type) >=
 					  FirstGenbkiObjectId);
-	}
 	return needs && !has_null_key(source, ask);
 }
 
@@ -102,10 +97,8 @@ needs_list(const LjSource *source, const LjAsk *ask)
 static bool
 bases_are_whole_tables(const LjLeaf *leaf)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->remote_keys)
-		if (((LjRemoteKey *) lfirst(cell))->base->inherited)
+	foreach_ptr(LjRemoteKey, remote_key, leaf->remote_keys)
+		if (remote_key->base->inherited)
 			return false;
 	return leaf->remote_keys != NIL;
 }
@@ -368,12 +361,10 @@ static List *
 match_runs(Builder *builder, int i, Datum *values, int *count)
 {
 	List *tests = NIL;
-	ListCell *cell;
 
-	foreach(cell, takes_ranges(builder, i) ? lj_take_key_runs(values, count) : NIL)
+	foreach_ptr(const LjKeyRun, run,
+				takes_ranges(builder, i) ? lj_take_key_runs(values, count) : NIL)
 	{
-		const LjKeyRun *run = lfirst(cell);
-
 		tests = lappend(tests, match_span(builder, i,
 										  (LjKeySpan){run->first, run->last,
 													  BTLessEqualStrategyNumber}));
@@ -436,14 +427,12 @@ match_groups(Builder *builder)
 	int free = 0;
 	List *groups = lj_group_keys(builder->source, ask->keys, ask->chosen, sent, &free);
 	List *arms = NIL;
-	ListCell *cell;
 
 	if (ask->leaf->wrapper->open_plans && list_length(groups) > LJ_MAX_REMOTE_ORS &&
 		builder->source->locking.strength == LCS_NONE)
 		groups = NIL;
-	foreach(cell, groups)
+	foreach_ptr(List, group, groups)
 	{
-		List *group = lfirst(cell);
 		List *tests = match_key(builder, linitial_int(group),
 								list_length(group) == 1 ? sent : sent & ~(1U << free));
 
@@ -509,17 +498,12 @@ gains_by_array(const Builder *builder, int i, bool is_alone)
 	char delimiter;
 	Oid parameter;
 	Oid function;
-	ListCell *cell;
 
-	foreach(cell, leaf->remote_keys)
-	{
-		const LjRemoteKey *remote_key = lfirst(cell);
-
+	foreach_ptr(const LjRemoteKey, remote_key, leaf->remote_keys)
 		if (remote_key->column == i &&
 			(!remote_key->suits_array ||
 			 (!is_alone && remote_key->remote.reach == LJ_REACH_SCAN)))
 			return false;
-	}
 
 	/* It is printed as a text[], so the type's own arrays must have commas too. */
 	get_type_io_data(value_type(builder, i), IOFunc_input, &length, &by_value, &align,
@@ -691,10 +675,8 @@ replace_params(Node *node, List *values)
 static bool
 is_quoted_text(const LjLeaf *leaf, const Const *value)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->targets)
-		if (!((LjTarget *) lfirst(cell))->wrapper->quotes_any_text)
+	foreach_ptr(LjTarget, target, leaf->targets)
+		if (!target->wrapper->quotes_any_text)
 			return false;
 	return (value->consttype == TEXTOID || value->consttype == VARCHAROID ||
 			value->consttype == BPCHAROID) &&
@@ -721,12 +703,9 @@ Query *
 lj_filter_inline_key(const LjLeaf *leaf, List *constants)
 {
 	List *values = NIL;
-	ListCell *cell;
 
-	foreach(cell, constants)
+	foreach_ptr(Const, value, constants)
 	{
-		Const *value = lfirst(cell);
-
 		value->location = -1;
 		values = lappend(values, may_show(leaf, value) ? (Node *) value
 													   : hide_from_wrappers(value));

@@ -7,7 +7,6 @@
 #include <math.h>
 
 #include "access/stratnum.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
@@ -15,7 +14,6 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
-#include "utils/uuid.h"
 
 #include "source/relabel.h"
 #include "source/source.h"
@@ -143,7 +141,8 @@ form_for_base(const LjKeyTest *test, const LjBaseColumn *base)
 						   test->op, test->collation);
 }
 
-/* An equality in the query may carry the filter to a table that the key does not come from. */
+/* An equality in the query may carry the filter to a table that the key does not come
+ * from. */
 static LjForm
 form_for_table(const LjKeyTest *test, Oid relid)
 {
@@ -172,8 +171,8 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 	if (test->trace.splits_groups ||
 		(test->trace.can_fail && (survey->combines || (survey->filters && foreign))))
 		test->form = LJ_FORM_NONE;
-	foreach(cell, survey->foreign_tables)
-		test->form = Min(test->form, form_for_table(test, lfirst_oid(cell)));
+	foreach_oid(relid, survey->foreign_tables)
+		test->form = Min(test->form, form_for_table(test, relid));
 	foreach(cell, test->trace.bases)
 		test->form = Min(test->form, form_for_base(test, lfirst(cell)));
 }

@@ -45,12 +45,11 @@ static List *
 foreign_tables_of(const RangeTblEntry *rte)
 {
 	List *relids = NIL;
-	ListCell *cell;
 
-	foreach(cell, rte->inh ? find_all_inheritors(rte->relid, NoLock, NULL)
-						   : list_make1_oid(rte->relid))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			relids = lappend_oid(relids, lfirst_oid(cell));
+	foreach_oid(relid, rte->inh ? find_all_inheritors(rte->relid, NoLock, NULL)
+								: list_make1_oid(rte->relid))
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			relids = lappend_oid(relids, relid);
 	return relids;
 }
 
@@ -135,11 +134,9 @@ static void
 add_bases(Tracer *tracer, RangeTblEntry *rte, AttrNumber attnum)
 {
 	LjTrace *trace = tracer->trace;
-	ListCell *cell;
 
-	foreach(cell, foreign_tables_of(rte))
-		trace->bases =
-			lappend(trace->bases, make_forecast(tracer, rte, attnum, lfirst_oid(cell)));
+	foreach_oid(relid, foreign_tables_of(rte))
+		trace->bases = lappend(trace->bases, make_forecast(tracer, rte, attnum, relid));
 
 	/* Under row security, only a leakproof filter can use an index. */
 	tracer->base.computed |= tracer->leaks && rte->securityQuals != NIL;
@@ -190,13 +187,11 @@ is_only_union_all(Node *operation)
 static bool
 differs_in_an_arm(const Query *query, const TargetEntry *column)
 {
-	ListCell *cell;
-
-	foreach(cell, query->rtable)
+	foreach_ptr(RangeTblEntry, rte, query->rtable)
 	{
-		Query *arm = lfirst_node(RangeTblEntry, cell)->subquery;
+		Query *arm = rte->subquery;
 
-		if (arm != NULL && lfirst_node(RangeTblEntry, cell)->rtekind == RTE_SUBQUERY &&
+		if (arm != NULL && rte->rtekind == RTE_SUBQUERY &&
 			exprType((Node *) get_tle_by_resno(arm->targetList, column->resno)->expr) !=
 				exprType((Node *) column->expr))
 			return true;
@@ -208,8 +203,6 @@ differs_in_an_arm(const Query *query, const TargetEntry *column)
 static const char *
 find_stop(Query *query, TargetEntry *column, bool is_top)
 {
-	ListCell *cell;
-
 	if (query->limitCount != NULL || query->limitOffset != NULL)
 		return "the lookup side has a LIMIT or OFFSET";
 	if (query->groupingSets != NIL)
@@ -222,9 +215,9 @@ find_stop(Query *query, TargetEntry *column, bool is_top)
 	if (query->hasDistinctOn &&
 		!targetIsInSortList(column, InvalidOid, query->distinctClause))
 		return "the key is not in the lookup side's DISTINCT ON";
-	foreach(cell, query->hasWindowFuncs ? query->windowClause : NIL)
-		if (!targetIsInSortList(column, InvalidOid,
-								lfirst_node(WindowClause, cell)->partitionClause))
+	foreach_ptr(WindowClause, window_clause,
+				query->hasWindowFuncs ? query->windowClause : NIL)
+		if (!targetIsInSortList(column, InvalidOid, window_clause->partitionClause))
 			return "the key is not in the PARTITION BY of each window";
 	return NULL;
 }
@@ -235,7 +228,6 @@ trace_output(Tracer tracer, Query *query, AttrNumber attnum)
 {
 	LjTrace *trace = tracer.trace;
 	TargetEntry *column = get_tle_by_resno(query->targetList, attnum);
-	ListCell *cell;
 
 	check_stack_depth();
 	if (trace->stop == NULL)
@@ -247,21 +239,17 @@ trace_output(Tracer tracer, Query *query, AttrNumber attnum)
 	tracer.queries = lcons(query, list_copy(tracer.queries));
 	if (query->setOperations == NULL)
 		trace_node((Node *) column->expr, &tracer);
-	foreach(cell, query->setOperations ? query->rtable : NIL)
-		if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_SUBQUERY)
-			trace_output(tracer, lfirst_node(RangeTblEntry, cell)->subquery, attnum);
+	foreach_ptr(RangeTblEntry, rte, query->setOperations ? query->rtable : NIL)
+		if (rte->rtekind == RTE_SUBQUERY)
+			trace_output(tracer, rte->subquery, attnum);
 }
 
 static void
 trace_cte(Tracer tracer, RangeTblEntry *rte, AttrNumber attnum)
 {
-	ListCell *cell;
-
 	tracer.queries = list_copy_tail(tracer.queries, (int) rte->ctelevelsup);
-	foreach(cell, linitial_node(Query, tracer.queries)->cteList)
+	foreach_ptr(CommonTableExpr, cte, linitial_node(Query, tracer.queries)->cteList)
 	{
-		CommonTableExpr *cte = lfirst(cell);
-
 		if (strcmp(cte->ctename, rte->ctename) != 0)
 			continue;
 		if (cte->cterecursive || cte->ctematerialized == CTEMaterializeAlways)
@@ -382,11 +370,10 @@ bool
 lj_base_has_index(const LjBaseColumn *base, Relation table)
 {
 	bool leads = false;
-	ListCell *cell;
 
-	foreach(cell, base->computed ? NIL : RelationGetIndexList(table))
+	foreach_oid(index_oid, base->computed ? NIL : RelationGetIndexList(table))
 	{
-		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index_oid));
 
 		if (!HeapTupleIsValid(tuple))
 			continue;

@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
 #include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
@@ -53,10 +52,8 @@ add_check(List **checks, LjAsk *ask, Oid relid, Oid user)
 static bool
 has_base_of_key(const LjLeaf *leaf, Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->remote_keys)
-		if (((LjRemoteKey *) lfirst(cell))->base->relid == relid)
+	foreach_ptr(LjRemoteKey, remote_key, leaf->remote_keys)
+		if (remote_key->base->relid == relid)
 			return true;
 	return false;
 }
@@ -71,13 +68,11 @@ add_scan(Search *search, ForeignScanState *state)
 					lj_filter_columns((Node *) scan->fdw_exprs) != 0;
 	List *relids =
 		lj_wrapper_of(first->relid)->open_plans ? lj_tables_of(scan, rtable) : NIL;
-	ListCell *cell;
 
-	foreach(cell, relids)
-		is_keyed |= has_base_of_key(search->ask->leaf, lfirst_oid(cell));
-	foreach(cell, relids)
-		add_check(&search->checks, search->ask, lfirst_oid(cell),
-				  lj_scan_user(scan, first))
+	foreach_oid(relid, relids)
+		is_keyed |= has_base_of_key(search->ask->leaf, relid);
+	foreach_oid(member, relids)
+		add_check(&search->checks, search->ask, member, lj_scan_user(scan, first))
 			->read_whole = !is_keyed;
 }
 
@@ -142,10 +137,8 @@ needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjRemoteKey *r
 static bool
 is_scanned(const List *checks, Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, checks)
-		if (((Check *) lfirst(cell))->question.relid == relid)
+	foreach_ptr(Check, check, checks)
+		if (check->question.relid == relid)
 			return true;
 	return false;
 }
@@ -155,16 +148,15 @@ list_checks(const LjSource *source, LjAsk *ask, PlanState *started)
 {
 	LjLeaf *leaf = ask->leaf;
 	Search search = {ask};
-	ListCell *cell;
 
 	if (leaf->plain && leaf->wrapper->open_plans && started == NULL)
 		add_check(&search.checks, ask, leaf->relid,
 				  lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
 	if (!leaf->plain && leaf->targets != NIL && started != NULL)
 		find_scans(started, &search);
-	foreach(cell, lj_filter_form(ask) == LJ_FORM_NONE ? NIL : leaf->remote_keys)
+	foreach_ptr(LjRemoteKey, remote_key,
+				lj_filter_form(ask) == LJ_FORM_NONE ? NIL : leaf->remote_keys)
 	{
-		LjRemoteKey *remote_key = lfirst(cell);
 		Check *check;
 
 		if (!lj_leaf_sends(leaf, remote_key->column) ||
@@ -286,13 +278,10 @@ keys_are_encodable(const LjSource *source, const LjAsk *ask,
 static bool
 check_encodings(const LjSource *source, LjAsk *ask)
 {
-	ListCell *cell;
 	bool unchanged = true;
 
-	foreach(cell, ask->leaf->remote_keys)
+	foreach_ptr(const LjRemoteKey, remote_key, ask->leaf->remote_keys)
 	{
-		const LjRemoteKey *remote_key = lfirst(cell);
-
 		if (lj_filter_form(ask) == LJ_FORM_NONE ||
 			!lj_leaf_sends(ask->leaf, remote_key->column) ||
 			keys_are_encodable(source, ask, remote_key))
@@ -338,20 +327,17 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 	foreach(cell, source->foreign ? asks : NIL)
 		checks = list_concat(checks, list_checks(source, lfirst(cell), started));
 	queries = checks != NIL ? answer_checks(source, checks, snapshot) : 0;
-	foreach(cell, checks)
-		unchanged &= (((Check *) lfirst(cell))->remote_key != NULL
-						  ? judge_column
-						  : judge_table)(source, lfirst(cell));
+	foreach_ptr(Check, check, checks)
+		unchanged &=
+			(check->remote_key != NULL ? judge_column : judge_table)(source, check);
 	foreach(cell, asks)
 		unchanged &= check_encodings(source, lfirst(cell));
 	if (started == NULL || !unchanged)
 		return unchanged;
 
 	stuck = lj_find_stuck_columns(started);
-	foreach(cell, asks)
+	foreach_ptr(LjAsk, ask, asks)
 	{
-		LjAsk *ask = lfirst(cell);
-
 		unchanged &= check_depth(source, ask, stuck);
 
 		/* The first plan has had to guess what its tables are. */

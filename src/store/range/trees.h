@@ -3,7 +3,7 @@
  *		Keeps an interval tree for each of some keys.
  *
  * A join plants a tree whole, for a group of its table that has proved long.  A named
- *lookup adds its rows one by one, through range_index.c.
+ * lookup adds its rows one by one, through range_index.c.
  */
 #ifndef LJ_RANGE_TREES_H
 #define LJ_RANGE_TREES_H

@@ -78,7 +78,6 @@ static void
 prepare_key_exprs(LjNode *node, LjInput *input, Columns columns, List *exprs)
 {
 	Bitmapset *used = NULL;
-	ListCell *cell;
 
 	input->key_exprs = palloc0(input->nkeys * sizeof(ExprState *));
 	for (int i = 0; i < input->nkeys; i++)
@@ -92,8 +91,8 @@ prepare_key_exprs(LjNode *node, LjInput *input, Columns columns, List *exprs)
 	input->econtext = lj_create_scan_context(node);
 	input->key_inputs = palloc(columns.count * sizeof(LjMove));
 	pull_varattnos((Node *) exprs, INDEX_VAR, &used);
-	foreach(cell, input == &node->sides[LJ_MAIN] ? node->plan.arms : NIL)
-		pull_varattnos((Node *) ((LjArm *) lfirst(cell))->value, INDEX_VAR, &used);
+	foreach_ptr(LjArm, arm, input == &node->sides[LJ_MAIN] ? node->plan.arms : NIL)
+		pull_varattnos((Node *) arm->value, INDEX_VAR, &used);
 	for (int i = columns.first; i < columns.first + columns.count; i++)
 		if (is_used(used, i))
 			input->key_inputs[input->nkey_inputs++] =
@@ -142,16 +141,15 @@ choose_target(LjNode *node)
 	List *sources = NIL;
 	Bitmapset *used = NULL;
 	Bitmapset *tested = NULL;
-	ListCell *cell;
 
-	foreach(cell, plan->targetlist)
+	foreach_ptr(TargetEntry, entry, plan->targetlist)
 	{
-		int column = scan_column_of(lfirst_node(TargetEntry, cell)->expr);
+		int column = scan_column_of(entry->expr);
 
 		sources = lappend_int(sources, is_returned(node, column) ? column : -1);
 	}
-	foreach(cell, node->plan.arms)
-		join_filter = lappend(join_filter, ((LjArm *) lfirst(cell))->test);
+	foreach_ptr(LjArm, arm, node->plan.arms)
+		join_filter = lappend(join_filter, arm->test);
 	node->output.direct =
 		plan->qual == NIL && join_filter == NIL && !list_member_int(sources, -1);
 	if (node->output.direct)

@@ -80,12 +80,11 @@ lj_heap_create(PlanState *scan, const int *attnos, int count)
 	int *columns;
 	int ncolumns = 0;
 	LjHeap *heap;
-	ListCell *cell;
 
 	if (!IsA(scan, SeqScanState))
 		return NULL;
-	foreach(cell, scan->plan->targetlist)
-		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+	foreach_ptr(TargetEntry, entry, scan->plan->targetlist)
+		if (!IsA(entry->expr, Var))
 			return NULL;
 	columns = palloc(count * sizeof(int));
 	for (int i = 0; i < count; i++)

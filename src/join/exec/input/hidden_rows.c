@@ -15,10 +15,8 @@
 static bool
 has_barrier_view(const EState *estate)
 {
-	ListCell *cell;
-
-	foreach(cell, estate->es_range_table)
-		if (lfirst_node(RangeTblEntry, cell)->security_barrier)
+	foreach_ptr(RangeTblEntry, rte, estate->es_range_table)
+		if (rte->security_barrier)
 			return true;
 	return false;
 }
@@ -34,15 +32,9 @@ lj_chain_may_hide_rows(const LjNode *node)
 bool
 lj_may_hide_rows(const EState *estate)
 {
-	ListCell *cell;
-
-	foreach(cell, estate->es_range_table)
-	{
-		const RangeTblEntry *rte = lfirst(cell);
-
+	foreach_ptr(const RangeTblEntry, rte, estate->es_range_table)
 		if (rte->rtekind == RTE_RELATION &&
 			check_enable_rls(rte->relid, InvalidOid, true) != RLS_NONE)
 			return true;
-	}
 	return has_barrier_view(estate);
 }

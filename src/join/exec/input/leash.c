@@ -170,7 +170,6 @@ lj_leash_create(PlanState *plan, LjReading reading, const LjInput *input)
 {
 	List *scans = NIL;
 	LjLeash *leash;
-	ListCell *cell;
 
 	if (!(reading.hazards & LJ_HAZARD_SCANS) ||
 		!lj_reading_may_stop(reading, plan->state))
@@ -183,9 +182,8 @@ lj_leash_create(PlanState *plan, LjReading reading, const LjInput *input)
 	/* arm_probes.c would go on with the row that stops the plan. */
 	leash->holds =
 		(input == NULL || input->arms == NULL) && find_scans(leash, plan, false, &scans);
-	foreach(cell, leash->holds ? scans : NIL)
+	foreach_ptr(PlanState, scan, leash->holds ? scans : NIL)
 	{
-		PlanState *scan = lfirst(cell);
 		LjNode *join = (LjNode *) scan;
 
 		if (IsA(scan, CustomScanState))

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
 #include "compat.h"
@@ -105,10 +104,9 @@ static List *
 list_tables(const EState *estate)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, estate->es_range_table)
-		tables = lappend_oid(tables, lfirst_node(RangeTblEntry, cell)->relid);
+	foreach_ptr(RangeTblEntry, rte, estate->es_range_table)
+		tables = lappend_oid(tables, rte->relid);
 	return tables;
 }
 
@@ -119,10 +117,9 @@ needs_one_row_of_a_key(const LjNode *node)
 	bool enough = lj_needs_any_match(node) && node->plan.join_filter == NIL &&
 				  node->plan.held_filter == NIL &&
 				  node->plan.locking.strength == LCS_NONE;
-	ListCell *cell;
 
-	foreach(cell, node->plan.arms)
-		enough &= ((LjArm *) lfirst(cell))->is_exact;
+	foreach_ptr(LjArm, arm, node->plan.arms)
+		enough &= arm->is_exact;
 	return enough;
 }
 

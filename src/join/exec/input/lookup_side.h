@@ -1,7 +1,6 @@
 /*
  * lookup_side.h
- *		Reads the lookup side of a join: by requests to its source, or through its child
- *plan.
+ *		Reads the lookup side of a join, by requests or through its child plan.
  */
 #ifndef LJ_INPUT_LOOKUP_SIDE_H
 #define LJ_INPUT_LOOKUP_SIDE_H

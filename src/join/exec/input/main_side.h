@@ -1,7 +1,6 @@
 /*
  * main_side.h
- *		Reads the main side of a join: ahead of its turn, in chunks, and no more of it
- *than is needed.
+ *		Reads the main side of a join: ahead, in chunks, and no more than is needed.
  */
 #ifndef LJ_INPUT_MAIN_SIDE_H
 #define LJ_INPUT_MAIN_SIDE_H

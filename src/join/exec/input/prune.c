@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
 
 #include "compat.h"
 #include "join/exec/node.h"
@@ -125,16 +124,11 @@ void
 lj_prune_leaves(LjNode *node)
 {
 	Search search = {true};
-	ListCell *cell;
 
-	foreach(cell, !node->plan.derived && search_child(node, &search)
-					  ? node->source->leaves
-					  : NIL)
-	{
-		LjLeaf *leaf = lfirst(cell);
-
+	foreach_ptr(LjLeaf, leaf,
+				!node->plan.derived && search_child(node, &search) ? node->source->leaves
+																   : NIL)
 		leaf->pruned = !was_found(&search, leaf->relid);
-	}
 	list_free(search.relids);
 }
 
@@ -147,7 +141,6 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 	MemoryContext old;
 	Datum *values;
 	bool *nulls;
-	ListCell *cell;
 
 	if (!node->side.loads_by_request || !lj_source_spares_a_shard(node->source))
 		return;
@@ -164,8 +157,8 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
 
-	foreach(cell, node->source->leaves)
-		((LjLeaf *) lfirst(cell))->pruned |= !((LjLeaf *) lfirst(cell))->asked;
+	foreach_ptr(LjLeaf, leaf, node->source->leaves)
+		leaf->pruned |= !leaf->asked;
 	node->side.for_one_scan = true;
 }
 
@@ -173,8 +166,6 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 void
 lj_prune_undo(LjNode *node)
 {
-	ListCell *cell;
-
-	foreach(cell, node->source != NULL ? node->source->leaves : NIL)
-		((LjLeaf *) lfirst(cell))->pruned = false;
+	foreach_ptr(LjLeaf, leaf, node->source != NULL ? node->source->leaves : NIL)
+		leaf->pruned = false;
 }

@@ -8,9 +8,6 @@
  */
 #include "postgres.h"
 
-#include "optimizer/clauses.h"
-#include "optimizer/optimizer.h"
-
 #include "join/exec/node.h"
 #include "safety/expression.h"
 
@@ -84,13 +81,7 @@ lj_input_can_sift(LjInput *input)
 void
 lj_input_sift(LjInput *input, LjSieve *sieve, int column, uint64 *dropped)
 {
-	ListCell *cell;
-
 	lj_sieve_stack(sieve, &input->sieves, column, dropped);
-	foreach(cell, input->filters)
-	{
-		WrappedFilter *wrapped = lfirst(cell);
-
+	foreach_ptr(WrappedFilter, wrapped, input->filters)
 		wrapped->heap->child->ps.qual = &wrapped->state;
-	}
 }

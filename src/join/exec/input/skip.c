@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "utils/lsyscache.h"
 
 #include "join/exec/node.h"
@@ -140,7 +139,6 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 {
 	const LjInput *input = lj_chain_key_input(node, NULL);
 	const Plan *main = input != NULL ? input->child->plan : NULL;
-	ListCell *cell;
 
 	Assert(table->pager == NULL);
 	if (main == NULL || !(IsA(main, Append) || IsA(main, MergeAppend)) ||
@@ -154,22 +152,16 @@ lj_skip_partitions(LjNode *node, LjTable *table)
 	if (node->skipper->router == NULL)
 		return;
 	find_needed(node->skipper, table);
-	foreach(cell, node->skipper->plans)
-		if (!node->skipper->needed[foreach_current_index(cell)])
-			((PlanState *) lfirst(cell))->ExecProcNode = no_rows;
+	foreach_ptr(PlanState, state, node->skipper->plans)
+		if (!node->skipper->needed[foreach_current_index(state)])
+			state->ExecProcNode = no_rows;
 }
 
 /* Before the table changes. */
 void
 lj_skip_nothing(LjNode *node)
 {
-	ListCell *cell;
-
-	foreach(cell, node->skipper != NULL ? node->skipper->plans : NIL)
-	{
-		PlanState *plan = lfirst(cell);
-
+	foreach_ptr(PlanState, plan, node->skipper != NULL ? node->skipper->plans : NIL)
 		if (plan->ExecProcNode == no_rows)
 			ExecSetExecProcNode(plan, plan->ExecProcNodeReal);
-	}
 }

@@ -83,10 +83,8 @@ scan_beats_requests(LjNode *node)
 static bool
 has_filtered_leaf(const LjSource *source)
 {
-	ListCell *cell;
-
-	foreach(cell, source->leaves)
-		if (((LjLeaf *) lfirst(cell))->filtered)
+	foreach_ptr(LjLeaf, leaf, source->leaves)
+		if (leaf->filtered)
 			return true;
 	return false;
 }

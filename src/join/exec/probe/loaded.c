@@ -1,7 +1,6 @@
 /*
  * loaded.c
- *		The prober for the once mode: has lookup/once.c hold the lookup side, and probes
- *that.
+ *		The prober for the once mode, in which lookup/once.c holds the lookup side.
  *
  * It decides which side is read first, what a load may leave out, and which remedy suits
  * the join if the side does not fit.  A join that stands in for a nested loop may run as

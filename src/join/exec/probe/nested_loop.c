@@ -14,7 +14,6 @@
 
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 
 #include "join/exec/node.h"
 #include "join/exec/output/output.h"
@@ -93,7 +92,6 @@ lj_loop_create(LjNode *node)
 	int most = lj_input_has_pages(input) ? PAGE_VALUES / Max(input->ncolumns, 1) + 1 : 1;
 	Size nvalues = (Size) most * input->ncolumns;
 	LjLoop *loop;
-	ListCell *cell;
 
 	if (node->plan.start_mode != LJ_MODE_ONCE ||
 		!lj_stock_may_rescan_lookup(&node->plan, &node->state) ||
@@ -101,13 +99,9 @@ lj_loop_create(LjNode *node)
 		return NULL;
 
 	/* An arm is tested on every pair here, and before the join's other conditions. */
-	foreach(cell, node->plan.arms)
-	{
-		const LjArm *arm = lfirst(cell);
-
+	foreach_ptr(const LjArm, arm, node->plan.arms)
 		if (!arm->is_exact && lj_can_fail(arm->test))
 			return NULL;
-	}
 	loop = palloc0(sizeof(LjLoop));
 	loop->node = node;
 	loop->room = (LjRows){palloc(nvalues * sizeof(Datum)), palloc(nvalues), most};

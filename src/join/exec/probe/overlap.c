@@ -37,13 +37,11 @@ can_overlap(const LjNode *node)
 static bool
 keeps_most_rows(const LjNode *node)
 {
-	ListCell *cell;
-
 	if (node->source == NULL || node->plan.join_type == JOIN_ANTI ||
 		node->pair.filter != NULL || node->side.held_filter != NULL)
 		return false;
-	foreach(cell, node->source->leaves)
-		if (((LjLeaf *) lfirst(cell))->filtered)
+	foreach_ptr(LjLeaf, leaf, node->source->leaves)
+		if (leaf->filtered)
 			return false;
 	return true;
 }

@@ -1,7 +1,6 @@
 /*
  * prober.h
- *		The probers, one for each way in which a join finds the lookup rows of its main
- *rows.
+ *		The probers: one for each way in which a join finds the matches of main rows.
  */
 #ifndef LJ_PROBE_PROBER_H
 #define LJ_PROBE_PROBER_H

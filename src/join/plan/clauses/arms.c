@@ -9,7 +9,6 @@
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
 #include "join/plan/side/side.h"
@@ -42,18 +41,13 @@ static int
 place_key(LjClauses *clauses, LjJoinKey key, bool is_list)
 {
 	Oid type = exprType((Node *) key.main);
-	ListCell *cell;
 
 	key.main = (Expr *) makeNullConst(is_list ? get_base_element_type(type) : type, -1,
 									  exprCollation((Node *) key.main));
-	foreach(cell, clauses->keys)
-	{
-		LjJoinKey *other = lfirst(cell);
-
+	foreach_ptr(LjJoinKey, other, clauses->keys)
 		if (other->op == key.op && other->collation == key.collation &&
 			equal(other->lookup, key.lookup) && equal(other->main, key.main))
-			return foreach_current_index(cell);
-	}
+			return foreach_current_index(other);
 	clauses->keys =
 		lappend(clauses->keys, memcpy(palloc(sizeof(key)), &key, sizeof(key)));
 	return list_length(clauses->keys) - 1;
@@ -100,8 +94,8 @@ take_arms(const LjSides *sides, RestrictInfo *clause, LjClauses *clauses)
 			clauses->keys = clauses->arms = NIL;
 			return false;
 		}
-	foreach(cell, list_length(clauses->keys) > 1 ? clauses->keys : NIL)
-		((LjJoinKey *) lfirst(cell))->alternative = true;
+	foreach_ptr(LjJoinKey, key, list_length(clauses->keys) > 1 ? clauses->keys : NIL)
+		key->alternative = true;
 	return true;
 }
 

@@ -95,11 +95,9 @@ LjClauses
 lj_sort_out_clauses(const LjSides *sides, List *clauses, JoinType type, RelOptInfo *rel)
 {
 	LjClauses result = {0};
-	ListCell *cell;
 
-	foreach(cell, clauses)
+	foreach_ptr(RestrictInfo, clause, clauses)
 	{
-		RestrictInfo *clause = lfirst(cell);
 		LjJoinKey *key;
 
 		if (clause->pseudoconstant)

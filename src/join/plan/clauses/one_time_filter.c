@@ -11,8 +11,6 @@
 
 #include "foreign/fdwapi.h"
 #include "optimizer/cost.h"
-#include "optimizer/paths.h"
-#include "optimizer/restrictinfo.h"
 
 #include "compat.h"
 #include "join/plan/side/side.h"
@@ -44,16 +42,10 @@ is_on_one_server(PlannerInfo *root, Relids relids)
 static bool
 no_wrapper_would_notice(PlannerInfo *root)
 {
-	ListCell *cell;
-
 	for (int i = -1; (i = bms_next_member(root->all_baserels, i)) >= 0;)
-		foreach(cell, root->simple_rel_array[i]->joininfo)
-		{
-			RestrictInfo *clause = lfirst(cell);
-
+		foreach_ptr(RestrictInfo, clause, root->simple_rel_array[i]->joininfo)
 			if (clause->pseudoconstant && is_on_one_server(root, clause->required_relids))
 				return false;
-		}
 	return true;
 }
 
@@ -70,11 +62,10 @@ List *
 lj_gate_clauses(List *clauses)
 {
 	List *gates = NIL;
-	ListCell *cell;
 
-	foreach(cell, LJ_PLANNER_GATES_JOINS ? NIL : clauses)
-		if (lfirst_node(RestrictInfo, cell)->pseudoconstant)
-			gates = lappend(gates, lfirst(cell));
+	foreach_ptr(RestrictInfo, info, LJ_PLANNER_GATES_JOINS ? NIL : clauses)
+		if (info->pseudoconstant)
+			gates = lappend(gates, info);
 	return gates;
 }
 

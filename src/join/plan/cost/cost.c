@@ -65,10 +65,9 @@ static double
 probes_per_row(const LjJoin *join)
 {
 	double probes = 0;
-	ListCell *cell;
 
-	foreach(cell, join->clauses.arms)
-		probes += ((LjArm *) lfirst(cell))->is_list ? KEYS_PER_LIST : 1;
+	foreach_ptr(LjArm, arm, join->clauses.arms)
+		probes += arm->is_list ? KEYS_PER_LIST : 1;
 	return Max(probes, 1);
 }
 
@@ -276,7 +275,6 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	double share = part ? Min(part->rows / lookup->rows, 1) : 1;
 	bool unfiltered = join->clauses.join_filter == NIL && join->clauses.filter == NIL;
 	double pairs = share * main->rows * lookup->rows;
-	ListCell *cell;
 
 	if (join->clauses.keys == NIL)
 		return main->rows * lookup->rows;
@@ -289,11 +287,10 @@ count_pairs(const LjJoin *join, Path *path, Path *main, Path *lookup)
 
 	plain.min_lefthand = plain.syn_lefthand = join->main->relids;
 	plain.min_righthand = plain.syn_righthand = join->lookup->relids;
-	foreach(cell, join->clauses.keys)
-		if (join->clauses.arms == NIL || foreach_current_index(cell) == 0)
-			pairs *= clause_selectivity(join->root,
-										(Node *) ((LjJoinKey *) lfirst(cell))->clause, 0,
-										JOIN_INNER, &plain);
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		if (join->clauses.arms == NIL || foreach_current_index(key) == 0)
+			pairs *= clause_selectivity(join->root, (Node *) key->clause, 0, JOIN_INNER,
+										&plain);
 	return unfiltered ? Min(pairs, share * path->rows) : pairs;
 }
 

@@ -49,10 +49,9 @@ guess_share_saved(const LjJoin *join, Path *main)
 	PlannerInfo *root = join->root;
 	double most = Max(join->level->largest_table, 2);
 	double rows = 0;
-	ListCell *cell;
 
-	foreach(cell, join->clauses.keys)
-		rows = Max(rows, largest_table(root, ((LjJoinKey *) lfirst(cell))->main_relids));
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		rows = Max(rows, largest_table(root, key->main_relids));
 	return rows == most ? 1 : Max(log(rows) / log(most), 1 - main->rows / rows);
 }
 

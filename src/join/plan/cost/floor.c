@@ -174,16 +174,12 @@ choose_units(Path *best, List *initial_rels)
 {
 	List *found = add_units(NIL, best, initial_rels);
 	List *units = NIL;
-	ListCell *initial;
-	ListCell *cell;
 
-	foreach(initial, initial_rels)
+	foreach_ptr(RelOptInfo, unit, initial_rels)
 	{
-		RelOptInfo *unit = lfirst(initial);
-
-		foreach(cell, found)
-			if (bms_is_subset(unit->relids, ((RelOptInfo *) lfirst(cell))->relids))
-				unit = lfirst(cell);
+		foreach_ptr(RelOptInfo, rel, found)
+			if (bms_is_subset(unit->relids, rel->relids))
+				unit = rel;
 		units = list_append_unique_ptr(units, unit);
 	}
 	return units;
@@ -239,12 +235,9 @@ search_here(const LjJoinSearch *how, PlannerInfo *root, List *units, bool is_who
 {
 	List *routines = NIL;
 	RelOptInfo *result;
-	ListCell *cell;
 
-	foreach(cell, units)
+	foreach_ptr(RelOptInfo, unit, units)
 	{
-		RelOptInfo *unit = lfirst(cell);
-
 		routines = lappend(routines, unit->fdwroutine);
 		if (unit->fdwroutine == NULL || !is_whole)
 			continue;
@@ -253,9 +246,8 @@ search_here(const LjJoinSearch *how, PlannerInfo *root, List *units, bool is_who
 		unit->fdwroutine->GetForeignJoinPaths = NULL;
 	}
 	result = search_with_our_paths(how, root, units);
-	foreach(cell, units)
-		((RelOptInfo *) lfirst(cell))->fdwroutine =
-			list_nth(routines, foreach_current_index(cell));
+	foreach_ptr(RelOptInfo, rel, units)
+		rel->fdwroutine = list_nth(routines, foreach_current_index(rel));
 	return result;
 }
 

@@ -25,10 +25,9 @@ lj_count_keys(const LjJoin *join, Path *main, EstimationInfo *info)
 	MemoryContext old = MemoryContextSwitchTo(scratch);
 	List *exprs = NIL;
 	double keys;
-	ListCell *cell;
 
-	foreach(cell, join->clauses.keys)
-		exprs = lappend(exprs, ((LjJoinKey *) lfirst(cell))->main);
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		exprs = lappend(exprs, key->main);
 	keys = estimate_num_groups(join->root, exprs, main->rows, NULL, info);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
@@ -40,17 +39,15 @@ double
 lj_count_duplicates(const LjJoin *join)
 {
 	double rows = join->lookup->tuples;
-	ListCell *cell;
 
 	if (join->side.derived || join->clauses.arms != NIL)
 		return 1;
-	foreach(cell, join->clauses.keys)
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
 	{
 		VariableStatData column;
 		bool guessed;
 
-		examine_variable(join->root, (Node *) ((LjJoinKey *) lfirst(cell))->lookup, 0,
-						 &column);
+		examine_variable(join->root, (Node *) key->lookup, 0, &column);
 		rows /= get_variable_numdistinct(&column, &guessed);
 		ReleaseVariableStats(column);
 		if (guessed)

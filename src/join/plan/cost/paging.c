@@ -3,8 +3,8 @@
  *		Foresees whether a lookup side past the memory limit would be paged, not split.
  *
  * A paged table takes system calls for each row of either side.  A Hash Join whose size
- * was misjudged only splits, which is many times faster.  So where PostgreSQL could use one, a
- * join that could not split is judged as if no filter removed a lookup row.
+ * was misjudged only splits, which is many times faster.  So where PostgreSQL could use
+ * one, a join that could not split is judged as if no filter removed a lookup row.
  */
 #include "postgres.h"
 
@@ -69,13 +69,12 @@ may_show_in_a_loop(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
 	int hazards;
-	ListCell *cell;
 
 	if (lj_find_demand(root) == LJ_DEMAND_ALL || root->query_pathkeys != NIL)
 		return false;
 	hazards = lj_estimate_relation(root, join->main);
-	foreach(cell, join->clauses.keys)
-		hazards |= lj_estimate_expr(root, (Node *) ((LjJoinKey *) lfirst(cell))->main);
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		hazards |= lj_estimate_expr(root, (Node *) key->main);
 	return lj_early_reading_shows(hazards, LJ_HAZARD_USER_CODE, true);
 }
 

@@ -4,7 +4,7 @@
  *
  * That plan is our floor.  floor.c finds the joins that it would send to a server, and
  * stock_plan.c answers the same questions for the executor.  cost.c prices our paths
- *against these answers, and yield.c withdraws those that could do worse.
+ * against these answers, and yield.c withdraws those that could do worse.
  *
  * The planner's price for the probes of a nested loop is often far from their time, in
  * either direction.
@@ -38,16 +38,11 @@ Path *
 lj_loop_path(RelOptInfo *outer, RelOptInfo *inner)
 {
 	Path *best = NULL;
-	ListCell *cell;
 
-	foreach(cell, inner->cheapest_parameterized_paths)
-	{
-		Path *path = lfirst(cell);
-
+	foreach_ptr(Path, path, inner->cheapest_parameterized_paths)
 		if (path->param_info && bms_is_subset(PATH_REQ_OUTER(path), outer->relids) &&
 			(best == NULL || path->total_cost < best->total_cost))
 			best = path;
-	}
 	return best;
 }
 
@@ -76,19 +71,14 @@ lj_stock_may_loop(const LjJoin *join)
 {
 	Path *probe = lj_loop_path(join->main, join->lookup);
 	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
-	ListCell *cell;
 
 	if (!join->side.foreign || probe == NULL)
 		return false;
-	foreach(cell, wanted < 1 ? join->rel->pathlist : NIL)
-	{
-		Path *other = lfirst(cell);
-
+	foreach_ptr(Path, other, wanted < 1 ? join->rel->pathlist : NIL)
 		if (other->param_info == NULL && lj_path_info(other) == NULL)
 			return LJ_HASH_JOIN_SHARE * (wanted > 0 ? wanted : 1) * join->main->rows *
 					   probe->total_cost <
 				   other->total_cost;
-	}
 	return true;
 }
 

@@ -3,7 +3,7 @@
  *		What PostgreSQL's own plan would do in a LookupJoin's place, by the finished plan.
  *
  * The executor asks these before a choice that could cost more than that plan.  See
- *stock.c.
+ * stock.c.
  */
 #include "postgres.h"
 
@@ -68,13 +68,13 @@ static bool
 may_be_dear(PlanState *state, void *context)
 {
 	Plan *plan = state->plan;
-	ListCell *cell;
 
 	if (IsA(plan, ForeignScan) || IsA(plan, CteScan) || plan->startup_cost > DEAR_COST)
 		return true;
-	foreach(cell, IsA(plan, FunctionScan) ? ((FunctionScan *) plan)->functions : NIL)
+	foreach_ptr(RangeTblFunction, range_tbl_function,
+				IsA(plan, FunctionScan) ? ((FunctionScan *) plan)->functions : NIL)
 	{
-		FuncExpr *call = (FuncExpr *) lfirst_node(RangeTblFunction, cell)->funcexpr;
+		FuncExpr *call = (FuncExpr *) range_tbl_function->funcexpr;
 
 		if (IsA(call, FuncExpr) && call->funcid >= FirstNormalObjectId)
 			return true;

@@ -25,14 +25,11 @@ lj_why_stock_is_better(const LjJoin *join)
 {
 	Path *best = NULL;
 	const char *reason;
-	ListCell *cell;
 
 	if (lj_competes() && (reason = lj_why_locks_forbid(join)) != NULL)
 		return reason;
-	foreach(cell, join->rel->pathlist)
+	foreach_ptr(Path, path, join->rel->pathlist)
 	{
-		Path *path = lfirst(cell);
-
 		if (IsA(path, ForeignPath) &&
 			(lj_competes() ||
 			 !lj_may_stay_local((Node *) join->extra->restrictlist, NULL)))

@@ -12,10 +12,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 
 #include "compat.h"
 #include "join/plan/join.h"
@@ -179,17 +177,12 @@ static List *
 get_filters(RelOptInfo *rel, Index level, bool and_above, bool holds_back)
 {
 	List *filters = NIL;
-	ListCell *cell;
 
-	foreach(cell, rel->baserestrictinfo)
-	{
-		RestrictInfo *clause = lfirst(cell);
-
+	foreach_ptr(RestrictInfo, clause, rel->baserestrictinfo)
 		if ((clause->security_level == level ||
 			 (and_above && clause->security_level > level)) &&
 			!(holds_back && lj_waits_for_subplans(clause)))
 			filters = lappend(filters, clause->clause);
-	}
 	return filters;
 }
 
@@ -284,13 +277,10 @@ describe_join(PlannerInfo *root, RelOptInfo *rel, List *outputs, List **params)
 	List *conditions = NIL;
 	List *filters = NIL;
 	Query *query;
-	ListCell *cell;
 
 	check_stack_depth();
-	foreach(cell, joined->clauses)
+	foreach_ptr(RestrictInfo, clause, joined->clauses)
 	{
-		RestrictInfo *clause = lfirst(cell);
-
 		if (IS_OUTER_JOIN(joined->type) && RINFO_IS_PUSHED_DOWN(clause, rel->relids))
 			filters = lappend(filters, clause->clause);
 		else

@@ -9,7 +9,6 @@
 #include "miscadmin.h"
 #include "optimizer/appendinfo.h"
 #include "optimizer/clauses.h"
-#include "optimizer/pathnode.h"
 #include "utils/syscache.h"
 
 #include "join/plan/side/side.h"
@@ -20,7 +19,6 @@ static List *
 find_members(PlannerInfo *root, RelOptInfo *rel, List *members)
 {
 	RangeTblEntry *rte = root->simple_rte_array[rel->relid];
-	ListCell *cell;
 
 	check_stack_depth();
 	if (!rte->inh)
@@ -31,9 +29,8 @@ find_members(PlannerInfo *root, RelOptInfo *rel, List *members)
 			rel, rte, rel->fdwroutine ? lj_wrapper_of(rte->relid) : lj_local_table};
 		return lappend(members, member);
 	}
-	foreach(cell, root->append_rel_list)
+	foreach_ptr(AppendRelInfo, info, root->append_rel_list)
 	{
-		AppendRelInfo *info = lfirst(cell);
 		RelOptInfo *child = root->simple_rel_array[info->child_relid];
 
 		if (info->parent_relid == rel->relid && child && !IS_DUMMY_REL(child))
@@ -60,13 +57,11 @@ lj_members_of(PlannerInfo *root, RelOptInfo *rel)
 static bool
 base_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel)
 {
-	ListCell *cell;
-
 	if (rel == NULL || rel->fdwroutine != NULL)
 		return rel != NULL;
 	if (root->simple_rte_array[rel->relid]->inh)
-		foreach(cell, lj_members_of(root, rel))
-			if (base_reads_foreign_table(root, ((LjMember *) lfirst(cell))->rel))
+		foreach_ptr(LjMember, member, lj_members_of(root, rel))
+			if (base_reads_foreign_table(root, member->rel))
 				return true;
 	for (int i = 1; rel->subroot && i < rel->subroot->simple_rel_array_size; i++)
 		if (base_reads_foreign_table(rel->subroot, rel->subroot->simple_rel_array[i]))
@@ -103,11 +98,8 @@ lj_size_is_a_guess(const LjMember *member)
 static bool
 is_unsized(PlannerInfo *root, RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach(cell, lj_members_of(root, rel))
+	foreach_ptr(LjMember, member, lj_members_of(root, rel))
 	{
-		LjMember *member = lfirst(cell);
 		PlannerInfo *subroot = member->rel->subroot;
 
 		if (member->wrapper->max_keys > 0 && lj_size_is_a_guess(member))
@@ -152,10 +144,8 @@ lj_largest_part(PlannerInfo *root, RelOptInfo *rel)
 bool
 lj_has_subplan_filter(RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach(cell, rel->baserestrictinfo)
-		if (contain_subplans((Node *) lfirst_node(RestrictInfo, cell)->clause))
+	foreach_ptr(RestrictInfo, info, rel->baserestrictinfo)
+		if (contain_subplans((Node *) info->clause))
 			return true;
 	return false;
 }
@@ -164,14 +154,13 @@ lj_has_subplan_filter(RelOptInfo *rel)
 bool
 lj_has_key_filter(PlannerInfo *root, RelOptInfo *rel)
 {
-	ListCell *cell;
-
 	for (int i = -1;
 		 lj_plans_request(root) && (i = bms_next_member(rel->relids, i)) >= 0;)
-		foreach(cell, root->simple_rel_array[i] != NULL
-						  ? root->simple_rel_array[i]->baserestrictinfo
-						  : NIL)
-			if (lj_filter_columns((Node *) lfirst_node(RestrictInfo, cell)->clause) != 0)
+		foreach_ptr(RestrictInfo, info,
+					root->simple_rel_array[i] != NULL
+						? root->simple_rel_array[i]->baserestrictinfo
+						: NIL)
+			if (lj_filter_columns((Node *) info->clause) != 0)
 				return true;
 	return false;
 }
@@ -192,10 +181,8 @@ lj_translate(PlannerInfo *root, List *exprs, RelOptInfo *rel, Index member)
 bool
 lj_has_sorted_path(const RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach(cell, rel->pathlist)
-		if (((Path *) lfirst(cell))->pathkeys != NIL)
+	foreach_ptr(Path, path, rel->pathlist)
+		if (path->pathkeys != NIL)
 			return true;
 	return false;
 }

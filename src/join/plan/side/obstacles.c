@@ -29,11 +29,9 @@ typedef struct Search
 static bool
 calls_own_function(const RangeTblEntry *rte)
 {
-	ListCell *cell;
-
-	foreach(cell, rte->functions)
+	foreach_ptr(RangeTblFunction, range_tbl_function, rte->functions)
 	{
-		FuncExpr *call = (FuncExpr *) lfirst_node(RangeTblFunction, cell)->funcexpr;
+		FuncExpr *call = (FuncExpr *) range_tbl_function->funcexpr;
 
 		if (IsA(call, FuncExpr) && call->funcid >= FirstNormalObjectId)
 			return true;
@@ -162,7 +160,6 @@ const char *
 lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 {
 	RangeTblEntry *rte = root->simple_rte_array[rel->relid];
-	ListCell *cell;
 
 	if (rte->rtekind != RTE_RELATION && rte->rtekind != RTE_SUBQUERY)
 		return "the lookup side is not a table, a view or a subquery";
@@ -178,9 +175,9 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return SCANNED_BY_OTHERS;
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";
-	foreach(cell, rel->baserestrictinfo)
+	foreach_ptr(RestrictInfo, info, rel->baserestrictinfo)
 	{
-		Node *clause = (Node *) lfirst_node(RestrictInfo, cell)->clause;
+		Node *clause = (Node *) info->clause;
 
 		if (lj_expr_has_effects(root, clause))
 			return "a filter on the lookup side is volatile";
@@ -209,16 +206,12 @@ sole_class_of(PlannerInfo *root, Node *column)
 	int everywhere =
 		PVC_INCLUDE_PLACEHOLDERS | PVC_RECURSE_AGGREGATES | PVC_RECURSE_WINDOWFUNCS;
 	EquivalenceClass *found = NULL;
-	ListCell *cell;
-	ListCell *member;
 
-	foreach(cell, root->eq_classes)
-	{
-		EquivalenceClass *ec = lfirst(cell);
-
-		foreach(member, list_length(ec->ec_members) > 1 ? ec->ec_members : NIL)
+	foreach_ptr(EquivalenceClass, ec, root->eq_classes)
+		foreach_ptr(EquivalenceMember, equivalence_member,
+					list_length(ec->ec_members) > 1 ? ec->ec_members : NIL)
 		{
-			Node *expr = (Node *) lfirst_node(EquivalenceMember, member)->em_expr;
+			Node *expr = (Node *) equivalence_member->em_expr;
 
 			if (!has_column(pull_var_clause(expr, everywhere), column))
 				continue;
@@ -227,7 +220,6 @@ sole_class_of(PlannerInfo *root, Node *column)
 				return NULL;
 			found = ec;
 		}
-	}
 	return found;
 }
 
@@ -239,11 +231,9 @@ Expr *
 lj_outer_twin(PlannerInfo *root, const LjJoined *joined, Node *column)
 {
 	EquivalenceClass *ec = sole_class_of(root, column);
-	ListCell *cell;
 
-	foreach(cell, ec != NULL ? joined->clauses : NIL)
+	foreach_ptr(RestrictInfo, clause, ec != NULL ? joined->clauses : NIL)
 	{
-		RestrictInfo *clause = lfirst(cell);
 		Node *twin;
 
 		if (clause->left_ec != ec || clause->right_ec != ec)
@@ -275,15 +265,14 @@ static const char *
 obstacle_in_join(PlannerInfo *root, RelOptInfo *rel, const LjJoined *joined)
 {
 	const char *obstacle;
-	ListCell *cell;
 
 	if (joined->outer == NULL || IS_OTHER_REL(rel))
 		return "the lookup side is a join";
 	if ((obstacle = lj_obstacle_in_whole(root, joined->outer)) != NULL ||
 		(obstacle = lj_obstacle_in_whole(root, joined->inner)) != NULL)
 		return obstacle;
-	foreach(cell, joined->clauses)
-		if (!lj_is_repeatable(root, (Node *) lfirst_node(RestrictInfo, cell)->clause))
+	foreach_ptr(RestrictInfo, info, joined->clauses)
+		if (!lj_is_repeatable(root, (Node *) info->clause))
 			return "a join in the lookup side is volatile or has a subquery";
 	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
 		return "a column of the lookup side is volatile or has a subquery";

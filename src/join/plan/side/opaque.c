@@ -16,14 +16,11 @@
 static bool
 is_stock_scan(Path *path)
 {
-	ListCell *cell;
-
 	check_stack_depth();
 	if (IsA(path, CustomPath) || !IS_SIMPLE_REL(path->parent))
 		return false;
-	foreach(cell, lj_path_inputs(path))
+	foreach_ptr(Path, input, lj_path_inputs(path))
 	{
-		Path *input = lfirst(cell);
 		bool appends = IsA(path, AppendPath) || IsA(path, MergeAppendPath);
 
 		if (appends ? input->parent == path->parent || !IS_OTHER_REL(input->parent)
@@ -43,11 +40,9 @@ is_stock_scan(Path *path)
 bool
 lj_is_scanned_by_stock(RelOptInfo *rel)
 {
-	ListCell *cell;
-
 	/* Once there is a plan, paths may have been freed. */
-	foreach(cell, lj_notes_on(rel)->has_stock_plan ? NIL : rel->pathlist)
-		if (!is_stock_scan(lfirst(cell)))
+	foreach_ptr(Path, path, lj_notes_on(rel)->has_stock_plan ? NIL : rel->pathlist)
+		if (!is_stock_scan(path))
 			return false;
 	return true;
 }
@@ -62,14 +57,13 @@ lj_reads_own_scan(PlannerInfo *root, RelOptInfo *rel)
 {
 	const RangeTblEntry *rte = root->simple_rte_array[rel->relid];
 	PlannerInfo *subroot = rel->subroot;
-	ListCell *cell;
 
 	/* The partitions that have been pruned are not locked, and are to stay so. */
 	check_stack_depth();
 	if (rte->rtekind == RTE_RELATION && rte->relkind != RELKIND_PARTITIONED_TABLE)
 		return lj_has_own_scan(rte->relid);
-	foreach(cell, rte->inh ? lj_members_of(root, rel) : NIL)
-		if (lj_reads_own_scan(root, ((LjMember *) lfirst(cell))->rel))
+	foreach_ptr(LjMember, member, rte->inh ? lj_members_of(root, rel) : NIL)
+		if (lj_reads_own_scan(root, member->rel))
 			return true;
 	for (int i = 1; subroot && i < subroot->simple_rel_array_size; i++)
 		if (subroot->simple_rel_array[i] != NULL &&

@@ -46,8 +46,8 @@ add_filter(Search *search, Expr *filter)
 	foreach(cell, pull_var_clause((Node *) filter, PVC_INCLUDE_PLACEHOLDERS))
 		if (!IsA(lfirst(cell), Var))
 			return;
-	foreach(cell, search->rel->baserestrictinfo)
-		if (equal(lfirst_node(RestrictInfo, cell)->clause, filter))
+	foreach_ptr(RestrictInfo, info, search->rel->baserestrictinfo)
+		if (equal(info->clause, filter))
 			return;
 	search->filters = list_append_unique(search->filters, filter);
 }
@@ -129,11 +129,10 @@ add_equality(Search *search, EquivalenceClass *class, EquivalenceMember *a,
 			 EquivalenceMember *b)
 {
 	Oid op = InvalidOid;
-	ListCell *cell;
 
-	foreach(cell, class->ec_opfamilies)
+	foreach_oid(family, class->ec_opfamilies)
 		if (!OidIsValid(op))
-			op = get_opfamily_member(lfirst_oid(cell), a->em_datatype, b->em_datatype,
+			op = get_opfamily_member(family, a->em_datatype, b->em_datatype,
 									 BTEqualStrategyNumber);
 	search->lost |= !OidIsValid(op);
 	if (OidIsValid(op))
@@ -146,22 +145,15 @@ static void
 search_class(Search *search, EquivalenceClass *class)
 {
 	EquivalenceMember *other = NULL;
-	ListCell *cell;
 
 	search->lost |= class->ec_broken;
-	foreach(cell, class->ec_members)
-	{
-		EquivalenceMember *member = lfirst(cell);
-
+	foreach_ptr(EquivalenceMember, member, class->ec_members)
 		if (member->em_is_const && !member->em_is_child &&
 			(other == NULL ||
 			 (IsA(member->em_expr, Const) && !IsA(other->em_expr, Const))))
 			other = member;
-	}
-	foreach(cell, class->ec_members)
+	foreach_ptr(EquivalenceMember, member, class->ec_members)
 	{
-		EquivalenceMember *member = lfirst(cell);
-
 		if (member->em_is_child || !bms_equal(member->em_relids, search->rel->relids))
 			continue;
 		if (other != NULL)

@@ -11,7 +11,6 @@
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "join/plan/join.h"
@@ -35,12 +34,10 @@ static bool
 is_written(PlannerInfo *root, const List *foreign_tables)
 {
 	const List *written = lj_survey_level(root)->written_servers;
-	ListCell *cell;
 
-	foreach(cell, written != NIL ? foreign_tables : NIL)
+	foreach_oid(relid, written != NIL ? foreign_tables : NIL)
 		if (lj_is_exposed(list_make1_oid(lj_wrapper_exposure(
-							  lj_wrapper_of(lfirst_oid(cell)),
-							  GetForeignServerIdByRelId(lfirst_oid(cell)))),
+							  lj_wrapper_of(relid), GetForeignServerIdByRelId(relid))),
 						  written))
 			return true;
 	return false;
@@ -84,13 +81,10 @@ static void
 examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 				LjLookupSide *side)
 {
-	ListCell *cell;
-
 	side->filters = true;
 	side->sharded = side->foreign && rel->part_scheme != NULL;
-	foreach(cell, lj_members_of(root, rel))
+	foreach_ptr(LjMember, member, lj_members_of(root, rel))
 	{
-		LjMember *member = lfirst(cell);
 		List *own = lj_translate(root, exprs, rel, member->rel->relid);
 
 		if (side->obstacle == NULL)
@@ -182,7 +176,6 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 	const char *stop = "the source does not filter on this key";
 	LjSurvey survey;
 	int sent = 0;
-	ListCell *cell;
 
 	side->derived = true;
 	side->obstacle = side->holds_back ? lj_obstacle_in_base(root, rel, true)
@@ -193,9 +186,8 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 		return;
 
 	survey = survey_relation(root, rel);
-	foreach(cell, keys)
+	foreach_ptr(LjJoinKey, key, keys)
 	{
-		LjJoinKey *key = lfirst(cell);
 		LjKeyTest test = test_key(root, key, key->lookup, &survey);
 		double rows;
 
@@ -226,15 +218,12 @@ examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 static bool
 is_derived(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 {
-	ListCell *cell;
-
 	if (IS_JOIN_REL(rel) || !lj_is_scanned_by_stock(rel))
 		return true;
 	if (rel->rtekind != RTE_SUBQUERY)
 		return false;
-	foreach(cell, lj_members_of(root, rel))
-		if (((LjMember *) lfirst(cell))->rte->rtekind != RTE_RELATION ||
-			lj_has_subplan_filter(((LjMember *) lfirst(cell))->rel))
+	foreach_ptr(LjMember, member, lj_members_of(root, rel))
+		if (member->rte->rtekind != RTE_RELATION || lj_has_subplan_filter(member->rel))
 			return true;
 	return holds_back;
 }
@@ -245,10 +234,9 @@ obstacle_to_holding(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs)
 {
 	Node *computed = (Node *) list_make2(exprs, rel->reltarget->exprs);
 	bool leaks = contain_leaked_vars(computed);
-	ListCell *cell;
 
-	foreach(cell, keys)
-		leaks |= !get_func_leakproof(get_opcode(((LjJoinKey *) lfirst(cell))->op));
+	foreach_ptr(LjJoinKey, key, keys)
+		leaks |= !get_func_leakproof(get_opcode(key->op));
 	if (lj_can_fail(computed) ||
 		(leaks && rel->baserestrict_min_security < root->qual_security_level))
 		return "a filter with a subquery has to come before the key";
@@ -262,14 +250,13 @@ examine(PlannerInfo *root, RelOptInfo *rel, List *keys)
 						 .holds_back = lj_has_subplan_filter(rel),
 						 .size_known = true};
 	List *exprs = NIL;
-	ListCell *cell;
 
 	if (keys == NIL)
 		return (LjLookupSide){"the join has no equality to ask by",
 							  .foreign = side.foreign,
 							  .size_known = lj_count_unsized(root, rel) == 0};
-	foreach(cell, keys)
-		exprs = lappend(exprs, ((LjJoinKey *) lfirst(cell))->lookup);
+	foreach_ptr(LjJoinKey, key, keys)
+		exprs = lappend(exprs, key->lookup);
 	if (side.holds_back && (side.obstacle = obstacle_to_holding(root, rel, keys, exprs)))
 		return side;
 	if (is_derived(root, rel, side.holds_back))
@@ -321,11 +308,10 @@ LjLookupSide
 lj_examine_lookup_side(PlannerInfo *root, RelOptInfo *rel, List *keys)
 {
 	LjLookupSide side;
-	ListCell *cell;
 
-	foreach(cell, lj_notes_on(rel)->sides)
-		if (same_keys(keys, ((Examined *) lfirst(cell))->keys))
-			return ((Examined *) lfirst(cell))->side;
+	foreach_ptr(Examined, examined, lj_notes_on(rel)->sides)
+		if (same_keys(keys, examined->keys))
+			return examined->side;
 	side = examine(root, rel, keys);
 	note_side(rel, keys, side);
 	return side;
@@ -369,20 +355,16 @@ bool
 lj_server_may_refuse_keys(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
-	ListCell *member_cell;
-	ListCell *cell;
 
 	if (join->side.derived)
 		return false;
-	foreach(member_cell, lj_members_of(root, join->lookup))
+	foreach_ptr(const LjMember, member, lj_members_of(root, join->lookup))
 	{
-		const LjMember *member = lfirst(member_cell);
 		LjSurvey survey = {list_make1_oid(member->rte->relid)};
 		const LjRemoteTable *table = lj_learn_member(member);
 
-		foreach(cell, table != NULL ? join->clauses.keys : NIL)
+		foreach_ptr(const LjJoinKey, key, table != NULL ? join->clauses.keys : NIL)
 		{
-			const LjJoinKey *key = lfirst(cell);
 			List *own = lj_translate(root, list_make1(key->lookup), join->lookup,
 									 member->rel->relid);
 			LjKeyTest test = test_key(root, key, linitial(own), &survey);

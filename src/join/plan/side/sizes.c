@@ -75,9 +75,10 @@ ask_servers(const List *inquiries)
 	List *open = NIL;
 	ListCell *cell;
 
-	foreach(cell, lj_may_attempt() && ActiveSnapshotSet() ? inquiries : NIL)
-		if (((LjInquiry *) lfirst(cell))->answer == NULL)
-			open = lappend(open, lfirst(cell));
+	foreach_ptr(LjInquiry, inquiry,
+				lj_may_attempt() && ActiveSnapshotSet() ? inquiries : NIL)
+		if (inquiry->answer == NULL)
+			open = lappend(open, inquiry);
 	while (open != NIL)
 	{
 		LjInquiry *first = linitial(open);
