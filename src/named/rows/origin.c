@@ -26,9 +26,9 @@
 #include "utils/snapmgr.h"
 
 #include "named/catalog/rights.h"
-#include "named/catalog/source_checks.h"
 #include "named/catalog/source_query.h"
 #include "named/rows/named.h"
+#include "named/rows/source_checks.h"
 #include "source/write_guard.h"
 
 /*

@@ -20,14 +20,6 @@ typedef struct LjJoinSearch
 	bool sees_joins_first; /* is our hook for join paths called before any other? */
 } LjJoinSearch;
 
-/* The memory that so many of a path's rows take in a table. */
-static inline double
-lj_table_bytes(double rows, const Path *path)
-{
-	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
-				   LJ_INDEX_BYTES_PER_ROW);
-}
-
 /* floor.c */
 extern RelOptInfo *lj_search_joins(const LjJoinSearch *how, PlannerInfo *root,
 								   List *initial_rels);
@@ -74,6 +66,7 @@ extern Cost lj_most_sifting_credit(const LjJoin *join, const Path *main);
 extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* paging.c */
+extern double lj_table_bytes(double rows, const Path *path);
 extern double lj_table_memory(const LjJoin *join);
 extern double lj_split_passes(const LjJoin *join, double bytes);
 extern double lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup);

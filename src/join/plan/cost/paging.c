@@ -27,6 +27,14 @@
 
 static double most_rows(PlannerInfo *root, Relids relids);
 
+/* The memory that so many of a path's rows take in a table. */
+double
+lj_table_bytes(double rows, const Path *path)
+{
+	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
+				   LJ_INDEX_BYTES_PER_ROW);
+}
+
 static double
 most_rows_of_member(const LjMember *member)
 {

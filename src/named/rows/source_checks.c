@@ -15,7 +15,7 @@
 #include "utils/rel.h"
 
 #include "compat.h"
-#include "named/catalog/source_checks.h"
+#include "named/rows/source_checks.h"
 #include "safety/expression.h"
 
 static bool

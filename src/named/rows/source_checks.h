@@ -2,8 +2,8 @@
  * source_checks.h
  *		What some options need of a lookup's source.
  */
-#ifndef LJ_CATALOG_SOURCE_CHECKS_H
-#define LJ_CATALOG_SOURCE_CHECKS_H
+#ifndef LJ_ROWS_SOURCE_CHECKS_H
+#define LJ_ROWS_SOURCE_CHECKS_H
 
 #include "named/freshness/fingerprint.h"
 
