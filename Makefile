@@ -43,7 +43,7 @@ RELEASE = $(EXTENSION)-$(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXT
 
 demo:
 	@$(NEED) ieee-data
-	@$(PYTHON3) -m tools.demo
+	@$(PYTHON3) -m demo
 
 test:
 	@$(NEED) $(MARIADB) $(CONNECTORS) $(PACKAGING) postgresql-MAJOR-ogr-fdw git ieee-data \

@@ -13,8 +13,8 @@ from bench import report
 from bench.lab import Lab, Unavailable
 from bench.model import Workload
 from bench.workloads import GROUPS
-from tools.installation import staged
-from tools.process import CommandFailed, run_program, scratch_folder
+from harness.installation import staged
+from harness.process import CommandFailed, run_program, scratch_folder
 
 
 def parse_options() -> argparse.Namespace:

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.relay import Relay
-from tools.installation import Installation
-from tools.mariadb import mariadb
-from tools.mongodb import DATABASE, mongodb
-from tools.process import ROOT, CommandFailed, give_to_server
-from tools.server import Server, Settings
-from tools.session import Session
+from harness.installation import Installation
+from harness.mariadb import mariadb
+from harness.mongodb import DATABASE, mongodb
+from harness.process import ROOT, CommandFailed, give_to_server
+from harness.server import Server, Settings
+from harness.session import Session
 
 DATA = Path(__file__).parent / "data"
 FAR_DELAY = 0.001

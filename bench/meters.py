@@ -14,9 +14,9 @@ from typing import Callable, ContextManager, Iterable, Iterator, Optional
 from psycopg2.errors import QueryCanceled
 
 from bench.lab import Lab, Unavailable
-from tools.process import run, scratch_folder
-from tools.server import Settings
-from tools.session import Session, remote_traffic
+from harness.process import run, scratch_folder
+from harness.server import Settings
+from harness.session import Session, remote_traffic
 
 Answer = Optional[list[list[str]]]
 Reading = tuple[float, Answer]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from bench import meters
 from bench.lab import Lab, Unavailable
-from tools.process import CommandFailed
-from tools.server import Settings
+from harness.process import CommandFailed
+from harness.server import Settings
 
 Medians = dict[str, float]
 

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import Callable, Iterator
 
-from tools.process import HOST
+from harness.process import HOST
 
 
 def in_background(work: Callable[..., None], *arguments: object) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.model import Medians, Target, Workload
 from bench.workloads import GROUPS
-from tools.process import ROOT, CommandFailed
+from harness.process import ROOT, CommandFailed
 
 Results = dict[str, Medians]  # by workload
 

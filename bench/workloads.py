@@ -6,7 +6,7 @@ from typing import Iterator
 
 from bench import meters
 from bench.model import Contender, Target, Workload
-from tools.server import Settings
+from harness.server import Settings
 
 HERE = Path(__file__).parent
 

@@ -4,10 +4,10 @@ import textwrap
 import time
 from pathlib import Path
 
-from tools.installation import staged
-from tools.process import CommandFailed, run_program
-from tools.server import PRELOAD, Server, throwaway
-from tools.session import remote_traffic
+from harness.installation import staged
+from harness.process import CommandFailed, run_program
+from harness.server import PRELOAD, Server, throwaway
+from harness.session import remote_traffic
 
 HERE = Path(__file__).parent
 

@@ -5,10 +5,10 @@ import shutil
 import signal
 import subprocess
 
-from tools import regress
-from tools.installation import staged
-from tools.process import ROOT, CommandFailed, run_program
-from tools.server import PRELOAD, Server, throwaway
+from harness import regress
+from harness.installation import staged
+from harness.process import ROOT, CommandFailed, run_program
+from harness.server import PRELOAD, Server, throwaway
 
 
 def run_regress(server: Server, patterns: list[str], accept: bool) -> int:

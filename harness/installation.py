@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-from tools.process import ROOT, CommandFailed, environment, run, scratch_folder
+from harness.process import ROOT, CommandFailed, environment, run, scratch_folder
 
 MODULE = ("Makefile", "*.mk", "*.control", "*.[ch]", "*.sql")
 SOURCES = {

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-from tools.process import HOST, CommandFailed, NoServer, environment, free_port, run
-from tools.process import scratch_folder, server_account
-from tools.server import START_SECONDS
-from tools.session import Session
+from harness.process import HOST, CommandFailed, NoServer, environment, free_port, run
+from harness.process import scratch_folder, server_account
+from harness.server import START_SECONDS
+from harness.session import Session
 
 DATABASE = "test"
 PROGRAM = Path("/usr/sbin/mariadbd")

@@ -6,10 +6,10 @@ from typing import Any, Iterator
 
 import pymongo
 
-from tools.process import HOST, ROOT, CommandFailed, NoServer, environment, free_port
-from tools.process import run, scratch_folder
-from tools.server import START_SECONDS
-from tools.session import Session
+from harness.process import HOST, ROOT, CommandFailed, NoServer, environment, free_port
+from harness.process import run, scratch_folder
+from harness.server import START_SECONDS
+from harness.session import Session
 
 DATABASE = "shop"
 USER = "etl"

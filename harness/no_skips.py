@@ -1,4 +1,4 @@
-"""A pytest plugin that fails a test which would be skipped: -p tools.no_skips."""
+"""A pytest plugin that fails a test which would be skipped: -p harness.no_skips."""
 
 from typing import Any, Generator
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tools.process import ROOT, CommandFailed, run
-from tools.server import Server
+from harness.process import ROOT, CommandFailed, run
+from harness.server import Server
 
 TESTS = ROOT / "test"
 

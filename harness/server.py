@@ -10,10 +10,10 @@ from typing import Any, Iterator, Optional
 
 import psycopg2
 
-from tools.installation import Installation
-from tools.process import HOST, CommandFailed, environment, free_port, run
-from tools.process import scratch_folder, server_account
-from tools.session import Session
+from harness.installation import Installation
+from harness.process import HOST, CommandFailed, environment, free_port, run
+from harness.process import scratch_folder, server_account
+from harness.session import Session
 
 Settings = dict[str, Any]
 

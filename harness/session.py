@@ -4,7 +4,7 @@ from typing import Any, Iterator
 
 import psycopg2
 
-from tools.process import CONNECTIONS, HOST
+from harness.process import CONNECTIONS, HOST
 
 Node = dict[str, Any]
 

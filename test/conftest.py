@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import pytest
 from harm import COUNTING, Client, Meter
 
-from tools.installation import staged
-from tools.process import prepare_process, scratch_folder
-from tools.server import PRELOAD, throwaway
+from harness.installation import staged
+from harness.process import prepare_process, scratch_folder
+from harness.server import PRELOAD, throwaway
 
 database_numbers = itertools.count()
 

@@ -1,7 +1,7 @@
 import psycopg2
 import pytest
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 
 @pytest.fixture(scope="session")

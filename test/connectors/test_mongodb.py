@@ -14,8 +14,8 @@ from bson import Binary, Decimal128, Int64, ObjectId
 from joins import running, wait_for
 from pages import PAGES, run_examples
 
-from tools.mongodb import DATABASE, mongodb
-from tools.process import HOST, free_port, run
+from harness.mongodb import DATABASE, mongodb
+from harness.process import HOST, free_port, run
 
 ID = "65a1b2c3d4e5f60718293a4b"
 TOKEN = UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")

@@ -7,7 +7,7 @@ import pytest
 from hbase_gateway import serving
 from pages import PAGES, run_examples
 
-from tools.process import HOST
+from harness.process import HOST
 
 RATES = {"EUR": 1.0, "USD": 0.92}
 SERVICE, FUZZY = PAGES["other-sources.md"]

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 from joins import MODES
 
-from tools.process import CommandFailed, give_to_server, run, scratch_folder
-from tools.server import PRELOAD, throwaway
+from harness.process import CommandFailed, give_to_server, run, scratch_folder
+from harness.server import PRELOAD, throwaway
 
 # suite: its folder, its driver, and its tests
 SUITES = {

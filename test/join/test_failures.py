@@ -13,7 +13,7 @@ from joins import MODES, by_key, checked_nodes, every_mode, join_to, local_and_f
 from joins import WAITING, make_tables, memory_in_use, running, use, wait_for
 from psycopg2 import errors
 
-from tools.process import give_to_server
+from harness.process import give_to_server
 
 ROWS = 1500
 TEMP_FILES = "SELECT name FROM pg_ls_tmpdir()"

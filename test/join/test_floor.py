@@ -4,8 +4,8 @@ import pytest
 from harm import KINDS
 from joins import MODES
 
-from tools.process import free_port
-from tools.session import lookup_nodes, plan_nodes
+from harness.process import free_port
+from harness.session import lookup_nodes, plan_nodes
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 

@@ -7,8 +7,8 @@ import pytest
 from harm import COUNTING, KINDS, Client, Meter
 from joins import assert_same_rows, sanitized
 
-from tools.server import throwaway
-from tools.session import lookup_nodes
+from harness.server import throwaway
+from harness.session import lookup_nodes
 
 ROWS = 50000
 TABLES = f"""

@@ -3,7 +3,7 @@
 import pytest
 from joins import checked_nodes, every_mode, use
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 MAIN_ROWS, KEYS = 2000, 500
 JOINS = [

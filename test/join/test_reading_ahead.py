@@ -5,7 +5,7 @@ from joins import MODES, Trace, assert_same_rows, by_key, checked_nodes, every_m
 from joins import join_to, local_and_foreign, make_tables, stock_rows, use
 from psycopg2 import errors
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 ROWS = 900
 BIG = 100_000

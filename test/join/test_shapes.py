@@ -8,7 +8,7 @@ import pytest
 from harm import COUNTING, KINDS, Meter, harm
 from joins import assert_same_rows
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 FOLDER = Path(__file__).with_name("shapes")
 SHAPE = re.compile(

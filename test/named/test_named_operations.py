@@ -4,7 +4,7 @@ import pytest
 from joins import WAITING, running, wait_for
 from psycopg2 import errors
 
-from tools.process import run, server_account
+from harness.process import run, server_account
 
 GET = "SELECT (lookupjoin.get(NULL::l, 1)).v"
 REFRESH = "SELECT lookupjoin.refresh('l')"

@@ -6,7 +6,7 @@ import pytest
 from joins import WAITING, running, wait_for
 from psycopg2 import errors
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 ROWS = 3000
 REFRESH = "SELECT lookupjoin.refresh_changed('l')"

@@ -9,8 +9,8 @@ import pytest
 from joins import wait_for
 from psycopg2 import errors
 
-from tools.process import HOST, free_port, server_account
-from tools.session import Session
+from harness.process import HOST, free_port, server_account
+from harness.session import Session
 
 CONFIGURATION = """
 [databases]

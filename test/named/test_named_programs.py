@@ -3,7 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 PROGRAMS = ROOT / "test/named/programs"
 

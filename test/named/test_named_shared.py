@@ -8,7 +8,7 @@ import pytest
 from joins import WAITING, running, wait_for
 from psycopg2 import errors
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 ROWS = 20000
 GET = "SELECT (lookupjoin.get(NULL::l, 1)).edition"

@@ -6,7 +6,7 @@ import pytest
 from joins import WAITING, running, wait_for
 from psycopg2 import errors
 
-from tools.process import ROOT, run, scratch_folder
+from harness.process import ROOT, run, scratch_folder
 
 GET = "SELECT (lookupjoin.get(NULL::l, 1)).v"
 MINUTE = 60

@@ -5,7 +5,7 @@ import re
 import pytest
 from psycopg2 import errors
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 
 OLD = """

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from joins import Trace, checked_nodes, every_mode, make_tables, stock_rows, use
 
-from tools.server import throwaway
-from tools.session import plan_nodes
+from harness.server import throwaway
+from harness.session import plan_nodes
 
 TABLES = """
 CREATE EXTENSION lookupjoin;

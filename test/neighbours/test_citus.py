@@ -9,7 +9,7 @@ from joins import WAITING, running, wait_for
 from neighbours import beside, join_cluster
 from pages import PAGES, run_examples
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 TABLES = """
 CREATE TABLE dim (id int PRIMARY KEY, name text);

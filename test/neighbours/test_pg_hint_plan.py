@@ -4,7 +4,7 @@ import pytest
 from joins import make_tables
 from neighbours import beside
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 THREE = "SELECT count(d.name) FROM few f JOIN dim d USING (key) JOIN main m USING (key)"
 HINTED = [

@@ -5,7 +5,7 @@ import csv
 import pytest
 from neighbours import beside
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 PAY = "(lookupjoin.get(NULL::pay, id)).amount"
 every_lifetime = pytest.mark.parametrize("lifetime", ["transaction", "session", "server"])

@@ -6,7 +6,7 @@ import pytest
 from joins import checked_nodes, every_mode, use
 from neighbours import beside
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 COMPRESS = """SELECT compress_chunk(c) FROM show_chunks('reading', older_than => 10000) c;
 INSERT INTO reading VALUES (5, 7, 'late')"""

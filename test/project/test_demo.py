@@ -2,12 +2,12 @@
 
 import sys
 
-from tools.process import ROOT, environment, run
+from harness.process import ROOT, environment, run
 
 
 def test_demo(installation):
     env = environment() | {"PG_CONFIG": installation.pg_config}
-    output = run(sys.executable, "-m", "tools.demo", cwd=ROOT, env=env)
+    output = run(sys.executable, "-m", "demo", cwd=ROOT, env=env)
     assert output.count("Custom Scan (LookupJoin)") == 2
     assert output.count("The answers agree.") == 2
     assert "Weidmüller" in output

@@ -4,7 +4,7 @@ import psycopg2
 import pytest
 from joins import WAITING, running, wait_for
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 TABLES = ["dim_customer", "fact_sales", "rejected_orders", "progress"]
 SALES_IN_PLAIN_SQL = """

@@ -1,25 +1,28 @@
 """The top level is that of a PGXS extension, and the source depends one way."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 SRC = ROOT / "src"
-# Each may include its own headers, those before it, and those that lie in src/ itself.
-FOLDERS = [
-    "store",
-    "source",
+# A folder may include the headers of its layer, of earlier ones, and of src/ itself.
+LAYERS = [
+    ". store store/range",
+    "safety",
+    "source source/filter",
+    "pgfdw",
     "lookup",
     "shared",
     "named/catalog",
-    "named/data",
+    "named/rows named/freshness named/shared",
+    "named/write named/scan",
     "named/sql",
     "named/fdw",
-    "safety",
-    "join/plan",
-    "join/exec",
+    "safety/plan",
+    "join/plan join/plan/clauses join/plan/side join/plan/cost",
+    "join/exec join/exec/input join/exec/probe join/exec/output",
     "correlated",
     "neighbours",
 ]
@@ -43,8 +46,8 @@ def test_pg_regress_files_lie_in_sql_and_expected():
     assert not [*ROOT.glob("test/regress/**/*.sql"), *ROOT.glob("test/regress/**/*.out")]
 
 
-def test_includes_point_to_earlier_folders():
-    rank = {folder: n for n, folder in enumerate([".", *FOLDERS])}
+def test_includes_point_to_earlier_layers():
+    rank = {f: n for n, layer in enumerate(LAYERS) for f in layer.split()}
     includes = [
         (path, header)
         for path, code in CODE.items()
@@ -57,6 +60,29 @@ def test_includes_point_to_earlier_folders():
         for path, header in includes
         if rank[str(header.parent)] > rank[str(path.parent)]
     ]
+
+
+def files_with(pattern):
+    return {str(path) for path, code in CODE.items() if re.search(pattern, code)}
+
+
+def test_no_folder_has_over_thirty_files():
+    assert max(Counter(path.parent for path in CODE).values()) <= 30
+
+
+def test_hooks_are_installed_in_one_file():
+    hooks = r"\b(planner|Executor\w+|ProcessUtility|[gs]et_\w+|\w+_(access|search|paths))"
+    assert files_with(hooks + r"_hook\b") == {"hooks.c"}
+
+
+def test_volatility_is_tested_in_safety():
+    tests = r"\b(contain_(volatile|mutable)_functions\w*|(func|op)_volatile)\("
+    assert files_with(tests) == {"safety/expression.c", "safety/plan/hazards.c"}
+
+
+def test_only_pgfdw_knows_the_inside_of_postgres_fdw():
+    users = files_with(r"\b(LjFdwScan|lj_pq|lj_set_remote_sql)\b")
+    assert {name.split("/")[0] for name in users} == {"pgfdw"}
 
 
 def test_no_files_call_each_other():

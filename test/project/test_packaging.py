@@ -8,9 +8,9 @@ import zipfile
 import pytest
 from pages import PAGES, run_examples
 
-from tools.installation import staged
-from tools.process import ROOT, environment, run
-from tools.server import throwaway
+from harness.installation import staged
+from harness.process import ROOT, environment, run
+from harness.server import throwaway
 
 META = json.loads((ROOT / "META.json").read_text())
 RELEASE = f"lookupjoin-{META['version']}"

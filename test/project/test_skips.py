@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tools import mariadb
-from tools.process import ROOT, NoServer, environment
+from harness import mariadb
+from harness.process import ROOT, NoServer, environment
 
 (AS_IN_CI,) = re.findall(r"step make test ARGS='(.*)'", (ROOT / ".ci/run").read_text())
 NEEDS_MONGODB = """
 import pytest
-from tools.mongodb import mongodb
+from harness.mongodb import mongodb
 
 @pytest.fixture(scope="module")
 def mongo():

@@ -11,7 +11,7 @@ from collections import Counter
 import psycopg2
 from joins import MODES, Trace
 
-from tools.process import run
+from harness.process import run
 
 TABLES = """
 CREATE EXTENSION lookupjoin;

@@ -4,8 +4,8 @@ where other libraries' hooks run inside and outside ours.
 
 import pytest
 
-from tools import regress
-from tools.server import throwaway
+from harness import regress
+from harness.server import throwaway
 
 SCRIPTS = regress.test_files()
 NEIGHBOURS = "pg_stat_statements,auto_explain"

@@ -4,7 +4,7 @@ import psycopg2
 import pytest
 from joins import stock_rows
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 # The remote type, the declared one, a value that it reads, and one that it refuses.
 TYPES = [

@@ -6,7 +6,7 @@ import pytest
 from harm import KINDS
 from sent_keys import ENTRY, PARAMETER
 
-from tools.session import plan_nodes
+from harness.session import plan_nodes
 
 # For each: what to create first, the remote key, and the local one; from the number n.
 KEYS = {

@@ -11,7 +11,7 @@ from joins import WAITING, assert_same_rows, checked_nodes, running, stock_rows,
 from joins import wait_for
 from psycopg2 import errors
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 ROWS = 2000
 BATCH = 500

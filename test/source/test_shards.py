@@ -8,7 +8,7 @@ import pytest
 from joins import BY_KEY, MODES, WAITING, checked_nodes, every_mode, running, use
 from joins import wait_for
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 KEYS = 400
 BOUNDS = {

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from joins import MODES, assert_same_rows, by_key, checked_nodes, stock_rows, use
 
-from tools.mariadb import mariadb
+from harness.mariadb import mariadb
 
 WORDS = ["a", "A", "a ", "o'n", "''", 'q"', "b\\s", "end\\", "x,y", "{a,b}", "é", "É"]
 WORDS += ["😀", "", " ", "NULL", "two\nlines", "?", "%", "$1", "') OR ('1'='1"]

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, unquote_plus, urlsplit
 
-from tools.process import HOST
+from harness.process import HOST
 
 LOGIN = "Basic " + base64.b64encode(b"etl:secret").decode()
 

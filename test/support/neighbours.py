@@ -2,8 +2,8 @@
 
 import pytest
 
-from tools.no_skips import UNPACKAGED
-from tools.process import HOST
+from harness.no_skips import UNPACKAGED
+from harness.process import HOST
 
 PACKAGED = ["pgaudit"]
 SETTINGS = {

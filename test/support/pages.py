@@ -10,7 +10,7 @@ statement that is meant to fail ends with "-- ERROR: " and the start of the mess
 import re
 import subprocess
 
-from tools.process import ROOT
+from harness.process import ROOT
 
 BLOCK = re.compile(r"^ *(?:```sql|<!-- setup)\n(.*?)^ *(?:```|-->)$", re.M | re.S)
 PAGES = {

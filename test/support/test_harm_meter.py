@@ -4,7 +4,7 @@ import pytest
 from harm import COUNTING, Load, Meter, harm
 from sent_keys import keys_in_statement
 
-from tools.server import throwaway
+from harness.server import throwaway
 
 THREE = "'{1,2,3}'"
 KEYS = {

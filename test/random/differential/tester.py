@@ -14,8 +14,8 @@ from psycopg2 import extensions
 from psycopg2.errorcodes import QUERY_CANCELED, UNTRANSLATABLE_CHARACTER
 from sent_keys import ENTRY
 
-from tools.server import FAULT
-from tools.session import plan_nodes
+from harness.server import FAULT
+from harness.session import plan_nodes
 
 from .dice import Dice, shrink
 from .query import Generator
