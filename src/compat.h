@@ -68,8 +68,7 @@ lj_take_range_table(Query *query, const ParseState *pstate)
 #define lj_owns_relation(relid) pg_class_ownercheck(relid, GetUserId())
 #endif
 
-/* What a statement needs of a relation.  Columns are numbered as in a range table entry.
- */
+/* What a statement needs of a relation; columns are numbered as in the range table. */
 typedef struct LjRights
 {
 	AclMode modes;

@@ -138,7 +138,7 @@ start_executor(QueryDesc *query, int flags)
 		lj_offer_copies(query);
 }
 
-/* The spool comes first, so that the statement counts as sending its rows to that. */
+/* The spool is begun first, so that it is what lj_sends_to_extension() sees. */
 static void
 run_executor(LJ_RUN_PARAMETERS)
 {
@@ -193,7 +193,7 @@ access_object(ObjectAccessType access, Oid catalog, Oid object, int column, void
 {
 	if (next.object_access)
 		next.object_access(access, catalog, object, column, arg);
-	lj_follow_object_access(access, catalog, object, column);
+	lj_note_object_access(access, catalog, object, column);
 }
 
 #define INSTALL(hook, ours, field, standard)                                             \

@@ -1,6 +1,6 @@
 /*
  * prices.h
- *		The one list of prices by which asking by key is weighed against loading.
+ *		The prices by which asking by key is weighed against loading.
  *
  * The unit is the loading of one remote row.  The planner, the join node, batched
  * subqueries and named lookups all go by these; lookup/auto.c and lookup/credit.c decide.
@@ -25,11 +25,10 @@
 #define LJ_SCANNED_ROW_PRICE 0.15
 #define LJ_COMPARED_ROW_PRICE 0.05
 
-/* Loading this many rows costs about as much as a few dozen requests. */
+/* A source is small if loading it costs no more than 20 requests. */
 #define LJ_SMALL_SOURCE_ROWS (20 * LJ_REQUEST_PRICE)
 
-/* In the planner's units: a remote request, as postgres_fdw prices it, and a loaded row.
- */
+/* In the planner's units: a request, as postgres_fdw prices it, and a loaded row. */
 #define LJ_REQUEST_PLAN_COST 100
 #define LJ_LOADED_ROW_PLAN_COST 0.05
 

@@ -103,8 +103,7 @@ can_preview(LjRewrite *rewrite, CustomScan *join, const Bitmapset *params,
 		   is_self_contained(main) && lj_may_compute_in_vain(keys);
 }
 
-/* "inner" are the parameters that are set on the way.  They change too often to batch by
- * ours. */
+/* The "inner" parameters are set on the way, and change too often for batching. */
 static void
 find_targets(Search *search, Plan **slot, const Bitmapset *inner, int most_rows)
 {
@@ -195,8 +194,7 @@ make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
 	return &batch->scan.plan;
 }
 
-/* Follows a node's value down to the LookupBatch that retrieves it.  Returns its column,
- * or -1. */
+/* Follows a node's value to the LookupBatch that retrieves it: its column, or -1. */
 static int
 trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 {

@@ -2,16 +2,15 @@
  * auto.c
  *		Decides when the auto mode turns from cached to once.
  *
- * It goes by counts, so that the same query does the same on a busy server.  The unit of
- * cost is the loading of one row.  There are three reasons to load:
+ * * It goes by counts, so a busy server changes little: only search_price() uses the
+ * clock.  The unit of cost is the loading of one row.  There are three reasons to load:
  *
  * - Floor: stock PostgreSQL would read a foreign source once.  No row need travel twice,
- *   so what we pay beyond that is keys, requests and the rows that we lose.  That excess
- *   must stay below a fifth of the source, and the next batch would not.
+ *   so our "excess" over that is keys, requests and the rows that we lose.  We load if
+ *   the next batch would take the excess past a fifth of the source.
  * - Gain: the requests that are expected would cost more than the whole source.
- * - Waste: more has been paid than the source is known to have rows.  If it has no more
- *   than twice that, it is loaded, so that we never pay much over twice what one scan
- *   would have.  Near the end it is cheaper to go on.
+ * - Waste: requests have cost more than the rows that the source is known to have.  We
+ *   load if that costs at most twice what has been paid, unless the end is near.
  *
  * Each gives a number of rows that we can afford.  A foreign table's statistics are
  * often missing or stale, so whether it has more is settled by asking it.
@@ -46,7 +45,7 @@ static const Prices foreign_prices = {LJ_REQUEST_PRICE, LJ_KEY_PRICE, 0.2, 4, 10
 #define LEAST_SAVED_REQUESTS 3
 
 /* Rows that were good once are not loaded again before so many requests. */
-#define REQUESTS_BEFORE_RELOAD 16
+#define REQUESTS_BEFORE_REFRESH 16
 
 /* Requests may waste this much before we look for the shards that no key needs. */
 #define TOLERATED_WASTE 500
@@ -58,7 +57,7 @@ static const Prices foreign_prices = {LJ_REQUEST_PRICE, LJ_KEY_PRICE, 0.2, 4, 10
 #define HORIZON 8
 
 /* A remote server scans this many rows in the time that we load one. */
-#define SCANS_PER_LOAD 8
+#define REMOTE_SCANS_PER_LOAD 8
 
 /* No B-tree holds a key of this many bytes, and sending it costs as much as its row. */
 #define LONG_KEY_BYTES 8192
@@ -66,10 +65,10 @@ static const Prices foreign_prices = {LJ_REQUEST_PRICE, LJ_KEY_PRICE, 0.2, 4, 10
 /* What a table is taken to hold, if it can be neither asked nor looked up. */
 #define UNKNOWN_ROWS 250000
 
-/*
- * The time of the unit; a request is slow if it takes this long beyond ten times its own.
- */
+/* The time that loading one remote row takes. */
 #define FOREIGN_ROW_SECONDS 0.7e-6
+
+/* A request is slow if it takes this much longer than ten times what is expected. */
 #define SLOW_SECONDS 0.01
 
 /* A single slow request may have met a busy machine, unless it took this long. */
@@ -149,7 +148,7 @@ lj_bill_inherit(LjBill *inner, const LjBill *outer)
 	inner->excess += excess_of(outer) + outer->least_rows;
 }
 
-/* How many requests one for keys comes to. */
+/* A request by key may query each of these. */
 static int
 count_foreign_leaves(const LjSource *source)
 {
@@ -244,7 +243,7 @@ rows_for_gain(const Position *position)
 					   requests * (position->request_price + search),
 				   spent * (sure ? HORIZON : 1));
 	}
-	if (requests + bill->key_requests >= SCANS_PER_LOAD &&
+	if (requests + bill->key_requests >= REMOTE_SCANS_PER_LOAD &&
 		lj_source_reach(position->source) == LJ_REACH_SCAN)
 		return INFINITY;
 	if (requests < LEAST_SAVED_REQUESTS || cost < position->prices->least_gain)
@@ -286,7 +285,7 @@ can_be_sized(const LjSource *source)
 bool
 lj_auto_is_within(LjSource *source, Snapshot snapshot, double rows)
 {
-	return can_be_sized(source) && !lj_source_spares_a_shard(source) &&
+	return can_be_sized(source) && !lj_has_unasked_shard(source) &&
 		   !lj_source_has_more_rows(source, snapshot, rows);
 }
 
@@ -302,10 +301,11 @@ lj_auto_loads_rest(LjSource *source, Snapshot snapshot, double keys)
 
 	if (requests >= LEAST_SAVED_REQUESTS)
 		rows = Max(rows, keys * LJ_KEY_PRICE + cost);
-	if (rows <= 0 || lj_source_spares_a_shard(source))
+	if (rows <= 0 || lj_has_unasked_shard(source))
 		return false;
 	return lj_auto_is_within(source, snapshot, rows) ||
-		   (requests >= SCANS_PER_LOAD && lj_source_reach(source) == LJ_REACH_SCAN);
+		   (requests >= REMOTE_SCANS_PER_LOAD &&
+			lj_source_reach(source) == LJ_REACH_SCAN);
 }
 
 static bool
@@ -391,8 +391,8 @@ note_owners(const LjLookup *lookup, LjSource *source)
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS];
 
-	for (LjRef ref = LJ_NO_ROW; lj_source_spares_a_shard(source) &&
-								(ref = lj_table_scan(wanted, ref)) != LJ_NO_ROW;)
+	for (LjRef ref = LJ_NO_ROW;
+		 lj_has_unasked_shard(source) && (ref = lj_table_scan(wanted, ref)) != LJ_NO_ROW;)
 	{
 		lj_row_deform(wanted->layout, lj_table_resident(wanted, ref),
 					  source->key->ncolumns, values, nulls);
@@ -415,7 +415,7 @@ breaks_floor(LjLookup *lookup, LjSource *source, Snapshot snapshot, double lost)
 	if (rows <= bill->counted_rows)
 		return false;
 	note_owners(lookup, source);
-	if (lj_source_spares_a_shard(source))
+	if (lj_has_unasked_shard(source))
 		return false;
 
 	/* Ask for twice as many each time, so that all the asking costs twice the last. */
@@ -442,26 +442,25 @@ lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot)
 }
 
 /*
- * A shard that has had no key so far rules a load out, unless it is known to get none.
- * Once that has become dear, as much again may be spent on learning all the keys. Returns
- * how many main rows that pays for, or 0.
+ * auto does not load while a shard has had no key, since a load would contact it.  When
+ * requests have wasted enough, as much may be spent on reading all the keys, to rule that
+ * shard out.  Returns how many main rows that pays for, or 0.
  */
 double
-lj_auto_rows_to_survey(LjLookup *lookup, const LjSource *source)
+lj_auto_rows_to_drain(LjLookup *lookup, const LjSource *source)
 {
 	const LjBill *bill = &lookup->bill;
 	double waste = waste_of(bill) + bill->keys_sent +
 				   bill->traffic.scanned / LJ_LOCAL_ROWS_PER_REMOTE;
 
-	if (!lookup->is_auto || waste < Max(2 * lookup->waste_at_survey, TOLERATED_WASTE) ||
-		!lj_source_spares_a_shard(source))
+	if (!lookup->is_auto || waste < Max(2 * lookup->waste_at_drain, TOLERATED_WASTE) ||
+		!lj_has_unasked_shard(source))
 		return 0;
-	lookup->waste_at_survey = waste;
+	lookup->waste_at_drain = waste;
 	return LJ_LOCAL_ROWS_PER_REMOTE * waste;
 }
 
-/* For a caller that adds up its own requests: have they cost as much as loading these
- * rows? */
+/* For a caller that keeps its own bill: has it paid for a load of so many rows? */
 bool
 lj_auto_load_pays(double spent, double rows)
 {
@@ -470,9 +469,9 @@ lj_auto_load_pays(double spent, double rows)
 
 /* The same, if it has such rows already and asks only because it cannot trust them. */
 bool
-lj_auto_reload_pays(double spent, double rows)
+lj_auto_refresh_pays(double spent, double rows)
 {
-	return spent > Max(rows, REQUESTS_BEFORE_RELOAD * LJ_REQUEST_PRICE);
+	return spent > Max(rows, REQUESTS_BEFORE_REFRESH * LJ_REQUEST_PRICE);
 }
 
 /* For a caller that had no planner to choose its first mode. */
@@ -501,7 +500,7 @@ lj_auto_should_load(LjLookup *lookup, LjSource *source, Snapshot snapshot,
 	add_traffic(bill, source);
 	if (breaks_floor(lookup, source, snapshot, alone ? bill->least_rows : 0))
 		return true;
-	if (lj_source_spares_a_shard(source))
+	if (lj_has_unasked_shard(source))
 		return false;
 	if (source->foreign && !outlook.stock_may_loop && wanted->nrows > 1 &&
 		wanted->bytes / wanted->nrows > LONG_KEY_BYTES)

@@ -107,8 +107,7 @@ want_if_unknown(void *arg, Datum *values, bool *nulls)
 		   lj_lookup_want(wanting->lookup, wanting->caller, values, nulls);
 }
 
-/* Fills the batch from the caller's coming keys.  Returns how many of those it will
- * answer. */
+/* Fills the batch from the coming keys, and returns how many of them it answers. */
 uint64
 lj_want_coming(LjLookup *lookup, const LjCaller *caller)
 {

@@ -3,16 +3,18 @@
  *		These keys in, their rows out: the modes, for the join node and for named lookups.
  *
  * A caller looks in what the lookup holds, and calls lj_lookup_fetch() for a key that is
- * not there.  That ends in one of three ways, one for each mode:
+ * not there.  That ends in one of three ways:
  *
  * - cached: the key has been fetched, with others that the caller will need;
- * - reload: LJ_ALONE, and the caller reads the key's rows with lj_lookup_open();
+ * - reload, or a key that is too large to cache: LJ_ALONE, and the caller reads the
+ *   key's rows with lj_lookup_open();
  * - once: LJ_LOAD, and the caller has lj_load_all() fill a table, which it then probes.
  *
  * auto is cached, until it is once.
  *
- * A caller that knows its next keys may want them and call lj_lookup_send(), so that the
- * source works while it does.  The batch then stays as it is until a fetch has taken it.
+ * * A caller that knows its next keys may list them with lj_lookup_want() and call
+ * lj_lookup_send(), so that the source works while it does.  The batch then stays as it
+ * is until a fetch has taken it.
  */
 #ifndef LJ_LOOKUP_LOOKUP_H
 #define LJ_LOOKUP_LOOKUP_H
@@ -33,7 +35,7 @@ typedef struct LjBill
 	double least_delay;	 /* seconds of a request that its counts do not explain */
 	double least_rows;	 /* that the source is known to have */
 	double counted_rows; /* the same, with what its statistics say */
-	double asked_rows;	 /* that it was last asked to have, for the floor */
+	double asked_rows;	 /* in breaks_floor()'s last query of the size */
 	double excess; /* the part of the debt that counts against the floor: see auto.c */
 	double debt;   /* left by what the cache held before it was last reset */
 } LjBill;
@@ -43,7 +45,7 @@ typedef struct LjOutlook
 {
 	double keys;		 /* that are still to be asked for; negative if unknown */
 	double source_rows;	 /* negative if unknown */
-	double paged_rows;	 /* main rows, if those would probe a file for a large source */
+	double paged_rows;	 /* main rows that would probe a file after a large load */
 	bool may_stop;		 /* might the caller never need those keys? */
 	bool near_end;		 /* is little to come, beside what has been? */
 	bool stock_may_scan; /* would stock PostgreSQL read the source once, at most? */
@@ -65,11 +67,11 @@ typedef struct LjLookup
 	LjBill bill;
 
 	struct LjFetch *sent; /* the batch, if its first request is under way */
-	bool load_is_due;	  /* as was found when that was to be sent? */
+	bool load_is_due;	  /* did auto choose a load instead of sending it? */
 
-	bool batch_is_last;		/* has the caller said that no more keys are needed? */
-	LjOutlook outlook;		/* at the last decision */
-	double waste_at_survey; /* see lj_auto_rows_to_survey() */
+	bool batch_is_last;	   /* has the caller said that no more keys are needed? */
+	LjOutlook outlook;	   /* at the last decision */
+	double waste_at_drain; /* see lj_auto_rows_to_drain() */
 
 	/* If the caller sets the first two, a load can take over the rows that have come. */
 	LjStash *(*make_stash)(void *arg);
@@ -153,9 +155,9 @@ extern void lj_bill_fetch(LjLookup *lookup, LjSource *source, int keys, int requ
 						  double seconds);
 extern void lj_bill_reset(LjBill *bill);
 extern void lj_bill_inherit(LjBill *inner, const LjBill *outer);
-extern double lj_auto_rows_to_survey(LjLookup *lookup, const LjSource *source);
+extern double lj_auto_rows_to_drain(LjLookup *lookup, const LjSource *source);
 extern bool lj_auto_load_pays(double spent, double rows);
-extern bool lj_auto_reload_pays(double spent, double rows);
+extern bool lj_auto_refresh_pays(double spent, double rows);
 extern bool lj_auto_must_keep(LjLookup *lookup, LjSource *source, Snapshot snapshot);
 extern bool lj_auto_needs_clock(const LjLookup *lookup, const LjSource *source);
 extern bool lj_auto_loads_first(LjOutlook outlook);

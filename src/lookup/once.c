@@ -7,7 +7,7 @@
 #include "lookup/once.h"
 #include "store/hash_index.h"
 
-/* Waits for a tenth of the round trips that stock would, and overshoots by little. */
+/* Rows in a fetch, if the load may end early: few round trips, and few rows in vain. */
 #define CAUTIOUS_FETCH_SIZE 1000
 
 /* To index or find a row of a paged table takes as long as to split so many. */
@@ -17,7 +17,7 @@
 #define SCANS_PER_PAGED_INDEX 32
 
 /* Enough for a row that lies on two pages. */
-#define COPY_CACHE_BYTES ((Size) 16 * 1024)
+#define SAVED_CACHE_BYTES ((Size) 16 * 1024)
 
 /* An LjConsumer, whose argument is an LjLoad. */
 bool
@@ -56,7 +56,7 @@ make_room(LjOnce *once)
 		lj_table_page(table, (Size) (once->paged_share * (double) table->memory->limit));
 	else if (remedy == LJ_REMEDY_SPLIT)
 	{
-		how.other_disk = once->copy != NULL ? lj_table_disk_bytes(once->copy) : 0;
+		how.other_disk = once->saved != NULL ? lj_table_disk_bytes(once->saved) : 0;
 		once->split = lj_split_create(table, how);
 	}
 	return remedy != LJ_REMEDY_STOP;
@@ -106,13 +106,13 @@ lj_once_finish(LjOnce *once, bool may_scan)
 	if (once->split != NULL && dense == NULL)
 		return NULL;
 	once->packed = dense != NULL;
-	once->is_scanned = may_scan && table->pager != NULL && once->copy == NULL &&
+	once->is_scanned = may_scan && table->pager != NULL && once->saved == NULL &&
 					   table->key->ncolumns > 0 &&
 					   table->nrows * LJ_INDEX_BYTES_PER_ROW >= table->share / 2;
 	once->scans_left =
 		(int) Min(SCANS_PER_PAGED_INDEX, table->nrows * BLCKSZ / Max(table->bytes, 1));
 	end_split(once);
-	lj_once_drop_copy(once);
+	lj_once_drop_saved(once);
 	if (!once->packed && !once->is_scanned)
 		lj_table_index_complete(table);
 	return dense;
@@ -148,7 +148,7 @@ lj_once_scan(LjOnce *once, LjRef *position, const Datum *keys, const bool *key_n
 	return false;
 }
 
-/* Leaves it empty, except for the copy. */
+/* Leaves it empty, except for the saved table. */
 void
 lj_once_unload(LjOnce *once)
 {
@@ -157,46 +157,46 @@ lj_once_unload(LjOnce *once)
 	once->packed = once->is_scanned = false;
 }
 
-/* Makes the table the copy, and the copy, or else an empty one, the table. */
+/* Swaps the table and the saved one.  If there is none, the new table is empty. */
 void
-lj_once_swap_copy(LjOnce *once)
+lj_once_swap_saved(LjOnce *once)
 {
 	LjTable *table = once->table;
 
-	once->table = once->copy != NULL ? once->copy
-									 : lj_table_create(table->memory, table->key,
-													   table->side, table->layout);
-	once->copy = table;
+	once->table = once->saved != NULL ? once->saved
+									  : lj_table_create(table->memory, table->key,
+														table->side, table->layout);
+	once->saved = table;
 }
 
-/* Would an index of the copy have cost less than the splits of these scans? */
+/* Would an index of the saved table have cost less than the splits of these scans? */
 bool
-lj_once_copy_pays(const LjOnce *once, uint64 scans, uint64 probes)
+lj_once_index_pays(const LjOnce *once, uint64 scans, uint64 probes)
 {
-	return scans * once->copy->nrows >
-		   SPLIT_ROWS_PER_PAGED_ROW * (once->copy->nrows + probes);
+	return scans * once->saved->nrows >
+		   SPLIT_ROWS_PER_PAGED_ROW * (once->saved->nrows + probes);
 }
 
-/* Gives a consumer all of the copy's rows, in room for one. */
+/* Gives a consumer each saved row, with "row" as the buffer. */
 void
-lj_once_read_copy(LjOnce *once, LjRows row, LjConsumer consume, void *arg)
+lj_once_read_saved(LjOnce *once, LjRows row, LjConsumer consume, void *arg)
 {
-	LjTable *copy = once->copy;
+	LjTable *saved = once->saved;
 
-	Assert(once->table->nrows == 0 && copy->pager != NULL);
-	lj_pager_set_cache(copy->pager, Min(copy->memory->limit / 8, COPY_CACHE_BYTES));
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(copy, ref)) != LJ_NO_ROW;)
+	Assert(once->table->nrows == 0 && saved->pager != NULL);
+	lj_pager_set_cache(saved->pager, Min(saved->memory->limit / 8, SAVED_CACHE_BYTES));
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(saved, ref)) != LJ_NO_ROW;)
 	{
-		lj_row_deform(copy->layout, lj_table_read(copy, ref), copy->layout->ncolumns,
+		lj_row_deform(saved->layout, lj_table_read(saved, ref), saved->layout->ncolumns,
 					  row.values, row.nulls);
 		consume(arg, row.values, row.nulls);
 	}
 }
 
 void
-lj_once_drop_copy(LjOnce *once)
+lj_once_drop_saved(LjOnce *once)
 {
-	if (once->copy != NULL)
-		lj_table_destroy(once->copy);
-	once->copy = NULL;
+	if (once->saved != NULL)
+		lj_table_destroy(once->saved);
+	once->saved = NULL;
 }

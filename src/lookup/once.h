@@ -8,9 +8,9 @@
  * "paged": it lies in a file, and is probed through a cache.  A named lookup can only be
  * paged.
  *
- * A split has to be done again for each scan.  So an owner that expects rescans first has
- * the rows paged without an index, keeps them as the "copy", and splits that.  If the
- * scans turn out many and short, the copy is indexed and probed.
+ * * A split has to be done again for each scan.  So an owner that expects rescans first
+ * has the rows paged without an index, keeps them as the "saved" table, and splits that.
+ * If the scans turn out many and short, the saved table is indexed and probed.
  *
  * To index a paged table takes a few system calls for each row.  So the first probes may
  * scan its file instead, in case they are all that there are.
@@ -52,7 +52,7 @@ typedef struct LjOnce
 
 	LjSplit *split;
 	bool packed; /* into the array that lj_once_finish() returned? */
-	LjTable *copy;
+	LjTable *saved;
 	bool is_scanned; /* for each probe, since it is paged and has no index yet? */
 	int scans_left;
 } LjOnce;
@@ -68,10 +68,10 @@ extern bool lj_once_scan(LjOnce *once, LjRef *position, const Datum *keys,
 						 const bool *key_nulls, LjRows row);
 extern void lj_once_unload(LjOnce *once);
 
-extern void lj_once_swap_copy(LjOnce *once);
-extern bool lj_once_copy_pays(const LjOnce *once, uint64 scans, uint64 probes);
-extern void lj_once_read_copy(LjOnce *once, LjRows row, LjConsumer consume, void *arg);
-extern void lj_once_drop_copy(LjOnce *once);
+extern void lj_once_swap_saved(LjOnce *once);
+extern bool lj_once_index_pays(const LjOnce *once, uint64 scans, uint64 probes);
+extern void lj_once_read_saved(LjOnce *once, LjRows row, LjConsumer consume, void *arg);
+extern void lj_once_drop_saved(LjOnce *once);
 
 /* Are all the rows in the table, and that in memory? */
 static inline bool

@@ -344,8 +344,7 @@ lj_split_has_main_rows(LjSplit *split)
 	return split->current.runs[LJ_MAIN].rows > 0;
 }
 
-/* Gets some of the current part's, which are good until the next call; 0 after its last.
- */
+/* Gets main rows of the current part, good until the next call; 0 after its last. */
 int
 lj_split_read_main_rows(void *arg, LjRows rows)
 {

@@ -45,7 +45,7 @@ user_of(const LjLeaf *leaf)
 void
 lj_use_connection(Oid relid, Oid user, Snapshot snapshot)
 {
-	lj_subquery_end(lj_subquery_start(lj_plan_remote_sql(relid, user, "SELECT", NIL),
+	lj_plan_run_end(lj_plan_run_start(lj_plan_remote_sql(relid, user, "SELECT", NIL),
 									  QUERY_TEXT, snapshot, NULL, false));
 }
 

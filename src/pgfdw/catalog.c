@@ -277,7 +277,7 @@ ask(Oid relid, Oid user, LjRemoteQuery query, int nfields, int most_rows,
 	query.fetch_size = LJ_MAX_FETCH_SIZE;
 	for (int i = 0; i < nfields; i++)
 		query.columns = lappend(query.columns, makeNullConst(TEXTOID, -1, InvalidOid));
-	lj_subquery_each(lj_plan_remote_query(relid, user, query), QUERY_TEXT, snapshot,
+	lj_plan_run_each(lj_plan_remote_query(relid, user, query), QUERY_TEXT, snapshot,
 					 most_rows, take_row, &answer);
 	return answer.rows;
 }

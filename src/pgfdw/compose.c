@@ -20,8 +20,7 @@
 
 #define KEYS_NAME "lookupjoin_keys"
 
-/* In postgres_fdw's SQL.  It puts two parentheses around each condition under the top
- * AND. */
+/* postgres_fdw puts two parentheses around each condition under the top AND. */
 #define NEEDS_VALUE " (OR|CASE|~~?\\*?|\\^@|<<=?) "
 #define PLAIN_COMPARISON                                                                 \
 	"\\(\\(([^ ()]+ = \\$\\d+::[^()]+|\\$\\d+::[^()]+ = [^ ()]+)\\)\\)"
@@ -328,7 +327,7 @@ append_filter(StringInfo sql, const List *tests, int mark)
 
 /*
  * Replaces the stand-ins for lists of keys, and gives the numbers of the $n that are to
- *be those lists.
+ * be those lists.
  *
  * A server can hash a list, whatever the key's types and however many columns it has.  An
  * OR of all keys would be tried, and compiled, arm by arm.  But postgres_fdw sends no

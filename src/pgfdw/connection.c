@@ -88,9 +88,7 @@ lj_connection_for(Oid mapping)
 	return NULL;
 }
 
-/* For a scan that lj_connection_of() knows: has it returned all the rows that it has
- * fetched?
- */
+/* Has a scan that lj_connection_of() knows returned all that it has fetched? */
 bool
 lj_scan_must_fetch(const ForeignScanState *scan)
 {

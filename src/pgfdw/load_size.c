@@ -80,7 +80,7 @@ scan_has_more_rows(ForeignScanState *state, Question *question)
 							  lj_sql_exceeding(lj_remote_sql_of(scan), question->rows),
 							  list_make1_oid(INT4OID));
 	question->source->traffic.requests++;
-	return lj_subquery_each(plan, QUERY_TEXT, question->snapshot, 1, ignore_row, NULL) >
+	return lj_plan_run_each(plan, QUERY_TEXT, question->snapshot, 1, ignore_row, NULL) >
 		   0;
 }
 

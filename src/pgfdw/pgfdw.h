@@ -37,7 +37,7 @@ extern int lj_fetch_size_of(const ForeignScan *scan);
 extern void lj_set_fetch_size(ForeignScan *scan, int rows);
 extern PlannedStmt *lj_plan_remote_query(Oid relid, Oid user, LjRemoteQuery query);
 extern PlannedStmt *lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types);
-extern void lj_join_lists(PlannedStmt *plan);
+extern void lj_fill_in_lists(PlannedStmt *plan);
 extern bool lj_can_send_join(const RelOptInfo *join);
 
 /* relations.c */

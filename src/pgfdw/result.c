@@ -76,8 +76,7 @@ store_as_tuple(TupleTableSlot *slot, ItemPointerData place)
 	return ExecStoreHeapTuple(tuple, slot, false);
 }
 
-/* Of a column of the scan tuple.  The text is NULL for a NULL, which a domain may refuse.
- */
+/* Reads a column of the scan tuple.  NULL text is a NULL, which a domain may refuse. */
 static inline Datum
 read_value(const AttInMetadata *inputs, int attnum, char *text)
 {

@@ -123,7 +123,7 @@ lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types)
 
 /* The parameter after each one that stands in for a list is that list. */
 static void
-join_lists_below(Plan *plan)
+fill_in_lists_below(Plan *plan)
 {
 	ForeignScan *scan = (ForeignScan *) plan;
 	List *listed = NIL;
@@ -143,14 +143,14 @@ join_lists_below(Plan *plan)
 		lfirst(expr) = list;
 	}
 	foreach(cell, lj_plan_children(plan))
-		join_lists_below(*(Plan **) lfirst(cell));
+		fill_in_lists_below(*(Plan **) lfirst(cell));
 }
 
 /* Replaces the stand-ins for lists in a request's new plan. */
 void
-lj_join_lists(PlannedStmt *plan)
+lj_fill_in_lists(PlannedStmt *plan)
 {
-	join_lists_below(plan->planTree);
+	fill_in_lists_below(plan->planTree);
 }
 
 /* Its notes on a join start with whether that can be sent. */

@@ -2,8 +2,8 @@
  * expression.c
  *		Says when an expression may be computed otherwise than PostgreSQL would.
  *
- * Every test of volatility is here or in plan/hazards.c, which adds up the same questions
- * over a plan.  The callers say what they mean to do with the expression.
+ * * The tests of volatility for early or repeated work are all here, or for a whole plan
+ * in plan/hazards.c.  The callers say what they mean to do with the expression.
  */
 #include "postgres.h"
 

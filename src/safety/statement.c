@@ -101,8 +101,7 @@ lj_targets_of_utility(Node *command)
 	return relids;
 }
 
-/* Does a write run triggers for each row?  AFTER triggers wait for the statement's end.
- */
+/* Does a write run triggers for each row?  AFTER triggers wait for its end. */
 bool
 lj_fires_between_rows(Relation table)
 {

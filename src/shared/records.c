@@ -141,8 +141,7 @@ collect_images(LjCopyRecord *copy)
 	}
 }
 
-/* Under the lock.  Frees the records that letting go of an image, which cannot fail,
- * left. */
+/* Under the lock: frees the records of images that have been let go. */
 void
 lj_directory_collect(void)
 {

@@ -6,7 +6,8 @@
  * could wait for one of the caller's locks, and no deadlock would be detected.  It shares
  * nothing else: no transaction, setting, temporary table or remote connection.
  *
- * A worker that is waited for only a while may outlive that wait, and so stays apart.
+ * * A worker whose caller may stop waiting does not join the lock group, since it may
+ * outlive the wait.
  */
 #include "postgres.h"
 

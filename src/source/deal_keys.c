@@ -77,8 +77,7 @@ check_key(const LjSource *source, LjAsk *ask, const Datum *values, const bool *n
 			lj_ask_withhold(source, ask, i);
 }
 
-/* A foreign leaf that takes no list gets an OR for each group of composite keys: see
- * key_groups.c. */
+/* Without lists, a foreign leaf gets an OR for each group of keys: see key_groups.c. */
 static int
 count_sendable(const LjSource *source, LjKeys keys)
 {

@@ -21,7 +21,7 @@ const LjRemoteRoutines *lj_remote;
 
 /*
  * Could a command that goes through all of its rows meet the server's statement_timeout?
- * PostgreSQL's own commands each get to just a hundred.
+ * postgres_fdw's own commands fetch only 100 rows each.
  */
 bool
 lj_may_time_out(const LjRemoteTable *table)

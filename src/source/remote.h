@@ -74,8 +74,7 @@ typedef struct LjRemoteTable
 	/* Why a key filter could lose rows, or NULL. */
 	const char *why_unfiltered;
 
-	/* Might a filter on it lose the rows of a default partition?  See
-	 * lj_prunes_soundly(). */
+	/* Might a filter lose a default partition's rows?  See lj_prunes_soundly(). */
 	bool prunes_wrongly;
 
 	/* By its statistics and its pages.  A view has from 0 to INFINITY rows. */
@@ -132,8 +131,7 @@ typedef struct LjFetching
 	uint64 buffered_rows; /* set to how many its scans hold at most */
 } LjFetching;
 
-/* The scans of a plan that pgfdw/direct_scan.c runs.  The caller sets the first fields.
- */
+/* The scans that pgfdw/direct_scan.c runs.  The caller sets the first fields. */
 typedef struct LjDirectScans
 {
 	uint64 expected_rows; /* that no scan is likely to exceed; 0 if there is no telling */
@@ -157,7 +155,7 @@ typedef struct LjRemoteRoutines
 							   bool tables_only);
 
 	/* The plan of a request. */
-	void (*join_lists)(PlannedStmt *plan);
+	void (*fill_in_lists)(PlannedStmt *plan);
 	PlannedStmt *(*size_fetches)(PlannedStmt *plan, LjFetching *fetching);
 
 	/* Running it. */

@@ -28,7 +28,7 @@
 /* A remote join may bring this many rows, and two for each key, before it is doubted. */
 #define UNCHECKED_ROWS 1000
 
-/* The first look at a view's size goes up to so many times as far as it need. */
+/* The first query of a view's size tests for up to so many times the rows in question. */
 #define FAR_LOOK 8
 
 struct LjRequest
@@ -38,7 +38,7 @@ struct LjRequest
 	MemoryContext context;
 	LjKeys keys; /* as the caller gave them; none in a request for everything */
 	bool may_give_up;
-	bool needs_filter; /* does it give up at least when a leaf takes none? */
+	bool needs_filter; /* give up if a leaf turns out to take no key filter? */
 	bool gave_up;
 	int most_fetched; /* at a time */
 	ErrorContextCallback error_context;
@@ -55,7 +55,7 @@ struct LjRequest
 	PlannedStmt *plan;
 	ParamListInfo params;
 	LjFetching fetching;
-	LjSubquery *run;
+	LjPlanRun *run;
 	Datum *values; /* the latest row */
 	bool *nulls;
 	MemoryContext row_context; /* for its values that were toasted */
@@ -304,7 +304,7 @@ note_surplus(LjRequest *request)
 	}
 }
 
-/* Reports that the latest row has none of the keys, which of a variant says nothing. */
+/* Counts the latest row as surplus, unless another alternative key may match it. */
 void
 lj_request_note_surplus(LjRequest *request)
 {
@@ -379,7 +379,7 @@ count_waste(LjRequest *request)
 	const LjDirectScans *direct = &request->run->direct;
 
 	request->source->stats->requests += direct->wasted_queries;
-	request->source->stats->rows_sampled += direct->wasted_rows;
+	request->source->stats->rows_in_vain += direct->wasted_rows;
 	add_traffic(request, direct->wasted_queries, (int) direct->wasted_rows);
 	foreach_ptr(LjAsk, ask, direct->wasted_queries > 0 ? request->asks : NIL)
 		ask->leaf->surprised = true;
@@ -400,7 +400,7 @@ start_run(LjRequest *request, LjPass pass)
 		request->fetching.pass = LJ_PASS_ALL;
 	request->wide_rows = 0;
 	request->before = lj_all_traffic;
-	request->run = lj_subquery_start(plan, request->text, request->snapshot,
+	request->run = lj_plan_run_start(plan, request->text, request->snapshot,
 									 request->params, is_metered(request));
 	add_traffic(request, list_length(request->asks), 0);
 	if (source->foreign)
@@ -451,7 +451,7 @@ end_run(LjRequest *request)
 		count_metered(request);
 	count_waste(request);
 	lj_end_watch(request->run->query->planstate);
-	lj_subquery_end(request->run);
+	lj_plan_run_end(request->run);
 	request->run = NULL;
 }
 
@@ -505,10 +505,10 @@ static void
 start_step(LjRequest *request)
 {
 	if (prepare_step(request) && (request->keys.count > 0 || !is_cautious(request)))
-		lj_subquery_send(request->run);
+		lj_plan_run_send(request->run);
 }
 
-/* Finds out what a request for these keys would about its leaves, and reads no row. */
+/* Plans a request for these keys, to check each leaf's key filter.  Reads no row. */
 void
 lj_source_check(LjSource *source, Snapshot snapshot, LjKeys keys)
 {
@@ -612,7 +612,7 @@ take_row(void *arg, Datum *values, bool *nulls)
 	if (request->fetching.pass == LJ_PASS_NARROW &&
 		memchr(nulls, false, source->layout->ncolumns) == NULL)
 	{
-		source->stats->rows_sampled++;
+		source->stats->rows_in_vain++;
 		add_traffic(request, 0, 1);
 
 		/* If the very first row is wide, most are likely to be. */
@@ -654,7 +654,7 @@ stream(LjRequest *request, uint64 count, LjConsumer consume, void *arg)
 		else if (request->run->ended)
 			end_run(request);
 		else
-			lj_subquery_run(request->run, count, take_row, request);
+			lj_plan_run_fetch(request->run, count, take_row, request);
 	}
 	leave(request);
 }
@@ -761,7 +761,7 @@ ask_for_size(LjRequest *request, List *ask, int64 rows)
 
 	request->params = request->source->params;
 	start_run(request, LJ_PASS_ALL);
-	lj_subquery_run(request->run, 1, take_one, NULL);
+	lj_plan_run_fetch(request->run, 1, take_one, NULL);
 	more = request->run->rows > 0;
 	end_run(request);
 	return more;

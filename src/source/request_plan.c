@@ -160,7 +160,7 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	query->stmt_location = -1;
 	query->stmt_len = 0;
 	plan = plan_request(source, leaf, query, text, values);
-	lj_remote->join_lists(plan);
+	lj_remote->fill_in_lists(plan);
 	plan->jitFlags = 0;
 	if (leaf->trusted)
 		lj_drop_permission_checks(plan);

@@ -155,14 +155,14 @@ static void
 add_target(LjLeaf *leaf, Oid relid)
 {
 	Oid server = GetForeignServerIdByRelId(relid);
-	LjTarget *target;
+	LjLeafServer *target;
 	ListCell *cell;
 
 	foreach(cell, leaf->targets)
-		if (((LjTarget *) lfirst(cell))->server == server)
+		if (((LjLeafServer *) lfirst(cell))->server == server)
 			return;
-	target = palloc(sizeof(LjTarget));
-	*target = (LjTarget){relid, server, lj_wrapper_of(relid)};
+	target = palloc(sizeof(LjLeafServer));
+	*target = (LjLeafServer){relid, server, lj_wrapper_of(relid)};
 	if (leaf->targets == NIL || target->wrapper->max_keys < leaf->wrapper->max_keys)
 	{
 		leaf->wrapper = target->wrapper;
@@ -388,7 +388,7 @@ lj_source_can_exclude(const LjSource *source)
 
 /* A shard that owns none of the keys is not to be contacted. */
 bool
-lj_source_spares_a_shard(const LjSource *source)
+lj_has_unasked_shard(const LjSource *source)
 {
 	foreach_ptr(const LjLeaf, leaf, source->router ? source->leaves : NIL)
 		if (leaf->targets != NIL && !leaf->pruned && !leaf->asked)
@@ -403,7 +403,7 @@ lj_source_exposure(const LjSource *source)
 	List *servers = NIL;
 
 	foreach_ptr(LjLeaf, leaf, source->leaves)
-		foreach_ptr(LjTarget, target, leaf->targets)
+		foreach_ptr(LjLeafServer, target, leaf->targets)
 			servers = list_append_unique_oid(
 				servers, lj_wrapper_exposure(target->wrapper, target->server));
 	return servers;
@@ -503,7 +503,7 @@ lj_leaf_expected_rows(const LjSource *source, const LjLeaf *leaf, int nkeys)
 bool
 lj_leaf_sends_value(const LjLeaf *leaf, Oid type, Datum value)
 {
-	foreach_ptr(LjTarget, target, leaf->takes_params ? NIL : leaf->targets)
+	foreach_ptr(LjLeafServer, target, leaf->takes_params ? NIL : leaf->targets)
 		if (!lj_wrapper_sends_value(target->wrapper, target->relid, type, value))
 			return false;
 	return true;

@@ -28,12 +28,12 @@
 #include "store/stats.h"
 
 /* A foreign table, standing for all of a leaf's that are on its server. */
-typedef struct LjTarget
+typedef struct LjLeafServer
 {
 	Oid relid;
 	Oid server;
 	const LjWrapper *wrapper;
-} LjTarget;
+} LjLeafServer;
 
 /*
  * A postgres_fdw column that a key filter reaches, and whose real type must be checked.
@@ -43,7 +43,7 @@ typedef struct LjRemoteKey
 	const LjBaseColumn *base;
 	int column;	  /* of the key */
 	bool waits;	  /* until a started plan shows that it reads the table? */
-	bool settled; /* has an answer been fresh? */
+	bool settled; /* has its type been checked in this transaction? */
 	LjRemoteColumn remote;
 	bool suits_array; /* can its server search an index for "= ANY", or hash that? */
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
@@ -86,7 +86,7 @@ typedef struct LjLeaf
 	bool batched;		/* are those arrays, of many keys? */
 	bool takes_params;
 	bool needs_values; /* of its parameters, to be planned? */
-	bool takes_list;   /* see pgfdw/compose.c */
+	bool takes_list;   /* can keys go as a list that the server hashes? */
 	bool must_narrow;  /* is a key filter of no use unless it gets to the tables? */
 	bool prunes;	   /* may a request skip partitions? */
 	bool hides_filter; /* from the remote planner, so that it prunes nothing? */
@@ -160,7 +160,7 @@ typedef struct LjSource
 	/* For a join's source.  All may be zero. */
 	Oid user;			  /* who reads the tables that name no other */
 	List *tables;		  /* the statement's: a request reads no other partition */
-	PlanState *load_plan; /* if that loads it, and not a request */
+	PlanState *load_plan; /* the child plan that loads it; NULL if a request does */
 	bool may_load;		  /* as soon as that is seen to be cheaper? */
 	bool first_rows;	  /* is any one row of a key as good as all? */
 	LjLocking locking;
@@ -214,7 +214,7 @@ extern bool lj_source_can_exclude(const LjSource *source);
 extern double lj_leaf_local_rows(const LjLeaf *leaf);
 extern double lj_source_scanned_rows(const LjSource *source);
 extern double lj_source_least_rows(const LjSource *source);
-extern bool lj_source_spares_a_shard(const LjSource *source);
+extern bool lj_has_unasked_shard(const LjSource *source);
 extern List *lj_source_exposure(const LjSource *source);
 extern LjReach lj_source_reach(const LjSource *source);
 extern int lj_source_batch_keys(const LjSource *source);

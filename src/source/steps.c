@@ -29,7 +29,7 @@ lj_count_requests(LjSource *source, List *asks)
 static Oid
 server_of(const LjAsk *ask)
 {
-	return ((LjTarget *) linitial(ask->leaf->targets))->server;
+	return ((LjLeafServer *) linitial(ask->leaf->targets))->server;
 }
 
 /* The nth step has the nth ask of each server. */

@@ -17,7 +17,7 @@
 static bool
 receive_row(TupleTableSlot *slot, DestReceiver *receiver)
 {
-	LjSubquery *run = (LjSubquery *) receiver;
+	LjPlanRun *run = (LjPlanRun *) receiver;
 
 	run->rows++;
 	slot_getallattrs(slot);
@@ -35,11 +35,11 @@ lj_query_id(const char *text)
 }
 
 /* Allocates in the current memory context.  The text stands for the statement's own. */
-LjSubquery *
-lj_subquery_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
+LjPlanRun *
+lj_plan_run_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 				  ParamListInfo params, bool counts_rows)
 {
-	LjSubquery *run = palloc0(sizeof(LjSubquery));
+	LjPlanRun *run = palloc0(sizeof(LjPlanRun));
 
 	run->receiver = *None_Receiver;
 	run->receiver.receiveSlot = receive_row;
@@ -53,7 +53,7 @@ lj_subquery_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 
 /* Has the remote servers start.  Run it or end it before the statement pauses. */
 void
-lj_subquery_send(LjSubquery *run)
+lj_plan_run_send(LjPlanRun *run)
 {
 	if (run->direct.list == NIL)
 		return;
@@ -67,7 +67,7 @@ lj_subquery_send(LjSubquery *run)
  * it will take one row, which stays good until the next call.
  */
 void
-lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
+lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume, void *arg)
 {
 	uint64 before = run->rows;
 
@@ -85,7 +85,7 @@ lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg)
 }
 
 void
-lj_subquery_end(LjSubquery *run)
+lj_plan_run_end(LjPlanRun *run)
 {
 	lj_remote->close(&run->direct);
 	lj_set_processed(run->query->estate, run->rows);
@@ -98,16 +98,16 @@ lj_subquery_end(LjSubquery *run)
 
 /* Runs a plan without parameters, of at most so many rows.  Returns how many. */
 uint64
-lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 most_rows,
+lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 most_rows,
 				 LjConsumer consume, void *arg)
 {
-	LjSubquery *run;
+	LjPlanRun *run;
 
 	plan->queryId = lj_query_id(text);
-	run = lj_subquery_start(plan, text, snapshot, NULL, false);
+	run = lj_plan_run_start(plan, text, snapshot, NULL, false);
 	run->direct.expected_rows = most_rows;
 	lj_remote->attach(&run->direct, run->query->planstate);
-	lj_subquery_run(run, 0, consume, arg);
-	lj_subquery_end(run);
+	lj_plan_run_fetch(run, 0, consume, arg);
+	lj_plan_run_end(run);
 	return run->rows;
 }

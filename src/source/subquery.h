@@ -10,7 +10,7 @@
 #include "source/remote.h"
 #include "store/row.h"
 
-typedef struct LjSubquery
+typedef struct LjPlanRun
 {
 	DestReceiver receiver;
 	QueryDesc *query;
@@ -20,15 +20,16 @@ typedef struct LjSubquery
 	bool ended;
 	LjConsumer consume;
 	void *arg;
-} LjSubquery;
+} LjPlanRun;
 
-extern LjSubquery *lj_subquery_start(PlannedStmt *plan, const char *text,
-									 Snapshot snapshot, ParamListInfo params,
-									 bool counts_rows);
-extern void lj_subquery_send(LjSubquery *run);
-extern void lj_subquery_run(LjSubquery *run, uint64 count, LjConsumer consume, void *arg);
-extern void lj_subquery_end(LjSubquery *run);
-extern uint64 lj_subquery_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
+extern LjPlanRun *lj_plan_run_start(PlannedStmt *plan, const char *text,
+									Snapshot snapshot, ParamListInfo params,
+									bool counts_rows);
+extern void lj_plan_run_send(LjPlanRun *run);
+extern void lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume,
+							  void *arg);
+extern void lj_plan_run_end(LjPlanRun *run);
+extern uint64 lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
 							   uint64 most_rows, LjConsumer consume, void *arg);
 extern uint64 lj_query_id(const char *text);
 

@@ -2,9 +2,10 @@
  * sieve.c
  *		A bit for each of a few keys, to show quickly that others are absent.
  *
- * Where rows go through several sieves, each is tried on so many keys at a time, and then
- * takes its place by the share that it has let pass.  If that is too large, it rests,
- * twice as long each time in a row: a table in order may have all its matches together.
+ * * Where rows go through several sieves, each is tried on a number of keys, and they are
+ * then sorted with the most selective first.  A sieve that passes too many rows is
+ * switched off for a while.  That pause doubles each time, but always ends: a table in
+ * order may have all its matches together.
  */
 #include "postgres.h"
 

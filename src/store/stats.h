@@ -11,7 +11,7 @@ typedef struct LjStats
 	uint64 requests;
 	uint64 keys_sent;
 	uint64 rows_fetched;
-	uint64 rows_sampled; /* read before a load, only to learn how wide rows are */
+	uint64 rows_in_vain; /* fetched in vain: too wide, or too many at once */
 	uint64 evictions;	 /* keys, present or absent */
 
 	/* Kept by whoever probes. */

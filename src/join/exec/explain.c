@@ -149,14 +149,14 @@ lj_explain_report(const LjReport *report, ExplainState *es)
 	Figure source[] = {{"Lookup Requests", report->stats.requests},
 					   {"Lookup Keys Sent", report->stats.keys_sent},
 					   {"Lookup Rows Fetched", report->stats.rows_fetched},
-					   {"Lookup Rows Sampled", report->stats.rows_sampled}};
+					   {"Lookup Rows Sampled", report->stats.rows_in_vain}};
 	Figure cache[] = {{"Cache Hits", report->stats.hits},
 					  {"Cache Misses", report->stats.misses},
 					  {"Cache Evictions", report->stats.evictions}};
 	Figure space[] = {{"Peak Memory Usage", (report->peak_memory + 1023) / 1024, "kB"},
 					  {"Disk Usage", (report->peak_disk + 1023) / 1024, "kB"}};
 	bool hide_sample =
-		report->stats.rows_sampled == 0 && es->format == EXPLAIN_FORMAT_TEXT;
+		report->stats.rows_in_vain == 0 && es->format == EXPLAIN_FORMAT_TEXT;
 
 	explain_figures(source, (int) lengthof(source) - hide_sample, es);
 	explain_figures(cache, lengthof(cache), es);

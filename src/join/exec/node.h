@@ -42,8 +42,8 @@ typedef struct LjConditions
 	bool suspendable; /* is the statement being run a few rows at a time? */
 	bool may_stop;	  /* might the plan above want only some rows? */
 	bool read_ahead;  /* may main rows be read before they are needed? */
-	bool rescans;	  /* are they expected, or have there been any? */
-	bool rereads;	  /* must each read the lookup side anew? */
+	bool rescans;	  /* are rescans expected, or has there been one? */
+	bool rereads;	  /* must each rescan reread the lookup side? */
 	uint64 rescanned; /* how many there have been */
 	bool spill;
 
@@ -82,7 +82,7 @@ struct LjNode
 	const LjProber *prober;
 	LjProbed probed;
 	LjByKey by_key;
-	LjLoader *once;
+	LjOnceProber *once;
 	LjNamedSide *named;
 	struct LjRangeSide *ranges;
 
@@ -101,6 +101,14 @@ static inline EState *
 lj_node_estate(const LjNode *node)
 {
 	return node->state.ss.ps.state;
+}
+
+/* Code that the node has called may have broken it, and it stays broken. */
+static inline void
+lj_node_enter(LjNode *node, LjNodePhase phase)
+{
+	if (node->phase != LJ_NODE_BROKEN)
+		node->phase = phase;
 }
 
 /* Is the node at work further up the stack, or was it when an error ended that? */
@@ -152,7 +160,7 @@ lj_node_advance(LjNode *node)
 
 	Assert(node->phase != LJ_NODE_NEW);
 
-	/* Whoever caught that error has lost a write, for no fault of theirs. */
+	/* Our read before a remote write has failed, and someone caught the error. */
 	if (unlikely(node->phase == LJ_NODE_BROKEN))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -161,8 +169,7 @@ lj_node_advance(LjNode *node)
 				"It failed to read its remaining rows before a foreign table was written."));
 	node->phase = LJ_NODE_PROBING;
 	more = node->prober->advance(node);
-	if (node->phase == LJ_NODE_PROBING)
-		node->phase = LJ_NODE_PAIRING;
+	lj_node_enter(node, LJ_NODE_PAIRING);
 	MemoryContextSwitchTo(old);
 	return more;
 }

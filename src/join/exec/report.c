@@ -23,7 +23,7 @@ add_report(LjReport *total, const LjReport *part)
 	total->stats.requests += part->stats.requests;
 	total->stats.keys_sent += part->stats.keys_sent;
 	total->stats.rows_fetched += part->stats.rows_fetched;
-	total->stats.rows_sampled += part->stats.rows_sampled;
+	total->stats.rows_in_vain += part->stats.rows_in_vain;
 	total->stats.evictions += part->stats.evictions;
 	total->stats.hits += part->stats.hits;
 	total->stats.misses += part->stats.misses;

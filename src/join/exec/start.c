@@ -117,5 +117,5 @@ lj_node_start(LjNode *node)
 		guard_against_settings(node);
 	if (node->prober != &lj_once_prober && node->source != NULL && node->source->foreign)
 		guard_against_writes(node);
-	node->phase = LJ_NODE_PAIRING;
+	lj_node_enter(node, LJ_NODE_PAIRING);
 }

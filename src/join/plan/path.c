@@ -153,7 +153,7 @@ find_ordered_main(const LjJoin *join, List *order)
 		join->rel->consider_startup ? STARTUP_COST : TOTAL_COST, false);
 
 	if (path != NULL && path != join->main->cheapest_total_path && IsA(path, NestPath) &&
-		lj_competes() && lj_loop_is_doubtful(join, (JoinPath *) path))
+		lj_competes() && lj_stock_loop_is_doubtful(join, (JoinPath *) path))
 		return NULL;
 	return path;
 }

@@ -139,6 +139,6 @@ extern bool lj_stock_may_rescan_lookup(const LjPlan *plan, const CustomScanState
 extern bool lj_stock_may_hash_main(const LjPlan *plan, const CustomScanState *join,
 								   double fitting_rows);
 extern bool lj_stock_reads_lookup_first(const CustomScanState *join, bool rescanned);
-extern bool lj_stock_may_save_main(const CustomScanState *join);
+extern bool lj_stock_may_skip_main(const CustomScanState *join);
 
 #endif

@@ -34,8 +34,7 @@ lj_has_citus(void)
 	return OidIsValid(find_catalog("pg_dist_partition"));
 }
 
-/* A by-value column of the row that has this key in one of its catalogs; 0 if none has.
- */
+/* A by-value column of the row with this key in one of its catalogs, or 0. */
 static Datum
 read_catalog(const char *name, const char *index, ScanKey key, int column)
 {
@@ -70,8 +69,7 @@ lj_citus_kind(Oid relid)
 	return method == METHOD_NONE ? LJ_CITUS_WHOLE : LJ_CITUS_DISTRIBUTED;
 }
 
-/* The table of which a relation is a shard, by the number that ends its name; or
- * InvalidOid. */
+/* The table of which a relation is a shard, going by its name; or InvalidOid. */
 Oid
 lj_citus_table_of(Oid shard)
 {

@@ -374,8 +374,7 @@ lj_scan_make_probe(PlanState *state, const Datum *values, const bool *nulls,
 	return lj_arguments_for_join(scan->arguments, scan->values, probe);
 }
 
-/* Of a join's conditions, in which the lookup is relation "relid", the point that they
- * bound. */
+/* The point that a join's conditions bound.  The lookup is relation "relid". */
 Expr *
 lj_scan_find_point(PlanState *state, Index relid, List *conditions)
 {

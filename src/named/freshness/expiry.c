@@ -42,9 +42,9 @@ drop_rows(LjNamed *lookup)
 static void
 void_rows(LjNamed *lookup)
 {
-	lookup->by_key |= holds_rows(&lookup->holding) &&
-					  lookup->holding.since >= GetCurrentTransactionStartTimestamp();
-	lookup->outdated = lookup->apart = false;
+	lookup->lost_rows |= holds_rows(&lookup->holding) &&
+						 lookup->holding.since >= GetCurrentTransactionStartTimestamp();
+	lookup->outdated = lookup->settings_differ = false;
 	drop_rows(lookup);
 }
 
@@ -61,7 +61,7 @@ check_writes(LjNamed *lookup)
 		((!lookup->follows || lookup->origin.fingerprint.has_own_scan) &&
 		 lj_was_written(lookup, lookup->writes_seen)))
 	{
-		lookup->by_key |= lookup->shares || holds_rows(&lookup->holding);
+		lookup->lost_rows |= lookup->shares || holds_rows(&lookup->holding);
 		void_rows(lookup);
 		lookup->written = true;
 		if (!lookup->follows)
@@ -107,7 +107,7 @@ check_ttl(LjNamed *lookup)
 		lj_reload_or_keep(lookup);
 	else
 		lj_named_outdate(lookup);
-	lookup->apart &= holding->store != NULL || holding->engine.cache != NULL;
+	lookup->settings_differ &= holding->store != NULL || holding->engine.cache != NULL;
 }
 
 static void
@@ -116,7 +116,7 @@ check_copy(LjNamed *lookup)
 	if (lj_copy_is_outdated(lookup))
 		lj_holding_drop(&lookup->holding);
 	if (lookup->holding.store == NULL && !IsParallelWorker())
-		lookup->apart = lj_copy_is_another_sessions(lookup);
+		lookup->settings_differ = lj_copy_is_another_sessions(lookup);
 }
 
 void
@@ -170,8 +170,8 @@ lj_named_may_decide(LjNamed *lookup)
 	if (lj_options(lookup)->simple || lookup->follows || !holds_rows(holding) ||
 		lj_named_is_latest(lookup))
 		return true;
-	if (!lj_auto_reload_pays(lj_named_spend(lookup, LJ_REQUEST_PRICE),
-							 (double) lj_holding_usage(holding).rows))
+	if (!lj_auto_refresh_pays(lj_named_spend(lookup, LJ_REQUEST_PRICE),
+							  (double) lj_holding_usage(holding).rows))
 		return false;
 	drop_rows(lookup);
 	return true;

@@ -23,7 +23,7 @@
 #include "named/rows/load.h"
 #include "named/shared/copy.h"
 
-struct LjView
+struct LjBaseView
 {
 	MemoryContext context;
 	int users;
@@ -36,14 +36,14 @@ struct LjView
 typedef struct Comparison
 {
 	LjNamed *lookup;
-	LjView *view;
+	LjBaseView *view;
 } Comparison;
 
 /* It cannot fail. */
 void
-lj_view_release(LjView **view)
+lj_view_release(LjBaseView **view)
 {
-	LjView *old = *view;
+	LjBaseView *old = *view;
 
 	*view = NULL;
 	if (old == NULL || --old->users > 0)
@@ -53,7 +53,7 @@ lj_view_release(LjView **view)
 }
 
 static void
-use_view(LjView **place, LjView *view)
+use_view(LjBaseView **place, LjBaseView *view)
 {
 	view->users++;
 	lj_view_release(place);
@@ -113,7 +113,7 @@ lj_follow_has_moved(const LjAccess *access)
 }
 
 static void
-adopt(LjHolding *holding, LjView *view)
+adopt(LjHolding *holding, LjBaseView *view)
 {
 	use_view(&holding->view, view);
 	if (view->changed.count == 0 && !view->changed.too_many)
@@ -127,7 +127,7 @@ adopt(LjHolding *holding, LjView *view)
 void
 lj_follow_resume(const LjAccess *access)
 {
-	LjView *latest = access->lookup->holding.latest;
+	LjBaseView *latest = access->lookup->holding.latest;
 
 	if (latest != NULL && latest != access->holding->view &&
 		lj_sees_the_same(&latest->visibility, &access->holding->visibility))
@@ -139,7 +139,7 @@ compare(LjSource *source, Snapshot snapshot, void *arg)
 {
 	Comparison *comparison = arg;
 	LjNamed *lookup = comparison->lookup;
-	LjView *view = comparison->view;
+	LjBaseView *view = comparison->view;
 
 	/* The same tuples may have other values now, as after a column was added anew. */
 	view->changed = lookup->obsolete
@@ -153,10 +153,10 @@ make_view(const LjAccess *access)
 {
 	LjNamed *lookup = access->lookup;
 	MemoryContext context = lj_memory_context(CurrentMemoryContext);
-	LjView *view = MemoryContextAlloc(context, sizeof(LjView));
+	LjBaseView *view = MemoryContextAlloc(context, sizeof(LjBaseView));
 
-	*view = (LjView){context, 0, lookup->holding.base,
-					 .visibility = access->holding->visibility};
+	*view = (LjBaseView){context, 0, lookup->holding.base,
+						 .visibility = access->holding->visibility};
 	if (!lj_sees_the_same(&view->base->visibility, &view->visibility))
 		lj_access_read(unconstify(LjAccess *, access), compare,
 					   &(Comparison){lookup, view});
@@ -187,13 +187,17 @@ rebase(const LjAccess *access, LjStore *copy)
 	set_base(access->lookup, copy);
 }
 
+/* Have too many rows changed since the base was read?  manifest.c sets the limit. */
 static bool
 is_far_behind(const LjHolding *holding)
 {
 	return holding->view != NULL && holding->view->changed.too_many;
 }
 
-/* A loader sees neither this transaction's writes, nor as little as its snapshot may. */
+/*
+ * Replaces a base that is far behind.  A new shared copy lacks our writes, and may be
+ * newer than our snapshot, so we may have to load our own.
+ */
 static void
 catch_up(const LjAccess *access)
 {
@@ -225,8 +229,7 @@ spent_so_far(const LjAccess *access)
 			   : 0;
 }
 
-/* What requests will have cost under this visibility, if all that are foreseen are made.
- */
+/* What requests will have cost, if all that are foreseen are made. */
 static double
 expected_cost(const LjAccess *access)
 {
@@ -255,7 +258,8 @@ lj_follow_pay(const LjAccess *access, double keys, double scanned)
 }
 
 /*
- * A base shows that the owner may read the table: a revoked grant would have voided it.
+ * May the table's index be searched directly?  Only with a base, which proves the owner's
+ * right to read it: a revoked grant would have voided that.  Locks the table.
  */
 bool
 lj_follow_can_probe(LjNamed *lookup)
@@ -291,7 +295,7 @@ wants_base(const LjAccess *access, double budget)
 	LjNamed *lookup = access->lookup;
 	LjMode mode = lj_options(lookup)->mode;
 
-	if (lookup->origin.opaque || lookup->by_key)
+	if (lookup->origin.opaque || lookup->lost_rows)
 		return false;
 	return mode == LJ_MODE_ONCE ||
 		   (mode == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
@@ -329,7 +333,7 @@ improve_view(const LjAccess *access, double budget)
 bool
 lj_follow_covers(const LjHolding *holding, const Datum *values, const bool *nulls)
 {
-	const LjView *view = holding->view;
+	const LjBaseView *view = holding->view;
 
 	return view != NULL && !lj_key_may_have_changed(
 							   &view->changed, view->base->shape->key, values, nulls);

@@ -19,6 +19,6 @@ extern void lj_follow_probe(const LjAccess *access, const LjProbe *probe,
 extern void lj_follow_compare(const LjAccess *access);
 extern void lj_follow_take_whole(const LjAccess *access);
 extern void lj_follow_forget(LjHolding *holding);
-extern void lj_view_release(LjView **view);
+extern void lj_view_release(LjBaseView **view);
 
 #endif

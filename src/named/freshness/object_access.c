@@ -73,7 +73,7 @@ may_orphan_copy(ObjectAccessType access, Oid catalog, Oid object)
 }
 
 void
-lj_follow_object_access(ObjectAccessType access, Oid catalog, Oid object, int column)
+lj_note_object_access(ObjectAccessType access, Oid catalog, Oid object, int column)
 {
 	if (may_orphan_copy(access, catalog, object))
 		lj_copies_sweep_at_commit();

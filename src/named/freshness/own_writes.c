@@ -148,7 +148,8 @@ lj_write_state(LjNamed *lookup)
 	return state;
 }
 
-/* The relations of a range table that are locked to be written.  A shard stands for more.
+/*
+ * The relations of a range table that are locked for writing.  A shard stands for more.
  */
 static List *
 targets_in(const List *rtable)

@@ -488,8 +488,10 @@ visit_node(Node *node, Place *place)
 	return expression_tree_walker(node, visit_node, place);
 }
 
-/* Of a rewritten query or an expression, under the search path that it runs with.  Locks
- * what it finds. */
+/*
+ * Of a rewritten query or an expression, under the search path that it runs with.  Locks
+ * what it finds.
+ */
 LjDependencies
 lj_survey_dependencies(Node *tree)
 {

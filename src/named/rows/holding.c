@@ -1,7 +1,6 @@
 /*
  * holding.c
- *		Answers probes of a named lookup from what it holds, and has the engine get the
- *		rest.
+ *		Answers probes of a named lookup from what it holds, or through the engine.
  *
  * A load goes to a store.  A request runs as the reader, under the snapshot that the mode
  * calls for.
@@ -89,7 +88,7 @@ lj_holding_usage(const LjHolding *holding)
 	return (LjUsage){0};
 }
 
-/* Has the next probe read the source: by "changed_at", if the lookup has that. */
+/* Makes the next probe reread the source.  With "changed_at", the store is its base. */
 void
 lj_named_outdate(LjNamed *lookup)
 {
@@ -143,8 +142,9 @@ lj_named_mode(const LjNamed *lookup)
 	bool unshared = options->shared && !lj_uses_copy(lookup) && !options->mode_given &&
 					options->changed_at == NIL;
 
-	return options->mode == LJ_MODE_ONCE && (lookup->by_key || unshared) ? LJ_MODE_AUTO
-																		 : options->mode;
+	return options->mode == LJ_MODE_ONCE && (lookup->lost_rows || unshared)
+			   ? LJ_MODE_AUTO
+			   : options->mode;
 }
 
 /* Does the engine decide when to load?  With a base, follow.c does. */
@@ -152,7 +152,7 @@ static bool
 turns_by_itself(const LjNamed *lookup)
 {
 	return lj_named_mode(lookup) == LJ_MODE_AUTO && lj_shape_may_spill(&lookup->shape) &&
-		   (!lookup->follows || lookup->origin.opaque || lookup->by_key);
+		   (!lookup->follows || lookup->origin.opaque || lookup->lost_rows);
 }
 
 /* How the next probe will be answered: never LJ_MODE_AUTO. */
@@ -168,7 +168,7 @@ lj_access_mode(const LjAccess *access)
 		return LJ_MODE_ONCE;
 	if (mode == LJ_MODE_ONCE && !lookup->follows)
 		return LJ_MODE_ONCE;
-	if (lookup->follows || lookup->by_key || access->holding->engine.cache != NULL ||
+	if (lookup->follows || lookup->lost_rows || access->holding->engine.cache != NULL ||
 		!turns_by_itself(lookup))
 		return LJ_MODE_CACHED;
 	return lj_auto_loads_first(foresee(unconstify(LjAccess *, access))) ? LJ_MODE_ONCE

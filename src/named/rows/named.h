@@ -45,14 +45,14 @@ typedef struct LjOrigin
 	bool suspect;			   /* has an invalidation come since it was compared? */
 } LjOrigin;
 
-typedef struct LjView LjView;
+typedef struct LjBaseView LjBaseView;
 
 /* What has been read or written.  Each part is made when first needed. */
 typedef struct LjHolding
 {
 	MemoryContext parent;
 	LjStore *store;
-	LjLookup engine; /* its answer has one key's rows, where they are not kept */
+	LjLookup engine; /* the cache, and the rows of a key that is asked alone */
 	LjMemory cache_memory;
 	LjTallies tallies;	/* of the cache's rows */
 	dlist_head cursors; /* of those rows: see cache_cursor.c */
@@ -65,8 +65,8 @@ typedef struct LjHolding
 
 	/* See follow.c. */
 	LjVisibility last_seen; /* all that the visibility was worked out from */
-	LjView *view;
-	LjView *latest; /* the last one made, for any holding */
+	LjBaseView *view;
+	LjBaseView *latest; /* the last one made, for any holding */
 } LjHolding;
 
 /* One definition of a lookup.  It stays valid at least until the transaction ends. */
@@ -93,12 +93,12 @@ typedef struct LjNamed
 	int64 ttl;	  /* microseconds; 0: none */
 	bool expires; /* must every probe ask whether what is held is still good? */
 
-	/* See expiry.c. */
-	bool apart;			/* was the server's copy read under other settings? */
-	bool outdated;		/* is what it holds to be dropped before the next probe? */
-	uint64 writes_seen; /* the lj_write_count that what it holds is good for */
-	int64 load_time;	/* that its last load took, or was given in vain */
-	double loaded_rows; /* of its last load */
+	/* Whether its rows are still good: see expiry.c, keep.c and follow.c. */
+	bool settings_differ; /* was the server's copy read under other settings? */
+	bool outdated;		  /* is what it holds to be dropped before the next probe? */
+	uint64 writes_seen;	  /* the lj_write_count that what it holds is good for */
+	int64 load_time;	  /* that its last load took, or was given in vain */
+	double loaded_rows;	  /* of its last load */
 	LjVisibility spent_at;
 	double spent; /* on requests under that visibility */
 
@@ -109,7 +109,7 @@ typedef struct LjNamed
 	/* In this transaction. */
 	TimestampTz statement; /* that last probed a shared copy, or 0 */
 	bool written;
-	bool by_key; /* has it lost its rows, so that it is not to read them all again? */
+	bool lost_rows; /* has it lost its rows, so that it is not to read them all again? */
 	bool provisional;		 /* must its rows not outlast the transaction? */
 	CommandId write_command; /* snapshots from this one on see every write */
 	CommandId read_command;	 /* the latest under which anything held was read */
@@ -137,7 +137,7 @@ lj_options(const LjNamed *lookup)
 static inline bool
 lj_uses_copy(const LjNamed *lookup)
 {
-	return lookup->shares && !lookup->apart && !lookup->by_key;
+	return lookup->shares && !lookup->settings_differ && !lookup->lost_rows;
 }
 
 /* Has a user or a setting changed that its source was resolved under? */

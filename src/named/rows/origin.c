@@ -125,7 +125,7 @@ keep_fingerprint(LjNamed *lookup, const LjFingerprint *taken)
 	else if (kept->hash != 0 &&
 			 (kept->hash != taken->hash ||
 			  (kept->refresh != taken->refresh &&
-			   (!lookup->shares || lookup->apart || RecoveryInProgress()))))
+			   (!lookup->shares || lookup->settings_differ || RecoveryInProgress()))))
 		lj_origin_make_obsolete(lookup);
 	old = MemoryContextSwitchTo(lookup->context);
 	lj_fingerprint_replace(kept, taken);
@@ -341,8 +341,7 @@ lj_origin_catch_up(LjNamed *lookup)
 	const LjFingerprint *fingerprint = &lookup->origin.fingerprint;
 	CommandId command = GetActiveSnapshot()->curcid;
 
-	/* Nor may rows that stand in for a shared copy, if they are older than its refresh.
-	 */
+	/* Nor may rows that stand in for a shared copy, but predate its refresh. */
 	lookup->provisional |= lookup->shares && !lookup->follows &&
 						   lj_is_hidden_from(fingerprint->refresher, GetActiveSnapshot());
 	if (!lj_fingerprint_postdates(fingerprint, GetActiveSnapshot()))

@@ -402,7 +402,7 @@ end_level(LjNamed *lookup, int level, bool commit)
 	if (!commit && lookup->read_command > first_command)
 	{
 		/* A loop that catches errors may come here each time round. */
-		lookup->by_key |= level > 1 && !lookup->shares;
+		lookup->lost_rows |= level > 1 && !lookup->shares;
 		lj_holding_drop(holding);
 		lookup->read_command = FirstCommandId;
 	}
@@ -410,13 +410,13 @@ end_level(LjNamed *lookup, int level, bool commit)
 		return;
 
 	lj_copy_report_probes(lookup);
-	if (!lookup->lasts || lookup->provisional || (lookup->shares && lookup->by_key) ||
+	if (!lookup->lasts || lookup->provisional || (lookup->shares && lookup->lost_rows) ||
 		!backdate(lookup) || is_replaced(holding->store) || is_replaced(holding->base))
 		lj_holding_drop(holding);
 	lookup->statement = 0;
 	lj_stash_destroy(&holding->engine.answer);
 	lj_origin_release(&lookup->origin);
-	lookup->written = lookup->by_key = lookup->provisional = false;
+	lookup->written = lookup->lost_rows = lookup->provisional = false;
 	lookup->write_command = lookup->read_command = FirstCommandId;
 }
 

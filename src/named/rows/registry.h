@@ -30,7 +30,7 @@ extern List *lj_registry_entries(void);
 extern bool lj_named_is_current(LjNamed *lookup);
 
 /* object_access.c */
-extern void lj_follow_object_access(ObjectAccessType access, Oid catalog, Oid object,
-									int column);
+extern void lj_note_object_access(ObjectAccessType access, Oid catalog, Oid object,
+								  int column);
 
 #endif

@@ -1,7 +1,6 @@
 /*
  * tally.h
- *		What is remembered of a key that has many rows, so as not to go through them
- *		again.
+ *		What is remembered of a key with many rows, to spare going through them.
  */
 #ifndef LJ_ROWS_TALLY_H
 #define LJ_ROWS_TALLY_H

@@ -79,8 +79,8 @@ is_worth_workers(LjSnapshot *snap, EState *estate)
 {
 	LjNamed *lookup = snap->access.lookup;
 
-	return lj_named_mode(lookup) == LJ_MODE_AUTO && !lookup->follows && !lookup->by_key &&
-		   lj_shape_may_spill(&lookup->shape) &&
+	return lj_named_mode(lookup) == LJ_MODE_AUTO && !lookup->follows &&
+		   !lookup->lost_rows && lj_shape_may_spill(&lookup->shape) &&
 		   lj_auto_load_pays(estate->es_plannedstmt->planTree->total_cost /
 								 LJ_LOADED_ROW_PLAN_COST,
 							 lj_origin_rows(lookup));
@@ -404,8 +404,7 @@ next_in_cache(LjSnapshot *snap)
 	return NULL;
 }
 
-/* The next row, in snap->layout, or NULL.  It is good until the next call on the
- * snapshot. */
+/* The next row, in snap->layout, or NULL.  It is good until the snapshot's next call. */
 const LjRow *
 lj_snapshot_next(LjSnapshot *snap)
 {

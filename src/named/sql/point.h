@@ -15,8 +15,7 @@ typedef struct LjPointTests
 	LjShape *shape;
 	TypeCacheEntry *range_type; /* if the points are elements of that */
 
-	/* For a point of another type than the bounds: "bound < point", then "bound <=
-	 * point". */
+	/* For a point of another type: "bound < point", then "bound <= point". */
 	ExprState *precedes[2];
 	ExprContext *econtext; /* its domain value is the point, its case value the bound */
 } LjPointTests;

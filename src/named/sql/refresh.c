@@ -134,7 +134,7 @@ refresh_shared(LjNamed *lookup, bool changes_only)
 	lj_holding_drop(&lookup->holding);
 	lookup = lj_registry_open(relid);
 	lj_named_check_stamp(lookup);
-	if (!lookup->follows && (lookup->by_key || lj_origin_is_written(lookup) ||
+	if (!lookup->follows && (lookup->lost_rows || lj_origin_is_written(lookup) ||
 							 lj_citus_kind(relid) != LJ_CITUS_UNKNOWN))
 	{
 		touch_declaration(relid);
@@ -142,7 +142,7 @@ refresh_shared(LjNamed *lookup, bool changes_only)
 	}
 	if (lookup->shares && !lookup->origin.opaque && lj_copy_refresh(lookup, changes_only))
 		copy = lj_copy_open(lookup);
-	lookup->apart = false;
+	lookup->settings_differ = false;
 	if (copy != NULL)
 	{
 		rows = (int64) copy->history.live.rows;

@@ -146,8 +146,7 @@ prepare_insert(RejectCall *call, Oid relid, TupleDesc row)
 	call->target = relid;
 }
 
-/* A procedure's loop may have a new call site for each row, so remember the statement
- * too. */
+/* A loop may have a new call site for each row, so remember the statement too. */
 static void
 warn_of_lost_reason(RejectCall *call)
 {

@@ -57,7 +57,7 @@ trusted_store(LjVersioner *versioner)
 	if (lj_options(lookup)->simple)
 		return lj_access_store(&access);
 	lj_named_check_stamp(lookup);
-	if (lj_auto_reload_pays(versioner->spent, versioner->load_rows))
+	if (lj_auto_refresh_pays(versioner->spent, versioner->load_rows))
 	{
 		lj_holding_drop(&lookup->holding);
 		lookup->writes++;

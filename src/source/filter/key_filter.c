@@ -445,8 +445,7 @@ match_groups(Builder *builder)
 			   : make_andclause(list_make2(match_columns(builder), make_ors(arms)));
 }
 
-/* Makes the stand-in for a list of these keys, which have no NULL: see pgfdw/compose.c.
- */
+/* Makes the stand-in for a list of keys without NULLs: see pgfdw/compose.c. */
 static Expr *
 match_list(Builder *builder, const List *positions, uint32 columns, int location)
 {
@@ -675,7 +674,7 @@ replace_params(Node *node, List *values)
 static bool
 is_quoted_text(const LjLeaf *leaf, const Const *value)
 {
-	foreach_ptr(LjTarget, target, leaf->targets)
+	foreach_ptr(LjLeafServer, target, leaf->targets)
 		if (!target->wrapper->quotes_any_text)
 			return false;
 	return (value->consttype == TEXTOID || value->consttype == VARCHAROID ||

@@ -141,8 +141,7 @@ form_for_base(const LjKeyTest *test, const LjBaseColumn *base)
 						   test->op, test->collation);
 }
 
-/* An equality in the query may carry the filter to a table that the key does not come
- * from. */
+/* An equality may carry the filter to a table that the key does not come from. */
 static LjForm
 form_for_table(const LjKeyTest *test, Oid relid)
 {

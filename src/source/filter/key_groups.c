@@ -1,7 +1,6 @@
 /*
  * key_groups.c
- *		Groups composite keys, so that a filter can ask for them and not for all their
- *		mixtures.
+ *		Groups composite keys, so that a filter asks for no mixture of them.
  *
  * An array for each column asks for every combination of their values.  Keys that agree
  * in all columns but one are a group, which one array asks for exactly.

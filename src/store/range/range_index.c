@@ -123,7 +123,7 @@ lj_ranges_create(LjKey *key, LjBounds *bounds, LjTable *rows, MemoryContext pare
 	ranges->trees.forest = (LjForest){
 		NULL, {&bounds->order[LJ_START], &bounds->order[LJ_END]}, displaces, ranges};
 	lj_trees_init(&ranges->trees, &ranges->memory, (Oid[]){bounds->type, bounds->type},
-				  &ranges->memory, key);
+				  &ranges->memory, key, LJ_TREE_ROOT);
 	MemoryContextSwitchTo(old);
 	return ranges;
 }

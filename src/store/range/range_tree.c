@@ -280,8 +280,7 @@ mark_outlasting_nodes(LjForest *forest, const LjRange *ranges, Size count)
 	}
 }
 
-/* Makes a tree of the ranges that have been collected.  "final" says that no more come.
- */
+/* Makes a tree of the collected ranges.  "final" says that no more come. */
 static void
 plant_collected(LjPlanting *planting, bool final)
 {

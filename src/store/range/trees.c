@@ -8,17 +8,18 @@
 
 #include "store/range/trees.h"
 
-#define FIELDS (LJ_TREE_COUNT + 1)
+#define MAX_FIELDS (LJ_TREE_COUNT + 1)
 
-/* The forest must have its orders. */
+/* The forest must have its orders.  Entries have the fields up to "last". */
 void
 lj_trees_init(LjTrees *trees, LjMemory *node_memory, const Oid *bound_types,
-			  LjMemory *entry_memory, LjKey *key)
+			  LjMemory *entry_memory, LjKey *key, LjTreeField last)
 {
 	Assert(trees->forest.order[LJ_START] != NULL);
 	lj_forest_init(&trees->forest, node_memory, bound_types);
-	trees->entries = lj_table_create(entry_memory, key, LJ_LOOKUP,
-									 lj_key_layout(key, LJ_LOOKUP, FIELDS, INT4OID));
+	trees->entries =
+		lj_table_create(entry_memory, key, LJ_LOOKUP,
+						lj_key_layout(key, LJ_LOOKUP, (int) last + 1, INT4OID));
 }
 
 /* For a key that has no entry.  Returns LJ_NO_ROW if memory is full. */
@@ -27,8 +28,8 @@ lj_trees_add(LjTrees *trees, const Datum *values, const bool *nulls, LjRef root,
 			 uint32 count)
 {
 	Size nkeys = trees->entries->key->ncolumns;
-	Datum row[LJ_MAX_KEY_COLUMNS + FIELDS];
-	bool row_nulls[LJ_MAX_KEY_COLUMNS + FIELDS] = {0};
+	Datum row[LJ_MAX_KEY_COLUMNS + MAX_FIELDS];
+	bool row_nulls[LJ_MAX_KEY_COLUMNS + MAX_FIELDS] = {0};
 
 	memcpy(row, values, nkeys * sizeof(Datum));
 	memcpy(row_nulls, nulls, nkeys);

@@ -25,7 +25,7 @@ typedef struct LjTrees
 } LjTrees;
 
 extern void lj_trees_init(LjTrees *trees, LjMemory *node_memory, const Oid *bound_types,
-						  LjMemory *entry_memory, LjKey *key);
+						  LjMemory *entry_memory, LjKey *key, LjTreeField last);
 extern LjRef lj_trees_add(LjTrees *trees, const Datum *values, const bool *nulls,
 						  LjRef root, uint32 count);
 extern void lj_trees_reset(LjTrees *trees);

@@ -244,8 +244,7 @@ lj_arms_claim_pair(LjArms *arms, const Datum *values, ExprContext *econtext)
 	return arms->arms[own].plan.is_exact || ExecQual(arms->arms[own].test, econtext);
 }
 
-/* If any arm holds for the pair in the scan tuple, makes this probe the first such one's.
- */
+/* If an arm holds for the pair in the scan tuple, gives the probe to the first such. */
 bool
 lj_arms_adopt_pair(LjArms *arms, Datum *values, ExprContext *econtext)
 {

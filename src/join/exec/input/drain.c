@@ -14,7 +14,7 @@
 
 #include "join/exec/node.h"
 
-/* After this many main rows, and then each time as many again, we consider stopping. */
+/* A drain considers stopping after this many rows, and whenever they have grown so. */
 #define FIRST_ROWS 1000
 #define GROWTH 4
 
@@ -27,7 +27,7 @@ is_between_fetches(const LjNode *node)
 	return node->run.portal != NULL && node->run.portal->status == PORTAL_READY;
 }
 
-/* No leash holds a drain back from a fetch. */
+/* Could a drain, which has no leash, fetch remote rows that are never wanted? */
 static bool
 may_fetch_in_vain(const LjNode *node)
 {
@@ -98,7 +98,7 @@ fetch_up_to(LjNode *node, double rows)
 		PushActiveSnapshot(lj_node_estate(node)->es_snapshot);
 		read_up_to(node, rows, false);
 		PopActiveSnapshot();
-		node->phase = phase;
+		lj_node_enter(node, phase);
 	}
 	PG_CATCH();
 	{
@@ -141,8 +141,8 @@ costs_too_much(const LjNode *node, double rows)
 }
 
 /*
- * For a prober.  Returns whether the backlog, of at most so many rows, now has all.  Only
- * remote rows are dear enough to be spared by a file of wide ones.
+ * Reads up to so many main rows into the backlog, and returns whether that is all.  With
+ * a local lookup side, it stops before wide rows would go to disk.
  */
 bool
 lj_drain_ahead(LjNode *node, double rows)

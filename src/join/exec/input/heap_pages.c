@@ -54,8 +54,7 @@ create_heap(PlanState *child, int ncolumns)
 	return heap;
 }
 
-/* Says which columns the rows have.  Returns false unless each is another of the table's.
- */
+/* Says which columns the rows have; false unless they are distinct table columns. */
 static bool
 choose_columns(LjHeap *heap, const int *attnos, int count)
 {
@@ -339,8 +338,7 @@ sift_tuples(const LjHeap *heap, Tuples *tuples, LjSieves *sieves, OffsetNumber *
 	lj_sieves_review(sieves);
 }
 
-/* Strikes what the sieves drop off the list of the page's tuples that are still to come.
- */
+/* Strikes what the sieves drop off the list of the page's remaining tuples. */
 void
 lj_heap_thin_page(LjHeap *heap, LjSieves *sieves)
 {

@@ -13,8 +13,7 @@
 /* How many values are taken from a heap page at a time. */
 #define PAGE_VALUES 512
 
-/* Preserved rows may take this part of the free memory, so that their table fits too.
- */
+/* Preserved rows may take this part of the free memory, so their table fits too. */
 #define PRESERVED_SHARE 0.4
 
 /* A cursor may be fetched by another user than opened it. */
@@ -295,7 +294,8 @@ lj_side_preserve(LjNode *node)
 	LjStash *keys;
 
 	Assert(node->source->foreign);
-	if (node->side.preserved || lj_params_may_dangle(node))
+	if (node->side.preserved || node->phase == LJ_NODE_BROKEN ||
+		lj_params_may_dangle(node))
 		return;
 	lj_params_bind(node);
 	keys = lj_drain_main_side(node, source_is_within);

@@ -142,7 +142,7 @@ lj_prune_unowned(LjNode *node, LjStash *keys)
 	Datum *values;
 	bool *nulls;
 
-	if (!node->side.loads_by_request || !lj_source_spares_a_shard(node->source))
+	if (!node->side.loads_by_request || !lj_has_unasked_shard(node->source))
 		return;
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin routing",
 									ALLOCSET_SMALL_SIZES);

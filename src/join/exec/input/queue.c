@@ -46,8 +46,7 @@ lj_queue_init(LjNode *node, Size limit)
 	queue->nulls = palloc(node->sides[LJ_MAIN].ncolumns * sizeof(bool));
 }
 
-/* A join that no longer asks by key needs only a few chunks, and its table gets the rest.
- */
+/* Once a join has stopped asking by key, its table gets all but a few chunks. */
 void
 lj_queue_yield_memory(LjNode *node)
 {

@@ -14,13 +14,12 @@
 #include "join/exec/probe/ranges.h"
 #include "source/write_guard.h"
 
-/* Rules out the shards that no key needs, if they are what stands in the way of a load.
- */
+/* Rules out the shards that no key needs, if those stand in the way of a load. */
 static void
 clear_way_for_load(LjNode *node)
 {
 	double rows = node->side.loads_by_request && node->side.preserved == NULL
-					  ? lj_auto_rows_to_survey(&node->by_key.lookup, node->source)
+					  ? lj_auto_rows_to_drain(&node->by_key.lookup, node->source)
 					  : 0;
 
 	if (rows > 0 && lj_drain_ahead(node, rows))
@@ -37,10 +36,10 @@ fetch(LjNode *node, LjChunk *chunk)
 	uint64 before = lookup->keys_fetched;
 	LjRef group;
 
-	/* A request for one key cannot give up, so it must be known to be in order. */
+	/* A request for one key cannot fall back to a load, so check its filter first. */
 	if (node->mode == LJ_MODE_RELOAD && node->source->foreign &&
 		node->side.preserved == NULL &&
-		(node->report.stats.requests == 0 || lj_source_spares_a_shard(node->source)))
+		(node->report.stats.requests == 0 || lj_has_unasked_shard(node->source)))
 	{
 		lj_params_bind(node);
 		lj_source_check(node->source, lj_node_estate(node)->es_snapshot,
@@ -90,19 +89,19 @@ has_filtered_leaf(const LjSource *source)
 }
 
 /*
- * PostgreSQL's join may never start its other side, if a foreign one has no rows.  So
- * before we run a dear one for its keys, we look for a row.  That is only a hint, and the
- * load will tell.  Of a filter that runs here it says nothing, so a small side is loaded.
+ * Should a foreign lookup side be loaded first?  If it is empty, an expensive main side
+ * need not run.  So we ask its server whether it has a row, and the load confirms that.
+ * The server cannot apply a local filter, so with one we load any small side.
  */
 static bool
-may_spare_main_side(LjNode *node)
+should_load_first(LjNode *node)
 {
 	bool filters_here = node->sides[LJ_LOOKUP].child->plan->qual != NIL;
 
 	if (node->queue.rows_read > 0 || node->by_key.lookup.cache != NULL ||
 		node->run.rescans || node->side.preserved != NULL || lj_keeps_unmatched(node) ||
 		!lj_node_may_load(node) || !node->source->foreign ||
-		!has_filtered_leaf(node->source) || !lj_stock_may_save_main(&node->state))
+		!has_filtered_leaf(node->source) || !lj_stock_may_skip_main(&node->state))
 		return false;
 	lj_params_bind(node);
 	return lj_auto_is_within(
@@ -116,7 +115,7 @@ advance(LjNode *node)
 	LjChunk *chunk = NULL;
 	LjRef group;
 
-	node->by_key.loads_first = may_spare_main_side(node);
+	node->by_key.loads_first = should_load_first(node);
 	if (!node->by_key.loads_first && (chunk = lj_queue_head(node)) == NULL)
 		return false;
 	if (node->by_key.loads_first || scan_beats_requests(node))

@@ -11,9 +11,12 @@
 #include "join/exec/probe/nested_loop.h"
 #include "join/exec/probe/ranges.h"
 
-/* A load takes as long as so many scans of a nested loop; and one that is paged. */
-#define SCANS_PER_LOAD 4
-#define SCANS_PER_PAGED_LOAD 64
+/* Main rows are split a few at a time, so that lj_heap_prefetch() is called evenly. */
+#define SPLIT_SLICE 16
+
+/* The time of a load, in scans of the lookup side: into memory, and paged. */
+#define LOOP_SCANS_PER_LOAD 4
+#define LOOP_SCANS_PER_PAGED_LOAD 64
 
 typedef enum OnceState
 {
@@ -23,7 +26,7 @@ typedef enum OnceState
 	ONCE_LOADED
 } OnceState;
 
-struct LjLoader
+struct LjOnceProber
 {
 	OnceState state;
 	LjOnce rows;
@@ -60,19 +63,20 @@ create_table(LjNode *node)
 }
 
 static bool
-loop_is_cheaper(const LjLoader *once, double scans)
+loop_is_cheaper(const LjOnceProber *once, double scans)
 {
 	return once->loop != NULL && lj_loop_scans(once->loop) < scans;
 }
 
 /*
- * Not if the lookup side has changed for this scan, as it is then likely to again.  A
- * second scan may never come, so auto waits for it if the side can simply be read again.
+ * Should the lookup rows be saved in a file for rescans?  Not if they have changed for
+ * this scan, since they may again.  If the side can be reread, auto waits for a second
+ * scan.
  */
 static bool
-needs_copy(const LjNode *node)
+should_save_rows(const LjNode *node)
 {
-	if (!node->run.rescans || node->once->rows.copy != NULL)
+	if (!node->run.rescans || node->once->rows.saved != NULL)
 		return false;
 	if (node->run.rescanned > 0)
 		return node->run.rescanned > node->once->rescans_at_change;
@@ -84,7 +88,7 @@ static LjRemedy
 choose_remedy(void *arg, LjSplitting *how)
 {
 	LjNode *node = arg;
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	if (once->may_end_early &&
 		lj_early_end_make_room(node, &once->early_end, once->rows.table))
@@ -97,12 +101,12 @@ choose_remedy(void *arg, LjSplitting *how)
 			 errmsg("the lookup side of a join does not fit in lookupjoin.memory_limit"),
 			 errdetail("It is read once, and lookupjoin.spill is off."),
 			 errhint("Raise lookupjoin.memory_limit, or set lookupjoin.spill to on.")));
-	if (!lj_node_can_split(node) && loop_is_cheaper(once, SCANS_PER_PAGED_LOAD))
+	if (!lj_node_can_split(node) && loop_is_cheaper(once, LOOP_SCANS_PER_PAGED_LOAD))
 	{
 		once->state = ONCE_GAVE_UP;
 		return LJ_REMEDY_STOP;
 	}
-	if (!lj_node_can_split(node) || needs_copy(node))
+	if (!lj_node_can_split(node) || should_save_rows(node))
 		return LJ_REMEDY_PAGE;
 
 	/* An entry of a dense array has room for one row of a key. */
@@ -116,14 +120,14 @@ choose_remedy(void *arg, LjSplitting *how)
 	return LJ_REMEDY_SPLIT;
 }
 
-static LjLoader *
+static LjOnceProber *
 get_once(LjNode *node)
 {
 	Size ncolumns = node->sides[LJ_LOOKUP].layout->ncolumns;
 
 	if (node->once == NULL)
 	{
-		node->once = palloc0(sizeof(LjLoader));
+		node->once = palloc0(sizeof(LjOnceProber));
 		node->once->rows = (LjOnce){create_table(node), choose_remedy, node, 1};
 		node->once->loop = lj_loop_create(node);
 		node->once->row = (LjRows){palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1};
@@ -135,7 +139,7 @@ static bool
 keep_row(void *arg, Datum *values, bool *nulls)
 {
 	LjNode *node = arg;
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	if (lj_key_is_void(node->key, nulls))
 		return true;
@@ -146,11 +150,11 @@ keep_row(void *arg, Datum *values, bool *nulls)
 			!lj_early_end_reached(node, &once->early_end, once->rows.table));
 }
 
-/* If the rows are too many for that, each process goes on to load them for itself. */
+/* Builds one table with the parallel workers.  If it does not fit, each loads its own. */
 static bool
 load_jointly(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 	dsa_area *area = lj_node_estate(node)->es_query_dsa;
 
 	if (node->workers.joint == NULL || area == NULL)
@@ -163,11 +167,11 @@ load_jointly(LjNode *node)
 	return once->joint;
 }
 
-/* Call it before that memory goes. */
+/* Lets go of the workers' table.  Call it before their shared memory is freed. */
 void
 lj_node_leave_joint(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	if (once == NULL || !once->joint)
 		return;
@@ -180,11 +184,11 @@ lj_node_leave_joint(LjNode *node)
 	once->joint = false;
 }
 
-/* Leaves the copy. */
+/* Empties the table, but keeps the file that was saved for rescans. */
 static void
 unload(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	lj_node_leave_joint(node);
 	lj_once_unload(&once->rows);
@@ -198,7 +202,7 @@ unload(LjNode *node)
 static void
 read_lookup_side(LjNode *node, bool main_first)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
 	bool is_sifted =
 		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
@@ -214,35 +218,35 @@ read_lookup_side(LjNode *node, bool main_first)
 		lj_table_destroy(load.keys);
 	lj_sieve_end(&once->main_keys);
 	if (once->rows.table->pager != NULL && lj_node_can_split(node))
-		lj_once_swap_copy(&once->rows);
+		lj_once_swap_saved(&once->rows);
 }
 
 /* Returns false if it has given up. */
 static bool
 load(LjNode *node, bool main_first)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 	LjDense *dense;
 
 	/* Keep back what it takes to move a full table to disk. */
 	node->memory.limit =
 		node->memory_limit - (node->run.spill ? 2 * LJ_SPILL_BUFFER_BYTES : 0);
-	if (once->rows.copy == NULL)
+	if (once->rows.saved == NULL)
 		read_lookup_side(node, main_first);
 	else
 		lj_sift_prepare(node);
 	if (once->state == ONCE_GAVE_UP)
 		return false;
 	lj_range_side_forget(node);
-	if (once->rows.copy != NULL &&
-		lj_once_copy_pays(&once->rows, node->run.rescanned - once->rescans_at_change,
-						  node->report.stats.hits - once->probes_at_change))
+	if (once->rows.saved != NULL &&
+		lj_once_index_pays(&once->rows, node->run.rescanned - once->rescans_at_change,
+						   node->report.stats.hits - once->probes_at_change))
 	{
 		lj_sieve_end(&node->sieve); /* which has none of the keys */
-		lj_once_swap_copy(&once->rows);
+		lj_once_swap_saved(&once->rows);
 	}
-	else if (once->rows.copy != NULL)
-		lj_once_read_copy(&once->rows, once->row, keep_row, node);
+	else if (once->rows.saved != NULL)
+		lj_once_read_saved(&once->rows, once->row, keep_row, node);
 	dense = lj_once_finish(&once->rows, node->plan.asked_mode == LJ_MODE_AUTO);
 	node->probed.dense = dense;
 	node->probed.tried_dense = dense != NULL;
@@ -289,9 +293,9 @@ should_pass(LjNode *node)
 
 /* After a load that may have ended early, the main side has been read. */
 static void
-spare_main_side(LjNode *node)
+narrow_main_scan(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 	bool in_memory = lj_once_is_in_memory(&once->rows);
 
 	if (once->may_end_early)
@@ -301,15 +305,18 @@ spare_main_side(LjNode *node)
 	lj_sift_main_side(node, in_memory ? once->rows.table : NULL);
 }
 
-/* Many main rows are a reason to load only into memory, where chunks are the faster. */
+/*
+ * Runs the join as a nested loop, until that has cost this many scans.  Where the load
+ * would stay in memory, many probes count too, since chunks are faster.
+ */
 static void
 start_looping(LjNode *node, double scans)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	unload(node);
 	lj_loop_start(once->loop, once->rows.table,
-				  scans <= SCANS_PER_LOAD && !lj_node_can_split(node));
+				  scans <= LOOP_SCANS_PER_LOAD && !lj_node_can_split(node));
 	once->loop_scans = scans;
 	once->state = ONCE_LOOPING;
 }
@@ -318,7 +325,7 @@ static void
 finish_loading(LjNode *node)
 {
 	node->once->state = ONCE_LOADED;
-	spare_main_side(node);
+	narrow_main_scan(node);
 	if (node->once->rows.split == NULL)
 		node->spare_memory = lj_memory_room(&node->memory);
 }
@@ -326,17 +333,17 @@ finish_loading(LjNode *node)
 static void
 load_or_give_up(LjNode *node, bool main_first)
 {
-	if ((node->once->rows.copy == NULL && load_jointly(node)) || load(node, main_first))
+	if ((node->once->rows.saved == NULL && load_jointly(node)) || load(node, main_first))
 		finish_loading(node);
 	else
-		start_looping(node, SCANS_PER_PAGED_LOAD);
+		start_looping(node, LOOP_SCANS_PER_PAGED_LOAD);
 }
 
-/* Leaves the empty state, unless the main side has no row. */
+/* Starts to load or to loop.  Returns false if the main side has no row. */
 static bool
 start(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	/* Further main rows could call functions that write the lookup side. */
 	bool main_first =
@@ -351,8 +358,8 @@ start(LjNode *node)
 						  lj_early_end_start(node, &once->early_end);
 	if (main_first && !once->may_end_early &&
 		(lj_needs_any_match(node) || lj_is_row_join(node)) &&
-		loop_is_cheaper(once, SCANS_PER_LOAD))
-		start_looping(node, SCANS_PER_LOAD);
+		loop_is_cheaper(once, LOOP_SCANS_PER_LOAD))
+		start_looping(node, LOOP_SCANS_PER_LOAD);
 	else
 		load_or_give_up(node, main_first);
 	return true;
@@ -362,7 +369,7 @@ start(LjNode *node)
 static void
 review_loop(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	if (lj_loop_has_kept_all(once->loop))
 	{
@@ -376,8 +383,7 @@ review_loop(LjNode *node)
 	}
 }
 
-/* The next main rows, with their part of the lookup side in the table; NULL at the end.
- */
+/* The next main rows, with their part of the lookup side loaded; NULL at the end. */
 static LjChunk *
 next_split_chunk(LjNode *node, LjSplit *split)
 {
@@ -387,11 +393,17 @@ next_split_chunk(LjNode *node, LjSplit *split)
 	if (lj_split_takes_main_rows(split))
 	{
 		node->queue.progress.phase = "spilling the main side";
-		for (; (chunk = lj_queue_head(node)) != NULL; chunk->position = chunk->count)
-			lj_split_add_main_rows(split,
-								   (LjRows){&chunk->values[chunk->position * stride],
-											&chunk->nulls[chunk->position * stride],
-											chunk->count - chunk->position});
+		while ((chunk = lj_queue_head(node)) != NULL)
+		{
+			Size at = chunk->position * stride;
+			int count = Min(chunk->count - chunk->position, SPLIT_SLICE);
+
+			for (int i = 0; i < count; i++)
+				lj_heap_prefetch();
+			lj_split_add_main_rows(
+				split, (LjRows){&chunk->values[at], &chunk->nulls[at], count});
+			chunk->position += count;
+		}
 		node->queue.progress.phase = "probing";
 		lj_split_end_main_side(split);
 	}
@@ -404,7 +416,7 @@ next_split_chunk(LjNode *node, LjSplit *split)
 static bool
 advance(LjNode *node)
 {
-	LjLoader *once = get_once(node);
+	LjOnceProber *once = get_once(node);
 	LjChunk *chunk;
 
 	if (once->state == ONCE_EMPTY && !start(node))
@@ -457,7 +469,7 @@ open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 static bool
 next_alone(LjNode *node, Datum **values, bool **nulls)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 	const LjLayout *layout = once->rows.table->layout;
 	const LjRow *row;
 
@@ -486,12 +498,12 @@ close_alone(LjNode *node)
 static void
 forget(LjNode *node)
 {
-	LjLoader *once = node->once;
+	LjOnceProber *once = node->once;
 
 	if (once == NULL)
 		return;
 	unload(node);
-	lj_once_drop_copy(&once->rows);
+	lj_once_drop_saved(&once->rows);
 	if (once->loop != NULL)
 		lj_loop_forget(once->loop);
 	once->rescans_at_change = node->run.rescanned;

@@ -173,7 +173,7 @@ report_since(LjNode *node, LjStats before)
 	stats->requests += now->requests - before.requests;
 	stats->keys_sent += now->keys_sent - before.keys_sent;
 	stats->rows_fetched += now->rows_fetched - before.rows_fetched;
-	stats->rows_sampled += now->rows_sampled - before.rows_sampled;
+	stats->rows_in_vain += now->rows_in_vain - before.rows_in_vain;
 	stats->evictions += now->evictions - before.evictions;
 
 	usage = lj_snapshot_usage(snap);

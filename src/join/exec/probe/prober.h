@@ -58,7 +58,7 @@ typedef struct LjEarlyEnd
 	int64 credit;		/* the pairs that may still be tried */
 } LjEarlyEnd;
 
-typedef struct LjLoader LjLoader;
+typedef struct LjOnceProber LjOnceProber;
 typedef struct LjNamedSide LjNamedSide;
 
 /* loaded.c */

@@ -210,7 +210,7 @@ create_tables(LjRangeSide *side)
 		(LjForest){NULL, {&limits[LJ_START].order, &limits[LJ_END].order}};
 	lj_trees_init(&side->trees, &side->memory,
 				  (Oid[]){limits[LJ_START].type, limits[LJ_END].type},
-				  &side->group_memory, key);
+				  &side->group_memory, key, LJ_TREE_COUNT);
 	MemoryContextSwitchTo(old);
 }
 

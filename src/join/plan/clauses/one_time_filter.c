@@ -1,7 +1,6 @@
 /*
  * one_time_filter.c
- *		Lets a join with a one-time filter, such as one on now(), be ours before version
- *		17.
+ *		Lets a join with a one-time filter, such as one on now(), be ours before 17.
  *
  * There the planner cannot give an extension's join such a filter, so it does not offer
  * us the join at all.  It goes by a flag that nothing else reads while join orders are

@@ -109,7 +109,7 @@ lj_joint_part(const LjJoin *join, Path *path, Path *lookup)
 	if (part == NULL || !LJ_HAS_JOINT_TABLES || join->by_range ||
 		!IS_SIMPLE_REL(join->lookup) || join->lookup->rtekind != RTE_RELATION ||
 		part->pathtype != lookup->pathtype || lj_has_subplan_filter(join->lookup) ||
-		lj_table_bytes(lookup->rows, lookup) >
+		lj_likely_bytes(lookup->rows, lookup) >
 			(double) lj_join_memory_limit() * (path->parallel_workers + 1))
 		return NULL;
 	return part;
@@ -137,7 +137,7 @@ static Estimate
 estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 {
 	double paged_rows = lj_rows_if_paged(join, path, lookup);
-	double bytes = lj_table_bytes(Max(lookup->rows, paged_rows), lookup);
+	double bytes = lj_likely_bytes(Max(lookup->rows, paged_rows), lookup);
 	double excess = 1 - (double) lj_join_memory_limit() / bytes;
 	Cost load = load_cost(join, path, main, lookup);
 	Estimate estimate = {load, load};
@@ -158,7 +158,7 @@ estimate_once(const LjJoin *join, Path *path, Path *main, Path *lookup)
 	{
 		estimate.total += hash_join_share() * 2 * seq_page_cost *
 						  lj_split_passes(join, bytes) *
-						  (bytes + lj_table_bytes(main->rows, main)) / BLCKSZ;
+						  (bytes + lj_likely_bytes(main->rows, main)) / BLCKSZ;
 		estimate.startup = estimate.total + main->total_cost - main->startup_cost;
 	}
 	return estimate;
@@ -170,7 +170,7 @@ must_load_local(const LjJoin *join, Path *main, Cost load)
 {
 	return lj_spill && (load < CHEAP_LOAD_SHARE * main->total_cost ||
 						(join->side.rows_per_key == 0 &&
-						 lj_loop_path(join->main, join->lookup) == NULL));
+						 lj_stock_loop_path(join->main, join->lookup) == NULL));
 }
 
 /*
@@ -226,11 +226,11 @@ lj_count_misses(const LjJoin *join, Path *main, Path *lookup)
 	double keys = join->clauses.arms != NIL ? probes : lj_count_keys(join, main, &info);
 	double held;
 
-	/* A guess may only choose how a foreign join starts, and if that can be undone. */
+	/* Trust a guessed count only for a foreign side that can still turn to a load. */
 	if ((info.flags & SELFLAG_USED_DEFAULT) &&
 		(!join->side.foreign || lj_choose_locking(join).forbids_load))
 		keys = main->rows;
-	held = (double) lj_join_memory_limit() / 2 / lj_table_bytes(keys, lookup);
+	held = (double) lj_join_memory_limit() / 2 / lj_likely_bytes(keys, lookup);
 	return keys + (probes - keys) * Max(1 - held, 0);
 }
 
@@ -239,7 +239,7 @@ estimate_requests(const LjJoin *join, Path *main, Path *lookup, double keys,
 				  int batch_size)
 {
 	Cost request = LOCAL_REQUEST_OPERATORS * cpu_operator_cost;
-	Path *probe = lj_loop_path(join->main, join->lookup);
+	Path *probe = lj_stock_loop_path(join->main, join->lookup);
 	double requests = ceil(keys / batch_size);
 	Cost key = 0;
 
@@ -302,7 +302,7 @@ search_cost(const LjJoin *join, Path *path, Path *main, Path *lookup, double pai
 	double levels = log2(Max(pairs / main->rows, 2));
 	double found = Min(pairs * RANGE_SELECTIVITY, Max(path->rows, main->rows));
 	double excess =
-		1 - (double) lj_join_memory_limit() / (2 * lj_table_bytes(lookup->rows, lookup));
+		1 - (double) lj_join_memory_limit() / (2 * lj_likely_bytes(lookup->rows, lookup));
 	Cost cost = found * per_pair + main->rows * Max(excess, 0) * seq_page_cost +
 				levels * cpu_operator_cost *
 					(main->rows * SEARCH_OPERATORS + lookup->rows * INSERTION_OPERATORS);
@@ -361,7 +361,7 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 		must_load_local(join, main, chosen->total))
 		return LJ_MODE_ONCE;
 
-	/* No plan that reads as many main rows may win, and lock the rows that we spare. */
+	/* These requests count as free, or a plan that locks more rows could win. */
 	if (lj_choose_locking(join).always ? saves_locks(join, main, lookup)
 									   : join->side.locked)
 	{
@@ -381,7 +381,7 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 	cached = estimate_requests(join, main, lookup, lj_count_misses(join, main, lookup),
 							   lj_may_read_ahead(join) ? lj_batch_size : 1);
 	if (lj_mode == LJ_MODE_AUTO && lj_spill &&
-		(chosen->total <= cached.total || lj_stock_may_spare_main(join, main, lookup)))
+		(chosen->total <= cached.total || lj_lookup_may_be_empty(join, main, lookup)))
 		return lj_stock_may_read_a_part(join) && !join->side.locked ? LJ_MODE_CACHED
 																	: LJ_MODE_ONCE;
 	*chosen = cached;

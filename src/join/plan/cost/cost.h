@@ -25,17 +25,17 @@ extern RelOptInfo *lj_search_joins(const LjJoinSearch *how, PlannerInfo *root,
 								   List *initial_rels);
 
 /* stock.c */
-extern Path *lj_loop_path(RelOptInfo *outer, RelOptInfo *inner);
-extern bool lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
+extern Path *lj_stock_loop_path(RelOptInfo *outer, RelOptInfo *inner);
+extern bool lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_may_loop(const LjJoin *join);
 extern bool lj_index_may_beat_range(const LjJoin *join);
-extern bool lj_loop_asks_for_less(const LjJoin *join);
+extern bool lj_stock_loop_asks_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
 extern bool lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost);
-extern bool lj_loop_is_doubtful(const LjJoin *join, const JoinPath *loop);
+extern bool lj_stock_loop_is_doubtful(const LjJoin *join, const JoinPath *loop);
 extern bool lj_stock_is_undercharged(const LjJoin *join);
 extern bool lj_stock_may_read_a_part(const LjJoin *join);
-extern bool lj_stock_may_spare_main(const LjJoin *join, Path *main, Path *lookup);
+extern bool lj_lookup_may_be_empty(const LjJoin *join, Path *main, Path *lookup);
 extern bool lj_stock_may_join_right(const LjJoin *join, Path *path, Path *lookup);
 extern bool lj_stock_may_narrow_locks(const LjJoin *join);
 extern bool lj_stock_may_lock_a_part(const LjJoin *join);
@@ -66,8 +66,8 @@ extern Cost lj_most_sifting_credit(const LjJoin *join, const Path *main);
 extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* paging.c */
-extern double lj_table_bytes(double rows, const Path *path);
-extern double lj_table_memory(const LjJoin *join);
+extern double lj_likely_bytes(double rows, const Path *path);
+extern double lj_likely_room(const LjJoin *join);
 extern double lj_split_passes(const LjJoin *join, double bytes);
 extern double lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup);
 

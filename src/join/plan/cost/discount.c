@@ -105,7 +105,7 @@ lj_discount_path(const LjJoin *join, Path *path, Path *main, Path *lookup,
 
 	/* Against a remote join, or index probes for each remote row, we could lose much. */
 	if (info->start_mode != LJ_MODE_ONCE && !join->side.size_known &&
-		join->rel->fdwroutine == NULL && !lj_loop_is_near(join->lookup, join->main))
+		join->rel->fdwroutine == NULL && !lj_stock_loop_is_near(join->lookup, join->main))
 		info->credit =
 			Max(info->credit,
 				own_credit(join, main) * (IS_JOIN_REL(join->lookup)

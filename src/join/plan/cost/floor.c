@@ -226,9 +226,9 @@ set_known_joins(PlannerInfo *root, List *joins)
 }
 
 /*
- * A remote join that the first search did not choose is as likely to bring a cross
- * product, so the wrappers are offered no more.  But a part of the query may yet be sent
- * with the rest.
+ * Runs the second search.  Wrappers are offered no new joins, which could be cross
+ * products; unless the search covers only a part of the query, which may yet be sent with
+ * the rest.
  */
 static RelOptInfo *
 search_here(const LjJoinSearch *how, PlannerInfo *root, List *units, bool is_whole)

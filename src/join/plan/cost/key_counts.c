@@ -16,7 +16,7 @@
 /* Beyond this, one probe tends to find the pages that the last has read. */
 #define MOST_CORRELATION 0.5
 
-/* The planner's estimate leaves much behind, and a large join asks for it very often. */
+/* The planner's estimate leaks memory, and a large join asks for it very often. */
 double
 lj_count_keys(const LjJoin *join, Path *main, EstimationInfo *info)
 {

@@ -29,7 +29,7 @@ static double most_rows(PlannerInfo *root, Relids relids);
 
 /* The memory that so many of a path's rows take in a table. */
 double
-lj_table_bytes(double rows, const Path *path)
+lj_likely_bytes(double rows, const Path *path)
 {
 	return rows * (MAXALIGN(sizeof(LjRow) + path->pathtarget->width + 1) +
 				   LJ_INDEX_BYTES_PER_ROW);
@@ -97,7 +97,7 @@ is_sure_to_split(const LjJoin *join, const Path *path)
 
 /* About what is left for a table, beside the main rows, the fetches and the buffers. */
 double
-lj_table_memory(const LjJoin *join)
+lj_likely_room(const LjJoin *join)
 {
 	Size limit = lj_join_memory_limit();
 	Size ahead = lj_read_ahead_memory(limit);
@@ -106,12 +106,11 @@ lj_table_memory(const LjJoin *join)
 					 3 * LJ_SPILL_BUFFER_BYTES);
 }
 
-/* How often a split writes each row.  The parts that it makes at once each need a buffer.
- */
+/* How often a split writes each row, given that each open part needs a buffer. */
 double
 lj_split_passes(const LjJoin *join, double bytes)
 {
-	double memory = lj_table_memory(join);
+	double memory = lj_likely_room(join);
 
 	return Max(ceil(log(bytes / memory) / log(Max(memory / LJ_SPILL_BUFFER_BYTES, 2))),
 			   1);
@@ -122,8 +121,8 @@ double
 lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup)
 {
 	double fitting =
-		lj_table_memory(join) / (lj_table_bytes(1, lookup) +
-								 COLUMN_MARGIN * list_length(lookup->pathtarget->exprs));
+		lj_likely_room(join) / (lj_likely_bytes(1, lookup) +
+								COLUMN_MARGIN * list_length(lookup->pathtarget->exprs));
 	double rows = lookup->rows;
 
 	if (lj_mode == LJ_MODE_AUTO && join->clauses.keys != NIL &&

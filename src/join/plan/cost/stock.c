@@ -2,9 +2,9 @@
  * stock.c
  *		What PostgreSQL's own plan would do in a LookupJoin's place, while paths are made.
  *
- * That plan is our floor.  floor.c finds the joins that it would send to a server, and
- * stock_plan.c answers the same questions for the executor.  cost.c prices our paths
- * against these answers, and yield.c withdraws those that could do worse.
+ * * That plan is our floor.  floor.c finds the joins that it would send to a server, and
+ * stock_plan.c answers the executor's questions.  cost.c prices our paths against these
+ * answers, and yield.c withdraws those that could do worse.
  *
  * The planner's price for the probes of a nested loop is often far from their time, in
  * either direction.
@@ -35,7 +35,7 @@
 
 /* The path by which a nested loop would get the matches of one outer row, or NULL. */
 Path *
-lj_loop_path(RelOptInfo *outer, RelOptInfo *inner)
+lj_stock_loop_path(RelOptInfo *outer, RelOptInfo *inner)
 {
 	Path *best = NULL;
 
@@ -52,9 +52,9 @@ lj_loop_path(RelOptInfo *outer, RelOptInfo *inner)
  * remote request as thousands of rows.  No discount of ours must displace it.
  */
 bool
-lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
+lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
 {
-	Path *probe = lj_loop_path(outer, inner);
+	Path *probe = lj_stock_loop_path(outer, inner);
 	Cost start = outer->cheapest_total_path->total_cost;
 
 	return enable_nestloop && probe != NULL &&
@@ -69,7 +69,7 @@ lj_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
 bool
 lj_stock_may_loop(const LjJoin *join)
 {
-	Path *probe = lj_loop_path(join->main, join->lookup);
+	Path *probe = lj_stock_loop_path(join->main, join->lookup);
 	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
 
 	if (!join->side.foreign || probe == NULL)
@@ -95,14 +95,14 @@ lj_index_may_beat_range(const LjJoin *join)
 		lj_reads_foreign_table(join->root, join->lookup) ? LJ_REQUEST_PRICE : 1;
 	bool is_paged =
 		rows_per_search == 1 &&
-		2 * lj_table_bytes(join->lookup->rows, join->lookup->cheapest_total_path) >
+		2 * lj_likely_bytes(join->lookup->rows, join->lookup->cheapest_total_path) >
 			(double) lj_join_memory_limit();
 
 	return enable_nestloop &&
-		   ((lj_loop_path(join->main, join->lookup) != NULL &&
+		   ((lj_stock_loop_path(join->main, join->lookup) != NULL &&
 			 (is_paged || join->main->rows * rows_per_search < join->lookup->rows)) ||
 			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-			 lj_loop_path(join->lookup, join->main) != NULL &&
+			 lj_stock_loop_path(join->lookup, join->main) != NULL &&
 			 join->lookup->rows < join->main->rows));
 }
 
@@ -111,9 +111,9 @@ lj_index_may_beat_range(const LjJoin *join)
  * Would the rows that this filter drops cost more than a request for each main row?
  */
 bool
-lj_loop_asks_for_less(const LjJoin *join)
+lj_stock_loop_asks_less(const LjJoin *join)
 {
-	Path *probe = lj_loop_path(join->main, join->lookup);
+	Path *probe = lj_stock_loop_path(join->main, join->lookup);
 	double rows = join->main->rows;
 	Selectivity kept;
 
@@ -142,13 +142,13 @@ lj_keys_worth_a_scan(const RelOptInfo *table)
 bool
 lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost)
 {
-	Path *probe = lj_loop_path(join->main, join->lookup);
+	Path *probe = lj_stock_loop_path(join->main, join->lookup);
 	double least_keys = lj_keys_worth_a_scan(join->lookup);
 	double keys;
 
 	if (lj_mode != LJ_MODE_AUTO || !lj_spill || !enable_nestloop || !enable_hashjoin ||
 		probe == NULL || !join->side.filters || main->rows < least_keys ||
-		2 * lj_table_bytes(main->rows * probe->rows, lookup) >
+		2 * lj_likely_bytes(main->rows * probe->rows, lookup) >
 			(double) lj_join_memory_limit() ||
 		!lj_keys_are_scattered(join, main))
 		return false;
@@ -163,7 +163,7 @@ lj_displaces_loop(const LjJoin *join, Path *main, Path *lookup, Cost *cost)
  * because the planner spreads the reading of a whole one over all of the loop's rows?
  */
 bool
-lj_loop_is_doubtful(const LjJoin *join, const JoinPath *loop)
+lj_stock_loop_is_doubtful(const LjJoin *join, const JoinPath *loop)
 {
 	if (lj_is_likely_to_stop(join))
 		return loop->innerjoinpath->param_info == NULL &&
@@ -200,17 +200,17 @@ lj_stock_may_read_a_part(const LjJoin *join)
 
 /* A lookup side of next to no rows may have none, and then spares a dearer main side. */
 bool
-lj_stock_may_spare_main(const LjJoin *join, Path *main, Path *lookup)
+lj_lookup_may_be_empty(const LjJoin *join, Path *main, Path *lookup)
 {
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 		   lookup->rows <= NEXT_TO_NO_ROWS && lookup->total_cost <= main->startup_cost &&
 		   lj_reads_foreign_table(join->root, join->main) &&
-		   lj_loop_path(join->main, join->lookup) == NULL;
+		   lj_stock_loop_path(join->main, join->lookup) == NULL;
 }
 
 /*
- * An inner join can be turned round to the same end.  In case the main rows are far more
- * than expected, the whole table must fit beside them.
+ * Might PostgreSQL run this left join as a right join, hashing the main side?  We match
+ * that price only if the whole lookup table fits too, in case the estimate is wrong.
  */
 bool
 lj_stock_may_join_right(const LjJoin *join, Path *path, Path *lookup)
@@ -218,8 +218,8 @@ lj_stock_may_join_right(const LjJoin *join, Path *path, Path *lookup)
 	Size limit = lj_join_memory_limit();
 
 	return join->type == JOIN_LEFT && !path->parallel_aware &&
-		   lj_table_bytes(Max(lookup->rows, lj_rows_if_paged(join, path, lookup)),
-						  lookup) <= (double) (limit - lj_read_ahead_memory(limit));
+		   lj_likely_bytes(Max(lookup->rows, lj_rows_if_paged(join, path, lookup)),
+						   lookup) <= (double) (limit - lj_read_ahead_memory(limit));
 }
 
 /* Might PostgreSQL read the locked table by key, or in a remote join? */

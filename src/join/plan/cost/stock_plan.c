@@ -84,7 +84,7 @@ may_be_dear(PlanState *state, void *context)
 
 /* Could it save much by never starting the main side, if the other turns out empty? */
 bool
-lj_stock_may_save_main(const CustomScanState *join)
+lj_stock_may_skip_main(const CustomScanState *join)
 {
 	return !IsA(side_of(join, LJ_MAIN), Result) &&
 		   may_be_dear(linitial(join->custom_ps), NULL);

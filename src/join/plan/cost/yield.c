@@ -11,7 +11,7 @@
 /* Costs this close are a tie, however their sums were rounded. */
 #define TIE_FACTOR 1.000001
 
-/* The keys of so many times a table's rows are unlikely to spare much of it. */
+/* A side is far smaller if the other has this many times its rows. */
 #define FAR_SMALLER 10
 
 /* So many requests do no harm, however small the table. */
@@ -71,7 +71,7 @@ is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMo
 	if (mode == LJ_MODE_ONCE)
 		return true;
 	if (!join->side.foreign || !join->side.size_known || lj_is_likely_to_stop(join) ||
-		lj_table_bytes(lookup->rows, lookup) <= lj_table_memory(join))
+		lj_likely_bytes(lookup->rows, lookup) <= lj_likely_room(join))
 		return false;
 	keys = lj_count_misses(join, main, lookup);
 	return keys * (lj_may_read_ahead(join) ? 1 : LJ_REQUEST_PRICE) >
@@ -85,7 +85,7 @@ is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMo
 static bool
 locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 {
-	double fitting = lj_table_memory(join) / lj_table_bytes(1, lookup);
+	double fitting = lj_likely_room(join) / lj_likely_bytes(1, lookup);
 	double duplicates;
 	double keys;
 
@@ -122,16 +122,17 @@ neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
 }
 
 /*
- * Has PostgreSQL a way to read just a part of a foreign main side?  How much of it is
- * needed is a guess.  With the sides turned round, we find that out as we go.  That gives
- * up nothing if the lookup side is local, or far smaller than the main side.
+ * Has PostgreSQL a way to read just a part of a foreign main side?  Then a path that
+ * reads all of it should give way to the one with the sides swapped, which asks it by
+ * key.  That gives up nothing if the lookup side is local, or far smaller than the main
+ * side.
  */
 static bool
-may_spare_main_side(const LjJoin *join)
+stock_reads_part_of_main(const LjJoin *join)
 {
 	return join->type == JOIN_INNER && IS_SIMPLE_REL(join->main) &&
 		   lj_reads_foreign_table(join->root, join->main) &&
-		   (lj_loop_path(join->lookup, join->main) != NULL ||
+		   (lj_stock_loop_path(join->lookup, join->main) != NULL ||
 			lj_has_sorted_path(join->main)) &&
 		   (!join->side.foreign ||
 			(!lj_is_likely_to_stop(join) && !join->side.locked &&
@@ -148,21 +149,21 @@ lj_should_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 
 	if (loads &&
 		(join->side.locked || !enable_hashjoin ||
-		 (!info->sieve_repays_load && lj_loop_is_near(join->main, join->lookup))))
+		 (!info->sieve_repays_load && lj_stock_loop_is_near(join->main, join->lookup))))
 		return true;
 	if (!loads && join->side.foreign &&
 		(info->stock_may_loop || lj_has_sorted_path(join->lookup)) &&
 		lj_server_may_refuse_keys(join))
 		return true;
-	if (info->stock_may_loop && lj_loop_is_near(join->main, join->lookup) &&
+	if (info->stock_may_loop && lj_stock_loop_is_near(join->main, join->lookup) &&
 		lj_write_may_force_load(join))
 		return true;
 	if (is_likely_to_page(join, path, main, lookup, info->start_mode) ||
-		neither_mode_is_safe(join, main, lookup) || may_spare_main_side(join) ||
-		lj_loop_asks_for_less(join))
+		neither_mode_is_safe(join, main, lookup) || stock_reads_part_of_main(join) ||
+		lj_stock_loop_asks_less(join))
 		return true;
 	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-		   lj_loop_is_near(join->lookup, join->main) &&
+		   lj_stock_loop_is_near(join->lookup, join->main) &&
 		   (((loads || info->sifts_load) && join->type == JOIN_INNER) ||
 			lj_reads_foreign_table(join->root, join->main));
 }

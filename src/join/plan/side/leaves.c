@@ -1,7 +1,6 @@
 /*
  * leaves.c
- *		Describes a lookup side as queries: one for each of its tables, or one for all of
- *		it.
+ *		Describes a lookup side as queries: one for each table, or one for all.
  *
  * A custom join cannot pass parameters to a child plan, so a request by key is a query of
  * its own.  Each is made from what the planner has settled on: the partitions that

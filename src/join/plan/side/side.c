@@ -348,7 +348,8 @@ server_refuses_key(const LjKeyTest *test, const LjRemoteTable *table)
 	return table->why_unrepeatable != NULL || table->prunes_wrongly;
 }
 
-/* Will the executor find that some key may not be sent, or not to an index?  This may ask
+/*
+ * Will the executor find that some key may not be sent, or not to an index?  This may ask
  * the remote catalog.
  */
 bool
