@@ -30,7 +30,7 @@
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
-#include "source/subquery.h"
+#include "source/plan_run.h"
 
 #define QUERY_TEXT "lookupjoin request for the description of remote relations"
 

@@ -20,9 +20,9 @@
 #include "utils/snapshot.h"
 
 #include "prices.h"
+#include "source/plan_run.h"
 #include "source/remote.h"
 #include "source/shard_route.h"
-#include "source/subquery.h"
 #include "source/wrapper.h"
 #include "store/key.h"
 #include "store/stats.h"

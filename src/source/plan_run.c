@@ -1,5 +1,5 @@
 /*
- * subquery.c
+ * plan_run.c
  *		Runs one plan of a request, in an executor of its own.
  *
  * It passes through the executor's hooks like any nested statement, so that monitoring
@@ -12,7 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "source/subquery.h"
+#include "source/plan_run.h"
 
 static bool
 receive_row(TupleTableSlot *slot, DestReceiver *receiver)

@@ -1,9 +1,9 @@
 /*
- * subquery.h
+ * plan_run.h
  *		Runs one plan of a request, in an executor of its own.
  */
-#ifndef LJ_SOURCE_SUBQUERY_H
-#define LJ_SOURCE_SUBQUERY_H
+#ifndef LJ_SOURCE_PLAN_RUN_H
+#define LJ_SOURCE_PLAN_RUN_H
 
 #include "executor/execdesc.h"
 
