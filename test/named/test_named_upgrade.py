@@ -43,7 +43,7 @@ def test_a_conversion_asks_for_the_update(db):
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="EXTENSION.*UPDATE"):
         db.run("TABLE v")
     db.run("ALTER EXTENSION lookupjoin UPDATE")
-    use_lookup(db)
+    assert db.run("TABLE v") == [(1,)]
 
 
 def test_update(server, dbname, db):

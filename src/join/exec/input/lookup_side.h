@@ -40,6 +40,7 @@ extern void lj_params_unbind(LjNode *node);
 extern bool lj_params_may_dangle(const LjNode *node);
 
 /* prune.c */
+extern Oid lj_leaf_table(const Query *leaf);
 extern Oid lj_only_table_of(PlanState *state);
 extern List *lj_surviving_leaves(const LjNode *node);
 extern void lj_prune_leaves(LjNode *node);
@@ -50,12 +51,5 @@ extern void lj_prune_undo(LjNode *node);
 extern bool lj_has_keys_worth_a_scan(LjNode *node);
 extern LjTable *lj_few_main_rows(LjNode *node, bool may_read);
 extern bool lj_sift_lookup_side(LjNode *node, LjSieve *sieve);
-
-/* The table that one of the plan's leaves reads. */
-static inline Oid
-lj_leaf_table(const Query *leaf)
-{
-	return linitial_node(RangeTblEntry, leaf->rtable)->relid;
-}
 
 #endif

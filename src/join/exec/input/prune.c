@@ -102,6 +102,13 @@ was_found(const Search *search, Oid relid)
 				   sizeof(ListCell), compare_with_cell) != NULL;
 }
 
+/* The table that one of the plan's leaves reads. */
+Oid
+lj_leaf_table(const Query *leaf)
+{
+	return linitial_node(RangeTblEntry, leaf->rtable)->relid;
+}
+
 /* Those of the plan's leaves that were not pruned when the executor started. */
 List *
 lj_surviving_leaves(const LjNode *node)
