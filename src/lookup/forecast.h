@@ -2,9 +2,9 @@
  * forecast.h
  *		Tells a node in a correlated subquery which parameters it is going to be run with.
  *
- * A "forecaster" is a node that has rows which the plan above has yet to get to.  A "forecast"
- * says which of their columns will become which parameters.  It is a guess: a wrong one
- * wastes part of a request, and changes no answer.
+ * * A "forecaster" is a node with rows that the plan above has yet to get to.  A
+ * "forecast" says which of their columns will become which parameters.  It is a guess: a
+ * wrong one wastes part of a request, and changes no answer.
  */
 #ifndef LJ_LOOKUP_FORECAST_H
 #define LJ_LOOKUP_FORECAST_H
@@ -21,9 +21,7 @@ typedef struct LjForecaster
 	uint64 calls; /* of the nodes that go by its forecasts, while they want them */
 } LjForecaster;
 
-/*
- * In a plan, a forecast is a list of integers: these, then a column or -1 for each parameter.
- */
+/* In a plan it is a list of integers: these, then a column or -1 for each parameter. */
 enum
 {
 	LJ_FORECASTER, /* the PARAM_EXEC slot that points to it */

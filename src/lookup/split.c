@@ -2,11 +2,14 @@
  * split.c
  *		Joins a lookup side that is larger than memory, a part at a time.
  *
- * The rows of both sides are split by the hash of their keys.  Each part of the lookup
- * side is then loaded, and probed with the same part of the main side.  A part that does
- * not fit is split again.  If splitting has failed to shrink it, most of its rows share a
- * key, and it is paged: the rows of one key are read from a file in order, which is all a
- * join needs.
+ * As many keys as fit are "resident": they stay in the table, and their main rows are
+ * joined as they come.  That set can only shrink.
+ *
+ * The other rows of both sides are split by the hash of their keys.  Each part of the
+ * lookup side is then loaded, and probed with the same part of the main side.  A part
+ *that does not fit is split again.  If splitting has failed to shrink it, most of its
+ *rows share a key, and it is paged: the rows of one key are read from a file in order,
+ *which is all a join needs.
  *
  * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
  * Only the whole lookup side can tell, but then the main side need not be written.
@@ -22,6 +25,12 @@
 /* The first split goes by an estimate that may be far too low, so it is never narrow. */
 #define MIN_FIRST_PARTS 64
 #define MAX_PARTS 1024
+
+/* Of the rows that would just fit, so many are planned to stay. */
+#define RESIDENT_SHARE 0.9
+
+/* So few resident buckets save less than it costs to keep them. */
+#define LEAST_BUCKETS (LJ_BUCKETS / 32)
 
 /* A part with more than this share of the rows that were split is not split again. */
 #define SKEWED_SHARE 0.75
@@ -43,6 +52,12 @@ struct LjSplit
 	LjSpill *spill;
 	LjProgress progress;
 	LjRows row; /* room for one, of either side */
+
+	/* During the first split.  The table's budget leaves the parts their buffers. */
+	uint32 resident;  /* the buckets below this, and those of how.hot */
+	LjMemory *memory; /* the table's own budget */
+	LjMemory resident_memory;
+	LjRun *staged; /* if set, takes the rows that leave the table */
 
 	Part *parts; /* of the split that is being written, or NULL */
 	int nparts;
@@ -93,6 +108,71 @@ add_run(LjSplit *split, LjSide side, LjRun *run)
 	}
 }
 
+static inline bool
+is_resident(const LjSplit *split, uint64 hash)
+{
+	uint64 bucket = lj_bucket_of(hash);
+
+	return bucket < split->resident ||
+		   (split->how.hot != NULL && split->how.hot[bucket / 8] >> bucket % 8 & 1);
+}
+
+/* Gives up some resident keys, the frequent ones last.  A few calls give up all. */
+static void
+narrow(LjSplit *split)
+{
+	if (split->resident == 0 && split->how.hot != NULL)
+	{
+		pfree(split->how.hot);
+		split->how.hot = NULL;
+	}
+	split->resident =
+		split->resident / 4 * 3 < LEAST_BUCKETS ? 0 : split->resident / 4 * 3;
+}
+
+static void
+end_residence(LjSplit *split)
+{
+	split->resident = 0;
+	narrow(split);
+	split->table->memory = split->memory;
+}
+
+/* An LjRowTest, which writes out the rows that it rejects. */
+static bool
+stays(const LjRow *stored, void *arg)
+{
+	LjSplit *split = arg;
+	const LjLayout *layout = split->table->layout;
+	uint64 hash = lj_key_hash_row(split->table->key, LJ_LOOKUP, layout, stored);
+	LjRows row = split->row;
+
+	if (is_resident(split, hash))
+		return true;
+	lj_row_deform(layout, stored, layout->ncolumns, row.values, row.nulls);
+	if (split->staged != NULL)
+		lj_run_write(split->spill, split->staged, layout, row.values, row.nulls);
+	else
+		add_values(split, LJ_LOOKUP, hash, row.values, row.nulls);
+	return false;
+}
+
+/* Moves the rows of other keys out of the table, and more until it keeps its budget. */
+static void
+evict(LjSplit *split)
+{
+	LjTable *table = split->table;
+
+	lj_memory_used(split->memory);
+	for (;; narrow(split))
+	{
+		lj_table_compact(table, stays, split);
+		if (table->nrows == 0 ||
+			lj_memory_room(table->memory) > table->nrows * LJ_INDEX_BYTES_PER_ROW)
+			break;
+	}
+}
+
 /*
  * The memory that is free without the table and the parts' buffers.  One more buffer is
  * for the run that is being read.
@@ -100,7 +180,7 @@ add_run(LjSplit *split, LjSide side, LjRun *run)
 static Size
 room_without_rows(LjSplit *split)
 {
-	LjMemory *memory = split->table->memory;
+	LjMemory *memory = split->memory;
 	Size limit = split->how.memory_limit;
 	Size others = lj_memory_used(memory) -
 				  MemoryContextMemAllocated(split->table->context, true) +
@@ -113,6 +193,34 @@ room_without_rows(LjSplit *split)
 }
 
 /*
+ * Leaves the table at least half of the room, for the keys that it is to keep.  That is
+ * worth having fewer parts only if the lookup side is expected nearly to fit.
+ */
+static void
+choose_residents(LjSplit *split, Size room)
+{
+	LjTable *table = split->table;
+	double rows = (double) table->nrows;
+	double expected = Max(split->how.expected_rows, rows);
+	Size most_parts = room / 2 / PART_BYTES;
+	double fitting;
+
+	if (most_parts < 2 || (split->nparts > most_parts && expected > 2 * rows))
+	{
+		end_residence(split);
+		return;
+	}
+	split->nparts = (int) Min(split->nparts, most_parts);
+	room -= split->nparts * PART_BYTES;
+	fitting = (double) room / ((double) table->bytes / rows + LJ_INDEX_BYTES_PER_ROW);
+	split->resident = (uint32) (RESIDENT_SHARE * Min(fitting / expected, 1) * LJ_BUCKETS);
+	if (split->resident < LEAST_BUCKETS)
+		split->resident = 0;
+	split->resident_memory = (LjMemory){table->context, room};
+	table->memory = &split->resident_memory;
+}
+
+/*
  * Starts a split, into about this many parts, with the rows of the full table; past the
  * first, also with the row that did not fit.  They go through a run first, because the
  * parts' buffers need the table's memory.
@@ -120,30 +228,24 @@ room_without_rows(LjSplit *split)
 static void
 start_split(LjSplit *split, double wanted, int depth)
 {
-	LjTable *table = split->table;
-	const LjLayout *layout = table->layout;
-	Size most_parts = room_without_rows(split) / PART_BYTES;
-	LjRows row = split->row;
+	Size room = room_without_rows(split);
+	Size most_parts = room / PART_BYTES;
 	LjRun staged = {0};
 
 	Assert(split->parts == NULL);
 	split->nparts = (int) Max(Min(Min(wanted, MAX_PARTS), most_parts), 2);
-	if (depth > 1)
-		lj_run_write(split->spill, &staged, layout, row.values, row.nulls);
-	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
-	{
-		lj_row_deform(layout, lj_table_resident(table, ref), layout->ncolumns, row.values,
-					  row.nulls);
-		lj_run_write(split->spill, &staged, layout, row.values, row.nulls);
-		if (split->how.dense != NULL)
-			lj_dense_survey(split->how.dense, row);
-	}
-	lj_memory_used(table->memory);
-	lj_table_reset(table);
+	if (depth == 1)
+		choose_residents(split, room);
+	else
+		lj_run_write(split->spill, &staged, split->table->layout, split->row.values,
+					 split->row.nulls);
+	split->staged = &staged;
+	evict(split);
+	split->staged = NULL;
 	lj_run_finish(split->spill, &staged);
 
 	split->parts =
-		MemoryContextAllocZero(table->memory->context, split->nparts * sizeof(Part));
+		MemoryContextAllocZero(split->memory->context, split->nparts * sizeof(Part));
 	for (int i = 0; i < split->nparts; i++)
 		split->parts[i].depth = depth;
 	add_run(split, LJ_LOOKUP, &staged);
@@ -161,7 +263,7 @@ report_disk(LjSplit *split)
 static void
 finish_side(LjSplit *split, LjSide side)
 {
-	lj_memory_used(split->table->memory);
+	lj_memory_used(split->memory);
 	for (int i = 0; i < split->nparts; i++)
 		lj_run_finish(split->spill, &split->parts[i].runs[side]);
 }
@@ -173,7 +275,7 @@ finish_side(LjSplit *split, LjSide side)
 static void
 finish_split(LjSplit *split)
 {
-	MemoryContext old = MemoryContextSwitchTo(split->table->memory->context);
+	MemoryContext old = MemoryContextSwitchTo(split->memory->context);
 	uint64 rows = 0;
 
 	finish_side(split, LJ_MAIN);
@@ -207,7 +309,15 @@ lj_split_create(LjTable *table, LjSplitting how)
 					   table,
 					   {[LJ_MAIN] = how.main_layout, [LJ_LOOKUP] = table->layout},
 					   lj_spill_create(table->memory),
-					   .row = {palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1}};
+					   .row = {palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1},
+					   .memory = table->memory};
+	for (LjRef ref = LJ_NO_ROW;
+		 how.dense != NULL && (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(table->layout, lj_table_resident(table, ref),
+					  table->layout->ncolumns, split->row.values, split->row.nulls);
+		lj_dense_survey(how.dense, split->row);
+	}
 	start_split(split,
 				Max(2 * how.expected_rows / (double) table->nrows, MIN_FIRST_PARTS), 1);
 	return split;
@@ -216,10 +326,14 @@ lj_split_create(LjTable *table, LjSplitting how)
 void
 lj_split_add_lookup_row(LjSplit *split, Datum *values, bool *nulls)
 {
+	uint64 hash = lj_key_hash(split->table->key, LJ_LOOKUP, values, nulls);
+
 	if (split->how.dense != NULL)
 		lj_dense_survey(split->how.dense, (LjRows){values, nulls, 1});
-	add_values(split, LJ_LOOKUP, lj_key_hash(split->table->key, LJ_LOOKUP, values, nulls),
-			   values, nulls);
+	for (; is_resident(split, hash); narrow(split), evict(split))
+		if (lj_table_append(split->table, values, nulls) != LJ_NO_ROW)
+			return;
+	add_values(split, LJ_LOOKUP, hash, values, nulls);
 }
 
 static void
@@ -248,9 +362,16 @@ lj_split_end_lookup_side(LjSplit *split)
 		lj_dense_destroy(dense);
 		dense = NULL;
 	}
+	if (dense != NULL)
+	{
+		end_residence(split);
+		evict(split);
+	}
 	finish_side(split, LJ_LOOKUP);
 	report_disk(split);
-	if (dense != NULL)
+	if (dense == NULL)
+		lj_table_index_complete(split->table);
+	else
 	{
 		lj_dense_allocate(dense);
 		put_parts(split, dense);
@@ -264,18 +385,37 @@ lj_split_takes_main_rows(const LjSplit *split)
 	return split->parts != NULL;
 }
 
-void
-lj_split_add_main_rows(LjSplit *split, LjRows rows)
+/*
+ * Writes out those of some main rows whose keys are not resident, and returns how many
+ * are left at their start.  "between" is called for each.
+ */
+int
+lj_split_add_main_rows(LjSplit *split, LjRows rows, void (*between)(void))
 {
 	Size stride = split->layouts[LJ_MAIN]->ncolumns;
 	uint64 hashes[LJ_PROBE_BATCH];
+	Size kept = 0;
 
 	Assert(rows.count <= LJ_PROBE_BATCH);
 	lj_key_hash_many(split->table->key, rows.values, rows.nulls, stride, rows.count,
 					 hashes);
 	for (Size i = 0; i < rows.count; i++)
-		add_values(split, LJ_MAIN, hashes[i], &rows.values[i * stride],
-				   &rows.nulls[i * stride]);
+	{
+		between();
+		if (!is_resident(split, hashes[i]))
+		{
+			add_values(split, LJ_MAIN, hashes[i], &rows.values[i * stride],
+					   &rows.nulls[i * stride]);
+			continue;
+		}
+		for (Size column = 0; column < stride; column++)
+		{
+			rows.values[kept * stride + column] = rows.values[i * stride + column];
+			rows.nulls[kept * stride + column] = rows.nulls[i * stride + column];
+		}
+		kept++;
+	}
+	return (int) kept;
 }
 
 void
@@ -287,6 +427,7 @@ lj_split_end_main_side(LjSplit *split)
 		rows += (double) split->parts[i].runs[LJ_MAIN].rows;
 	lj_progress_start(&split->progress, "joining spilled rows", rows);
 	finish_split(split);
+	end_residence(split);
 }
 
 /* Splits the current part, of which the table holds the start. */
@@ -359,6 +500,7 @@ lj_split_read_main_rows(void *arg, LjRows rows)
 void
 lj_split_destroy(LjSplit *split)
 {
+	end_residence(split);
 	if (split->how.dense != NULL)
 		lj_dense_destroy(split->how.dense);
 	if (split->parts != NULL)

@@ -12,6 +12,10 @@
 #include "store/dense.h"
 #include "store/spill_file.h"
 
+/* Keys fall into so many buckets, by the top of their hash. */
+#define LJ_BUCKETS (1 << 16)
+#define lj_bucket_of(hash) ((hash) >> 48)
+
 /* What a split has to know, beside its table. */
 typedef struct LjSplitting
 {
@@ -20,7 +24,8 @@ typedef struct LjSplitting
 	double expected_rows; /* of the lookup side */
 	bool keeps_unmatched; /* is a main row needed although its part has no lookup row? */
 	LjDense *dense;		  /* if set, an empty array into which the rows may be packed */
-	uint64 other_disk;	  /* bytes that the caller has there besides */
+	uint8 *hot; /* if set, a bit for each bucket with frequent main keys; is freed */
+	uint64 other_disk; /* bytes that the caller has there besides */
 	uint64 *peak_disk;
 } LjSplitting;
 
@@ -29,7 +34,7 @@ typedef struct LjSplit LjSplit;
 extern LjSplit *lj_split_create(LjTable *table, LjSplitting how);
 extern void lj_split_add_lookup_row(LjSplit *split, Datum *values, bool *nulls);
 extern LjDense *lj_split_end_lookup_side(LjSplit *split);
-extern void lj_split_add_main_rows(LjSplit *split, LjRows rows);
+extern int lj_split_add_main_rows(LjSplit *split, LjRows rows, void (*between)(void));
 extern void lj_split_end_main_side(LjSplit *split);
 extern bool lj_split_takes_main_rows(const LjSplit *split);
 extern bool lj_split_has_main_rows(LjSplit *split);

@@ -23,10 +23,10 @@ typedef struct LjWidths
 extern char *lj_sql_locking(const char *sql, LockClauseStrength strength);
 extern char *lj_sql_limited(const char *sql, int64 rows);
 extern char *lj_sql_exceeding(const char *sql, double rows);
-extern char *lj_sql_by_width(const char *sql, LjWidths widths, bool narrow);
-extern char *lj_sql_for_each_key(const char *sql, TupleDesc params, LjWidths widths,
+extern char *lj_sql_by_width(const char *original, LjWidths widths, bool narrow);
+extern char *lj_sql_for_each_key(const char *original, TupleDesc params, LjWidths widths,
 								 int64 rows_per_key, uint64 most_rows);
-extern char *lj_sql_with_lists(const char *sql, List *params, List **listed);
+extern char *lj_sql_with_lists(const char *original, List *params, List **listed);
 extern bool lj_has_list_mark(const List *params);
 extern bool lj_sql_needs_values(const char *sql);
 

@@ -70,9 +70,9 @@ extern void lj_use_connection(Oid relid, Oid user, Snapshot snapshot);
 extern void lj_begin_remote_transactions(const List *leaves, Snapshot snapshot);
 
 /* direct_scan.c */
-extern void lj_direct_attach(LjDirectScans *direct, PlanState *top);
-extern void lj_direct_send(const LjDirectScans *direct);
-extern void lj_direct_settle(const LjDirectScans *direct);
-extern void lj_direct_close(const LjDirectScans *direct);
+extern void lj_direct_attach(LjDirectScans *scans, PlanState *top);
+extern void lj_direct_send(const LjDirectScans *scans);
+extern void lj_direct_settle(const LjDirectScans *scans);
+extern void lj_direct_close(const LjDirectScans *scans);
 
 #endif

@@ -6,8 +6,8 @@
  * table's refs are offsets in its file; laid out in one piece, they name the same rows
  * as blocks of the largest size would.
  *
- * A patched table is written without the blocks that it has borrowed, and is mapped on top
- * of the table that lent them.
+ * * A patched table is written without the blocks that it has borrowed, and is mapped
+ * over the table that lent them.
  */
 #include "postgres.h"
 
@@ -155,8 +155,8 @@ take_rows(LjTable *table, const Header *header, const char **cursor)
 
 /*
  * Gives a table of the same key and layout the rows at the cursor.  It is a new one, or
- * for a patch the one that it borrows from.  It can then be searched and scanned, and must go with its
- * memory context.
+ * for a patch the one that it borrows from.  It can then be searched and scanned, and
+ * must go with its memory context.
  */
 void
 lj_table_map(LjTable *table, const char **cursor)

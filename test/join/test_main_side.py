@@ -1,4 +1,4 @@
-"""The shortcuts for a large main side: skipped partitions, splits and dense keys."""
+"""The shortcuts for a large main side: skipped partitions, hot keys and dense keys."""
 
 import pytest
 from joins import checked_nodes, use
@@ -180,10 +180,18 @@ def disk_usage(db, limit_kb, sql=SPILLED):
 
 
 @pytest.mark.parametrize("key_type", ["int", "text", "numeric"])
-@pytest.mark.parametrize("limit_kb", [500, 3900])
-def test_a_split_keeps_the_limit(db, key_type, limit_kb):
+def test_what_fits_in_memory_is_not_written(db, key_type):
     make_spilling(db, "nullif(n % 70000, 9)", key_type=key_type)
-    assert disk_usage(db, limit_kb) > 0
+    assert 0 < disk_usage(db, 3900) < 0.6 * disk_usage(db, 500)
+
+
+def test_main_rows_with_frequent_keys_are_not_written(db):
+    make_spilling(db, "CASE WHEN n % 10 = 0 THEN n % 60000 ELSE n % 50 END")
+    db.run("ALTER TABLE fact ADD pad text DEFAULT repeat('x', 50)")
+    sql = SPILLED.replace("f.id", "f.id, f.pad")
+    assert disk_usage(db, 2000, sql.replace("f.key", "f.key + 0")) > 2 * disk_usage(
+        db, 2000, sql
+    )
 
 
 @pytest.mark.parametrize("dim_key", ["n", "least(n, 9000)", "greatest(n, 55000)"])

@@ -267,7 +267,8 @@ patch(LjStore **store, LjStore *previous, LjTable *changes)
 }
 
 /*
- * Finishes such a store with the other keys' rows.  If it may, it borrows those from the previous store's image, and is then fit only to be flattened.
+ * Finishes such a store with the other keys' rows.  If it may, it borrows those from the
+ * previous store's image, and is then fit only to be flattened.
  */
 void
 lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes, bool may_borrow)

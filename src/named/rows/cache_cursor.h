@@ -10,7 +10,7 @@
 typedef struct LjCacheCursor
 {
 	LjNamed *lookup;
-	LjHolding *own; /* the scan's, whose answer takes the rows if the cache is to change */
+	LjHolding *own; /* the scan's, which takes the rows if the cache is to change */
 	LjTable *table;
 	LjRef next; /* LJ_NO_ROW after the last */
 

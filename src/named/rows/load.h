@@ -14,7 +14,7 @@ typedef enum LjLoadPurpose
 {
 	LJ_TO_PROBE,
 	LJ_TO_FOLLOW, /* the store gets a manifest */
-	LJ_TO_PATCH	  /* it is only to be flattened, and may lean on the previous one's image */
+	LJ_TO_PATCH /* it is only to be flattened, and may lean on the previous one's image */
 } LjLoadPurpose;
 
 /* load.c */

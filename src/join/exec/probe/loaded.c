@@ -8,11 +8,15 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_statistic.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
 #include "join/exec/probe/nested_loop.h"
 #include "join/exec/probe/ranges.h"
 
-/* Main rows are split a few at a time, so that lj_heap_prefetch() is called evenly. */
-#define SPLIT_SLICE 16
+/* Frequent keys stay in memory if they have this share of the main rows together. */
+#define LEAST_HOT_SHARE 0.02
 
 /* The time of a load, in scans of the lookup side: into memory, and paged. */
 #define LOOP_SCANS_PER_LOAD 4
@@ -84,6 +88,44 @@ should_save_rows(const LjNode *node)
 		   lj_must_run_once(node->sides[LJ_LOOKUP].child, NULL);
 }
 
+/* By the statistics of the main side's key; NULL if it has no frequent values. */
+static uint8 *
+find_hot_buckets(LjNode *node)
+{
+	Oid table = node->plan.main_table;
+	HeapTuple tuple = NULL;
+	AttStatsSlot frequent;
+	double share = 0;
+	uint8 *hot = NULL;
+
+	if (list_length(node->plan.main_key_names) != 1 ||
+		lj_may_hide_rows(lj_node_estate(node)))
+		return NULL;
+	for (int inherited = true; tuple == NULL && inherited >= false; inherited--)
+		tuple = SearchSysCache3(
+			STATRELATTINH, ObjectIdGetDatum(table),
+			Int16GetDatum(get_attnum(table, strVal(linitial(node->plan.main_key_names)))),
+			BoolGetDatum(inherited));
+	if (tuple == NULL)
+		return NULL;
+	get_attstatsslot(&frequent, tuple, STATISTIC_KIND_MCV, InvalidOid,
+					 ATTSTATSSLOT_VALUES | ATTSTATSSLOT_NUMBERS);
+	for (int i = 0; i < frequent.nnumbers; i++)
+		share += frequent.numbers[i];
+	if (share >= LEAST_HOT_SHARE)
+		hot = MemoryContextAllocZero(node->memory.context, LJ_BUCKETS / BITS_PER_BYTE);
+	for (int i = 0; hot != NULL && i < frequent.nvalues; i++)
+	{
+		uint64 bucket = lj_bucket_of(
+			lj_key_hash(node->key, LJ_MAIN, &frequent.values[i], &(bool){false}));
+
+		hot[bucket / 8] |= 1 << bucket % 8;
+	}
+	free_attstatsslot(&frequent);
+	ReleaseSysCache(tuple);
+	return hot;
+}
+
 static LjRemedy
 choose_remedy(void *arg, LjSplitting *how)
 {
@@ -116,6 +158,7 @@ choose_remedy(void *arg, LjSplitting *how)
 		node->sides[LJ_LOOKUP].child->plan->plan_rows,
 		lj_keeps_unmatched(node),
 		node->pair.single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
+		find_hot_buckets(node),
 		.peak_disk = &node->report.peak_disk};
 	return LJ_REMEDY_SPLIT;
 }
@@ -396,13 +439,16 @@ next_split_chunk(LjNode *node, LjSplit *split)
 		while ((chunk = lj_queue_head(node)) != NULL)
 		{
 			Size at = chunk->position * stride;
-			int count = Min(chunk->count - chunk->position, SPLIT_SLICE);
+			int count = chunk->count - chunk->position;
+			int kept = lj_split_add_main_rows(
+				split, (LjRows){&chunk->values[at], &chunk->nulls[at], count},
+				lj_heap_prefetch);
 
-			for (int i = 0; i < count; i++)
-				lj_heap_prefetch();
-			lj_split_add_main_rows(
-				split, (LjRows){&chunk->values[at], &chunk->nulls[at], count});
-			chunk->position += count;
+			node->queue.rows_done += count - kept;
+			chunk->ready = chunk->position;
+			chunk->count = chunk->position + kept;
+			if (kept > 0)
+				return chunk;
 		}
 		node->queue.progress.phase = "probing";
 		lj_split_end_main_side(split);
