@@ -233,24 +233,7 @@ lj_alias_exprs(const RangeTblEntry *rte)
 	return rte->joinaliasvars;
 }
 
-/*
- * Since 16, a Var or PlaceHolderVar says which outer joins below it may have made it
- * null.  This gives it those of "model", or none.
- */
-static inline void
-lj_copy_nulling(Node *node, const Node *model)
-{
-#if PG_VERSION_NUM >= 160000
-	if (IsA(node, Var))
-		((Var *) node)->varnullingrels =
-			model ? ((const Var *) model)->varnullingrels : NULL;
-	else
-		((PlaceHolderVar *) node)->phnullingrels =
-			model ? ((const PlaceHolderVar *) model)->phnullingrels : NULL;
-#endif
-}
-
-/* Says that an outer join, of this range table index, may have made a Var null. */
+/* Since 16, a Var says which outer joins may have made it null.  This adds one. */
 static inline void
 lj_add_nulling(Var *var, int join)
 {

@@ -357,7 +357,6 @@ next_row(void *arg)
 	TupleTableSlot *scan = node->state.ss.ss_ScanTupleSlot;
 	Datum *values = node->values + 1;
 	bool *nulls = node->nulls + 1;
-	ListCell *cell;
 
 	if (node->group == LJ_ALONE ? !read_scan(node, &values, &nulls)
 								: node->next == LJ_NO_ROW)
@@ -377,10 +376,10 @@ next_row(void *arg)
 		MemoryContextSwitchTo(old);
 	}
 	ExecClearTuple(scan);
-	foreach(cell, node->attnums)
+	foreach_int(attnum, node->attnums)
 	{
-		scan->tts_values[lfirst_int(cell) - 1] = values[foreach_current_index(cell)];
-		scan->tts_isnull[lfirst_int(cell) - 1] = nulls[foreach_current_index(cell)];
+		scan->tts_values[attnum - 1] = values[foreach_current_index(attnum)];
+		scan->tts_isnull[attnum - 1] = nulls[foreach_current_index(attnum)];
 	}
 	node->rows_read++;
 	return true;

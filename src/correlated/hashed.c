@@ -20,9 +20,7 @@
 #include "safety/expression.h"
 #include "source/relabel.h"
 
-/*
- * A call costs as much as fetching so many rows, and more than a probe of a hashed one.
- */
+/* A call costs as much as fetching so many rows, and more than a hashed one's probe. */
 #define ROWS_PER_CALL 10
 #define MOST_CALLS_IF_UNSIZED 20000
 

@@ -171,7 +171,6 @@ make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
 {
 	CustomScan *batch = makeNode(CustomScan);
 	Plan *plan = &scan->scan.plan;
-	ListCell *cell;
 
 	batch->scan = scan->scan;
 	NodeSetTag(batch, T_CustomScan);
@@ -184,12 +183,12 @@ make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
 	batch->methods = &lj_batch_methods;
 
 	plan->targetlist = plan->qual = plan->initPlan = NIL;
-	foreach(cell, lj_retrieved_columns(scan))
+	foreach_int(attnum, lj_retrieved_columns(scan))
 		plan->targetlist = lappend(
 			plan->targetlist,
-			makeTargetEntry((Expr *) make_scan_column(rewrite->statement, scan,
-													  (AttrNumber) lfirst_int(cell)),
-							(AttrNumber) (foreach_current_index(cell) + 1), NULL, false));
+			makeTargetEntry(
+				(Expr *) make_scan_column(rewrite->statement, scan, (AttrNumber) attnum),
+				(AttrNumber) (foreach_current_index(attnum) + 1), NULL, false));
 	rewrite->batches = lappend(rewrite->batches, batch);
 	return &batch->scan.plan;
 }
@@ -200,7 +199,6 @@ trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 {
 	Var *var = lj_plain_column_of(expr);
 	Plan *child;
-	ListCell *cell;
 
 	check_stack_depth();
 	if (var == NULL)
@@ -208,9 +206,9 @@ trace_to_batch(Plan *plan, Expr *expr, Plan **batch)
 	if (lj_plan_is(plan, LJ_BATCH_NAME))
 	{
 		*batch = plan;
-		foreach(cell, lj_retrieved_columns((ForeignScan *) outerPlan(plan)))
-			if (lfirst_int(cell) == var->varattno)
-				return foreach_current_index(cell);
+		foreach_int(attnum, lj_retrieved_columns((ForeignScan *) outerPlan(plan)))
+			if (attnum == var->varattno)
+				return foreach_current_index(attnum);
 		return -1;
 	}
 	if (IsA(plan, SubqueryScan))
@@ -245,11 +243,10 @@ forecast_by_read_ahead(const LjRowCall *call, const List *params, CustomScan *ah
 	List *forecast =
 		list_make2_int(lj_private_int(&ahead->scan.plan, LJ_AHEAD_SLOT), guard);
 	bool any = false;
-	ListCell *cell;
 
-	foreach(cell, params)
+	foreach_int(param, params)
 	{
-		Var *column = find_argument(call, lfirst_int(cell));
+		Var *column = find_argument(call, param);
 
 		forecast = lappend_int(forecast, column != NULL ? column->varattno - 1 : -1);
 		any |= column != NULL;
@@ -259,19 +256,16 @@ forecast_by_read_ahead(const LjRowCall *call, const List *params, CustomScan *ah
 	return any ? forecast : NIL;
 }
 
-/*
- * For a subquery inside another: the outer one's cache has the rows of its coming runs.
- */
+/* For a subquery inside another: the outer one's cache has its coming runs' rows. */
 static List *
 forecast_by_batch(const LjRowCall *call, const List *params, CustomScan *ahead)
 {
 	Plan *forecaster = NULL;
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach(cell, params)
+	foreach_int(param, params)
 	{
-		Var *argument = find_argument(call, lfirst_int(cell));
+		Var *argument = find_argument(call, param);
 		Plan *batch = NULL;
 		int column =
 			argument ? trace_to_batch(&ahead->scan.plan, (Expr *) argument, &batch) : -1;

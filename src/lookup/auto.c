@@ -324,9 +324,7 @@ has_at_most(LjBill *bill, LjSource *source, Snapshot snapshot, LjOutlook outlook
 		return Max(outlook.source_rows, outlook.size_known ? *least : UNKNOWN_ROWS) <=
 			   rows;
 
-	/*
-	 * Ask again only when the bound has doubled, so all the asking costs twice the last.
-	 */
+	/* Ask again only when the bound has doubled, so all asking costs twice the last. */
 	if (rows < 2 * *least && !expected)
 		return false;
 	if (!lj_source_has_more_rows(source, snapshot, rows))

@@ -113,9 +113,7 @@ typedef struct LjCaller
 	void (*meanwhile)(void *arg, const struct LjCaller *caller);
 } LjCaller;
 
-/*
- * Gets the rows of some keys, in their order.  Returns how many keys had all of theirs.
- */
+/* Gets the rows of some keys, in their order.  Returns how many had all of theirs. */
 typedef int (*LjOrderedRequest)(void *arg, const Datum *keys, int nkeys,
 								LjPlacedConsumer consume, void *consume_arg);
 

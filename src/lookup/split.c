@@ -6,10 +6,9 @@
  * joined as they come.  That set can only shrink.
  *
  * The other rows of both sides are split by the hash of their keys.  Each part of the
- * lookup side is then loaded, and probed with the same part of the main side.  A part
- *that does not fit is split again.  If splitting has failed to shrink it, most of its
- *rows share a key, and it is paged: the rows of one key are read from a file in order,
- *which is all a join needs.
+ * lookup side is then loaded, and probed with the main side's same part.  A part that
+ * does not fit is split again.  If that has failed to shrink it, most of its rows share a
+ * key, and it is paged: a join only needs to read one key's rows from a file in order.
  *
  * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
  * Only the whole lookup side can tell, but then the main side need not be written.

@@ -81,15 +81,13 @@ append_columns(StringInfo sql, int count, const char *before, const char *after,
 static void
 append_narrow_test(StringInfo sql, LjWidths widths)
 {
-	ListCell *cell;
-
 	appendStringInfo(sql, "%zu > 0::bigint", widths.narrow_bytes);
-	foreach(cell, widths.measured)
+	foreach_int(column, widths.measured)
 		appendStringInfo(sql,
-						 list_member_int(widths.padded, lfirst_int(cell))
+						 list_member_int(widths.padded, column)
 							 ? " + octet_length(concat(c%d))"
 							 : " + coalesce(octet_length(c%d::text), 0)",
-						 lfirst_int(cell));
+						 column);
 	appendStringInfoString(sql, " AS narrow");
 }
 

@@ -97,7 +97,6 @@ describe_scan(ForeignScan *scan, const Search *search)
 	int position = list_length(search->found);
 	RangeTblEntry *rte;
 	Scanned *scanned;
-	ListCell *cell;
 
 	if (scan->scan.scanrelid == 0)
 		return NULL;
@@ -112,8 +111,8 @@ describe_scan(ForeignScan *scan, const Search *search)
 	scanned = palloc(sizeof(Scanned));
 	*scanned = (Scanned){scan, list_nth(*tables, position),
 						 .takes_nulls = returns_columns(&scan->scan.plan)};
-	foreach(cell, lj_retrieved_columns(scan))
-		add_column(scanned, rte->relid, (AttrNumber) lfirst_int(cell));
+	foreach_int(attnum, lj_retrieved_columns(scan))
+		add_column(scanned, rte->relid, (AttrNumber) attnum);
 	return scanned;
 }
 

@@ -56,9 +56,7 @@ scan_size_is_evident(ForeignScanState *state, Oid user, Question *question,
 	return may_time_out || question->tables_only;
 }
 
-/*
- * A query with parameters cannot be asked.  It counts as small, which is as stock has it.
- */
+/* A query with parameters cannot be asked.  It counts as small, as it does in stock. */
 static bool
 scan_has_more_rows(ForeignScanState *state, Question *question)
 {

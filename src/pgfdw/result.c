@@ -11,6 +11,7 @@
 #include "executor/executor.h"
 #include "utils/fmgrprotos.h"
 
+#include "compat.h"
 #include "pgfdw/result.h"
 
 typedef struct Place
@@ -107,16 +108,15 @@ lj_store_remote_row(ForeignScanState *scan, const PGresult *rows, int row)
 	Place place = {scan};
 	ErrorContextCallback context = {error_context_stack, report_place, &place};
 	ItemPointerData ctid;
-	ListCell *cell;
 
 	ItemPointerSetInvalid(&ctid);
 	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
 	error_context_stack = &context;
-	foreach(cell, state->attnums)
+	foreach_int(attnum, state->attnums)
 	{
-		int field = foreach_current_index(cell);
+		int field = foreach_current_index(attnum);
 		char *text = lj_pq.getvalue(rows, row, field);
-		int i = (place.attnum = lfirst_int(cell)) - 1;
+		int i = (place.attnum = attnum) - 1;
 
 		if (*text == '\0' && lj_pq.getisnull(rows, row, field))
 			text = NULL;

@@ -7,6 +7,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 
+#include "compat.h"
 #include "safety/plan_tree.h"
 
 bool
@@ -138,10 +139,9 @@ Bitmapset *
 lj_add_params(const Bitmapset *set, const List *params)
 {
 	Bitmapset *result = bms_copy(set);
-	ListCell *cell;
 
-	foreach(cell, params)
-		result = bms_add_member(result, lfirst_int(cell));
+	foreach_int(param, params)
+		result = bms_add_member(result, param);
 	return result;
 }
 

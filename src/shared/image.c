@@ -349,8 +349,6 @@ retire_current(const LjCopyRecord *copy, const LjImageRecord *spared)
 static void
 clear_leftover(Leftover leftover)
 {
-	ListCell *cell;
-
 	for (int i = 0; i < leftover.count; i++)
 	{
 		if (leftover.segments[i] != DSM_HANDLE_INVALID)
@@ -358,8 +356,8 @@ clear_leftover(Leftover leftover)
 		if (leftover.files[i] != 0)
 			lj_backing_remove_file(leftover.files[i]);
 	}
-	foreach(cell, leftover.holders)
-		(void) SendProcSignal(lfirst_int(cell), PROCSIG_CATCHUP_INTERRUPT, -1);
+	foreach_int(pid, leftover.holders)
+		(void) SendProcSignal(pid, PROCSIG_CATCHUP_INTERRUPT, -1);
 }
 
 /*

@@ -726,9 +726,7 @@ make_count(int64 value)
 							  Int64GetDatum(value), false, FLOAT8PASSBYVAL);
 }
 
-/*
- * Plans a query that returns a row, without columns, if a leaf has more rows than these.
- */
+/* Plans a query that returns an empty row if a leaf has more rows than these. */
 static PlannedStmt *
 plan_size_query(LjRequest *request, const LjLeaf *leaf, int64 rows, bool filtered)
 {

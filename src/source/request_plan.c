@@ -167,9 +167,7 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	return plan;
 }
 
-/*
- * The query's one subquery, if that has an EXCEPT and all its arms have the same types.
- */
+/* The query's one subquery, if it has an EXCEPT and its arms have the same types. */
 static Query *
 find_except(const Query *query)
 {

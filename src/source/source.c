@@ -217,9 +217,7 @@ add_leaf(LjSource *source, Query *query, bool takes_key, bool derived)
 	return leaf;
 }
 
-/*
- * Adds a table's scan or a derived query, whose rights the running statement has checked.
- */
+/* Adds a table's scan or a derived query, whose rights the statement has checked. */
 void
 lj_source_add_table(LjSource *source, Query *query, bool derived)
 {
@@ -425,9 +423,7 @@ reach_of(const LjLeaf *leaf)
 	return scans ? LJ_REACH_SCAN : LJ_REACH_UNKNOWN;
 }
 
-/*
- * How the foreign leaves that have been asked find a key, if all are known to be alike.
- */
+/* How the foreign leaves that were asked find a key, if all are known to be alike. */
 LjReach
 lj_source_reach(const LjSource *source)
 {

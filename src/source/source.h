@@ -35,9 +35,7 @@ typedef struct LjLeafServer
 	const LjWrapper *wrapper;
 } LjLeafServer;
 
-/*
- * A postgres_fdw column that a key filter reaches, and whose real type must be checked.
- */
+/* A postgres_fdw column that a key filter reaches, whose real type must be checked. */
 typedef struct LjRemoteKey
 {
 	const LjBaseColumn *base;

@@ -178,9 +178,7 @@ names_objects(Oid type)
 	return type != OIDOID && type != INT4OID && IsBinaryCoercible(type, OIDOID);
 }
 
-/*
- * Would postgres_fdw send a comparison of this column, and does it mean the same there?
- */
+/* Would postgres_fdw send a comparison of this column, with the same meaning there? */
 static bool
 postgres_fdw_sends(Oid relid, Oid column_type, Oid op)
 {
@@ -198,9 +196,7 @@ takes_type(const LjWrapper *wrapper, Oid type)
 	return false;
 }
 
-/*
- * The best form in which a foreign column of a type can be asked for "column op value".
- */
+/* The best form in which to ask a foreign column of a type for "column op value". */
 LjForm
 lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid op, Oid collation)
 {

@@ -67,11 +67,9 @@ List *
 lj_tables_written_by(const PlannedStmt *statement)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, statement->resultRelations)
-		tables =
-			lj_add_written(tables, rt_fetch(lfirst_int(cell), statement->rtable)->relid);
+	foreach_int(index, statement->resultRelations)
+		tables = lj_add_written(tables, rt_fetch(index, statement->rtable)->relid);
 	return tables;
 }
 

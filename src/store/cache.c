@@ -40,9 +40,7 @@ renew_table(LjTable **table)
 	lj_table_destroy(old);
 }
 
-/*
- * Forgets everything.  The tables are made anew, since an error may have left them torn.
- */
+/* Forgets everything.  The tables are made anew, since an error may have torn them. */
 void
 lj_cache_reset(LjCache *cache)
 {

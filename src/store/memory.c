@@ -32,9 +32,7 @@ lj_memory_init(LjMemory *memory, MemoryContext parent, Size limit, bool lasting)
 MemoryContext
 lj_memory_context(MemoryContext parent)
 {
-	/*
-	 * With no minimum size it could be a recycled one, which keeps its old chunk limit.
-	 */
+	/* With no minimum size it could be recycled, and keep its old chunk limit. */
 	return AllocSetContextCreate(parent, "lookupjoin", 1024, 1024, 1024);
 }
 

@@ -22,9 +22,7 @@ lj_workers_estimate(CustomScanState *state, ParallelContext *context)
 		   (list_length(state->custom_ps) > LJ_PARTIAL_CHILD ? lj_joint_size() : 0);
 }
 
-/*
- * As for a Parallel Hash Join, the table may take the memory of all processes together.
- */
+/* As for a Parallel Hash Join, the table may take the memory of all processes. */
 void
 lj_workers_prepare(CustomScanState *state, ParallelContext *context, void *space)
 {

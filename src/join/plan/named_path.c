@@ -17,9 +17,7 @@
 /* Our share of what the planner charges the nested loop for a main row. */
 #define NESTED_LOOP_SHARE 0.75
 
-/*
- * Only the equalities that the probe answers stay keys, in the order that it takes them.
- */
+/* Only the equalities that the probe answers stay keys, in the probe's order. */
 void
 lj_narrow_to_probe(Path *lookup, LjClauses *clauses)
 {
@@ -63,9 +61,7 @@ lj_make_probe_path(const LjJoin *join)
 	return lj_driven_path(join->lookup, equalities, join->clauses.join_filter);
 }
 
-/*
- * Like the nested loop, whose filters are hidden in the probe's nominal cost, but less.
- */
+/* Like the nested loop, whose filters hide in the probe's nominal cost, but less. */
 void
 lj_cost_probe(Path *path, Path *main)
 {

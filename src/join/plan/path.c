@@ -178,9 +178,7 @@ offer_paths(const LjJoin *join)
 		main->cheapest_startup_path != main->cheapest_total_path)
 		offer_path(join, main->cheapest_startup_path, lookup, NIL, false);
 
-	/*
-	 * Keeping an order makes a spill slow, so promise only the one that the query wants.
-	 */
+	/* Keeping an order makes a spill slow, so promise only the query's own. */
 	if (order != NIL && !lj_has_row_identity(join->root, join->rel))
 		offer_path(join, find_ordered_main(join, order), lookup, order, false);
 

@@ -32,9 +32,7 @@
 /* Bounds the planning time of a key that is joined to many tables. */
 #define MAX_PARAMETERIZATIONS 32
 
-/*
- * A probe costs less than a hit in a Hash or Memoize node, which would copy the lookup.
- */
+/* A probe costs less than a hit in a Hash or Memoize, which would copy the lookup. */
 #define PROBE_COST (cpu_operator_cost / 4)
 #define LISTING_STARTUP_COST 1000.0
 
@@ -257,9 +255,7 @@ lj_driven_path_clauses(Path *path)
 			   : NIL;
 }
 
-/*
- * Leaves only their types of the arguments that a join supplies, and lists their columns.
- */
+/* Reduces the arguments that a join supplies to types, and lists their columns. */
 static List *
 blank_driven_arguments(LjProbeClauses *match, List *equalities)
 {

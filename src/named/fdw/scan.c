@@ -361,9 +361,7 @@ lj_scan_drive(PlanState *state, const Datum *values, const bool *nulls)
 	ExecReScan(state);
 }
 
-/*
- * During a probe, makes the one for another key.  Returns false if nothing can match it.
- */
+/* During a probe, makes the one for another key.  False if nothing can match it. */
 bool
 lj_scan_make_probe(PlanState *state, const Datum *values, const bool *nulls,
 				   LjProbe *probe)

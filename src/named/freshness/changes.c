@@ -127,9 +127,7 @@ lj_highest_save(const LjHighest *highest, LjStore *store)
 				   &cursor);
 }
 
-/*
- * The bound is worked out here, since a wrapper sends no sum that depends on a time zone.
- */
+/* The bound is worked out here, as no wrapper sends a sum that needs a time zone. */
 static LjSource *
 make_source_since(LjNamed *lookup, Datum highest)
 {

@@ -60,9 +60,7 @@ use_view(LjBaseView **place, LjBaseView *view)
 	*place = view;
 }
 
-/*
- * Lets go of a holding's view, and of the store if that is the view's.  It cannot fail.
- */
+/* Lets go of a holding's view, and of the store if that is the view's.  Cannot fail. */
 void
 lj_follow_forget(LjHolding *holding)
 {

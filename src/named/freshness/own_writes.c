@@ -148,9 +148,7 @@ lj_write_state(LjNamed *lookup)
 	return state;
 }
 
-/*
- * The relations of a range table that are locked for writing.  A shard stands for more.
- */
+/* A range table's relations that are locked for writing.  A shard stands for more. */
 static List *
 targets_in(const List *rtable)
 {
@@ -177,11 +175,9 @@ targets_of(const QueryDesc *query)
 	MemoryContext old = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	List *relids =
 		statement->resultRelations == NIL ? targets_in(statement->rtable) : NIL;
-	ListCell *cell;
 
-	foreach(cell, statement->resultRelations)
-		relids =
-			lappend_oid(relids, rt_fetch(lfirst_int(cell), statement->rtable)->relid);
+	foreach_int(index, statement->resultRelations)
+		relids = lappend_oid(relids, rt_fetch(index, statement->rtable)->relid);
 	MemoryContextSwitchTo(old);
 	return relids;
 }

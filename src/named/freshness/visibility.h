@@ -22,9 +22,7 @@ typedef struct LjVisibility
 	TimestampTz statement;
 } LjVisibility;
 
-/*
- * A snapshot leaves out its own transaction, which must differ from one that has ended.
- */
+/* A snapshot leaves out its own transaction, which must differ from an ended one. */
 static inline LjVisibility
 lj_visibility_of(Snapshot snapshot)
 {

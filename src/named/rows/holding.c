@@ -113,9 +113,7 @@ lj_access_follow(const LjAccess *access)
 	lj_follow_resume(access);
 }
 
-/*
- * A batch stays open after its fetch, so that a scan need not ask again for absent keys.
- */
+/* A batch stays open after its fetch, so a scan need not ask for absent keys again. */
 void
 lj_named_end_batch(LjNamed *lookup)
 {
@@ -221,9 +219,7 @@ lj_access_store(const LjAccess *access)
 	return access->holding->store;
 }
 
-/*
- * Drops a key from the cache, and returns whether it was there.  Scans go on without it.
- */
+/* Drops a key from the cache, if it is there, and says so.  Scans go on without it. */
 bool
 lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls)
 {

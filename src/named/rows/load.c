@@ -11,9 +11,7 @@
 #include "named/rows/load.h"
 #include "named/rows/values.h"
 
-/*
- * A load is wasted if it has this many rows, and then under a hundredth as many probes.
- */
+/* A load is wasted if it has this many rows, and under a hundredth as many probes. */
 #define LARGE_ROWS 10000
 #define ROWS_PER_PROBE 100
 #define WASTED_LOADS_TO_NOTICE 2

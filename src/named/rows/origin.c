@@ -31,9 +31,7 @@
 #include "named/rows/source_checks.h"
 #include "source/write_guard.h"
 
-/*
- * The part of the memory limit that a wrapper may use for the rows that it has fetched.
- */
+/* The part of the memory limit that a wrapper may use for fetched rows. */
 #define BUFFER_SHARE 16
 
 uint64 lj_catalog_epoch = 1;

@@ -277,9 +277,7 @@ lock_lookup(Oid relid)
 			errhint("A named lookup is a foreign table on the server \"lookupjoin\"."));
 }
 
-/*
- * Locks a lookup and returns it, up to date for the present epoch.  Checks no privilege.
- */
+/* Locks a lookup and returns it, as of the present epoch.  Checks no privilege. */
 LjNamed *
 lj_registry_open(Oid relid)
 {

@@ -333,9 +333,7 @@ lj_store_collect(LjStore **store)
 		replace_with_copy(store);
 }
 
-/*
- * The same for a reader, whom no lack of disk space should stop: only if it needs none.
- */
+/* The same for a reader, whom a full disk should not stop: only if it needs none. */
 void
 lj_store_tidy(LjStore **store)
 {

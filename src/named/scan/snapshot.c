@@ -196,9 +196,7 @@ lj_snapshot_clear(LjSnapshot *snap)
 		lj_cursor_end(&snap->cursor);
 }
 
-/*
- * Gives the snapshot all the rows.  That is no reason for a cached lookup to keep them.
- */
+/* Gives the snapshot all the rows.  A cached lookup need not keep them for that. */
 void
 lj_snapshot_load(LjSnapshot *snap)
 {
@@ -265,9 +263,7 @@ copy_matches(LjSnapshot *snap)
 	matches->table = answer->table;
 }
 
-/*
- * Prepares to go on from the one match.  The holding is NULL unless that is in its cache.
- */
+/* Prepares to go on from the one match.  The holding is NULL unless it is cached. */
 static void
 find_rest(LjSnapshot *snap, LjHolding *holding)
 {
@@ -454,9 +450,7 @@ lj_snapshot_lock(LjSnapshot *snap, const LjRow *row, const LjLayout **layout)
 	return lj_access_lock(&snap->access, &identity, &snap->locked);
 }
 
-/*
- * The snapshot's table, if it is in memory, cannot change, and has only rows that answer.
- */
+/* The snapshot's table, if it is in memory, cannot change, and has only answers. */
 LjTable *
 lj_snapshot_plain_table(LjSnapshot *snap)
 {

@@ -21,9 +21,7 @@ typedef enum LjRest
 	LJ_REST_SORTED /* the store, in the order of a simple lookup's order_by */
 } LjRest;
 
-/*
- * Gives the point at which a join will look at the rows of a key; NULL if there is none.
- */
+/* Gives the point at which a join will look at the rows of a key, or NULL. */
 typedef const LjPoint *(*LjFindPoint)(void *arg);
 
 /* Lists the present key and all that will follow, or returns false if it cannot. */

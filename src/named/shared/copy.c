@@ -312,9 +312,7 @@ reload_or_keep(LjNamed *lookup, LjStore *old)
 	return store;
 }
 
-/*
- * Returns a new store of the copy, having loaded it if there is none or its ttl is past.
- */
+/* Returns a new store of the copy, loading that if it is missing or past its ttl. */
 LjStore *
 lj_copy_obtain(LjNamed *lookup)
 {

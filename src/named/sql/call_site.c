@@ -130,9 +130,7 @@ lj_call_prepare(FunctionCallInfo fcinfo, int flags)
 	}
 	call->epoch = 0;
 
-	/*
-	 * Taking a lock may bring invalidations, after which the next call must look again.
-	 */
+	/* Taking a lock may bring invalidations, so the next call must look again. */
 	epoch = lj_epoch;
 	lookup =
 		(flags & LJ_INSERTS) ? lj_registry_open_to_write(relid) : lj_registry_open(relid);

@@ -144,9 +144,7 @@ column_names(const LjOptions *options, List *chosen, Query *query)
 	return list_concat(omitted, chosen);
 }
 
-/*
- * A key that a query takes as a parameter and does not return has the parameter's type.
- */
+/* A key that a query takes as a parameter but does not return has that one's type. */
 static ColumnDef *
 define_column(const LjOptions *options, SourceColumns *source, const char *name,
 			  const char *lookup)

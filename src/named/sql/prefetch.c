@@ -182,11 +182,10 @@ might_see_writes(const PlannedStmt *statement, const List *lookups)
 {
 	List *servers = lj_servers_of(lj_tables_written_by(statement));
 	List *written = NIL;
-	ListCell *cell;
 
-	foreach(cell, statement->resultRelations)
+	foreach_int(index, statement->resultRelations)
 	{
-		Oid target = rt_fetch(lfirst_int(cell), statement->rtable)->relid;
+		Oid target = rt_fetch(index, statement->rtable)->relid;
 
 		written =
 			list_concat(written, find_all_inheritors(target, AccessShareLock, NULL));

@@ -391,9 +391,7 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 	return written;
 }
 
-/*
- * Adds a row whose key and start are expected to be new.  Returns false if they are not.
- */
+/* Adds a row whose key and start are expected to be new.  False if they are not. */
 bool
 lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
 {

@@ -37,9 +37,7 @@ typedef struct Builder
 	bool has_runs;
 } Builder;
 
-/*
- * One key stays an array where an equality could be carried to unchecked remote columns.
- */
+/* One key stays an array where an equality could reach unchecked remote columns. */
 LjForm
 lj_filter_form(const LjAsk *ask)
 {
@@ -64,10 +62,9 @@ static bool
 has_null_key(const LjSource *source, const LjAsk *ask)
 {
 	int ncolumns = source->key->ncolumns;
-	ListCell *cell;
 
-	foreach(cell, ask->chosen)
-		if (memchr(&ask->keys.nulls[(Size) lfirst_int(cell) * ncolumns], true, ncolumns))
+	foreach_int(position, ask->chosen)
+		if (memchr(&ask->keys.nulls[(Size) position * ncolumns], true, ncolumns))
 			return true;
 	return false;
 }
@@ -294,13 +291,12 @@ pass_arrays(Builder *builder)
 	const LjKey *key = builder->source->key;
 	const LjAsk *ask = builder->ask;
 	Datum *values = palloc(list_length(ask->chosen) * sizeof(Datum));
-	ListCell *cell;
 
 	for (int i = 0; i < key->ncolumns; i++)
 	{
-		foreach(cell, ask->chosen)
-			values[foreach_current_index(cell)] =
-				ask->keys.values[(Size) lfirst_int(cell) * key->ncolumns + i];
+		foreach_int(position, ask->chosen)
+			values[foreach_current_index(position)] =
+				ask->keys.values[(Size) position * key->ncolumns + i];
 		make_array(builder, i, getBaseType(key->columns[i].request_type), values,
 				   list_length(ask->chosen));
 	}
@@ -382,11 +378,10 @@ match_column(Builder *builder, int i, const List *chosen)
 	int count = 0;
 	bool has_null = false;
 	List *tests = NIL;
-	ListCell *cell;
 
-	foreach(cell, chosen)
+	foreach_int(position, chosen)
 	{
-		Size at = (Size) lfirst_int(cell) * builder->source->key->ncolumns + i;
+		Size at = (Size) position * builder->source->key->ncolumns + i;
 
 		values[count] = ask->keys.values[at];
 		has_null |= ask->keys.nulls[at] && !builder->source->key->alternatives;
@@ -535,12 +530,11 @@ needs_no_quotes(const Builder *builder)
 {
 	const LjKey *key = builder->source->key;
 	const LjAsk *ask = builder->ask;
-	ListCell *cell;
 
-	foreach(cell, ask->chosen)
+	foreach_int(position, ask->chosen)
 		for (int i = 0; i < key->ncolumns; i++)
 		{
-			Size at = (Size) lfirst_int(cell) * key->ncolumns + i;
+			Size at = (Size) position * key->ncolumns + i;
 			char *string;
 
 			if (!lj_leaf_sends(ask->leaf, i) || ask->keys.nulls[at] ||
@@ -561,10 +555,9 @@ static Expr *
 match_any_key(Builder *builder)
 {
 	List *tests = NIL;
-	ListCell *cell;
 
-	foreach(cell, builder->ask->chosen)
-		tests = lappend(tests, make_ands_explicit(match_key(builder, lfirst_int(cell),
+	foreach_int(position, builder->ask->chosen)
+		tests = lappend(tests, make_ands_explicit(match_key(builder, position,
 															builder->ask->leaf->sent)));
 	if (!builder->ask->leaf->wrapper->untried || !needs_no_quotes(builder))
 		return make_orclause(tests);

@@ -164,9 +164,7 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 	test->trace = lj_trace_key(query, test->expr, test->op, test->collation);
 	test->form = LJ_FORM_ARRAY;
 
-	/*
-	 * Only in the scan of a local table can we make the query's own filters come first.
-	 */
+	/* Only in the scan of a local table can the query's own filters be put first. */
 	if (test->trace.splits_groups ||
 		(test->trace.can_fail && (survey->combines || (survey->filters && foreign))))
 		test->form = LJ_FORM_NONE;

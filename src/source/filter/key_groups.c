@@ -13,9 +13,7 @@
 
 #include "source/ask.h"
 
-/*
- * Arrays will do if they have no more combinations than this for each key, and lock none.
- */
+/* Arrays will do with at most so many combinations for each key, if none is locked. */
 #define DENSE_COMBINATIONS 1.25
 
 typedef struct Entry

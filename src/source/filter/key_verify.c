@@ -119,14 +119,13 @@ needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjRemoteKey *r
 	const LjBaseColumn *base = remote_key->base;
 	LjRemoteTable *known = lj_remote->last_known_table(base->relid, base->user);
 	List *values = NIL;
-	ListCell *cell;
 
 	if (known == NULL || base->attnum > known->ncolumns ||
 		lj_why_not_sent(base, known, source->never_loaded) != NULL)
 		return true;
-	foreach(cell, lj_is_integer_type(type) ? NIL : ask->chosen)
+	foreach_int(position, lj_is_integer_type(type) ? NIL : ask->chosen)
 	{
-		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + remote_key->column;
+		Size at = (Size) position * source->key->ncolumns + remote_key->column;
 
 		if (!ask->keys.nulls[at])
 			values = lappend(values, DatumGetPointer(ask->keys.values[at]));
@@ -262,11 +261,11 @@ keys_are_encodable(const LjSource *source, const LjAsk *ask,
 				   const LjRemoteKey *remote_key)
 {
 	Oid type = source->key->columns[remote_key->column].request_type;
-	ListCell *cell;
 
-	foreach(cell, remote_key->encoding == GetDatabaseEncoding() ? NIL : ask->chosen)
+	foreach_int(position,
+				remote_key->encoding == GetDatabaseEncoding() ? NIL : ask->chosen)
 	{
-		Size at = (Size) lfirst_int(cell) * source->key->ncolumns + remote_key->column;
+		Size at = (Size) position * source->key->ncolumns + remote_key->column;
 
 		if (!ask->keys.nulls[at] &&
 			!lj_is_encodable(remote_key->encoding, type, ask->keys.values[at]))

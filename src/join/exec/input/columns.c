@@ -44,9 +44,7 @@ use_child_column(LjInput *input, Columns columns, int scan_column)
 	return attno - 1;
 }
 
-/*
- * Returns the position of a scan column in a side's rows, adding it if it is not there.
- */
+/* Returns the position of a scan column in a side's rows, adding it if need be. */
 static int
 place_column(LjNode *node, LjInput *input, Columns columns, int scan_column)
 {
@@ -190,7 +188,6 @@ init_side(LjNode *node, LjSide side, Columns columns, List *sources)
 	LjInput *input = &node->sides[side];
 	List *keys = node->plan.keys[side];
 	int most = list_length(keys) + columns.count + 1;
-	ListCell *cell;
 
 	input->child = list_nth(node->state.custom_ps, side);
 	input->types = palloc(most * sizeof(Oid));
@@ -206,12 +203,11 @@ init_side(LjNode *node, LjSide side, Columns columns, List *sources)
 	}
 	if (side == LJ_LOOKUP && node->plan.held_filter != NIL)
 		prepare_held_filter(node, input, columns);
-	foreach(cell, sources)
-		if (lfirst_int(cell) >= columns.first &&
-			lfirst_int(cell) < columns.first + columns.count)
+	foreach_int(source, sources)
+		if (source >= columns.first && source < columns.first + columns.count)
 			input->moves[input->nmoves++] =
-				(LjMove){place_column(node, input, columns, lfirst_int(cell)),
-						 foreach_current_index(cell)};
+				(LjMove){place_column(node, input, columns, source),
+						 foreach_current_index(source)};
 	input->layout = lj_layout_create(input->ncolumns, input->types);
 	lj_input_find_pages(input);
 }

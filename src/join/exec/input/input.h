@@ -18,9 +18,7 @@ typedef struct LjMove
 typedef struct LjNode LjNode;
 typedef struct LjArms LjArms;
 
-/*
- * One side of the join.  Its rows are the keys, then the other columns that are needed.
- */
+/* One side of the join.  Its rows are the keys, then the other needed columns. */
 typedef struct LjInput
 {
 	PlanState *child;

@@ -54,9 +54,7 @@ fetch_param(ParamListInfo params, int id, bool speculative, ParamExternData *wor
 	return param;
 }
 
-/*
- * Gives the source the present values, and prunes it by them.  Call it before a request.
- */
+/* Gives the source the present values, and prunes it by them.  Precedes a request. */
 void
 lj_params_bind(LjNode *node)
 {

@@ -316,9 +316,7 @@ read_main_rows(LjNode *node, int most, Purpose purpose)
 	return chunk;
 }
 
-/*
- * Appends a chunk of the main side.  Returns NULL at its end, or if no more may be held.
- */
+/* Appends a chunk of the main side.  NULL at its end, or if no more may be held. */
 LjChunk *
 lj_queue_read(LjNode *node)
 {

@@ -138,9 +138,7 @@ advance(LjNode *node)
 	for (int i = 0; i < chunk->count; i++)
 		chunk->groups[i] = LJ_ALONE;
 
-	/*
-	 * Reading may run any function, so it cannot wait until the lookup is looking ahead.
-	 */
+	/* Reading may run any function, so it cannot wait until the lookup looks ahead. */
 	if (lj_snapshot_mode(snap) == LJ_MODE_CACHED)
 	{
 		lj_queue_fill(node);

@@ -17,9 +17,7 @@ typedef struct LjProber
 	 */
 	bool (*advance)(LjNode *node);
 
-	/*
-	 * Streams the matches of a row marked LJ_ALONE, deformed in the lookup side's layout.
-	 */
+	/* Streams the matches of a row marked LJ_ALONE, in the lookup side's layout. */
 	void (*open)(LjNode *node, const Datum *keys, const bool *nulls);
 	bool (*next)(LjNode *node, Datum **values, bool **nulls);
 	void (*close)(LjNode *node);

@@ -135,9 +135,7 @@ must_precede(PlannerInfo *root, RestrictInfo *a, RestrictInfo *b)
 	return a_cost.per_tuple < b_cost.per_tuple;
 }
 
-/*
- * The clauses' expressions, by security level, then by cost, then as they were written.
- */
+/* The clauses' expressions, by security level, then by cost, then as written. */
 List *
 lj_order_clauses(PlannerInfo *root, List *clauses)
 {

@@ -193,9 +193,7 @@ lj_join_may_be_asked(const LjJoin *join)
 	return join->lookup->fdwroutine != NULL;
 }
 
-/*
- * No LookupJoin in this direction costs less: it must probe, and load or make a request.
- */
+/* No LookupJoin this way round is cheaper: it must probe, and load or make a request. */
 Cost
 lj_least_cost(const LjJoin *join)
 {

@@ -17,9 +17,7 @@
 /* So many requests do no harm, however small the table. */
 #define FEW_REQUESTS 10
 
-/*
- * In auto mode, what is plain to see before any costing: why PostgreSQL's plan is better.
- */
+/* In auto mode, why PostgreSQL's plan is plainly better, before any costing. */
 const char *
 lj_why_stock_is_better(const LjJoin *join)
 {

@@ -99,9 +99,7 @@ examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 	}
 }
 
-/*
- * How many rows an index of a local table finds for a key; 0 if there is no such index.
- */
+/* How many rows an index of a local table finds for a key; 0 without an index. */
 static double
 rows_by_index(const LjBaseColumn *base)
 {
