@@ -18,13 +18,26 @@
 #include "utils/guc.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "connector.h"
 
 #define DEFAULT_TIMEOUT 30000
 
+/* Beyond this many, the oldest is closed: a server's options may change many times. */
+#define MAX_KEPT 16
+
+typedef struct Kept
+{
+	List *options;
+	void *state;
+	MemoryContextCallback closer;
+} Kept;
+
 PG_MODULE_MAGIC;
+
+static List *kept_states = NIL;
 
 static void
 check_name(const char *name, const char *const *names)
@@ -44,12 +57,12 @@ check_name(const char *name, const char *const *names)
 
 /*
  * For a wrapper's validator.  "names" are a server's options, of which the first is
- * required.  Returns the options if they are a server's, and otherwise NIL.
+ * required, and "login" a user mapping's.  Returns the options that were given.
  */
 List *
-lj_validate_options(FunctionCallInfo fcinfo, const char *const *names)
+lj_validate_options(FunctionCallInfo fcinfo, const char *const *names,
+					const char *const *login)
 {
-	const char *const login[] = {"user", "password", NULL};
 	const char *const none[] = {NULL};
 	List *options = untransformRelOptions(PG_GETARG_DATUM(0));
 	Oid catalog = PG_GETARG_OID(1);
@@ -60,9 +73,7 @@ lj_validate_options(FunctionCallInfo fcinfo, const char *const *names)
 				   catalog == ForeignServerRelationId ? names
 				   : catalog == UserMappingRelationId ? login
 													  : none);
-	if (catalog != ForeignServerRelationId)
-		return NIL;
-	if (lj_find_option(options, names[0]) == NULL)
+	if (catalog == ForeignServerRelationId && lj_find_option(options, names[0]) == NULL)
 		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),
 				errmsg("the server needs the option \"%s\"", names[0]));
 	lj_integer_option(options, "timeout", GUC_UNIT_MS, 0);
@@ -79,6 +90,27 @@ lj_find_option(const List *options, const char *name)
 		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
 			return defGetString(lfirst(cell));
 	return NULL;
+}
+
+/* NULL if it is not given. */
+const char *
+lj_utf8_option(const LjServer *server, const char *name)
+{
+	const char *value = lj_find_option(server->options, name);
+
+	return value != NULL ? lj_to_utf8(value) : NULL;
+}
+
+/* For a validator that has found an option which reaches into this machine. */
+void
+lj_require_superuser(const char *option)
+{
+	if (!superuser())
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("only a superuser may give option \"%s\" this value", option),
+			errdetail(
+				"It uses the files or credentials of the account that runs PostgreSQL."));
 }
 
 int
@@ -114,6 +146,46 @@ lj_open_server(const char *name, const char *wrapper)
 	return (LjServer){
 		name, options,
 		lj_integer_option(options, "timeout", GUC_UNIT_MS, DEFAULT_TIMEOUT)};
+}
+
+/* Closes what lj_keep() has returned. */
+void
+lj_drop_kept(void *state)
+{
+	ListCell *cell;
+
+	foreach(cell, kept_states)
+		if (((Kept *) lfirst(cell))->state == state)
+			kept_states = foreach_delete_current(kept_states, cell);
+	MemoryContextDelete(GetMemoryChunkContext(state));
+}
+
+/*
+ * What the session keeps for a server and a login, such as connections.  It starts as
+ * zeros, and is good until the next call.  Two logins never share one.
+ */
+void *
+lj_keep(const LjServer *server, Size size, MemoryContextCallbackFunction close)
+{
+	MemoryContext old;
+	Kept *kept;
+	ListCell *cell;
+
+	foreach(cell, kept_states)
+		if (equal(((Kept *) lfirst(cell))->options, server->options))
+			return ((Kept *) lfirst(cell))->state;
+	if (list_length(kept_states) == MAX_KEPT)
+		lj_drop_kept(((Kept *) linitial(kept_states))->state);
+	old = MemoryContextSwitchTo(AllocSetContextCreate(
+		TopMemoryContext, "lookupjoin connections", ALLOCSET_SMALL_SIZES));
+	kept = palloc(sizeof(Kept));
+	*kept = (Kept){copyObject(server->options), palloc0(size)};
+	kept->closer = (MemoryContextCallback){close, kept->state};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &kept->closer);
+	MemoryContextSwitchTo(TopMemoryContext);
+	kept_states = lappend(kept_states, kept);
+	MemoryContextSwitchTo(old);
+	return kept->state;
 }
 
 LjKeyArray

@@ -38,11 +38,17 @@ typedef struct LjResult
 	MemoryContext row_context; /* for the caller to reset after each row */
 } LjResult;
 
-extern List *lj_validate_options(FunctionCallInfo fcinfo, const char *const *names);
+extern List *lj_validate_options(FunctionCallInfo fcinfo, const char *const *names,
+								 const char *const *login);
 extern const char *lj_find_option(const List *options, const char *name);
+extern const char *lj_utf8_option(const LjServer *server, const char *name);
+extern void lj_require_superuser(const char *option);
 extern int lj_integer_option(const List *options, const char *name, int unit,
 							 int fallback);
 extern LjServer lj_open_server(const char *name, const char *wrapper);
+extern void *lj_keep(const LjServer *server, Size size,
+					 MemoryContextCallbackFunction close);
+extern void lj_drop_kept(void *state);
 
 extern LjKeyArray lj_key_array(FunctionCallInfo fcinfo, int argument);
 extern void lj_refuse_type(const char *role, Oid type);
@@ -55,12 +61,5 @@ extern char *lj_time_text(int64 milliseconds, Oid type);
 extern LjResult lj_result_begin(FunctionCallInfo fcinfo);
 extern const char *lj_column_name(const LjResult *result, int column);
 extern void lj_result_add(LjResult *result);
-
-/* For a wait inside a library, which an error must not jump out of. */
-static inline bool
-lj_is_interrupted(void)
-{
-	return QueryCancelPending || ProcDiePending;
-}
 
 #endif

@@ -42,9 +42,6 @@ class Installation:
     def program(self, name: str) -> Path:
         return self.copied(self.bindir) / name
 
-    def is_condas(self) -> bool:
-        return any(self.bindir.glob("*-conda-*"))
-
     def copy_server(self) -> None:
         for folder in map(self.original, ("bindir", "pkglibdir", "sharedir")):
             shutil.copytree(folder, self.copied(folder), True, NOT_COPIED)
@@ -67,6 +64,13 @@ class Installation:
             "make", "-s", f"-j{os.cpu_count()}", choice, *arguments, cwd=folder, env=env
         )
 
+    def own_compiler(self, folder: Path) -> list[str]:
+        """For a module that needs the machine's libraries, which conda's does not see."""
+        (folder / "xlocale.h").touch()  # conda's headers expect an older C library
+        flags = run(self.pg_config, "--cflags").split()
+        known = [flag for flag in flags if flag != "-Wmissing-variable-declarations"]
+        return ["CC=gcc", f"CFLAGS={' '.join(known)} $(COPT)"]
+
     def install(self, source: Path) -> None:
         """Build the PGXS module in a folder, incrementally, and add it to the copy."""
         folder = self.build_folder / ("extension" if source == ROOT else source.name)
@@ -74,7 +78,10 @@ class Installation:
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             link_sources(source, folder)
-            self.make(folder, "install", f"DESTDIR={self.stage}", "with_llvm=no")
+            options = [f"DESTDIR={self.stage}", "with_llvm=no"]
+            if source == ROOT / "connectors":
+                options += self.own_compiler(folder)
+            self.make(folder, "install", *options)
 
 
 def link_sources(source: Path, folder: Path) -> None:

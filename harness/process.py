@@ -56,6 +56,15 @@ def run(*command: object, input: str = "", **options: Any) -> str:
     return str(output)
 
 
+def fetched(store: str, tool: str, *arguments: str) -> str:
+    """The path that one of the tools prints when it has fetched a store's server."""
+    try:
+        return run(ROOT / "tools" / tool, *arguments).strip()
+    except CommandFailed as failure:
+        reason = str(failure).strip().splitlines()[-1]
+        raise NoServer(f"no {store} server: {reason}") from failure
+
+
 def server_account() -> dict[str, Any]:
     """Popen's options for a server's programs, which refuse to run as root."""
     if os.geteuid() != 0:

@@ -5,35 +5,38 @@
  * The first column is the row key, and each other is named family:qualifier.  Rows are
  * fetched whole, because the gateway leaves out a row that has none of the named columns.
  *
- * A gateway decodes a key twice, and looks for "/" and "," in between; so keys are
- * escaped twice.  That cannot carry bytes that are not UTF-8, or a final "*", which makes
- * a prefix.  Those keys go as base64, which only newer gateways understand.
+ * An older multiget also leaves out a row that it has failed to read (HBASE-28523).  A
+ *scan does report the failure, so there each key without a row is scanned for.
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
-#include "utils/jsonb.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "hbase.h"
 
-/* A gateway takes 64 kB, with the headers. */
-#define DEFAULT_URL_LENGTH 60000
-#define MAX_KEY_BYTES PG_INT16_MAX
+/* Newer gateways take 64 kB with the headers; older ones and proxies take 8 kB. */
+#define MAX_URL_LENGTH 60000
+#define USUAL_URL_LENGTH 6000
+
+/* A gateway may be replaced while a session lasts. */
+#define RECHECK_MS 60000
+
+#define NO_ROWS "No rows found"
 
 typedef struct Get
 {
 	LjServer server;
 	char *table;
 	char *table_url;
-	int max_url_length;
 	LjResult result;
-	bytea **names; /* of the columns, in UTF-8 */
+	bytea **names; /* of the columns after the first, in UTF-8 */
 	int column;	   /* that is being read, or -1 */
-	bool table_exists;
-	bool takes_base64;
-	MemoryContext reply_context;
+	LjRowKey *keys;
+	int nkeys;
+	List *bounds; /* where the keys of each request start, and where the last one's end */
+	LjReply refusal; /* the reply that has called off the requests */
 } Get;
 
 PG_FUNCTION_INFO_V1(lj_hbase_validator);
@@ -41,107 +44,42 @@ PG_FUNCTION_INFO_V1(lj_hbase_validator);
 Datum
 lj_hbase_validator(PG_FUNCTION_ARGS)
 {
-	const char *const names[] = {"url", "timeout", "max_url_length", "ca_file", NULL};
-	List *options = lj_validate_options(fcinfo, names);
+	const char *const names[] = {"url",		"timeout", "connections", "max_url_length",
+								 "ca_file", NULL};
+	const char *const login[] = {"user", "password", "keytab", "ticket_cache", NULL};
+	const char *const files[] = {"ca_file", "keytab", "ticket_cache"};
+	List *options = lj_validate_options(fcinfo, names, login);
 
-	if (options != NIL)
+	if (lj_find_option(options, "url") != NULL)
 		lj_hbase_check_url(lj_find_option(options, "url"));
+	lj_integer_option(options, "connections", 0, 0);
 	lj_integer_option(options, "max_url_length", 0, 0);
+	for (int i = 0; i < lengthof(files); i++)
+		if (lj_find_option(options, files[i]) != NULL)
+			lj_require_superuser(files[i]);
 	PG_RETURN_VOID();
 }
 
-static bool
-needs_base64(const bytea *key)
-{
-	const char *end = (const char *) key + VARSIZE(key);
-
-	for (const char *at = VARDATA(key); at < end;)
-	{
-		int length =
-			*at == '\0' ? 1 : pg_encoding_verifymbchar(PG_UTF8, at, (int) (end - at));
-
-		if (length < 0)
-			return true;
-		at += length;
-	}
-	return end[-1] == '*';
-}
-
-/* "percent" is how an escape starts. */
-static char *
-escape(const bytea *bytes, const char *percent)
-{
-	StringInfo text = makeStringInfo();
-
-	for (Size i = 0; i < VARSIZE(bytes) - VARHDRSZ; i++)
-	{
-		unsigned char c = VARDATA(bytes)[i];
-
-		if (c != '\0' && !IS_HIGHBIT_SET(c) && (isalnum(c) || strchr("-._", c)))
-			appendStringInfoChar(text, (char) c);
-		else
-			appendStringInfo(text, "%s%02X", percent, c);
-	}
-	return text->data;
-}
-
-/* In the alphabet for URLs, without padding. */
-static char *
-to_base64(const bytea *bytes)
-{
-	Datum usual = DirectFunctionCall2(binary_encode, PointerGetDatum(bytes),
-									  CStringGetTextDatum("base64"));
-
-	return TextDatumGetCString(DirectFunctionCall3(
-		translate, usual, CStringGetTextDatum("+/=\n"), CStringGetTextDatum("-_")));
-}
-
-static JsonbValue *
-expect(JsonbValue *value, enum jbvType type)
-{
-	if (value == NULL ||
-		(type == jbvString
-			 ? value->type != jbvString
-			 : value->type != jbvBinary ||
-				   JsonContainerIsArray(value->val.binary.data) != (type == jbvArray)))
-		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
-				errmsg("the reply is not that of an HBase gateway"));
-	return value;
-}
-
-static JsonbValue *
-member(JsonbValue *object, const char *name, enum jbvType type)
-{
-	return expect(getKeyJsonValueFromContainer(expect(object, jbvObject)->val.binary.data,
-											   name, (int) strlen(name), NULL),
-				  type);
-}
-
-static bytea *
-bytes_member(JsonbValue *object, const char *name)
-{
-	JsonbValue *string = member(object, name, jbvString);
-
-	return DatumGetByteaP(
-		DirectFunctionCall2(binary_decode,
-							PointerGetDatum(cstring_to_text_with_len(
-								string->val.string.val, string->val.string.len)),
-							CStringGetTextDatum("base64")));
-}
-
-/* NULL past the end. */
-static JsonbValue *
-element(JsonbValue *array, uint32 i)
-{
-	return getIthJsonbValueFromContainer(array->val.binary.data, i);
-}
-
 static void
-set_column(Get *get, int column, const bytea *value)
+add_row(Get *get, LjRowKey *key, JsonbValue *row)
 {
-	get->column = column;
-	get->result.texts[column] = lj_hbase_text(value, get->result.types[column]);
+	LjResult *result = &get->result;
+	MemoryContext old = MemoryContextSwitchTo(result->row_context);
+	bytea **values = palloc0(result->ncolumns * sizeof(bytea *));
+
+	values[0] = key->bytes;
+	lj_hbase_read_cells(row, get->names, result->ncolumns - 1, values + 1);
+	for (get->column = 0; get->column < result->ncolumns; get->column++)
+		result->texts[get->column] =
+			values[get->column] != NULL
+				? lj_hbase_text(values[get->column], result->types[get->column])
+				: NULL;
 	get->column = -1;
+	if (!key->found)
+		lj_result_add(result);
+	key->found = true;
+	MemoryContextSwitchTo(old);
+	MemoryContextReset(result->row_context);
 }
 
 static void
@@ -156,58 +94,120 @@ refuse_old_gateway(const Get *get)
 			"Its gateway does not take keys in base64, as that of HBase 2.6 does."));
 }
 
-static void
-add_row(Get *get, JsonbValue *row, bool base64)
+static bool
+says_no_rows(LjReply reply)
 {
-	LjResult *result = &get->result;
-	MemoryContext old = MemoryContextSwitchTo(result->row_context);
-	JsonbValue *cells = member(row, "Cell", jbvArray);
-	bytea *key = bytes_member(row, "key");
-	JsonbValue *cell;
+	return reply.status == 404 && strncmp(reply.body, NO_ROWS, strlen(NO_ROWS)) == 0;
+}
 
-	if (base64 && !needs_base64(key))
-		refuse_old_gateway(get);
-	memset(result->texts, 0, result->ncolumns * sizeof(char *));
-	set_column(get, 0, key);
-	for (uint32 i = 0; (cell = element(cells, i)) != NULL; i++)
+static bool
+receive_multiget(void *arg, int place, LjReply reply)
+{
+	Get *get = arg;
+	LjRowKey *keys = &get->keys[list_nth_int(get->bounds, place)];
+	int count = list_nth_int(get->bounds, place + 1) - list_nth_int(get->bounds, place);
+	ListCell *cell;
+
+	if (reply.status != 200 && !says_no_rows(reply))
 	{
-		bytea *name = bytes_member(cell, "column");
-
-		for (int column = 1; column < result->ncolumns; column++)
-			if (result->texts[column] == NULL &&
-				DatumGetBool(DirectFunctionCall2(byteaeq, PointerGetDatum(name),
-												 PointerGetDatum(get->names[column]))))
-				set_column(get, column, bytes_member(cell, "$"));
+		get->refusal = reply;
+		return false;
 	}
-	lj_result_add(result);
-	MemoryContextSwitchTo(old);
-	MemoryContextReset(result->row_context);
+	foreach(cell, reply.status == 200 ? lj_hbase_rows(reply) : NIL)
+	{
+		bytea *name = lj_hbase_row_key(lfirst(cell));
+		LjRowKey *key = lj_hbase_find_key(keys, count, name);
+
+		if (key == NULL && keys->binary)
+			refuse_old_gateway(get);
+		if (key == NULL && (key = lj_hbase_find_echo(keys, count, name)) == NULL)
+			ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+					errmsg("HBase server \"%s\" sent a row that was not asked for",
+						   get->server.name));
+		add_row(get, key, lfirst(cell));
+	}
+	return true;
 }
 
-static JsonbValue *
-parse_reply(LjReply reply)
+/* A row that has been written since the multiget is as good as one from before. */
+static bool
+receive_scan(void *arg, int place, LjReply reply)
 {
-	char *text = lj_from_utf8(reply.body, (int) strlen(reply.body));
-	JsonbValue *value = palloc(sizeof(JsonbValue));
+	Get *get = arg;
+	ListCell *cell;
 
-	JsonbToJsonbValue(
-		DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(text))), value);
-	return value;
+	if (reply.status != 200)
+	{
+		get->refusal = reply;
+		return false;
+	}
+	foreach(cell, lj_hbase_rows(reply))
+	{
+		LjRowKey *key =
+			lj_hbase_find_key(get->keys, get->nkeys, lj_hbase_row_key(lfirst(cell)));
+
+		if (key != NULL)
+			add_row(get, key, lfirst(cell));
+	}
+	return true;
 }
 
-/* A 404 says that no key has a row, or that the table or the gateway is not there. */
+/* Gateways differ in how they say that a table is missing.  Its schema is for admins. */
 static void
-check_table(Get *get)
+request_all(Get *get, const List *urls, LjReceiver receive)
 {
-	LjReply reply = lj_hbase_fetch(&get->server, psprintf("%s/schema", get->table_url));
+	long status;
 
-	if (reply.status == 404)
+	lj_hbase_fetch_all(&get->server, urls, receive, get);
+	status = get->refusal.status;
+	if (status == 0)
+		return;
+	if ((status == 400 || status == 404 || status >= 500) &&
+		lj_hbase_fetch(&get->server, psprintf("%s/exists", get->table_url)).status == 404)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("table \"%s\" does not exist on HBase server \"%s\"", get->table,
 					   get->server.name));
-	if (reply.status != 200)
-		lj_hbase_report(&get->server, reply);
-	member(parse_reply(reply), "name", jbvString);
+	lj_hbase_report(&get->server, get->refusal);
+}
+
+/* No request mixes encodings, or has a key that an echo of another could be taken for. */
+static void
+multiget(Get *get)
+{
+	int longest =
+		lj_integer_option(get->server.options, "max_url_length", 0, MAX_URL_LENGTH);
+	int usual =
+		lj_integer_option(get->server.options, "max_url_length", 0, USUAL_URL_LENGTH);
+	List *urls = NIL;
+	StringInfo url = NULL;
+	bool alone = false;
+
+	for (int i = 0; i < get->nkeys; i++)
+	{
+		LjRowKey *key = &get->keys[i];
+		char *parameter = lj_hbase_key_parameter(key);
+		bool follows = i > 0 && !alone && key->binary == key[-1].binary;
+
+		CHECK_FOR_INTERRUPTS();
+		alone =
+			!key->binary && lj_hbase_find_echo(get->keys, get->nkeys, key->bytes) != NULL;
+		if (!follows || alone || url->len + strlen(parameter) > usual)
+		{
+			url = makeStringInfo();
+			appendStringInfo(url, "%s/multiget?v=1%s", get->table_url,
+							 key->binary ? "&e=b64" : "");
+			urls = lappend(urls, NULL);
+			get->bounds = lappend_int(get->bounds, i);
+		}
+		appendStringInfoString(url, parameter);
+		llast(urls) = url->data;
+		if (url->len > longest)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("a key is too long for a URL of %d characters", longest),
+					errhint("The server's option \"max_url_length\" sets that limit."));
+	}
+	get->bounds = lappend_int(get->bounds, get->nkeys);
+	request_all(get, urls, receive_multiget);
 }
 
 /* An older gateway takes base64 for the key itself.  A newer one rejects what is none. */
@@ -223,61 +223,51 @@ check_base64(Get *get)
 		lj_hbase_report(&get->server, reply);
 }
 
-static void
-request(Get *get, const char *url, bool base64)
+/* No version number is to be had, so this makes a multiget fail, and sees if that shows.
+ */
+static bool
+reports_failures(const Get *get)
 {
-	MemoryContext old = MemoryContextSwitchTo(get->reply_context);
-	LjReply reply = lj_hbase_fetch(&get->server, url);
+	LjGateway *gateway = lj_hbase_gateway(&get->server);
+	TimestampTz now = GetCurrentTimestamp();
 
-	if (reply.status == 200)
+	if (TimestampDifferenceExceeds(gateway->checked, now, RECHECK_MS))
 	{
-		JsonbValue *rows = member(parse_reply(reply), "Row", jbvArray);
-		JsonbValue *row;
+		LjReply reply = lj_hbase_fetch(
+			&get->server,
+			psprintf("%s/multiget/lookupjoin_probe?row=a&row=b", get->table_url));
 
-		for (uint32 i = 0; (row = element(rows, i)) != NULL; i++)
-			add_row(get, row, base64);
+		gateway->reports_failures = strstr(reply.body, "NoSuchColumnFamily") != NULL;
+		gateway->checked = now;
 	}
-	else if (reply.status != 404)
-		lj_hbase_report(&get->server, reply);
-	if (reply.status == 404 && !get->table_exists)
-		check_table(get);
-	if (reply.status == 404 && base64 && !get->takes_base64)
-		check_base64(get);
-	get->table_exists = true;
-	get->takes_base64 |= base64;
-	MemoryContextSwitchTo(old);
-	MemoryContextReset(get->reply_context);
+	return gateway->reports_failures;
 }
 
-/* In as few requests as the longest URL allows. */
+/* Makes sure that the keys which have got no row have none. */
 static void
-request_all(Get *get, const List *keys, bool base64)
+confirm_misses(Get *get)
 {
-	StringInfo url = makeStringInfo();
-	int empty;
-	ListCell *cell;
+	int missed[2] = {0, 0}; /* by whether they are binary */
+	int found[2] = {0, 0};
+	List *urls = NIL;
 
-	appendStringInfo(url, "%s/multiget?v=1%s", get->table_url, base64 ? "&e=b64" : "");
-	empty = url->len;
-	foreach(cell, keys)
+	for (int i = 0; i < get->nkeys; i++)
+		(get->keys[i].found ? found : missed)[get->keys[i].binary]++;
+	if (missed[false] + missed[true] == 0 || reports_failures(get))
+		return;
+	for (int i = 0; i < get->nkeys; i++)
 	{
-		char *item = psprintf("&row=%s", base64 ? to_base64(lfirst(cell))
-												: escape(lfirst(cell), "%25"));
+		char *url = get->keys[i].found
+						? NULL
+						: psprintf("%s/*?%s", get->table_url,
+								   lj_hbase_scan_parameters(&get->keys[i]));
 
-		if (empty + strlen(item) > get->max_url_length)
-			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("a key is too long for a URL of %d characters",
-						   get->max_url_length),
-					errhint("The server's option \"max_url_length\" sets that limit."));
-		if (url->len + strlen(item) > get->max_url_length)
-		{
-			request(get, url->data, base64);
-			url->len = empty;
-		}
-		appendStringInfoString(url, item);
+		if (url != NULL && (urls == NIL || strcmp(url, llast(urls)) != 0))
+			urls = lappend(urls, url);
 	}
-	if (keys != NIL)
-		request(get, url->data, base64);
+	if (missed[true] > 0 && found[true] == 0)
+		check_base64(get);
+	request_all(get, urls, receive_scan);
 }
 
 static void
@@ -310,7 +300,7 @@ prepare_columns(Get *get, Oid key_type)
 			ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
 					errmsg("column \"%s\" is not named as \"family:qualifier\"", name));
 		lj_hbase_check_type(result->types[i]);
-		get->names[i] = cstring_to_text(lj_to_utf8(name));
+		get->names[i - 1] = cstring_to_text(lj_to_utf8(name));
 	}
 }
 
@@ -318,13 +308,14 @@ static char *
 locate_table(const Get *get)
 {
 	char *url = pstrdup(lj_find_option(get->server.options, "url"));
+	char *name = lj_to_utf8(get->table);
 
 	if (strspn(get->table, ".") == strlen(get->table) || strchr(get->table, '/') != NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("\"%s\" is not the name of an HBase table", get->table));
 	for (char *end = url + strlen(url); end[-1] == '/'; end--)
 		end[-1] = '\0';
-	return psprintf("%s/%s", url, escape(cstring_to_text(lj_to_utf8(get->table)), "%"));
+	return psprintf("%s/%s", url, lj_hbase_escape(name, (int) strlen(name)));
 }
 
 PG_FUNCTION_INFO_V1(lj_hbase_get);
@@ -338,26 +329,13 @@ lj_hbase_get(PG_FUNCTION_ARGS)
 		.column = -1};
 	ErrorContextCallback context = {error_context_stack, report_place, &get};
 	LjKeyArray keys = lj_key_array(fcinfo, 2);
-	List *by_encoding[2] = {NIL, NIL};
 
 	get.table_url = locate_table(&get);
-	get.max_url_length =
-		lj_integer_option(get.server.options, "max_url_length", 0, DEFAULT_URL_LENGTH);
-	get.reply_context = AllocSetContextCreate(
-		CurrentMemoryContext, "lookupjoin HBase reply", ALLOCSET_DEFAULT_SIZES);
 	prepare_columns(&get, keys.type);
-	for (int i = 0; i < keys.count; i++)
-	{
-		bytea *key = keys.nulls[i] ? NULL : lj_hbase_encode(keys.type, keys.values[i]);
-
-		/* HBase has no row whose key is empty, or longer than this. */
-		if (key != NULL && VARSIZE(key) > VARHDRSZ &&
-			VARSIZE(key) <= VARHDRSZ + MAX_KEY_BYTES)
-			by_encoding[needs_base64(key)] = lappend(by_encoding[needs_base64(key)], key);
-	}
+	get.keys = lj_hbase_keys(&keys, &get.nkeys);
 	error_context_stack = &context;
-	request_all(&get, by_encoding[false], false);
-	request_all(&get, by_encoding[true], true);
+	multiget(&get);
+	confirm_misses(&get);
 	error_context_stack = context.previous;
 	return (Datum) 0;
 }

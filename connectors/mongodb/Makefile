@@ -1,4 +1,5 @@
 EXTENSION = lookupjoin_mongodb
-LIBRARY = libmongoc-1.0
+# The driver has another name from version 2.
+LIBRARY = $(shell pkg-config --exists mongoc2 && echo mongoc2 || echo libmongoc-1.0)
 
 include ../connector.mk

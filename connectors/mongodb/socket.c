@@ -27,11 +27,11 @@
 typedef struct Socket
 {
 	mongoc_stream_t methods;
-	int fd;
+	int fd; /* -1 if the connection could not be made */
 	bool timed_out;
 } Socket;
 
-bool lj_mongodb_abandoning = false;
+LjWaits lj_mongodb_waits;
 
 static TimestampTz
 deadline_in(int32 milliseconds)
@@ -44,7 +44,7 @@ deadline_in(int32 milliseconds)
 static int
 wait_for_any(struct pollfd *fds, size_t count, TimestampTz deadline)
 {
-	while (!lj_mongodb_abandoning && !lj_is_interrupted())
+	while (!lj_mongodb_waits.abandoning && !QueryCancelPending && !ProcDiePending)
 	{
 		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 		int ready = poll(fds, count, (int) Min(left, SLICE_MS));
@@ -118,17 +118,34 @@ write_parts(mongoc_stream_t *stream, mongoc_iovec_t *parts, size_t count, int32 
 	return transfer((Socket *) stream, POLLOUT, parts, count, SIZE_MAX, timeout);
 }
 
-/* When interrupted, it calls every stream broken, or the driver would poll again. */
+/*
+ * The driver polls while it greets the members.  To end that early, streams must be
+ * called broken, or it would poll again.
+ */
 static ssize_t
 poll_streams(mongoc_stream_poll_t *streams, size_t count, int32 timeout)
 {
-	struct pollfd *fds = bson_malloc0(count * sizeof(struct pollfd));
+	bool impatient = timeout > lj_mongodb_waits.patience;
+	struct pollfd *fds;
 	int ready;
 
 	for (size_t i = 0; i < count; i++)
+		if (((Socket *) streams[i].stream)->fd < 0)
+		{
+			streams[i].revents = POLLERR;
+			return 1;
+		}
+	fds = bson_malloc0(count * sizeof(struct pollfd));
+	for (size_t i = 0; i < count; i++)
 		fds[i] = (struct pollfd){((Socket *) streams[i].stream)->fd,
 								 (short) streams[i].events};
-	ready = wait_for_any(fds, count, deadline_in(timeout));
+	ready = wait_for_any(fds, count,
+						 deadline_in(impatient ? lj_mongodb_waits.patience : timeout));
+	if (ready == 0 && impatient)
+	{
+		lj_mongodb_waits.ran_out = true;
+		ready = -1;
+	}
 	for (size_t i = 0; i < count; i++)
 		streams[i].revents = ready < 0 ? POLLERR : fds[i].revents;
 	bson_free(fds);
@@ -139,7 +156,9 @@ poll_streams(mongoc_stream_poll_t *streams, size_t count, int32 timeout)
 static bool
 is_closed(mongoc_stream_t *stream)
 {
-	return poll(&(struct pollfd){((Socket *) stream)->fd, POLLIN}, 1, 0) > 0;
+	int fd = ((Socket *) stream)->fd;
+
+	return fd < 0 || poll(&(struct pollfd){fd, POLLIN}, 1, 0) > 0;
 }
 
 static bool
@@ -163,9 +182,24 @@ do_nothing(mongoc_stream_t *stream)
 static void
 destroy(mongoc_stream_t *stream)
 {
-	close(((Socket *) stream)->fd);
-	ReleaseExternalFD();
+	if (((Socket *) stream)->fd >= 0)
+	{
+		close(((Socket *) stream)->fd);
+		ReleaseExternalFD();
+	}
 	bson_free(stream);
+}
+
+static Socket *
+create_socket(int fd)
+{
+	Socket *own = bson_malloc(sizeof(Socket));
+
+	*own = (Socket){{STREAM_TYPE, destroy, do_nothing, do_nothing, write_parts,
+					 read_parts, .check_closed = is_closed, .poll = poll_streams,
+					 .timed_out = has_timed_out, .should_retry = would_have_waited},
+					fd};
+	return own;
 }
 
 static bool
@@ -192,13 +226,10 @@ connect_to(const struct addrinfo *address, TimestampTz deadline)
 
 	if (!AcquireExternalFD())
 		return NULL;
-	own = bson_malloc(sizeof(Socket));
-	*own = (Socket){{STREAM_TYPE, destroy, do_nothing, do_nothing, write_parts,
-					 read_parts, .check_closed = is_closed, .poll = poll_streams,
-					 .timed_out = has_timed_out, .should_retry = would_have_waited},
-					socket(address->ai_family, SOCK_STREAM, 0)};
-	if (own->fd >= 0 && pg_set_noblock(own->fd) &&
-		finish_connecting(own, address, deadline))
+	own = create_socket(socket(address->ai_family, SOCK_STREAM, 0));
+	if (own->fd < 0)
+		ReleaseExternalFD();
+	else if (pg_set_noblock(own->fd) && finish_connecting(own, address, deadline))
 		return &own->methods;
 	failure = errno;
 	destroy(&own->methods);
@@ -231,12 +262,11 @@ add_tls(mongoc_stream_t *plain, const mongoc_uri_t *uri, const char *host, int32
 	return NULL;
 }
 
-/* A mongoc_stream_initiator_t. */
-mongoc_stream_t *
-lj_mongodb_connect(const mongoc_uri_t *uri, const mongoc_host_list_t *host, void *unused,
-				   bson_error_t *error)
+static mongoc_stream_t *
+open_stream(const mongoc_uri_t *uri, const mongoc_host_list_t *host, bson_error_t *error)
 {
-	int32 timeout = mongoc_uri_get_option_as_int32(uri, MONGOC_URI_CONNECTTIMEOUTMS, -1);
+	int32 timeout =
+		mongoc_uri_get_option_as_int32(uri, MONGOC_URI_CONNECTTIMEOUTMS, PG_INT32_MAX);
 	struct addrinfo hint = {.ai_family = host->family, .ai_socktype = SOCK_STREAM};
 	struct addrinfo *addresses = NULL;
 	mongoc_stream_t *stream = NULL;
@@ -247,13 +277,34 @@ lj_mongodb_connect(const mongoc_uri_t *uri, const mongoc_host_list_t *host, void
 	failure = pg_getaddrinfo_all(host->host, host->family == AF_UNIX ? host->host : port,
 								 &hint, &addresses);
 	for (struct addrinfo *at = addresses; at != NULL && stream == NULL; at = at->ai_next)
-		stream = connect_to(at, deadline_in(timeout));
+	{
+		stream = connect_to(at, deadline_in(Min(timeout, lj_mongodb_waits.patience)));
+		lj_mongodb_waits.ran_out |=
+			stream == NULL && errno == ETIMEDOUT && timeout > lj_mongodb_waits.patience;
+	}
 	if (stream == NULL)
-		bson_set_error(error, MONGOC_ERROR_STREAM, MONGOC_ERROR_STREAM_CONNECT, "%s: %s",
-					   host->host_and_port,
+		bson_set_error(error, MONGOC_ERROR_STREAM, MONGOC_ERROR_STREAM_CONNECT, "%s",
 					   failure != 0 ? gai_strerror(failure) : strerror(errno));
 	pg_freeaddrinfo_all(hint.ai_family, addresses);
 	return stream != NULL && mongoc_uri_get_tls(uri)
 			   ? add_tls(stream, uri, host->host, timeout, error)
 			   : stream;
+}
+
+/*
+ * A mongoc_stream_initiator_t.  For a failure it returns a stream that fails when used:
+ * given NULL, some drivers wait for a lock that they hold (CDRIVER-4666).
+ */
+mongoc_stream_t *
+lj_mongodb_connect(const mongoc_uri_t *uri, const mongoc_host_list_t *host, void *unused,
+				   bson_error_t *error)
+{
+	bson_error_t cause = {0};
+	mongoc_stream_t *stream = open_stream(uri, host, &cause);
+
+	if (stream != NULL)
+		return stream;
+	snprintf(lj_mongodb_waits.failure, sizeof(lj_mongodb_waits.failure), "%s: %s",
+			 host->host_and_port, cause.message);
+	return &create_socket(-1)->methods;
 }

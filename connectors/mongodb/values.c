@@ -15,6 +15,7 @@
 #include "utils/date.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
+#include "utils/numeric.h"
 #include "utils/timestamp.h"
 #include "utils/uuid.h"
 
@@ -22,32 +23,55 @@
 
 #define OBJECT_ID_DIGITS 24
 
-/* Where the forms of a key go. */
-typedef struct Forms
+/* By LjUuidOrder.  Each order is its own inverse. */
+static const struct
 {
-	bson_t *array;
-	uint32 *length;
-} Forms;
+	const char *name;
+	uint8 places[UUID_LEN];
+} uuid_orders[] = {
+	{"pythonLegacy", {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}},
+	{"javaLegacy", {7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8}},
+	{"csharpLegacy", {3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15}}};
 
-bool
-lj_mongodb_is_object_id(const char *text)
+#define UUID_ORDERS "pythonLegacy, javaLegacy or csharpLegacy"
+
+LjUuidOrder
+lj_mongodb_uuid_order(const List *options)
 {
-	return strlen(text) == OBJECT_ID_DIGITS && bson_oid_is_valid(text, OBJECT_ID_DIGITS);
+	const char *name = lj_find_option(options, "uuid_representation");
+
+	if (name == NULL)
+		return LJ_UUID_UNKNOWN;
+	for (LjUuidOrder order = 0; order < LJ_UUID_UNKNOWN; order++)
+		if (pg_strcasecmp(name, uuid_orders[order].name) == 0)
+			return order;
+	ereport(
+		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		errmsg("invalid value for option \"%s\": \"%s\"", "uuid_representation", name),
+		errhint("Give " UUID_ORDERS "."));
+}
+
+static uint8 *
+reorder_uuid(const uint8 *bytes, LjUuidOrder order)
+{
+	uint8 *reordered = palloc(UUID_LEN);
+
+	for (int i = 0; i < UUID_LEN; i++)
+		reordered[i] = bytes[uuid_orders[order].places[i]];
+	return reordered;
 }
 
 static void
-add_form(Forms forms, bson_value_t value)
+add_form(List **forms, bson_value_t value)
 {
-	char index[16];
+	bson_value_t *form = palloc(sizeof(bson_value_t));
 
-	pg_ltoa((int32) (*forms.length)++, index);
-	if (!BSON_APPEND_VALUE(forms.array, index, &value))
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("the keys are too long for one request"));
+	*form = value;
+	*forms = lappend(*forms, form);
 }
 
 static void
-add_string(Forms forms, char *string)
+add_string(List **forms, char *string)
 {
 	add_form(forms,
 			 (bson_value_t){BSON_TYPE_UTF8,
@@ -55,7 +79,7 @@ add_string(Forms forms, char *string)
 }
 
 static void
-add_binary(Forms forms, bson_subtype_t subtype, void *bytes, uint32 length)
+add_binary(List **forms, bson_subtype_t subtype, void *bytes, uint32 length)
 {
 	add_form(forms,
 			 (bson_value_t){BSON_TYPE_BINARY, .value.v_binary = {.data = bytes,
@@ -64,12 +88,12 @@ add_binary(Forms forms, bson_subtype_t subtype, void *bytes, uint32 length)
 }
 
 static void
-add_text(Forms forms, char *text)
+add_text(List **forms, char *text)
 {
 	bson_value_t id = {BSON_TYPE_OID};
 
 	add_string(forms, lj_to_utf8(text));
-	if (!lj_mongodb_is_object_id(text))
+	if (strlen(text) != OBJECT_ID_DIGITS || !bson_oid_is_valid(text, OBJECT_ID_DIGITS))
 		return;
 	bson_oid_init_from_string(&id.value.v_oid, text);
 	add_form(forms, id);
@@ -77,7 +101,7 @@ add_text(Forms forms, char *text)
 
 /* MongoDB equates its kinds of number by their exact values, and we by their digits. */
 static void
-add_digits(Forms forms, const char *digits)
+add_digits(List **forms, const char *digits)
 {
 	bson_value_t decimal = {BSON_TYPE_DECIMAL128};
 
@@ -88,18 +112,22 @@ add_digits(Forms forms, const char *digits)
 }
 
 static void
-add_uuid(Forms forms, Datum value)
+add_uuid(List **forms, Datum value, LjUuidOrder order)
 {
 	char *text = DatumGetCString(DirectFunctionCall1(uuid_out, value));
 
 	add_binary(forms, BSON_SUBTYPE_UUID, DatumGetUUIDP(value)->data, UUID_LEN);
 	add_string(forms, text);
 	add_string(forms, asc_toupper(text, strlen(text)));
+	for (LjUuidOrder old = 0; old < LJ_UUID_UNKNOWN; old++)
+		if (order == old || order == LJ_UUID_UNKNOWN)
+			add_binary(forms, BSON_SUBTYPE_UUID_DEPRECATED,
+					   reorder_uuid(DatumGetUUIDP(value)->data, old), UUID_LEN);
 }
 
 /* "units" count from 2000, and each is so many milliseconds. */
 static void
-add_time(Forms forms, int64 units, int64 milliseconds)
+add_time(List **forms, int64 units, int64 milliseconds)
 {
 	int64 epochs = (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * (USECS_PER_DAY / 1000);
 
@@ -107,12 +135,9 @@ add_time(Forms forms, int64 units, int64 milliseconds)
 								   .value.v_datetime = units * milliseconds + epochs});
 }
 
-/* Appends the values that a key stands for to an array of this length. */
-void
-lj_mongodb_append_key(bson_t *array, uint32 *length, Oid type, Datum value)
+static void
+add_key(List **forms, Oid type, Datum value, LjUuidOrder order)
 {
-	Forms forms = {array, length};
-
 	switch (type)
 	{
 		case INT2OID:
@@ -139,7 +164,7 @@ lj_mongodb_append_key(bson_t *array, uint32 *length, Oid type, Datum value)
 					 (bson_value_t){BSON_TYPE_BOOL, .value.v_bool = DatumGetBool(value)});
 			break;
 		case UUIDOID:
-			add_uuid(forms, value);
+			add_uuid(forms, value, order);
 			break;
 		case BYTEAOID:
 			add_binary(forms, BSON_SUBTYPE_BINARY, VARDATA_ANY(DatumGetByteaPP(value)),
@@ -155,6 +180,16 @@ lj_mongodb_append_key(bson_t *array, uint32 *length, Oid type, Datum value)
 		default:
 			lj_refuse_type("key", type);
 	}
+}
+
+/* The values that a key stands for, each a bson_value_t. */
+List *
+lj_mongodb_forms(Oid type, Datum value, LjUuidOrder order)
+{
+	List *forms = NIL;
+
+	add_key(&forms, type, value, order);
+	return forms;
 }
 
 /* As relaxed Extended JSON, which the driver writes only of a whole document. */
@@ -181,7 +216,7 @@ json_text(const bson_iter_t *field)
 }
 
 static char *
-array_text(const bson_iter_t *field, Oid element)
+array_text(const bson_iter_t *field, Oid element, LjUuidOrder order)
 {
 	StringInfo text = makeStringInfo();
 	bson_iter_t item;
@@ -189,7 +224,7 @@ array_text(const bson_iter_t *field, Oid element)
 	appendStringInfoChar(text, '{');
 	for (bool more = bson_iter_recurse(field, &item); more && bson_iter_next(&item);)
 	{
-		const char *value = lj_mongodb_text(&item, element);
+		const char *value = lj_mongodb_text(&item, element, order);
 
 		appendStringInfo(text, "%s%s", text->len > 1 ? "," : "", value ? "\"" : "NULL");
 		for (; value != NULL && *value != '\0'; value++)
@@ -200,33 +235,103 @@ array_text(const bson_iter_t *field, Oid element)
 	return text->data;
 }
 
+/* With "plain", a whole number has the same digits whatever its kind. */
 static char *
-number_text(const bson_iter_t *field, bool integer)
+number_text(const bson_value_t *number, bool plain)
 {
-	double real = BSON_ITER_HOLDS_DOUBLE(field) ? bson_iter_double(field) : 0;
-	bson_decimal128_t decimal;
-	char *text;
+	char text[BSON_DECIMAL128_STRING];
+	double real;
 
-	if (BSON_ITER_HOLDS_DOUBLE(field))
-		return integer && real == rint(real) ? psprintf("%.0f", real)
-											 : double_to_shortest_decimal(real);
-	text = palloc(BSON_DECIMAL128_STRING);
-	if (BSON_ITER_HOLDS_INT(field))
-		pg_lltoa(bson_iter_as_int64(field), text);
-	else if (bson_iter_decimal128(field, &decimal))
-		bson_decimal128_to_string(&decimal, text);
-	return text;
+	switch (number->value_type)
+	{
+		case BSON_TYPE_DOUBLE:
+			real = number->value.v_double;
+			return plain && real == rint(real) ? psprintf("%.0f", real + 0.0)
+											   : double_to_shortest_decimal(real);
+		case BSON_TYPE_DECIMAL128:
+			bson_decimal128_to_string(&number->value.v_decimal128, text);
+			if (plain)
+				return numeric_normalize(DatumGetNumeric(DirectFunctionCall3(
+					numeric_in, CStringGetDatum(text), ObjectIdGetDatum(InvalidOid),
+					Int32GetDatum(-1))));
+			break;
+		default:
+			pg_lltoa(number->value_type == BSON_TYPE_INT32 ? number->value.v_int32
+														   : number->value.v_int64,
+					 text);
+	}
+	return pstrdup(text);
+}
+
+/*
+ * A string that a key's form shares with the values that MongoDB finds by it, and with no
+ * other; NULL if no key finds the value.  It has no byte 255, which can thus separate
+ * two.
+ */
+char *
+lj_mongodb_identify(const bson_value_t *value)
+{
+	switch (value->value_type)
+	{
+		case BSON_TYPE_INT32:
+		case BSON_TYPE_INT64:
+		case BSON_TYPE_DOUBLE:
+		case BSON_TYPE_DECIMAL128:
+			return number_text(value, true);
+		case BSON_TYPE_UTF8:
+			return strcspn(value->value.v_utf8.str, "\377") == value->value.v_utf8.len
+					   ? psprintf("'%s", value->value.v_utf8.str)
+					   : NULL;
+		case BSON_TYPE_OID:
+			return lj_hex("o", value->value.v_oid.bytes, sizeof(bson_oid_t));
+		case BSON_TYPE_BOOL:
+			return value->value.v_bool ? "t" : "f";
+		case BSON_TYPE_DATE_TIME:
+			return psprintf("d" INT64_FORMAT, (int64) value->value.v_datetime);
+		case BSON_TYPE_BINARY:
+			return lj_hex(psprintf("b%d:", value->value.v_binary.subtype),
+						  value->value.v_binary.data,
+						  (int) value->value.v_binary.data_len);
+		default:
+			return NULL;
+	}
+}
+
+/*
+ * An ObjectId has no letter case, and an old UUID no known order, so such a value is read
+ * as the key that found it.  Returns NULL for any other.
+ */
+char *
+lj_mongodb_spelling(const bson_value_t *form, const LjKeyArray *keys, int key)
+{
+	if (form->value_type == BSON_TYPE_OID)
+		return TextDatumGetCString(keys->values[key]);
+	if (form->value_type == BSON_TYPE_BINARY &&
+		form->value.v_binary.subtype == BSON_SUBTYPE_UUID_DEPRECATED)
+		return lj_hex("", DatumGetUUIDP(keys->values[key])->data, UUID_LEN);
+	return NULL;
 }
 
 static char *
-binary_text(const bson_iter_t *field, bson_subtype_t wanted, const char *prefix)
+binary_text(const bson_iter_t *field, Oid type, LjUuidOrder order)
 {
 	bson_subtype_t subtype;
 	const uint8_t *bytes;
 	uint32_t length;
 
 	bson_iter_binary(field, &subtype, &length, &bytes);
-	return subtype == wanted ? lj_hex(prefix, bytes, (int) length) : NULL;
+	if (type == BYTEAOID && subtype == BSON_SUBTYPE_BINARY)
+		return lj_hex("\\x", bytes, (int) length);
+	if (type != UUIDOID || length != UUID_LEN)
+		return NULL;
+	if (subtype != BSON_SUBTYPE_UUID_DEPRECATED)
+		return subtype == BSON_SUBTYPE_UUID ? lj_hex("", bytes, UUID_LEN) : NULL;
+	if (order == LJ_UUID_UNKNOWN)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the byte order of a MongoDB UUID of subtype 3 is not known"),
+				errhint("Set the server's option \"uuid_representation\" to " UUID_ORDERS
+						", after the driver that wrote it."));
+	return lj_hex("", reorder_uuid(bytes, order), UUID_LEN);
 }
 
 static char *
@@ -240,11 +345,12 @@ string_text(const bson_iter_t *field)
 
 /* NULL if the field's type is not one that the column takes. */
 static char *
-text_for_type(const bson_iter_t *field, Oid type)
+text_for_type(const bson_iter_t *field, Oid type, LjUuidOrder order)
 {
 	bool integer = type == INT2OID || type == INT4OID || type == INT8OID;
 	bool number = integer || type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID;
 	bool time = type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
+	bson_iter_t copy = *field;
 
 	if (type == JSONOID || type == JSONBOID)
 		return json_text(field);
@@ -254,7 +360,7 @@ text_for_type(const bson_iter_t *field, Oid type)
 		case BSON_TYPE_INT64:
 		case BSON_TYPE_DOUBLE:
 		case BSON_TYPE_DECIMAL128:
-			return number ? number_text(field, integer) : NULL;
+			return number ? number_text(bson_iter_value(&copy), integer) : NULL;
 		case BSON_TYPE_UTF8:
 			return number || time || type == BOOLOID || type == BYTEAOID
 					   ? NULL
@@ -268,12 +374,10 @@ text_for_type(const bson_iter_t *field, Oid type)
 		case BSON_TYPE_DATE_TIME:
 			return time ? lj_time_text(bson_iter_date_time(field), type) : NULL;
 		case BSON_TYPE_BINARY:
-			return type == UUIDOID	  ? binary_text(field, BSON_SUBTYPE_UUID, "")
-				   : type == BYTEAOID ? binary_text(field, BSON_SUBTYPE_BINARY, "\\x")
-									  : NULL;
+			return binary_text(field, type, order);
 		case BSON_TYPE_ARRAY:
 			return type_is_array(type)
-					   ? array_text(field, getBaseType(get_element_type(type)))
+					   ? array_text(field, getBaseType(get_element_type(type)), order)
 					   : NULL;
 		default:
 			return NULL;
@@ -282,18 +386,20 @@ text_for_type(const bson_iter_t *field, Oid type)
 
 /* The input of a type for a field's value; NULL for a null. */
 char *
-lj_mongodb_text(const bson_iter_t *field, Oid type)
+lj_mongodb_text(const bson_iter_t *field, Oid type, LjUuidOrder order)
 {
 	char *text;
 
 	if (BSON_ITER_HOLDS_NULL(field) || BSON_ITER_HOLDS_UNDEFINED(field))
 		return NULL;
-	if ((text = text_for_type(field, type)) != NULL)
+	if ((text = text_for_type(field, type, order)) != NULL)
 		return text;
 	text = json_text(field);
 	ereport(
 		ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 		errmsg("a MongoDB value does not fit a column of type %s", format_type_be(type)),
 		text != NULL ? errdetail("The value is %s.", lj_printable(text, 200)) : 0,
-		errhint("A column of type jsonb takes any value."));
+		BSON_ITER_HOLDS_ARRAY(field)
+			? errhint("Declare the column as an array or as jsonb.")
+			: errhint("A column of type jsonb takes any value."));
 }

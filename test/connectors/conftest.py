@@ -6,8 +6,6 @@ from harness.process import ROOT
 
 @pytest.fixture(scope="session")
 def connectors(installation):
-    if installation.is_condas():
-        pytest.skip("conda's compiler does not link the machine's libraries")
     installation.install(ROOT / "connectors")
 
 

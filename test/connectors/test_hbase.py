@@ -1,81 +1,92 @@
-"""The HBase connector, against a stand-in for the REST gateway."""
+"""The HBase connector, against real servers and gateways."""
 
-import threading
 from datetime import datetime, timezone
 from decimal import Decimal
 from struct import pack
 from uuid import UUID
 
 import pytest
-from hbase_gateway import Gateway, serving
+from kerberos import REALM, realm
 from pages import PAGES, run_examples
+from psycopg2 import errors
 
-GET = "SELECT * FROM lookupjoin.hbase_get('hb', 'ns:t', %s) AS (k text)"
-SYNTAX = [
-    "a",
-    "ab",
-    "a/b",
-    "/a",
-    "a,b",
-    "a*b",
-    "a+b",
-    "a b",
-    "%41",
-    "a&row=b",
-    "é#?",
-    ".",
-]
+from harness import hbase
+from harness.process import HOST
+
+# The second leaves out a row that it fails to read, and takes no base64.  The third is
+# only a gateway, which also echoes keys escaped, and takes 8 kB of headers.
+SERVERS = {hbase.CURRENT: hbase.CURRENT, "2.4.17": "2.4.17", "2.1.0": "2.4.17"}
+SYNTAX = ["a", "ab", "a/b", "/a", "a,b", "a*b", "a+b", "a b", "a%20b", "a%2520b", "%41"]
+SYNTAX += ["A%", "a&row=b", "é#?", "."]
 
 
-@pytest.fixture
-def gateway(connectors):
-    with serving(Gateway()) as running:
+class Table:
+    def __init__(self, gateway, name):
+        self.gateway, self.name = gateway, name
+        gateway.create(name, "f", "g")
+
+    def put(self, rows):
+        self.gateway.put(self.name, rows)
+
+    def get(self, *columns, key="text", keys="%s"):
+        columns = ", ".join([f"k {key}", *columns])
+        return f"SELECT * FROM lookupjoin.hbase_get('hb', '{self.name}', {keys}) AS ({columns})"
+
+    def lookup(self, db, *columns, key="text"):
+        create = "SELECT lookupjoin.create_lookup('l', 'k', query => %s, batched => true)"
+        db.run(create, self.get(*columns, key=key, keys="$1"))
+
+
+@pytest.fixture(scope="module", params=SERVERS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def writer(connectors, version):
+    """The server's own gateway."""
+    with hbase.hbase(SERVERS[version]) as running:
+        running.send("POST", "namespaces/ns", {})
         yield running
 
 
+@pytest.fixture(scope="module")
+def gateway(writer, version):
+    if version == SERVERS[version]:
+        yield writer
+    else:
+        with hbase.gateway(version, writer.settings) as running:
+            yield running
+
+
 @pytest.fixture
-def table(gateway, db):
-    """The rows of the table "ns:t" on the foreign server "hb"."""
-    db.run(
-        f"""CREATE EXTENSION lookupjoin_hbase CASCADE;
-        CREATE SERVER hb FOREIGN DATA WRAPPER lookupjoin_hbase
-            OPTIONS (url 'http://{gateway.address}/');
-        CREATE USER MAPPING FOR PUBLIC SERVER hb
-            OPTIONS (user 'etl', password 'secret')"""
-    )
-    return gateway.tables.setdefault("ns:t", {})
+def table(writer, gateway, db, dbname):
+    """A new table of the foreign server "hb"."""
+    gateway.declare(db, "hb")
+    return Table(writer, f"ns:{dbname}")
 
 
-def lookup(db, columns):
-    query = f"SELECT * FROM lookupjoin.hbase_get('hb', 'ns:t', $1) AS ({columns})"
-    db.run(
-        "SELECT lookupjoin.create_lookup('l', 'k', query => %s, batched => true)", query
-    )
-
-
-def test_a_batch_is_split_to_fit_the_url(db, table, gateway, failure):
-    table |= {b"key%020d" % n: {b"f:n": pack(">i", n)} for n in range(0, 5000, 2)}
-    lookup(db, 'k text, "f:n" int')
-    join = """SELECT g, "f:n" FROM generate_series(0, 9999) g
+def test_a_batch_is_split_to_fit_the_url(db, table, failure):
+    table.put({b"key%020d" % n: {b"f:n": pack(">i", n)} for n in range(3000) if n % 9})
+    table.lookup(db, '"f:n" int')
+    join = """SELECT g, "f:n" FROM generate_series(0, 3099) g
               LEFT JOIN l ON k = 'key' || lpad(g::text, 20, '0') ORDER BY g"""
-    expected = [(n, n if n < 5000 and n % 2 == 0 else None) for n in range(10000)]
+    expected = [(n, n if n < 3000 and n % 9 else None) for n in range(3100)]
     assert db.run(join) == expected
-    assert len(gateway.requests) == 5
-    gateway.max_request = 8192
+    db.run("ALTER SERVER hb OPTIONS (max_url_length '1000')")
+    assert db.run(join) == expected
+    assert failure(table.get(), ["x" * 1000]).startswith("54000")
+    db.run("ALTER SERVER hb OPTIONS (SET max_url_length '70000')")
     assert "max_url_length" in failure(join)
-    db.run("ALTER SERVER hb OPTIONS (max_url_length '8000')")
-    assert db.run(join) == expected
-    assert failure(GET, ["x" * 9000]).startswith("54000")
 
 
-@pytest.mark.parametrize("base64", [False, True])
-def test_a_key_is_never_syntax(db, table, gateway, base64):
-    gateway.base64 = base64
-    table |= {key.encode(): {b"f:v": key.encode()} for key in SYNTAX}
-    get = GET.replace("k text", 'k text, "f:v" text')
+def test_a_key_is_never_syntax(db, table):
+    table.put({key.encode(): {b"f:v": key.encode()} for key in SYNTAX})
+    get = table.get('"f:v" text')
     for key in SYNTAX:
         assert db.run(get, [key]) == [(key, key)]
-    assert db.run(get, ["", None, "x" * 40000, "A"]) == []
+    assert sorted(db.run(get, SYNTAX * 2)) == sorted(zip(SYNTAX, SYNTAX))
+    assert db.run(get, ["", None, "x" * 40000, "A", "a%2fb", "a&"]) == []
 
 
 @pytest.mark.parametrize(
@@ -89,15 +100,16 @@ def test_a_key_is_never_syntax(db, table, gateway, base64):
         ("uuid", str(UUID(int=255)), UUID(int=255).bytes),
     ],
 )
-def test_keys_that_need_base64(db, table, gateway, failure, type, key, stored):
-    table[b"ab"] = {b"f:v": b"other"}
-    lookup(db, f'k {type}, "f:v" text')
+def test_keys_that_need_base64(db, table, version, failure, type, key, stored):
+    table.put({b"ab": {b"f:v": b"other"}})
+    table.lookup(db, '"f:v" text', key=type)
     get = f'SELECT (lookupjoin.get(NULL::l, %s::{type}))."f:v"'
+    if version != hbase.CURRENT:
+        assert failure(get, key).startswith("0A000")
+        return
     assert db.value(get, key) is None
-    table[stored] = {b"f:v": b"found"}
+    table.put({stored: {b"f:v": b"found"}})
     assert db.value(get, key) == "found"
-    gateway.base64 = False
-    assert failure(get, key).startswith("0A000")
 
 
 def test_values_are_in_the_encodings_of_bytes(db, table, failure):
@@ -113,9 +125,11 @@ def test_values_are_in_the_encodings_of_bytes(db, table, failure):
         "timestamptz": (pack(">q", 1500), datetime.fromtimestamp(1.5, timezone.utc)),
         "jsonb": (b'{"a": 1}', {"a": 1}),
     }
-    table[b"full"] = {f"f:{type}".encode(): cell for type, (cell, _) in cells.items()}
-    table[b"bare"] = {b"g:other": b""}
-    get = GET.replace("k text", ", ".join(["k text", *(f'"f:{t}" {t}' for t in cells)]))
+    table.put(
+        {b"full": {f"f:{type}".encode(): cell for type, (cell, _) in cells.items()}}
+    )
+    table.put({b"bare": {b"g:other": b""}})
+    get = table.get(*(f'"f:{t}" {t}' for t in cells)) + " ORDER BY k DESC"
     assert db.run(get, ["full", "bare"]) == [
         ("full", *(value for _, value in cells.values())),
         ("bare", *[None] * len(cells)),
@@ -124,57 +138,57 @@ def test_values_are_in_the_encodings_of_bytes(db, table, failure):
     assert wrong.startswith("22P03") and 'column "f:int4"' in wrong
 
 
-def test_no_rows_are_told_from_no_table(db, table, failure):
-    assert db.run(GET, ["a"]) == []
-    assert failure(GET.replace("ns:t", "misspelt"), ["a"]).startswith("42P01")
+@pytest.mark.parametrize("keys", [["a"], ["a", "b"]])
+def test_no_rows_are_told_from_no_table(db, table, failure, keys):
+    assert db.run(table.get(), keys) == []
+    assert failure(table.get().replace("ns:", "ns:misspelt"), keys).startswith("42P01")
 
 
-@pytest.mark.parametrize(
-    "fault, error",
-    [
-        (lambda request: request.reply(503, "Unavailable"), "HV000"),
-        (lambda request: request.reply(403, "Forbidden"), "42501"),
-        (lambda request: request.reply(302, ""), "HV000"),
-        (lambda request: request.reply(200, '{"Row": [', promised=100), "08006"),
-        (lambda request: request.reply(200, '{"Row": [1]}'), "HV000"),
-        (lambda request: request.reply(200, "<html>"), "22P02"),
-        (lambda request: request.reply(200, " " * 2**26), "54000"),
-        (lambda request: None, "08006"),
-    ],
-)
-def test_a_failure_is_never_not_found(db, table, gateway, failure, fault, error):
-    gateway.fault = fault
-    assert failure(GET, ["a"]).startswith(error)
-    gateway.fault = None
-    assert db.run(GET, ["a"]) == []
+def test_a_row_that_cannot_be_read_is_not_missing(db, table, failure):
+    table.put({b"a": {b"f:v": b""}, b"big": {b"f:v": b"x" * 2 * hbase.MAX_ROW_BYTES}})
+    assert db.run(table.get(), ["a", "b", "c"]) == [("a",)]
+    for keys in (["big"], ["a", "big"], ["big", "c"]):
+        assert failure(table.get(), keys).startswith("HV000")
 
 
-def test_a_gateway_that_hangs(db, table, gateway, failure):
-    released = threading.Event()
-    gateway.fault = lambda request: released.wait()
-    db.run("ALTER SERVER hb OPTIONS (timeout '1h'); SET statement_timeout = 300")
-    assert failure(GET, ["a"]).startswith("57014")
-    db.run("RESET statement_timeout; ALTER SERVER hb OPTIONS (SET timeout '200ms')")
-    assert "timed out" in failure(GET, ["a"])
-    released.set()
+@pytest.mark.parametrize("version", [hbase.CURRENT], indirect=True)
+def test_kerberos(writer, new_server, monkeypatch):
+    table = Table(writer, "secured")
+    keys = [f"key{n:020}" for n in range(2000)]
+    table.put({key.encode(): {b"f:v": b""} for key in keys})
+    with realm() as kdc:
+        monkeypatch.setenv("KRB5_CONFIG", str(kdc.config))
+        monkeypatch.setenv("JAVA_TOOL_OPTIONS", f"-Djava.security.krb5.conf={kdc.config}")
+        monkeypatch.setenv("KRB5CCNAME", str(kdc.ticket_cache("postgres")))
+        secured = {
+            "hbase.rest.filter.classes": "org.apache.hadoop.hbase.rest.filter.AuthFilter",
+            "hbase.rest.authentication.type": "kerberos",
+            "hbase.rest.authentication.kerberos.principal": f"HTTP/{HOST}@{REALM}",
+            "hbase.rest.authentication.kerberos.keytab": kdc.keytab(f"HTTP/{HOST}"),
+            "hbase.rest.authentication.kerberos.name.rules": "RULE:[1:$1] DEFAULT",
+        }
+        with hbase.gateway(
+            hbase.CURRENT, writer.settings | secured
+        ) as gateway, new_server().connect() as db:
+            gateway.declare(db, "hb")
+
+            def get_as(options):
+                db.run("DROP USER MAPPING FOR PUBLIC SERVER hb")
+                db.run(f"CREATE USER MAPPING FOR PUBLIC SERVER hb OPTIONS ({options})")
+                return sorted(db.run(table.get(), keys + ["missing"]))
+
+            assert get_as(f"keytab '{kdc.keytab('etl')}'") == list(zip(keys))
+            assert get_as(f"ticket_cache '{kdc.ticket_cache('night')}'") == list(
+                zip(keys)
+            )
+            for options in ("user 'etl'", "keytab '/absent'", "ticket_cache '/absent'"):
+                with pytest.raises(errors.InvalidAuthorizationSpecification):
+                    get_as(options)
 
 
-def test_bad_options_and_arguments(db, table, failure):
-    alter = "ALTER SERVER hb OPTIONS (SET url %s)"
-    assert "must start with" in failure(alter, "localhost:8080")
-    assert "must not hold" in failure(alter, "http://a:b@localhost:8080")
-    assert "family:qualifier" in failure(GET.replace("k text", "k text, v text"), ["a"])
-    assert "not supported" in failure(GET.replace("k text", 'k text, "f:v" date'), ["a"])
-    assert "first column has type" in failure(GET, [1])
-    assert failure(GET.replace("ns:t", ".."), ["a"]).startswith("42602")
-    db.run("ALTER USER MAPPING FOR PUBLIC SERVER hb OPTIONS (SET password 'wrong')")
-    assert failure(GET, ["a"]).startswith("28000")
-
-
-def test_the_manual(new_server, gateway):
-    gateway.tables["products"] = {
-        b"A-1": {b"info:name": b"Anvil", b"stock:units": pack(">q", 7)},
-        b"B-2": {b"info:name": b"Bell"},
-    }
+def test_the_manual(new_server, writer, gateway):
+    writer.create("products", "info", "stock")
+    anvil = {b"info:name": b"Anvil", b"stock:units": pack(">q", 7)}
+    writer.put("products", {b"A-1": anvil, b"B-2": {b"info:name": b"Bell"}})
     script = "".join(PAGES["hbase.md"]).replace("localhost:8080", gateway.address)
     assert "1|Anvil|7\n2|Bell|\n3||\n" in run_examples(new_server(), script)

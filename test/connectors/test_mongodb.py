@@ -48,11 +48,12 @@ def c(mongo, db):
         yield client[DATABASE].create_collection("c")
 
 
-def lookup(db, key, columns, name="l"):
+def lookup(db, key, columns, name="l", on_duplicate="error"):
     arrays = ", ".join(f"${n + 1}" for n in range(len(key.split(","))))
     find = f"lookupjoin.mongodb_find('shop', 'c', {arrays})"
-    create = "SELECT lookupjoin.create_lookup(%s, %s, query => %s, batched => true)"
-    db.run(create, name, key, f"SELECT * FROM {find} AS ({columns})")
+    create = """SELECT lookupjoin.create_lookup(%s, %s, query => %s, batched => true,
+                                                on_duplicate => %s)"""
+    db.run(create, name, key, f"SELECT * FROM {find} AS ({columns})", on_duplicate)
 
 
 def everything(db, columns):
@@ -87,6 +88,73 @@ def test_several_fields_ask_for_no_other_combinations(db, c):
     assert db.run("SELECT requests, rows_fetched FROM lookupjoin.stats") == [(1, 10)]
 
 
+@pytest.mark.parametrize("spread", [1, 7])
+def test_many_keys_of_two_fields(db, c, spread):
+    """With a spread of 1, merged arms would bring most of the grid, and are given up."""
+    side = 400
+    grid = [(a, b) for a in range(side) for b in range(side) if (a - b) % spread == 0]
+    c.insert_many({"a": a, "b": b} for a, b in grid)
+    c.create_index([("a", 1), ("b", 1)])
+    keys = {(n % side, n * n % 397) for n in range(4000)}
+    find = "SELECT * FROM lookupjoin.mongodb_find('shop', 'c', %s, %s) AS (a int, b int)"
+
+    def returned():
+        status = c.database.client.admin.command("serverStatus")
+        return status["metrics"]["document"]["returned"]
+
+    before = returned()
+    rows = db.run(find, [a for a, _ in keys], [b for _, b in keys])
+    assert sorted(rows) == sorted(keys & set(grid))
+    assert returned() - before < 4 * len(keys)
+
+
+def test_a_key_inside_an_array_is_found(db, c):
+    documents = [
+        {"tags": ["a", "b", "a", 5, None, ["c"], {"x": 1}], "in": [{"k": 1}, {"k": 2.5}]},
+        {"tags": "a", "in": {"k": [2, 1]}},
+        {"tags": [], "in": [{"k": [3, "1"]}, 7, [{"k": 1}], {"j": 1}]},
+        {"tags": ["c", "b"], "in": [{"k": 2}]},
+    ]
+    c.insert_many({"n": n, **document} for n, document in enumerate(documents))
+    for path, type, keys in [("tags", "text", "abcd"), ("in.k", "int", [1, 2, 3, 4])]:
+        expected = [(k, found["n"]) for k in keys for found in c.find({path: k})]
+        lookup(db, f'"{path}"', f'"{path}" {type}, n int', f"by_{type}", "all")
+        join = f'SELECT k, n FROM unnest(%s) k JOIN by_{type} ON "{path}" = k'
+        assert sorted(db.run(join, list(keys))) == expected != []
+    both = """SELECT * FROM lookupjoin.mongodb_find('shop', 'c', %s, %s)
+              AS (tags text, "in.k" int, n int) ORDER BY n"""
+    assert db.run(both, list("bbaa"), [1, 1, 2, 3]) == [("b", 1, 0), ("a", 2, 1)]
+
+
+def test_a_path_through_an_array_is_an_array(db, c, failure):
+    c.insert_one({"items": [{"sku": "x"}, {"other": 1}, {"sku": "y"}]})
+    columns = (
+        '"items.sku" text[], "items.other" jsonb, "items.2.sku" text, "items.no" int'
+    )
+    assert everything(db, columns) == [(["x", "y"], [1], "y", None)]
+    find = """SELECT * FROM lookupjoin.mongodb_find('shop', 'c') AS ("items.sku" text)"""
+    assert "as an array or as jsonb" in failure(find)
+
+
+@pytest.mark.parametrize(
+    "name, stored",
+    [
+        ("pythonLegacy", TOKEN.bytes),
+        ("JAVALEGACY", TOKEN.bytes[7::-1] + TOKEN.bytes[:7:-1]),
+        ("csharpLegacy", TOKEN.bytes_le),
+    ],
+)
+def test_a_uuid_of_an_older_driver(db, c, failure, name, stored):
+    c.insert_one({"k": Binary(stored, 3)})
+    lookup(db, "k", "k uuid")
+    assert db.value("SELECT lookupjoin.has(NULL::l, %s::uuid)", str(TOKEN))
+    whole = "SELECT * FROM lookupjoin.mongodb_find('shop', 'c') AS (k uuid)"
+    assert "uuid_representation" in failure(whole)
+    db.run("ALTER SERVER shop OPTIONS (uuid_representation %s)", name)
+    assert db.run(whole) == [(str(TOKEN),)]
+    assert db.value("SELECT lookupjoin.has(NULL::l, %s::uuid)", str(TOKEN))
+
+
 def test_columns_have_their_types(db, c):
     noon = datetime(2024, 2, 29, 12, 0, 0, 5000)
     fields = {
@@ -117,7 +185,7 @@ def test_columns_have_their_types(db, c):
     "type, values",
     [
         ("text", [ObjectId(ID), ID[::-1], "", "é", '{"$ne": null}', "$id", "a'\"\\"]),
-        ("bigint", [1, 2.0, Int64(2**53 + 1), Decimal128("4"), -5]),
+        ("bigint", [1, 2.0, Int64(2**53 + 1), Decimal128("4.0"), -5, -0.0, 2.0**60]),
         ("numeric", [0.1, Decimal128("0.20"), 3, Int64(2**53 + 1), 1e300]),
         ("float8", [0.1, Decimal128("0.2"), 3, float("inf")]),
         ("uuid", [Binary(TOKEN.bytes, 4), str(UUID(int=10)), str(UUID(int=11)).upper()]),
@@ -188,6 +256,52 @@ def test_a_failure_is_never_not_found(db, c, failure, mongo):
     assert "Connection refused" in failure(FIND)
 
 
+def test_a_lost_connection_is_tried_once_more(db, c, failure, mongo):
+    def lose_one():
+        data = {"failCommands": ["find"], "closeConnection": True}
+        admin = c.database.client.admin
+        admin.command("configureFailPoint", "failCommand", mode={"times": 1}, data=data)
+
+    c.insert_one({"id": 1})
+    lose_one()
+    assert db.run(FIND) == [(1,)]
+    db.run("ALTER SERVER shop OPTIONS (SET uri %s)", f"{mongo.uri}?retryReads=false")
+    lose_one()
+    assert failure(FIND).startswith("08006")
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-1", "SCRAM-SHA-256", "PLAIN"])
+def test_the_uri_may_name_a_mechanism(db, c, failure, mongo, mechanism):
+    uri = f"{mongo.uri}?authMechanism={mechanism}"
+    db.run("ALTER SERVER shop OPTIONS (SET uri %s)", uri)
+    if mechanism == "PLAIN":  # which only the enterprise edition has
+        assert "PLAIN" in failure(FIND)
+    else:
+        assert db.run(FIND) == []
+    db.run("ALTER USER MAPPING FOR PUBLIC SERVER shop OPTIONS (DROP user, DROP password)")
+    assert 'lacks the option "user"' in failure(FIND)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "h/shop?tlsCertificateKeyFile=/key",
+        "h/shop?TLSCAFILE=/ca",
+        "h/shop?sslCertificateAuthorityFile=/ca",
+        "h/shop?authMechanism=GSSAPI",
+        "h/shop?authMechanism=MONGODB-AWS",
+        "%2Fmongodb.sock/shop",
+    ],
+)
+def test_only_a_superuser_may_use_the_machine(db, c, failure, rest):
+    create = "CREATE SERVER s FOREIGN DATA WRAPPER lookupjoin_mongodb OPTIONS (uri %s)"
+    db.run("GRANT USAGE ON FOREIGN DATA WRAPPER lookupjoin_mongodb TO pg_monitor")
+    db.run("SET ROLE pg_monitor")
+    assert "only a superuser" in failure(create, f"mongodb://{rest}")
+    db.run(create, "mongodb://h/shop?tls=true&authMechanism=SCRAM-SHA-256")
+    db.run("RESET ROLE; ALTER SERVER s OPTIONS (SET uri %s)", f"mongodb://{rest}")
+
+
 @pytest.mark.parametrize("connected", [False, True])
 def test_a_server_that_hangs(db, c, failure, mongo, connect, connected):
     db.run("ALTER SERVER shop OPTIONS (timeout '1h')")
@@ -209,6 +323,13 @@ def test_a_server_that_hangs(db, c, failure, mongo, connect, connected):
         assert query.exception() is not None
     finally:
         mongo.process.send_signal(signal.SIGCONT)
+
+
+def test_the_uri_may_limit_connecting(db, c, failure):
+    with socket.create_server((HOST, 0)) as silent:
+        uri = f"mongodb://{HOST}:{silent.getsockname()[1]}/shop?connectTimeoutMS=100"
+        db.run("ALTER SERVER shop OPTIONS (SET uri %s, timeout '1h')", uri)
+        assert failure(FIND).startswith("08006")
 
 
 def test_a_server_that_is_no_mongodb(db, c, failure):
