@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.relay import Relay
+from harness.hbase import hbase
 from harness.installation import Installation
 from harness.mariadb import mariadb
 from harness.mongodb import DATABASE, mongodb
@@ -19,6 +20,7 @@ from harness.session import Session
 DATA = Path(__file__).parent / "data"
 FAR_DELAY = 0.001
 SHARD_DELAY = 0.02
+ROWS_PER_PUT = 10000
 
 # The library is not preloaded, so that a stock contender runs without it.
 SETTINGS: Settings = {
@@ -132,16 +134,30 @@ class Lab:
         self.link("analyzed", self.remote.port)
         self.load(self.local, "trade_abroad")
 
+    def provide_cells(self) -> None:
+        self.local.installation.install(ROOT / "connectors")
+        gateway = self.stack.enter_context(hbase())
+        gateway.create("customer", "f")
+        rows = range(1, self.admin.value("SELECT scaled(1000000)") + 1)
+        for start in rows[::ROWS_PER_PUT]:
+            some = rows[start - 1 :][:ROWS_PER_PUT]
+            cells = {b"c%07d" % n: {b"f:name": b"%032x" % n} for n in some}
+            gateway.put("customer", cells)
+        self.admin.run("DROP EXTENSION IF EXISTS lookupjoin_hbase CASCADE")
+        gateway.declare(self.admin, "hbase")
+        self.load(self.local, "cells", again=True)
+
     def provide_documents(self) -> None:
-        if self.local.installation.is_condas():
-            raise Unavailable("conda's compiler does not link MongoDB's driver")
         self.local.installation.install(ROOT / "connectors")
         server = self.stack.enter_context(mongodb())
         with server.log_in() as client:
             rows = range(1, self.admin.value("SELECT scaled(1000000)") + 1)
             customers = client[DATABASE].customer
-            customers.insert_many({"id": n, "name": f"{n:032x}"} for n in rows)
+            customers.insert_many(
+                {"id": n, "code": f"c{n}", "name": f"{n:032x}"} for n in rows
+            )
             customers.create_index("id")
+            customers.create_index([("code", 1), ("id", 1)])
         self.admin.run("DROP EXTENSION IF EXISTS lookupjoin_mongodb CASCADE")
         server.declare(self.admin, "mongo")
         self.load(self.local, "documents", again=True)
@@ -162,16 +178,21 @@ class Lab:
             raise Unavailable("this PostgreSQL has no mysql_fdw")
         server = self.stack.enter_context(mariadb("--innodb-buffer-pool-size=512M"))
         server.run(
-            f"""CREATE TABLE customer (id bigint PRIMARY KEY, name varchar(32))
-            SELECT seq * 3 AS id, md5(seq) AS name
+            f"""CREATE TABLE customer (id bigint PRIMARY KEY, name varchar(32),
+                code char(12) UNIQUE, email varchar(40) UNIQUE) CHARSET utf8mb4
+            SELECT seq * 3 AS id, md5(seq) AS name, concat('C', seq * 3) AS code,
+                concat(if(seq % 10, 'Miller', 'Müller'), seq * 3, '@example.org') AS email
             FROM seq_1_to_{self.admin.value("SELECT scaled(1000000)")}"""
         )
-        self.admin.run("DROP SERVER IF EXISTS mariadb CASCADE")
-        server.declare(self.admin, "mariadb")
-        self.admin.run(
-            """CREATE SCHEMA IF NOT EXISTS mariadb;
-            IMPORT FOREIGN SCHEMA test FROM SERVER mariadb INTO mariadb"""
-        )
+        far = Relay(server.port, FAR_DELAY).port
+        for name, port in ("mariadb", server.port), ("mariadb_far", far):
+            self.admin.run(f"DROP SERVER IF EXISTS {name} CASCADE")
+            server.declare(self.admin, name)
+            self.admin.run(
+                f"""ALTER SERVER {name} OPTIONS (SET port '{port}', character_set 'utf8mb4');
+                CREATE SCHEMA IF NOT EXISTS {name};
+                IMPORT FOREIGN SCHEMA test FROM SERVER {name} INTO {name}"""
+            )
 
 
 class Unavailable(CommandFailed):

@@ -113,9 +113,6 @@ def remote() -> Iterator[Workload]:
     ]
     yield Workload("batches", "customers,streams", contenders, [faster(1, "in turn")])
 
-    mariadb = pair(customers("sparse", "mariadb.customer"))
-    yield Workload("mariadb", "mariadb,streams", mariadb, [faster(20)])
-
     one, four = (customers("sparse", table) for table in ("whole", "parts"))
     shards = [
         Contender("one shard", one, LOADED),
@@ -144,6 +141,30 @@ def remote() -> Iterator[Workload]:
     level = Target(1.5, ("one lookup",), subject="three lookups")
     yield Workload("remote-star", "sharded,streams", contenders, [level])
 
+
+def stores() -> Iterator[Workload]:
+    by_id = customers("sparse", "mariadb.customer")
+    yield Workload("mariadb", "mariadb,streams", pair(by_id), [faster(20)])
+    name = "CASE WHEN m.customer_id % 30 = 0 THEN 'Müller' ELSE 'Miller' END"
+    email = f"{name} || m.customer_id || '@example.org'"
+    for kind, condition, speedup in (
+        ("text", f"c.email = {email}", 20),
+        ("char", "c.code = ('C' || m.customer_id)::char(12)", 10),
+        ("lower", f"lower(c.email) = lower({email})", 2),
+    ):
+        sql = by_id.replace("c.id = m.customer_id", condition)
+        yield Workload(f"mariadb-{kind}", "mariadb,streams", pair(sql), [faster(speedup)])
+    scalar = """SELECT sum(length((SELECT name FROM mariadb_far.customer c
+        WHERE c.id = m.customer_id))) FROM sparse m"""
+    for place, sql, speedup in ("far", scalar, 10), (
+        "near",
+        scalar.replace("_far", ""),
+        1,
+    ):
+        yield Workload(
+            f"mariadb-subquery-{place}", "mariadb,streams", pair(sql), [faster(speedup)]
+        )
+
     contenders = [
         Contender("lookupjoin", customers("wanted", "by_batch"), LOADED),
         Contender("key by key", customers("wanted", "by_key"), LOADED),
@@ -151,6 +172,11 @@ def remote() -> Iterator[Workload]:
     ]
     targets = [faster(20, "key by key"), faster(10, "whole collection")]
     yield Workload("mongodb", "documents", contenders, targets)
+    both = customers("wanted", "by_pair") + " AND c.code = 'c' || m.customer_id"
+    fields = [contenders[0], Contender("two fields", both, LOADED)]
+    level = Target(2, ("lookupjoin",), subject="two fields")
+    yield Workload("mongodb-two-fields", "documents", fields, [level])
+    yield Workload("hbase", "cells", contenders[:2], targets[:1], repeats=21)
 
 
 def sides() -> Iterator[Workload]:
@@ -461,6 +487,7 @@ GROUPS = {
     group.__name__: list(group())
     for group in (
         remote,
+        stores,
         sides,
         subqueries,
         ranges,

@@ -16,12 +16,14 @@
 #include "utils/memutils.h"
 
 #include "correlated/batch.h"
+#include "correlated/mysql_batch.h"
 #include "join/exec/node.h"
 #include "lookup/credit.h"
 #include "pgfdw/batch_query.h"
 #include "pgfdw/batch_row.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/plan_tree.h"
+#include "source/attempt.h"
 #include "source/write_guard.h"
 
 #define MAX_BUFFER_BYTES ((Size) 16 * 1024 * 1024)
@@ -39,6 +41,7 @@ typedef struct Batch
 	bool *nulls;
 
 	LjBatchQuery query;
+	const LjWrapper *wrapper;
 	LjLookup lookup;
 	LjCredit credit;
 	bool is_auto;
@@ -107,6 +110,7 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	if (!OidIsValid(node->query.user))
 		node->query.user = GetUserId();
 	lj_batch_query_init(&node->query);
+	node->wrapper = lj_wrapper_of(rte->relid);
 	lj_memory_init(&node->memory, CurrentMemoryContext, limit - node->query.buffer_limit,
 				   false);
 	node->scratch = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin batch",
@@ -133,7 +137,8 @@ static void
 prepare(Batch *node)
 {
 	EState *estate = node->state.ss.ps.state;
-	List *exposure = list_make1_oid(node->query.scan->fs_server);
+	List *exposure =
+		list_make1_oid(lj_wrapper_exposure(node->wrapper, node->query.scan->fs_server));
 	LjKey *key = lj_key_create(1);
 
 	if (estate->es_epq_active)
@@ -154,6 +159,13 @@ prepare(Batch *node)
 	lj_guard_watch((LjGuarded){estate, node->owner, exposure, preserve, node});
 }
 
+/* mysql_fdw mixes up which of a query's parameters are NULL. */
+static bool
+must_go_alone(const Batch *node, const bool *nulls)
+{
+	return node->wrapper->is_mysql && memchr(nulls, true, list_length(node->params));
+}
+
 static bool
 pack_coming_key(void *arg, Datum *values, bool *nulls)
 {
@@ -161,7 +173,8 @@ pack_coming_key(void *arg, Datum *values, bool *nulls)
 	ExprContext *econtext = node->state.ss.ps.ps_ExprContext;
 	MemoryContext old = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
 	Datum key = lj_batch_key(&node->query, values, nulls);
-	bool room = node->consume(node->consume_arg, &key, (bool[]){false});
+	bool room = must_go_alone(node, nulls) ||
+				node->consume(node->consume_arg, &key, (bool[]){false});
 
 	MemoryContextSwitchTo(old);
 	ResetExprContext(econtext);
@@ -189,10 +202,11 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 	INSTR_TIME_SET_CURRENT(started);
 	node->report.stats.requests++;
 	node->report.stats.keys_sent += nkeys;
-	outcome.answered = lj_batch_query_run(
-		&node->query, keys, nkeys,
-		node->is_auto ? lj_credit_rows(&node->credit, nkeys) : PG_INT64_MAX, consume,
-		consume_arg);
+	outcome.answered =
+		(node->wrapper->is_mysql ? lj_mysql_batch_run : lj_batch_query_run)(
+			&node->query, keys, nkeys,
+			node->is_auto ? lj_credit_rows(&node->credit, nkeys) : PG_INT64_MAX, consume,
+			consume_arg);
 	outcome.rows = node->query.rows;
 	outcome.seconds = lj_seconds_since(started);
 	node->report.stats.rows_fetched += outcome.rows;
@@ -227,20 +241,30 @@ why_not_in_batches(Batch *node)
 	return NULL;
 }
 
-static void
-try_batch(Batch *node)
+/* Returns why there can be no batch, or NULL. */
+static const char *
+get_connection(Batch *node)
 {
-	if ((node->note = why_not_in_batches(node)) != NULL)
-		return;
+	const char *why;
+
+	if (node->wrapper->is_mysql)
+		return lj_may_attempt() ? NULL : "a batch would need a subtransaction";
+	if ((why = why_not_in_batches(node)) != NULL)
+		return why;
 
 	/* Another scan may be waiting for rows there.  Their error is not ours to catch. */
 	lj_use_connection(node->query.relid, node->query.user,
 					  node->state.ss.ps.state->es_snapshot);
-	if ((node->query.connection = lj_connection_of(node->query.state)) == NULL)
-	{
-		node->note = "this postgres_fdw does not share its connection";
+	node->query.connection = lj_connection_of(node->query.state);
+	return node->query.connection ? NULL
+								  : "this postgres_fdw does not share its connection";
+}
+
+static void
+try_batch(Batch *node)
+{
+	if ((node->note = get_connection(node)) != NULL)
 		return;
-	}
 	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
 	lj_fetch_in_order(&node->lookup, ask, node);
 	if (node->query.failed)
@@ -265,6 +289,8 @@ fetch(Batch *node, Datum key)
 			return LJ_ALONE;
 		caller.batch_keys = Min(affordable, lj_batch_size);
 	}
+	if (node->wrapper->is_mysql)
+		caller.batch_keys = Min(caller.batch_keys, LJ_MYSQL_BATCH_KEYS);
 	lj_cache_end_batch(cache);
 	if (lj_lookup_want(&node->lookup, &caller, &key, &isnull))
 		served = lj_want_coming(&node->lookup, &caller);
@@ -293,7 +319,7 @@ find_group(Batch *node)
 	lj_forecasts_request(node->state.ss.ps.state, node->forecasts);
 	group = lj_cache_find(node->lookup.cache, &key, (bool[]){false}, true);
 	if (!lj_is_answer(group) && group != LJ_ALONE)
-		group = fetch(node, key);
+		group = must_go_alone(node, node->param_nulls) ? LJ_ALONE : fetch(node, key);
 	MemoryContextSwitchTo(old);
 	MemoryContextReset(node->scratch);
 	return group;
@@ -372,7 +398,8 @@ next_row(void *arg)
 		node->next = lj_row_next(row);
 		MemoryContextReset(node->row_context);
 		old = MemoryContextSwitchTo(node->row_context);
-		lj_batch_row_finish(node->query.state, node->values, node->nulls);
+		if (!node->wrapper->is_mysql)
+			lj_batch_row_finish(node->query.state, node->values, node->nulls);
 		MemoryContextSwitchTo(old);
 	}
 	ExecClearTuple(scan);

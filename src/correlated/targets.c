@@ -12,6 +12,7 @@
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
+#include "correlated/mysql_batch.h"
 #include "correlated/rewrite.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
@@ -47,12 +48,15 @@ static bool
 can_batch(const LjRewrite *rewrite, const ForeignScan *scan)
 {
 	const PlannedStmt *statement = rewrite->statement;
+	const LjWrapper *wrapper =
+		lj_wrapper_of(lj_first_table_of(scan, statement->rtable)->relid);
 	ListCell *cell;
 
 	if (scan->operation != CMD_SELECT || scan->scan.plan.async_capable ||
 		scan->fsSystemCol || outerPlan(scan) != NULL ||
 		list_member_oid(rewrite->written_servers, scan->fs_server) ||
-		!lj_wrapper_of(lj_first_table_of(scan, statement->rtable)->relid)->open_plans)
+		!(wrapper->open_plans || (wrapper->is_mysql && rewrite->written_servers == NIL &&
+								  lj_mysql_can_batch(scan))))
 		return false;
 	foreach_ptr(PlanRowMark, plan_row_mark, statement->rowMarks)
 		if (plan_row_mark->strength != LCS_NONE &&

@@ -83,6 +83,15 @@ lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls)
 	return PointerGetDatum(heap_form_tuple(query->params, values, nulls)->t_data);
 }
 
+Datum
+lj_batch_key_value(const LjBatchQuery *query, Datum key, int param, bool *isnull)
+{
+	HeapTupleData tuple = {.t_len = VARSIZE(DatumGetPointer(key)),
+						   .t_data = (HeapTupleHeader) DatumGetPointer(key)};
+
+	return heap_getattr(&tuple, param + 1, query->params, isnull);
+}
+
 /* For each parameter, an array of text with its value in every key. */
 static const char **
 print_keys(const LjBatchQuery *query, const Datum *keys, int nkeys)
@@ -94,12 +103,7 @@ print_keys(const LjBatchQuery *query, const Datum *keys, int nkeys)
 	for (int column = 0; column < query->params->natts; column++)
 	{
 		for (int i = 0; i < nkeys; i++)
-		{
-			HeapTupleData key = {.t_len = VARSIZE(DatumGetPointer(keys[i])),
-								 .t_data = (HeapTupleHeader) DatumGetPointer(keys[i])};
-
-			values[i] = heap_getattr(&key, column + 1, query->params, &nulls[i]);
-		}
+			values[i] = lj_batch_key_value(query, keys[i], column, &nulls[i]);
 		arrays[column] = OidOutputFunctionCall(
 			F_ARRAY_OUT, lj_print_list(TupleDescAttr(query->params, column)->atttypid,
 									   values, nulls, nkeys)

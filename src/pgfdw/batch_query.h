@@ -31,6 +31,8 @@ typedef struct LjBatchQuery
 
 extern void lj_batch_query_init(LjBatchQuery *query);
 extern Datum lj_batch_key(const LjBatchQuery *query, Datum *values, bool *nulls);
+extern Datum lj_batch_key_value(const LjBatchQuery *query, Datum key, int param,
+								bool *isnull);
 extern bool lj_batch_may_lose_index(const LjBatchQuery *query,
 									const LjRemoteTable *table);
 extern int lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys,

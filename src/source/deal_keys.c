@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 
 #include "source/ask.h"
+#include "source/filter/mysql_text.h"
 #include "source/source.h"
 
 /* Roughly what a key adds to the text of a query. */
@@ -72,9 +73,15 @@ check_key(const LjSource *source, LjAsk *ask, const Datum *values, const bool *n
 	LjLeaf *leaf = ask->leaf;
 
 	for (int i = 0; !leaf->takes_params && i < source->key->ncolumns; i++)
-		if (lj_leaf_sends(leaf, i) && !nulls[i] &&
-			!lj_leaf_sends_value(leaf, source->key->columns[i].request_type, values[i]))
+	{
+		if (!lj_leaf_sends(leaf, i) || nulls[i])
+			continue;
+		if (leaf->tests != NULL && leaf->tests[i].mysql != NULL)
+			ask->bytes += lj_mysql_surcharge(leaf->tests[i].mysql, values[i]);
+		else if (!lj_leaf_sends_value(leaf, source->key->columns[i].request_type,
+									  values[i]))
 			lj_ask_withhold(source, ask, i);
+	}
 }
 
 /* Without lists, a foreign leaf gets an OR for each group of keys: see key_groups.c. */

@@ -522,7 +522,7 @@ lj_leaf_withhold(const LjSource *source, LjLeaf *leaf, int column)
 bool
 lj_leaf_note_surplus(const LjSource *source, LjLeaf *leaf, int nkeys)
 {
-	bool reliable = leaf->wrapper->takes_exprs;
+	bool reliable = leaf->wrapper->takes_exprs || leaf->wrapper->is_mysql;
 	uint64 useful;
 
 	leaf->surplus++;

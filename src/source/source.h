@@ -56,6 +56,9 @@ typedef struct LjKeyTest
 	Oid read_as; /* if set, the type whose text a key is */
 	LjForm form; /* the best that is safe */
 	LjTrace trace;
+	bool never_empty;		   /* can no row have the empty string? */
+	bool is_object_id;		   /* can rows have nothing but one of MongoDB's? */
+	struct LjMysqlText *mysql; /* if set, mysql_text.c makes the test */
 } LjKeyTest;
 
 /* The values from one, up to another. */

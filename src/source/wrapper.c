@@ -23,6 +23,8 @@
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
+#include "utils/bytea.h"
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -38,8 +40,12 @@
 
 static const Oid text_types[] = {TEXTOID, VARCHAROID, InvalidOid};
 static const Oid ogr_types[] = {TEXTOID, VARCHAROID, DATEOID, InvalidOid};
-static const Oid mysql_types[] = {TEXTOID,	  VARCHAROID, DATEOID,	 TIMESTAMPOID,
-								  NUMERICOID, UUIDOID,	  InvalidOid};
+static const Oid mysql_types[] = {TEXTOID,	  VARCHAROID, DATEOID,	TIMESTAMPOID,
+								  NUMERICOID, UUIDOID,	  BYTEAOID, InvalidOid};
+static const Oid oracle_types[] = {TEXTOID, VARCHAROID,	  BPCHAROID, NUMERICOID,
+								   DATEOID, TIMESTAMPOID, InvalidOid};
+static const Oid tds_types[] = {TEXTOID, VARCHAROID, UUIDOID, InvalidOid};
+static const Oid mongo_types[] = {TEXTOID, VARCHAROID, NAMEOID, InvalidOid};
 
 static const LjWrapper wrappers[] = {
 	{"(local)", LJ_FORM_ARRAY, LJ_FORM_ARRAY, NULL, LJ_MAX_BATCH_SIZE, 16384 * KB,
@@ -55,12 +61,10 @@ static const LjWrapper wrappers[] = {
 	{"lj_handler", LJ_FORM_SINGLE, LJ_FORM_SINGLE, text_types, 200, 32 * KB,
 	 .takes_params = true, .writes_here = true},
 
-	/*
-	 * It does not escape the quotes in an array of text.  MySQL refuses a character that
-	 * the column's character set lacks.
+	/* This is for a join or a view of its tables.  One alone has mysql_text.c for text.
 	 */
 	{"mysql_fdw_handler", LJ_FORM_ARRAY, LJ_FORM_ORS, mysql_types, 10000, 512 * KB,
-	 .ascii_only = true, .quotes_any_text = true, .takes_offset = true},
+	 .ascii_only = true, .is_mysql = true, .takes_offset = true},
 
 	/* It rounds numerics; SQLite takes 1000 ORs. */
 	{"ogr_fdw_handler", LJ_FORM_ORS, LJ_FORM_ORS, ogr_types, 500, 64 * KB,
@@ -70,17 +74,18 @@ static const LjWrapper wrappers[] = {
 	{"sqlite_fdw_handler", LJ_FORM_ORS, LJ_FORM_ORS, text_types, 500, 64 * KB,
 	 .unsafe_bytes = "\\", .takes_offset = true},
 
-	/* Oracle takes 1000 items in a list. */
-	{"oracle_fdw_handler", LJ_FORM_ARRAY, LJ_FORM_ARRAY, text_types, 1000, 32 * KB},
+	/* Oracle takes 1000 items in a list.  No string is written as national characters. */
+	{"oracle_fdw_handler", LJ_FORM_ARRAY, LJ_FORM_ARRAY, oracle_types, 1000, 32 * KB,
+	 .never_empty = true, .finite_only = true, .encoding_option = "nchar"},
 
 	/* It writes a backslash in PostgreSQL's syntax, and no string as Unicode. */
-	{"tds_fdw_handler", LJ_FORM_ORS, LJ_FORM_ORS, text_types, 500, 32 * KB,
+	{"tds_fdw_handler", LJ_FORM_ORS, LJ_FORM_ORS, tds_types, 500, 32 * KB,
 	 .unsafe_bytes = "\\", .ascii_only = true, .estimate_option = "use_remote_estimate",
 	 .estimates_by_default = true},
 
 	/* It reads 1.5 as the integer 1.  In a pipeline, MongoDB reads "$name" as a field. */
-	{"mongo_fdw_handler", LJ_FORM_NONE, LJ_FORM_ORS, text_types, 500, 64 * KB,
-	 .unsafe_bytes = "$"},
+	{"mongo_fdw_handler", LJ_FORM_NONE, LJ_FORM_ORS, mongo_types, 500, 64 * KB,
+	 .unsafe_bytes = "$", .names_are_ids = true},
 };
 
 const LjWrapper *const lj_local_table = &wrappers[0];
@@ -216,8 +221,35 @@ lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid op, Oid colla
 		return LJ_FORM_NONE;
 	if (lj_is_integer_type(type))
 		return wrapper->integer_form;
-	return left == right && takes_type(wrapper, type) ? wrapper->other_form
-													  : LJ_FORM_NONE;
+	if (left != right || !takes_type(wrapper, type))
+		return LJ_FORM_NONE;
+
+	/* A number or a time may go as a span, which an array cannot hold. */
+	return OidIsValid(collation) ? wrapper->other_form
+								 : Min(wrapper->other_form, LJ_FORM_ORS);
+}
+
+/* Does the sql_mode that mysql_fdw sets give this literal another value? */
+bool
+lj_mysql_misreads(Oid relid, const char *string)
+{
+	DefElem *option = *string == '\0' || strchr(string, '\\')
+						  ? lj_table_option(relid, "sql_mode")
+						  : NULL;
+	const char *mode = option != NULL ? defGetString(option) : "";
+
+	return option != NULL && strstr(asc_toupper(mode, strlen(mode)),
+									*string == '\0' ? "EMPTY_STRING_IS_NULL"
+													: "NO_BACKSLASH_ESCAPES") != NULL;
+}
+
+/* Is this the text of a number of up to 38 digits, or of a time in the years 1 to 9999?
+ */
+static bool
+is_ordinary(Oid type, const char *string)
+{
+	return string[strspn(string, "0123456789-.: ")] == '\0' &&
+		   (type == NUMERICOID ? strlen(string) <= 38 : string[4] == '-');
 }
 
 static bool
@@ -226,6 +258,8 @@ sends_string(const LjWrapper *wrapper, Oid relid, const char *string)
 	if (wrapper->untried)
 		return string[strspn(string, PLAIN_CHARACTERS)] == '\0';
 	if (wrapper->unsafe_bytes && strpbrk(string, wrapper->unsafe_bytes))
+		return false;
+	if (wrapper->is_mysql && lj_mysql_misreads(relid, string))
 		return false;
 	if (pg_is_ascii(string))
 		return true;
@@ -241,6 +275,7 @@ lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type, Datum valu
 {
 	Oid output;
 	bool varlena;
+	const char *string;
 
 	if (wrapper->takes_params || wrapper->max_keys == 0)
 		return true;
@@ -253,6 +288,12 @@ lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type, Datum valu
 	/* They write a date in our DateStyle, and other servers read only ISO. */
 	if ((type == DATEOID || type == TIMESTAMPOID) && DateStyle != USE_ISO_DATES)
 		return false;
+	/* They take the digits of a bytea from its text. */
+	if (type == BYTEAOID)
+		return bytea_output == BYTEA_OUTPUT_HEX;
 	getTypeOutputInfo(type, &output, &varlena);
-	return sends_string(wrapper, relid, OidOutputFunctionCall(output, value));
+	string = OidOutputFunctionCall(output, value);
+	if (wrapper->finite_only && !type_is_collatable(type))
+		return is_ordinary(type, string);
+	return sends_string(wrapper, relid, string);
 }

@@ -31,9 +31,12 @@ typedef struct LjWrapper
 	/* The text that survives the trip. */
 	const char *unsafe_bytes;
 	bool ascii_only;
-	bool quotes_any_text;		 /* it arrives intact, though the server may refuse it */
+	bool never_empty; /* is its empty string a NULL? */
+	bool finite_only; /* does a number or a time fail that its server has no room for? */
 	const char *encoding_option; /* it converts rows from that, but not filters */
 
+	bool is_mysql;		  /* see filter/mysql_text.c */
+	bool names_are_ids;	  /* is a column of type name a MongoDB ObjectId? */
 	bool untried;		  /* nothing is known of it: see what comes back */
 	bool takes_params;	  /* it sends their values, and a plan of its can be run again */
 	bool takes_offset;	  /* so that its server counts rows without sending them */
@@ -56,6 +59,7 @@ extern bool lj_wrapper_is_async(const LjWrapper *wrapper, Oid relid);
 extern Oid lj_wrapper_exposure(const LjWrapper *wrapper, Oid server);
 extern LjForm lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid op,
 							  Oid collation);
+extern bool lj_mysql_misreads(Oid relid, const char *string);
 extern bool lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type,
 								   Datum value);
 

@@ -56,8 +56,9 @@ class Store:
     def add(self, keys):
         self.db.run("INSERT INTO kv_store SELECT unnest(%s)", keys)
 
-    def ask_for(self, keys):
-        self.db.run("TRUNCATE main; INSERT INTO main SELECT unnest(%s)", keys)
+    def ask_for(self, keys, type=None):
+        cast = f"::{type}" if type else ""
+        self.db.run(f"TRUNCATE main; INSERT INTO main SELECT unnest(%s){cast}", keys)
         self.db.run("ANALYZE main")
         self.expected = self.db.run(JOIN.format("(TABLE store OFFSET 0) s"))
 
@@ -171,6 +172,48 @@ def test_a_fraction_that_is_read_as_an_integer_is_found(new_store):
     store.ask_for([1, 9001, 2])
     assert dict(store.expected)[9001]
     store.ask_in_every_way()
+
+
+@pytest.mark.parametrize(
+    "wrapper, type, key, absent, withheld",
+    [
+        ("oracle_fdw", "text", "'k' || value", "", None),
+        ("oracle_fdw", "char(8)", "'k' || value", "k0", None),
+        ("oracle_fdw", "numeric", "value / 8.0", "-1", "NaN"),
+        (
+            "oracle_fdw",
+            "timestamp",
+            "date '2020-01-01' + value",
+            "1999-01-01",
+            "infinity",
+        ),
+        ("tds_fdw", "uuid", "md5(value::text)", "0" * 32, None),
+        ("mongo_fdw", "name", "left(md5(value::text), 24)", "short", None),
+    ],
+)
+def test_the_types_that_a_wrapper_passes_on(
+    new_store, wrapper, type, key, absent, withheld
+):
+    store = new_store("takes_ors takes_arrays", wrapper)
+    store.db.run(
+        f"""ALTER TABLE kv_store ALTER key TYPE {type} USING ({key})::{type};
+        ALTER FOREIGN TABLE store ALTER key TYPE {type};
+        ALTER TABLE main ALTER key TYPE {type} USING NULL"""
+    )
+    keys = [key for (key,) in store.db.run("SELECT key::text FROM kv_store LIMIT 20")]
+    store.ask_for([*keys, absent], type)
+    assert store.join("cached") == {"get": 1}
+    if withheld is not None:
+        store.ask_for([*keys, withheld], type)
+        assert store.join("cached") == {"scan": 1}
+
+
+def test_an_object_id_is_asked_for_by_its_text(new_store):
+    store = new_store("takes_ors", "mongo_fdw")
+    store.add(["a" * 24])
+    store.db.run("ALTER FOREIGN TABLE store ALTER key TYPE name")
+    store.ask_for(["a" * 24, "A" * 24, "b" * 24, "short"])
+    assert store.join("cached") == {"get": 1}
 
 
 @pytest.mark.parametrize("wrapper", ["kv_fdw", "tds_fdw"])

@@ -6,7 +6,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from joins import MODES, assert_same_rows, by_key, checked_nodes, stock_rows, use
+from joins import MODES, assert_same_rows, by_key, checked_nodes, need_wrapper
+from joins import stock_rows, use
 
 from harness.mariadb import mariadb
 
@@ -112,12 +113,6 @@ def file_fdw(request, db, folder):
         csv.writer(file).writerows(rows)
     db.run("CREATE SERVER s FOREIGN DATA WRAPPER file_fdw")
     return f"filename '{folder}/things.csv', format 'csv', null '-'"
-
-
-def need_wrapper(db, name):
-    if not db.run("SELECT FROM pg_available_extensions WHERE name = %s", name):
-        pytest.skip(f"{name} is not installed for this PostgreSQL")
-    db.run(f"CREATE EXTENSION {name}")
 
 
 @pytest.fixture

@@ -79,6 +79,12 @@ def checked_nodes(db, sql):
     return nodes
 
 
+def need_wrapper(db, name):
+    if not db.run("SELECT FROM pg_available_extensions WHERE name = %s", name):
+        pytest.skip(f"{name} is not installed for this PostgreSQL")
+    db.run(f"CREATE EXTENSION {name}")
+
+
 def wait_for(condition, seconds=30):
     """Return the condition's first true value."""
     deadline = time.monotonic() + seconds

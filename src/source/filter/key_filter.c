@@ -10,6 +10,7 @@
 
 #include "access/stratnum.h"
 #include "access/transam.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
@@ -22,6 +23,7 @@
 #include "utils/typcache.h"
 
 #include "source/ask.h"
+#include "source/filter/mysql_text.h"
 #include "source/filter/text_list.h"
 #include "source/relabel.h"
 
@@ -128,6 +130,9 @@ make_value(Builder *builder, int column, Oid type, Datum value, bool isnull)
 								isnull, get_typbyval(type));
 	Param *param;
 
+	/* mongo_fdw keeps back a constant that has the collation of its type, name. */
+	if (type == NAMEOID && builder->ask->leaf->wrapper->names_are_ids)
+		constant->constcollid = DEFAULT_COLLATION_OID;
 	constant->location = KEY_LOCATION - column;
 	if (!builder->use_params)
 		return (Expr *) constant;
@@ -239,6 +244,9 @@ match_value(Builder *builder, int i, Datum value)
 	Expr *expr = key_expr(builder, i);
 	LjKeySpan span;
 
+	if (test->mysql != NULL)
+		return lj_mysql_match(builder->source, builder->ask->leaf, test->mysql, &value, 1,
+							  KEY_LOCATION - i);
 	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
 		return match_span(builder, i, span);
 	return make_opclause(test->op, BOOLOID, false, expr,
@@ -311,6 +319,9 @@ match_array(Builder *builder, int i, Datum *values, int count)
 
 	if (count == 0 && !builder->use_params)
 		return (Expr *) makeBoolConst(false, false);
+	if (test->mysql != NULL)
+		return lj_mysql_match(builder->source, builder->ask->leaf, test->mysql, values,
+							  count, KEY_LOCATION - i);
 	any->opno = test->op;
 	any->opfuncid = get_opcode(test->op);
 	any->useOr = true;
@@ -661,19 +672,21 @@ replace_params(Node *node, List *values)
 }
 
 /*
- * The server's collation decides what a query's own comparison of text finds, so a key
- * goes there as a literal would.  But few columns can hold a character beyond U+FFFF.
+ * MySQL's collation decides what a query's own comparison of text finds, so a key goes
+ * there as a literal would.  But few columns can hold a character beyond U+FFFF.
  */
 static bool
 is_quoted_text(const LjLeaf *leaf, const Const *value)
 {
+	const char *string;
+
+	if (!lj_is_string_type(value->consttype) && value->consttype != BPCHAROID)
+		return false;
+	string = TextDatumGetCString(value->constvalue);
 	foreach_ptr(LjLeafServer, target, leaf->targets)
-		if (!target->wrapper->quotes_any_text)
+		if (!target->wrapper->is_mysql || lj_mysql_misreads(target->relid, string))
 			return false;
-	return (value->consttype == TEXTOID || value->consttype == VARCHAROID ||
-			value->consttype == BPCHAROID) &&
-		   (GetDatabaseEncoding() != PG_UTF8 ||
-			!strpbrk(TextDatumGetCString(value->constvalue), "\xF0\xF1\xF2\xF3\xF4"));
+	return GetDatabaseEncoding() != PG_UTF8 || !strpbrk(string, "\xF0\xF1\xF2\xF3\xF4");
 }
 
 /* Such wrappers take an array apart by its text, which is safe for integers alone. */

@@ -6,8 +6,12 @@
 
 #include <math.h>
 
+#include "access/detoast.h"
 #include "access/stratnum.h"
+#include "catalog/pg_inherits.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
 #include "utils/fmgroids.h"
@@ -15,10 +19,12 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#include "source/filter/mysql_text.h"
 #include "source/relabel.h"
 #include "source/source.h"
 
 #define UUID_PATTERN "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+#define OBJECT_ID_PATTERN "xxxxxxxxxxxxxxxxxxxxxxxx"
 
 /* The first and the last day that other servers can write: 0001-01-01 and 9999-12-31. */
 #define FIRST_DAY (-730119)
@@ -58,15 +64,16 @@ read_integer(const char *string, Oid type, Datum *value)
 	return strcmp(printed, string) == 0 && number <= most && number >= -most - 1;
 }
 
+/* Each x of the pattern is a hexadecimal digit, as it would be printed. */
 static bool
-read_uuid(const char *string, Datum *value)
+read_digits(const char *string, const char *pattern, PGFunction input, Datum *value)
 {
-	for (int i = 0; i < sizeof(UUID_PATTERN); i++)
-		if (UUID_PATTERN[i] == 'x'
+	for (int i = 0; i == 0 || pattern[i - 1] != '\0'; i++)
+		if (pattern[i] == 'x'
 				? string[i] == '\0' || !strchr("0123456789abcdef", string[i])
-				: string[i] != UUID_PATTERN[i])
+				: string[i] != pattern[i])
 			return false;
-	*value = DirectFunctionCall1(uuid_in, CStringGetDatum(string));
+	*value = DirectFunctionCall1(input, CStringGetDatum(string));
 	return true;
 }
 
@@ -74,10 +81,14 @@ read_uuid(const char *string, Datum *value)
 bool
 lj_key_test_value(const LjKeyTest *test, Datum *value)
 {
+	if (test->is_object_id)
+		return read_digits(OidIsValid(test->read_as) ? TextDatumGetCString(*value)
+													 : NameStr(*DatumGetName(*value)),
+						   OBJECT_ID_PATTERN, namein, value);
 	if (!OidIsValid(test->read_as))
-		return true;
+		return !test->never_empty || toast_raw_datum_size(*value) > VARHDRSZ;
 	return test->read_as == UUIDOID
-			   ? read_uuid(TextDatumGetCString(*value), value)
+			   ? read_digits(TextDatumGetCString(*value), UUID_PATTERN, uuid_in, value)
 			   : read_integer(TextDatumGetCString(*value), test->read_as, value);
 }
 
@@ -152,6 +163,41 @@ form_for_table(const LjKeyTest *test, Oid relid)
 	return Max(wrapper->integer_form, wrapper->other_form);
 }
 
+/* Is a key computed from one column, which the query takes straight from this table? */
+static bool
+is_of_table(Expr *key, const Query *query, Oid relid)
+{
+	List *columns = pull_vars_of_level((Node *) key, 0);
+	RangeTblEntry *rte;
+
+	if (list_length(columns) != 1 || !IsA(linitial(columns), Var))
+		return false;
+	rte = rt_fetch(linitial_node(Var, columns)->varno, query->rtable);
+	return rte->rtekind == RTE_RELATION && rte->relid == relid &&
+		   !(rte->inh && has_subclass(relid));
+}
+
+/* Notes what the text of a query's only table can be. */
+static void
+know_table(LjKeyTest *test, Oid relid)
+{
+	const LjWrapper *wrapper = lj_wrapper_of(relid);
+	Var *column = lj_column_of(test->expr);
+	Oid function = get_opcode(test->op);
+
+	if (!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
+		return;
+	if (wrapper->is_mysql)
+		test->mysql = lj_mysql_text_of(test->expr, function, relid);
+	test->never_empty = wrapper->never_empty && function == F_TEXTEQ;
+	if (column != NULL && column->vartype == NAMEOID &&
+		(function == F_NAMEEQ || function == F_NAMEEQTEXT) && wrapper->names_are_ids)
+		*test =
+			(LjKeyTest){test->expr, lookup_type_cache(NAMEOID, TYPECACHE_EQ_OPR)->eq_opr,
+						test->collation, function == F_NAMEEQ ? InvalidOid : NAMEOID,
+						.is_object_id = true};
+}
+
 /* Completes a test of which the expression, operator and collation are set. */
 void
 lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
@@ -161,6 +207,9 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 
 	if (foreign)
 		test_printed_value(test);
+	if (list_length(survey->foreign_tables) == 1 && !survey->combines &&
+		is_of_table(test->expr, query, linitial_oid(survey->foreign_tables)))
+		know_table(test, linitial_oid(survey->foreign_tables));
 	test->trace = lj_trace_key(query, test->expr, test->op, test->collation);
 	test->form = LJ_FORM_ARRAY;
 
@@ -168,6 +217,8 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 	if (test->trace.splits_groups ||
 		(test->trace.can_fail && (survey->combines || (survey->filters && foreign))))
 		test->form = LJ_FORM_NONE;
+	if (test->mysql != NULL)
+		return;
 	foreach_oid(relid, survey->foreign_tables)
 		test->form = Min(test->form, form_for_table(test, relid));
 	foreach(cell, test->trace.bases)

@@ -310,5 +310,6 @@ kv_fdw_handler(PG_FUNCTION_ARGS)
 	}
 
 STAND_IN_FOR(mongo_fdw_handler)
+STAND_IN_FOR(oracle_fdw_handler)
 STAND_IN_FOR(sqlite_fdw_handler)
 STAND_IN_FOR(tds_fdw_handler)

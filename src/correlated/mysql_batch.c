@@ -1,0 +1,195 @@
+/*
+ * mysql_batch.c
+ *		Runs the remote query of a mysql_fdw scan for many sets of parameters at once.
+ *
+ * The query is repeated for each key in one UNION ALL, so the server compares each just
+ *as it would alone, under its own collation.  The wrapper is handed that text in a plan
+ *of ours: it has no other way to send it.  Its plans start as those of postgres_fdw do.
+ *
+ * A row's last column is the place of its key.  The wrapper takes some failures for the
+ *end of the rows, so a last row with a place of its own shows that all have come.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+
+#include "correlated/mysql_batch.h"
+#include "source/attempt.h"
+#include "source/plan_run.h"
+
+typedef struct Run
+{
+	LjBatchQuery *query;
+	const Datum *keys;
+	int nkeys;
+	uint64 most_rows;
+	LjPlacedConsumer consume;
+	void *arg;
+
+	int ncolumns; /* of the scan */
+	int place;	  /* of the last row */
+	Datum *values;
+	bool *nulls;
+} Run;
+
+/* The first place of some words that is outside quotes, or NULL. */
+static const char *
+find_words(const char *sql, const char *words)
+{
+	for (char quote = '\0'; *sql != '\0'; sql++)
+		if (quote != '\0')
+			quote = *sql == quote ? '\0' : quote;
+		else if (*sql == '\'' || *sql == '`')
+			quote = *sql;
+		else if (strncmp(sql, words, strlen(words)) == 0)
+			return sql;
+	return NULL;
+}
+
+/* A scan that builds whole rows of a join has more in its plan. */
+bool
+lj_mysql_can_batch(const ForeignScan *scan)
+{
+	return list_length(scan->fdw_private) <= 3 &&
+		   list_length(scan->fdw_exprs) <= PG_UINT16_MAX / LJ_MYSQL_BATCH_KEYS &&
+		   find_words(lj_remote_sql_of(scan), " FROM ") != NULL;
+}
+
+/* Without a LIMIT, a part of a union loses its order. */
+static char *
+compose(const Run *run, int width)
+{
+	const char *sql = lj_remote_sql_of(run->query->scan);
+	const char *from = find_words(sql, " FROM ");
+	int64 most = run->query->rows_per_key;
+	const char *limit =
+		find_words(sql, " LIMIT ") || (most == 0 && !find_words(sql, " ORDER BY "))
+			? ""
+			: psprintf(" LIMIT " INT64_FORMAT, most > 0 ? most : PG_INT64_MAX);
+	StringInfo text = makeStringInfo();
+
+	for (int place = 0; place < run->nkeys; place++)
+		appendStringInfo(text, "(%.*s, %d%s%s) UNION ALL ", (int) (from - sql), sql,
+						 place, from, limit);
+	appendStringInfoString(text, "(SELECT ");
+	for (int i = 0; i < width; i++)
+		appendStringInfoString(text, "NULL, ");
+	appendStringInfo(
+		text, "%d) LIMIT " UINT64_FORMAT, run->nkeys,
+		Min(run->most_rows, run->query->buffer_limit / run->query->narrow_bytes) + 1);
+	return text->data;
+}
+
+static List *
+list_params(const Run *run)
+{
+	TupleDesc types = run->query->params;
+	List *params = NIL;
+
+	for (int place = 0; place < run->nkeys; place++)
+		for (int i = 0; i < types->natts; i++)
+		{
+			Form_pg_attribute type = TupleDescAttr(types, i);
+			bool isnull;
+			Datum value = lj_batch_key_value(run->query, run->keys[place], i, &isnull);
+
+			Assert(!isnull);
+			params = lappend(params, makeConst(type->atttypid, type->atttypmod,
+											   type->attcollation, type->attlen, value,
+											   false, type->attbyval));
+		}
+	return params;
+}
+
+static bool
+take_row(void *arg, Datum *values, bool *nulls)
+{
+	Run *run = arg;
+	int place = DatumGetInt32(values[Max(run->ncolumns, 1)]);
+
+	if (place < run->place || place > run->nkeys)
+		elog(ERROR, "the remote server returned the rows of a batch out of order");
+	run->place = place;
+	if (place == run->nkeys)
+		return false;
+	run->query->rows++;
+	run->values[0] = run->keys[place];
+	memcpy(run->values + 1, values, run->ncolumns * sizeof(Datum));
+	memcpy(run->nulls + 1, nulls, run->ncolumns * sizeof(bool));
+	return run->consume(run->arg, place, run->values, run->nulls);
+}
+
+/* A query that needs no column has a NULL for one. */
+static void
+fetch_rows(void *arg)
+{
+	Run *run = arg;
+	const LjBatchQuery *query = run->query;
+	LjRemoteQuery remote = {compose(run, Max(run->ncolumns, 1)),
+							.params = list_params(run)};
+	PlannedStmt *plan;
+	ForeignScan *scan;
+
+	foreach_ptr(TargetEntry, entry, query->scan->scan.plan.targetlist)
+		remote.columns = lappend(
+			remote.columns, makeNullConst(exprType((Node *) entry->expr),
+										  exprTypmod((Node *) entry->expr), InvalidOid));
+	do
+		remote.columns = lappend(remote.columns, makeNullConst(INT4OID, -1, InvalidOid));
+	while (list_length(remote.columns) < 2);
+	plan = lj_plan_remote_query(query->relid, query->user, remote);
+	scan = (ForeignScan *) plan->planTree;
+	scan->fdw_private = list_truncate(scan->fdw_private, 2);
+	lj_plan_run_each(plan, "lookupjoin: a batch of a subquery",
+					 query->state->ss.ps.state->es_snapshot, 0, take_row, run);
+}
+
+/*
+ * Is an error about a key or a row, which the statement may never reach?  After a lost
+ * connection, the wrapper has freed what its other scans point to.
+ */
+static bool
+is_about_batch(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (error->sqlerrcode != ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION)
+		return category == ERRCODE_DATA_EXCEPTION ||
+			   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
+	return !strstr(error->message, "Lost connection") &&
+		   !strstr(error->message, "gone away") &&
+		   !strstr(error->message, "out of memory") &&
+		   !strstr(error->message, "Unknown M") &&
+		   !strstr(error->message, "Unknown error");
+}
+
+/* As lj_batch_query_run(), for keys without NULLs.  It takes a subtransaction. */
+int
+lj_mysql_batch_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 most_rows,
+				   LjPlacedConsumer consume, void *arg)
+{
+	int ncolumns = list_length(query->scan->scan.plan.targetlist);
+	Run run = {query,
+			   keys,
+			   nkeys,
+			   most_rows,
+			   consume,
+			   arg,
+			   ncolumns,
+			   .values = palloc0((1 + 2 * ncolumns) * sizeof(Datum)),
+			   .nulls = palloc0(1 + 2 * ncolumns)};
+	ErrorData *error;
+
+	memset(run.nulls + 1, true, 2 * (Size) ncolumns);
+	query->rows = 0;
+	error = lj_attempt(fetch_rows, &run);
+	if (error != NULL && !is_about_batch(error))
+		ReThrowError(error);
+	if (error != NULL)
+		ereport(DEBUG1, (errmsg_internal("lookup batch failed: %s", error->message)));
+	query->failed = error != NULL;
+	return run.place;
+}

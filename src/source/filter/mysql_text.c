@@ -1,0 +1,482 @@
+/*
+ * mysql_text.c
+ *		Asks a table of mysql_fdw for text keys.
+ *
+ * The filter must find a superset of the keys' rows, whatever the column's character set
+ * and collation, which the wrapper does not tell.  It uses only what every release of the
+ * wrapper passes on: comparisons, IN, LIKE, lower(), upper() and length().  MySQL gets
+ *that LIKE as one of bytes.
+ *
+ * A key that cannot be written as it is goes as a pattern, with a wildcard for each
+ *doubtful character.  MySQL refuses a character that the column's set lacks, so before a
+ *key outside ASCII is sent, we try which of the usual sets that is.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_operator.h"
+#include "commands/defrem.h"
+#include "common/string.h"
+#include "mb/pg_wchar.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "source/ask.h"
+#include "source/attempt.h"
+#include "source/filter/mysql_text.h"
+#include "source/relabel.h"
+
+/* Each has all the characters of those before it. */
+typedef enum Repertoire
+{
+	ASCII,
+	LATIN1, /* MySQL's, which is Windows-1252 */
+	UTF8MB3,
+	UTF8MB4
+} Repertoire;
+
+/* What Windows-1252 has for the bytes from 0x80 to 0x9F. */
+#define LATIN1_EXTRAS                                                                    \
+	"€\xC2\x81‚ƒ„…†‡ˆ‰Š‹Œ\xC2\x8DŽ\xC2\x8F\xC2\x90‘’“”•–—˜™š›œ\xC2\x9DžŸ"
+
+/* In UTF-8: text that no smaller character set of MySQL's has. */
+static const char *const samples[] = {
+	[LATIN1] = "€ƒŒŽŸðþ", [UTF8MB3] = "ŁЖאก中한", [UTF8MB4] = "😀"};
+
+/* Capitals that every MySQL folds as Unicode does, and characters that have no case. */
+static const struct
+{
+	pg_wchar first;
+	pg_wchar last;
+	pg_wchar to_lower; /* is added */
+} agreed[] = {{0x01, 0x7F, 0},		{0xC0, 0xD6, 0x20},	  {0xD8, 0xDE, 0x20},
+			  {0x400, 0x40F, 0x50}, {0x410, 0x42F, 0x20}, {0x590, 0xFFF, 0},
+			  {0x3000, 0x9FFF, 0},	{0xAC00, 0xD7FF, 0},  {0x1F000, 0x3FFFF, 0}};
+
+/* The wrapper takes an array apart by its text, and escapes nothing in it. */
+#define UNLISTABLE "\"',\\"
+
+/* A request has at most 1000 tests of single keys, and 50 that no index can serve. */
+#define TEST_BYTES 512
+#define PATTERN_BYTES 10240
+
+struct LjMysqlText
+{
+	Oid relid;
+	Expr *column; /* as text */
+	Oid collation;
+	Oid fold;			 /* lower() or upper(), if the key is that of the column */
+	bool speaks_utf8;	 /* do both this database and the connection? */
+	bool padded;		 /* do spaces at its end not count? */
+	Repertoire holds;	 /* as far as is known */
+	TimestampTz refused; /* the statement in which it was found to hold no more */
+};
+
+typedef struct Filter
+{
+	const LjSource *source;
+	const LjLeaf *leaf;
+	LjMysqlText *subject;
+	int location;
+} Filter;
+
+static Expr *
+argument_of(Expr *expr, Oid function)
+{
+	return IsA(expr, FuncExpr) && ((FuncExpr *) expr)->funcid == function
+			   ? (Expr *) lj_strip_relabeling(linitial(((FuncExpr *) expr)->args))
+			   : NULL;
+}
+
+/* Does upper() here change one character at a time, as it does there?  ICU's does not. */
+static bool
+keeps_sharp_s(Oid collation)
+{
+	return GetDatabaseEncoding() == PG_UTF8 &&
+		   strcmp(TextDatumGetCString(DirectFunctionCall1Coll(upper, collation,
+															  CStringGetTextDatum("ß"))),
+				  "ß") == 0;
+}
+
+/* By default, MySQL's client library goes by the locale. */
+static bool
+speaks_utf8(Oid relid)
+{
+	DefElem *option = lj_table_option(relid, "character_set");
+	const char *name = option != NULL ? defGetString(option) : "auto";
+
+	return GetDatabaseEncoding() == PG_UTF8 &&
+		   (strcmp(name, "auto") == 0
+				? pg_get_encoding_from_locale(NULL, false) == PG_UTF8
+				: pg_strncasecmp(name, "utf8", strlen("utf8")) == 0 ||
+					  strcmp(name, "PGDatabaseEncoding") == 0);
+}
+
+/* NULL unless the key is a column of text, or lower() or upper() of one. */
+LjMysqlText *
+lj_mysql_text_of(Expr *key, Oid equality, Oid relid)
+{
+	LjMysqlText subject = {relid, .speaks_utf8 = speaks_utf8(relid),
+						   .padded = equality == F_BPCHAREQ};
+	Expr *inner;
+	Var *column;
+
+	key = (Expr *) lj_strip_relabeling((Node *) key);
+	if ((inner = argument_of(key, F_LOWER_TEXT)) != NULL ||
+		(inner = argument_of(key, F_UPPER_TEXT)) != NULL)
+	{
+		subject.fold = ((FuncExpr *) key)->funcid;
+		if (exprInputCollation((Node *) key) != exprCollation((Node *) inner) ||
+			(subject.fold == F_UPPER_TEXT &&
+			 !keeps_sharp_s(exprCollation((Node *) inner))))
+			return NULL;
+		key = inner;
+	}
+	if ((inner = argument_of(key, F_TEXT_BPCHAR)) != NULL)
+		key = inner;
+	column = (Var *) key;
+	if ((equality != F_TEXTEQ && equality != F_BPCHAREQ) || !IsA(column, Var) ||
+		(!lj_is_string_type(column->vartype) && column->vartype != BPCHAROID) ||
+		!get_collation_isdeterministic(column->varcollid))
+		return NULL;
+	subject.padded |= inner != NULL;
+	subject.collation = column->varcollid;
+	subject.column = column->vartype == TEXTOID
+						 ? key
+						 : (Expr *) makeRelabelType(key, TEXTOID, -1, subject.collation,
+													COERCE_IMPLICIT_CAST);
+	return memcpy(palloc(sizeof(subject)), &subject, sizeof(subject));
+}
+
+/* What MySQL's fold makes of a character, whatever ours does; 0 if that is not sure. */
+static pg_wchar
+fold_there(pg_wchar c, Oid fold)
+{
+	for (int i = 0; i < lengthof(agreed); i++)
+		for (pg_wchar capital = c, step = 0; step < 2;
+			 step++, capital -= agreed[i].to_lower)
+			if (capital >= agreed[i].first && capital <= agreed[i].last)
+				return capital + (fold == F_LOWER_TEXT ? agreed[i].to_lower : 0);
+	return 0;
+}
+
+/* The literal that finds a key's rows, if the column can hold it; NULL if none is sure
+ * to. */
+static char *
+literal_for(const LjMysqlText *subject, char *key)
+{
+	char *folded;
+
+	if (*key != '\0' && lj_mysql_misreads(subject->relid, key))
+		return NULL;
+	if (pg_is_ascii(key) ||
+		(!OidIsValid(subject->fold) && GetDatabaseEncoding() == PG_UTF8))
+		return key;
+	if (!subject->speaks_utf8)
+		return NULL;
+
+	/* No character changes its length. */
+	folded = pstrdup(key);
+	for (unsigned char *at = (unsigned char *) folded; *at != '\0';
+		 at += pg_utf_mblen(at))
+	{
+		pg_wchar c = fold_there(utf8_to_unicode(at), subject->fold);
+
+		if (c == 0)
+			return NULL;
+		unicode_to_utf8(c, at);
+	}
+	return folded;
+}
+
+/* The bytes that a key counts as, beyond its own, for being tested by itself. */
+Size
+lj_mysql_surcharge(const LjMysqlText *subject, Datum key)
+{
+	char *string = TextDatumGetCString(key);
+
+	if (literal_for(subject, string) == NULL || strpbrk(string, UNLISTABLE))
+		return OidIsValid(subject->fold) ? PATTERN_BYTES : TEST_BYTES;
+	return subject->padded && !OidIsValid(subject->fold) ? TEST_BYTES : 0;
+}
+
+static Expr *
+literal(const Filter *filter, Oid type, Datum value)
+{
+	Const *constant = makeConst(type, -1, get_typcollation(type), get_typlen(type), value,
+								false, get_typbyval(type));
+
+	constant->location = filter->location;
+	return (Expr *) constant;
+}
+
+static Expr *
+call(const LjMysqlText *subject, Oid function, Expr *argument)
+{
+	Oid type = get_func_rettype(function);
+
+	return (Expr *) makeFuncExpr(function, type, list_make1(copyObject(argument)),
+								 type == TEXTOID ? subject->collation : InvalidOid,
+								 subject->collation, COERCE_EXPLICIT_CALL);
+}
+
+static Expr *
+compare(const Filter *filter, Expr *left, Oid op, const char *right)
+{
+	return make_opclause(op, BOOLOID, false, copyObject(left),
+						 literal(filter, TEXTOID, CStringGetTextDatum(right)), InvalidOid,
+						 filter->subject->collation);
+}
+
+static bool
+want_no_row(void *arg, Datum *values, bool *nulls)
+{
+	return false;
+}
+
+/* The LIMIT spares the server a scan.  Here, it would keep the query from being run. */
+static void
+try_next_sample(void *arg)
+{
+	const Filter *filter = arg;
+	const char *description = "lookupjoin: the character set of a key";
+	Query *query = copyObject(filter->leaf->query);
+	PlannedStmt *plan;
+
+	query->targetList = query->sortClause = NIL;
+	query->jointree->quals =
+		(Node *) compare(filter, filter->subject->column, TextEqualOperator,
+						 samples[filter->subject->holds + 1]);
+	query->limitCount = (Node *) literal(filter, INT8OID, Int64GetDatum(0));
+	query->limitOption = LIMIT_OPTION_COUNT;
+	plan = lj_prepare_query(filter->source, filter->leaf, query, description, NULL);
+	if (IsA(plan->planTree, Limit))
+		plan->planTree = outerPlan(plan->planTree);
+	lj_plan_run_each(plan, description, GetActiveSnapshot(), 0, want_no_row, NULL);
+}
+
+/* Finds out if the column holds so much, where that can be done. */
+static void
+learn_repertoire(Filter *filter, Repertoire needed)
+{
+	LjMysqlText *subject = filter->subject;
+
+	while (subject->holds < needed &&
+		   subject->refused != GetCurrentStatementStartTimestamp() && lj_may_attempt())
+	{
+		ErrorData *error = lj_attempt(try_next_sample, filter);
+
+		/* In any language, a clash of collations names the literal's derivation. */
+		if (error == NULL)
+			subject->holds++;
+		else if (strstr(error->message, "COERCIBLE") ||
+				 strstr(error->message, "Invalid utf8"))
+			subject->refused = GetCurrentStatementStartTimestamp();
+		else
+			ReThrowError(error);
+	}
+}
+
+/* Of a string in UTF-8. */
+static Repertoire
+repertoire_of(const char *string)
+{
+	Repertoire needed = ASCII;
+
+	for (const char *at = string; *at != '\0';
+		 at += pg_utf_mblen((const unsigned char *) at))
+	{
+		pg_wchar c = utf8_to_unicode((const unsigned char *) at);
+		char character[MAX_MULTIBYTE_CHAR_LEN + 1];
+
+		if (c < 0x80)
+			continue;
+		strlcpy(character, at, pg_utf_mblen((const unsigned char *) at) + 1);
+		needed =
+			Max(needed, c > 0xFFFF ? UTF8MB4
+						: (c >= 0xA0 && c <= 0xFF) || strstr(LATIN1_EXTRAS, character)
+							? LATIN1
+							: UTF8MB3);
+	}
+	return needed;
+}
+
+typedef enum Fate
+{
+	AS_IT_IS,
+	AS_PATTERN,
+	ABSENT /* the column cannot hold it */
+} Fate;
+
+/* May change the key to the literal that is to be sent. */
+static Fate
+fate_of(Filter *filter, char **key)
+{
+	const LjMysqlText *subject = filter->subject;
+	char *string = literal_for(subject, *key);
+	Repertoire needed;
+
+	if (string == NULL)
+		return AS_PATTERN;
+	*key = string;
+	needed = repertoire_of(string);
+	learn_repertoire(filter, needed);
+	if (needed <= subject->holds)
+		return AS_IT_IS;
+	return subject->holds > ASCII &&
+				   subject->refused == GetCurrentStatementStartTimestamp()
+			   ? ABSENT
+			   : AS_PATTERN;
+}
+
+/* A wildcard that the key has itself does no harm. */
+static char *
+pattern_of(const char *key, bool padded)
+{
+	char *pattern = palloc(strlen(key) + 2);
+	char *end = pattern;
+
+	for (; *key != '\0'; key++)
+		if (!IS_HIGHBIT_SET(*key) && *key != '\\')
+			*end++ = *key;
+		else if (end == pattern || end[-1] != '%')
+			*end++ = '%';
+	strlcpy(end, padded ? "%" : "", 2);
+	return pattern;
+}
+
+static Expr *
+match_list(const Filter *filter, Expr *tested, Datum *keys, int count)
+{
+	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
+
+	any->opno = TextEqualOperator;
+	any->opfuncid = F_TEXTEQ;
+	any->useOr = true;
+	any->inputcollid = filter->subject->collation;
+	any->args = list_make2(copyObject(tested),
+						   literal(filter, TEXTARRAYOID,
+								   PointerGetDatum(construct_array(
+									   keys, count, TEXTOID, -1, false, TYPALIGN_INT))));
+	any->location = -1;
+	return (Expr *) any;
+}
+
+static Expr *
+any_of(List *tests)
+{
+	return tests == NIL				 ? (Expr *) makeBoolConst(false, false)
+		   : list_length(tests) == 1 ? linitial(tests)
+									 : make_orclause(tests);
+}
+
+/* The key with any number of spaces after it.  A NO PAD collation tells those apart. */
+static Expr *
+match_padded(const Filter *filter, const char *key)
+{
+	Expr *column = filter->subject->column;
+	Expr *below = compare(filter, column, TextLessOperator, psprintf("%s !", key));
+
+	return *key == '\0'
+			   ? below
+			   : make_andclause(list_make2(
+					 compare(filter, column, TextGreaterEqualOperator, key), below));
+}
+
+/*
+ * Finds the rows that MySQL may fold wrongly.  It leaves a binary string as it is, and a
+ * Turkish collation gives an I a longer form.
+ */
+static List *
+list_misfolded(const Filter *filter, Expr *folded)
+{
+	const LjMysqlText *subject = filter->subject;
+	Expr *length = call(subject, F_LENGTH_TEXT, subject->column);
+	Expr *unchanged = make_opclause(
+		OID_TEXT_LIKE_OP, BOOLOID, false, call(subject, F_LOWER_TEXT, subject->column),
+		call(subject, F_UPPER_TEXT, subject->column), InvalidOid, subject->collation);
+
+	return list_make2(
+		make_andclause(list_make2(
+			unchanged, compare(filter, subject->column, OID_TEXT_LIKE_OP, "_%"))),
+		make_opclause(Int4LessOperator, BOOLOID, false, length,
+					  call(subject, F_LENGTH_TEXT, folded), InvalidOid, InvalidOid));
+}
+
+/* To the LIKE above, a backslash is an escape.  So look for the key's letters, unfolded.
+ */
+static Expr *
+match_unfolded(const Filter *filter, Expr *folded, const char *key)
+{
+	List *letters = NIL;
+
+	for (char letter = 'a'; letter <= 'z'; letter++)
+		if (strchr(key, letter) || strchr(key, pg_ascii_toupper(letter)))
+			letters = lappend(
+				letters, compare(filter, folded, OID_TEXT_LIKE_OP,
+								 psprintf("%%%c%%", filter->subject->fold == F_LOWER_TEXT
+														? pg_ascii_toupper(letter)
+														: letter)));
+	return make_andclause(list_make2(
+		make_opclause(Int4EqualOperator, BOOLOID, false,
+					  call(filter->subject, F_LENGTH_TEXT, filter->subject->column),
+					  literal(filter, INT4OID, Int32GetDatum((int32) strlen(key))),
+					  InvalidOid, InvalidOid),
+		any_of(letters)));
+}
+
+/* The filter for some keys.  Its constants get this location. */
+Expr *
+lj_mysql_match(const LjSource *source, const LjLeaf *leaf, LjMysqlText *subject,
+			   const Datum *keys, int count, int location)
+{
+	Filter filter = {source, leaf, subject, location};
+	bool folds = OidIsValid(subject->fold);
+	Expr *tested =
+		folds ? call(subject, subject->fold, subject->column) : subject->column;
+	Datum *listed = palloc(count * sizeof(Datum));
+	int nlisted = 0;
+	List *tests = folds ? list_misfolded(&filter, tested) : NIL;
+	List *spans = NIL;
+
+	for (int i = 0; i < count; i++)
+	{
+		char *key = TextDatumGetCString(
+			subject->padded ? DirectFunctionCall1(rtrim1, keys[i]) : keys[i]);
+		Fate fate = fate_of(&filter, &key);
+		Expr *test = NULL;
+
+		if (fate == ABSENT)
+			continue;
+		if (fate == AS_PATTERN)
+			test = compare(&filter, tested, OID_TEXT_LIKE_OP,
+						   pattern_of(key, subject->padded));
+		else if (lj_mysql_misreads(subject->relid, key))
+			test = compare(&filter, tested, TextLessOperator, " !");
+		else if (count == 1 || strpbrk(key, UNLISTABLE))
+			test = compare(&filter, tested, TextEqualOperator, key);
+		if (test != NULL)
+			tests = lappend(tests, test);
+		else
+			listed[nlisted++] = CStringGetTextDatum(key);
+		if (folds && strchr(key, '\\'))
+			tests = lappend(tests, match_unfolded(&filter, tested, key));
+		if (subject->padded && !folds)
+			spans = lappend(spans, fate == AS_PATTERN ? copyObject(test)
+													  : match_padded(&filter, key));
+	}
+	if (nlisted > 0)
+		tests = lcons(match_list(&filter, tested, listed, nlisted), tests);
+	if (!subject->padded)
+		return any_of(tests);
+
+	/* Only the spans lead to an index, and only the rest is quick in a scan. */
+	tests = lappend(tests, compare(&filter, subject->column, OID_TEXT_LIKE_OP, "% "));
+	return folds ? any_of(tests)
+				 : make_andclause(list_make2(any_of(tests), any_of(spans)));
+}

@@ -1,0 +1,184 @@
+"""Text keys and subqueries behind mysql_fdw, in the ways that people set MariaDB up."""
+
+import pytest
+from joins import assert_same_rows, checked_nodes, need_wrapper, stock_rows, use
+
+from harness.mariadb import mariadb
+from harness.session import plan_nodes
+
+LATIN = [
+    "Müller",
+    "MÜLLER",
+    "muller",
+    "Œuvre€",
+    "Ÿves",
+    "o'n",
+    'q"',
+    "x,y",
+    "{a}",
+    "NULL",
+]
+LATIN += ["b\\s", "end\\", "", " ", "Pad", "Pad  ", "100%", "a_b", "IDA@x.de", "Straße"]
+BEYOND = ["Łukasz", "Жанна", "İz", "\u212aelvin"]
+FILLER_ROWS = 3000
+COLUMNS = {
+    "varchar(20) CHARSET latin1": LATIN,
+    "char(20) CHARSET latin1 COLLATE latin1_bin": LATIN,
+    "varchar(20) CHARSET utf8mb3": LATIN + BEYOND,
+    "varchar(20) CHARSET utf8mb4": LATIN + BEYOND + ["😀"],
+    "varchar(20) COLLATE utf8mb4_nopad_bin": LATIN + BEYOND + ["😀"],
+    "varchar(20) COLLATE utf8mb4_unicode_520_nopad_ci": LATIN + BEYOND + ["😀"],
+    "varchar(20) CHARSET ascii": [word for word in LATIN if word.isascii()],
+    "varchar(20) COLLATE utf8mb4_turkish_ci": LATIN + BEYOND,
+    "varbinary(20)": LATIN + BEYOND,
+}
+KEYS = {
+    "text": ["t.word = m.word", "lower(t.word) = lower(m.word)"],
+    "varchar(20)": ["t.word = m.padded", "upper(t.word) = upper(m.word)"],
+    "char(20)": ["t.word = m.padded", "t.word = m.word", "lower(t.word) = lower(m.word)"],
+}
+# Where these can find no better filter, they may fetch the table.
+UNUSUAL = ("ascii", "turkish", "binary")
+
+
+@pytest.fixture(scope="module")
+def maria():
+    with mariadb() as running:
+        yield running
+
+
+@pytest.fixture
+def words(maria, db):
+    """words(column, stored) makes the foreign table of that name, and "main"."""
+    need_wrapper(db, "mysql_fdw")
+    maria.declare(db, "s")
+    db.run("ALTER SERVER s OPTIONS (character_set 'utf8mb4')")
+
+    def make(column, stored):
+        rows = [f"({n}, _utf8mb4 X'{w.encode().hex()}')" for n, w in enumerate(stored)]
+        maria.run(
+            f"""CREATE OR REPLACE TABLE words (id int PRIMARY KEY, word {column}, KEY (word));
+            INSERT INTO words VALUES {", ".join(rows)}, (99, NULL);
+            INSERT INTO words SELECT 100 + seq, concat('W', seq) FROM seq_1_to_{FILLER_ROWS}"""
+        )
+        db.run(
+            """CREATE FOREIGN TABLE words (id int, word text) SERVER s
+                OPTIONS (dbname 'test');
+            CREATE TABLE main AS SELECT id::int, word, word::char(20) AS padded
+            FROM unnest(%s) WITH ORDINALITY u (word, id)""",
+            LATIN + BEYOND + ["😀", None] + [f"W{n}" for n in range(100)],
+        )
+
+    return make
+
+
+def check_keys(db, by_key):
+    for declared, conditions in KEYS.items():
+        db.run(f"ALTER FOREIGN TABLE words ALTER word TYPE {declared}")
+        for condition in conditions:
+            sql = f"SELECT m.id, t.id FROM main m LEFT JOIN words t ON {condition}"
+            print(declared, sql)
+            use(db, "reload")
+            checked_nodes(db, sql.replace("main", "(SELECT * FROM main LIMIT 30)"))
+            use(db, "cached")
+            (node,) = checked_nodes(db, sql)
+            if by_key:
+                assert node["Final Lookup Mode"] == "cached", node
+                assert node["Lookup Requests"] < 3 and node["Lookup Rows Fetched"] < 200
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_text_is_asked_by_key(db, words, column):
+    words(column, COLUMNS[column])
+    check_keys(db, by_key=not any(word in column for word in UNUSUAL))
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "no_backslash_escapes",
+        "ANSI,EMPTY_STRING_IS_NULL",
+        "ORACLE",
+        "PAD_CHAR_TO_FULL_LENGTH",
+        "",
+    ],
+)
+def test_no_sql_mode_loses_a_row(db, words, mode):
+    words("char(20) CHARSET utf8mb4", LATIN)
+    db.run("ALTER SERVER s OPTIONS (sql_mode %s)", mode)
+    db.run("CREATE EXTENSION lookupjoin; CREATE TABLE copy AS TABLE words")
+    db.run(
+        """SELECT lookupjoin.create_lookup('l', 'k', on_duplicate => 'all',
+            query => 'SELECT id FROM words WHERE word = $1')"""
+    )
+    for id, word in db.run("SELECT id, word FROM copy WHERE id < 99"):
+        assert (id,) in db.run("SELECT id FROM lookupjoin.get_all(NULL::l, %s)", word)
+    check_keys(db, by_key="PAD" not in mode)
+
+
+def test_a_character_set_may_change(db, words, maria):
+    words("varchar(20) CHARSET latin1", LATIN)
+    db.run("CREATE EXTENSION lookupjoin")
+    db.run("SELECT lookupjoin.create_lookup('l', 'word', 'words', mode => 'reload')")
+    has = "SELECT lookupjoin.has(NULL::l, '😀')"
+    assert not db.value(has)
+    maria.run(
+        "ALTER TABLE words CONVERT TO CHARSET utf8mb4; INSERT INTO words VALUES (98, '😀')"
+    )
+    assert db.value(has)
+
+
+@pytest.mark.parametrize("output", ["hex", "escape"])
+def test_a_key_of_bytes(db, words, output):
+    words("varbinary(20)", LATIN)
+    db.run("ALTER FOREIGN TABLE words ALTER word TYPE bytea")
+    use(db, "cached")
+    db.set({"bytea_output": output})
+    sql = "SELECT m.id, t.id FROM main m JOIN words t ON t.word = convert_to(m.word, 'UTF8')"
+    (node,) = checked_nodes(db, sql)
+    assert (node["Lookup Rows Fetched"] < 200) == (output == "hex")
+
+
+def check_batches(db, sql):
+    """Returns the node, having compared its answer with the one that MariaDB gives stock."""
+    assert_same_rows(db.run(sql), stock_rows(db, sql))
+    plan = db.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[0]["Plan"]
+    (node,) = [
+        n for n in plan_nodes(plan) if n.get("Custom Plan Provider") == "LookupBatch"
+    ]
+    return node
+
+
+@pytest.mark.parametrize(
+    "subquery",
+    [
+        "(SELECT word FROM words t WHERE t.id = m.id)",
+        "(SELECT count(*) FROM words t WHERE t.word = m.word)",
+        "(SELECT max(id) FROM words t WHERE t.word = m.word AND t.word <> ' FROM ')",
+        "ARRAY(SELECT id FROM words t WHERE t.word = m.word ORDER BY id DESC)",
+        "ARRAY(SELECT count(*) FROM words t WHERE t.word = m.word GROUP BY id)",
+        "(SELECT id FROM words t WHERE t.id <= m.id ORDER BY id DESC LIMIT 1)",
+        "(SELECT 1 FROM words t WHERE t.word = m.word AND t.id <> m.id LIMIT 1)",
+        "(SELECT t FROM words t WHERE t.id = m.id)::text",
+    ],
+)
+def test_subqueries_are_batched(db, words, subquery):
+    """The collation ignores case, so "muller" finds three rows."""
+    words("varchar(20) CHARSET utf8mb4", LATIN + BEYOND)
+    db.run("INSERT INTO main SELECT n, 'w' || n FROM generate_series(200, 2000) n")
+    db.run("ANALYZE main")
+    node = check_batches(db, f"SELECT id, {subquery} FROM main m")
+    assert node["Lookup Requests"] < 100 and "Lookup Note" not in node
+
+
+@pytest.mark.parametrize("type", ["text", "int"])
+def test_a_batch_raises_no_error_of_a_key_that_is_never_reached(db, words, type):
+    """One key is not latin1, and no word is an integer."""
+    words("varchar(20) CHARSET latin1", ["1", "2", "x"])
+    db.run(f"ALTER FOREIGN TABLE words ALTER word TYPE {type}")
+    db.run("CREATE TABLE few (id, word) AS VALUES (0, '1'), (1, '2'), (2, '😀')")
+    key = "word" if type == "text" else "id"
+    subquery = f"SELECT t.word FROM words t WHERE t.{key} = m.{key}"
+    use(db, "cached")
+    sql = f"SELECT CASE WHEN m.id + 0 * random() < 2 THEN ({subquery}) END FROM few m"
+    assert check_batches(db, sql)["Lookup Note"] == "a batch raised an error"
