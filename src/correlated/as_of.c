@@ -30,33 +30,6 @@
 /* What a row takes beside its values: in the table, its index and a tree. */
 #define ROW_OVERHEAD 96
 
-/* Is it computed from the call's parameters alone, and safe to compute at any time? */
-static bool
-is_argument(Expr *expr, const Bitmapset *params)
-{
-	Bitmapset *used = pull_paramids(expr);
-
-	return used != NULL && bms_is_subset(used, params) &&
-		   !contain_var_clause((Node *) expr) && !lj_can_fail(expr);
-}
-
-static bool
-is_fixed(Expr *expr)
-{
-	return pull_paramids(expr) == NULL && !lj_can_fail(expr);
-}
-
-/* Of a comparison of the scan's row with an argument, which side is the row's; or -1. */
-static int
-find_row_side(const OpExpr *op, const Bitmapset *params)
-{
-	for (int i = 0; IsA(op, OpExpr) && list_length(op->args) == 2 && i < 2; i++)
-		if (is_fixed(list_nth(op->args, i)) &&
-			is_argument(list_nth(op->args, 1 - i), params))
-			return i;
-	return -1;
-}
-
 /* A comparison that admits the rows from some place in the sort's order on. */
 static void
 find_first_place(const Sort *sort, OpExpr *op, int side, LjRangeKey *range)
@@ -90,10 +63,10 @@ sort_out_filters(const Sort *sort, const Bitmapset *params, LjPlan *plan)
 
 	foreach_ptr(OpExpr, op, outerPlan(sort)->qual)
 	{
-		int side = find_row_side(op, params);
+		int side = lj_find_row_side(op, params);
 		Oid opno = side >= 0 ? lj_operator_from(op, side) : InvalidOid;
 
-		if (is_fixed((Expr *) op))
+		if (lj_is_fixed((Expr *) op))
 			kept = lappend(kept, op);
 		else if (OidIsValid(opno) && list_length(plan->operators) < LJ_MAX_KEY_COLUMNS &&
 				 lj_key_operator_is_usable(opno, exprType(list_nth(op->args, side))))

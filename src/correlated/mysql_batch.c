@@ -49,13 +49,21 @@ find_words(const char *sql, const char *words)
 	return NULL;
 }
 
-/* A scan that builds whole rows of a join has more in its plan. */
+/*
+ * A scan that builds whole rows of a join has more in its plan.  One that names a
+ * parameter twice lists it only once, which the wrapper itself cannot run.
+ */
 bool
 lj_mysql_can_batch(const ForeignScan *scan)
 {
-	return list_length(scan->fdw_private) <= 3 &&
-		   list_length(scan->fdw_exprs) <= PG_UINT16_MAX / LJ_MYSQL_BATCH_KEYS &&
-		   find_words(lj_remote_sql_of(scan), " FROM ") != NULL;
+	const char *sql = lj_remote_sql_of(scan);
+	int marks = 0;
+
+	for (const char *at = sql; (at = find_words(at, "?")) != NULL; at++)
+		marks++;
+	return list_length(scan->fdw_private) <= 3 && marks == list_length(scan->fdw_exprs) &&
+		   marks <= PG_UINT16_MAX / LJ_MYSQL_BATCH_KEYS &&
+		   find_words(sql, " FROM ") != NULL;
 }
 
 /* Without a LIMIT, a part of a union loses its order. */

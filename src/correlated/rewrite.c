@@ -69,15 +69,20 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 {
 	LjHazards *context = &rewrite->hazards;
 	LjPlan plan = lj_plan_read(join);
+	Plan *main = linitial(join->custom_plans);
 	LjPlace below = lj_place_below(&join->scan.plan, LJ_MAIN, place);
 	bool runs_once = rewrite->plan_id == 0 && bms_is_empty(join->scan.plan.extParam);
 
-	plan.main_reading = (LjReading){place->demand};
+	/* A main side of one row has none to read in vain. */
+	plan.main_reading = (LjReading){IsA(main, Result) && outerPlan(main) == NULL &&
+											plan.start_mode == LJ_MODE_CACHED
+										? LJ_DEMAND_ALL
+										: place->demand};
 	if (!rewrite->is_request)
 	{
 		plan.main_reading.between = lj_hazards_between(context, &below);
 		plan.main_reading.hazards =
-			lj_plan_hazards(context, linitial(join->custom_plans), true) |
+			lj_plan_hazards(context, main, true) |
 			lj_expr_hazards(context, (Node *) list_early_exprs(&plan));
 		plan.lookup_reading =
 			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
@@ -116,13 +121,16 @@ count_rows(const Plan *plan, LjPlace place)
 }
 
 static void
-rewrite_as_of(LjRewrite *rewrite, Plan *plan, LjPlace place)
+replace_scans(LjRewrite *rewrite, Plan *plan, LjPlace place)
 {
 	foreach_ptr(SubPlan, subplan, IsA(plan, ModifyTable) ? NIL : lj_plan_subplans(plan))
-		if (subplan->parParam != NIL)
-			lj_rewrite_as_of(rewrite,
-							 *lj_subplan_slot(rewrite->statement, subplan->plan_id),
-							 subplan->parParam, count_rows(plan, place));
+	{
+		if (subplan->parParam == NIL)
+			continue;
+		lj_rewrite_as_of(rewrite, *lj_subplan_slot(rewrite->statement, subplan->plan_id),
+						 subplan->parParam, count_rows(plan, place));
+		lj_rewrite_unsent(rewrite, subplan);
+	}
 	if (IsA(plan, NestLoop))
 		lj_rewrite_as_of(rewrite, innerPlan(plan),
 						 lj_call_of_loop((NestLoop *) plan, NIL)->params,
@@ -142,7 +150,7 @@ visit(LjRewrite *rewrite, Plan **slot, LjPlace place, bool open)
 	if (lj_plan_is(plan, LJ_NODE_NAME))
 		describe_join(rewrite, (CustomScan *) plan, &place);
 	if (open)
-		rewrite_as_of(rewrite, plan, place);
+		replace_scans(rewrite, plan, place);
 	foreach(cell, lj_plan_children(plan))
 	{
 		int child = foreach_current_index(cell);

@@ -47,6 +47,8 @@ typedef struct LjRowCall
 } LjRowCall;
 
 /* row_join.c */
+extern bool lj_is_fixed(Expr *expr);
+extern int lj_find_row_side(const OpExpr *op, const Bitmapset *params);
 extern Node *lj_lift_columns(Node *node, List **tlist);
 extern void lj_add_join_key(LjPlan *plan, Expr *lookup, Expr *main, Oid op,
 							Oid collation);
@@ -59,6 +61,9 @@ extern void lj_rewrite_as_of(LjRewrite *rewrite, Plan *plan, const List *params,
 /* hashed.c */
 extern bool lj_can_unhash(LjRewrite *rewrite, Node *expr, double calls);
 extern void lj_unhash_subplans(LjRewrite *rewrite, Node *expr, double calls);
+
+/* unsent.c */
+extern void lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan);
 
 /* calls.c */
 extern int lj_new_param(LjRewrite *rewrite, Oid type);

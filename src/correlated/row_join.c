@@ -9,11 +9,40 @@
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/tlist.h"
 
 #include "correlated/rewrite.h"
 #include "safety/expression.h"
+
+/* Is it computed from the call's parameters alone, and safe to compute at any time? */
+static bool
+is_argument(Expr *expr, const Bitmapset *params)
+{
+	Bitmapset *used = pull_paramids(expr);
+
+	return used != NULL && bms_is_subset(used, params) &&
+		   !contain_var_clause((Node *) expr) && !lj_can_fail(expr);
+}
+
+/* Is it the same in each call, and safe to compute for any row? */
+bool
+lj_is_fixed(Expr *expr)
+{
+	return pull_paramids(expr) == NULL && !lj_can_fail(expr);
+}
+
+/* Of a comparison of the scan's row with an argument, which side is the row's; or -1. */
+int
+lj_find_row_side(const OpExpr *op, const Bitmapset *params)
+{
+	for (int i = 0; IsA(op, OpExpr) && list_length(op->args) == 2 && i < 2; i++)
+		if (lj_is_fixed(list_nth(op->args, i)) &&
+			is_argument(list_nth(op->args, 1 - i), params))
+			return i;
+	return -1;
+}
 
 /* Has a node's target list give what only that node can compute, and refers to it. */
 Node *

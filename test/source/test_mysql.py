@@ -143,9 +143,7 @@ def check_batches(db, sql):
     """Returns the node, having compared its answer with the one that MariaDB gives stock."""
     assert_same_rows(db.run(sql), stock_rows(db, sql))
     plan = db.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[0]["Plan"]
-    (node,) = [
-        n for n in plan_nodes(plan) if n.get("Custom Plan Provider") == "LookupBatch"
-    ]
+    (node,) = [n for n in plan_nodes(plan) if "Lookup Requests" in n]
     return node
 
 
@@ -169,6 +167,25 @@ def test_subqueries_are_batched(db, words, subquery):
     db.run("ANALYZE main")
     node = check_batches(db, f"SELECT id, {subquery} FROM main m")
     assert node["Lookup Requests"] < 100 and "Lookup Note" not in node
+
+
+@pytest.mark.parametrize(
+    "subquery",
+    [
+        "(SELECT sum(id) FROM words t WHERE {})",
+        "(SELECT count(*) || m.word FROM words t WHERE {} AND t.id > 3)",
+        "ARRAY(SELECT t.id + m.id FROM words t WHERE {} ORDER BY t.id DESC LIMIT 2)",
+        "ARRAY(SELECT t FROM words t WHERE {} AND t.word COLLATE \"C\" > 'W2' ORDER BY id)::text",
+        "m.id < 5 OR EXISTS (SELECT FROM words t WHERE {} OFFSET 0)",
+    ],
+)
+def test_a_condition_that_the_wrapper_keeps_is_sent(db, words, subquery):
+    """This wrapper keeps one with a collation, and from 2.9 all on an outer row."""
+    words("varchar(20) CHARSET utf8mb4", LATIN + BEYOND)
+    subquery = subquery.format('lower(t.word) = lower(m.word) COLLATE "C"')
+    db.run("ANALYZE main")
+    node = check_batches(db, f"SELECT id, {subquery} FROM main m")
+    assert node["Lookup Requests"] < 20 and node["Lookup Rows Fetched"] < 400
 
 
 @pytest.mark.parametrize("type", ["text", "int"])
