@@ -36,6 +36,7 @@ NEED = tools/need-packages build-essential libxxhash-dev postgresql-MAJOR \
 	postgresql-server-dev-MAJOR python3-psycopg2
 MARIADB = mariadb-server libmariadb-dev postgresql-MAJOR-mysql-fdw
 CONNECTORS = libcurl4-openssl-dev libmongoc-dev pkgconf python3-pymongo
+HBASE = maven krb5-admin-server krb5-kdc krb5-user
 PACKAGING = debhelper fakeroot postgresql-server-dev-all
 RELEASE = $(EXTENSION)-$(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 
@@ -46,9 +47,9 @@ demo:
 	@$(PYTHON3) -m demo
 
 test:
-	@$(NEED) $(MARIADB) $(CONNECTORS) $(PACKAGING) postgresql-MAJOR-ogr-fdw git ieee-data \
-		lintian openssl pgbouncer postgresql-MAJOR-pgaudit postgresql-plpython3-MAJOR \
-		python3-pytest sqlsmith
+	@$(NEED) $(MARIADB) $(CONNECTORS) $(HBASE) $(PACKAGING) git ieee-data lintian \
+		openssl pgbouncer postgresql-MAJOR-ogr-fdw postgresql-MAJOR-pgaudit \
+		postgresql-plpython3-MAJOR python3-pytest sqlsmith
 	$(PYTHON3) -m pytest $(ARGS)
 
 test-random:
@@ -72,7 +73,7 @@ test-soak:
 		test/named/patch_soak.py
 
 bench:
-	@$(NEED) $(MARIADB) $(CONNECTORS)
+	@$(NEED) $(MARIADB) $(CONNECTORS) maven
 	@$(PYTHON3) -m bench $(ARGS)
 
 lint:
