@@ -189,7 +189,8 @@ class Lab:
             self.admin.run(f"DROP SERVER IF EXISTS {name} CASCADE")
             server.declare(self.admin, name)
             self.admin.run(
-                f"""ALTER SERVER {name} OPTIONS (SET port '{port}', character_set 'utf8mb4');
+                f"""ALTER SERVER {name}
+                    OPTIONS (SET port '{port}', character_set 'utf8mb4');
                 CREATE SCHEMA IF NOT EXISTS {name};
                 IMPORT FOREIGN SCHEMA test FROM SERVER {name} INTO {name}"""
             )

@@ -12,7 +12,7 @@ from harness.process import ROOT, CommandFailed
 Results = dict[str, Medians]  # by workload
 
 PAGE = ROOT / "docs" / "benchmarks.md"
-CHARTED = ("remote", "local", "named")
+CHARTED = ("remote", "stores", "local", "named")
 HEADER = (
     "| Workload | Measured | Against | Result | Target | Also measured |\n"
     "|---|---|---|--:|---|---|"

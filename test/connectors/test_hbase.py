@@ -30,7 +30,8 @@ class Table:
 
     def get(self, *columns, key="text", keys="%s"):
         columns = ", ".join([f"k {key}", *columns])
-        return f"SELECT * FROM lookupjoin.hbase_get('hb', '{self.name}', {keys}) AS ({columns})"
+        call = f"lookupjoin.hbase_get('hb', '{self.name}', {keys})"
+        return f"SELECT * FROM {call} AS ({columns})"
 
     def lookup(self, db, *columns, key="text"):
         create = "SELECT lookupjoin.create_lookup('l', 'k', query => %s, batched => true)"

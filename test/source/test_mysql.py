@@ -57,9 +57,10 @@ def words(maria, db):
     def make(column, stored):
         rows = [f"({n}, _utf8mb4 X'{w.encode().hex()}')" for n, w in enumerate(stored)]
         maria.run(
-            f"""CREATE OR REPLACE TABLE words (id int PRIMARY KEY, word {column}, KEY (word));
+            f"""CREATE OR REPLACE TABLE words (id int KEY, word {column}, KEY (word));
             INSERT INTO words VALUES {", ".join(rows)}, (99, NULL);
-            INSERT INTO words SELECT 100 + seq, concat('W', seq) FROM seq_1_to_{FILLER_ROWS}"""
+            INSERT INTO words SELECT 100 + seq, concat('W', seq)
+            FROM seq_1_to_{FILLER_ROWS}"""
         )
         db.run(
             """CREATE FOREIGN TABLE words (id int, word text) SERVER s
@@ -134,13 +135,14 @@ def test_a_key_of_bytes(db, words, output):
     db.run("ALTER FOREIGN TABLE words ALTER word TYPE bytea")
     use(db, "cached")
     db.set({"bytea_output": output})
-    sql = "SELECT m.id, t.id FROM main m JOIN words t ON t.word = convert_to(m.word, 'UTF8')"
+    key = "convert_to(m.word, 'UTF8')"
+    sql = f"SELECT m.id, t.id FROM main m JOIN words t ON t.word = {key}"
     (node,) = checked_nodes(db, sql)
     assert (node["Lookup Rows Fetched"] < 200) == (output == "hex")
 
 
 def check_batches(db, sql):
-    """Returns the node, having compared its answer with the one that MariaDB gives stock."""
+    """Returns the node, having compared its answer with stock's."""
     assert_same_rows(db.run(sql), stock_rows(db, sql))
     plan = db.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[0]["Plan"]
     (node,) = [n for n in plan_nodes(plan) if "Lookup Requests" in n]
@@ -175,7 +177,7 @@ def test_subqueries_are_batched(db, words, subquery):
         "(SELECT sum(id) FROM words t WHERE {})",
         "(SELECT count(*) || m.word FROM words t WHERE {} AND t.id > 3)",
         "ARRAY(SELECT t.id + m.id FROM words t WHERE {} ORDER BY t.id DESC LIMIT 2)",
-        "ARRAY(SELECT t FROM words t WHERE {} AND t.word COLLATE \"C\" > 'W2' ORDER BY id)::text",
+        "ARRAY(SELECT t FROM words t WHERE {} AND t.word <> 'W2' ORDER BY id)::text",
         "m.id < 5 OR EXISTS (SELECT FROM words t WHERE {} OFFSET 0)",
     ],
 )

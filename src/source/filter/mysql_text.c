@@ -415,7 +415,7 @@ match_unfolded(const Filter *filter, Expr *folded, const char *key)
 {
 	List *letters = NIL;
 
-	for (char letter = 'a'; letter <= 'z'; letter++)
+	for (int letter = 'a'; letter <= 'z'; letter++)
 		if (strchr(key, letter) || strchr(key, pg_ascii_toupper(letter)))
 			letters = lappend(
 				letters, compare(filter, folded, OID_TEXT_LIKE_OP,
