@@ -10,6 +10,7 @@
 
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 
 typedef struct LjServer
 {
@@ -61,5 +62,16 @@ extern char *lj_time_text(int64 milliseconds, Oid type);
 extern LjResult lj_result_begin(FunctionCallInfo fcinfo);
 extern const char *lj_column_name(const LjResult *result, int column);
 extern void lj_result_add(LjResult *result);
+
+/* Since 17, a wait can have a name of its own in pg_stat_activity. */
+static inline uint32
+lj_store_wait_event(const char *name)
+{
+#if PG_VERSION_NUM >= 170000
+	return WaitEventExtensionNew(name);
+#else
+	return PG_WAIT_EXTENSION;
+#endif
+}
 
 #endif

@@ -212,6 +212,17 @@ lj_set_scan_relation(ForeignScan *scan, RangeTblEntry *rte, Oid user)
 #endif
 }
 
+/* Since 17, a wait can have a name of its own in pg_stat_activity. */
+static inline uint32
+lj_wait_event(const char *name)
+{
+#if PG_VERSION_NUM >= 170000
+	return WaitEventExtensionNew(name);
+#else
+	return PG_WAIT_EXTENSION;
+#endif
+}
+
 /* Since 16, the executor also counts a statement's rows over all of its runs. */
 static inline void
 lj_set_processed(EState *estate, uint64 rows)

@@ -6,7 +6,7 @@
  * fetched whole, because the gateway leaves out a row that has none of the named columns.
  *
  * An older multiget also leaves out a row that it has failed to read (HBASE-28523).  A
- *scan does report the failure, so there each key without a row is scanned for.
+ * scan does report the failure, so there each key without a row is scanned for.
  */
 #include "postgres.h"
 
@@ -223,8 +223,7 @@ check_base64(Get *get)
 		lj_hbase_report(&get->server, reply);
 }
 
-/* No version number is to be had, so this makes a multiget fail, and sees if that shows.
- */
+/* No version number is to be had, so make a multiget fail, and see if that shows. */
 static bool
 reports_failures(const Get *get)
 {

@@ -1,7 +1,6 @@
 /*
  * http.c
- *		Makes requests to a REST gateway side by side, over connections that the session
- *keeps.
+ *		Makes requests to a REST gateway side by side, over kept connections.
  */
 #include "postgres.h"
 
@@ -37,6 +36,7 @@ typedef struct Fetch
 	bool kerberos;
 	Download *downloads;
 	int width; /* how many of those there are */
+	uint32 wait_event;
 } Fetch;
 
 /* libcurl has Kerberos find its credentials, which looks in the environment. */
@@ -166,10 +166,12 @@ next_finished(const Fetch *fetch, LjReply *reply)
 		 (message = curl_multi_info_read(fetch->connections, &count)) == NULL;
 		 first = false)
 	{
-		CURLMcode failure =
-			first ? CURLM_OK
-				  : curl_multi_poll(fetch->connections, NULL, 0, SLICE_MS, NULL);
+		CURLMcode failure;
 
+		pgstat_report_wait_start(fetch->wait_event);
+		failure = first ? CURLM_OK
+						: curl_multi_poll(fetch->connections, NULL, 0, SLICE_MS, NULL);
+		pgstat_report_wait_end();
 		CHECK_FOR_INTERRUPTS();
 		if (failure != CURLM_OK ||
 			(failure = curl_multi_perform(fetch->connections, &count)) != CURLM_OK)
@@ -229,8 +231,7 @@ run(const Fetch *fetch, const List *urls, LjReceiver receive, void *arg)
 	MemoryContextDelete(scratch);
 }
 
-/* Gives the variables these values, or none for NULL, and leaves their old ones instead.
- */
+/* Sets the variables to these values, and leaves their old ones in their place. */
 static void
 swap_environment(const char **values)
 {
@@ -259,12 +260,15 @@ lj_hbase_fetch_all(const LjServer *server, const List *urls, LjReceiver receive,
 	int width =
 		Min(lj_integer_option(server->options, "connections", 0, DEFAULT_CONNECTIONS),
 			list_length(urls));
-	const Fetch fetch = {server, lj_hbase_gateway(server)->connections,
-						 uses_kerberos(server), palloc0(width * sizeof(Download)), width};
+	const Fetch fetch = {server,
+						 lj_hbase_gateway(server)->connections,
+						 uses_kerberos(server),
+						 palloc0(width * sizeof(Download)),
+						 width,
+						 lj_store_wait_event("LookupJoinHBase")};
 	const char **values = palloc(sizeof(kerberos_variables));
 
-	/* Without a cache of its own, a keytab would lose to any ticket that the account has.
-	 */
+	/* Without a cache of its own, a keytab would lose to the account's tickets. */
 	values[0] = cache != NULL || keytab == NULL ? cache : psprintf("MEMORY:%s", keytab);
 	values[1] = keytab != NULL ? keytab : "FILE:" DEVNULL;
 	if (fetch.kerberos)

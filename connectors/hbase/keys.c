@@ -63,8 +63,7 @@ compare_keys(const void *a, const void *b)
 											 PointerGetDatum(right->bytes)));
 }
 
-/* The distinct keys that may have a row: first those that are text, and each kind sorted.
- */
+/* The distinct keys that may have a row, sorted; those that are text come first. */
 LjRowKey *
 lj_hbase_keys(const LjKeyArray *given, int *count)
 {

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "pgstat.h"
 #include "storage/latch.h"
 #include "utils/timestamp.h"
 
@@ -186,7 +185,8 @@ lj_mongodb_try(const LjServer *server, LjAttempt attempt, void *arg)
 		if (client->handle == NULL)
 			*client = create_client(server);
 		lj_mongodb_waits =
-			(LjWaits){.patience = client->patient ? PG_INT32_MAX
+			(LjWaits){.event = lj_store_wait_event("LookupJoinMongoDB"),
+					  .patience = client->patient ? PG_INT32_MAX
 												  : (int) Min(patience, PG_INT32_MAX)};
 		if (try_once(client, attempt, arg, &error))
 			return;
@@ -205,7 +205,7 @@ lj_mongodb_try(const LjServer *server, LjAttempt attempt, void *arg)
 		if (!worth_it || !is_passing(&error) || GetCurrentTimestamp() >= deadline)
 			report(server, &error);
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 tries == 0 ? 0 : PAUSE_MS, PG_WAIT_EXTENSION);
+						 tries == 0 ? 0 : PAUSE_MS, lj_mongodb_waits.event);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

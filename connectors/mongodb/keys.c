@@ -1,7 +1,6 @@
 /*
  * keys.c
- *		The keys of a request: the filter that asks for them, and the way back from a
- *value.
+ *		A request's keys: their filter, and the way back to them from a value.
  *
  * MongoDB plans each arm of an $or by itself, which takes longer than to find a document.
  * So keys of several fields that differ in only one share an arm, with an $in for that
@@ -235,8 +234,7 @@ list_bounds(const LjKeySet *set)
 	return lappend_int(bounds, set->nkeys);
 }
 
-/* Fills an empty filter.  Returns whether that is exact, which it is at least if asked.
- */
+/* Fills an empty filter, and returns whether that has come out exact. */
 bool
 lj_mongodb_filter(const LjKeySet *set, char *const *paths, bool exact, bson_t *filter)
 {

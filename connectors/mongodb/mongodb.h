@@ -51,6 +51,7 @@ typedef struct LjWaits
 {
 	bool abandoning;   /* if set, all traffic fails at once */
 	int patience;	   /* milliseconds for a member to answer a greeting */
+	uint32 event;	   /* to show meanwhile */
 	bool ran_out;	   /* has a member been given up on for that? */
 	char failure[256]; /* why the last connection could not be made */
 } LjWaits;

@@ -47,8 +47,11 @@ wait_for_any(struct pollfd *fds, size_t count, TimestampTz deadline)
 	while (!lj_mongodb_waits.abandoning && !QueryCancelPending && !ProcDiePending)
 	{
 		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-		int ready = poll(fds, count, (int) Min(left, SLICE_MS));
+		int ready;
 
+		pgstat_report_wait_start(lj_mongodb_waits.event);
+		ready = poll(fds, count, (int) Min(left, SLICE_MS));
+		pgstat_report_wait_end();
 		if (ready > 0 || (ready == 0 && left == 0) || (ready < 0 && errno != EINTR))
 			return ready;
 	}

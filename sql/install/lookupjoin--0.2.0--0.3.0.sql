@@ -135,3 +135,8 @@ COMMENT ON FUNCTION distribute IS 'gives each worker of a Citus cluster a shared
 CREATE FUNCTION worker_rows(anyelement) RETURNS SETOF anyelement
     AS 'MODULE_PATHNAME', 'lj_worker_rows' LANGUAGE C IMMUTABLE;
 COMMENT ON FUNCTION worker_rows IS 'all rows of a lookup, as the workers of a Citus cluster join them';
+
+CREATE FUNCTION advise(query text)
+    RETURNS TABLE (relation regclass, read text, reason text, hint text)
+    AS 'MODULE_PATHNAME', 'lj_advise' LANGUAGE C STRICT ROWS 10;
+COMMENT ON FUNCTION advise IS 'how a query would read each of its foreign tables, and why';

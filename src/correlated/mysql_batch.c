@@ -3,11 +3,11 @@
  *		Runs the remote query of a mysql_fdw scan for many sets of parameters at once.
  *
  * The query is repeated for each key in one UNION ALL, so the server compares each just
- *as it would alone, under its own collation.  The wrapper is handed that text in a plan
- *of ours: it has no other way to send it.  Its plans start as those of postgres_fdw do.
+ * as it would alone, under its own collation.  The wrapper is handed that text in a plan
+ * of ours: it has no other way to send it.  Its plans start as those of postgres_fdw do.
  *
  * A row's last column is the place of its key.  The wrapper takes some failures for the
- *end of the rows, so a last row with a place of its own shows that all have come.
+ * end of the rows, so a last row with a place of its own shows that all have come.
  */
 #include "postgres.h"
 

@@ -32,8 +32,7 @@ typedef struct Candidate
 	List *kept; /* the filters that stay with the scan */
 } Candidate;
 
-/* Is the subquery of one table, whose scan sends no parameter?
- */
+/* Is the subquery of one table, whose scan sends no parameter? */
 static bool
 find_scan(Candidate *found)
 {

@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
+#include "compat.h"
 #include "pgfdw/connection.h"
 #include "pgfdw/pgfdw.h"
 
@@ -157,9 +158,9 @@ lj_connection_receive(const LjConnection *connection, PGresult **result)
 
 		if (lj_pq.isBusy(connection->conn))
 		{
-			WaitLatchOrSocket(MyLatch,
-							  WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
-							  lj_pq.socket(connection->conn), -1, PG_WAIT_EXTENSION);
+			WaitLatchOrSocket(
+				MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
+				lj_pq.socket(connection->conn), -1, lj_wait_event("LookupJoinRequest"));
 			ResetLatch(MyLatch);
 			CHECK_FOR_INTERRUPTS();
 			if (lj_pq.consumeInput(connection->conn))

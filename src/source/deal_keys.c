@@ -77,7 +77,10 @@ check_key(const LjSource *source, LjAsk *ask, const Datum *values, const bool *n
 		if (!lj_leaf_sends(leaf, i) || nulls[i])
 			continue;
 		if (leaf->tests != NULL && leaf->tests[i].mysql != NULL)
+		{
+			lj_mysql_probe(source, leaf, leaf->tests[i].mysql, values[i]);
 			ask->bytes += lj_mysql_surcharge(leaf->tests[i].mysql, values[i]);
+		}
 		else if (!lj_leaf_sends_value(leaf, source->key->columns[i].request_type,
 									  values[i]))
 			lj_ask_withhold(source, ask, i);

@@ -61,8 +61,7 @@ static const LjWrapper wrappers[] = {
 	{"lj_handler", LJ_FORM_SINGLE, LJ_FORM_SINGLE, text_types, 200, 32 * KB,
 	 .takes_params = true, .writes_here = true},
 
-	/* This is for a join or a view of its tables.  One alone has mysql_text.c for text.
-	 */
+	/* For a join of its tables.  The text keys of one alone go by mysql_text.c. */
 	{"mysql_fdw_handler", LJ_FORM_ARRAY, LJ_FORM_ORS, mysql_types, 10000, 512 * KB,
 	 .ascii_only = true, .is_mysql = true, .takes_offset = true},
 
@@ -243,8 +242,7 @@ lj_mysql_misreads(Oid relid, const char *string)
 													: "NO_BACKSLASH_ESCAPES") != NULL;
 }
 
-/* Is this the text of a number of up to 38 digits, or of a time in the years 1 to 9999?
- */
+/* Is it a number of up to 38 digits, or a time in the years 1 to 9999? */
 static bool
 is_ordinary(Oid type, const char *string)
 {

@@ -16,6 +16,7 @@
 #include "storage/spin.h"
 #include "utils/wait_event.h"
 
+#include "compat.h"
 #include "store/hash_index.h"
 #include "store/joint_table.h"
 
@@ -347,17 +348,18 @@ lj_joint_build(LjJoint *joint, dsa_area *area, LjTable *table, LjProducer produc
 {
 	Barrier *barrier = &joint->barrier;
 	Builder builder = {joint, area, table, no_rows};
+	uint32 wait_event = lj_wait_event("LookupJoinParallelLoad");
 	uint32 block;
 
 	if (BarrierAttach(barrier) == PHASE_READING)
 	{
 		produce(arg, add_row, &builder);
 		end_reading(&builder);
-		if (BarrierArriveAndWait(barrier, PG_WAIT_EXTENSION))
+		if (BarrierArriveAndWait(barrier, wait_event))
 			allocate_index(joint, area);
 	}
 	if (BarrierPhase(barrier) == PHASE_ALLOCATING)
-		BarrierArriveAndWait(barrier, PG_WAIT_EXTENSION);
+		BarrierArriveAndWait(barrier, wait_event);
 	if (!joint->overflowed)
 		map_table(joint, area, table);
 	if (BarrierPhase(barrier) == PHASE_LINKING)
@@ -365,7 +367,7 @@ lj_joint_build(LjJoint *joint, dsa_area *area, LjTable *table, LjProducer produc
 		while ((block = pg_atomic_fetch_add_u32(&joint->next_to_link, 1)) <
 			   table->nblocks)
 			link_block(table, block);
-		BarrierArriveAndWait(barrier, PG_WAIT_EXTENSION);
+		BarrierArriveAndWait(barrier, wait_event);
 	}
 	BarrierDetach(barrier);
 	return !joint->overflowed;

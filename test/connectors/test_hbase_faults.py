@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from hbase_gateway import Handler, StandIn, serving
+from joins import running, wait_for_event
 
 GET = "SELECT * FROM lookupjoin.hbase_get('hb', 'ns:t', %s) AS (k text)"
 MANY = [f"key{n:020}" for n in range(5000)]
@@ -11,15 +12,15 @@ MANY = [f"key{n:020}" for n in range(5000)]
 
 @pytest.fixture
 def gateway(connectors, db):
-    with serving(StandIn()) as running:
+    with serving(StandIn()) as started:
         db.run(
             f"""CREATE EXTENSION lookupjoin_hbase CASCADE;
             CREATE SERVER hb FOREIGN DATA WRAPPER lookupjoin_hbase
-                OPTIONS (url 'http://{running.address}');
+                OPTIONS (url 'http://{started.address}');
             CREATE USER MAPPING FOR PUBLIC SERVER hb
                 OPTIONS (user 'etl', password 'secret')"""
         )
-        yield running
+        yield started
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,15 @@ def test_a_gateway_that_hangs(db, gateway, failure):
     db.run("RESET statement_timeout; ALTER SERVER hb OPTIONS (SET timeout '200ms')")
     assert "timed out" in failure(GET, MANY)
     released.set()
+
+
+def test_the_wait_has_a_name(db, gateway, connect):
+    released = threading.Event()
+    gateway.answer = lambda request: released.wait() and request.reply_no_rows()
+    with running(db, GET.replace("%s", "ARRAY['a']")) as query:
+        wait_for_event(connect(), db.pid, "LookupJoinHBase")
+        released.set()
+    assert query.result() == []
 
 
 def test_bad_options_and_arguments(db, gateway, failure):

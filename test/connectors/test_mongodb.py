@@ -11,7 +11,7 @@ from uuid import UUID
 
 import pytest
 from bson import Binary, Decimal128, Int64, ObjectId
-from joins import running, wait_for
+from joins import running, wait_for_event
 from pages import PAGES, run_examples
 
 from harness.mongodb import DATABASE, mongodb
@@ -317,8 +317,7 @@ def test_a_server_that_hangs(db, c, failure, mongo, connect, connected):
         assert failure(FIND).startswith("08006")
         db.run("ALTER SERVER shop OPTIONS (SET timeout '1h')")
         with running(db, FIND) as query:
-            active = "SELECT FROM pg_stat_activity WHERE pid = %s AND query = %s"
-            wait_for(lambda: other.run(active, pid, FIND))
+            wait_for_event(other, pid, "LookupJoinMongoDB")
             assert other.value("SELECT pg_terminate_backend(%s, 30000)", pid)
         assert query.exception() is not None
     finally:

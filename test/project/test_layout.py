@@ -24,7 +24,7 @@ LAYERS = [
     "join/plan join/plan/clauses join/plan/side join/plan/cost",
     "join/exec join/exec/input join/exec/probe join/exec/output",
     "correlated",
-    "neighbours",
+    "neighbours monitor",
 ]
 CODE = {
     path.relative_to(SRC): re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import psycopg2
 import pytest
 from joins import WAITING, assert_same_rows, checked_nodes, running, stock_rows, use
-from joins import wait_for
+from joins import wait_for, wait_for_event
 from psycopg2 import errors
 
 from harness.server import throwaway
@@ -348,3 +348,12 @@ def test_no_range_goes_to_a_column_that_is_really_numeric(db, remotes):
     assert db.run("SELECT count(name) FROM main m LEFT JOIN far0 a ON a.key = m.id") == [
         (ROWS,)
     ]
+
+
+def test_the_wait_for_a_request_has_a_name(db, remotes, connect):
+    checked_nodes(db, JOIN)
+    remotes[0].run("BEGIN; LOCK dim")
+    with running(db, JOIN) as join:
+        wait_for_event(connect(), db.pid, "LookupJoinRequest")
+        remotes[0].run("COMMIT")
+    assert len(join.result()) == ROWS

@@ -94,6 +94,13 @@ def wait_for(condition, seconds=30):
     return value
 
 
+def wait_for_event(db, pid, name):
+    """Before 17, the waits of all extensions have one name."""
+    name = name if db.connection.server_version >= 170000 else "Extension"
+    waits = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = %s"
+    wait_for(lambda: db.run(waits, pid, name))
+
+
 @contextmanager
 def running(db, sql):
     """Run a statement in the background, and yield the future of its rows."""

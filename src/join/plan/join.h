@@ -9,6 +9,8 @@
 
 #include "join/plan/clauses/clauses.h"
 
+#define LJ_OTHER_PLAN_IS_CHEAPER "another plan is cheaper"
+
 /* Whether and how the lookup side can be asked by key. */
 typedef struct LjLookupSide
 {

@@ -16,6 +16,11 @@
 #include "join/plan/side/side.h"
 #include "source/source.h"
 
+LjDeclines *lj_declines;
+
+/* Why the last path of the present join was left to PostgreSQL, or NULL. */
+static const char *yielded;
+
 /* Does the join itself compute a PlaceHolderVar? */
 static bool
 computes_placeholder(const LjJoin *join)
@@ -123,7 +128,8 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 	{
 		lj_cost_path(join, &path, main, lookup, &info);
 		info.stock_may_loop = lj_stock_may_loop(join);
-		if (lj_competes() && lj_should_yield(join, &path, main, lookup, &info))
+		if (lj_competes() &&
+			(yielded = lj_why_yield(join, &path, main, lookup, &info)) != NULL)
 			return;
 
 		/* See key_verify.c. */
@@ -322,7 +328,34 @@ log_if_declined(const LjJoin *join, const char *reason)
 	ereport(DEBUG1, (errmsg_internal("lookup join of %s to %s declined: %s",
 									 name_relations(join->root, join->main),
 									 name_relations(join->root, join->lookup),
-									 reason ? reason : "another plan is cheaper")));
+									 reason ? reason : LJ_OTHER_PLAN_IS_CHEAPER)));
+}
+
+/* A join that got as far as its costs says most.  Its side may be a reason in itself. */
+static void
+record_decline(const LjJoin *join, const char *reason, bool was_priced)
+{
+	MemoryContext old = MemoryContextSwitchTo(lj_declines->context);
+
+	if (was_priced && !join->side.filters)
+		reason = join->side.obstacle ? join->side.obstacle : LJ_NO_KEY_FILTER;
+	for (int i = -1; (i = bms_next_member(join->lookup->relids, i)) >= 0;)
+	{
+		LjSurvey survey = {0};
+
+		if (join->root->simple_rel_array[i] != NULL)
+			lj_survey_entry(join->root->simple_rte_array[i], &survey);
+		foreach_oid(relid, survey.foreign_tables)
+		{
+			LjDecline *decline = palloc(sizeof(LjDecline));
+
+			*decline =
+				(LjDecline){relid, pstrdup(reason ? reason : LJ_OTHER_PLAN_IS_CHEAPER),
+							2 * IS_SIMPLE_REL(join->lookup) + was_priced};
+			lj_declines->list = lappend(lj_declines->list, decline);
+		}
+	}
+	MemoryContextSwitchTo(old);
 }
 
 /* Remembers how a join is made, in case it becomes the lookup side of another. */
@@ -357,10 +390,13 @@ lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
 	join.unique_main = type == JOIN_UNIQUE_OUTER;
 	if (join.unique_main)
 		join.type = JOIN_INNER;
+	yielded = NULL;
 	reason = consider_join(&join);
 	lj_free_clauses(join.clauses);
 	if (lj_mode != LJ_MODE_AUTO)
 		lj_force_restore(root, rel);
 	if (message_level_is_interesting(DEBUG1))
-		log_if_declined(&join, reason);
+		log_if_declined(&join, reason ? reason : yielded);
+	if (lj_declines != NULL)
+		record_decline(&join, reason ? reason : yielded, reason == NULL);
 }

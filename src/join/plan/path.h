@@ -7,7 +7,22 @@
 
 #include "join/plan/join.h"
 
+/* Why a join would not ask a foreign table by key. */
+typedef struct LjDecline
+{
+	Oid relid;
+	const char *reason;
+	int weight; /* the more, the more it says about that table */
+} LjDecline;
+
+typedef struct LjDeclines
+{
+	MemoryContext context;
+	List *list;
+} LjDeclines;
+
 /* path.c */
+extern LjDeclines *lj_declines; /* if set, the planner adds to it */
 extern void lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
 							  RelOptInfo *inner, JoinType type, JoinPathExtraData *extra);
 

@@ -245,8 +245,7 @@ match_value(Builder *builder, int i, Datum value)
 	LjKeySpan span;
 
 	if (test->mysql != NULL)
-		return lj_mysql_match(builder->source, builder->ask->leaf, test->mysql, &value, 1,
-							  KEY_LOCATION - i);
+		return lj_mysql_match(test->mysql, &value, 1, KEY_LOCATION - i);
 	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
 		return match_span(builder, i, span);
 	return make_opclause(test->op, BOOLOID, false, expr,
@@ -320,8 +319,7 @@ match_array(Builder *builder, int i, Datum *values, int count)
 	if (count == 0 && !builder->use_params)
 		return (Expr *) makeBoolConst(false, false);
 	if (test->mysql != NULL)
-		return lj_mysql_match(builder->source, builder->ask->leaf, test->mysql, values,
-							  count, KEY_LOCATION - i);
+		return lj_mysql_match(test->mysql, values, count, KEY_LOCATION - i);
 	any->opno = test->op;
 	any->opfuncid = get_opcode(test->op);
 	any->useOr = true;

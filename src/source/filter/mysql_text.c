@@ -3,13 +3,13 @@
  *		Asks a table of mysql_fdw for text keys.
  *
  * The filter must find a superset of the keys' rows, whatever the column's character set
- * and collation, which the wrapper does not tell.  It uses only what every release of the
- * wrapper passes on: comparisons, IN, LIKE, lower(), upper() and length().  MySQL gets
- *that LIKE as one of bytes.
+ * and collation, which the wrapper does not tell.  It uses only what each release of the
+ * wrapper passes on: comparisons, IN, LIKE, lower(), upper() and length().  To MySQL,
+ * that LIKE is one of bytes.
  *
  * A key that cannot be written as it is goes as a pattern, with a wildcard for each
- *doubtful character.  MySQL refuses a character that the column's set lacks, so before a
- *key outside ASCII is sent, we try which of the usual sets that is.
+ * doubtful character.  MySQL refuses a character that the column's set lacks, so
+ * mysql_probe.c first tries which of the usual sets that is.
  */
 #include "postgres.h"
 
@@ -24,29 +24,13 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 
-#include "source/ask.h"
-#include "source/attempt.h"
 #include "source/filter/mysql_text.h"
 #include "source/relabel.h"
-
-/* Each has all the characters of those before it. */
-typedef enum Repertoire
-{
-	ASCII,
-	LATIN1, /* MySQL's, which is Windows-1252 */
-	UTF8MB3,
-	UTF8MB4
-} Repertoire;
 
 /* What Windows-1252 has for the bytes from 0x80 to 0x9F. */
 #define LATIN1_EXTRAS                                                                    \
 	"€\xC2\x81‚ƒ„…†‡ˆ‰Š‹Œ\xC2\x8DŽ\xC2\x8F\xC2\x90‘’“”•–—˜™š›œ\xC2\x9DžŸ"
-
-/* In UTF-8: text that no smaller character set of MySQL's has. */
-static const char *const samples[] = {
-	[LATIN1] = "€ƒŒŽŸðþ", [UTF8MB3] = "ŁЖאก中한", [UTF8MB4] = "😀"};
 
 /* Capitals that every MySQL folds as Unicode does, and characters that have no case. */
 static const struct
@@ -65,23 +49,9 @@ static const struct
 #define TEST_BYTES 512
 #define PATTERN_BYTES 10240
 
-struct LjMysqlText
-{
-	Oid relid;
-	Expr *column; /* as text */
-	Oid collation;
-	Oid fold;			 /* lower() or upper(), if the key is that of the column */
-	bool speaks_utf8;	 /* do both this database and the connection? */
-	bool padded;		 /* do spaces at its end not count? */
-	Repertoire holds;	 /* as far as is known */
-	TimestampTz refused; /* the statement in which it was found to hold no more */
-};
-
 typedef struct Filter
 {
-	const LjSource *source;
-	const LjLeaf *leaf;
-	LjMysqlText *subject;
+	const LjMysqlText *subject;
 	int location;
 } Filter;
 
@@ -165,8 +135,7 @@ fold_there(pg_wchar c, Oid fold)
 	return 0;
 }
 
-/* The literal that finds a key's rows, if the column can hold it; NULL if none is sure
- * to. */
+/* The literal for a key, if the column holds it; NULL if none is sure. */
 static char *
 literal_for(const LjMysqlText *subject, char *key)
 {
@@ -233,60 +202,11 @@ compare(const Filter *filter, Expr *left, Oid op, const char *right)
 						 filter->subject->collation);
 }
 
-static bool
-want_no_row(void *arg, Datum *values, bool *nulls)
-{
-	return false;
-}
-
-/* The LIMIT spares the server a scan.  Here, it would keep the query from being run. */
-static void
-try_next_sample(void *arg)
-{
-	const Filter *filter = arg;
-	const char *description = "lookupjoin: the character set of a key";
-	Query *query = copyObject(filter->leaf->query);
-	PlannedStmt *plan;
-
-	query->targetList = query->sortClause = NIL;
-	query->jointree->quals =
-		(Node *) compare(filter, filter->subject->column, TextEqualOperator,
-						 samples[filter->subject->holds + 1]);
-	query->limitCount = (Node *) literal(filter, INT8OID, Int64GetDatum(0));
-	query->limitOption = LIMIT_OPTION_COUNT;
-	plan = lj_prepare_query(filter->source, filter->leaf, query, description, NULL);
-	if (IsA(plan->planTree, Limit))
-		plan->planTree = outerPlan(plan->planTree);
-	lj_plan_run_each(plan, description, GetActiveSnapshot(), 0, want_no_row, NULL);
-}
-
-/* Finds out if the column holds so much, where that can be done. */
-static void
-learn_repertoire(Filter *filter, Repertoire needed)
-{
-	LjMysqlText *subject = filter->subject;
-
-	while (subject->holds < needed &&
-		   subject->refused != GetCurrentStatementStartTimestamp() && lj_may_attempt())
-	{
-		ErrorData *error = lj_attempt(try_next_sample, filter);
-
-		/* In any language, a clash of collations names the literal's derivation. */
-		if (error == NULL)
-			subject->holds++;
-		else if (strstr(error->message, "COERCIBLE") ||
-				 strstr(error->message, "Invalid utf8"))
-			subject->refused = GetCurrentStatementStartTimestamp();
-		else
-			ReThrowError(error);
-	}
-}
-
 /* Of a string in UTF-8. */
-static Repertoire
-repertoire_of(const char *string)
+LjRepertoire
+lj_repertoire_of(const char *string)
 {
-	Repertoire needed = ASCII;
+	LjRepertoire needed = LJ_ASCII;
 
 	for (const char *at = string; *at != '\0';
 		 at += pg_utf_mblen((const unsigned char *) at))
@@ -298,10 +218,10 @@ repertoire_of(const char *string)
 			continue;
 		strlcpy(character, at, pg_utf_mblen((const unsigned char *) at) + 1);
 		needed =
-			Max(needed, c > 0xFFFF ? UTF8MB4
+			Max(needed, c > 0xFFFF ? LJ_UTF8MB4
 						: (c >= 0xA0 && c <= 0xFF) || strstr(LATIN1_EXTRAS, character)
-							? LATIN1
-							: UTF8MB3);
+							? LJ_LATIN1
+							: LJ_UTF8MB3);
 	}
 	return needed;
 }
@@ -315,20 +235,18 @@ typedef enum Fate
 
 /* May change the key to the literal that is to be sent. */
 static Fate
-fate_of(Filter *filter, char **key)
+fate_of(const LjMysqlText *subject, char **key)
 {
-	const LjMysqlText *subject = filter->subject;
 	char *string = literal_for(subject, *key);
-	Repertoire needed;
+	LjRepertoire needed;
 
 	if (string == NULL)
 		return AS_PATTERN;
 	*key = string;
-	needed = repertoire_of(string);
-	learn_repertoire(filter, needed);
+	needed = lj_repertoire_of(string);
 	if (needed <= subject->holds)
 		return AS_IT_IS;
-	return subject->holds > ASCII &&
+	return subject->holds > LJ_ASCII &&
 				   subject->refused == GetCurrentStatementStartTimestamp()
 			   ? ABSENT
 			   : AS_PATTERN;
@@ -408,8 +326,7 @@ list_misfolded(const Filter *filter, Expr *folded)
 					  call(subject, F_LENGTH_TEXT, folded), InvalidOid, InvalidOid));
 }
 
-/* To the LIKE above, a backslash is an escape.  So look for the key's letters, unfolded.
- */
+/* To the LIKE above, a backslash is an escape.  So look for letters left unfolded. */
 static Expr *
 match_unfolded(const Filter *filter, Expr *folded, const char *key)
 {
@@ -432,10 +349,9 @@ match_unfolded(const Filter *filter, Expr *folded, const char *key)
 
 /* The filter for some keys.  Its constants get this location. */
 Expr *
-lj_mysql_match(const LjSource *source, const LjLeaf *leaf, LjMysqlText *subject,
-			   const Datum *keys, int count, int location)
+lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int location)
 {
-	Filter filter = {source, leaf, subject, location};
+	Filter filter = {subject, location};
 	bool folds = OidIsValid(subject->fold);
 	Expr *tested =
 		folds ? call(subject, subject->fold, subject->column) : subject->column;
@@ -448,7 +364,7 @@ lj_mysql_match(const LjSource *source, const LjLeaf *leaf, LjMysqlText *subject,
 	{
 		char *key = TextDatumGetCString(
 			subject->padded ? DirectFunctionCall1(rtrim1, keys[i]) : keys[i]);
-		Fate fate = fate_of(&filter, &key);
+		Fate fate = fate_of(subject, &key);
 		Expr *test = NULL;
 
 		if (fate == ABSENT)

@@ -7,12 +7,36 @@
 
 #include "source/source.h"
 
-typedef struct LjMysqlText LjMysqlText;
+/* Each has all the characters of those before it. */
+typedef enum LjRepertoire
+{
+	LJ_ASCII,
+	LJ_LATIN1, /* MySQL's, which is Windows-1252 */
+	LJ_UTF8MB3,
+	LJ_UTF8MB4
+} LjRepertoire;
 
+typedef struct LjMysqlText
+{
+	Oid relid;
+	Expr *column; /* as text */
+	Oid collation;
+	Oid fold;			 /* lower() or upper(), if the key is that of the column */
+	bool speaks_utf8;	 /* do both this database and the connection? */
+	bool padded;		 /* do spaces at its end not count? */
+	LjRepertoire holds;	 /* as far as is known */
+	TimestampTz refused; /* the statement in which it was found to hold no more */
+} LjMysqlText;
+
+/* mysql_text.c */
+extern LjRepertoire lj_repertoire_of(const char *string);
 extern LjMysqlText *lj_mysql_text_of(Expr *key, Oid equality, Oid relid);
 extern Size lj_mysql_surcharge(const LjMysqlText *subject, Datum key);
-extern Expr *lj_mysql_match(const LjSource *source, const LjLeaf *leaf,
-							LjMysqlText *subject, const Datum *keys, int count,
+extern Expr *lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count,
 							int location);
+
+/* mysql_probe.c */
+extern void lj_mysql_probe(const LjSource *source, const LjLeaf *leaf,
+						   LjMysqlText *subject, Datum key);
 
 #endif

@@ -43,8 +43,8 @@ extern bool lj_stock_keeps_main(PlannerInfo *root, const Path *main, const LjPla
 
 /* yield.c */
 extern const char *lj_why_stock_is_better(const LjJoin *join);
-extern bool lj_should_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
-							const LjPathInfo *info);
+extern const char *lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
+								const LjPathInfo *info);
 
 /* cost.c */
 extern double lj_count_misses(const LjJoin *join, Path *main, Path *lookup);

@@ -39,7 +39,7 @@ lj_why_stock_is_better(const LjJoin *join)
 		return NULL;
 	if (best->total_cost <=
 		lj_least_cost(join) * (1 - lj_greatest_discount(join)) * TIE_FACTOR)
-		return "another plan is cheaper";
+		return LJ_OTHER_PLAN_IS_CHEAPER;
 	if (IsA(best, MergePath) && ((MergePath *) best)->outersortkeys == NIL &&
 		((MergePath *) best)->innersortkeys == NIL &&
 		!lj_reads_foreign_table(join->root, join->lookup))
@@ -139,29 +139,38 @@ stock_reads_part_of_main(const LjJoin *join)
 }
 
 /* Would the path read a side whole that PostgreSQL had better probe, or must not hash? */
-bool
-lj_should_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
-				const LjPathInfo *info)
+const char *
+lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
+			 const LjPathInfo *info)
 {
 	bool loads = info->start_mode == LJ_MODE_ONCE;
 
-	if (loads &&
-		(join->side.locked || !enable_hashjoin ||
-		 (!info->sieve_repays_load && lj_stock_loop_is_near(join->main, join->lookup))))
-		return true;
+	if (loads && join->side.locked)
+		return "a load would lock every row";
+	if (loads && !enable_hashjoin)
+		return "it would be loaded, and enable_hashjoin is off";
+	if (loads && !info->sieve_repays_load &&
+		lj_stock_loop_is_near(join->main, join->lookup))
+		return "a nested loop costs about as much as a load";
 	if (!loads && join->side.foreign &&
 		(info->stock_may_loop || lj_has_sorted_path(join->lookup)) &&
 		lj_server_may_refuse_keys(join))
-		return true;
+		return "the remote server may be unable to search by this key";
 	if (info->stock_may_loop && lj_stock_loop_is_near(join->main, join->lookup) &&
 		lj_write_may_force_load(join))
-		return true;
-	if (is_likely_to_page(join, path, main, lookup, info->start_mode) ||
-		neither_mode_is_safe(join, main, lookup) || stock_reads_part_of_main(join) ||
-		lj_stock_loop_asks_less(join))
-		return true;
-	return (join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
-		   lj_stock_loop_is_near(join->lookup, join->main) &&
-		   (((loads || info->sifts_load) && join->type == JOIN_INNER) ||
-			lj_reads_foreign_table(join->root, join->main));
+		return "a write of the statement might force a load";
+	if (is_likely_to_page(join, path, main, lookup, info->start_mode))
+		return "it would not fit the memory limit, and a Hash Join spills faster";
+	if (neither_mode_is_safe(join, main, lookup))
+		return "requests would cost more than a load, and a load might read or lock too much";
+	if (stock_reads_part_of_main(join))
+		return "it is better to ask the other side by key";
+	if (lj_stock_loop_asks_less(join))
+		return "a nested loop fetches less";
+	if ((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
+		lj_stock_loop_is_near(join->lookup, join->main) &&
+		(((loads || info->sifts_load) && join->type == JOIN_INNER) ||
+		 lj_reads_foreign_table(join->root, join->main)))
+		return "a nested loop that starts from this side costs about as much";
+	return NULL;
 }
