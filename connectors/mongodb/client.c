@@ -38,6 +38,10 @@ typedef struct Client
 	int failover_ms; /* how long it waits for another member to take over */
 } Client;
 
+/*
+ * The driver blames a login for a connection that is lost during it, and itself for a
+ * failed greeting.
+ */
 static bool
 is_passing(const bson_error_t *error)
 {
@@ -45,14 +49,17 @@ is_passing(const bson_error_t *error)
 		 i++)
 		if (error->code == failover_codes[i])
 			return true;
-	return error->domain == MONGOC_ERROR_STREAM ||
+	return lj_mongodb_waits.was_cut ||
+		   (error->domain == MONGOC_ERROR_CLIENT &&
+			error->code == MONGOC_ERROR_STREAM_CONNECT) ||
+		   error->domain == MONGOC_ERROR_STREAM ||
 		   error->domain == MONGOC_ERROR_SERVER_SELECTION;
 }
 
 static int
 sqlstate_of(const bson_error_t *error)
 {
-	if (error->domain == MONGOC_ERROR_CLIENT &&
+	if (!is_passing(error) && error->domain == MONGOC_ERROR_CLIENT &&
 		error->code == MONGOC_ERROR_CLIENT_AUTHENTICATE)
 		return ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION;
 	if (error->domain == MONGOC_ERROR_SERVER && error->code == UNAUTHORIZED)
@@ -80,7 +87,7 @@ report(const LjServer *server, const bson_error_t *error)
 static void
 set_default(mongoc_uri_t *uri, const char *option, int32 value)
 {
-	if (!mongoc_uri_has_option(uri, option))
+	if (mongoc_uri_get_option_as_int32(uri, option, 0) <= 0)
 		mongoc_uri_set_option_as_int32(uri, option, value);
 }
 
@@ -88,11 +95,12 @@ static Client
 create_client(const LjServer *server)
 {
 	mongoc_uri_t *uri = lj_mongodb_uri(server);
-	Client client = {.retries =
-						 mongoc_uri_get_option_as_bool(uri, MONGOC_URI_RETRYREADS, true),
-					 .patient = mongoc_uri_has_option(uri, MONGOC_URI_CONNECTTIMEOUTMS),
-					 .failover_ms = mongoc_uri_get_option_as_int32(
-						 uri, MONGOC_URI_SERVERSELECTIONTIMEOUTMS, server->timeout)};
+	Client client = {
+		.retries = mongoc_uri_get_option_as_bool(uri, MONGOC_URI_RETRYREADS, true),
+		.patient =
+			mongoc_uri_get_option_as_int32(uri, MONGOC_URI_CONNECTTIMEOUTMS, 0) > 0,
+		.failover_ms = mongoc_uri_get_option_as_int32(
+			uri, MONGOC_URI_SERVERSELECTIONTIMEOUTMS, server->timeout)};
 	bson_error_t error;
 
 	set_default(uri, MONGOC_URI_CONNECTTIMEOUTMS, server->timeout);

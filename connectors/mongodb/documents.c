@@ -193,6 +193,8 @@ add_matches(Row *row, int column, const char *identity)
 			}
 		return;
 	}
+	if (column > 0 && !lj_mongodb_starts_asked(documents->asked, identity))
+		return;
 	foreach(cell, row->candidates[column])
 	{
 		char *longer;

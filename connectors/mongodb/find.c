@@ -212,6 +212,9 @@ lj_mongodb_find(PG_FUNCTION_ARGS)
 		lj_open_server(TextDatumGetCString(PG_GETARG_DATUM(0)), "lookupjoin_mongodb"),
 		lj_to_utf8(TextDatumGetCString(PG_GETARG_DATUM(1))),
 		{lj_result_begin(fcinfo), .column = -1}};
+	if (*find->collection_name == '\0')
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
+				errmsg("the name of a MongoDB collection cannot be empty"));
 	find->documents.uuid_order = lj_mongodb_uuid_order(find->server.options);
 	read_arguments(&find->documents, fcinfo);
 	error_context_stack = &context;

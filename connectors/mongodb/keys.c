@@ -77,6 +77,8 @@ add_key(LjKeySet *set, const LjKeyArray *arrays, int place, LjUuidOrder order)
 
 		key->forms[column] =
 			lj_mongodb_forms(arrays[column].type, arrays[column].values[place], order);
+		if (key->forms[column] == NIL)
+			return;
 		foreach(cell, set->ncolumns > 1 ? key->forms[column] : NIL)
 			key->identities[column] = lj_mongodb_join(key->identities[column],
 													  lj_mongodb_identify(lfirst(cell)));
@@ -163,13 +165,13 @@ lj_mongodb_key_set(const LjKeyArray *keys, int ncolumns, LjUuidOrder order)
 	return set;
 }
 
-/* The keys of an identity, one by one.  "after" is NULL for the first. */
-const LjAsked *
-lj_mongodb_next_asked(const LjKeySet *set, const char *identity, const LjAsked *after)
+/* The first key whose identity is no less than this; NULL if there is none. */
+static const LjAsked *
+find_from(const LjKeySet *set, const char *identity)
 {
-	Size low = after != NULL ? after - set->asked + 1 : 0;
+	Size low = 0;
 
-	for (Size high = after != NULL ? low : set->nasked; low < high;)
+	for (Size high = set->nasked; low < high;)
 	{
 		Size middle = low + (high - low) / 2;
 
@@ -178,8 +180,30 @@ lj_mongodb_next_asked(const LjKeySet *set, const char *identity, const LjAsked *
 		else
 			high = middle;
 	}
-	return low < set->nasked && strcmp(set->asked[low].identity, identity) == 0
-			   ? &set->asked[low]
+	return low < set->nasked ? &set->asked[low] : NULL;
+}
+
+/* Does any key have these first columns? */
+bool
+lj_mongodb_starts_asked(const LjKeySet *set, const char *identity)
+{
+	char *start = lj_mongodb_join(identity, "");
+	const LjAsked *next = find_from(set, start);
+	bool found = next != NULL && strncmp(next->identity, start, strlen(start)) == 0;
+
+	pfree(start);
+	return found;
+}
+
+/* The keys of an identity, one by one.  "after" is NULL for the first. */
+const LjAsked *
+lj_mongodb_next_asked(const LjKeySet *set, const char *identity, const LjAsked *after)
+{
+	const LjAsked *next = after != NULL ? after + 1 : find_from(set, identity);
+
+	return next != NULL && next < set->asked + set->nasked &&
+				   strcmp(next->identity, identity) == 0
+			   ? next
 			   : NULL;
 }
 

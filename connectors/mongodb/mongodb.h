@@ -52,6 +52,7 @@ typedef struct LjWaits
 	bool abandoning;   /* if set, all traffic fails at once */
 	int patience;	   /* milliseconds for a member to answer a greeting */
 	uint32 event;	   /* to show meanwhile */
+	bool was_cut;	   /* has a connection failed under a command? */
 	bool ran_out;	   /* has a member been given up on for that? */
 	char failure[256]; /* why the last connection could not be made */
 } LjWaits;
@@ -71,6 +72,7 @@ extern LjKeySet *lj_mongodb_key_set(const LjKeyArray *keys, int ncolumns,
 									LjUuidOrder order);
 extern bool lj_mongodb_filter(const LjKeySet *set, char *const *paths, bool exact,
 							  bson_t *filter);
+extern bool lj_mongodb_starts_asked(const LjKeySet *set, const char *identity);
 extern const LjAsked *lj_mongodb_next_asked(const LjKeySet *set, const char *identity,
 											const LjAsked *after);
 

@@ -101,7 +101,10 @@ transfer(Socket *own, short direction, mongoc_iovec_t *parts, size_t count, size
 		if (done < 0 && errno == EAGAIN && timeout == 0)
 			return total > 0 ? (ssize_t) total : -1;
 		if (done <= 0 && (errno != EAGAIN || !wait_for(own, direction, deadline)))
+		{
+			lj_mongodb_waits.was_cut |= timeout != 0 && !lj_mongodb_waits.abandoning;
 			return -1;
+		}
 		offset += Max(done, 0);
 		total += Max(done, 0);
 	}

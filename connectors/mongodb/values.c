@@ -99,14 +99,23 @@ add_text(List **forms, char *text)
 	add_form(forms, id);
 }
 
+static Datum
+read_numeric(const char *digits)
+{
+	return DirectFunctionCall3(numeric_in, CStringGetDatum(digits),
+							   ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
+}
+
 /* MongoDB equates its kinds of number by their exact values, and we by their digits. */
 static void
 add_digits(List **forms, const char *digits)
 {
 	bson_value_t decimal = {BSON_TYPE_DECIMAL128};
+	double real = strtod(digits, NULL);
 
-	add_form(forms,
-			 (bson_value_t){BSON_TYPE_DOUBLE, .value.v_double = strtod(digits, NULL)});
+	if (DatumGetBool(DirectFunctionCall2(numeric_eq, read_numeric(digits),
+										 read_numeric(double_to_shortest_decimal(real)))))
+		add_form(forms, (bson_value_t){BSON_TYPE_DOUBLE, .value.v_double = real});
 	if (bson_decimal128_from_string(digits, &decimal.value.v_decimal128))
 		add_form(forms, decimal);
 }
@@ -251,9 +260,7 @@ number_text(const bson_value_t *number, bool plain)
 		case BSON_TYPE_DECIMAL128:
 			bson_decimal128_to_string(&number->value.v_decimal128, text);
 			if (plain)
-				return numeric_normalize(DatumGetNumeric(DirectFunctionCall3(
-					numeric_in, CStringGetDatum(text), ObjectIdGetDatum(InvalidOid),
-					Int32GetDatum(-1))));
+				return numeric_normalize(DatumGetNumeric(read_numeric(text)));
 			break;
 		default:
 			pg_lltoa(number->value_type == BSON_TYPE_INT32 ? number->value.v_int32

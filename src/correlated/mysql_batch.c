@@ -17,7 +17,6 @@
 #include "nodes/nodeFuncs.h"
 
 #include "correlated/mysql_batch.h"
-#include "source/attempt.h"
 #include "source/plan_run.h"
 
 typedef struct Run
@@ -131,10 +130,9 @@ take_row(void *arg, Datum *values, bool *nulls)
 }
 
 /* A query that needs no column has a NULL for one. */
-static void
-fetch_rows(void *arg)
+static ErrorData *
+fetch_rows(Run *run)
 {
-	Run *run = arg;
 	const LjBatchQuery *query = run->query;
 	LjRemoteQuery remote = {compose(run, Max(run->ncolumns, 1)),
 							.params = list_params(run)};
@@ -151,8 +149,8 @@ fetch_rows(void *arg)
 	plan = lj_plan_remote_query(query->relid, query->user, remote);
 	scan = (ForeignScan *) plan->planTree;
 	scan->fdw_private = list_truncate(scan->fdw_private, 2);
-	lj_plan_run_each(plan, "lookupjoin: a batch of a subquery",
-					 query->state->ss.ps.state->es_snapshot, 0, take_row, run);
+	return lj_plan_run_try(plan, "lookupjoin: a batch of a subquery",
+						   query->state->ss.ps.state->es_snapshot, take_row, run);
 }
 
 /*
@@ -193,7 +191,7 @@ lj_mysql_batch_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 
 	memset(run.nulls + 1, true, 2 * (Size) ncolumns);
 	query->rows = 0;
-	error = lj_attempt(fetch_rows, &run);
+	error = fetch_rows(&run);
 	if (error != NULL && !is_about_batch(error))
 		ReThrowError(error);
 	if (error != NULL)

@@ -7,18 +7,23 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
+#include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/planmain.h"
 #include "optimizer/tlist.h"
+#include "parser/parse_coerce.h"
+#include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
 
 #include "correlated/rewrite.h"
 #include "join/plan/join.h"
 #include "join/plan/side/side.h"
 #include "safety/expression.h"
+#include "safety/statement.h"
 #include "source/comparison.h"
 
 typedef struct Candidate
@@ -127,6 +132,59 @@ sort_here(const Query *query, Plan *join)
 	return sort;
 }
 
+/* Under an aggregate a scan lists every column, though it fetches only those needed. */
+static void
+drop_unfetched(const Candidate *found)
+{
+	Bitmapset *needed = NULL;
+
+	pull_varattnos((Node *) found->rel->reltarget->exprs, found->rel->relid, &needed);
+	foreach_ptr(TargetEntry, entry, (*found->slot)->targetlist)
+	{
+		Var *column = (Var *) entry->expr;
+
+		if (IsA(column, Var) &&
+			!bms_is_member(column->varattno - FirstLowInvalidHeapAttributeNumber, needed))
+			entry->expr = (Expr *) makeNullConst(column->vartype, column->vartypmod,
+												 column->varcollid);
+	}
+}
+
+/* Would the remote server sort as we do?  Text has its own collation there. */
+static bool
+sorts_alike(const Query *query)
+{
+	foreach_ptr(SortGroupClause, order, query->sortClause)
+	{
+		Node *key = get_sortgroupclause_expr(order, query->targetList);
+		TYPCATEGORY category = TypeCategory(exprType(key));
+
+		if (!IsA(key, Var) ||
+			(category != TYPCATEGORY_NUMERIC && category != TYPCATEGORY_DATETIME))
+			return false;
+	}
+	return true;
+}
+
+/* Each run of the scan would see what was written before it, and a join would not. */
+static bool
+may_write_between_runs(LjRewrite *rewrite)
+{
+	bool may = rewrite->is_cursor || rewrite->written_servers != NIL ||
+			   (lj_statement_hazards(&rewrite->hazards) &
+				(LJ_HAZARD_USER_CODE | LJ_HAZARD_PROBES));
+
+	foreach_int(index, rewrite->statement->resultRelations)
+	{
+		Relation table =
+			table_open(rt_fetch(index, rewrite->statement->rtable)->relid, NoLock);
+
+		may |= table->rd_rel->relkind != RELKIND_RELATION || lj_fires_between_rows(table);
+		table_close(table, NoLock);
+	}
+	return may;
+}
+
 static void
 replace_scan(LjRewrite *rewrite, Candidate *found, const LjLookupSide *side)
 {
@@ -166,11 +224,11 @@ lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
 	List *fixed = NIL;
 
 	if (!rewrite->batches_allowed || rewrite->hides_rows || !rewrite->settings.spill ||
-		rewrite->written_servers != NIL ||
 		subplan->plan_id > list_length(rewrite->subroots))
 		return;
 	found.root = list_nth(rewrite->subroots, subplan->plan_id - 1);
-	if (!find_scan(&found) ||
+	if (!find_scan(&found) || (found.sorts && !sorts_alike(found.root->parse)) ||
+		may_write_between_runs(rewrite) ||
 		!sort_out_filters(&found, lj_add_params(NULL, subplan->parParam)))
 		return;
 
@@ -182,5 +240,8 @@ lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
 	lj_notes_on(found.rel)->has_stock_plan = true;
 	side = lj_examine_lookup_side(found.root, found.rel, found.keys);
 	if (side.filters && !side.written && !side.derived && !side.holds_back)
+	{
+		drop_unfetched(&found);
 		replace_scan(rewrite, &found, &side);
+	}
 }

@@ -9,9 +9,11 @@
 
 #include "common/hashfn.h"
 #include "executor/executor.h"
+#include "foreign/fdwapi.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "source/attempt.h"
 #include "source/plan_run.h"
 
 static bool
@@ -110,4 +112,47 @@ lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot snapshot, uint64 
 	lj_plan_run_fetch(run, 0, consume, arg);
 	lj_plan_run_end(run);
 	return run->rows;
+}
+
+typedef struct Trial
+{
+	PlannedStmt *plan;
+	const char *text;
+	Snapshot snapshot;
+	LjConsumer consume;
+	void *arg;
+	LjPlanRun *running;
+} Trial;
+
+static void
+run_trial(void *arg)
+{
+	Trial *trial = arg;
+	LjPlanRun *run =
+		lj_plan_run_start(trial->plan, trial->text, trial->snapshot, NULL, false);
+
+	trial->running = run;
+	lj_plan_run_fetch(run, 0, trial->consume, trial->arg);
+	trial->running = NULL;
+	lj_plan_run_end(run);
+}
+
+/*
+ * Runs a plan of one foreign scan in a subtransaction, and returns its error or NULL.  A
+ * scan that has failed is ended too: mysql_fdw frees its remote statement nowhere else.
+ */
+ErrorData *
+lj_plan_run_try(PlannedStmt *plan, const char *text, Snapshot snapshot,
+				LjConsumer consume, void *arg)
+{
+	Trial trial = {plan, text, snapshot, consume, arg};
+	ErrorData *error;
+	ForeignScanState *scan;
+
+	plan->queryId = lj_query_id(text);
+	error = lj_attempt(run_trial, &trial);
+	scan = trial.running ? (ForeignScanState *) trial.running->query->planstate : NULL;
+	if (scan != NULL && IsA(scan, ForeignScanState))
+		scan->fdwroutine->EndForeignScan(scan);
+	return error;
 }

@@ -31,6 +31,8 @@ extern void lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume,
 extern void lj_plan_run_end(LjPlanRun *run);
 extern uint64 lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
 							   uint64 most_rows, LjConsumer consume, void *arg);
+extern ErrorData *lj_plan_run_try(PlannedStmt *plan, const char *text, Snapshot snapshot,
+								  LjConsumer consume, void *arg);
 extern uint64 lj_query_id(const char *text);
 
 #endif

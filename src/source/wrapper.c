@@ -235,11 +235,26 @@ lj_mysql_misreads(Oid relid, const char *string)
 	DefElem *option = *string == '\0' || strchr(string, '\\')
 						  ? lj_table_option(relid, "sql_mode")
 						  : NULL;
-	const char *mode = option != NULL ? defGetString(option) : "";
+	char *modes;
 
-	return option != NULL && strstr(asc_toupper(mode, strlen(mode)),
-									*string == '\0' ? "EMPTY_STRING_IS_NULL"
-													: "NO_BACKSLASH_ESCAPES") != NULL;
+	if (option == NULL)
+		return false;
+	modes = psprintf("%s,", defGetString(option));
+	modes = asc_toupper(modes, strlen(modes));
+	return strstr(modes, "ALL,") || strstr(modes, "ALL ") ||
+		   strstr(modes,
+				  *string == '\0' ? "EMPTY_STRING_IS_NULL" : "NO_BACKSLASH_ESCAPES");
+}
+
+/* Might a question mark stand for a character that the connection cannot carry? */
+bool
+lj_mysql_may_garble(Oid relid, const char *string)
+{
+	DefElem *option;
+
+	return strchr(string, '?') &&
+		   ((option = lj_table_option(relid, "character_set")) == NULL ||
+			pg_strcasecmp(defGetString(option), "utf8mb4") != 0);
 }
 
 /* Is it a number of up to 38 digits, or a time in the years 1 to 9999? */
@@ -257,7 +272,8 @@ sends_string(const LjWrapper *wrapper, Oid relid, const char *string)
 		return string[strspn(string, PLAIN_CHARACTERS)] == '\0';
 	if (wrapper->unsafe_bytes && strpbrk(string, wrapper->unsafe_bytes))
 		return false;
-	if (wrapper->is_mysql && lj_mysql_misreads(relid, string))
+	if (wrapper->is_mysql &&
+		(lj_mysql_misreads(relid, string) || lj_mysql_may_garble(relid, string)))
 		return false;
 	if (pg_is_ascii(string))
 		return true;

@@ -60,6 +60,7 @@ extern Oid lj_wrapper_exposure(const LjWrapper *wrapper, Oid server);
 extern LjForm lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid op,
 							  Oid collation);
 extern bool lj_mysql_misreads(Oid relid, const char *string);
+extern bool lj_mysql_may_garble(Oid relid, const char *string);
 extern bool lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type,
 								   Datum value);
 

@@ -126,6 +126,15 @@ def test_a_key_inside_an_array_is_found(db, c):
     assert db.run(both, list("bbaa"), [1, 1, 2, 3]) == [("b", 1, 0), ("a", 2, 1)]
 
 
+def test_near_numbers_in_one_array_are_two_keys(db, c):
+    keys = [2**53 + 1, 2**53]
+    c.insert_one({"k": [Int64(key) for key in keys]})
+    find = (
+        "SELECT * FROM lookupjoin.mongodb_find('shop', 'c', %s::numeric[]) AS (k numeric)"
+    )
+    assert db.run(find, keys) == list(zip(keys))
+
+
 def test_a_path_through_an_array_is_an_array(db, c, failure):
     c.insert_one({"items": [{"sku": "x"}, {"other": 1}, {"sku": "y"}]})
     columns = (
@@ -257,12 +266,14 @@ def test_a_failure_is_never_not_found(db, c, failure, mongo):
 
 
 def test_a_lost_connection_is_tried_once_more(db, c, failure, mongo):
-    def lose_one():
-        data = {"failCommands": ["find"], "closeConnection": True}
+    def lose_one(command="find"):
+        data = {"failCommands": [command], "closeConnection": True}
         admin = c.database.client.admin
         admin.command("configureFailPoint", "failCommand", mode={"times": 1}, data=data)
 
     c.insert_one({"id": 1})
+    lose_one("saslContinue")
+    assert db.run(FIND) == [(1,)]
     lose_one()
     assert db.run(FIND) == [(1,)]
     db.run("ALTER SERVER shop OPTIONS (SET uri %s)", f"{mongo.uri}?retryReads=false")
@@ -377,6 +388,7 @@ def test_bad_options_and_arguments(db, c, failure):
         ("ARRAY[1]", "ARRAY[1], ARRAY[1]", "a column each"),
         ("ARRAY[1]", "ARRAY[point(1, 1)]", "not supported"),
         ("id int", '"$where" int', "cannot start with"),
+        ("'c'", "''", "cannot be empty"),
         ("'shop'", "'lookupjoin'", "does not belong"),
     ]:
         assert message in failure(FIND.replace(old, new))

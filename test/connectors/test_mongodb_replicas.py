@@ -109,6 +109,14 @@ def test_a_join_survives_the_death_of_the_member_that_it_names(db, members):
         assert join.result() == [(ROWS, ROWS, ROWS * PAD)]
 
 
+def test_a_read_survives_a_primary_that_hangs(db, members):
+    uri = f"mongodb://{members[0].address}/{DATABASE}?replicaSet=rs&socketTimeoutMS=2000"
+    db.run("ALTER SERVER shop OPTIONS (SET uri %s)", uri)
+    assert db.run(FIND) == [(1,)]
+    with frozen(members[0]):
+        assert db.run(FIND) == [(1,)]
+
+
 def test_a_join_is_cancelled_in_the_middle(db, members):
     with in_the_middle(db, members[0]) as (join, resume):
         db.connection.cancel()

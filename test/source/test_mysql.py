@@ -2,6 +2,7 @@
 
 import pytest
 from joins import assert_same_rows, checked_nodes, need_wrapper, stock_rows, use
+from joins import wait_for
 
 from harness.mariadb import mariadb
 from harness.session import plan_nodes
@@ -100,6 +101,7 @@ def test_text_is_asked_by_key(db, words, column):
         "no_backslash_escapes",
         "ANSI,EMPTY_STRING_IS_NULL",
         "ORACLE",
+        "ALL",
         "PAD_CHAR_TO_FULL_LENGTH",
         "",
     ],
@@ -114,7 +116,46 @@ def test_no_sql_mode_loses_a_row(db, words, mode):
     )
     for id, word in db.run("SELECT id, word FROM copy WHERE id < 99"):
         assert (id,) in db.run("SELECT id FROM lookupjoin.get_all(NULL::l, %s)", word)
-    check_keys(db, by_key="PAD" not in mode)
+    check_keys(db, by_key="PAD" not in mode and mode != "ALL")
+
+
+@pytest.mark.parametrize("mode", ["", "ALL"])
+def test_many_keys_that_no_list_can_hold(db, words, mode):
+    stored = [f"{n}{mark} J_" for n in range(20) for mark in ",'\"\\"]
+    words("varchar(20) CHARSET utf8mb4", stored)
+    db.run("ALTER SERVER s OPTIONS (sql_mode %s)", mode)
+    db.run("INSERT INTO main SELECT 0, unnest(%s)", stored)
+    use(db, "cached")
+    sql = "SELECT t.id FROM main m JOIN words t USING (word)"
+    assert checked_nodes(db, sql)[0]["Lookup Rows Fetched"] < 300
+    assert len(db.run(sql)) == len(stored) + 99
+
+
+def test_a_narrow_connection_garbles_alike(db, words):
+    words("varchar(20) CHARSET utf8mb4", ["hi😀", "hi?", "hit"])
+    db.run("ALTER SERVER s OPTIONS (SET character_set 'utf8')")
+    db.run("INSERT INTO main VALUES (0, 'hi?')")
+    use(db, "cached")
+    sql = "SELECT t.id FROM main m JOIN words t USING (word) WHERE m.id = 0"
+    checked_nodes(db, sql)
+    assert sorted(db.run(sql)) == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM main JOIN words USING (word)",
+        """SELECT CASE WHEN id < 3 + 0 * random()
+           THEN (SELECT count(*) FROM words t WHERE t.word = m.word) END FROM main m""",
+    ],
+)
+def test_a_refused_query_leaves_no_statement_behind(db, words, maria, sql):
+    words("varchar(20) CHARSET latin1", LATIN)
+    use(db, "cached")
+    for _ in range(20):
+        db.run(sql)
+    count = "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'"
+    wait_for(lambda: maria.run(count).split()[1] == "0")
 
 
 def test_a_character_set_may_change(db, words, maria):
@@ -141,6 +182,12 @@ def test_a_key_of_bytes(db, words, output):
     assert (node["Lookup Rows Fetched"] < 200) == (output == "hex")
 
 
+@pytest.fixture
+def parameters(db, words):
+    if db.value("SELECT mysql_fdw_version()") >= 20900:
+        pytest.skip("this mysql_fdw sends no value of an outer row")
+
+
 def check_batches(db, sql):
     """Returns the node, having compared its answer with stock's."""
     assert_same_rows(db.run(sql), stock_rows(db, sql))
@@ -162,7 +209,7 @@ def check_batches(db, sql):
         "(SELECT t FROM words t WHERE t.id = m.id)::text",
     ],
 )
-def test_subqueries_are_batched(db, words, subquery):
+def test_subqueries_are_batched(db, words, parameters, subquery):
     """The collation ignores case, so "muller" finds three rows."""
     words("varchar(20) CHARSET utf8mb4", LATIN + BEYOND)
     db.run("INSERT INTO main SELECT n, 'w' || n FROM generate_series(200, 2000) n")
@@ -190,8 +237,48 @@ def test_a_condition_that_the_wrapper_keeps_is_sent(db, words, subquery):
     assert node["Lookup Requests"] < 20 and node["Lookup Rows Fetched"] < 400
 
 
+KEPT = "FROM words t WHERE t.id = coalesce(m.id, 0)"
+
+
+def test_a_subquery_fetches_no_other_column(db, words):
+    words("varchar(20) CHARSET utf8mb4", LATIN)
+    db.run("ALTER FOREIGN TABLE words ALTER word TYPE int")
+    node = check_batches(db, f"SELECT (SELECT count(*) {KEPT}) FROM main m")
+    assert node["Custom Plan Provider"] == "LookupJoin"
+
+
+def test_text_stays_in_the_order_of_the_server(db, words, maria):
+    words("varchar(20) CHARSET utf8mb4", ["apple", "Banana"])
+    maria.run("ALTER TABLE words DROP PRIMARY KEY; UPDATE words SET id = 1 WHERE id = 0")
+    first = f"SELECT (SELECT word {KEPT} ORDER BY word LIMIT 1) FROM main m ORDER BY id"
+    assert db.run(first)[0] == ("apple",)
+
+
+@pytest.mark.parametrize("by_trigger", [False, True])
+def test_a_subquery_sees_the_writes_before_it(db, words, by_trigger):
+    words("varchar(20) CHARSET utf8mb4", ["a"])
+    add = "INSERT INTO words VALUES ({} + 1, 'new')"
+    db.run(
+        f"""DELETE FROM main WHERE id > 20;
+        CREATE FUNCTION add(id int) RETURNS int LANGUAGE sql
+            AS $$ {add.format("id")}; SELECT id $$;
+        CREATE FUNCTION on_insert() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN {add.format("NEW.id")}; RETURN NEW; END $$;
+        CREATE TABLE seen (id int, found int)"""
+    )
+    if by_trigger:
+        db.run(
+            "CREATE TRIGGER t BEFORE INSERT ON seen FOR ROW EXECUTE FUNCTION on_insert()"
+        )
+    id = "id" if by_trigger else "add(id)"
+    db.run(f"INSERT INTO seen SELECT {id}, (SELECT count(*) {KEPT}) FROM main m")
+    assert db.value("SELECT sum(found) FROM seen") == 19
+
+
 @pytest.mark.parametrize("type", ["text", "int"])
-def test_a_batch_raises_no_error_of_a_key_that_is_never_reached(db, words, type):
+def test_a_batch_raises_no_error_of_a_key_that_is_never_reached(
+    db, words, parameters, type
+):
     """One key is not latin1, and no word is an integer."""
     words("varchar(20) CHARSET latin1", ["1", "2", "x"])
     db.run(f"ALTER FOREIGN TABLE words ALTER word TYPE {type}")

@@ -20,13 +20,6 @@
 static const char *const samples[] = {
 	[LJ_LATIN1] = "€ƒŒŽŸðþ", [LJ_UTF8MB3] = "ŁЖאก中한", [LJ_UTF8MB4] = "😀"};
 
-typedef struct Probe
-{
-	const LjSource *source;
-	const LjLeaf *leaf;
-	const LjMysqlText *subject;
-} Probe;
-
 static bool
 want_no_row(void *arg, Datum *values, bool *nulls)
 {
@@ -34,16 +27,14 @@ want_no_row(void *arg, Datum *values, bool *nulls)
 }
 
 /* The LIMIT spares the server a scan.  Here, it would keep the query from being run. */
-static void
-try_next_sample(void *arg)
+static ErrorData *
+try_next_sample(const LjSource *source, const LjLeaf *leaf, const LjMysqlText *subject)
 {
-	const Probe *probe = arg;
-	const LjMysqlText *subject = probe->subject;
 	const char *description = "lookupjoin: the character set of a key";
 	Const *sample =
 		makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
 				  CStringGetTextDatum(samples[subject->holds + 1]), false, false);
-	Query *query = copyObject(probe->leaf->query);
+	Query *query = copyObject(leaf->query);
 	PlannedStmt *plan;
 
 	query->targetList = query->sortClause = NIL;
@@ -53,10 +44,10 @@ try_next_sample(void *arg)
 	query->limitCount = (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
 										   Int64GetDatum(0), false, FLOAT8PASSBYVAL);
 	query->limitOption = LIMIT_OPTION_COUNT;
-	plan = lj_prepare_query(probe->source, probe->leaf, query, description, NULL);
+	plan = lj_prepare_query(source, leaf, query, description, NULL);
 	if (IsA(plan->planTree, Limit))
 		plan->planTree = outerPlan(plan->planTree);
-	lj_plan_run_each(plan, description, GetActiveSnapshot(), 0, want_no_row, NULL);
+	return lj_plan_run_try(plan, description, GetActiveSnapshot(), want_no_row, NULL);
 }
 
 /* Learns as much as it takes to send a key, where that can be done. */
@@ -71,7 +62,7 @@ lj_mysql_probe(const LjSource *source, const LjLeaf *leaf, LjMysqlText *subject,
 	while (subject->holds < needed &&
 		   subject->refused != GetCurrentStatementStartTimestamp() && lj_may_attempt())
 	{
-		ErrorData *error = lj_attempt(try_next_sample, &(Probe){source, leaf, subject});
+		ErrorData *error = try_next_sample(source, leaf, subject);
 
 		/* In any language, a clash of collations names the literal's derivation. */
 		if (error == NULL)

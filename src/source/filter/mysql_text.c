@@ -49,6 +49,9 @@ static const struct
 #define TEST_BYTES 512
 #define PATTERN_BYTES 10240
 
+/* So many take no longer in a scan than a quick test would. */
+#define FEW_TESTS 16
+
 typedef struct Filter
 {
 	const LjMysqlText *subject;
@@ -141,7 +144,8 @@ literal_for(const LjMysqlText *subject, char *key)
 {
 	char *folded;
 
-	if (*key != '\0' && lj_mysql_misreads(subject->relid, key))
+	if ((*key != '\0' && lj_mysql_misreads(subject->relid, key)) ||
+		lj_mysql_may_garble(subject->relid, key))
 		return NULL;
 	if (pg_is_ascii(key) ||
 		(!OidIsValid(subject->fold) && GetDatabaseEncoding() == PG_UTF8))
@@ -260,7 +264,7 @@ pattern_of(const char *key, bool padded)
 	char *end = pattern;
 
 	for (; *key != '\0'; key++)
-		if (!IS_HIGHBIT_SET(*key) && *key != '\\')
+		if (!IS_HIGHBIT_SET(*key) && *key != '\\' && *key != '?')
 			*end++ = *key;
 		else if (end == pattern || end[-1] != '%')
 			*end++ = '%';
@@ -347,7 +351,37 @@ match_unfolded(const Filter *filter, Expr *folded, const char *key)
 		any_of(letters)));
 }
 
-/* The filter for some keys.  Its constants get this location. */
+/* Lists keys with an underscore for each character that a list cannot have. */
+static Expr *
+match_disguised(const Filter *filter, const List *keys)
+{
+	Datum *listed = palloc(list_length(keys) * sizeof(Datum));
+	Expr *tested = copyObject(filter->subject->column);
+	Datum underscores = CStringGetTextDatum("____");
+
+	foreach_ptr(char, key, keys)
+		listed[foreach_current_index(key)] =
+			DirectFunctionCall3(translate, CStringGetTextDatum(key),
+								CStringGetTextDatum(UNLISTABLE), underscores);
+	for (const char *c = UNLISTABLE; *c != '\0'; c++)
+	{
+		FuncExpr *replace = (FuncExpr *) call(filter->subject, F_REPLACE, tested);
+
+		replace->args = list_make3(
+			tested,
+			literal(filter, TEXTOID, PointerGetDatum(cstring_to_text_with_len(c, 1))),
+			literal(filter, TEXTOID, CStringGetTextDatum("_")));
+		tested = (Expr *) replace;
+	}
+	return match_list(filter, tested, listed, list_length(keys));
+}
+
+/*
+ * The filter for some keys.  Its constants get this location.
+ *
+ * Tests of single keys can search an index, but in a scan each is tried on each row.  So
+ * many of them come after a quick test, which a wrapper may keep to itself.
+ */
 Expr *
 lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int location)
 {
@@ -358,41 +392,47 @@ lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int loc
 	Datum *listed = palloc(count * sizeof(Datum));
 	int nlisted = 0;
 	List *tests = folds ? list_misfolded(&filter, tested) : NIL;
+	List *unlisted = NIL;
+	List *singles = NIL; /* their tests */
 	List *spans = NIL;
+	List *filters = NIL;
 
 	for (int i = 0; i < count; i++)
 	{
 		char *key = TextDatumGetCString(
 			subject->padded ? DirectFunctionCall1(rtrim1, keys[i]) : keys[i]);
 		Fate fate = fate_of(subject, &key);
-		Expr *test = NULL;
 
 		if (fate == ABSENT)
 			continue;
 		if (fate == AS_PATTERN)
-			test = compare(&filter, tested, OID_TEXT_LIKE_OP,
-						   pattern_of(key, subject->padded));
+			tests = lappend(tests, compare(&filter, tested, OID_TEXT_LIKE_OP,
+										   pattern_of(key, subject->padded)));
 		else if (lj_mysql_misreads(subject->relid, key))
-			test = compare(&filter, tested, TextLessOperator, " !");
+			tests = lappend(tests, compare(&filter, tested, TextLessOperator, " !"));
 		else if (count == 1 || strpbrk(key, UNLISTABLE))
-			test = compare(&filter, tested, TextEqualOperator, key);
-		if (test != NULL)
-			tests = lappend(tests, test);
+		{
+			unlisted = lappend(unlisted, key);
+			singles = lappend(singles, compare(&filter, tested, TextEqualOperator, key));
+		}
 		else
 			listed[nlisted++] = CStringGetTextDatum(key);
+		if (subject->padded && !folds)
+			spans = lappend(spans, fate == AS_PATTERN ? copyObjectImpl(llast(tests))
+													  : match_padded(&filter, key));
 		if (folds && strchr(key, '\\'))
 			tests = lappend(tests, match_unfolded(&filter, tested, key));
-		if (subject->padded && !folds)
-			spans = lappend(spans, fate == AS_PATTERN ? copyObject(test)
-													  : match_padded(&filter, key));
 	}
+	if (subject->padded && !folds && count == 1)
+		return any_of(spans);
 	if (nlisted > 0)
 		tests = lcons(match_list(&filter, tested, listed, nlisted), tests);
-	if (!subject->padded)
-		return any_of(tests);
-
-	/* Only the spans lead to an index, and only the rest is quick in a scan. */
-	tests = lappend(tests, compare(&filter, subject->column, OID_TEXT_LIKE_OP, "% "));
-	return folds ? any_of(tests)
-				 : make_andclause(list_make2(any_of(tests), any_of(spans)));
+	if (subject->padded)
+		tests = lappend(tests, compare(&filter, subject->column, OID_TEXT_LIKE_OP, "% "));
+	if (!folds && list_length(singles) > FEW_TESTS)
+		filters = list_make1(
+			any_of(lappend(copyObject(tests), match_disguised(&filter, unlisted))));
+	filters = lappend(filters, any_of(list_concat(tests, singles)));
+	return make_ands_explicit(subject->padded && !folds ? lappend(filters, any_of(spans))
+														: filters);
 }
