@@ -35,3 +35,17 @@ def test_examples_run(new_server, page, place):
     if place == "procedure":
         script = STATEMENT.sub(in_procedure, script)
     run_examples(new_server(), script)
+
+
+@pytest.mark.parametrize(
+    "page, printed",
+    [
+        ("tutorial.md", "rows=500000"),
+        ("tutorial.md", "Requests: 1  Lookup Keys Sent: 1000  Lookup Rows Fetched: 998"),
+        ("tutorial.md", "Dear Customer 42|Dear customer\n998|2\n"),
+        ("advise.md", "customer|whole|the source does not filter on this key\n"),
+        ("advise.md", "Create an index there for column number.\n"),
+    ],
+)
+def test_a_page_prints_what_it_shows(new_server, page, printed):
+    assert printed in run_examples(new_server(), "\n".join(PAGES[page]))
