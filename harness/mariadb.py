@@ -53,6 +53,7 @@ def mariadb(*settings: str) -> Iterator[MariaDB]:
     with scratch_folder() as folder:
         server, log = MariaDB(), folder / "log"
         common = ["--no-defaults", f"--datadir={folder}/data", f"--log-error={log}"]
+        common.append(f"--tmpdir={folder}")  # a server that starts clears its own out
         login = "--auth-root-authentication-method=normal"
         run("mariadb-install-db", *common, login, **server_account())
         process = subprocess.Popen(

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -149,12 +150,13 @@ key_text(const Row *row, int column, int key)
 {
 	const LjDocuments *documents = row->documents;
 	bson_iter_t *field = &row->chosen[column]->field;
+	Oid type = documents->result.types[column];
 	char *text =
 		lj_mongodb_spelling(bson_iter_value(field), &documents->keys[column], key);
 
-	return text != NULL ? text
-						: lj_mongodb_text(field, documents->result.types[column],
-										  documents->uuid_order);
+	return text != NULL && type != JSONOID && type != JSONBOID
+			   ? text
+			   : lj_mongodb_text(field, type, documents->uuid_order);
 }
 
 static void

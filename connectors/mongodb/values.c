@@ -315,7 +315,7 @@ lj_mongodb_spelling(const bson_value_t *form, const LjKeyArray *keys, int key)
 		return TextDatumGetCString(keys->values[key]);
 	if (form->value_type == BSON_TYPE_BINARY &&
 		form->value.v_binary.subtype == BSON_SUBTYPE_UUID_DEPRECATED)
-		return lj_hex("", DatumGetUUIDP(keys->values[key])->data, UUID_LEN);
+		return DatumGetCString(DirectFunctionCall1(uuid_out, keys->values[key]));
 	return NULL;
 }
 

@@ -15,6 +15,7 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
 
 #include "correlated/mysql_batch.h"
 #include "source/plan_run.h"
@@ -34,7 +35,7 @@ typedef struct Run
 	bool *nulls;
 } Run;
 
-/* The first place of some words that is outside quotes, or NULL. */
+/* The first place outside quotes that has some words, which may be none; or NULL. */
 static const char *
 find_words(const char *sql, const char *words)
 {
@@ -48,6 +49,18 @@ find_words(const char *sql, const char *words)
 	return NULL;
 }
 
+/* The first comma outside quotes and parentheses, or else the end. */
+static const char *
+find_comma(const char *sql, const char *end)
+{
+	int depth = 0;
+
+	for (; (sql = find_words(sql, "")) != NULL && sql < end && (*sql != ',' || depth > 0);
+		 sql++)
+		depth += (*sql == '(') - (*sql == ')');
+	return sql != NULL ? Min(sql, end) : end;
+}
+
 /*
  * A scan that builds whole rows of a join has more in its plan.  One that names a
  * parameter twice lists it only once, which the wrapper itself cannot run.
@@ -58,11 +71,40 @@ lj_mysql_can_batch(const ForeignScan *scan)
 	const char *sql = lj_remote_sql_of(scan);
 	int marks = 0;
 
+	/* Not even CONCAT() keeps the zeros of a ZEROFILL number in an aggregate. */
+	foreach_ptr(TargetEntry, entry, scan->fdw_scan_tlist)
+		if (!IsA(entry->expr, Var) && type_is_collatable(exprType((Node *) entry->expr)))
+			return false;
 	for (const char *at = sql; (at = find_words(at, "?")) != NULL; at++)
 		marks++;
 	return list_length(scan->fdw_private) <= 3 && marks == list_length(scan->fdw_exprs) &&
 		   marks <= PG_UINT16_MAX / LJ_MYSQL_BATCH_KEYS &&
 		   find_words(sql, " FROM ") != NULL;
+}
+
+/*
+ * The select list, with each column that is read as text made a string.  A union would
+ * drop the zeros of a ZEROFILL number.
+ */
+static char *
+list_columns(const ForeignScan *scan, const char *at, const char *end)
+{
+	StringInfo text = makeStringInfo();
+
+	foreach_ptr(TargetEntry, entry, scan->scan.plan.targetlist)
+	{
+		bool is_last =
+			foreach_current_index(entry) + 1 == list_length(scan->scan.plan.targetlist);
+		const char *stop = is_last ? end : find_comma(at, end);
+
+		appendStringInfo(text,
+						 type_is_collatable(exprType((Node *) entry->expr))
+							 ? "CONCAT(%.*s), "
+							 : "%.*s, ",
+						 (int) (stop - at), at);
+		at = Min(stop + 1, end);
+	}
+	return text->len > 0 ? text->data : "NULL, ";
 }
 
 /* Without a LIMIT, a part of a union loses its order. */
@@ -71,6 +113,7 @@ compose(const Run *run, int width)
 {
 	const char *sql = lj_remote_sql_of(run->query->scan);
 	const char *from = find_words(sql, " FROM ");
+	const char *columns = list_columns(run->query->scan, sql + strlen("SELECT "), from);
 	int64 most = run->query->rows_per_key;
 	const char *limit =
 		find_words(sql, " LIMIT ") || (most == 0 && !find_words(sql, " ORDER BY "))
@@ -79,8 +122,8 @@ compose(const Run *run, int width)
 	StringInfo text = makeStringInfo();
 
 	for (int place = 0; place < run->nkeys; place++)
-		appendStringInfo(text, "(%.*s, %d%s%s) UNION ALL ", (int) (from - sql), sql,
-						 place, from, limit);
+		appendStringInfo(text, "(SELECT %s%d%s%s) UNION ALL ", columns, place, from,
+						 limit);
 	appendStringInfoString(text, "(SELECT ");
 	for (int i = 0; i < width; i++)
 		appendStringInfoString(text, "NULL, ");

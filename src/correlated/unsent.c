@@ -215,8 +215,8 @@ replace_scan(LjRewrite *rewrite, Candidate *found, const LjLookupSide *side)
 		*found->slot = sort_here(found->root->parse, *found->slot);
 }
 
-void
-lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
+static void
+rewrite_subplan(LjRewrite *rewrite, const SubPlan *subplan, const Bitmapset *params)
 {
 	Candidate found = {.slot = lj_subplan_slot(rewrite->statement, subplan->plan_id),
 					   .plan = {JOIN_INNER, rewrite->settings.mode, LJ_MODE_CACHED}};
@@ -228,8 +228,7 @@ lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
 		return;
 	found.root = list_nth(rewrite->subroots, subplan->plan_id - 1);
 	if (!find_scan(&found) || (found.sorts && !sorts_alike(found.root->parse)) ||
-		may_write_between_runs(rewrite) ||
-		!sort_out_filters(&found, lj_add_params(NULL, subplan->parParam)))
+		may_write_between_runs(rewrite) || !sort_out_filters(&found, params))
 		return;
 
 	/* The planner is done with these, and a request is to have only the fixed ones. */
@@ -244,4 +243,17 @@ lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
 		drop_unfetched(&found);
 		replace_scan(rewrite, &found, &side);
 	}
+}
+
+/* The scan of min() or max() lies in an InitPlan of the subquery. */
+void
+lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan)
+{
+	Bitmapset *params = lj_add_params(NULL, subplan->parParam);
+
+	foreach_ptr(SubPlan, init,
+				(*lj_subplan_slot(rewrite->statement, subplan->plan_id))->initPlan)
+		if (init->subLinkType == EXPR_SUBLINK)
+			rewrite_subplan(rewrite, init, params);
+	rewrite_subplan(rewrite, subplan, params);
 }

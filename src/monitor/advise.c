@@ -10,6 +10,7 @@
 #include "funcapi.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
@@ -92,19 +93,34 @@ advise_on_join(LjNode *node)
 					TRY_CACHED};
 }
 
-static Advice
-advise_on_scan(const Walk *walk, const ForeignScan *scan, Oid relid)
+/* An InitPlan's value is one more constant. */
+static bool
+has_changing_param(const EState *estate, const ForeignScan *scan)
 {
+	Bitmapset *params = pull_paramids((Expr *) scan->fdw_exprs);
+
+	for (int id = -1; (id = bms_next_member(params, id)) >= 0;)
+		if (estate->es_param_exec_vals[id].execPlan == NULL)
+			return true;
+	return false;
+}
+
+static Advice
+advise_on_scan(const Walk *walk, const PlanState *state, Oid relid)
+{
+	const ForeignScan *scan = (const ForeignScan *) state->plan;
 	const LjDecline *best = NULL;
 
 	if (lj_wrapper_of(relid)->writes_here)
 		return (Advice){scan->fdw_exprs != NIL ? BY_KEY : WHOLE, IS_NAMED};
+	if (scan->operation != CMD_SELECT && state->state->es_plannedstmt->hasReturning)
+		return (Advice){WHOLE, "the remote server runs the write, and returns its rows"};
 	if (scan->operation != CMD_SELECT)
 		return (Advice){TOTALS, "the remote server runs the write"};
 	foreach_ptr(TargetEntry, column, scan->fdw_scan_tlist)
 		if (contain_agg_clause((Node *) column->expr))
 			return (Advice){TOTALS, "the remote server computes the aggregates"};
-	if (pull_paramids((Expr *) scan->fdw_exprs) != NULL)
+	if (has_changing_param(state->state, scan))
 		return (Advice){BY_KEY,
 						"PostgreSQL makes a request for each value of a parameter"};
 	if (lj_enabled == LJ_ENABLED_OFF)
@@ -172,7 +188,7 @@ visit_scan(const Walk *walk, const PlanState *state)
 
 	foreach_oid(relid, lj_tables_of(scan, state->state->es_range_table))
 	{
-		Advice own = advise_on_scan(walk, scan, relid);
+		Advice own = advise_on_scan(walk, state, relid);
 		bool overruled = walk->above.read != NULL &&
 						 (is_by_key(walk->above) || strcmp(own.read, WHOLE) == 0);
 
@@ -217,22 +233,26 @@ visit(PlanState *state, const Walk *outer)
 	return planstate_tree_walker(state, visit, &walk);
 }
 
+/* A plan that prunes partitions as it starts would need the values of parameters. */
 static void
-advise_on_query(ReturnSetInfo *result, Query *query, const char *text)
+advise_on_query(ReturnSetInfo *result, Query *query, const char *text, bool has_params)
 {
 	Walk walk = {result, {CurrentMemoryContext}};
 	LjDeclines *outer = lj_declines;
+	bool prunes = enable_partition_pruning;
 	PlannedStmt *plan = NULL;
 	QueryDesc *run;
 
 	PG_TRY();
 	{
 		lj_declines = &walk.declines;
+		enable_partition_pruning &= !has_params;
 		plan = pg_plan_query(query, text, CURSOR_OPT_PARALLEL_OK, NULL);
 	}
 	PG_FINALLY();
 	{
 		lj_declines = outer;
+		enable_partition_pruning = prunes;
 	}
 	PG_END_TRY();
 	run = CreateQueryDesc(plan, text, GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
@@ -283,7 +303,7 @@ lj_advise(PG_FUNCTION_ARGS)
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("the statement must be a SELECT, INSERT, UPDATE, DELETE or MERGE"),
 				errhint("If it holds a query, give that alone."));
-		advise_on_query((ReturnSetInfo *) fcinfo->resultinfo, query, sql);
+		advise_on_query((ReturnSetInfo *) fcinfo->resultinfo, query, sql, ntypes > 0);
 	}
 	error_context_stack = context.previous;
 	return (Datum) 0;

@@ -157,6 +157,9 @@ def test_a_uuid_of_an_older_driver(db, c, failure, name, stored):
     c.insert_one({"k": Binary(stored, 3)})
     lookup(db, "k", "k uuid")
     assert db.value("SELECT lookupjoin.has(NULL::l, %s::uuid)", str(TOKEN))
+    find = "SELECT * FROM lookupjoin.mongodb_find('shop', 'c', %s::uuid[]) AS (k {})"
+    assert db.value(find.format("text"), [str(TOKEN)]) == str(TOKEN)
+    assert "$binary" in db.value(find.format("jsonb"), [str(TOKEN)])
     whole = "SELECT * FROM lookupjoin.mongodb_find('shop', 'c') AS (k uuid)"
     assert "uuid_representation" in failure(whole)
     db.run("ALTER SERVER shop OPTIONS (uuid_representation %s)", name)

@@ -41,6 +41,8 @@ def advise(db, server, dbname):
         ("UPDATE main m SET id = f.loose FROM far f WHERE f.id = m.id", "by key", "asks"),
         ("SELECT count(*) FROM far", "totals", "aggregates"),
         ("DELETE FROM far WHERE id < 5", "totals", "runs the write"),
+        ("UPDATE far SET loose = 0 RETURNING *", "whole", "returns its rows"),
+        ("SELECT * FROM far WHERE id > (SELECT 0)", "whole", "own conditions"),
         ("TABLE far", "whole", "only its own conditions"),
         ("SELECT max(id) FROM far", "whole", "few rows"),
         (JOIN.format("far", "f.id <> m.id"), "whole", "no hashable equality"),
@@ -82,6 +84,15 @@ def test_each_use_of_a_table_has_a_row(advise):
     sql = JOIN.format("far", "f.id = m.id WHERE m.id < (SELECT sum(id) FROM far)")
     assert sorted(row[1] for row in advise(sql)) == ["by key", "totals"]
     assert advise("TABLE main") == []
+
+
+def test_a_parameter_prunes_no_partition(db, advise):
+    db.run(
+        """CREATE TABLE parts (id int, loose int, word text) PARTITION BY RANGE (id);
+        CREATE TABLE near PARTITION OF parts DEFAULT;
+        ALTER TABLE parts ATTACH PARTITION far FOR VALUES FROM (1) TO (20001)"""
+    )
+    assert [row[0] for row in advise("SELECT * FROM parts WHERE id = $1")] == ["far"]
 
 
 def test_bad_input_and_rights(db, advise):

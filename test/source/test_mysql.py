@@ -222,6 +222,7 @@ def test_subqueries_are_batched(db, words, parameters, subquery):
     "subquery",
     [
         "(SELECT sum(id) FROM words t WHERE {})",
+        "(SELECT max(id) FROM words t WHERE {})",
         "(SELECT count(*) || m.word FROM words t WHERE {} AND t.id > 3)",
         "ARRAY(SELECT t.id + m.id FROM words t WHERE {} ORDER BY t.id DESC LIMIT 2)",
         "ARRAY(SELECT t FROM words t WHERE {} AND t.word <> 'W2' ORDER BY id)::text",
@@ -235,6 +236,21 @@ def test_a_condition_that_the_wrapper_keeps_is_sent(db, words, subquery):
     db.run("ANALYZE main")
     node = check_batches(db, f"SELECT id, {subquery} FROM main m")
     assert node["Lookup Requests"] < 20 and node["Lookup Rows Fetched"] < 400
+
+
+@pytest.mark.parametrize("mode", ["", "ORACLE", "ALL"])
+def test_a_batch_keeps_the_text_of_a_value(db, words, maria, parameters, mode):
+    words("varchar(20) CHARSET utf8mb4", LATIN)
+    maria.run("ALTER TABLE words ADD z int(6) ZEROFILL, ADD f float, ADD d datetime(2)")
+    maria.run("UPDATE words SET z = id, f = id / 7, d = '2020-01-01 10:00:00.5'")
+    db.run("ALTER FOREIGN TABLE words ADD z text, ADD f text, ADD d text")
+    db.run("ALTER SERVER s OPTIONS (sql_mode %s)", mode)
+    sql = """SELECT m.id, t.* FROM main m,
+             LATERAL (SELECT {} FROM words t WHERE t.id = m.id OFFSET 0) t"""
+    for columns in ("word, z, f, d", "max(id), count(*), sum(id % 2)"):
+        assert check_batches(db, sql.format(columns))["Lookup Requests"] < 10
+    totals = sql.format("max(z), count(*)")
+    assert_same_rows(db.run(totals), stock_rows(db, totals))
 
 
 KEPT = "FROM words t WHERE t.id = coalesce(m.id, 0)"
