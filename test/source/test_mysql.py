@@ -247,7 +247,7 @@ def test_a_batch_keeps_the_text_of_a_value(db, words, maria, parameters, mode):
     db.run("ALTER SERVER s OPTIONS (sql_mode %s)", mode)
     sql = """SELECT m.id, t.* FROM main m,
              LATERAL (SELECT {} FROM words t WHERE t.id = m.id OFFSET 0) t"""
-    for columns in ("word, z, f, d", "max(id), count(*), sum(id % 2)"):
+    for columns in ("word, z, f, d", "max(id), count(*), sum(id + 2)"):
         assert check_batches(db, sql.format(columns))["Lookup Requests"] < 10
     totals = sql.format("max(z), count(*)")
     assert_same_rows(db.run(totals), stock_rows(db, totals))
