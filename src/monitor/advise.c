@@ -93,14 +93,13 @@ advise_on_join(LjNode *node)
 					TRY_CACHED};
 }
 
-/* An InitPlan's value is one more constant. */
+/* The caller's parameters and the values of InitPlans are as good as constants. */
 static bool
 has_changing_param(const EState *estate, const ForeignScan *scan)
 {
-	Bitmapset *params = pull_paramids((Expr *) scan->fdw_exprs);
-
-	for (int id = -1; (id = bms_next_member(params, id)) >= 0;)
-		if (estate->es_param_exec_vals[id].execPlan == NULL)
+	foreach_ptr(Param, param, scan->fdw_exprs)
+		if (IsA(param, Param) && param->paramkind == PARAM_EXEC &&
+			estate->es_param_exec_vals[param->paramid].execPlan == NULL)
 			return true;
 	return false;
 }

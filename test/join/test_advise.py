@@ -43,6 +43,7 @@ def advise(db, server, dbname):
         ("DELETE FROM far WHERE id < 5", "totals", "runs the write"),
         ("UPDATE far SET loose = 0 RETURNING *", "whole", "returns its rows"),
         ("SELECT * FROM far WHERE id > (SELECT 0)", "whole", "own conditions"),
+        ("SELECT * FROM far WHERE id > $1", "whole", "own conditions"),
         ("TABLE far", "whole", "only its own conditions"),
         ("SELECT max(id) FROM far", "whole", "few rows"),
         (JOIN.format("far", "f.id <> m.id"), "whole", "no hashable equality"),
