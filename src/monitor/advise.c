@@ -78,7 +78,8 @@ advise_on_join(LjNode *node)
 
 	if (node->named != NULL)
 		return (Advice){BY_KEY, IS_NAMED};
-	if (node->plan.start_mode != LJ_MODE_ONCE && (reason = check_source(node)) == NULL)
+	if (node->plan.start_mode != LJ_MODE_ONCE && node->source != NULL &&
+		(reason = check_source(node)) == NULL)
 		return (Advice){
 			BY_KEY,
 			node->plan.asked_mode == LJ_MODE_AUTO
