@@ -31,6 +31,7 @@ COLUMNS = {
     "varchar(20) COLLATE utf8mb4_unicode_520_nopad_ci": LATIN + BEYOND + ["😀"],
     "varchar(20) CHARSET ascii": [word for word in LATIN if word.isascii()],
     "varchar(20) COLLATE utf8mb4_turkish_ci": LATIN + BEYOND,
+    "varchar(20) CHARSET utf16": LATIN + BEYOND,
     "varbinary(20)": LATIN + BEYOND,
 }
 KEYS = {
@@ -131,8 +132,9 @@ def test_many_keys_that_no_list_can_hold(db, words, mode):
     assert len(db.run(sql)) == len(stored) + 99
 
 
-def test_a_narrow_connection_garbles_alike(db, words):
-    words("varchar(20) CHARSET utf8mb4", ["hi😀", "hi?", "hit"])
+@pytest.mark.parametrize("charset", ["utf8mb4", "utf16"])
+def test_a_narrow_connection_garbles_alike(db, words, charset):
+    words(f"varchar(20) CHARSET {charset}", ["hi😀", "hi?", "hit"])
     db.run("ALTER SERVER s OPTIONS (SET character_set 'utf8')")
     db.run("INSERT INTO main VALUES (0, 'hi?')")
     use(db, "cached")

@@ -256,22 +256,6 @@ fate_of(const LjMysqlText *subject, char **key)
 			   : AS_PATTERN;
 }
 
-/* A wildcard that the key has itself does no harm. */
-static char *
-pattern_of(const char *key, bool padded)
-{
-	char *pattern = palloc(strlen(key) + 2);
-	char *end = pattern;
-
-	for (; *key != '\0'; key++)
-		if (!IS_HIGHBIT_SET(*key) && *key != '\\' && *key != '?')
-			*end++ = *key;
-		else if (end == pattern || end[-1] != '%')
-			*end++ = '%';
-	strlcpy(end, padded ? "%" : "", 2);
-	return pattern;
-}
-
 static Expr *
 match_list(const Filter *filter, Expr *tested, Datum *keys, int count)
 {
@@ -295,6 +279,38 @@ any_of(List *tests)
 	return tests == NIL				 ? (Expr *) makeBoolConst(false, false)
 		   : list_length(tests) == 1 ? linitial(tests)
 									 : make_orclause(tests);
+}
+
+/*
+ * A wildcard that the key has itself does no harm.  In UTF-16 and its kin, other bytes
+ * lie between those of the pattern, and a value has at least twice as many.
+ */
+static Expr *
+match_pattern(const Filter *filter, Expr *tested, const char *key)
+{
+	const LjMysqlText *subject = filter->subject;
+	StringInfo narrow = makeStringInfo();
+	StringInfo wide = makeStringInfo();
+	Expr *is_long;
+
+	for (; *key != '\0'; key++)
+		if (!IS_HIGHBIT_SET(*key) && *key != '\\' && *key != '?')
+		{
+			appendStringInfoChar(narrow, *key);
+			appendStringInfo(wide, "%%%c", *key);
+		}
+		else if (narrow->len == 0 || narrow->data[narrow->len - 1] != '%')
+			appendStringInfoChar(narrow, '%');
+	appendStringInfoString(narrow, subject->padded ? "%" : "");
+	is_long = make_opclause(Int4LessOperator, BOOLOID, false,
+							literal(filter, INT4OID, Int32GetDatum(wide->len)),
+							call(subject, F_LENGTH_TEXT, subject->column), InvalidOid,
+							InvalidOid);
+	appendStringInfoChar(wide, '%');
+	return make_orclause(
+		list_make2(compare(filter, tested, OID_TEXT_LIKE_OP, narrow->data),
+				   make_andclause(list_make2(
+					   is_long, compare(filter, tested, OID_TEXT_LIKE_OP, wide->data)))));
 }
 
 /* The key with any number of spaces after it.  A NO PAD collation tells those apart. */
@@ -406,8 +422,7 @@ lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int loc
 		if (fate == ABSENT)
 			continue;
 		if (fate == AS_PATTERN)
-			tests = lappend(tests, compare(&filter, tested, OID_TEXT_LIKE_OP,
-										   pattern_of(key, subject->padded)));
+			tests = lappend(tests, match_pattern(&filter, tested, key));
 		else if (lj_mysql_misreads(subject->relid, key))
 			tests = lappend(tests, compare(&filter, tested, TextLessOperator, " !"));
 		else if (count == 1 || strpbrk(key, UNLISTABLE))
