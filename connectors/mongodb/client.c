@@ -148,7 +148,6 @@ note_members(Client *client)
 static void
 recover(Client *client)
 {
-	note_members(client);
 	if (!client->replicated)
 		lj_drop_kept(client);
 }
@@ -164,11 +163,12 @@ try_once(Client *client, LjAttempt attempt, void *arg, bson_error_t *error)
 	}
 	PG_CATCH();
 	{
+		note_members(client);
 		recover(client);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	if (!client->served)
+	if (!served || !client->served)
 		note_members(client);
 	client->served |= served;
 	return served;
@@ -201,7 +201,6 @@ lj_mongodb_try(const LjServer *server, LjAttempt attempt, void *arg)
 		if (tries == 0)
 			deadline =
 				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), client->failover_ms);
-		note_members(client);
 		worth_it = lj_mongodb_waits.ran_out ||
 				   (error.domain == MONGOC_ERROR_SERVER_SELECTION
 						? client->replicated

@@ -15,22 +15,6 @@
 #include "correlated/rewrite.h"
 #include "safety/expression.h"
 
-static List *
-list_columns(const Plan *child, int varno)
-{
-	List *tlist = NIL;
-	ListCell *cell;
-
-	foreach(cell, child->targetlist)
-	{
-		TargetEntry *column = flatCopyTargetEntry(lfirst(cell));
-
-		column->expr = (Expr *) makeVarFromTargetEntry(varno, lfirst(cell));
-		tlist = lappend(tlist, column);
-	}
-	return tlist;
-}
-
 static bool
 may_write_remote(LjRewrite *rewrite)
 {
@@ -49,11 +33,11 @@ make_read_ahead(LjRewrite *rewrite, Plan *child, LjPlace place, LjReading readin
 	*plan = *child;
 	NodeSetTag(plan, T_CustomScan);
 	plan->parallel_aware = plan->parallel_safe = false;
-	plan->targetlist = list_columns(child, INDEX_VAR);
+	plan->targetlist = lj_list_columns(child, INDEX_VAR);
 	plan->qual = plan->initPlan = NIL;
 	plan->lefttree = child;
 	plan->righttree = NULL;
-	ahead->custom_scan_tlist = list_columns(child, OUTER_VAR);
+	ahead->custom_scan_tlist = lj_list_columns(child, OUTER_VAR);
 	ahead->custom_private =
 		list_concat(list_make4(makeInteger(lj_new_param(rewrite, InvalidOid)),
 							   makeInteger(reading.demand), makeInteger(reading.hazards),

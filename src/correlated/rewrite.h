@@ -49,6 +49,7 @@ typedef struct LjRowCall
 /* row_join.c */
 extern bool lj_is_fixed(Expr *expr);
 extern int lj_find_row_side(const OpExpr *op, const Bitmapset *params);
+extern List *lj_list_columns(const Plan *child, int varno);
 extern Node *lj_lift_columns(Node *node, List **tlist);
 extern void lj_add_join_key(LjPlan *plan, Expr *lookup, Expr *main, Oid op,
 							Oid collation);

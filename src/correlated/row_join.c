@@ -44,6 +44,22 @@ lj_find_row_side(const OpExpr *op, const Bitmapset *params)
 	return -1;
 }
 
+List *
+lj_list_columns(const Plan *child, int varno)
+{
+	List *tlist = NIL;
+	ListCell *cell;
+
+	foreach(cell, child->targetlist)
+	{
+		TargetEntry *column = flatCopyTargetEntry(lfirst(cell));
+
+		column->expr = (Expr *) makeVarFromTargetEntry(varno, lfirst(cell));
+		tlist = lappend(tlist, column);
+	}
+	return tlist;
+}
+
 /* Has a node's target list give what only that node can compute, and refers to it. */
 Node *
 lj_lift_columns(Node *node, List **tlist)

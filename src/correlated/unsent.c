@@ -123,9 +123,7 @@ sort_here(const Query *query, Plan *join)
 {
 	Plan *sort = (Plan *) make_sort_from_sortclauses(query->sortClause, join);
 
-	sort->targetlist = copyObject(join->targetlist);
-	foreach_ptr(TargetEntry, column, sort->targetlist)
-		column->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, column);
+	sort->targetlist = lj_list_columns(join, OUTER_VAR);
 	sort->plan_node_id = join->plan_node_id;
 	sort->extParam = join->extParam;
 	sort->allParam = join->allParam;
