@@ -254,18 +254,25 @@ confirm_misses(Get *get)
 		(get->keys[i].found ? found : missed)[get->keys[i].binary]++;
 	if (missed[false] + missed[true] == 0 || reports_failures(get))
 		return;
-	for (int i = 0; i < get->nkeys; i++)
-	{
-		char *url = get->keys[i].found
-						? NULL
-						: psprintf("%s/*?%s", get->table_url,
-								   lj_hbase_scan_parameters(&get->keys[i]));
-
-		if (url != NULL && (urls == NIL || strcmp(url, llast(urls)) != 0))
-			urls = lappend(urls, url);
-	}
 	if (missed[true] > 0 && found[true] == 0)
 		check_base64(get);
+	for (const LjRowKey *key = get->keys; key < get->keys + get->nkeys; key++)
+	{
+		const char *parameters;
+
+		if (key->found)
+			continue;
+		if ((parameters = lj_hbase_scan_parameters(key)) == NULL)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg(
+					"HBase server \"%s\" sent no row for a key, and cannot show that there is none",
+					get->server.name),
+				errdetail(
+					"Its gateway hides failures, and cannot scan for a key that is not UTF-8."),
+				errhint("Use the gateway of HBase 2.6.1 or later."));
+		urls = lappend(urls, psprintf("%s/*?%s", get->table_url, parameters));
+	}
 	request_all(get, urls, receive_scan);
 }
 

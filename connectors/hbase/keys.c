@@ -167,17 +167,13 @@ lj_hbase_key_parameter(const LjRowKey *key)
 	return psprintf("&row=%s", lj_hbase_escape(once, (int) strlen(once)));
 }
 
-/*
- * For a scan of the key's row.  Its bounds can only be UTF-8, so for another key it is of
- * the first row from the start that is.
- */
+/* For a scan of the key's row; NULL unless that is UTF-8, as its bounds must be. */
 char *
 lj_hbase_scan_parameters(const LjRowKey *key)
 {
-	int length = text_length(key->bytes);
-	char *start = lj_hbase_escape(VARDATA(key->bytes), length);
+	char *start = lj_hbase_escape(VARDATA(key->bytes), length_of(key->bytes));
 
-	return length == length_of(key->bytes)
+	return text_length(key->bytes) == length_of(key->bytes)
 			   ? psprintf("startrow=%s&endrow=%s%%00", start, start)
-			   : psprintf("startrow=%s&limit=1", start);
+			   : NULL;
 }

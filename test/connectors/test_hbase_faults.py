@@ -59,6 +59,23 @@ def test_one_request_of_many_fails(db, gateway, failure):
     assert not [request for request in gateway.requests if "schema" in request.path]
 
 
+def test_a_miss_that_cannot_be_confirmed_is_an_error(db, gateway, failure):
+    """Like that of 2.6.0, this gateway takes base64 and hides failures."""
+
+    def answer(request):
+        if "/*?" in request.path:
+            request.reply(200, '{"Row": []}')
+        elif request.path.endswith("row=%21"):
+            request.reply(500, "Illegal base64 character")
+        else:
+            request.reply(404, "No rows found.")
+
+    gateway.answer = answer
+    assert db.run(GET, ["a", "a*"]) == []
+    error = failure(GET.replace("k text", "k int"), [200])
+    assert error.startswith("0A000") and "cannot show that there is none" in error
+
+
 def test_requests_go_side_by_side(db, gateway):
     """The first three are not answered until all of them have come."""
     three = threading.Barrier(3, timeout=20)
