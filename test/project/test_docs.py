@@ -1,4 +1,4 @@
-"""Every SQL example in the manual runs: see pages.py.
+"""The manual's examples print what it shows (see pages.py), and its links resolve.
 
 Each page runs a second time with every query in a PL/pgSQL procedure, where some names,
 such as "found", mean something else.
@@ -7,7 +7,9 @@ such as "found", mean something else.
 import re
 
 import pytest
-from pages import PAGES, run_examples
+from pages import EXAMPLES, FILES, PAGES, check_examples, is_excerpt, run_examples
+
+from harness.process import ROOT
 
 # These need another server, and run with the tests of the connectors or of Citus.
 ELSEWHERE = {"mongodb.md", "hbase.md", "other-sources.md", "neighbours.md"}
@@ -28,24 +30,54 @@ def in_procedure(match):
         CALL public.example();"""
 
 
-@pytest.mark.parametrize("place", ["psql", "procedure"])
 @pytest.mark.parametrize("page", sorted(set(PAGES) - ELSEWHERE))
-def test_examples_run(new_server, page, place):
-    script = "\n".join(PAGES[page])
-    if place == "procedure":
-        script = STATEMENT.sub(in_procedure, script)
-    run_examples(new_server(), script)
+def test_examples_print_what_is_shown(new_server, page):
+    check_examples(new_server(), EXAMPLES[page])
+
+
+@pytest.mark.parametrize("page", sorted(set(PAGES) - ELSEWHERE))
+def test_examples_run_in_a_procedure(new_server, page):
+    run_examples(new_server(), STATEMENT.sub(in_procedure, "\n".join(PAGES[page])))
+
+
+def test_the_tutorial_starts_with_a_whole_table(new_server):
+    assert "rows=500000" in run_examples(new_server(), "\n".join(PAGES["tutorial.md"]))
 
 
 @pytest.mark.parametrize(
-    "page, printed",
+    "shown, matches",
     [
-        ("tutorial.md", "rows=500000"),
-        ("tutorial.md", "Requests: 1  Lookup Keys Sent: 1000  Lookup Rows Fetched: 998"),
-        ("tutorial.md", "Dear Customer 42|Dear customer\n998|2\n"),
-        ("advise.md", "customer|whole|the source does not filter on this key\n"),
-        ("advise.md", "Create an index there for column number.\n"),
+        ("a | b\n--+--\n1 | 20kB", True),
+        ("a | b\n...\n3 | ...", True),
+        ("a | b\n1 | 0kB", False),
+        ("a | b\n3 | 0kB", False),
+        ("3 | 0kB\n...\na | b", False),
+        ("a", False),
+        ("b", False),
     ],
 )
-def test_a_page_prints_what_it_shows(new_server, page, printed):
-    assert printed in run_examples(new_server(), "\n".join(PAGES[page]))
+def test_what_counts_as_the_same_output(shown, matches):
+    printed = " a |  b\n---+------\n 1 | 16kB\n 3 | 0kB\n(2 rows)\n"
+    assert is_excerpt(shown, printed) == matches
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*FILES, ROOT / "CHANGELOG.md"], ids=lambda p: p.name)
+def test_links_resolve(page):
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
+    assert [link for link in links if not resolves(page, link)] == []
