@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pytest
 from kerberos import REALM, realm
-from pages import PAGES, run_examples
+from pages import EXAMPLES, check_examples
 from psycopg2 import errors
 
 from harness import hbase
@@ -191,5 +191,10 @@ def test_the_manual(new_server, writer, gateway):
     writer.create("products", "info", "stock")
     anvil = {b"info:name": b"Anvil", b"stock:units": pack(">q", 7)}
     writer.put("products", {b"A-1": anvil, b"B-2": {b"info:name": b"Bell"}})
-    script = "".join(PAGES["hbase.md"]).replace("localhost:8080", gateway.address)
-    assert "1|Anvil|7\n2|Bell|\n3||\n" in run_examples(new_server(), script)
+    check_examples(
+        new_server(),
+        [
+            (sql.replace("localhost:8080", gateway.address), shown)
+            for sql, shown in EXAMPLES["hbase.md"]
+        ],
+    )

@@ -12,7 +12,7 @@ from uuid import UUID
 import pytest
 from bson import Binary, Decimal128, Int64, ObjectId
 from joins import running, wait_for_event
-from pages import PAGES, run_examples
+from pages import EXAMPLES, check_examples
 
 from harness.mongodb import DATABASE, mongodb
 from harness.process import HOST, free_port, run
@@ -401,7 +401,10 @@ def test_the_manual(new_server, mongo):
     with mongo.log_in() as client:
         ada = {"customer_id": 1, "name": "Ada", "address": {"city": "London"}}
         client[DATABASE].profiles.insert_many([ada, {"customer_id": 2, "name": "Grace"}])
-    script = "".join(PAGES["mongodb.md"]).replace(
-        "localhost:27017", f"{HOST}:{mongo.port}"
+    check_examples(
+        new_server(),
+        [
+            (sql.replace("localhost:27017", f"{HOST}:{mongo.port}"), shown)
+            for sql, shown in EXAMPLES["mongodb.md"]
+        ],
     )
-    assert "10|Ada|London\n11|Grace|\n12||\n" in run_examples(new_server(), script)

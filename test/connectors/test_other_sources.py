@@ -5,12 +5,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hbase_gateway import serving
-from pages import PAGES, run_examples
+from pages import EXAMPLES, check_examples
 
 from harness.process import HOST
 
 RATES = {"EUR": 1.0, "USD": 0.92}
-SERVICE, FUZZY = PAGES["other-sources.md"]
+SERVICE, FUZZY = EXAMPLES["other-sources.md"]
 
 
 class Rates(BaseHTTPRequestHandler):
@@ -30,11 +30,11 @@ def test_web_service(new_server):
             pytest.skip("this PostgreSQL has no PL/Python")
     with serving(HTTPServer((HOST, 0), Rates)) as service:
         service.requests = []
-        script = SERVICE.replace("localhost:8000", f"{HOST}:{service.server_port}")
-        assert run_examples(server, script).endswith("1|9.20\n2|5.0\n3|\n4|0.92\n")
+        sql, shown = SERVICE
+        address = f"{HOST}:{service.server_port}"
+        check_examples(server, [(sql.replace("localhost:8000", address), shown)])
         assert service.requests == [["USD", "EUR", "XXX"]]
 
 
 def test_fuzzy_names(new_server):
-    matches = "Acme Corporaton|Acme Corporation\nGLOBEX inc.|Globex Inc\nUmbrella|\n"
-    assert run_examples(new_server(), FUZZY).endswith(matches)
+    check_examples(new_server(), [FUZZY])
