@@ -37,6 +37,7 @@ NEED = tools/need-packages build-essential libxxhash-dev postgresql-MAJOR \
 MARIADB = mariadb-server libmariadb-dev postgresql-MAJOR-mysql-fdw
 CONNECTORS = libcurl4-openssl-dev libmongoc-dev pkgconf python3-pymongo
 HBASE = maven krb5-admin-server krb5-kdc krb5-user
+DRIVERS = default-jdk-headless libpostgresql-jdbc-java python3-psycopg python3-sqlalchemy
 PACKAGING = debhelper fakeroot postgresql-server-dev-all
 RELEASE = $(EXTENSION)-$(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 
@@ -47,8 +48,8 @@ demo:
 	@$(PYTHON3) -m demo
 
 test:
-	@$(NEED) $(MARIADB) $(CONNECTORS) $(HBASE) $(PACKAGING) git ieee-data lintian \
-		openssl pgbouncer postgresql-MAJOR-ogr-fdw postgresql-MAJOR-pgaudit \
+	@$(NEED) $(MARIADB) $(CONNECTORS) $(HBASE) $(DRIVERS) $(PACKAGING) git ieee-data \
+		lintian openssl pgbouncer postgresql-MAJOR-ogr-fdw postgresql-MAJOR-pgaudit \
 		postgresql-plpython3-MAJOR python3-pytest sqlsmith
 	$(PYTHON3) -m pytest $(ARGS)
 
