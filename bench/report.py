@@ -1,4 +1,4 @@
-"""The figures as a Markdown table, and the speedups as an SVG chart."""
+"""The figures as Markdown tables, and the speedups as an SVG chart."""
 
 import math
 import os
@@ -13,6 +13,21 @@ Results = dict[str, Medians]  # by workload
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 CHARTED = ("remote", "stores", "local", "named")
+SUMMARIZED = {
+    "sparse-near": "10,000 rows joined to 3 million remote ones",
+    "skewed-near": "A million rows with 20,000 keys, joined to the same",
+    "dense": "5 million rows joined to a million remote ones without an index",
+    "remote-aggregate": "10,000 rows joined to a remote `GROUP BY`",
+    "subquery": "10,000 correlated subqueries, to a server 1 ms away",
+    "update": "An `UPDATE` of 10,000 of 3 million remote rows",
+    "mariadb": "10,000 rows joined to a million in MariaDB",
+    "mongodb": "10,000 rows joined to a million in MongoDB",
+    "integer": "5 million rows joined to a million local ones",
+    "ranges": "A million rows joined to 100,000 local ranges",
+    "loop": "500,000 calls of `get()` in a PL/pgSQL loop",
+    "one-row-join": "A local join of one row, where it cannot help",
+    "planning-sides": "Planning a join of 12 foreign tables",
+}
 HEADER = (
     "| Workload | Measured | Against | Result | Target | Also measured |\n"
     "|---|---|---|--:|---|---|"
@@ -74,6 +89,19 @@ def table(results: Results, version: str, published: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def summary(figures: str) -> str:
+    """A few workloads in words, each with its first line of the full table."""
+    lines = [
+        "| Task | Workload | lookupjoin | Against | Result |",
+        "|---|---|--:|--:|--:|",
+    ]
+    for name, task in SUMMARIZED.items():
+        for line in re.findall(rf"^\| {name} \| (.*)", figures, re.M)[:1]:
+            ours, theirs, result, *_ = line.removeprefix("lookupjoin ").split(" | ")
+            lines.append(f"| {task} | {name} | {ours} | {theirs} | {result} |")
+    return "\n".join(lines) + "\n"
+
+
 def chart(results: Results, major: str) -> str:
     """A bar for each headline speedup, on a logarithmic axis that starts from 1×."""
     bars = [
@@ -107,15 +135,28 @@ def chart(results: Results, major: str) -> str:
     )
 
 
-def publish(results: Results, version: str, major: str) -> None:
-    """Replace the figures and the chart in the manual."""
-    opening, closing = "<!-- figures -->\n", "<!-- end of figures -->"
-    before, found, rest = PAGE.read_text().partition(opening)
-    if not found:
+def markers(name: str) -> tuple[str, str]:
+    return f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+
+
+def section(page: str, name: str) -> str:
+    """A generated part of the page."""
+    opening, closing = markers(name)
+    if opening not in page or closing not in page:
         raise CommandFailed(f"{PAGE} needs the lines {opening.strip()} and {closing}")
-    published, _, after = rest.partition(closing)
-    PAGE.write_text(
-        before + opening + table(results, version, published) + closing + after
-    )
+    return page.partition(opening)[2].partition(closing)[0]
+
+
+def with_section(page: str, name: str, text: str) -> str:
+    opening, closing = markers(name)
+    return page.replace(opening + section(page, name) + closing, opening + text + closing)
+
+
+def publish(results: Results, version: str, major: str) -> None:
+    """Replace the summary, the figures and the chart in the manual."""
+    page = PAGE.read_text()
+    figures = table(results, version, section(page, "figures"))
+    page = with_section(page, "figures", figures)
+    PAGE.write_text(with_section(page, "summary", summary(figures)))
     if all(any(w.name in results for w in GROUPS[group]) for group in CHARTED):
         PAGE.with_suffix(".svg").write_text(chart(results, major))

@@ -7,7 +7,7 @@ import psycopg2
 import pytest
 from joins import WAITING, running, wait_for
 from neighbours import beside, join_cluster
-from pages import PAGES, run_examples
+from pages import EXAMPLES, check_examples
 
 from harness.server import throwaway
 
@@ -298,5 +298,4 @@ def test_workers_use_the_node_and_take_its_settings(db):
 def test_the_examples_of_the_manual(installation, new_server):
     servers = [new_server(beside(installation, "citus")) for _ in "123"]
     join_cluster(servers)
-    output = run_examples(servers[0], "\n".join(PAGES["neighbours.md"]))
-    assert output.count("even|50\nodd|50\n") == 2
+    check_examples(servers[0], EXAMPLES["neighbours.md"])

@@ -9,6 +9,7 @@ import re
 import pytest
 from pages import EXAMPLES, FILES, PAGES, check_examples, is_excerpt, run_examples
 
+from bench import report
 from harness.process import ROOT
 
 # These need another server, and run with the tests of the connectors or of Citus.
@@ -52,6 +53,8 @@ def test_the_tutorial_starts_with_a_whole_table(new_server):
         ("a | b\n1 | 0kB", False),
         ("a | b\n3 | 0kB", False),
         ("3 | 0kB\n...\na | b", False),
+        ("a | b\n(0 rows)", False),
+        ("3 | 0kB\n(2 rows)", True),
         ("a", False),
         ("b", False),
     ],
@@ -59,6 +62,13 @@ def test_the_tutorial_starts_with_a_whole_table(new_server):
 def test_what_counts_as_the_same_output(shown, matches):
     printed = " a |  b\n---+------\n 1 | 16kB\n 3 | 0kB\n(2 rows)\n"
     assert is_excerpt(shown, printed) == matches
+
+
+def test_the_benchmarks_open_with_figures_of_their_full_table():
+    page = report.PAGE.read_text()
+    assert report.section(page, "summary") == report.summary(
+        report.section(page, "figures")
+    )
 
 
 def prose(page):

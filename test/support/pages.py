@@ -25,12 +25,13 @@ EXAMPLES = {
     page.name: examples for page in FILES if (examples := BLOCK.findall(page.read_text()))
 }
 PAGES = {name: [sql for sql, _ in examples] for name, examples in EXAMPLES.items()}
+ROW_COUNT = re.compile(r"^ *\(\d+ rows?\)$", re.M)
 END_OF_EXAMPLE = "end-of-example"
 
 # What depends on the widths of columns, the machine or the version of PostgreSQL.
 VARYING = [
-    (r"^[-+ ]*$|^ *QUERY PLAN *$|^\(\d+ rows?\)$", ""),
-    (r"\b[1-9]\d*kB", "some kB"),
+    (r"^[-+ ]*$|^ *QUERY PLAN *$", ""),
+    (r"\b[1-9]\d* ?kB", "some kB"),
     (r"(rows=\d+)\.00\b", r"\1"),
     (r"^ *(Buffers:|Planning:|Index Searches:).*", ""),
 ]
@@ -66,6 +67,8 @@ def steady_lines(text):
 
 
 def is_excerpt(shown, printed):
+    if not ROW_COUNT.search(shown):
+        printed = ROW_COUNT.sub("", printed)
     pattern = "".join(
         r"(?:.*\n)*" if line == "..." else re.escape(line).replace(r"\.\.\.", ".*") + "\n"
         for line in steady_lines(shown)
