@@ -77,7 +77,9 @@ def test_debian_packages_run_the_readme(repository, tmp_path):
     }
     run("make", "deb", cwd=source, env=environment() | quickly)
     packages = sorted(source.glob("build/deb/*.deb"))
-    assert run("lintian", "--allow-root", "--fail-on=error,warning", *packages) == ""
+    (upload,) = source.glob("build/deb/*.changes")  # names every package
+    strictly = ("--no-cfg", "--no-override", "--fail-on=error,warning")
+    assert run("lintian", "--allow-root", *strictly, upload) == ""
     with staged(with_extension=False) as bare:
         for package in packages:
             run("dpkg-deb", "--extract", package, bare.stage)
