@@ -1,12 +1,14 @@
 """What docs/operations.md says, beyond the output that test_docs.py checks.
 
-Poolers are in test_named_pooler.py, and older releases in test_named_upgrade.py.
+Lookups behind a pooler are in test_named_pooler.py, and older
+releases in test_named_upgrade.py.
 """
 
 import re
 
 import pytest
-from joins import wait_for
+from joins import join_to, make_tables, wait_for
+from named.test_named_pooler import clients  # noqa: F401
 from pages import PAGES, run_examples
 from psycopg2 import OperationalError, errors
 
@@ -231,6 +233,18 @@ def test_dump_and_restore(shop, new_server, tmp_path):
     with other.connect("shop") as db:
         assert db.lookup_nodes(JOIN)
         check_more_lookups(db)
+
+
+def test_joins_behind_a_pooler(db, clients):  # noqa: F811
+    """The two clients take turns on one server connection."""
+    make_tables(db, 3)
+    first, second = clients
+    first.run("BEGIN; SET LOCAL lookupjoin.mode = reload")
+    assert first.lookup_nodes(join_to("far"))[0]["Lookup Requests"] == 3
+    first.run("COMMIT")
+    db.run("UPDATE dim SET name = 'new'")
+    assert second.lookup_nodes(join_to("far"))[0]["Lookup Mode"] == "auto"
+    assert sorted(second.run(join_to("far"))) == [(1, "new"), (2, "new"), (3, None)]
 
 
 def test_a_standby_and_its_promotion(shop, new_server):
