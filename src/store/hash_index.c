@@ -13,6 +13,9 @@
 /* An index of so few rows fits the processor's cache even if it is mostly empty. */
 #define SMALL_TABLE_ROWS 16384
 
+/* To read and write a page takes as long as to hash so many rows of a paged table. */
+#define ROWS_PER_PAGE_IO 32
+
 static inline LjSlot
 get_slot(const LjIndex *index, uint64 position)
 {
@@ -196,10 +199,38 @@ link_some_rows(LjTable *table)
 	return count > 0;
 }
 
+/*
+ * Slots in a file cost a read and a write for each row.  If that is cheaper, this fills
+ * as many as their cache holds at a time, with a scan of the rows for each such stretch.
+ */
+static void
+link_by_stretches(LjTable *table)
+{
+	LjIndex *index = &table->index;
+	uint64 stretch = lj_pager_cached_bytes(index->pager) / sizeof(LjSlot);
+	uint64 scan_cost = table->nrows / ROWS_PER_PAGE_IO + table->end / LJ_PAGE_BYTES;
+
+	if ((index->size / stretch + 1) * scan_cost > table->nrows)
+		return;
+	for (uint64 start = 0; start < index->size; start += stretch)
+		for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+		{
+			uint32 hash = lj_key_hash_row(table->key, table->side, table->layout,
+										  lj_table_row(table, ref));
+			uint64 home = lj_home_position(index, hash);
+
+			if (home >= start && home < start + stretch)
+				link_row(table, ref, hash);
+		}
+	index->newest = table->newest;
+}
+
 static void
 link_by_hash(LjTable *table)
 {
 	table->index.sound = false;
+	if (table->index.pager != NULL && table->index.newest == LJ_NO_ROW)
+		link_by_stretches(table);
 	while (link_some_rows(table))
 		;
 	table->index.sound = true;
@@ -213,7 +244,8 @@ update_index(LjTable *table, int slots_per_row)
 	if (!index->sound || index->direct || table->nrows > index->capacity)
 	{
 		lj_table_drop_index(table);
-		create_slots(table, table->nrows <= SMALL_TABLE_ROWS ? 4 : slots_per_row);
+		create_slots(
+			table, table->nrows <= SMALL_TABLE_ROWS && !table->pager ? 4 : slots_per_row);
 		lj_memory_used(table->memory);
 	}
 	link_by_hash(table);

@@ -25,14 +25,13 @@
 #include "store/memory.h"
 #include "store/pager.h"
 
-#define PAGE_BYTES 4096
 #define NO_PAGE (-1)
 
 typedef struct Frame
 {
 	int64 page;
 	bool dirty;
-	char data[PAGE_BYTES];
+	char data[LJ_PAGE_BYTES];
 } Frame;
 
 struct LjPager
@@ -92,7 +91,14 @@ lj_pager_destroy(LjPager *pager)
 uint64
 lj_pager_size(const LjPager *pager)
 {
-	return (uint64) pager->npages * PAGE_BYTES;
+	return (uint64) pager->npages * LJ_PAGE_BYTES;
+}
+
+/* A stretch of the file that is this long, and starts a page, fits in the cache. */
+uint64
+lj_pager_cached_bytes(const LjPager *pager)
+{
+	return (uint64) pager->nframes * LJ_PAGE_BYTES;
 }
 
 /* The time, or zero if I/O is not timed. */
@@ -121,8 +127,8 @@ write_page(LjPager *pager, int64 page, char *data)
 {
 	instr_time start = io_clock();
 
-	if (FileWrite(pager->file, data, PAGE_BYTES, (off_t) page * PAGE_BYTES,
-				  WAIT_EVENT_BUFFILE_WRITE) != PAGE_BYTES)
+	if (FileWrite(pager->file, data, LJ_PAGE_BYTES, (off_t) page * LJ_PAGE_BYTES,
+				  WAIT_EVENT_BUFFILE_WRITE) != LJ_PAGE_BYTES)
 		ereport(ERROR,
 				(errcode_for_file_access(), errmsg("could not write to file \"%s\": %m",
 												   FilePathName(pager->file))));
@@ -135,8 +141,8 @@ read_page(LjPager *pager, int64 page, char *data)
 {
 	instr_time start = io_clock();
 
-	if (FileRead(pager->file, data, PAGE_BYTES, (off_t) page * PAGE_BYTES,
-				 WAIT_EVENT_BUFFILE_READ) != PAGE_BYTES)
+	if (FileRead(pager->file, data, LJ_PAGE_BYTES, (off_t) page * LJ_PAGE_BYTES,
+				 WAIT_EVENT_BUFFILE_READ) != LJ_PAGE_BYTES)
 		ereport(ERROR,
 				(errcode_for_file_access(),
 				 errmsg("could not read file \"%s\": %m", FilePathName(pager->file))));
@@ -186,8 +192,8 @@ lj_pager_set_cache(LjPager *pager, Size bytes)
 void
 lj_pager_extend(LjPager *pager, uint64 size)
 {
-	static char zeros[PAGE_BYTES];
-	int64 npages = (int64) ((size + PAGE_BYTES - 1) / PAGE_BYTES);
+	static char zeros[LJ_PAGE_BYTES];
+	int64 npages = (int64) ((size + LJ_PAGE_BYTES - 1) / LJ_PAGE_BYTES);
 
 	while (pager->lasting && pager->nwritten < npages)
 	{
@@ -200,7 +206,7 @@ lj_pager_extend(LjPager *pager, uint64 size)
 static Frame *
 get_frame(LjPager *pager, uint64 offset)
 {
-	int64 page = (int64) (offset / PAGE_BYTES);
+	int64 page = (int64) (offset / LJ_PAGE_BYTES);
 	Frame *frame = &pager->frames[page % pager->nframes];
 
 	Assert(page < pager->npages);
@@ -211,7 +217,7 @@ get_frame(LjPager *pager, uint64 offset)
 		if (page < pager->nwritten)
 			read_page(pager, page, frame->data);
 		else
-			memset(frame->data, 0, PAGE_BYTES);
+			memset(frame->data, 0, LJ_PAGE_BYTES);
 		frame->page = page;
 	}
 	return frame;
@@ -222,9 +228,9 @@ lj_pager_read(LjPager *pager, uint64 offset, void *data, Size size)
 {
 	for (Size done = 0, part; done < size; done += part)
 	{
-		Size start = (offset + done) % PAGE_BYTES;
+		Size start = (offset + done) % LJ_PAGE_BYTES;
 
-		part = Min(size - done, PAGE_BYTES - start);
+		part = Min(size - done, LJ_PAGE_BYTES - start);
 		memcpy((char *) data + done, get_frame(pager, offset + done)->data + start, part);
 	}
 }
@@ -235,10 +241,10 @@ lj_pager_write(LjPager *pager, uint64 offset, const void *data, Size size)
 {
 	for (Size done = 0, part; done < size; done += part)
 	{
-		Size start = (offset + done) % PAGE_BYTES;
+		Size start = (offset + done) % LJ_PAGE_BYTES;
 		Frame *frame = get_frame(pager, offset + done);
 
-		part = Min(size - done, PAGE_BYTES - start);
+		part = Min(size - done, LJ_PAGE_BYTES - start);
 		memcpy(frame->data + start, (const char *) data + done, part);
 		frame->dirty = true;
 	}

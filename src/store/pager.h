@@ -5,10 +5,13 @@
 #ifndef LJ_STORE_PAGER_H
 #define LJ_STORE_PAGER_H
 
+#define LJ_PAGE_BYTES 4096
+
 typedef struct LjPager LjPager;
 
 extern LjPager *lj_pager_create(MemoryContext parent, bool lasting);
 extern void lj_pager_destroy(LjPager *pager);
+extern uint64 lj_pager_cached_bytes(const LjPager *pager);
 extern void lj_pager_set_cache(LjPager *pager, Size bytes);
 extern void lj_pager_extend(LjPager *pager, uint64 size);
 extern void lj_pager_read(LjPager *pager, uint64 offset, void *data, Size size);
