@@ -10,12 +10,16 @@
  * does not fit is split again.  If that has failed to shrink it, most of its rows share a
  * key, and it is paged: a join only needs to read one key's rows from a file in order.
  *
+ * Once the main rows are written, their keys are known.  If those are few, the lookup
+ *rows of other keys are dropped as they are read back, and so need no further split.
+ *
  * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
  * Only the whole lookup side can tell, but then the main side need not be written.
  */
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "port/pg_bitutils.h"
 
 #include "lookup/progress.h"
 #include "lookup/split.h"
@@ -33,6 +37,10 @@
 
 /* A part with more than this share of the rows that were split is not split again. */
 #define SKEWED_SHARE 0.75
+
+/* The bitmap of the main keys has a bit for so many bytes of memory, up to a limit. */
+#define BYTES_PER_BIT 4
+#define MOST_BITS ((Size) 512 * 1024)
 
 typedef struct Part
 {
@@ -57,6 +65,11 @@ struct LjSplit
 	LjMemory *memory; /* the table's own budget */
 	LjMemory resident_memory;
 	LjRun *staged; /* if set, takes the rows that leave the table */
+
+	/* A bit for the hash of each main row that is written, while most bits are clear. */
+	uint8 *main_keys;
+	uint32 bits;
+	uint32 bits_left; /* to be set; 0 if the bitmap is not in use */
 
 	Part *parts; /* of the split that is being written, or NULL */
 	int nparts;
@@ -86,9 +99,42 @@ add_values(LjSplit *split, LjSide side, uint64 hash, const Datum *values,
 }
 
 static inline bool
+may_be_main_key(const LjSplit *split, uint64 hash)
+{
+	uint32 bit = hash & (split->bits - 1);
+
+	return split->bits_left == 0 || split->main_keys[bit / 8] >> bit % 8 & 1;
+}
+
+static inline void
+add_main_key(LjSplit *split, uint64 hash)
+{
+	uint32 bit = hash & (split->bits - 1);
+
+	if (may_be_main_key(split, hash))
+		return;
+	split->main_keys[bit / 8] |= 1 << bit % 8;
+	split->bits_left--;
+}
+
+static inline bool
 read_row(LjSplit *split, LjSide side, LjRun *run)
 {
 	return lj_run_read(split->spill, run, split->layouts[side], split->row) > 0;
+}
+
+/* The next lookup row of the current part that a main row may need. */
+static inline bool
+read_needed_row(LjSplit *split)
+{
+	LjRows row = split->row;
+
+	while (read_row(split, LJ_LOOKUP, &split->current.runs[LJ_LOOKUP]))
+		if (split->bits_left == 0 ||
+			may_be_main_key(
+				split, lj_key_hash(split->table->key, LJ_LOOKUP, row.values, row.nulls)))
+			return true;
+	return false;
 }
 
 static void
@@ -101,8 +147,10 @@ add_run(LjSplit *split, LjSide side, LjRun *run)
 	lj_progress_start(&progress, "splitting spilled rows", (double) run->rows);
 	while (read_row(split, side, run))
 	{
-		add_values(split, side, lj_key_hash(split->table->key, side, values, nulls),
-				   values, nulls);
+		uint64 hash = lj_key_hash(split->table->key, side, values, nulls);
+
+		if (may_be_main_key(split, hash))
+			add_values(split, side, hash, values, nulls);
 		lj_progress_advance(&progress, 1);
 	}
 }
@@ -185,6 +233,7 @@ room_without_rows(LjSplit *split)
 				  MemoryContextMemAllocated(split->table->context, true) +
 				  2 * LJ_SPILL_BUFFER_BYTES;
 
+	others += split->main_keys == NULL ? split->bits / BITS_PER_BYTE : 0;
 	for (int i = 0; split->parts != NULL && i < split->nparts; i++)
 		others -= split->parts[i].runs[LJ_LOOKUP].rows > 0 ? BLCKSZ + LJ_PACKET_BYTES : 0;
 	memory->limit = limit - LJ_SPILL_BUFFER_BYTES;
@@ -304,12 +353,14 @@ lj_split_create(LjTable *table, LjSplitting how)
 	LjSplit *split = MemoryContextAlloc(table->memory->context, sizeof(LjSplit));
 	Size ncolumns = Max(how.main_layout->ncolumns, table->layout->ncolumns);
 
-	*split = (LjSplit){how,
-					   table,
-					   {[LJ_MAIN] = how.main_layout, [LJ_LOOKUP] = table->layout},
-					   lj_spill_create(table->memory),
-					   .row = {palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1},
-					   .memory = table->memory};
+	*split = (LjSplit){
+		how,
+		table,
+		{[LJ_MAIN] = how.main_layout, [LJ_LOOKUP] = table->layout},
+		lj_spill_create(table->memory),
+		.row = {palloc(ncolumns * sizeof(Datum)), palloc(ncolumns), 1},
+		.memory = table->memory,
+		.bits = pg_prevpower2_32(Min(how.memory_limit / BYTES_PER_BIT, MOST_BITS))};
 	for (LjRef ref = LJ_NO_ROW;
 		 how.dense != NULL && (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
 	{
@@ -369,7 +420,12 @@ lj_split_end_lookup_side(LjSplit *split)
 	finish_side(split, LJ_LOOKUP);
 	report_disk(split);
 	if (dense == NULL)
+	{
 		lj_table_index_complete(split->table);
+		split->main_keys =
+			MemoryContextAllocZero(split->memory->context, split->bits / BITS_PER_BYTE);
+		split->bits_left = split->bits / 2;
+	}
 	else
 	{
 		lj_dense_allocate(dense);
@@ -403,6 +459,7 @@ lj_split_add_main_rows(LjSplit *split, LjRows rows, void (*between)(void))
 		between();
 		if (!is_resident(split, hashes[i]))
 		{
+			add_main_key(split, hashes[i]);
 			add_values(split, LJ_MAIN, hashes[i], &rows.values[i * stride],
 					   &rows.nulls[i * stride]);
 			continue;
@@ -458,7 +515,7 @@ load_next_part(LjSplit *split)
 	split->waiting = list_delete_last(split->waiting);
 
 	lj_table_reset(table);
-	while (read_row(split, LJ_LOOKUP, &part->runs[LJ_LOOKUP]))
+	while (read_needed_row(split))
 	{
 		if (lj_table_append(table, row.values, row.nulls) != LJ_NO_ROW)
 			continue;
@@ -506,6 +563,8 @@ lj_split_destroy(LjSplit *split)
 		pfree(split->parts);
 	lj_spill_destroy(split->spill);
 	list_free_deep(split->waiting);
+	if (split->main_keys != NULL)
+		pfree(split->main_keys);
 	pfree(split->row.values);
 	pfree(split->row.nulls);
 	pfree(split);
