@@ -203,13 +203,13 @@ choose_collation(const LjKeyTest *test, Expr *expr)
 }
 
 static Expr *
-make_null_test(Expr *expr)
+make_null_test(Expr *expr, int location)
 {
 	NullTest *test = makeNode(NullTest);
 
 	test->arg = expr;
 	test->nulltesttype = IS_NULL;
-	test->location = -1;
+	test->location = location;
 	return (Expr *) test;
 }
 
@@ -271,7 +271,8 @@ match_key(Builder *builder, int position, uint32 columns)
 					   ask->keys.nulls[at]);
 		if (!(columns >> i & 1) || (ask->keys.nulls[at] && key->alternatives))
 			continue;
-		tests = lappend(tests, ask->keys.nulls[at] ? make_null_test(key_expr(builder, i))
+		tests = lappend(tests, ask->keys.nulls[at] ? make_null_test(key_expr(builder, i),
+																	KEY_LOCATION - i)
 												   : match_value(builder, i, value));
 	}
 	return tests;
@@ -405,7 +406,7 @@ match_column(Builder *builder, int i, const List *chosen)
 	if (count > 0 || (tests == NIL && !has_null))
 		tests = lappend(tests, match_array(builder, i, values, count));
 	if (has_null)
-		tests = lappend(tests, make_null_test(key_expr(builder, i)));
+		tests = lappend(tests, make_null_test(key_expr(builder, i), KEY_LOCATION - i));
 	pfree(values);
 	return make_ors(tests);
 }
@@ -641,7 +642,8 @@ hide_from_wrappers(Const *value)
 
 	never->expr = make_null_test((Expr *) makeFuncExpr(F_CLOCK_TIMESTAMP, TIMESTAMPTZOID,
 													   NIL, InvalidOid, InvalidOid,
-													   COERCE_EXPLICIT_CALL));
+													   COERCE_EXPLICIT_CALL),
+								 -1);
 	never->result = (Expr *) makeNullConst(value->consttype, -1, value->constcollid);
 	hidden->casetype = value->consttype;
 	hidden->casecollid = value->constcollid;
@@ -719,13 +721,17 @@ lj_filter_inline_key(const LjLeaf *leaf, List *constants)
 static bool
 find_keys(Node *node, uint32 *columns)
 {
+	int location = -1;
+
 	if (node == NULL)
 		return false;
-	if (!IsA(node, Const) && !IsA(node, Param))
-		return expression_tree_walker(node, find_keys, columns);
-	if (exprLocation(node) <= KEY_LOCATION && exprLocation(node) > LJ_LIST_LOCATION)
-		*columns |= 1U << (KEY_LOCATION - exprLocation(node));
-	return false;
+	if (IsA(node, Const) || IsA(node, Param))
+		location = exprLocation(node);
+	else if (IsA(node, NullTest))
+		location = ((NullTest *) node)->location;
+	if (location <= KEY_LOCATION && location > LJ_LIST_LOCATION)
+		*columns |= 1U << (KEY_LOCATION - location);
+	return expression_tree_walker(node, find_keys, columns);
 }
 
 /* The key columns that some clauses of a request's plan test, a bit for each. */

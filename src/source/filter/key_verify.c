@@ -251,7 +251,9 @@ judge_column(LjSource *source, const Check *check)
 							  (remote_key->remote.same_type && types[0] == types[1] &&
 							   table->server.version >= HASHES_ARRAYS);
 	if (reason == NULL && !remote_key->suits_array &&
-		(source->key->alternatives || table->prunes_wrongly))
+		(source->key->alternatives || table->prunes_wrongly ||
+		 (source->may_load && !leaf->takes_list &&
+		  list_length(check->ask->chosen) > LJ_MAX_REMOTE_ORS)))
 		reason = "the remote server would compare each row with each key";
 	return reason == NULL || withhold(source, leaf, 1U << remote_key->column, reason);
 }
