@@ -412,3 +412,123 @@ def test_the_remote_join_of_a_plan_for_sorted_groups_is_kept(metered):
         """SELECT f.v, count(DISTINCT a.v) FROM fact f JOIN dim a ON a.id = f.v
         JOIN dim b ON b.id = f.v JOIN many m ON m.id = f.id WHERE a.v = 2 GROUP BY 1"""
     )
+
+
+def test_requests_that_must_lock_do_not_send_many_keys_to_a_small_shard(metered):
+    client = metered(
+        numbers("remote.small", 30, "n AS id, 0 AS v")
+        + numbers("keys", 4000, "2 * n AS id")
+    )
+    client.meter.admin.run(
+        """CREATE TABLE t (id int, v int) PARTITION BY LIST (v);
+        CREATE TABLE here PARTITION OF t FOR VALUES IN (1);
+        INSERT INTO here SELECT generate_series(1, 8000), 1;
+        CREATE INDEX ON here (id); ANALYZE here;
+        CREATE FOREIGN TABLE there PARTITION OF t FOR VALUES IN (0)
+            SERVER plain OPTIONS (schema_name 'remote', table_name 'small')"""
+    )
+    client.check("SELECT v FROM keys JOIN t USING (id) ORDER BY id FOR UPDATE OF t")
+
+
+@pytest.mark.parametrize("keys, has_node", [(20, False), (40000, True)])
+def test_many_keys_lock_a_table_of_unknown_size_only_if_it_is_large(
+    metered, keys, has_node
+):
+    client = metered(numbers("remote.t", keys) + numbers("keys", 4000, "2 * n AS id"))
+    client.check("SELECT id FROM keys JOIN t USING (id) ORDER BY id FOR UPDATE OF t")
+    assert (client.trace.joins > 0) == has_node
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_mode_locks_a_view_that_stock_never_reaches(metered, mode):
+    client = metered(
+        numbers("stored", 20)
+        + "CREATE VIEW remote.once AS SELECT DISTINCT id FROM stored;"
+        + numbers("a", 10)
+        + numbers("b", 30)
+    )
+    client.db.set({"lookupjoin.mode": mode})
+    client.check(
+        """SELECT count(*) FROM (SELECT FROM once v JOIN a ON v.id <> a.id
+        JOIN b ON b.id = a.id + 100 JOIN b c ON c.id BETWEEN v.id - 1 AND v.id + 1
+        AND c.id <> b.id WHERE a.id < 3 FOR SHARE OF v) j"""
+    )
+
+
+def test_a_nested_loop_does_not_rescan_a_join_that_seems_cheap(metered):
+    client = metered(
+        numbers("remote.a", 20000, "n AS id, n % 100 AS v")
+        + numbers("remote.b", 4000)
+        + numbers("few", 10)
+    )
+    client.meter.add_server("second")
+    client.db.run(
+        "CREATE FOREIGN TABLE far (id int) SERVER second"
+        " OPTIONS (schema_name 'remote', table_name 'b')"
+    )
+    sql = """SELECT few.id, j.id FROM few
+        LEFT JOIN (SELECT v, far.id FROM a LEFT JOIN far USING (id) OFFSET 0) j
+        ON j.v + few.id < 3 WHERE few.id % 1 = 0"""
+    client.meter.reset()
+    assert client.check_node(sql).rows < 30000
+
+
+def test_a_nested_loop_does_not_rescan_a_table_for_rows_that_a_join_multiplies(metered):
+    client = metered(
+        numbers("remote.t", 20000, "n AS id, n % 10 AS v")
+        + numbers("one", 1)
+        + numbers("other", 1000)
+    )
+    plan = client.db.plan(
+        """SELECT other.id FROM one JOIN t ON t.v = one.id AND t.id % 1 = 0
+        LEFT JOIN other ON other.id + t.id < 3"""
+    )
+    outer, inner = plan["Plans"]
+    assert lookup_nodes(outer) and outer["Plan Rows"] == 1
+    assert inner["Node Type"] == "Materialize"
+
+
+def test_an_order_is_not_kept_by_a_loop_over_all_rows_of_a_join(metered):
+    client = metered(
+        numbers("remote.a", 20000, "n AS id, n + 50 AS v")
+        + numbers("remote.b", 5)
+        + numbers("few", 10)
+    )
+    client.check(
+        """SELECT count(*) FROM (SELECT b.id, x.id, y.id FROM b, a x, a y, few
+        WHERE x.id = b.id AND y.id = x.id AND few.id = y.v
+        AND current_setting('port') || few.id = current_setting('port') || few.id % 99
+        ORDER BY 1 DESC LIMIT 5) j"""
+    )
+
+
+@pytest.mark.parametrize(
+    "ending", ["", "ORDER BY k.id LIMIT 30"], ids=["tiny batches", "limit"]
+)
+def test_single_requests_do_not_go_on_where_stock_has_no_loop(metered, ending):
+    client = metered(
+        numbers("remote.t", 20000, "n AS id, n AS v", "v") + numbers("keys", 3000),
+        "estimate",
+    )
+    client.db.set({"lookupjoin.batch_size": 5000 if ending else 1})
+    for rows in range(2, 8):  # that the planner expects, of 200 times as many
+        keys = (
+            "k.id / k.id > 0" if ending else f"k.id <= {200 * rows} AND k.id / k.id = 1"
+        )
+        client.check(
+            f"""SELECT count(*) FROM (SELECT v FROM keys k JOIN t ON t.id = k.id
+            AND t.v + k.id <= 2 WHERE {keys} {ending}) j"""
+        )
+
+
+def test_a_merge_that_ends_early_is_not_replaced_for_a_side_that_is_loaded(metered):
+    client = metered(
+        numbers("stored", 20000)
+        + "CREATE VIEW remote.big AS SELECT id FROM stored WHERE random() < 2;"
+        + numbers("remote.small", 3000, "n % 20 AS id"),
+        "estimate",
+    )
+    client.check(
+        """SELECT count(*) FROM big
+        JOIN (SELECT id FROM small LIMIT 5000) s USING (id)"""
+    )

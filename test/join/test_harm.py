@@ -307,3 +307,24 @@ def test_no_load_follows_requests_that_brought_most_rows(client, rest):
         JOIN big b ON b.id % 50 = f.id / 7 {rest}"""
     )
     assert client.trace.joins
+
+
+@pytest.mark.parametrize("keys, mode", [("few", "cached"), ("some_keys", "once")])
+def test_no_long_array_is_sent_that_the_server_cannot_hash(client, keys, mode):
+    """Its local arm keeps a union from taking a list."""
+    (node,) = client.db.lookup_nodes(
+        f"""SELECT u.id FROM {keys} k LEFT JOIN (SELECT id FROM many UNION
+        SELECT id FROM big) u ON u.id::real = k.id::float8"""
+    )
+    assert node["Final Lookup Mode"] == mode
+
+
+@every_kind
+def test_a_null_key_does_not_read_a_side_that_is_then_loaded(client):
+    """Arms of different types keep the key filter above the EXCEPT."""
+    client.db.set({"lookupjoin.batch_size": 1})
+    client.check_node(
+        """SELECT e.* FROM (SELECT nullif(id, 997) AS id FROM few WHERE id < 3000) f
+        LEFT JOIN (SELECT id, 2 AS v FROM few EXCEPT SELECT id, alias::bigint FROM big) e
+        ON e.id IS NOT DISTINCT FROM f.id"""
+    )

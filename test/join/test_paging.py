@@ -182,3 +182,86 @@ def test_a_load_after_requests_gets_the_memory_of_the_main_rows(db):
     sql = f"{join_to('far')} WHERE 1 / m.id >= 0 LIMIT {ROWS}"
     (node,) = checked_nodes(db, sql)
     assert (node["Final Lookup Mode"], node["Disk Usage"]) == ("once", 0)
+
+
+def assert_spills_like_stock(db, sql):
+    assert temp_blocks(db, sql) <= 1.25 * stocks_blocks(db, sql) + 400
+
+
+@pytest.mark.parametrize("table", ["far", "shards"])
+def test_a_table_of_unknown_size_is_not_paged_for_single_requests(db, table):
+    """The filter is taken to leave 5 rows, and leaves them all."""
+    make_tables(db, ROWS // 3, width=1)
+    db.run(
+        """DELETE FROM main WHERE id > 1000; ANALYZE main; SET work_mem = '64kB';
+        CREATE TABLE shards (key int, name text) PARTITION BY RANGE (key);
+        CREATE FOREIGN TABLE shard PARTITION OF shards DEFAULT
+            SERVER loop OPTIONS (table_name 'dim')"""
+    )
+    assert_spills_like_stock(db, f"{join_to(table)} WHERE m.id / m.id = 1 LIMIT {ROWS}")
+
+
+def test_a_limit_keeps_single_requests_to_a_table_that_would_be_paged(db):
+    make_tables(db, ROWS // 3)
+    db.run("SET work_mem = '64kB'")
+    (node,) = db.lookup_nodes(f"{join_to('far')} WHERE m.id / m.id = 1 LIMIT 5")
+    assert node["Lookup Keys Sent"] == 5
+
+
+def test_a_main_side_that_could_see_a_remote_write_is_not_paged(db):
+    make_tables(db, ROWS // 3, width=1)
+    db.run(
+        """CREATE FUNCTION same(n int) RETURNS int STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN n; END';
+        CREATE TABLE sink (key int); ANALYZE far; SET work_mem = '64kB';
+        CREATE FOREIGN TABLE far_sink (key int) SERVER loop OPTIONS (table_name 'sink')"""
+    )
+    assert_spills_like_stock(
+        db,
+        """INSERT INTO far_sink SELECT id FROM main m
+        WHERE NOT EXISTS (SELECT FROM far d WHERE d.key = same(m.key) OR false)
+        AND id % 10 < 9""",
+    )
+
+
+def test_a_split_drops_the_lookup_rows_that_no_main_row_needs(db):
+    make_tables(db, ROWS)
+    use(db, "once", memory_limit="128kB")
+    sql = f"{join_to('(SELECT * FROM dim OFFSET 0)')} WHERE m.id % 50 = 0"
+    assert checked_nodes(db, sql)[0]["Peak Memory Usage"] <= 128
+    pages = db.value("SELECT relpages FROM pg_class WHERE relname = 'dim'")
+    assert pages < temp_blocks(db, sql) < 2.5 * pages
+
+
+def test_a_paged_index_is_filled_a_stretch_at_a_time(db):
+    make_tables(db, ROWS, width=1)
+    use(db, "once", memory_limit="256kB")
+    sql = f"{join_to('dim')} WHERE 1 / m.id >= 0 AND m.id % 300 = 1 LIMIT {ROWS}"
+    assert checked_nodes(db, sql)[0]["Disk Usage"] > 0
+    assert temp_blocks(db, sql) < ROWS / 5
+
+
+def test_alternative_keys_that_would_be_paged_are_left_to_an_index(db):
+    make_tables(db, ROWS // 10, width=1)
+    db.run("ALTER TABLE main ADD keys int[]; UPDATE main SET keys = ARRAY[id, -id]")
+    sql = """SELECT id FROM main m WHERE id <= {} AND NOT EXISTS
+        (SELECT FROM dim d WHERE d.key = m.key OR d.key = ANY (m.keys))"""
+    db.run("ANALYZE main; SET hash_mem_multiplier = 1")
+    joined = [n for n in range(10, 200, 10) if db.lookup_nodes(sql.format(n))]
+    db.run("SET work_mem = '64kB'")
+    assert joined and not any(db.lookup_nodes(sql.format(n)) for n in joined)
+
+
+def test_a_few_points_do_not_each_scan_a_file_of_ranges(db):
+    make_tables(db, ROWS)
+    db.run(
+        """DELETE FROM main WHERE id > 20; ANALYZE main; SET work_mem = '64kB';
+        CREATE FUNCTION fits(n int, t text) RETURNS bool LANGUAGE plpgsql
+            AS 'BEGIN RETURN true; END'"""
+    )
+    assert_spills_like_stock(
+        db,
+        """WITH d AS MATERIALIZED (SELECT * FROM far)
+        SELECT id FROM main JOIN d ON fits(id, name)
+        AND '1.0.0.0'::inet + id <<= set_masklen('1.0.0.0'::inet + d.key, 31)""",
+    )

@@ -127,8 +127,12 @@ is_suspended(const LjJoin *join)
 static int
 hazards_between(const LjJoin *join)
 {
-	return lj_estimate_output(join->root) |
-		   (is_suspended(join) ? LJ_HAZARD_USER_CODE : 0);
+	int hazards = lj_estimate_output(join->root);
+
+	if ((hazards & LJ_HAZARD_WRITES) && join->level->written_servers != NIL &&
+		!is_read_to_be_ordered(join))
+		hazards |= LJ_HAZARD_REMOTE_WRITES;
+	return hazards | (is_suspended(join) ? LJ_HAZARD_USER_CODE : 0);
 }
 
 /* Will the node read a foreign side once, lest its filter run under changing settings? */

@@ -20,6 +20,7 @@ extern bool lj_has_unsound_level(PlannerInfo *root);
 /* locks.c */
 extern const char *lj_why_locks_forbid(const LjJoin *join);
 extern const char *lj_why_not_lock_by_key(const LjJoin *join);
+extern bool lj_locks_remote_view(const LjJoin *join);
 extern bool lj_locks_by_scan(const LjJoin *join, Path *main);
 extern LjLocking lj_choose_locking(const LjJoin *join);
 

@@ -16,6 +16,7 @@
 #include "join/plan/join.h"
 #include "join/plan/level.h"
 #include "join/plan/path.h"
+#include "join/plan/side/side.h"
 #include "source/relabel.h"
 
 #define LOCKS "the statement locks the rows of a foreign table"
@@ -89,6 +90,30 @@ lj_why_locks_forbid(const LjJoin *join)
 		 !(is_target(join) && locked->has_eclass_joins)))
 		return LOCKS;
 	return NULL;
+}
+
+/*
+ * A view may refuse locks.  PostgreSQL's plan may end at an empty side before it meets
+ * that error, so a forced mode must not choose another order.
+ */
+bool
+lj_locks_remote_view(const LjJoin *join)
+{
+	PlannerInfo *root = join->root;
+	Relids locked = join->level->locks_foreign ? lj_locked_relids(root) : NULL;
+
+	for (int i = -1; (i = bms_next_member(locked, i)) >= 0;)
+		foreach_ptr(LjMember, member,
+					i != root->parse->resultRelation
+						? lj_members_of(root, root->simple_rel_array[i])
+						: NIL)
+		{
+			const LjRemoteTable *table = lj_learn_member(member);
+
+			if (table != NULL && !table->is_table)
+				return true;
+		}
+	return false;
 }
 
 /* A filter on such a key may turn out not to be sent, and the table to be read whole. */

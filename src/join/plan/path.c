@@ -138,6 +138,13 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 			return;
 	}
 	lj_discount_path(join, &path, main, lookup, &info);
+
+	/*
+	 * Rows out of the query's order are all read before its first.  The planner overlooks
+	 * that for the inner side of a nested loop, and spreads their cost over the loop.
+	 */
+	if (join->root->query_pathkeys != NIL && order == NIL)
+		path.startup_cost = path.total_cost;
 	if (lj_mode == LJ_MODE_AUTO || lj_force_admits(join))
 		enter_path(join, &path, main, lookup, &info);
 }
@@ -251,6 +258,8 @@ consider_join(LjJoin *join)
 	if (lj_mode == LJ_MODE_AUTO && !probed &&
 		(reason = lj_why_stock_is_better(join)) != NULL)
 		return reason;
+	if (!lj_competes() && !probed && lj_locks_remote_view(join))
+		return "the statement locks the rows of a remote view";
 	if (lj_join_is_steered(join->root))
 		return "another extension has chosen how it is made";
 	if (lj_joins_opaque_target(join->root, join->rel))

@@ -28,6 +28,7 @@ extern RelOptInfo *lj_search_joins(const LjJoinSearch *how, PlannerInfo *root,
 extern Path *lj_stock_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_may_loop(const LjJoin *join);
+extern bool lj_stock_loop_is_unsure(const LjJoin *join);
 extern bool lj_index_may_beat_range(const LjJoin *join);
 extern bool lj_stock_loop_asks_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
@@ -45,6 +46,9 @@ extern bool lj_stock_keeps_main(PlannerInfo *root, const Path *main, const LjPla
 extern const char *lj_why_stock_is_better(const LjJoin *join);
 extern const char *lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 								const LjPathInfo *info);
+
+/* rescans.c */
+extern void lj_avoid_rescans(PlannerInfo *root, RelOptInfo *rel);
 
 /* cost.c */
 extern double lj_count_misses(const LjJoin *join, Path *main, Path *lookup);
@@ -67,6 +71,8 @@ extern Cost lj_sifting_credit(const LjJoin *join, const Path *main);
 
 /* paging.c */
 extern double lj_likely_bytes(double rows, const Path *path);
+extern double lj_most_rows(PlannerInfo *root, Relids relids);
+extern bool lj_is_sure_to_split(const LjJoin *join, const Path *path);
 extern double lj_likely_room(const LjJoin *join);
 extern double lj_split_passes(const LjJoin *join, double bytes);
 extern double lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup);

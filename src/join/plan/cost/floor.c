@@ -52,6 +52,7 @@ search_with_our_paths(const LjJoinSearch *how, PlannerInfo *root, List *rels)
 	root->hasPseudoConstantQuals &= !hides;
 	result = search(how, root, rels);
 	root->hasPseudoConstantQuals |= hides;
+	lj_avoid_rescans(root, result);
 	return result;
 }
 

@@ -25,8 +25,6 @@
 /* A column may take so many bytes beyond its estimated width, as an offset or a gap. */
 #define COLUMN_MARGIN 4
 
-static double most_rows(PlannerInfo *root, Relids relids);
-
 /* The memory that so many of a path's rows take in a table. */
 double
 lj_likely_bytes(double rows, const Path *path)
@@ -45,13 +43,13 @@ most_rows_of_member(const LjMember *member)
 		return member->rel->tuples;
 	if (subroot != NULL && !subroot->parse->hasTargetSRFs &&
 		subroot->parse->setOperations == NULL)
-		return most_rows(subroot, subroot->all_baserels);
+		return lj_most_rows(subroot, subroot->all_baserels);
 	return get_float8_infinity();
 }
 
 /* Of a join of these relations, whatever its conditions. */
-static double
-most_rows(PlannerInfo *root, Relids relids)
+double
+lj_most_rows(PlannerInfo *root, Relids relids)
 {
 	double product = 1;
 	ListCell *cell;
@@ -87,8 +85,8 @@ may_show_in_a_loop(const LjJoin *join)
 }
 
 /* As lj_node_can_split() will find. */
-static bool
-is_sure_to_split(const LjJoin *join, const Path *path)
+bool
+lj_is_sure_to_split(const LjJoin *join, const Path *path)
 {
 	return path->pathkeys == NIL &&
 		   (join->clauses.arms == NIL || join->type == JOIN_INNER) &&
@@ -127,7 +125,7 @@ lj_rows_if_paged(const LjJoin *join, const Path *path, const Path *lookup)
 
 	if (lj_mode == LJ_MODE_AUTO && join->clauses.keys != NIL &&
 		join->clauses.arms == NIL && !(join->side.foreign && join->side.derived))
-		rows = Max(rows, Min(most_rows(join->root, join->lookup->relids),
+		rows = Max(rows, Min(lj_most_rows(join->root, join->lookup->relids),
 							 UNKNOWN_SIZE * fitting));
-	return rows <= fitting || is_sure_to_split(join, path) ? 0 : rows;
+	return rows <= fitting || lj_is_sure_to_split(join, path) ? 0 : rows;
 }

@@ -62,6 +62,20 @@ lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
 			   start + inner->cheapest_total_path->total_cost;
 }
 
+/* What the planner charges a nested loop for the probes of the rows that are wanted. */
+static Cost
+cost_of_probes(const LjJoin *join, const Path *probe)
+{
+	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
+
+	/* A number of rows tells a share only of the query's last join. */
+	if (wanted >= 1 && !bms_is_subset(join->root->all_baserels, join->rel->relids))
+		return 0;
+	if (wanted >= 1)
+		wanted = Min(wanted / join->rel->rows, 1);
+	return (wanted > 0 ? wanted : 1) * join->main->rows * probe->total_cost;
+}
+
 /*
  * Might PostgreSQL ask a foreign side for each main row?  Not if it has a plan for this
  * join that is far cheaper, for as many rows as are wanted.
@@ -70,16 +84,21 @@ bool
 lj_stock_may_loop(const LjJoin *join)
 {
 	Path *probe = lj_stock_loop_path(join->main, join->lookup);
-	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
 
 	if (!join->side.foreign || probe == NULL)
 		return false;
-	foreach_ptr(Path, other, wanted < 1 ? join->rel->pathlist : NIL)
+	foreach_ptr(Path, other, join->rel->pathlist)
 		if (other->param_info == NULL && lj_path_info(other) == NULL)
-			return LJ_HASH_JOIN_SHARE * (wanted > 0 ? wanted : 1) * join->main->rows *
-					   probe->total_cost <
-				   other->total_cost;
+			return LJ_HASH_JOIN_SHARE * cost_of_probes(join, probe) < other->total_cost;
 	return true;
+}
+
+/* If it might: could it as well read that side once? */
+bool
+lj_stock_loop_is_unsure(const LjJoin *join)
+{
+	return cost_of_probes(join, lj_stock_loop_path(join->main, join->lookup)) >
+		   join->lookup->cheapest_total_path->total_cost;
 }
 
 /*

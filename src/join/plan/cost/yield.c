@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "join/plan/cost/cost.h"
 #include "join/plan/level.h"
 #include "join/plan/side/side.h"
@@ -16,6 +18,15 @@
 
 /* So many requests do no harm, however small the table. */
 #define FEW_REQUESTS 10
+
+/* So many searches take about as long as to plant a tree. */
+#define FEW_POINTS 32
+
+/* A filter may leave so many times the rows that the planner expects. */
+#define MISJUDGEMENT 100
+
+/* A table whose size cannot be learnt is taken for so many times the planner's guess. */
+#define UNKNOWN_GROWTH 16
 
 /* In auto mode, why PostgreSQL's plan is plainly better, before any costing. */
 const char *
@@ -55,25 +66,80 @@ lj_why_stock_is_better(const LjJoin *join)
 }
 
 /*
- * Would the join probe a file, where a Hash Join only splits?  One that starts by key
- * comes to that if its requests cost so much that it must turn to a load.
+ * What a join's requests might cost, in rows.  With one key in each, a few more main rows
+ * than expected matter, so their filters are not trusted far.
+ */
+static double
+price_requests(const LjJoin *join, Path *main, Path *lookup)
+{
+	double keys = lj_count_misses(join, main, lookup);
+	bool is_batched = lj_may_read_ahead(join);
+
+	if (!is_batched)
+		keys *= Min(Max(lj_most_rows(join->root, join->main->relids) / main->rows, 1),
+					MISJUDGEMENT);
+	if (join->root->tuple_fraction >= 1 && lj_is_likely_to_stop(join))
+		keys = Min(keys, join->root->tuple_fraction);
+	return is_batched ? keys : keys * LJ_REQUEST_PRICE;
+}
+
+/*
+ * Would the join probe a file, where a Hash Join only splits, or a nested loop has a
+ * local index?  One that starts by key comes to that if its requests cost so much that it
+ * must turn to a load.
  */
 static bool
 is_likely_to_page(const LjJoin *join, Path *path, Path *main, Path *lookup, LjMode mode)
 {
-	double keys;
+	double excess;
+	double rows;
 
-	if (!enable_hashjoin || join->clauses.keys == NIL || join->clauses.arms != NIL ||
-		lj_rows_if_paged(join, path, lookup) == 0)
+	if (join->clauses.keys == NIL ||
+		!(join->clauses.arms == NIL
+			  ? enable_hashjoin
+			  : enable_nestloop && !join->side.foreign &&
+					lj_stock_loop_path(join->main, join->lookup) != NULL))
 		return false;
 	if (mode == LJ_MODE_ONCE)
-		return true;
-	if (!join->side.foreign || !join->side.size_known || lj_is_likely_to_stop(join) ||
-		lj_likely_bytes(lookup->rows, lookup) <= lj_likely_room(join))
+		return lj_rows_if_paged(join, path, lookup) > 0;
+	if (!join->side.foreign || lj_is_sure_to_split(join, path))
 		return false;
-	keys = lj_count_misses(join, main, lookup);
-	return keys * (lj_may_read_ahead(join) ? 1 : LJ_REQUEST_PRICE) >
-		   lookup->rows / LJ_KEY_PRICE + FEW_REQUESTS * LJ_REQUEST_PRICE;
+	excess = price_requests(join, main, lookup) - FEW_REQUESTS * LJ_REQUEST_PRICE;
+	if (excess <= 0)
+		return false;
+	rows = lj_likely_rows(join);
+	if (isinf(rows))
+		rows = UNKNOWN_GROWTH * lookup->rows;
+	return excess > rows / LJ_KEY_PRICE &&
+		   lj_likely_bytes(rows, lookup) > lj_likely_room(join);
+}
+
+/*
+ * A few points repay no interval tree, so each scans the ranges.  If those might lie in a
+ * file, a nested loop does better: it scans the points for each range.
+ */
+static bool
+may_scan_file_for_ranges(const LjJoin *join, Path *lookup)
+{
+	return join->clauses.keys == NIL && join->type == JOIN_INNER && enable_nestloop &&
+		   !lj_is_correlated(join->root) &&
+		   lj_most_rows(join->root, join->main->relids) <= FEW_POINTS &&
+		   lj_likely_bytes(lj_most_rows(join->root, join->lookup->relids), lookup) >
+			   lj_likely_room(join);
+}
+
+/* The rows that a load would fetch.  Where nobody knows, the planner's guess stands. */
+static double
+count_remote_rows(const LjJoin *join)
+{
+	double rows = lj_likely_rows(join);
+
+	if (join->side.derived || (!join->side.size_known && !isinf(rows)))
+		return rows;
+	rows = 0;
+	foreach_ptr(LjMember, member, lj_members_of(join->root, join->lookup))
+		rows += member->wrapper != lj_local_table ? member->rel->rows : 0;
+	return rows;
 }
 
 /*
@@ -86,18 +152,34 @@ locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 	double fitting = lj_likely_room(join) / lj_likely_bytes(1, lookup);
 	double duplicates;
 	double keys;
+	double excess;
+	double rows;
 
 	if (!lj_choose_locking(join).forbids_load)
 		return false;
 	if (lj_count_unsized(join->root, join->main) > 0)
 		return true;
-	if (!join->side.size_known)
-		return false;
 	duplicates = Max(lj_count_duplicates(join), 1);
 	keys = lj_count_misses(join, main, lookup);
-	return Min(keys * duplicates, lookup->rows) + keys +
-			   LJ_REQUEST_PRICE * keys / Min(lj_batch_size, fitting / 4 / duplicates) >
-		   lookup->rows * (1 + 1.0 / LJ_KEY_PRICE) + FEW_REQUESTS * LJ_REQUEST_PRICE;
+	excess = keys +
+			 LJ_REQUEST_PRICE * keys / Min(lj_batch_size, fitting / 4 / duplicates) -
+			 FEW_REQUESTS * LJ_REQUEST_PRICE;
+	if (excess <= 0)
+		return false;
+	rows = count_remote_rows(join);
+	return Min(keys * duplicates, rows) + excess > rows * (1 + 1.0 / LJ_KEY_PRICE);
+}
+
+/*
+ * Where PostgreSQL may loop, requests go on until the loop would have paid for a load. If
+ * it reads the table once after all, tiny batches have by then cost far more than that.
+ */
+static bool
+requests_may_last_too_long(const LjJoin *join, const LjPathInfo *info)
+{
+	return info->start_mode != LJ_MODE_ONCE && info->stock_may_loop &&
+		   lj_stock_loop_is_unsure(join) &&
+		   (lj_batch_size < LJ_KEY_PRICE || !lj_may_read_ahead(join));
 }
 
 /*
@@ -122,8 +204,8 @@ neither_mode_is_safe(const LjJoin *join, Path *main, Path *lookup)
 /*
  * Has PostgreSQL a way to read just a part of a foreign main side?  Then a path that
  * reads all of it should give way to the one with the sides swapped, which asks it by
- * key.  That gives up nothing if the lookup side is local, or far smaller than the main
- * side.
+ * key.  That gives up nothing if the lookup side is local, cannot be asked by key, or is
+ * far smaller than the main side.
  */
 static bool
 stock_reads_part_of_main(const LjJoin *join)
@@ -132,7 +214,7 @@ stock_reads_part_of_main(const LjJoin *join)
 		   lj_reads_foreign_table(join->root, join->main) &&
 		   (lj_stock_loop_path(join->lookup, join->main) != NULL ||
 			lj_has_sorted_path(join->main)) &&
-		   (!join->side.foreign ||
+		   (!join->side.foreign || !join->side.filters ||
 			(!lj_is_likely_to_stop(join) && !join->side.locked &&
 			 lj_count_unsized(join->root, join->main) == 0 &&
 			 FAR_SMALLER * lj_likely_rows(join) < join->main->rows));
@@ -159,9 +241,11 @@ lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 	if (info->stock_may_loop && lj_stock_loop_is_near(join->main, join->lookup) &&
 		lj_write_may_force_load(join))
 		return "a write of the statement might force a load";
-	if (is_likely_to_page(join, path, main, lookup, info->start_mode))
-		return "it would not fit the memory limit, and a Hash Join spills faster";
-	if (neither_mode_is_safe(join, main, lookup))
+	if (is_likely_to_page(join, path, main, lookup, info->start_mode) ||
+		may_scan_file_for_ranges(join, lookup))
+		return "it might not fit the memory limit, and PostgreSQL's join spills less";
+	if (neither_mode_is_safe(join, main, lookup) ||
+		requests_may_last_too_long(join, info))
 		return "requests would cost more than a load, and a load might read or lock too much";
 	if (stock_reads_part_of_main(join))
 		return "it is better to ask the other side by key";
