@@ -12,6 +12,7 @@
 #include "join/plan/cost/cost.h"
 #include "join/plan/level.h"
 #include "join/plan/path.h"
+#include "monitor/statements.h"
 #include "named/fdw/fdw.h"
 #include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"
@@ -34,6 +35,7 @@ static struct
 	ExecutorStart_hook_type start;
 	ExecutorRun_hook_type run;
 	ExecutorFinish_hook_type finish;
+	ExecutorEnd_hook_type end;
 	ProcessUtility_hook_type utility;
 	object_access_hook_type object_access;
 } next;
@@ -48,17 +50,20 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	PlannedStmt *statement;
 
 	lj_cursor_options = options;
+	lj_nesting++;
 	PG_TRY();
 	{
 		statement = next.planner(query, text, options, params);
 	}
 	PG_CATCH();
 	{
+		lj_nesting--;
 		lj_cursor_options = outer_options;
 		lj_citus_explain_error(&on_workers);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	lj_nesting--;
 	lj_cursor_options = outer_options;
 	statement->relationOids = list_concat(statement->relationOids, shared_lookups);
 	lj_rewrite_plan(before, query, options, statement);
@@ -129,13 +134,16 @@ static void
 start_executor(QueryDesc *query, int flags)
 {
 	bool will_run = !(flags & EXEC_FLAG_EXPLAIN_ONLY);
+	LjFrame frame;
 
+	lj_frame_begin(&frame);
 	if (will_run)
 		lj_guard_before_start(query->plannedstmt);
 	lj_own_writes_start(query, flags, next.start);
 	lj_deferred_adjust(query);
 	if (will_run && query->plannedstmt->parallelModeNeeded)
 		lj_offer_copies(query);
+	lj_frame_end(&frame, query);
 }
 
 /* The spool is begun first, so that it is what lj_sends_to_extension() sees. */
@@ -144,37 +152,96 @@ run_executor(LJ_RUN_PARAMETERS)
 {
 	LjWorkerLookups on_workers = lj_citus_before_run(query->plannedstmt);
 	LjSpool spool = lj_spool_begin(query, count);
+	bool is_parallel = query->plannedstmt->parallelModeNeeded;
 	LjRunning run;
+	LjFrame frame;
 
+	lj_frame_begin(&frame);
+	if (is_parallel)
+		lj_forget_workers();
 	lj_running_begin(&run, query, count);
+	lj_nesting++;
 	PG_TRY();
 	{
 		lj_own_writes_run(LJ_RUN_ARGUMENTS, next.run);
 	}
 	PG_CATCH();
 	{
+		lj_nesting--;
 		lj_running_end(&run);
 		lj_citus_explain_error(&on_workers);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	lj_nesting--;
 	lj_running_end(&run);
+	if (is_parallel)
+		lj_collect_workers();
+	lj_frame_end(&frame, query);
 	if (count == 0 && direction == ForwardScanDirection)
 		lj_guard_after_last_row(query);
 	if (spool.rows != NULL)
 		lj_spool_pass_on(spool, query);
 }
 
+static pg_noinline void
+finish_writes(QueryDesc *query)
+{
+	LjFrame frame;
+
+	lj_frame_begin(&frame);
+	lj_nesting++;
+	PG_TRY();
+	{
+		next.finish(query);
+	}
+	PG_FINALLY();
+	{
+		lj_nesting--;
+	}
+	PG_END_TRY();
+	lj_frame_end(&frame, query);
+}
+
+/* Only a statement that writes has anything left to run. */
 static void
 finish_executor(QueryDesc *query)
 {
+	bool writes = query->operation != CMD_SELECT || query->plannedstmt->hasModifyingCTE;
 	bool lifted = lj_deferred_lift(query);
 
-	lj_own_writes_finish(query, next.finish);
+	lj_own_writes_finish(query, writes ? finish_writes : next.finish);
 	if (lifted)
 		lj_deferred_restrict();
 }
 
+static void
+end_executor(QueryDesc *query)
+{
+	lj_end_executor(query, next.end);
+}
+
+static void
+count_utility(LJ_UTILITY_PARAMETERS)
+{
+	uint64 id = statement->queryId;
+	LjFrame frame;
+
+	lj_frame_begin(&frame);
+	lj_nesting++;
+	PG_TRY();
+	{
+		next.utility(LJ_UTILITY_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		lj_nesting--;
+	}
+	PG_END_TRY();
+	lj_end_utility(&frame, id);
+}
+
+/* An EXECUTE counts as the statement that was prepared. */
 static void
 run_utility(LJ_UTILITY_PARAMETERS)
 {
@@ -183,7 +250,8 @@ run_utility(LJ_UTILITY_PARAMETERS)
 		IsA(command, DiscardStmt) && ((DiscardStmt *) command)->target == DISCARD_ALL;
 
 	lj_guard_before_utility(command);
-	lj_own_writes_utility(LJ_UTILITY_ARGUMENTS, next.utility);
+	lj_own_writes_utility(LJ_UTILITY_ARGUMENTS,
+						  IsA(command, ExecuteStmt) ? next.utility : count_utility);
 	if (discards)
 		lj_registry_discard();
 }
@@ -213,6 +281,7 @@ lj_install_hooks(void)
 	INSTALL(ExecutorStart_hook, start_executor, start, standard_ExecutorStart);
 	INSTALL(ExecutorRun_hook, run_executor, run, standard_ExecutorRun);
 	INSTALL(ExecutorFinish_hook, finish_executor, finish, standard_ExecutorFinish);
+	INSTALL(ExecutorEnd_hook, end_executor, end, standard_ExecutorEnd);
 	INSTALL(ProcessUtility_hook, run_utility, utility, standard_ProcessUtility);
 	INSTALL(object_access_hook, access_object, object_access, NULL);
 }

@@ -9,6 +9,7 @@
 #include "correlated/batch.h"
 #include "hooks.h"
 #include "join/exec/node.h"
+#include "monitor/statements.h"
 #include "named/catalog/own_scan.h"
 #include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"
@@ -36,6 +37,7 @@ _PG_init(void)
 	lj_copies_init();
 	lj_guard_init();
 	lj_pgfdw_init();
+	lj_statements_init();
 
 	lj_install_hooks();
 }

@@ -140,3 +140,43 @@ CREATE FUNCTION advise(query text)
     RETURNS TABLE (relation regclass, read text, reason text, hint text)
     AS 'MODULE_PATHNAME', 'lj_advise' LANGUAGE C STRICT ROWS 10;
 COMMENT ON FUNCTION advise IS 'how a query would read each of its foreign tables, and why';
+
+CREATE FUNCTION read_statements(
+    OUT dbid oid,
+    OUT userid oid,
+    OUT queryid bigint,
+    OUT calls bigint,
+    OUT requests bigint,
+    OUT keys_sent bigint,
+    OUT rows_fetched bigint,
+    OUT wait_time double precision,
+    OUT cache_hits bigint,
+    OUT loads bigint,
+    OUT spilled_bytes bigint
+) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'lj_read_statements' LANGUAGE C PARALLEL RESTRICTED;
+COMMENT ON FUNCTION read_statements IS 'the rows of lookupjoin.statements';
+
+CREATE VIEW statements AS SELECT * FROM read_statements();
+COMMENT ON VIEW statements IS 'what the lookups of each statement have cost, on the whole server';
+GRANT SELECT ON statements TO PUBLIC;
+
+CREATE FUNCTION reset_statements() RETURNS void
+    AS 'MODULE_PATHNAME', 'lj_reset_statements' LANGUAGE C;
+COMMENT ON FUNCTION reset_statements IS 'empties lookupjoin.statements';
+REVOKE ALL ON FUNCTION reset_statements FROM PUBLIC;
+
+CREATE FUNCTION read_progress(
+    OUT pid integer,
+    OUT phase text,
+    OUT relation regclass,
+    OUT rows_done bigint,
+    OUT rows_total bigint,
+    OUT requests bigint
+) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'lj_read_progress' LANGUAGE C PARALLEL RESTRICTED ROWS 10;
+COMMENT ON FUNCTION read_progress IS 'the rows of lookupjoin.progress';
+
+CREATE VIEW progress AS SELECT * FROM read_progress();
+COMMENT ON VIEW progress IS 'what each process that is joining or loading has done so far';
+GRANT SELECT ON progress TO PUBLIC;

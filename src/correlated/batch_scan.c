@@ -53,6 +53,7 @@ typedef struct Batch
 	MemoryContext row_context; /* for the values of the cached row that was returned */
 	ResourceOwner owner;
 	LjReport report;
+	LjProgress progress; /* a call counts as a row */
 
 	/* The present call. */
 	bool started;
@@ -141,6 +142,10 @@ prepare(Batch *node)
 		list_make1_oid(lj_wrapper_exposure(node->wrapper, node->query.scan->fs_server));
 	LjKey *key = lj_key_create(1);
 
+	lj_counted_start(&node->report.counted);
+	lj_progress_start(&node->progress,
+					  (LjSubject){node->query.relid, &node->report.stats.requests},
+					  LJ_PHASE_PROBING, 0);
 	if (estate->es_epq_active)
 		node->note = "a recheck must see the rows that were joined";
 	else if (!lj_direct_remote_read)
@@ -279,6 +284,7 @@ fetch(Batch *node, Datum key)
 	LjCaller caller = {node, lj_batch_size, {each_coming_key, node}};
 	bool isnull = false;
 	uint64 served = 0;
+	LjWait wait;
 	LjRef group;
 
 	if (node->is_auto)
@@ -299,7 +305,9 @@ fetch(Batch *node, Datum key)
 		lj_credit_pause(&node->credit);
 		return LJ_ALONE;
 	}
+	lj_wait_for_request(&wait, &node->progress);
 	try_batch(node);
+	lj_wait_end(&wait);
 	group = node->note ? LJ_ALONE : lj_cache_find(cache, &key, &isnull, false);
 	return lj_is_answer(group) ? group : LJ_ALONE;
 }
@@ -349,6 +357,7 @@ start_call(Batch *node)
 		node->next = lj_table_first(node->lookup.cache->rows, node->group);
 	stats->misses += stats->requests > requests;
 	stats->hits += stats->requests == requests;
+	lj_progress_advance(&node->progress, 1);
 	node->started = node->keeps_key = true;
 	node->rows_read = 0;
 }
@@ -358,14 +367,13 @@ read_scan(Batch *node, Datum **values, bool **nulls)
 {
 	bool timed = node->rows_read == 0;
 	TupleTableSlot *slot;
-	instr_time started;
+	LjWait wait;
 
-	INSTR_TIME_SET_ZERO(started);
 	if (timed)
-		INSTR_TIME_SET_CURRENT(started);
+		lj_wait_for_request(&wait, &node->progress);
 	slot = ExecProcNode(outerPlanState(node));
 	if (timed)
-		lj_credit_note_request(&node->credit, lj_seconds_since(started));
+		lj_credit_note_request(&node->credit, lj_wait_end(&wait));
 	if (TupIsNull(slot))
 		return false;
 	slot_getallattrs(slot);
@@ -437,8 +445,15 @@ rescan(CustomScanState *state)
 }
 
 static void
+shut_down(CustomScanState *state)
+{
+	lj_report_count(&((Batch *) state)->report);
+}
+
+static void
 end(CustomScanState *state)
 {
+	shut_down(state);
 	lj_guard_unwatch(state);
 	ExecEndNode(outerPlanState(state));
 }
@@ -463,6 +478,7 @@ static const CustomExecMethods exec_methods = {
 	.ExecCustomScan = exec,
 	.EndCustomScan = end,
 	.ReScanCustomScan = rescan,
+	.ShutdownCustomScan = shut_down,
 	.ExplainCustomScan = explain,
 };
 

@@ -18,8 +18,8 @@
 #ifndef LJ_LOOKUP_ONCE_H
 #define LJ_LOOKUP_ONCE_H
 
-#include "lookup/progress.h"
 #include "lookup/split.h"
+#include "lookup/totals.h"
 #include "source/source.h"
 
 /* A load, on its way into the caller's table. */

@@ -21,7 +21,6 @@
 #include "common/hashfn.h"
 #include "port/pg_bitutils.h"
 
-#include "lookup/progress.h"
 #include "lookup/split.h"
 #include "store/hash_index.h"
 
@@ -144,7 +143,8 @@ add_run(LjSplit *split, LjSide side, LjRun *run)
 	const bool *nulls = split->row.nulls;
 	LjProgress progress;
 
-	lj_progress_start(&progress, "splitting spilled rows", (double) run->rows);
+	lj_progress_start(&progress, split->how.subject, LJ_PHASE_SPLITTING,
+					  (double) run->rows);
 	while (read_row(split, side, run))
 	{
 		uint64 hash = lj_key_hash(split->table->key, side, values, nulls);
@@ -481,7 +481,8 @@ lj_split_end_main_side(LjSplit *split)
 
 	for (int i = 0; i < split->nparts; i++)
 		rows += (double) split->parts[i].runs[LJ_MAIN].rows;
-	lj_progress_start(&split->progress, "joining spilled rows", rows);
+	lj_progress_start(&split->progress, split->how.subject, LJ_PHASE_JOINING_SPILLED,
+					  rows);
 	finish_split(split);
 	end_residence(split);
 }

@@ -9,6 +9,7 @@
 #ifndef LJ_LOOKUP_SPLIT_H
 #define LJ_LOOKUP_SPLIT_H
 
+#include "lookup/progress.h"
 #include "store/dense.h"
 #include "store/spill_file.h"
 
@@ -27,6 +28,7 @@ typedef struct LjSplitting
 	uint8 *hot; /* if set, a bit for each bucket with frequent main keys; is freed */
 	uint64 other_disk; /* bytes that the caller has there besides */
 	uint64 *peak_disk;
+	LjSubject subject;
 } LjSplitting;
 
 typedef struct LjSplit LjSplit;

@@ -176,6 +176,10 @@ add_row(const Walk *walk, Oid relid, Advice advice)
 	if (strcmp(advice.reason, LJ_NO_KEY_FILTER) == 0)
 		hint =
 			"Join on a plain column, of a type that its wrapper sends and that the remote column really has.";
+	else if (strcmp(advice.reason, LJ_NO_REMOTE_TABLE) == 0)
+		hint = "Check the foreign table's options schema_name and table_name.";
+	else if (strcmp(advice.reason, LJ_NO_REMOTE_COLUMN) == 0)
+		hint = "Check the column's name, or its option column_name.";
 	nulls[3] = hint == NULL;
 	values[3] = hint != NULL ? CStringGetTextDatum(hint) : 0;
 	tuplestore_putvalues(walk->result->setResult, walk->result->setDesc, values, nulls);

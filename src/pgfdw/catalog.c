@@ -550,6 +550,7 @@ lj_ask_about_tables(List *tables, Snapshot snapshot)
 	const LjRemoteTable *first = linitial(tables);
 	bool wants_statistics = false;
 	LjRemoteQuery query = {0};
+	List *absent = list_copy(tables);
 	int queries = 1;
 	ListCell *cell;
 
@@ -565,9 +566,12 @@ lj_ask_about_tables(List *tables, Snapshot snapshot)
 					  snapshot))
 	{
 		const char **row = lfirst(cell);
+		LjRemoteTable *table = list_nth(tables, (int) number_in(row[TABLE_NUMBER]) - 1);
 
-		queries += take_table(list_nth(tables, (int) number_in(row[TABLE_NUMBER]) - 1),
-							  row, snapshot);
+		queries += take_table(table, row, snapshot);
+		absent = list_delete_ptr(absent, table);
 	}
+	foreach_ptr(LjRemoteTable, table, absent)
+		table->why_unrepeatable = LJ_NO_REMOTE_TABLE;
 	return queries;
 }

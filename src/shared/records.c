@@ -16,8 +16,9 @@
 LjDirectory *lj_directory = NULL;
 dsa_area *lj_directory_area = NULL;
 
-static void
-find_directory(void)
+/* Sets lj_directory, without the area. */
+void
+lj_directory_locate(void)
 {
 	LjDirectory *directory;
 	bool found;
@@ -40,7 +41,7 @@ find_directory(void)
 bool
 lj_directory_exists(void)
 {
-	find_directory();
+	lj_directory_locate();
 	return lj_directory->area != DSM_HANDLE_INVALID;
 }
 
@@ -50,7 +51,7 @@ attach_area(void)
 	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
 	dsa_area *area;
 
-	find_directory();
+	lj_directory_locate();
 	LWLockAcquire(&lj_directory->lock, LW_EXCLUSIVE);
 	if (lj_directory_exists())
 		area = dsa_attach(lj_directory->area);

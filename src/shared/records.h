@@ -58,6 +58,7 @@ typedef struct LjDirectory
 {
 	LWLock lock; /* for all but the atomic fields */
 	dsa_handle area;
+	dsm_handle board; /* see board.c */
 	dsa_pointer copies;
 	uint64 last_id;
 } LjDirectory;
@@ -65,6 +66,7 @@ typedef struct LjDirectory
 extern LjDirectory *lj_directory;
 extern dsa_area *lj_directory_area;
 
+extern void lj_directory_locate(void);
 extern void lj_directory_lock(LWLockMode mode);
 extern LjCopyRecord *lj_directory_find(Oid database, Oid relid, bool create);
 extern LjImageRecord *lj_directory_current(const LjCopyRecord *copy);

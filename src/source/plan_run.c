@@ -10,11 +10,14 @@
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "source/attempt.h"
 #include "source/plan_run.h"
+
+static QueryEnvironment *environment; /* an empty one, which marks our executors */
 
 static bool
 receive_row(TupleTableSlot *slot, DestReceiver *receiver)
@@ -25,6 +28,24 @@ receive_row(TupleTableSlot *slot, DestReceiver *receiver)
 	slot_getallattrs(slot);
 	run->stopped = !run->consume(run->arg, slot->tts_values, slot->tts_isnull);
 	return !run->stopped;
+}
+
+/* Is this executor one of ours?  Its receiver cannot tell, since that may be freed. */
+bool
+lj_is_plan_run(const QueryDesc *query)
+{
+	return query->queryEnv != NULL && query->queryEnv == environment;
+}
+
+static QueryEnvironment *
+get_environment(void)
+{
+	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (environment == NULL)
+		environment = create_queryEnv();
+	MemoryContextSwitchTo(old);
+	return environment;
 }
 
 /* Requests that are described alike count as one statement. */
@@ -46,8 +67,9 @@ lj_plan_run_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 	run->receiver = *None_Receiver;
 	run->receiver.receiveSlot = receive_row;
 	PushActiveSnapshot(snapshot);
-	run->query = CreateQueryDesc(plan, text, snapshot, InvalidSnapshot, &run->receiver,
-								 params, NULL, counts_rows ? INSTRUMENT_ROWS : 0);
+	run->query =
+		CreateQueryDesc(plan, text, snapshot, InvalidSnapshot, &run->receiver, params,
+						get_environment(), counts_rows ? INSTRUMENT_ROWS : 0);
 	ExecutorStart(run->query, 0);
 	PopActiveSnapshot();
 	return run;

@@ -33,6 +33,7 @@ extern uint64 lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot sna
 							   uint64 most_rows, LjConsumer consume, void *arg);
 extern ErrorData *lj_plan_run_try(PlannedStmt *plan, const char *text, Snapshot snapshot,
 								  LjConsumer consume, void *arg);
+extern bool lj_is_plan_run(const QueryDesc *query);
 extern uint64 lj_query_id(const char *text);
 
 #endif

@@ -25,7 +25,7 @@ typedef enum LjReach
 /* All false is a column of which nothing is known. */
 typedef struct LjRemoteColumn
 {
-	AttrNumber attnum; /* there */
+	AttrNumber attnum; /* there; 0 if its catalog shows no such column */
 	bool comparable;   /* does a filter there keep every row that it would here? */
 	bool exact;		   /* and no other? */
 	bool computable;   /* does a function of it give the same there? */
@@ -55,6 +55,9 @@ typedef struct LjRemoteServer
 	bool shows_database;
 	bool shows_statistics;
 } LjRemoteServer;
+
+#define LJ_NO_REMOTE_TABLE "the remote table does not exist"
+#define LJ_NO_REMOTE_COLUMN "the remote table has no column for this key"
 
 typedef struct LjRemoteTable
 {

@@ -161,6 +161,7 @@ static void
 shut_down_node(CustomScanState *state)
 {
 	lj_overlap_end((LjNode *) state);
+	lj_report_count(&((LjNode *) state)->report);
 }
 
 static void
@@ -175,6 +176,7 @@ end_node(CustomScanState *state)
 	node->prober->end(node);
 	lj_queue_reset(&node->queue);
 	lj_side_drop_preserved(node);
+	lj_report_count(&node->report);
 	lj_report_submit(node);
 	foreach(cell, state->custom_ps)
 		ExecEndNode(lfirst(cell));

@@ -169,6 +169,8 @@ lj_node_advance(LjNode *node)
 				"It failed to read its remaining rows before a foreign table was written."));
 	node->phase = LJ_NODE_PROBING;
 	more = node->prober->advance(node);
+	if (!more)
+		lj_progress_end(&node->queue.progress);
 	lj_node_enter(node, LJ_NODE_PAIRING);
 	MemoryContextSwitchTo(old);
 	return more;

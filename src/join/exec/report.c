@@ -50,6 +50,16 @@ lj_report_disk(LjNode *node, uint64 bytes)
 	node->report.peak_disk = Max(node->report.peak_disk, bytes);
 }
 
+/* Charges the statement with what is new. */
+void
+lj_report_count(LjReport *report)
+{
+	LjStats stats = report->stats;
+
+	stats.hits += report->rows_sifted[LJ_MAIN];
+	lj_counted_update(&report->counted, &stats, report->loads, report->peak_disk);
+}
+
 /* The figures of this process and of the workers that have finished. */
 LjReport
 lj_report_total(LjNode *node)

@@ -9,6 +9,7 @@
 #include "commands/explain.h"
 
 #include "join/exec/input/input.h"
+#include "lookup/totals.h"
 #include "store/joint_table.h"
 #include "store/stats.h"
 
@@ -22,6 +23,10 @@ typedef struct LjReport
 	uint64 rows_sifted[2]; /* by LjSide: dropped on their page */
 	uint64 joint_bytes;	   /* of a table that all processes share */
 	bool turned;		   /* to once, from another mode */
+
+	/* For lookupjoin.statements, and of this process alone. */
+	uint64 loads;
+	LjCounted counted;
 } LjReport;
 
 typedef struct LjWorkers
@@ -35,6 +40,7 @@ typedef struct LjWorkers
 /* report.c */
 extern void lj_report_misses(LjNode *node, uint64 keys);
 extern void lj_report_disk(LjNode *node, uint64 bytes);
+extern void lj_report_count(LjReport *report);
 extern LjReport lj_report_total(LjNode *node);
 extern Size lj_report_size(void);
 extern void lj_report_share(LjNode *node, dsm_segment *segment, void *space);

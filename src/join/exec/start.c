@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "nodes/nodeFuncs.h"
 #include "tcop/pquery.h"
 
 #include "join/exec/node.h"
@@ -91,6 +92,31 @@ guard_against_settings(LjNode *node)
 		node->run.rereads = lj_is_row_join(node) && node->source == NULL;
 }
 
+static bool
+find_relation(PlanState *state, Oid *relid)
+{
+	if ((IsA(state, SeqScanState) || IsA(state, IndexScanState) ||
+		 IsA(state, IndexOnlyScanState) || IsA(state, BitmapHeapScanState) ||
+		 IsA(state, ForeignScanState)) &&
+		((ScanState *) state)->ss_currentRelation != NULL)
+		*relid = RelationGetRelid(((ScanState *) state)->ss_currentRelation);
+	return OidIsValid(*relid) || planstate_tree_walker(state, find_relation, relid);
+}
+
+/* The first table stands for a lookup side.  A named lookup counts its own requests. */
+static LjSubject
+subject_of(LjNode *node)
+{
+	LjSubject subject = {InvalidOid, node->named != NULL ? &lj_totals.of[LJ_REQUESTS]
+														 : &node->report.stats.requests};
+
+	if (node->source != NULL && node->source->leaves != NIL)
+		subject.relid = ((LjLeaf *) linitial(node->source->leaves))->relid;
+	else
+		find_relation(node->sides[LJ_LOOKUP].child, &subject.relid);
+	return subject;
+}
+
 /* Settles, before the first row, what depends on how the statement is being run. */
 void
 lj_node_start(LjNode *node)
@@ -108,7 +134,9 @@ lj_node_start(LjNode *node)
 	node->run.read_ahead = lj_reading_may_be_early(node->plan.main_reading, estate);
 	if (node->run.read_ahead && node->queue.held_by == NULL)
 		node->queue.leash = lj_leash_create(main->child, node->plan.main_reading, main);
-	lj_progress_start(&node->queue.progress, "probing",
+	if (node->named == NULL)
+		lj_counted_start(&node->report.counted);
+	lj_progress_start(&node->queue.progress, subject_of(node), LJ_PHASE_PROBING,
 					  node->run.rescans ? 0 : main->child->plan->plan_rows);
 	ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
 									 lj_mode_name(node->plan.start_mode))));

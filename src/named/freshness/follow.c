@@ -274,6 +274,7 @@ lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
 {
 	LjNamed *lookup = access->lookup;
 	LjStats *stats = &lookup->counters->engine;
+	LjStats one = {.requests = 1, .keys_sent = 1};
 
 	Assert(lookup->origin.index_probe != NULL && lookup->holding.base != NULL);
 	lj_push_followed_snapshot(access);
@@ -283,7 +284,8 @@ lj_follow_probe(const LjAccess *access, const LjProbe *probe, LjStash *answer)
 	PopActiveSnapshot();
 	stats->requests++;
 	stats->keys_sent++;
-	stats->rows_fetched += answer->table->nrows;
+	stats->rows_fetched += one.rows_fetched = answer->table->nrows;
+	lj_count_traffic(&(LjStats){0}, &one);
 	pay(access, LJ_KEY_PRICE * (double) Max(answer->table->nrows, 1));
 }
 

@@ -65,7 +65,7 @@ lj_finish_probe(LjNamed *lookup, const LjProbe *probe, const LjMatches *matches,
 {
 	LjCounters *counters = lookup->counters;
 
-	counters->engine.hits += !missed;
+	lj_count_hits(lookup, !missed);
 	counters->engine.misses += missed;
 	counters->not_found += matches->count == 0;
 	if (matches->count > 1)

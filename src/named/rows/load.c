@@ -120,8 +120,8 @@ read_all(LjSource *source, Snapshot snapshot, void *arg)
 	const LjShape *shape = load->store->shape;
 
 	load->row = lj_values_create(shape);
-	lj_progress_start(&load->base.progress,
-					  psprintf("loading \"%s\"", shape->definition.name),
+	lj_progress_start(&load->base.progress, lj_named_subject(load->lookup),
+					  load->previous != NULL ? LJ_PHASE_REFRESHING : LJ_PHASE_LOADING,
 					  load->base.progress.total);
 	if (load->previous == NULL || shape->definition.nkeys == 0 ||
 		!read_changes(load, source, snapshot))
@@ -187,6 +187,8 @@ lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 
 	store = load->store;
 	pfree(load);
+	lj_totals.of[LJ_LOADS]++;
+	lj_totals.of[LJ_SPILLED_BYTES] += lj_store_disk_bytes(store);
 	lookup->counters->loads++;
 	lookup->counters->loaded_at = GetCurrentTimestamp();
 	lookup->loaded_rows = (double) store->source_rows;

@@ -133,6 +133,31 @@ lj_options(const LjNamed *lookup)
 	return &lookup->shape.definition.options;
 }
 
+static inline void
+lj_count_hits(LjNamed *lookup, uint64 probes)
+{
+	lookup->counters->engine.hits += probes;
+	lj_totals.of[LJ_CACHE_HITS] += probes;
+}
+
+/* Its work shows the requests of the whole statement. */
+static inline LjSubject
+lj_named_subject(const LjNamed *lookup)
+{
+	const uint64 *requests = &lookup->counters->engine.requests;
+
+	return (LjSubject){lookup->shape.definition.relid, requests,
+					   (int64) (lj_totals.of[LJ_REQUESTS] - *requests),
+					   lookup->shape.definition.name};
+}
+
+static inline void
+lj_named_begin_wait(const LjNamed *lookup, LjWait *wait, LjPhase phase)
+{
+	lj_wait_begin(wait);
+	lj_progress_show(&(LjProgress){lj_named_subject(lookup)}, phase);
+}
+
 /* Do its rows come from the server's copy now? */
 static inline bool
 lj_uses_copy(const LjNamed *lookup)

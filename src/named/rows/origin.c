@@ -370,6 +370,8 @@ lj_origin_read(LjNamed *lookup, Snapshot snapshot, bool lock_rows, LjReadFunctio
 	MemoryContext old = MemoryContextSwitchTo(context);
 	LjReaderScope scope;
 	bool up_to_date = lookup->writes_seen == lj_write_count;
+	LjStats before;
+	LjWait wait;
 
 	check_stack_depth();
 	lj_origin_check_idle(lookup);
@@ -377,16 +379,23 @@ lj_origin_read(LjNamed *lookup, Snapshot snapshot, bool lock_rows, LjReadFunctio
 	lj_origin_resolve(lookup);
 	lj_origin_catch_up(lookup);
 	lj_become_reader(&lookup->shape.definition, &scope);
+	before = lookup->counters->engine;
+	lj_named_begin_wait(lookup, &wait, LJ_PHASE_REQUESTING);
 	lookup->reading = true;
+	lj_nesting++;
 	PG_TRY();
 	{
 		read(choose_source(lookup, lock_rows), GetActiveSnapshot(), arg);
 	}
 	PG_FINALLY();
 	{
+		lj_nesting--;
 		lookup->reading = false;
 	}
 	PG_END_TRY();
+	lj_wait_end(&wait);
+	lj_count_traffic(&before, &lookup->counters->engine);
+
 	/* What the source itself has written, such as a log of its calls, voids nothing. */
 	if (up_to_date)
 		lookup->writes_seen = lj_write_count;

@@ -470,7 +470,7 @@ lj_snapshot_count_probes(LjSnapshot *snap, const LjRef *groups, int count)
 	LjCounters *counters = snap->access.lookup->counters;
 	int absent = 0;
 
-	counters->engine.hits += count;
+	lj_count_hits(snap->access.lookup, count);
 	for (int i = 0; i < count; i++)
 		absent += groups[i] == LJ_NO_ROW;
 	counters->not_found += absent;

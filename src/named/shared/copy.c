@@ -128,9 +128,16 @@ static bool
 await_load_lock(LjNamed *lookup)
 {
 	Oid relid = lookup->shape.definition.relid;
+	LjWait wait;
 
-	return lj_copy_lock(relid, false) ||
-		   (!lj_origin_is_written(lookup) && lj_copy_lock(relid, true));
+	if (lj_copy_lock(relid, false))
+		return true;
+	if (lj_origin_is_written(lookup))
+		return false;
+	lj_named_begin_wait(lookup, &wait, LJ_PHASE_AWAITING_LOADER);
+	lj_copy_lock(relid, true);
+	lj_wait_end(&wait);
+	return true;
 }
 
 static void
@@ -147,8 +154,10 @@ count_load(LjCounters *counters, const LjLoadJob *job)
 	counters->engine.requests += job->stats.requests;
 	counters->engine.keys_sent += job->stats.keys_sent;
 	counters->engine.rows_fetched += job->stats.rows_fetched;
+	lj_count_traffic(&(LjStats){0}, &job->stats);
 	if (job->outcome != LJ_LOAD_DONE)
 		return;
+	lj_totals.of[LJ_LOADS]++;
 	counters->loads++;
 	counters->loaded_at = GetCurrentTimestamp();
 }
@@ -182,6 +191,7 @@ run_loader(LjNamed *lookup, bool changes_only, int patience_ms)
 	Size bytes = sizeof(LjLoadJob) + settings->len;
 	LjLoadJob *job = palloc(bytes);
 	LjWorkerState state;
+	LjWait wait;
 
 	*job = (LjLoadJob){.relid = lookup->shape.definition.relid,
 					   .owner = lookup->shape.definition.owner,
@@ -194,11 +204,13 @@ run_loader(LjNamed *lookup, bool changes_only, int patience_ms)
 					   .spill = lj_spill,
 					   .temp_file_limit = temp_file_limit};
 	memcpy(job->settings, settings->data, settings->len);
+	lj_named_begin_wait(lookup, &wait, LJ_PHASE_AWAITING_LOADER);
 	if (!has_shared_memory(lookup, bytes))
 		job->outcome = LJ_LOAD_NO_MEMORY;
 	else if ((state = lj_worker_run("lj_loader_main", job, bytes, patience_ms)) !=
 			 LJ_WORKER_ENDED)
 		job->outcome = state == LJ_WORKER_RUNNING ? LJ_LOAD_GOES_ON : LJ_LOAD_NO_WORKER;
+	lj_wait_end(&wait);
 	count_load(lookup->counters, job);
 	return job;
 }

@@ -91,7 +91,7 @@ get_one(FunctionCallInfo fcinfo, Found *found)
 	if (found->possible && lookup->holding.store != NULL &&
 		(ready = lj_results_find(lookup->holding.store, &found->probe)) != 0)
 	{
-		lookup->counters->engine.hits++;
+		lj_count_hits(lookup, 1);
 		return ready;
 	}
 	return find_key(LJ_ASK_ONE, found) ? first_match(found) : (Datum) 0;

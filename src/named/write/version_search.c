@@ -222,7 +222,7 @@ lj_find_neighbours(LjVersioner *versioner, LjValues row)
 	uint64 fetched = stats->rows_fetched;
 	LjNeighbours neighbours;
 
-	stats->hits += store != NULL;
+	lj_count_hits(lookup, store != NULL);
 	stats->misses += store == NULL;
 	if (store != NULL)
 		return search_store(lookup, store, row);

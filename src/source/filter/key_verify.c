@@ -102,6 +102,8 @@ lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table, bool never
 
 	if (table->why_unfiltered != NULL)
 		return table->why_unfiltered;
+	if (column->attnum == InvalidAttrNumber)
+		return table->why_unrepeatable ? table->why_unrepeatable : LJ_NO_REMOTE_COLUMN;
 	if (!column->comparable || (base->computed && !column->computable) ||
 		(base->by_locale && !column->same_locale))
 		return LJ_NO_KEY_FILTER;

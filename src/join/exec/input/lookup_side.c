@@ -190,16 +190,29 @@ read_child(LjNode *node, LjInput *input, bool *was_read, LjConsumer consume, voi
 	pfree(rows.nulls);
 }
 
+/* Counts a load, and shows it until the wait is ended. */
+void
+lj_side_begin_load(LjNode *node, LjWait *wait, LjProgress *progress, double total)
+{
+	node->report.loads++;
+	lj_wait_begin(wait);
+	lj_progress_start(progress, node->queue.progress.subject, LJ_PHASE_LOADING, total);
+}
+
 /* An LjProducer.  The partial child has the same output as the whole one. */
 void
 lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg)
 {
 	LjNode *node = arg;
 	LjInput input = node->sides[LJ_LOOKUP];
+	LjLoad load = {consume, consume_arg};
+	LjWait wait;
 
 	input.child = list_nth(node->state.custom_ps, LJ_PARTIAL_CHILD);
 	lj_input_find_pages(&input);
-	read_child(node, &input, &node->side.share_was_read, consume, consume_arg);
+	lj_side_begin_load(node, &wait, &load.progress, 0);
+	read_child(node, &input, &node->side.share_was_read, lj_load_row, &load);
+	lj_wait_end(&wait);
 }
 
 /* Loads every row of the lookup side that the join may need. */
@@ -259,11 +272,13 @@ fill_preserved(LjNode *node, LjStash *keys)
 {
 	Snapshot snapshot = lj_node_estate(node)->es_snapshot;
 	LjLoad load = {preserve_row, node->side.preserved = lj_node_stash(node, LJ_LOOKUP)};
+	LjWait wait;
 
 	node->side.preserved->memory.limit =
 		Max(node->side.preserved->memory.limit,
 			(Size) (PRESERVED_SHARE * (double) lj_memory_room(&node->memory)));
-	lj_progress_start(&load.progress, "loading", 0);
+	lj_wait_begin(&wait);
+	lj_progress_start(&load.progress, node->queue.progress.subject, LJ_PHASE_LOADING, 0);
 	if (keys != NULL)
 		lj_prune_unowned(node, keys);
 	node->side.preserved_by_key =
@@ -271,7 +286,10 @@ fill_preserved(LjNode *node, LjStash *keys)
 										  lj_node_may_load(node), lj_load_row, &load);
 	node->side.for_one_scan |= node->side.preserved_by_key;
 	if (node->side.preserved_by_key)
+	{
+		lj_wait_end(&wait);
 		return;
+	}
 	lj_stash_reset(node->side.preserved);
 	if (keys != NULL && keys->table->pager == NULL && lj_stash_count_keys(keys) > 0 &&
 		keys->table->pager == NULL)
@@ -280,6 +298,7 @@ fill_preserved(LjNode *node, LjStash *keys)
 		node->side.for_one_scan = true;
 	}
 	lj_load_all(node->source, snapshot, &load);
+	lj_wait_end(&wait);
 }
 
 /*

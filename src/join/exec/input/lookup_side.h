@@ -31,6 +31,8 @@ extern int lj_side_child_flags(LjNode *node, int eflags);
 extern void lj_side_init(LjNode *node);
 extern void lj_side_preserve(LjNode *node);
 extern void lj_side_drop_preserved(LjNode *node);
+extern void lj_side_begin_load(LjNode *node, LjWait *wait, LjProgress *progress,
+							   double total);
 extern void lj_side_load(LjNode *node, LjLoad *load);
 extern void lj_side_read_share(void *arg, LjConsumer consume, void *consume_arg);
 

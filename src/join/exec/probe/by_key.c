@@ -154,20 +154,34 @@ open_alone(LjNode *node, const Datum *keys, const bool *nulls)
 {
 	EState *estate = lj_node_estate(node);
 	MemoryContext old = MemoryContextSwitchTo(estate->es_query_cxt);
+	LjWait wait;
 
 	if (node->by_key.lookup.answer == NULL && node->source->foreign &&
 		(node->run.suspendable || node->plan.derived ||
 		 list_length(node->source->leaves) > 1))
 		node->by_key.lookup.answer = lj_node_stash(node, LJ_LOOKUP);
 	lj_report_misses(node, 1);
+	lj_wait_for_request(&wait, &node->queue.progress);
 	lj_lookup_open(&node->by_key.lookup, node->source, estate->es_snapshot, keys, nulls);
+	lj_wait_end(&wait);
+	node->by_key.awaits_row = node->by_key.lookup.answer == NULL;
 	MemoryContextSwitchTo(old);
 }
 
+/* To time each further row would cost too much. */
 static bool
 next_alone(LjNode *node, Datum **values, bool **nulls)
 {
-	return lj_lookup_next(&node->by_key.lookup, values, nulls);
+	LjWait wait;
+	bool found;
+
+	if (!node->by_key.awaits_row)
+		return lj_lookup_next(&node->by_key.lookup, values, nulls);
+	node->by_key.awaits_row = false;
+	lj_wait_for_request(&wait, &node->queue.progress);
+	found = lj_lookup_next(&node->by_key.lookup, values, nulls);
+	lj_wait_end(&wait);
+	return found;
 }
 
 static void

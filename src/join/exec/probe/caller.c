@@ -172,10 +172,14 @@ static void
 with_source(void *arg, LjReadFunction read, void *read_arg)
 {
 	LjNode *node = arg;
+	LjWait wait;
 
 	lj_params_bind(node);
-	if (node->side.preserved == NULL)
-		read(node->source, lj_node_estate(node)->es_snapshot, read_arg);
+	if (node->side.preserved != NULL)
+		return;
+	lj_wait_for_request(&wait, &node->queue.progress);
+	read(node->source, lj_node_estate(node)->es_snapshot, read_arg);
+	lj_wait_end(&wait);
 }
 
 LjCaller

@@ -159,7 +159,8 @@ choose_remedy(void *arg, LjSplitting *how)
 		lj_keeps_unmatched(node),
 		node->pair.single_match ? lj_probe_create_dense(node, once->rows.table) : NULL,
 		find_hot_buckets(node),
-		.peak_disk = &node->report.peak_disk};
+		.peak_disk = &node->report.peak_disk,
+		.subject = node->queue.progress.subject};
 	return LJ_REMEDY_SPLIT;
 }
 
@@ -249,14 +250,16 @@ read_lookup_side(LjNode *node, bool main_first)
 	LjLoad load = {keep_row, node, .may_end_early = once->may_end_early};
 	bool is_sifted =
 		(main_first || node->queue.ended) && lj_sift_lookup_side(node, &once->main_keys);
+	LjWait wait;
 
-	lj_progress_start(&load.progress, "loading",
-					  node->plan.size_known && !is_sifted
-						  ? node->sides[LJ_LOOKUP].child->plan->plan_rows
-						  : 0);
 	lj_sift_prepare(node);
 	load.keys = is_sifted ? NULL : lj_few_main_rows(node, main_first);
+	lj_side_begin_load(node, &wait, &load.progress,
+					   node->plan.size_known && !is_sifted
+						   ? node->sides[LJ_LOOKUP].child->plan->plan_rows
+						   : 0);
 	lj_side_load(node, &load);
+	lj_wait_end(&wait);
 	if (load.keys != NULL)
 		lj_table_destroy(load.keys);
 	lj_sieve_end(&once->main_keys);
@@ -435,7 +438,7 @@ next_split_chunk(LjNode *node, LjSplit *split)
 
 	if (lj_split_takes_main_rows(split))
 	{
-		node->queue.progress.phase = "spilling the main side";
+		node->queue.progress.phase = LJ_PHASE_SPILLING;
 		while ((chunk = lj_queue_head(node)) != NULL)
 		{
 			Size at = chunk->position * stride;
@@ -450,7 +453,7 @@ next_split_chunk(LjNode *node, LjSplit *split)
 			if (kept > 0)
 				return chunk;
 		}
-		node->queue.progress.phase = "probing";
+		node->queue.progress.phase = LJ_PHASE_PROBING;
 		lj_split_end_main_side(split);
 	}
 	chunk = lj_queue_current(&node->queue);

@@ -45,6 +45,7 @@ typedef struct LjByKey
 	uint64 rows_at_fetch; /* when it last had all their keys */
 	bool sends_ahead;	  /* is it time to make the batch after that? */
 	bool loads_first; /* has it given way at once, since the lookup side seems empty? */
+	bool awaits_row;  /* of a key that is asked for alone, the first? */
 } LjByKey;
 
 /* How far a load is from having a match for every main row. */

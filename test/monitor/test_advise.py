@@ -74,6 +74,21 @@ def test_a_missing_index_is_named(advise):
     assert "for column loose" in advise(JOIN.format("far", "f.loose = m.id"))[0][3]
 
 
+@pytest.mark.parametrize(
+    "change, reason, option",
+    [
+        ("OPTIONS (SET table_name 'absent')", "does not exist", "table_name"),
+        ("OPTIONS (schema_name 'absent')", "does not exist", "schema_name"),
+        ("ALTER id OPTIONS (column_name 'absent')", "has no column", "column_name"),
+    ],
+)
+def test_what_the_remote_server_lacks_is_named(db, advise, change, reason, option):
+    db.run(f"ALTER FOREIGN TABLE far {change}")
+    for _ in ("asked", "remembered"):
+        ((_, _, found, hint),) = advise(JOIN.format("far", "f.id = m.id"))
+        assert reason in found and option in hint
+
+
 @pytest.mark.parametrize("name, value", [("enabled", "off"), ("mode", "once")])
 def test_a_setting_is_a_reason(db, advise, name, value):
     db.set({f"lookupjoin.{name}": value})

@@ -1,0 +1,269 @@
+/*
+ * statements.c
+ *		Charges each statement with what its lookups have cost.
+ *
+ * The rules are those of pg_stat_statements, so that the two views join.  The client's
+ * statement is charged with all that runs inside it, and counts when it has succeeded.
+ * A nested one has a row of its own too if it has one there; a request of ours never has.
+ *
+ * Portals may take turns, so after each stage lj_totals goes to the executor's "account".
+ * What planning has cost is still in lj_totals at the first stage.  A parallel worker
+ * hands its account to its leader.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "lib/ilist.h"
+#include "miscadmin.h"
+#include "utils/backend_status.h"
+#include "utils/guc.h"
+
+#include "monitor/statements.h"
+#include "source/plan_run.h"
+
+/* It lies in the executor's memory. */
+typedef struct Account
+{
+	dlist_node link;
+	const QueryDesc *query;
+	LjTotals totals;
+	MemoryContextCallback callback;
+} Account;
+
+static dlist_head accounts = DLIST_STATIC_INIT(accounts);
+
+/*
+ * A newcomer inherits the weight of the statement that it displaces, so that one which
+ * was heavy long ago is overtaken in the end.
+ */
+static inline LjStatement *
+find_member(LjStatementSet *set, LjStatementKey key)
+{
+	LjStatement *end = set->members + set->count;
+	LjStatement *lightest = set->members;
+
+	for (LjStatement *member = set->members; member < end; member++)
+		if (member->key.query == key.query && member->key.user == key.user &&
+			member->key.database == key.database)
+			return member;
+	if (set->count < LJ_STATEMENTS_PER_SET)
+	{
+		set->count++;
+		*end = (LjStatement){key};
+		return end;
+	}
+	for (LjStatement *member = set->members; member < end; member++)
+		if (member->weight < lightest->weight)
+			lightest = member;
+	*lightest = (LjStatement){key, .weight = lightest->weight};
+	return lightest;
+}
+
+static void
+hand_to_leader(const LjTotals *totals)
+{
+	LjPost *post = lj_post_of(MyProc->lockGroupLeader);
+
+	SpinLockAcquire(&post->mutex);
+	lj_totals_add(&post->of_workers, totals);
+	SpinLockRelease(&post->mutex);
+}
+
+/* A call weighs as much as a millisecond of waiting. */
+static void
+record(uint64 id, const LjTotals *totals)
+{
+	LjStatementKey key = {MyDatabaseId, GetUserId(), id};
+	uint32 hash = murmurhash32((uint32) id ^ key.user ^ key.database << 16);
+	LjStatementSet *set;
+	LjStatement *statement;
+
+	if (!lj_board_is_usable())
+		return;
+	if (IsParallelWorker())
+	{
+		hand_to_leader(totals);
+		return;
+	}
+	set = &lj_board->statements[hash % LJ_STATEMENT_SETS];
+	SpinLockAcquire(&set->mutex);
+	statement = find_member(set, key);
+	statement->calls++;
+	statement->weight += 1 + totals->of[LJ_WAIT_TIME] / (LJ_TICKS_PER_SECOND / 1000);
+	lj_totals_add(&statement->totals, totals);
+	SpinLockRelease(&set->mutex);
+}
+
+/* The setting is read once for each of the client's statements. */
+static bool
+tracks_nested(void)
+{
+	static TimestampTz read_for = 0;
+	static bool tracks;
+
+	if (read_for != GetCurrentStatementStartTimestamp())
+	{
+		const char *level = GetConfigOption("pg_stat_statements.track", true, false);
+
+		tracks = level != NULL && strcmp(level, "all") == 0 && !IsParallelWorker();
+		read_for = GetCurrentStatementStartTimestamp();
+	}
+	return tracks;
+}
+
+/* Ends a frame.  Returns whether its statement is to be charged, and with what. */
+static inline bool
+take_charge(const LjFrame *frame, uint64 id, LjTotals *charge)
+{
+	if (lj_activity.phase != LJ_PHASE_NONE)
+		lj_activity_set(frame->is_nested ? &frame->activity : &(LjActivity){0});
+	*charge = lj_totals;
+	if (!frame->is_nested)
+		lj_totals = (LjTotals){0};
+	else if (id != 0 && tracks_nested())
+		for (int i = 0; i < LJ_FIGURES; i++)
+			charge->of[i] -= frame->totals.of[i];
+	else
+		return false;
+	return !lj_totals_are_zero(charge);
+}
+
+static Account *
+find_account(const QueryDesc *query)
+{
+	dlist_iter iterator;
+
+	dlist_foreach(iterator, &accounts)
+		if (dlist_container(Account, link, iterator.cur)->query == query)
+			return dlist_container(Account, link, iterator.cur);
+	return NULL;
+}
+
+static void
+close_account(void *account)
+{
+	dlist_delete(&((Account *) account)->link);
+}
+
+/* The rest of lj_frame_end().  What a request has shown is its caller's work. */
+void
+lj_frame_settle(const LjFrame *frame, QueryDesc *query)
+{
+	Account *account;
+	LjTotals charge;
+
+	if (lj_is_plan_run(query) ||
+		!take_charge(frame, query->plannedstmt->queryId, &charge))
+		return;
+	if ((account = find_account(query)) != NULL)
+	{
+		lj_totals_add(&account->totals, &charge);
+		return;
+	}
+	account = MemoryContextAlloc(query->estate->es_query_cxt, sizeof(Account));
+	account->query = query;
+	account->totals = charge;
+	account->callback = (MemoryContextCallback){close_account, account};
+	MemoryContextRegisterResetCallback(query->estate->es_query_cxt, &account->callback);
+	dlist_push_head(&accounts, &account->link);
+}
+
+/* The last stage frees the account, and nodes may count for the last time in it. */
+void
+lj_end_executor(QueryDesc *query, void (*next_end)(QueryDesc *query))
+{
+	const Account *account = find_account(query);
+	bool is_charged = account != NULL;
+	LjTotals totals;
+	LjTotals charge;
+	LjFrame frame;
+
+	if (is_charged)
+		totals = account->totals;
+	lj_frame_begin(&frame);
+	next_end(query);
+	if (!lj_totals_are_zero(&lj_totals) && !lj_is_plan_run(query) &&
+		take_charge(&frame, query->plannedstmt->queryId, &charge))
+	{
+		if (is_charged)
+			lj_totals_add(&charge, &totals);
+		record(query->plannedstmt->queryId, &charge);
+	}
+	else if (is_charged)
+		record(query->plannedstmt->queryId, &totals);
+}
+
+/* pg_stat_statements clears a command's identifier before it calls the next hook. */
+void
+lj_end_utility(const LjFrame *frame, uint64 id)
+{
+	LjTotals charge;
+
+	if (take_charge(frame, id, &charge))
+		record(id != 0 ? id : pgstat_get_my_query_id(), &charge);
+}
+
+static LjTotals
+take_from_workers(void)
+{
+	LjTotals totals = {0};
+	LjPost *post;
+
+	if (IsInParallelMode() || lj_board_try(false) == NULL)
+		return totals;
+	post = lj_post_of(MyProc);
+	SpinLockAcquire(&post->mutex);
+	totals = post->of_workers;
+	post->of_workers = (LjTotals){0};
+	SpinLockRelease(&post->mutex);
+	return totals;
+}
+
+/* Before a parallel plan runs.  Those of a statement that failed may have left some. */
+void
+lj_forget_workers(void)
+{
+	take_from_workers();
+}
+
+void
+lj_collect_workers(void)
+{
+	LjTotals totals = take_from_workers();
+
+	lj_totals_add(&lj_totals, &totals);
+}
+
+/* A procedure goes on after the end of a transaction. */
+static void
+forget_ended_work(int level)
+{
+	if (lj_activity.phase != LJ_PHASE_NONE && lj_activity.level >= level)
+		lj_activity_set(&(LjActivity){0});
+	if (lj_nesting == 0)
+		lj_totals = (LjTotals){0};
+}
+
+static void
+transaction_event(XactEvent event, void *unused)
+{
+	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
+		forget_ended_work(0);
+}
+
+static void
+subtransaction_event(SubXactEvent event, SubTransactionId own, SubTransactionId parent,
+					 void *unused)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		forget_ended_work(GetCurrentTransactionNestLevel());
+}
+
+void
+lj_statements_init(void)
+{
+	RegisterXactCallback(transaction_event, NULL);
+	RegisterSubXactCallback(subtransaction_event, NULL);
+}
