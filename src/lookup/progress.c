@@ -14,7 +14,9 @@
 
 #include "lookup/progress.h"
 
-#define ROWS_PER_REPORT 1024
+/* Between two reports. */
+#define LEAST_ROWS 16
+#define MOST_ROWS 1024
 
 LjActivity lj_activity;
 
@@ -112,5 +114,5 @@ lj_progress_report(LjProgress *progress)
 	if (lj_progress_interval > 0)
 		notice_if_due(progress);
 	else
-		progress->next_report += Min(progress->rows, ROWS_PER_REPORT);
+		progress->next_report += Min(Max(progress->rows, LEAST_ROWS), MOST_ROWS);
 }

@@ -62,22 +62,26 @@ lj_counted_start(LjCounted *counted)
 	counted->is_on = lj_running == NULL || !lj_is_plan_run(lj_running->query);
 }
 
+static inline void
+raise_to(LjCounted *counted, LjFigure figure, uint64 now)
+{
+	if (now <= counted->totals.of[figure])
+		return;
+	lj_totals.of[figure] += now - counted->totals.of[figure];
+	counted->totals.of[figure] = now;
+}
+
 /* Adds what a node's figures have gained.  Its hits may have fallen: see report.c. */
 void
 lj_counted_update(LjCounted *counted, const LjStats *stats, uint64 loads,
 				  uint64 disk_bytes)
 {
-	LjTotals now = {{[LJ_REQUESTS] = stats->requests,
-					 [LJ_KEYS_SENT] = stats->keys_sent,
-					 [LJ_ROWS_FETCHED] = stats->rows_fetched,
-					 [LJ_CACHE_HITS] = stats->hits,
-					 [LJ_LOADS] = loads,
-					 [LJ_SPILLED_BYTES] = disk_bytes}};
-
-	for (int i = 0; counted->is_on && i < LJ_FIGURES; i++)
-		if (now.of[i] > counted->totals.of[i])
-		{
-			lj_totals.of[i] += now.of[i] - counted->totals.of[i];
-			counted->totals.of[i] = now.of[i];
-		}
+	if (!counted->is_on)
+		return;
+	raise_to(counted, LJ_REQUESTS, stats->requests);
+	raise_to(counted, LJ_KEYS_SENT, stats->keys_sent);
+	raise_to(counted, LJ_ROWS_FETCHED, stats->rows_fetched);
+	raise_to(counted, LJ_CACHE_HITS, stats->hits);
+	raise_to(counted, LJ_LOADS, loads);
+	raise_to(counted, LJ_SPILLED_BYTES, disk_bytes);
 }

@@ -14,7 +14,6 @@
 
 #include "access/parallel.h"
 #include "access/xact.h"
-#include "common/hashfn.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
 #include "utils/backend_status.h"
@@ -32,13 +31,16 @@ typedef struct Account
 	MemoryContextCallback callback;
 } Account;
 
+static const LjActivity idle = {LJ_PHASE_NONE};
+
+/* Of the executors that have been charged so far. */
 static dlist_head accounts = DLIST_STATIC_INIT(accounts);
 
 /*
  * A newcomer inherits the weight of the statement that it displaces, so that one which
  * was heavy long ago is overtaken in the end.
  */
-static inline LjStatement *
+static pg_attribute_always_inline LjStatement *
 find_member(LjStatementSet *set, LjStatementKey key)
 {
 	LjStatement *end = set->members + set->count;
@@ -71,12 +73,11 @@ hand_to_leader(const LjTotals *totals)
 	SpinLockRelease(&post->mutex);
 }
 
-/* A call weighs as much as a millisecond of waiting. */
-static void
+/* The identifier is a hash already.  A call weighs as much as a millisecond's wait. */
+static pg_attribute_always_inline void
 record(uint64 id, const LjTotals *totals)
 {
 	LjStatementKey key = {MyDatabaseId, GetUserId(), id};
-	uint32 hash = murmurhash32((uint32) id ^ key.user ^ key.database << 16);
 	LjStatementSet *set;
 	LjStatement *statement;
 
@@ -87,7 +88,7 @@ record(uint64 id, const LjTotals *totals)
 		hand_to_leader(totals);
 		return;
 	}
-	set = &lj_board->statements[hash % LJ_STATEMENT_SETS];
+	set = &lj_board->statements[(id + key.user + key.database) % LJ_STATEMENT_SETS];
 	SpinLockAcquire(&set->mutex);
 	statement = find_member(set, key);
 	statement->calls++;
@@ -113,12 +114,20 @@ tracks_nested(void)
 	return tracks;
 }
 
+static inline void
+show_again(const LjActivity *before)
+{
+	if (lj_activity.phase != before->phase ||
+		(before->phase != LJ_PHASE_NONE &&
+		 (lj_activity.relid != before->relid || lj_activity.rows != before->rows)))
+		lj_activity_set(before);
+}
+
 /* Ends a frame.  Returns whether its statement is to be charged, and with what. */
-static inline bool
+static pg_attribute_always_inline bool
 take_charge(const LjFrame *frame, uint64 id, LjTotals *charge)
 {
-	if (lj_activity.phase != LJ_PHASE_NONE)
-		lj_activity_set(frame->is_nested ? &frame->activity : &(LjActivity){0});
+	show_again(frame->is_nested ? &frame->activity : &idle);
 	*charge = lj_totals;
 	if (!frame->is_nested)
 		lj_totals = (LjTotals){0};
@@ -237,11 +246,11 @@ lj_collect_workers(void)
 }
 
 /* A procedure goes on after the end of a transaction. */
-static void
+static inline void
 forget_ended_work(int level)
 {
 	if (lj_activity.phase != LJ_PHASE_NONE && lj_activity.level >= level)
-		lj_activity_set(&(LjActivity){0});
+		lj_activity_set(&idle);
 	if (lj_nesting == 0)
 		lj_totals = (LjTotals){0};
 }

@@ -138,6 +138,20 @@ def test_a_caught_error_leaves_no_row(db):
     assert db.value("SELECT rows_after_error()") == 0
 
 
+def test_a_nested_join_gives_the_row_back(db):
+    use(db, "cached")
+    db.run(
+        """CREATE TABLE few AS SELECT * FROM t WHERE id < 3;
+        CREATE FUNCTION shown(int) RETURNS text STABLE LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM d.id FROM generate_series(1, 3) id LEFT JOIN few d USING (id);
+            RETURN (SELECT relation FROM lookupjoin.progress);
+        END $$"""
+    )
+    sql = "SELECT shown(d.id) FROM generate_series(1, 3) id LEFT JOIN t d USING (id)"
+    assert db.run(sql) == [("t",)] * 3
+
+
 def test_an_idle_cursor_has_no_row(db, watcher):
     use(db, "cached")
     sql = "SELECT * FROM t m JOIN t d ON d.id = m.id + 1"

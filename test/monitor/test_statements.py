@@ -1,12 +1,13 @@
 """lookupjoin.statements agrees with EXPLAIN ANALYZE, and joins to pg_stat_statements."""
 
+import re
 from collections import Counter
 
 import pytest
 from joins import every_mode, use
 from psycopg2 import errors
 
-from harness.process import run, server_account
+from harness.process import ROOT, run, server_account
 from harness.server import throwaway
 from harness.session import plan_nodes
 
@@ -230,6 +231,15 @@ def test_rows_join_to_pg_stat_statements(tracking, track, sql, keys, nested_call
         if track == "all" and nested_calls:
             expected.append((FAR, nested_calls, 100 * nested_calls))
         assert db.run(BY_TEXT) == expected
+
+
+def test_the_manuals_join_to_pg_stat_statements(tracking):
+    page = (ROOT / "docs/monitoring.md").read_text()
+    (sql,) = re.findall(r"```pgsql\n(.*?)```", page, re.S)
+    with tracking.connect() as db:
+        db.run("SELECT lookupjoin.reset_statements()")
+        db.run(FAR)
+        assert [(row[0], row[1], row[3]) for row in db.run(sql)] == [(FAR, 1, 100)]
 
 
 def test_execute_counts_as_the_prepared_statement(tracking):
