@@ -8,7 +8,7 @@ from psycopg2 import OperationalError, errors
 
 ROWS = """SELECT pid, phase, relation::text, rows_done, rows_total, requests
     FROM lookupjoin.progress ORDER BY phase"""
-JOIN = "SELECT count(*) FROM {} m JOIN {} d ON d.id = m.id"
+JOIN = "SELECT count(*) FROM t m JOIN slow d ON d.id = m.id + 1"
 GET = "SELECT lookupjoin.get(NULL::l, 5000)"
 
 
@@ -72,7 +72,7 @@ def test_probing(db, watcher):
         ("cached", "SELECT count(d.id) FROM t LEFT JOIN far d USING (id)"),
         (
             "reload",
-            "SELECT count(d.id) FROM t LEFT JOIN far d USING (id) WHERE t.id BETWEEN 4990 AND 5001",
+            "SELECT d.id FROM t LEFT JOIN far d USING (id) WHERE t.id IN (4999, 5000)",
         ),
         ("cached", "SELECT count((SELECT id FROM far WHERE id = t.id)) FROM t"),
     ],
@@ -118,7 +118,7 @@ def test_a_refresh_by_changes(db, watcher):
 def test_work_that_is_stopped_leaves_no_row(db, watcher, function, error):
     use(db, "once")
     db.run("BEGIN; SAVEPOINT s")
-    with held(db, watcher, JOIN.format("t", "slow")) as (rows, query):
+    with held(db, watcher, JOIN) as (rows, query):
         assert rows
         watcher.run(f"SELECT pg_{function}_backend({db.pid})")
         assert isinstance(query.exception(30), error)
