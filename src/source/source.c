@@ -368,6 +368,8 @@ lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf)
 
 		if (!remote_key->remote.exact ||
 			OidIsValid(leaf->tests[remote_key->column].read_as) ||
+			leaf->tests[remote_key->column].wrapping.fallback != NULL ||
+			leaf->tests[remote_key->column].wrapping.prefix != NULL ||
 			(column->kind != LJ_KEY_INTEGER &&
 			 column->types[LJ_LOOKUP] != column->types[LJ_MAIN]))
 			return false;
@@ -473,7 +475,8 @@ lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf)
 {
 	foreach_ptr(const LjRemoteKey, remote_key,
 				leaf->plain && !source->key->alternatives ? leaf->remote_keys : NIL)
-		if (remote_key->remote.unique && lj_leaf_sends(leaf, remote_key->column))
+		if (remote_key->remote.unique && lj_leaf_sends(leaf, remote_key->column) &&
+			leaf->tests[remote_key->column].wrapping.fallback == NULL)
 			return true;
 	return false;
 }

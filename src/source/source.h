@@ -47,6 +47,16 @@ typedef struct LjRemoteKey
 	int encoding; /* of its database; SQL_ASCII, which takes any key, until it is known */
 } LjRemoteKey;
 
+/* What a key has around the expression that is tested: see key_expr.c. */
+typedef struct LjKeyWrapping
+{
+	Const *fallback; /* if set, the key of the rows where the expression is NULL */
+	Oid equality;	 /* the function that compares that with a key */
+	Oid collation;
+	char *prefix; /* if set, a key is the expression's text between these two */
+	char *suffix;
+} LjKeyWrapping;
+
 /* How a filter tests one key column. */
 typedef struct LjKeyTest
 {
@@ -56,6 +66,8 @@ typedef struct LjKeyTest
 	Oid read_as; /* if set, the type whose text a key is */
 	LjForm form; /* the best that is safe */
 	LjTrace trace;
+	LjKeyWrapping wrapping;
+	List *ends;				   /* LjKeyEnds, which are tested as well */
 	bool never_empty;		   /* can no row have the empty string? */
 	bool is_object_id;		   /* can rows have nothing but one of MongoDB's? */
 	struct LjMysqlText *mysql; /* if set, mysql_text.c makes the test */
@@ -196,6 +208,9 @@ lj_leaf_sends(const LjLeaf *leaf, int column)
 /* key_form.c */
 extern void lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey);
 extern bool lj_key_test_value(const LjKeyTest *test, Datum *value);
+extern bool lj_key_is_fallback(const LjKeyTest *test, Datum key);
+extern Datum *lj_key_end_values(const LjKeyTest *whole, int end, LjKeyTest *test,
+								const Datum *values, int *count);
 extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 
 /* key_verify.c */

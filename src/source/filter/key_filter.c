@@ -36,7 +36,7 @@ typedef struct Builder
 	const LjAsk *ask;
 	List **params; /* of Const: the values of the parameters so far */
 	bool use_params;
-	bool has_runs;
+	bool is_one_off; /* does the filter's shape depend on its keys? */
 } Builder;
 
 /* One key stays an array where an equality could reach unchecked remote columns. */
@@ -60,14 +60,28 @@ asks_for_groups(const LjSource *source, const LjAsk *ask)
 		   !source->key->alternatives && list_length(ask->chosen) > 1;
 }
 
+/* Does a key ask, in one column, for the rows whose expression is NULL? */
+static bool
+asks_for_null(const LjSource *source, const LjAsk *ask, int position, int i)
+{
+	Size at = (Size) position * source->key->ncolumns + i;
+
+	if (ask->keys.nulls[at])
+		return !source->key->alternatives;
+	return ask->leaf->tests != NULL &&
+		   lj_key_is_fallback(&ask->leaf->tests[i], ask->keys.values[at]);
+}
+
 static bool
 has_null_key(const LjSource *source, const LjAsk *ask)
 {
 	int ncolumns = source->key->ncolumns;
 
 	foreach_int(position, ask->chosen)
-		if (memchr(&ask->keys.nulls[(Size) position * ncolumns], true, ncolumns))
-			return true;
+		for (int i = 0; i < ncolumns; i++)
+			if (ask->keys.nulls[(Size) position * ncolumns + i] ||
+				asks_for_null(source, ask, position, i))
+				return true;
 	return false;
 }
 
@@ -237,6 +251,57 @@ match_span(Builder *builder, int i, LjKeySpan span)
 }
 
 static Expr *
+make_array(Builder *builder, int column, Oid type, Datum *values, int count)
+{
+	int16 length;
+	bool by_value;
+	char align;
+
+	get_typlenbyvalalign(type, &length, &by_value, &align);
+	return make_value(
+		builder, column, get_array_type(type),
+		PointerGetDatum(construct_array(values, count, type, length, by_value, align)),
+		false);
+}
+
+static Expr *
+make_any(const LjKeyTest *test, Expr *expr, Expr *array)
+{
+	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
+
+	any->opno = test->op;
+	any->opfuncid = get_opcode(test->op);
+	any->useOr = true;
+	any->inputcollid = choose_collation(test, expr);
+	any->args = list_make2(expr, array);
+	any->location = -1;
+	return (Expr *) any;
+}
+
+/* Adds tests of a concatenation's first and last column, which may lead to an index. */
+static Expr *
+match_ends(Builder *builder, int i, Expr *whole, const Datum *values, int count)
+{
+	const LjKeyTest *test = &builder->ask->leaf->tests[i];
+	List *tests = list_make1(whole);
+
+	for (int end = 0; end < list_length(test->ends); end++)
+	{
+		LjKeyTest part;
+		int found = count;
+		Datum *pieces = lj_key_end_values(test, end, &part, values, &found);
+
+		builder->is_one_off |= pieces == NULL;
+		if (pieces == NULL)
+			continue;
+		tests =
+			lappend(tests, make_any(&part, copyObject(part.expr),
+									make_array(builder, i, part.read_as, pieces, found)));
+	}
+	return make_ands_explicit(tests);
+}
+
+static Expr *
 match_value(Builder *builder, int i, Datum value)
 {
 	const LjKeyTest *test = &builder->ask->leaf->tests[i];
@@ -248,9 +313,10 @@ match_value(Builder *builder, int i, Datum value)
 		return lj_mysql_match(test->mysql, &value, 1, KEY_LOCATION - i);
 	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
 		return match_span(builder, i, span);
-	return make_opclause(test->op, BOOLOID, false, expr,
+	expr = make_opclause(test->op, BOOLOID, false, expr,
 						 make_value(builder, i, value_type(builder, i), value, !possible),
 						 InvalidOid, choose_collation(test, expr));
+	return match_ends(builder, i, expr, &value, possible);
 }
 
 /* Compares some columns with one key. */
@@ -265,31 +331,23 @@ match_key(Builder *builder, int position, uint32 columns)
 	{
 		Size at = (Size) position * key->ncolumns + i;
 		Datum value = ask->keys.values[at];
+		Expr *test;
 
 		if (ask->leaf->takes_key)
 			make_value(builder, i, key->columns[i].request_type, value,
 					   ask->keys.nulls[at]);
 		if (!(columns >> i & 1) || (ask->keys.nulls[at] && key->alternatives))
 			continue;
-		tests = lappend(tests, ask->keys.nulls[at] ? make_null_test(key_expr(builder, i),
-																	KEY_LOCATION - i)
-												   : match_value(builder, i, value));
+		test = ask->keys.nulls[at] ? NULL : match_value(builder, i, value);
+		if (asks_for_null(builder->source, ask, position, i))
+		{
+			Expr *is_null = make_null_test(key_expr(builder, i), KEY_LOCATION - i);
+
+			test = test != NULL ? make_orclause(list_make2(test, is_null)) : is_null;
+		}
+		tests = lappend(tests, test);
 	}
 	return tests;
-}
-
-static Expr *
-make_array(Builder *builder, int column, Oid type, Datum *values, int count)
-{
-	int16 length;
-	bool by_value;
-	char align;
-
-	get_typlenbyvalalign(type, &length, &by_value, &align);
-	return make_value(
-		builder, column, get_array_type(type),
-		PointerGetDatum(construct_array(values, count, type, length, by_value, align)),
-		false);
 }
 
 /* For a batched leaf.  Its keys have no NULL. */
@@ -314,21 +372,15 @@ static Expr *
 match_array(Builder *builder, int i, Datum *values, int count)
 {
 	const LjKeyTest *test = &builder->ask->leaf->tests[i];
-	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
-	Expr *expr = key_expr(builder, i);
+	Expr *array;
 
 	if (count == 0 && !builder->use_params)
 		return (Expr *) makeBoolConst(false, false);
 	if (test->mysql != NULL)
 		return lj_mysql_match(test->mysql, values, count, KEY_LOCATION - i);
-	any->opno = test->op;
-	any->opfuncid = get_opcode(test->op);
-	any->useOr = true;
-	any->inputcollid = choose_collation(test, expr);
-	any->args =
-		list_make2(expr, make_array(builder, i, value_type(builder, i), values, count));
-	any->location = -1;
-	return (Expr *) any;
+	array = make_array(builder, i, value_type(builder, i), values, count);
+	return match_ends(builder, i, make_any(test, key_expr(builder, i), array), values,
+					  count);
 }
 
 static Expr *
@@ -374,7 +426,7 @@ match_runs(Builder *builder, int i, Datum *values, int *count)
 		tests = lappend(tests, match_span(builder, i,
 										  (LjKeySpan){run->first, run->last,
 													  BTLessEqualStrategyNumber}));
-		builder->has_runs = true;
+		builder->is_one_off = true;
 	}
 	return tests;
 }
@@ -394,7 +446,7 @@ match_column(Builder *builder, int i, const List *chosen)
 		Size at = (Size) position * builder->source->key->ncolumns + i;
 
 		values[count] = ask->keys.values[at];
-		has_null |= ask->keys.nulls[at] && !builder->source->key->alternatives;
+		has_null |= asks_for_null(builder->source, ask, position, i);
 		count += !ask->keys.nulls[at] &&
 				 lj_key_test_value(&ask->leaf->tests[i], &values[count]);
 	}
@@ -628,7 +680,7 @@ lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusabl
 	builder.use_params =
 		ask->is_listed || uses_params(source, ask) || ask->leaf->takes_key;
 	filter = build_filter(&builder);
-	*reusable = !builder.has_runs && is_reusable(source, ask);
+	*reusable = !builder.is_one_off && is_reusable(source, ask);
 	return filter != NULL && ask->leaf->hides_filter ? hide_from_planners(filter)
 													 : filter;
 }

@@ -8,7 +8,9 @@
 
 #include "access/detoast.h"
 #include "access/stratnum.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_operator.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
@@ -19,6 +21,7 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#include "source/filter/key_expr.h"
 #include "source/filter/mysql_text.h"
 #include "source/relabel.h"
 #include "source/source.h"
@@ -30,6 +33,23 @@
 #define FIRST_DAY (-730119)
 #define LAST_DAY 2921939
 
+static bool
+compares_bytes(const LjKeyTest *test)
+{
+	return get_opcode(test->op) == F_TEXTEQ && OidIsValid(test->collation) &&
+		   get_collation_isdeterministic(test->collation);
+}
+
+/* Has a test compare another expression, of a type that is read from a key's text. */
+static void
+test_instead(LjKeyTest *test, Expr *expr)
+{
+	test->expr = expr;
+	test->read_as = exprType((Node *) expr);
+	test->op = lookup_type_cache(test->read_as, TYPECACHE_EQ_OPR)->eq_opr;
+	test->collation = InvalidOid;
+}
+
 /*
  * No wrapper sends id::text.  An integer or a uuid has just one text, so we can read the
  * key instead, and ask for the id.
@@ -40,14 +60,42 @@ test_printed_value(LjKeyTest *test)
 	Expr *expr = (Expr *) lj_strip_relabeling((Node *) test->expr);
 	Oid type;
 
-	if (!IsA(expr, CoerceViaIO) || get_opcode(test->op) != F_TEXTEQ ||
-		!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
+	if (!IsA(expr, CoerceViaIO) || !compares_bytes(test))
 		return;
 	expr = ((CoerceViaIO *) expr)->arg;
 	type = exprType((Node *) expr);
 	if (lj_is_integer_type(type) || type == UUIDOID)
-		*test = (LjKeyTest){expr, lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr,
-							InvalidOid, type};
+		test_instead(test, expr);
+}
+
+/*
+ * Takes off a key what can be applied to its values instead.  The text that other
+ * wrappers are sent is checked as it comes, so it has to stay whole.
+ */
+static void
+unwrap(LjKeyTest *test, bool may_cut_text)
+{
+	LjKeyTest bare;
+
+	test->wrapping = (LjKeyWrapping){lj_take_default(&test->expr), get_opcode(test->op),
+									 test->collation};
+	bare = *test;
+	if (compares_bytes(&bare))
+		lj_take_affixes(&bare.expr, &bare.wrapping.prefix, &bare.wrapping.suffix);
+	test_printed_value(&bare);
+	if (may_cut_text || OidIsValid(bare.read_as))
+		*test = bare;
+}
+
+/* Are the rows whose expression is NULL among those of this key? */
+bool
+lj_key_is_fallback(const LjKeyTest *test, Datum key)
+{
+	const LjKeyWrapping *wrapping = &test->wrapping;
+
+	return wrapping->fallback != NULL &&
+		   DatumGetBool(OidFunctionCall2Coll(wrapping->equality, wrapping->collation,
+											 wrapping->fallback->constvalue, key));
 }
 
 static bool
@@ -81,6 +129,11 @@ read_digits(const char *string, const char *pattern, PGFunction input, Datum *va
 bool
 lj_key_test_value(const LjKeyTest *test, Datum *value)
 {
+	if (test->wrapping.prefix != NULL &&
+		!lj_cut_affixes(test->wrapping.prefix, test->wrapping.suffix, value))
+		return false;
+	if (test->read_as == BYTEAOID)
+		return true;
 	if (test->is_object_id)
 		return read_digits(OidIsValid(test->read_as) ? TextDatumGetCString(*value)
 													 : NameStr(*DatumGetName(*value)),
@@ -90,6 +143,33 @@ lj_key_test_value(const LjKeyTest *test, Datum *value)
 	return test->read_as == UUIDOID
 			   ? read_digits(TextDatumGetCString(*value), UUID_PATTERN, uuid_in, value)
 			   : read_integer(TextDatumGetCString(*value), test->read_as, value);
+}
+
+/*
+ * Makes the test of one end of a concatenation, and returns its values for some keys; or
+ * NULL if that test is not to be sent.
+ */
+Datum *
+lj_key_end_values(const LjKeyTest *whole, int end, LjKeyTest *test, const Datum *values,
+				  int *count)
+{
+	const LjKeyEnd *part = list_nth(whole->ends, end);
+	List *texts = NIL;
+	Datum *result;
+
+	*test = (LjKeyTest){part->column, TextEqualOperator, DEFAULT_COLLATION_OID, TEXTOID};
+	test_printed_value(test);
+	for (int i = 0; i < *count; i++)
+		if (!lj_cut_ends(part, values[i], &texts))
+			return NULL;
+	result = palloc(list_length(texts) * sizeof(Datum));
+	*count = 0;
+	foreach_ptr(text, piece, texts)
+	{
+		result[*count] = PointerGetDatum(piece);
+		*count += test->read_as == TEXTOID || lj_key_test_value(test, &result[*count]);
+	}
+	return result;
 }
 
 /* The scale of a numeric is in the low 11 bits of its typmod, with a sign. */
@@ -192,10 +272,22 @@ know_table(LjKeyTest *test, Oid relid)
 	test->never_empty = wrapper->never_empty && function == F_TEXTEQ;
 	if (column != NULL && column->vartype == NAMEOID &&
 		(function == F_NAMEEQ || function == F_NAMEEQTEXT) && wrapper->names_are_ids)
-		*test =
-			(LjKeyTest){test->expr, lookup_type_cache(NAMEOID, TYPECACHE_EQ_OPR)->eq_opr,
-						test->collation, function == F_NAMEEQ ? InvalidOid : NAMEOID,
-						.is_object_id = true};
+		*test = (LjKeyTest){test->expr,
+							lookup_type_cache(NAMEOID, TYPECACHE_EQ_OPR)->eq_opr,
+							test->collation,
+							function == F_NAMEEQ ? InvalidOid : NAMEOID,
+							.wrapping = test->wrapping,
+							.is_object_id = true};
+}
+
+/* Only postgres_fdw takes expressions, and the indexes of a local table may be on one. */
+static bool
+reads_only_postgres(const LjSurvey *survey)
+{
+	foreach_oid(relid, survey->foreign_tables)
+		if (!lj_wrapper_of(relid)->open_plans)
+			return false;
+	return survey->foreign_tables != NIL;
 }
 
 /* Completes a test of which the expression, operator and collation are set. */
@@ -203,14 +295,24 @@ void
 lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 {
 	bool foreign = survey->foreign_tables != NIL;
+	bool takes_exprs = reads_only_postgres(survey);
+	Expr *respelt;
 	ListCell *cell;
 
 	if (foreign)
-		test_printed_value(test);
+		unwrap(test, takes_exprs);
 	if (list_length(survey->foreign_tables) == 1 && !survey->combines &&
 		is_of_table(test->expr, query, linitial_oid(survey->foreign_tables)))
 		know_table(test, linitial_oid(survey->foreign_tables));
-	test->trace = lj_trace_key(query, test->expr, test->op, test->collation);
+	respelt = takes_exprs ? lj_respell_key(test->expr, compares_bytes(test)) : NULL;
+	test->trace =
+		lj_trace_key(query, test->expr, test->op, test->collation, respelt != NULL);
+	if (takes_exprs && compares_bytes(test))
+		test->ends = lj_ends_of(test->expr);
+	if (respelt != NULL && exprType((Node *) respelt) != exprType((Node *) test->expr))
+		test_instead(test, respelt);
+	else if (respelt != NULL)
+		test->expr = respelt;
 	test->form = LJ_FORM_ARRAY;
 
 	/* Only in the scan of a local table can the query's own filters be put first. */

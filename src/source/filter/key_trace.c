@@ -38,6 +38,7 @@ typedef struct Tracer
 	Oid collation;
 	LjBaseColumn base; /* what has been done to the value on its way up from here */
 	bool leaks;		   /* could the filter reveal a value? */
+	bool respelt;	   /* is this a part of what lj_respell_key() has made fit to send? */
 } Tracer;
 
 /* A partition that the planner would prune is not ours to lock. */
@@ -265,6 +266,7 @@ trace_var(Tracer tracer, const Var *var)
 	RangeTblEntry *rte;
 	List *aliases;
 
+	tracer.respelt = false;
 	tracer.queries = list_copy_tail(tracer.queries, (int) var->varlevelsup);
 	rte = rt_fetch(var->varno, linitial_node(Query, tracer.queries)->rtable);
 	aliases = lj_alias_exprs(rte);
@@ -322,9 +324,10 @@ note_computation(Tracer *tracer, Node *node)
 
 	base->computed = true;
 	base->by_locale |= by_locale;
-	base->stays_local |= IsA(node, CoerceViaIO) || IsA(node, CoalesceExpr) ||
-						 IsA(node, MinMaxExpr) || calls_local_function(node, NULL) ||
-						 (by_locale && collation != DEFAULT_COLLATION_OID);
+	base->stays_local |=
+		(!tracer->respelt && (IsA(node, CoerceViaIO) || IsA(node, CoalesceExpr))) ||
+		IsA(node, MinMaxExpr) || calls_local_function(node, NULL) ||
+		(by_locale && collation != DEFAULT_COLLATION_OID);
 	tracer->leaks |= check_functions_in_node(node, function_leaks, NULL);
 	base->can_fail |= lj_node_can_fail(node);
 	tracer->trace->can_fail |= base->can_fail;
@@ -353,11 +356,15 @@ trace_node(Node *node, Tracer *tracer)
 
 /* Follows an expression of a query, which "op" is to compare, down to the tables. */
 LjTrace
-lj_trace_key(Query *query, Expr *key, Oid op, Oid collation)
+lj_trace_key(Query *query, Expr *key, Oid op, Oid collation, bool respelt)
 {
 	LjTrace trace = {0};
-	Tracer tracer = {&trace, list_make1(query), op, collation,
-					 .leaks = function_leaks(get_opcode(op), NULL)};
+	Tracer tracer = {&trace,
+					 list_make1(query),
+					 op,
+					 collation,
+					 .leaks = function_leaks(get_opcode(op), NULL),
+					 .respelt = respelt};
 
 	/* The equality of an extension's string type may fold case, as citext's does. */
 	tracer.base.by_locale = op >= FirstGenbkiObjectId && OidIsValid(collation);

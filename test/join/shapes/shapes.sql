@@ -206,3 +206,6 @@ INSERT INTO enriched TABLE orders RETURNING id, name;
 -- procedures small-table-in-a-loop
 CREATE TEMP TABLE seen (name text);
 DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO seen SELECT name FROM country WHERE id = i * i % 199; END LOOP; END $$; TABLE seen;
+
+-- narrow key-with-a-default rows=400 requests=12
+SELECT o.id, c.name FROM orders o JOIN customer c ON coalesce(c.code, '') = o.payer;
