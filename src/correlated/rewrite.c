@@ -88,6 +88,12 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
 							  runs_once ? place->demand : LJ_DEMAND_SOME);
 	}
+
+	/* A plan that sorts after the join would compute the keys of even more rows. */
+	if (plan.main_is_page &&
+		!(plan.main_reading.hazards &
+		  ~(LJ_HAZARD_SCANS | (plan.main_is_sorted ? LJ_HAZARD_FAILS : 0))))
+		plan.main_reading.demand = LJ_DEMAND_ALL;
 	lj_plan_write(plan, join);
 	if (plan.start_mode != LJ_MODE_ONCE)
 		rewrite->joins = lappend(rewrite->joins, join);

@@ -111,6 +111,8 @@ is_read_to_be_ordered(const LjJoin *join)
 bool
 lj_is_likely_to_stop(const LjJoin *join)
 {
+	if (join->page.order != NIL)
+		return !join->page.is_cut;
 	return lj_find_demand(join->root) == LJ_DEMAND_SOME && !is_read_to_be_ordered(join);
 }
 
@@ -152,7 +154,7 @@ bool
 lj_may_read_ahead(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
-	int hazards = lj_estimate_relation(root, join->main);
+	int hazards = join->page.is_sorted ? 0 : lj_estimate_relation(root, join->main);
 
 	foreach_ptr(LjJoinKey, key, join->clauses.keys)
 		hazards |= lj_estimate_expr(root, (Node *) key->main);

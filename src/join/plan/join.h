@@ -40,6 +40,16 @@ typedef struct LjLevel
 	List *written_servers;
 } LjLevel;
 
+/* The first rows of a main side that is in the query's order: see page.c. */
+typedef struct LjPage
+{
+	List *order;	/* NIL if the join has no page */
+	double rows;	/* that the query is expected to need */
+	int first_rows; /* that it needs at the least, as far as a request is to have them */
+	bool is_cut;	/* are there no others? */
+	bool is_sorted; /* have all been read before the first is joined? */
+} LjPage;
+
 /* A join that is being considered, in one direction. */
 typedef struct LjJoin
 {
@@ -55,6 +65,7 @@ typedef struct LjJoin
 	bool by_range; /* do its filters hold a point between two bounds? */
 	LjLookupSide side;
 	Path *probe; /* of a named lookup that takes its key from the node */
+	LjPage page;
 } LjJoin;
 
 /* The one item of a path's custom_private.  The planner never copies it. */
@@ -67,6 +78,7 @@ typedef struct LjPathInfo
 	bool by_range;
 	LjLookupSide side;
 	LjLocking locking;
+	LjPage page;
 	bool correlated;
 	bool sifts_load;
 

@@ -126,10 +126,17 @@ offer_path(const LjJoin *join, Path *main, Path *lookup, List *order, bool parti
 		lj_cost_probe(&path, main);
 	else
 	{
-		lj_cost_path(join, &path, main, lookup, &info);
-		info.stock_may_loop = lj_stock_may_loop(join);
+		Path *read = main;
+
+		if (join->page.order != NIL)
+			read = lj_cost_page(join, &path, main, lookup, &info);
+		else
+		{
+			lj_cost_path(join, &path, main, lookup, &info);
+			info.stock_may_loop = lj_stock_may_loop(join);
+		}
 		if (lj_competes() &&
-			(yielded = lj_why_yield(join, &path, main, lookup, &info)) != NULL)
+			(yielded = lj_why_yield(join, &path, read, lookup, &info)) != NULL)
 			return;
 
 		/* See key_verify.c. */
@@ -169,6 +176,14 @@ find_ordered_main(const LjJoin *join, List *order)
 		lj_competes() && lj_stock_loop_is_doubtful(join, (JoinPath *) path))
 		return NULL;
 	return path;
+}
+
+static void
+offer_page_path(LjJoin join)
+{
+	Path *main = lj_make_page_path(&join);
+
+	offer_path(&join, main, join.lookup->cheapest_total_path, join.page.order, false);
 }
 
 static void
@@ -225,7 +240,9 @@ consider_join(LjJoin *join)
 {
 	LjSides sides = {join->root, join->main, join->lookup};
 	bool probed = lj_is_probed_from(join->lookup, join->main);
+	const char *beaten = NULL;
 	const char *reason;
+	bool has_page;
 
 	if (join->type != JOIN_INNER && join->type != JOIN_LEFT && join->type != JOIN_SEMI &&
 		join->type != JOIN_ANTI)
@@ -255,9 +272,13 @@ consider_join(LjJoin *join)
 	join->level = lj_survey_level(join->root);
 	if (join->level->unsound && !probed)
 		return "postgres_fdw might send another join of the query wrongly";
-	if (lj_mode == LJ_MODE_AUTO && !probed &&
-		(reason = lj_why_stock_is_better(join)) != NULL)
-		return reason;
+	has_page = !probed && lj_has_page(join);
+	if (lj_mode == LJ_MODE_AUTO && !probed)
+		beaten = lj_why_stock_is_better(join);
+
+	/* That verdict on costs is for all of the join's rows. */
+	if (beaten != NULL && !(has_page && strcmp(beaten, LJ_OTHER_PLAN_IS_CHEAPER) == 0))
+		return beaten;
 	if (!lj_competes() && !probed && lj_locks_remote_view(join))
 		return "the statement locks the rows of a remote view";
 	if (lj_join_is_steered(join->root))
@@ -303,7 +324,10 @@ consider_join(LjJoin *join)
 	if (lj_mode == LJ_MODE_AUTO && !lj_spill && !join->side.filters)
 		return "the lookup side would be read once, and lookupjoin.spill is off";
 
-	offer_paths(join);
+	if (beaten == NULL)
+		offer_paths(join);
+	if (has_page)
+		offer_page_path(*join);
 	return NULL;
 }
 

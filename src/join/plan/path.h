@@ -39,6 +39,12 @@ extern Path *lj_make_probe_path(const LjJoin *join);
 extern void lj_narrow_to_probe(Path *lookup, LjClauses *clauses);
 extern void lj_cost_probe(Path *path, Path *main);
 
+/* page.c */
+extern bool lj_has_page(const LjJoin *join);
+extern Path *lj_make_page_path(LjJoin *join);
+extern Path *lj_cost_page(const LjJoin *join, Path *path, Path *main, Path *lookup,
+						  LjPathInfo *info);
+
 /* forced_mode.c */
 extern bool lj_force_admits(const LjJoin *join);
 extern List **lj_forced_paths(RelOptInfo *rel, bool partial);

@@ -90,6 +90,9 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->stock_may_loop = carry_int(private, plan->stock_may_loop);
 	plan->peers = carry_int(private, plan->peers);
 	plan->ordered = carry_int(private, plan->ordered);
+	plan->page_rows = carry_int(private, plan->page_rows);
+	plan->main_is_page = carry_int(private, plan->main_is_page);
+	plan->main_is_sorted = carry_int(private, plan->main_is_sorted);
 	plan->main_has_effects = carry_int(private, plan->main_has_effects);
 	plan->main_writes = carry_int(private, plan->main_writes);
 	plan->drains = carry_int(private, plan->drains);

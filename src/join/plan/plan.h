@@ -61,11 +61,13 @@ typedef struct LjPlan
 	LjMode start_mode;
 	LjReading main_reading; /* the planner's guess, until the finished plan has told */
 	LjReading lookup_reading;
-	bool single_match;	   /* can a main row have at most one match? */
-	bool correlated;	   /* is it in a subquery that runs many times? */
-	bool keeps_main;	   /* in a Material, for those runs? */
-	bool stock_may_loop;   /* could a nested loop ask the foreign lookup side by key? */
-	bool ordered;		   /* does the plan rely on the main side's order? */
+	bool single_match;	 /* can a main row have at most one match? */
+	bool correlated;	 /* is it in a subquery that runs many times? */
+	bool keeps_main;	 /* in a Material, for those runs? */
+	bool stock_may_loop; /* could a nested loop ask the foreign lookup side by key? */
+	bool ordered;		 /* does the plan rely on the main side's order? */
+	bool main_is_page;	 /* is it cut off at the end of the query's LIMIT?  See page.c. */
+	bool main_is_sorted; /* if so: have all rows been read before the first comes? */
 	bool main_has_effects; /* does reading the main side lock or change anything? */
 	bool main_writes;	   /* a foreign table, which the lookup side must not show? */
 	bool drains;		   /* may all of it be read before the statement's first write? */
@@ -73,6 +75,7 @@ typedef struct LjPlan
 	bool sifts_load;	   /* are the main rows few enough for that?  See sift_load.c. */
 	int keys_worth_a_scan; /* if so */
 	int peers;			   /* the statement's nodes that start by key, with this one */
+	int page_rows; /* the main rows that may be read before any has been joined, or 0 */
 	int main_columns;
 	List *attnos;	   /* for each scan column, its number in the child's output, or 0 */
 	List *join_filter; /* the join's conditions other than the keys */

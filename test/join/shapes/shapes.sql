@@ -209,3 +209,8 @@ DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO seen SELECT name FROM country WHER
 
 -- narrow key-with-a-default rows=400 requests=12
 SELECT o.id, c.name FROM orders o JOIN customer c ON coalesce(c.code, '') = o.payer;
+
+-- narrow newest-page rows=200 requests=10
+CREATE TEMP TABLE visit AS SELECT g AS id, (1 + g * 7919 % 100000)::bigint AS customer_id, g / 3 AS placed FROM generate_series(1, 50000) g;
+CREATE INDEX ON visit (placed); ANALYZE visit;
+SELECT v.id, c.name FROM visit v LEFT JOIN customer c ON c.id = v.customer_id ORDER BY v.placed DESC, v.id DESC LIMIT 25;

@@ -153,6 +153,9 @@ find_scans(const LjLeash *leash, PlanState *state, bool appended, List **scans)
 		case T_ValuesScanState:
 			*scans = lappend(*scans, state);
 			return true;
+		case T_IncrementalSortState:
+			return IsA(outerPlanState(state), IndexScanState) &&
+				   outerPlanState(state)->qual == NULL;
 		case T_CustomScanState:
 			*scans = lappend(*scans, state);
 			return !appended && lj_plan_is(state->plan, LJ_NODE_NAME);

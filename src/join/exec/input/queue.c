@@ -264,7 +264,7 @@ rows_allowed(LjNode *node)
 	if (!node->run.read_ahead || node->mode == LJ_MODE_RELOAD)
 		most = 1;
 	else if (node->run.may_stop)
-		most = Max(READ_AHEAD_FACTOR * queue->rows_done, 1);
+		most = Max(READ_AHEAD_FACTOR * queue->rows_done, Max(node->plan.page_rows, 1));
 	if (queue->head && lj_memory_room(&queue->memory) < queue->chunk_limit)
 		return 0;
 	return (int) Min(most - Min(most, waiting), queue->capacity);
