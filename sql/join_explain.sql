@@ -41,7 +41,7 @@ SELECT * FROM lookup_plan($$SELECT FROM m JOIN ext.gone USING (k)$$);
 CREATE FOREIGN TABLE ext.file (k int) SERVER files OPTIONS (filename '/dev/null');
 SELECT mode, note FROM unnest(ARRAY[
 	$$SELECT FROM m LEFT JOIN ext.file USING (k)$$,
-	$$SELECT FROM m LEFT JOIN ext.d ON coalesce(d.k, 1) = m.k$$,
+	$$SELECT FROM m LEFT JOIN ext.d ON greatest(d.k, 1) = m.k$$,
 	$$SELECT FROM m LEFT JOIN (SELECT * FROM ext.d LIMIT 3) d USING (k)$$,
 	$$SELECT FROM m LEFT JOIN (ext.d CROSS JOIN ext.file f) ON d.k = m.k$$,
 	$$SELECT FROM m LEFT JOIN ext.d ON d.k = m.k AND j < random()$$,

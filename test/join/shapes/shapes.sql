@@ -136,23 +136,23 @@ SELECT o.id, s.id FROM few o JOIN sale s ON s.id BETWEEN o.product * 100 AND o.p
 -- narrow key-and-window
 SELECT o.id, r.value FROM few o JOIN reading r ON r.sensor = 1 + o.id % 10 AND r.at >= o.product * 1000 AND r.at < o.product * 1000 + 100;
 
--- narrow not-in
+-- narrow not-in rows=400 requests=12
 SELECT id FROM orders WHERE customer_id NOT IN (SELECT id FROM customer);
 
--- narrow except
+-- narrow except rows=400 requests=12
 SELECT customer_id FROM orders EXCEPT SELECT id FROM customer;
 
--- narrow key-with-a-default
+-- narrow key-with-a-default rows=400 requests=12
 SELECT o.id, c.name FROM orders o JOIN customer c ON coalesce(c.code, '') = o.payer;
 
--- narrow cte-used-twice
+-- narrow cte-used-twice rows=800 requests=20
 WITH c AS (SELECT id, code, name FROM customer WHERE country < 150)
 SELECT o.id, a.name, b.name FROM orders o LEFT JOIN c a ON a.id = o.customer_id LEFT JOIN c b ON b.code = o.payer;
 
 -- narrow exists-among-many
 SELECT o.id FROM few o WHERE EXISTS (SELECT FROM reading r WHERE r.sensor = 1 + o.id % 10 AND r.value > o.warehouse);
 
--- narrow newest-page
+-- narrow newest-page rows=200 requests=10
 CREATE TEMP TABLE visit AS SELECT g AS id, (1 + g * 7919 % 100000)::bigint AS customer_id, g / 3 AS placed FROM generate_series(1, 50000) g;
 CREATE INDEX ON visit (placed); ANALYZE visit;
 SELECT v.id, c.name FROM visit v LEFT JOIN customer c ON c.id = v.customer_id ORDER BY v.placed DESC, v.id DESC LIMIT 25;
@@ -206,11 +206,3 @@ INSERT INTO enriched TABLE orders RETURNING id, name;
 -- procedures small-table-in-a-loop
 CREATE TEMP TABLE seen (name text);
 DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO seen SELECT name FROM country WHERE id = i * i % 199; END LOOP; END $$; TABLE seen;
-
--- narrow key-with-a-default rows=400 requests=12
-SELECT o.id, c.name FROM orders o JOIN customer c ON coalesce(c.code, '') = o.payer;
-
--- narrow newest-page rows=200 requests=10
-CREATE TEMP TABLE visit AS SELECT g AS id, (1 + g * 7919 % 100000)::bigint AS customer_id, g / 3 AS placed FROM generate_series(1, 50000) g;
-CREATE INDEX ON visit (placed); ANALYZE visit;
-SELECT v.id, c.name FROM visit v LEFT JOIN customer c ON c.id = v.customer_id ORDER BY v.placed DESC, v.id DESC LIMIT 25;
