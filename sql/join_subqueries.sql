@@ -71,7 +71,7 @@ SELECT batched(query), n->'Lookup Requests'
 FROM format('SELECT g, (SELECT sum(land) FROM o JOIN ext.c ON id = o.c WHERE n BETWEEN g AND g) FROM generate_series(1, 100) g') query,
 	 lookup_nodes(query) n;
 
--- what PostgreSQL would hash is asked by key, unless a NULL matters
+-- what PostgreSQL would hash is asked by key
 CREATE TABLE src.large AS SELECT g AS id, g % 3 AS part FROM generate_series(0, 100000, 2) g;
 CREATE INDEX ON src.large (id);
 CALL expose();

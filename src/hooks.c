@@ -12,6 +12,7 @@
 #include "join/plan/cost/cost.h"
 #include "join/plan/level.h"
 #include "join/plan/path.h"
+#include "join/plan/restate/restate.h"
 #include "monitor/statements.h"
 #include "named/fdw/fdw.h"
 #include "named/freshness/own_writes.h"
@@ -41,7 +42,7 @@ static struct
 } next;
 
 static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+plan_query(Query *query, const char *text, int options, ParamListInfo params)
 {
 	LjWorkerLookups on_workers = lj_citus_before_planning(query);
 	List *shared_lookups = lj_use_parallel_twins(query, options);
@@ -71,6 +72,12 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	return statement;
 }
 
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	return lj_plan_restated(plan_query, query, text, options, params);
+}
+
 static void
 get_relation_facts(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 {
@@ -92,6 +99,7 @@ add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *r
 {
 	if (next.scan_paths)
 		next.scan_paths(root, rel, index, rte);
+	lj_drop_loops_on_trial(rel, rte);
 	lj_note_join_settings(root);
 }
 

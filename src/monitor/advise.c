@@ -20,6 +20,7 @@
 #include "correlated/batch.h"
 #include "join/exec/node.h"
 #include "join/plan/path.h"
+#include "join/plan/restate/restate.h"
 #include "safety/plan_tree.h"
 #include "source/ask.h"
 
@@ -189,8 +190,9 @@ static void
 visit_scan(const Walk *walk, const PlanState *state)
 {
 	const ForeignScan *scan = (const ForeignScan *) state->plan;
+	List *rtable = state->state->es_range_table;
 
-	foreach_oid(relid, lj_tables_of(scan, state->state->es_range_table))
+	foreach_oid(relid, lj_is_probe_scan(scan, rtable) ? NIL : lj_tables_of(scan, rtable))
 	{
 		Advice own = advise_on_scan(walk, state, relid);
 		bool overruled = walk->above.read != NULL &&

@@ -94,6 +94,11 @@ def test_a_join_that_drops_nearly_all_rows_does_no_harm(metered, kind, index):
     compare(client, f"{LEFT} WHERE coalesce(land, 0) > 0 {NEWEST} LIMIT 25")
 
 
+def test_a_page_is_not_cut_below_an_equality_that_drops_rows(metered):
+    sql = f"{LEFT} WHERE coalesce(land, 0) = v.id % 10 {NEWEST} LIMIT 25"
+    compare(metered(DATA + INDEX, "analyzed"), sql)
+
+
 def test_the_order_is_not_computed_for_a_row_that_the_join_drops(metered):
     client = metered(DATA + "INSERT INTO v (id, who) VALUES (0, -1);")
     compare(client, f"{INNER} ORDER BY 100000 / v.id, v.id LIMIT 25")

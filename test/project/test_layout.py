@@ -22,6 +22,7 @@ LAYERS = [
     "named/fdw",
     "safety/plan",
     "join/plan join/plan/clauses join/plan/side join/plan/cost",
+    "join/plan/restate",
     "join/exec join/exec/input join/exec/probe join/exec/output",
     "correlated",
     "neighbours monitor",

@@ -86,9 +86,12 @@ lj_has_page(const LjJoin *join)
 		   !lj_survey_level(root)->locks_foreign && find_order(root, join->main) != NIL;
 }
 
+/* And is there no condition on it other than that join's? */
 static bool
 is_left_joined(PlannerInfo *root, const RelOptInfo *rel, Relids main)
 {
+	if (rel->has_eclass_joins)
+		return false;
 	foreach_ptr(RestrictInfo, clause, rel->joininfo)
 		if (clause->is_pushed_down && !clause->pseudoconstant)
 			return false;

@@ -80,19 +80,23 @@ lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel)
 
 /* Was it never analyzed, and its server not asked for an estimate either? */
 bool
-lj_size_is_a_guess(const LjMember *member)
+lj_size_of_table_is_a_guess(Oid relid, const LjWrapper *wrapper)
 {
-	HeapTuple tuple;
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	bool analyzed;
 
-	if (member->wrapper == lj_local_table || lj_named_scope(member->rel))
-		return false;
-	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(member->rte->relid));
 	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for relation %u", member->rte->relid);
+		elog(ERROR, "cache lookup failed for relation %u", relid);
 	analyzed = ((Form_pg_class) GETSTRUCT(tuple))->reltuples >= 0;
 	ReleaseSysCache(tuple);
-	return !analyzed && !lj_wrapper_estimates(member->wrapper, member->rte->relid);
+	return !analyzed && !lj_wrapper_estimates(wrapper, relid);
+}
+
+bool
+lj_size_is_a_guess(const LjMember *member)
+{
+	return member->wrapper != lj_local_table && !lj_named_scope(member->rel) &&
+		   lj_size_of_table_is_a_guess(member->rte->relid, member->wrapper);
 }
 
 static bool

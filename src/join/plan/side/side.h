@@ -24,6 +24,7 @@ extern bool lj_server_may_refuse_keys(const LjJoin *join);
 
 /* members.c */
 extern List *lj_members_of(PlannerInfo *root, RelOptInfo *rel);
+extern bool lj_size_of_table_is_a_guess(Oid relid, const LjWrapper *wrapper);
 extern bool lj_size_is_a_guess(const LjMember *member);
 extern bool lj_has_sorted_path(const RelOptInfo *rel);
 extern bool lj_reads_foreign_table(PlannerInfo *root, RelOptInfo *rel);
@@ -35,6 +36,7 @@ extern List *lj_translate(PlannerInfo *root, List *exprs, RelOptInfo *rel, Index
 
 /* sizes.c */
 extern const LjRemoteTable *lj_learn_member(const LjMember *member);
+extern const LjRemoteTable *lj_learn_table(Oid relid, Oid user);
 extern void lj_learn_sizes(PlannerInfo *root);
 extern double lj_share_asked_for(const LjJoin *join, Path *main);
 extern double lj_likely_rows(const LjJoin *join);

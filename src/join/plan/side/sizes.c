@@ -25,18 +25,24 @@
 
 /* NULL unless it is a postgres_fdw table that the user may read. */
 static LjInquiry *
-inquiry_about(const LjMember *member)
+inquire(Oid relid, Oid user, bool wants_statistics)
 {
-	Oid user = OidIsValid(member->rel->userid) ? member->rel->userid : GetUserId();
 	LjInquiry *inquiry;
 
-	if (!member->wrapper->open_plans ||
-		pg_class_aclcheck(member->rte->relid, user, ACL_SELECT) != ACLCHECK_OK)
+	user = OidIsValid(user) ? user : GetUserId();
+	if (!lj_wrapper_of(relid)->open_plans ||
+		pg_class_aclcheck(relid, user, ACL_SELECT) != ACLCHECK_OK)
 		return NULL;
-	inquiry = lj_make_inquiry(member->rte->relid, user);
-	inquiry->wants_statistics = lj_size_is_a_guess(member);
+	inquiry = lj_make_inquiry(relid, user);
+	inquiry->wants_statistics = wants_statistics;
 	inquiry->answer = lj_recall_remote_table(*inquiry);
 	return inquiry;
+}
+
+static LjInquiry *
+inquiry_about(const LjMember *member)
+{
+	return inquire(member->rte->relid, member->rel->userid, lj_size_is_a_guess(member));
 }
 
 /* An error that a remote command has raised belongs to some scan, which must meet it. */
@@ -119,6 +125,18 @@ lj_learn_member(const LjMember *member)
 	notes->was_inquired = true;
 	MemoryContextSwitchTo(old);
 	return notes->record;
+}
+
+/* The same with its statistics, for a table that a finished plan would read. */
+const LjRemoteTable *
+lj_learn_table(Oid relid, Oid user)
+{
+	LjInquiry *inquiry = inquire(relid, user, true);
+
+	if (inquiry == NULL)
+		return NULL;
+	ask_servers(list_make1(inquiry));
+	return inquiry->answer;
 }
 
 /* Before the join orders of a query level are searched. */
