@@ -301,6 +301,17 @@ lj_set_restrictinfo(CustomPath *path, List *clauses)
 	create_foreignscan_path(root, rel, NULL, rows, startup, total, NIL, outer, NULL, NIL)
 #endif
 
+/* Since 18, a pathkey has a kind of comparison, and a sort clause its direction. */
+#if PG_VERSION_NUM >= 180000
+#define lj_sort_strategy(key)                                                            \
+	((key)->pk_cmptype == COMPARE_LT ? BTLessStrategyNumber : BTGreaterStrategyNumber)
+#define lj_set_sort_direction(clause, strategy)                                          \
+	((clause)->reverse_sort = (strategy) == BTGreaterStrategyNumber)
+#else
+#define lj_sort_strategy(key) ((key)->pk_strategy)
+#define lj_set_sort_direction(clause, strategy) ((void) 0)
+#endif
+
 /* Before 18, ExecutorRun had one more argument. */
 #if PG_VERSION_NUM >= 180000
 #define LJ_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count

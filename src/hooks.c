@@ -101,6 +101,8 @@ add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *r
 		next.scan_paths(root, rel, index, rte);
 	lj_drop_loops_on_trial(rel, rte);
 	lj_note_join_settings(root);
+	if (rel->fdwroutine != NULL)
+		lj_watch_foreign_scan(root, rel);
 }
 
 /* Others must not be offered the joins that one_time_filter.c has opened to us. */

@@ -27,6 +27,7 @@ _PG_init(void)
 {
 	lj_settings_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
+	RegisterCustomScanMethods(&lj_narrowed_scan_methods);
 	RegisterCustomScanMethods(&lj_read_ahead_methods);
 	RegisterCustomScanMethods(&lj_batch_methods);
 

@@ -28,6 +28,9 @@
 /* A source is small if loading it costs no more than 20 requests. */
 #define LJ_SMALL_SOURCE_ROWS (20 * LJ_REQUEST_PRICE)
 
+/* What a table is taken to hold, if it can be neither asked nor looked up. */
+#define LJ_UNKNOWN_ROWS 250000
+
 /* In the planner's units: a request, as postgres_fdw prices it, and a loaded row. */
 #define LJ_REQUEST_PLAN_COST 100
 #define LJ_LOADED_ROW_PLAN_COST 0.05

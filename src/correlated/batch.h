@@ -89,12 +89,32 @@ lj_next_output(ScanState *state, bool (*next_row)(void *node))
 	return NULL;
 }
 
+/* As they were inside the planner.  Another hook may have set them for just so long. */
+typedef struct LjPlanSettings
+{
+	LjEnabled enabled;
+	LjMode mode;
+	bool spill;
+} LjPlanSettings;
+
+typedef struct LjPlanned
+{
+	PlannerGlobal *glob;
+	LjPlanSettings settings;
+} LjPlanned;
+
 /* What must be noted before a statement is planned. */
 typedef struct LjPlanning
 {
 	bool is_request;
-	uint64 joins; /* lj_joins_planned */
+	uint64 joins;	 /* lj_joins_planned */
+	uint64 scans;	 /* lj_scans_watched */
+	LjPlanned outer; /* of a statement in whose planning this one is planned */
 } LjPlanning;
+
+/* narrowed_scan.c */
+extern uint64 lj_scans_watched;
+extern void lj_watch_foreign_scan(PlannerInfo *root, RelOptInfo *rel);
 
 /* rewrite.c */
 extern LjPlanning lj_rewrite_prepare(const Query *query);

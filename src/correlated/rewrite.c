@@ -16,12 +16,12 @@
 #include "miscadmin.h"
 
 #include "correlated/rewrite.h"
+#include "join/plan/notes.h"
 #include "source/source.h"
 #include "source/write_guard.h"
 
 /* Of the statement that the planner has just finished, which does not point to it. */
-static PlannerGlobal *planned;
-static LjPlanSettings planned_under;
+static LjPlanned planned;
 
 /* Of a subplan that several nodes read, the most careful account holds. */
 static void
@@ -88,6 +88,9 @@ describe_join(LjRewrite *rewrite, CustomScan *join, const LjPlace *place)
 			lj_lookup_reading(context, lsecond(join->custom_plans), plan.keys[LJ_LOOKUP],
 							  runs_once ? place->demand : LJ_DEMAND_SOME);
 	}
+	if (plan.narrows)
+		plan.narrowing =
+			lj_narrowing_reading(rewrite, runs_once ? place->demand : LJ_DEMAND_SOME);
 
 	/* A plan that sorts after the join would compute the keys of even more rows. */
 	if (plan.main_is_page &&
@@ -249,16 +252,18 @@ current_settings(void)
 LjPlanning
 lj_rewrite_prepare(const Query *query)
 {
-	planned = NULL;
-	return (LjPlanning){lj_is_request(query), lj_joins_planned};
+	LjPlanning before = {lj_is_request(query), lj_joins_planned, lj_scans_watched,
+						 planned};
+
+	planned.glob = NULL;
+	return before;
 }
 
 /* Call it when the planner has made the last paths of a query level. */
 void
 lj_rewrite_note_planner(PlannerInfo *root)
 {
-	planned = root->glob;
-	planned_under = current_settings();
+	planned = (LjPlanned){root->glob, current_settings()};
 }
 
 void
@@ -266,17 +271,23 @@ lj_rewrite_plan(LjPlanning before, const Query *query, int options,
 				PlannedStmt *statement)
 {
 	LjRewrite rewrite = {.is_request = before.is_request};
+	PlannerGlobal *glob = planned.glob;
+	List *scans = NIL;
 	bool open;
 
-	rewrite.settings = planned != NULL ? planned_under : current_settings();
-	if (planned != NULL && planned->subplans == statement->subplans)
-		rewrite.subroots = planned->subroots;
-	planned = NULL;
+	rewrite.settings = glob != NULL ? planned.settings : current_settings();
+	if (glob != NULL && glob->subplans == statement->subplans)
+		rewrite.subroots = glob->subroots;
+	if (glob != NULL && lj_scans_watched != before.scans)
+		scans = lj_notes_on(glob)->foreign_scans;
+	planned = before.outer;
 	rewrite.hazards.statement = rewrite.statement = statement;
 	rewrite.hides_rows = query->hasRowSecurity;
 	open = may_add_nodes(&rewrite, options);
-	if (open || lj_joins_planned != before.joins)
+	if (open || lj_joins_planned != before.joins || scans != NIL)
 		visit_statement(&rewrite, open);
+	if (scans != NIL)
+		lj_narrow_scans(&rewrite, scans);
 	if (rewrite.saved_cost > 0)
 		finish(&rewrite);
 }

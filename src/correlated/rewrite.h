@@ -8,14 +8,6 @@
 #include "correlated/batch.h"
 #include "safety/plan_tree.h"
 
-/* As they were inside the planner.  Another hook may have set them for just so long. */
-typedef struct LjPlanSettings
-{
-	LjEnabled enabled;
-	LjMode mode;
-	bool spill;
-} LjPlanSettings;
-
 typedef struct LjRewrite
 {
 	LjPlanSettings settings;
@@ -51,6 +43,8 @@ extern bool lj_is_fixed(Expr *expr);
 extern int lj_find_row_side(const OpExpr *op, const Bitmapset *params);
 extern List *lj_list_columns(const Plan *child, int varno);
 extern Node *lj_lift_columns(Node *node, List **tlist);
+extern void *lj_at_own_level(const Scan *scan, const RelOptInfo *rel, const void *expr);
+extern void lj_drop_unfetched(Plan *scan, const RelOptInfo *rel);
 extern void lj_add_join_key(LjPlan *plan, Expr *lookup, Expr *main, Oid op,
 							Oid collation);
 extern Plan *lj_make_row_join(LjPlan plan, Scan *scan, Bitmapset *params);
@@ -65,6 +59,10 @@ extern void lj_unhash_subplans(LjRewrite *rewrite, Node *expr, double calls);
 
 /* unsent.c */
 extern void lj_rewrite_unsent(LjRewrite *rewrite, const SubPlan *subplan);
+
+/* narrowed_scan.c */
+extern LjReading lj_narrowing_reading(LjRewrite *rewrite, LjDemand demand);
+extern void lj_narrow_scans(LjRewrite *rewrite, List *scans);
 
 /* calls.c */
 extern int lj_new_param(LjRewrite *rewrite, Oid type);

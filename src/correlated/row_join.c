@@ -7,11 +7,13 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/tlist.h"
+#include "rewrite/rewriteManip.h"
 
 #include "correlated/rewrite.h"
 #include "safety/expression.h"
@@ -81,6 +83,34 @@ lj_lift_columns(Node *node, List **tlist)
 	return (Node *) makeVarFromTargetEntry(INDEX_VAR, column);
 }
 
+/* An expression of a finished scan, as the scan's own query level has it. */
+void *
+lj_at_own_level(const Scan *scan, const RelOptInfo *rel, const void *expr)
+{
+	Node *copy = copyObjectImpl(expr);
+
+	ChangeVarNodes(copy, (int) scan->scanrelid, (int) rel->relid, 0);
+	return copy;
+}
+
+/* Under an aggregate a scan lists every column, though it fetches only those needed. */
+void
+lj_drop_unfetched(Plan *scan, const RelOptInfo *rel)
+{
+	Bitmapset *needed = NULL;
+
+	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &needed);
+	foreach_ptr(TargetEntry, entry, scan->targetlist)
+	{
+		Var *column = (Var *) entry->expr;
+
+		if (IsA(column, Var) &&
+			!bms_is_member(column->varattno - FirstLowInvalidHeapAttributeNumber, needed))
+			entry->expr = (Expr *) makeNullConst(column->vartype, column->vartypmod,
+												 column->varcollid);
+	}
+}
+
 /* The operator is "lookup = main". */
 void
 lj_add_join_key(LjPlan *plan, Expr *lookup, Expr *main, Oid op, Oid collation)
@@ -103,7 +133,7 @@ lj_make_row_join(LjPlan plan, Scan *scan, Bitmapset *params)
 	row->plan_rows = 1;
 	row->extParam = row->allParam = params;
 
-	plan.correlated = true;
+	plan.correlated = !plan.is_scan;
 	for (int i = 1; i <= list_length(scan->plan.targetlist); i++)
 		plan.attnos = lappend_int(plan.attnos, i);
 	lj_plan_write(plan, join);
@@ -117,6 +147,7 @@ lj_make_row_join(LjPlan plan, Scan *scan, Bitmapset *params)
 	join->custom_plans = list_make2(row, scan);
 	join->custom_scan_tlist = scan->plan.targetlist;
 	join->custom_relids = bms_make_singleton((int) scan->scanrelid);
-	join->methods = GetCustomScanMethods(LJ_NODE_NAME, false);
+	join->methods =
+		GetCustomScanMethods(plan.is_scan ? LJ_SCAN_NAME : LJ_NODE_NAME, false);
 	return &join->scan.plan;
 }

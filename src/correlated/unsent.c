@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -17,7 +16,6 @@
 #include "optimizer/tlist.h"
 #include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
-#include "rewrite/rewriteManip.h"
 
 #include "correlated/rewrite.h"
 #include "join/plan/join.h"
@@ -74,15 +72,10 @@ find_scan(Candidate *found)
 	return !wrapper->takes_params;
 }
 
-/* An expression of the scan, as the subquery's own level has it. */
 static void *
 at_own_level(const Candidate *found, const void *expr)
 {
-	Node *copy = copyObjectImpl(expr);
-
-	ChangeVarNodes(copy, (int) ((Scan *) *found->slot)->scanrelid,
-				   (int) found->rel->relid, 0);
-	return copy;
+	return lj_at_own_level((Scan *) *found->slot, found->rel, expr);
 }
 
 /* Fails if a filter might raise an error for a row that the key would have dropped. */
@@ -128,24 +121,6 @@ sort_here(const Query *query, Plan *join)
 	sort->extParam = join->extParam;
 	sort->allParam = join->allParam;
 	return sort;
-}
-
-/* Under an aggregate a scan lists every column, though it fetches only those needed. */
-static void
-drop_unfetched(const Candidate *found)
-{
-	Bitmapset *needed = NULL;
-
-	pull_varattnos((Node *) found->rel->reltarget->exprs, found->rel->relid, &needed);
-	foreach_ptr(TargetEntry, entry, (*found->slot)->targetlist)
-	{
-		Var *column = (Var *) entry->expr;
-
-		if (IsA(column, Var) &&
-			!bms_is_member(column->varattno - FirstLowInvalidHeapAttributeNumber, needed))
-			entry->expr = (Expr *) makeNullConst(column->vartype, column->vartypmod,
-												 column->varcollid);
-	}
 }
 
 /* Would the remote server sort as we do?  Text has its own collation there. */
@@ -238,7 +213,7 @@ rewrite_subplan(LjRewrite *rewrite, const SubPlan *subplan, const Bitmapset *par
 	side = lj_examine_lookup_side(found.root, found.rel, found.keys);
 	if (side.filters && !side.written && !side.derived && !side.holds_back)
 	{
-		drop_unfetched(&found);
+		lj_drop_unfetched(*found.slot, found.rel);
 		replace_scan(rewrite, &found, &side);
 	}
 }

@@ -62,9 +62,6 @@ static const Prices foreign_prices = {LJ_REQUEST_PRICE, LJ_KEY_PRICE, 0.2, 4, 10
 /* No B-tree holds a key of this many bytes, and sending it costs as much as its row. */
 #define LONG_KEY_BYTES 8192
 
-/* What a table is taken to hold, if it can be neither asked nor looked up. */
-#define UNKNOWN_ROWS 250000
-
 /* The time that loading one remote row takes. */
 #define FOREIGN_ROW_SECONDS 0.7e-6
 
@@ -321,7 +318,7 @@ has_at_most(LjBill *bill, LjSource *source, Snapshot snapshot, LjOutlook outlook
 	if (!source->foreign && outlook.source_rows >= 0)
 		return Max(outlook.source_rows, *least) <= rows;
 	if (!can_be_sized(source))
-		return Max(outlook.source_rows, outlook.size_known ? *least : UNKNOWN_ROWS) <=
+		return Max(outlook.source_rows, outlook.size_known ? *least : LJ_UNKNOWN_ROWS) <=
 			   rows;
 
 	/* Ask again only when the bound has doubled, so all asking costs twice the last. */

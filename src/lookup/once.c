@@ -7,9 +7,6 @@
 #include "lookup/once.h"
 #include "store/hash_index.h"
 
-/* Rows in a fetch, if the load may end early: few round trips, and few rows in vain. */
-#define CAUTIOUS_FETCH_SIZE 1000
-
 /* To index or find a row of a paged table takes as long as to split so many. */
 #define SPLIT_ROWS_PER_PAGED_ROW 8
 
@@ -38,7 +35,7 @@ lj_load_all(LjSource *source, Snapshot snapshot, void *load)
 	LjRequest *request = lj_request_all(source, snapshot);
 
 	if (((LjLoad *) load)->may_end_early)
-		lj_request_limit_fetches(request, CAUTIOUS_FETCH_SIZE);
+		lj_request_limit_fetches(request, LJ_CAUTIOUS_FETCH_SIZE);
 	lj_request_each(request, lj_load_row, load);
 	lj_request_close(request);
 }

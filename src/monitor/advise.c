@@ -95,6 +95,32 @@ advise_on_join(LjNode *node)
 					TRY_CACHED};
 }
 
+/* Makes the scan's request, which is then not sent.  That takes its parameters' values.
+ */
+static Advice
+advise_on_narrowing(LjNode *node)
+{
+	LjRequest *request;
+
+	if (node->source == NULL || node->plan.params != NIL)
+		return (Advice){0};
+	lj_side_start_narrowing(node);
+	node->source->narrowing->is_unsteady = false;
+	request = lj_request_narrowed(node->source, GetActiveSnapshot());
+	if (request == NULL && node->plan.dimensions != NIL)
+		return (Advice){0};
+	if (request == NULL)
+		return (Advice){
+			WHOLE, "it is small, or its filter with a stable value cannot be sent",
+			"Compare a plain column, of the type that the remote column really has."};
+	lj_request_close(request);
+	foreach_ptr(const LjDimension, dimension, node->plan.dimensions)
+		if (dimension->was_sent)
+			return (Advice){BY_KEY, psprintf("it is sent the keys or bounds in \"%s\"",
+											 strVal(dimension->name))};
+	return (Advice){WHOLE, "no join gives it keys, but its stable values are sent"};
+}
+
 /* The caller's parameters and the values of InitPlans are as good as constants. */
 static bool
 has_changing_param(const EState *estate, const ForeignScan *scan)
@@ -216,6 +242,12 @@ advice_from(PlanState *parent, const PlanState *child, Advice inherited)
 		return inherited;
 	if (lj_plan_is(parent->plan, LJ_BATCH_NAME))
 		return (Advice){BY_KEY, "a subquery asks for its keys in batches"};
+	if (lj_plan_is(parent->plan, LJ_SCAN_NAME))
+	{
+		Advice own = advise_on_narrowing((LjNode *) parent);
+
+		return is_by_key(own) || inherited.read == NULL ? own : inherited;
+	}
 	if (lj_plan_is(parent->plan, LJ_NODE_NAME) &&
 		child == lsecond(((CustomScanState *) parent)->custom_ps))
 		return advise_on_join((LjNode *) parent);

@@ -259,28 +259,34 @@ parse_tests(const List *params, const char *sql)
 	return tests;
 }
 
+/* The query that returns the rows of a list, in the types of its tests. */
+static char *
+select_list(const List *tests)
+{
+	StringInfoData parts[3];
+
+	for (int i = 0; i < lengthof(parts); i++)
+		initStringInfo(&parts[i]);
+	foreach_ptr(const Test, test, tests)
+	{
+		const char *comma = parts[0].len > 0 ? ", " : "";
+
+		appendStringInfo(&parts[0], "%sk%d%s", comma, test->number, test->cast);
+		appendStringInfo(&parts[1], "%s(SELECT $%d::text[])", comma, test->number);
+		appendStringInfo(&parts[2], "%sk%d", comma, test->number);
+	}
+	return psprintf("SELECT %s FROM unnest(%s) k (%s)", parts[0].data, parts[1].data,
+					parts[2].data);
+}
+
 /* Compares some columns, by one operator, with the rows of their list. */
 static void
 append_search(StringInfo sql, const List *tests)
 {
-	StringInfoData parts[4];
-	ListCell *cell;
-
-	for (int i = 0; i < lengthof(parts); i++)
-		initStringInfo(&parts[i]);
-	foreach(cell, tests)
-	{
-		const Test *test = lfirst(cell);
-		const char *comma = cell == list_head(tests) ? "" : ", ";
-
-		appendStringInfo(&parts[0], "%s%s", comma, test->left);
-		appendStringInfo(&parts[1], "%sk%d%s", comma, test->number, test->cast);
-		appendStringInfo(&parts[2], "%s(SELECT $%d::text[])", comma, test->number);
-		appendStringInfo(&parts[3], "%sk%d", comma, test->number);
-	}
-	appendStringInfo(sql, "(%s) %s ANY (SELECT %s FROM unnest(%s) k (%s))", parts[0].data,
-					 ((Test *) linitial(tests))->op, parts[1].data, parts[2].data,
-					 parts[3].data);
+	foreach_ptr(const Test, test, tests)
+		appendStringInfo(sql, "%s%s", test == linitial(tests) ? "(" : ", ", test->left);
+	appendStringInfo(sql, ") %s ANY (%s)", ((Test *) linitial(tests))->op,
+					 select_list(tests));
 }
 
 static bool
@@ -290,6 +296,25 @@ have_one_operator(const List *tests)
 		if (strcmp(test->op, ((Test *) linitial(tests))->op) != 0)
 			return false;
 	return true;
+}
+
+static bool
+is_joined(int mark)
+{
+	return mark == LJ_JOIN_LOCATION || mark == LJ_FIRST_ROW_LOCATION;
+}
+
+/*
+ * Runs a query for each row of a list.  The server cannot read the list's length or its
+ * LIMIT, and so prices one run: the price of all would set off its JIT.
+ */
+static char *
+join_to_list(const char *query, const List *tests, int mark)
+{
+	return psprintf("SELECT r.* FROM (%s LIMIT (SELECT NULL::bigint)) " KEYS_NAME
+					", LATERAL (%s %s) r",
+					select_list(tests), query,
+					mark == LJ_FIRST_ROW_LOCATION ? "LIMIT 1" : "OFFSET 0");
 }
 
 /* Writes what a stand-in with this mark stands for, and an AND. */
@@ -302,6 +327,10 @@ append_filter(StringInfo sql, const List *tests, int mark)
 	if (mark == LJ_ARRAY_LOCATION)
 		appendStringInfo(sql, "%s %s ANY ($%d%s[]) AND ", first->left, first->op,
 						 first->number, first->cast);
+	else if (is_joined(mark))
+		foreach_ptr(Test, test, tests)
+			appendStringInfo(sql, "%s %s " KEYS_NAME ".k%d AND ", test->left, test->op,
+							 test->number);
 	else if (mark == LJ_EXCLUSION_LOCATION)
 	{
 		/* For a row with a NULL, the server would go through the list. */
@@ -343,11 +372,16 @@ append_filter(StringInfo sql, const List *tests, int mark)
  * The OR keeps the server from making a join of it.  That would be a nested loop over the
  * whole list wherever it expects few rows.  Nor does it learn the list's length, for
  * which it might refuse to hash.
+ *
+ * Bounds cannot be hashed.  A plain scan that has an index for them is joined to its
+ *list.
  */
 char *
 lj_sql_with_lists(const char *original, List *params, List **listed)
 {
 	List *open = list_make1_int(0); /* the offsets after the parentheses that are open */
+	List *joined = NIL;
+	int how = 0;
 	StringInfoData sql;
 
 	initStringInfo(&sql);
@@ -357,12 +391,18 @@ lj_sql_with_lists(const char *original, List *params, List **listed)
 		if (*token == '$' && is_mark(param_at(params, token)))
 		{
 			int start = llast_int(open);
+			int mark = param_at(params, token)->location;
 			List *tests = parse_tests(params, pstrdup(sql.data + start));
 
 			if (tests == NIL || strcmp(sql.data + sql.len - strlen(OR), OR) != 0)
 				elog(ERROR, "unexpected SQL from postgres_fdw");
 			sql.len = start;
-			append_filter(&sql, tests, param_at(params, token)->location);
+			append_filter(&sql, tests, mark);
+			if (is_joined(mark))
+			{
+				joined = tests;
+				how = mark;
+			}
 			foreach_ptr(Test, test, tests)
 				*listed = list_append_unique_int(*listed, test->number);
 		}
@@ -372,5 +412,5 @@ lj_sql_with_lists(const char *original, List *params, List **listed)
 		else if (*token == ')')
 			open = list_delete_last(open);
 	}
-	return sql.data;
+	return joined != NIL ? join_to_list(sql.data, joined, how) : sql.data;
 }

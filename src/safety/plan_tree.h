@@ -8,6 +8,7 @@
 #include "nodes/extensible.h"
 
 #define LJ_NODE_NAME "LookupJoin"
+#define LJ_SCAN_NAME "LookupScan"
 
 extern bool lj_plan_is(const Plan *plan, const char *custom_name);
 extern List *lj_plan_children(Plan *plan);

@@ -21,7 +21,16 @@ typedef struct LjAsk
 	bool judged;	 /* has its surplus cost the leaf its form? */
 	bool is_listed;	 /* does its plan join a list?  See pgfdw/compose.c. */
 	bool is_replanned;
+	Expr *conditions;			 /* besides its keys: see narrow/ */
+	struct LjJoinedList *joined; /* if set, takes the place of its key filter */
 } LjAsk;
+
+/* request.c, for size_query.c */
+typedef PlannedStmt *(*LjPlanner)(void *arg, const char *text);
+
+extern LjRequest *lj_request_for_size(LjSource *source, Snapshot snapshot, List **asks);
+extern bool lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanner make_plan,
+								 void *arg);
 
 /* steps.c */
 extern void lj_count_requests(LjSource *source, List *asks);
@@ -29,6 +38,12 @@ extern List *lj_make_steps(List *asks);
 extern void lj_begin_first_step(const List *steps, Snapshot snapshot);
 extern bool lj_step_sends_whole_key(const LjSource *source, const List *asks);
 extern LjDirectScans lj_foresee_step(const LjSource *source, const List *asks);
+
+/* column_test.c */
+extern Expr *lj_column_to_send(const LjLeaf *leaf, const LjKeyTest *test);
+extern Expr *lj_compare_column(const LjLeaf *leaf, const LjKeyTest *test, Oid op,
+							   Expr *value);
+extern Expr *lj_find_column_in(const LjLeaf *leaf, const LjKeyTest *test, Expr *array);
 
 /* key_filter.c */
 extern LjForm lj_filter_form(const LjAsk *ask);
@@ -57,6 +72,7 @@ extern bool lj_count_local_scans(PlanState *state, LjTraffic *traffic);
 extern bool lj_count_foreign_scans(PlanState *state, LjTraffic *traffic);
 
 /* deal_keys.c */
+extern Size lj_sent_bytes(int16 length, Datum value);
 extern void lj_ask_withhold(const LjSource *source, LjAsk *ask, int column);
 extern int lj_deal_keys(LjSource *source, LjKeys keys, LjAsk *asks, uint64 *sent);
 
@@ -68,6 +84,7 @@ extern PlannedStmt *lj_prepare_query(const LjSource *source, const LjLeaf *leaf,
 									 ParamListInfo values);
 
 /* key_verify.c */
+extern int lj_ask_catalog(LjSource *source, List *inquiries, Snapshot snapshot);
 extern bool lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot,
 						   PlanState *started);
 

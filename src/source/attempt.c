@@ -47,3 +47,25 @@ lj_attempt(void (*work)(void *arg), void *arg)
 	CurrentResourceOwner = owner;
 	return error;
 }
+
+/*
+ * For work that the statement might never have come to.  Returns false if it has failed,
+ * or could and may not be tried.  A cancel is not taken for a failure.
+ */
+bool
+lj_try_ahead(void (*work)(void *arg), void *arg, bool can_fail)
+{
+	ErrorData *error;
+
+	if (!can_fail)
+	{
+		work(arg);
+		return true;
+	}
+	if (!lj_may_attempt())
+		return false;
+	error = lj_attempt(work, arg);
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error == NULL;
+}

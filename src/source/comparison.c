@@ -47,11 +47,29 @@ lj_operator_from(const OpExpr *op, int arg)
 	return arg == 0 ? op->opno : get_commutator(op->opno);
 }
 
-/* What that operator is in the B-tree order of a type, or 0. */
+static Oid
+btree_family(Oid type)
+{
+	return lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+}
+
+/* The operator that compares two values of a type in some way. */
+Oid
+lj_btree_operator(Oid type, int16 strategy)
+{
+	return get_opfamily_member(btree_family(type), type, type, strategy);
+}
+
+/* What an operator is in the B-tree order of a type, or 0. */
+int
+lj_strategy_of(Oid op, Oid type)
+{
+	return get_op_opfamily_strategy(op, btree_family(type));
+}
+
+/* The same, for the operator of lj_operator_from(). */
 int
 lj_strategy_from(const OpExpr *op, int arg, Oid type)
 {
-	return get_op_opfamily_strategy(
-		lj_operator_from(op, arg),
-		lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf);
+	return lj_strategy_of(lj_operator_from(op, arg), type);
 }

@@ -11,18 +11,20 @@
 #include "source/filter/mysql_text.h"
 #include "source/source.h"
 
-/* Roughly what a key adds to the text of a query. */
+/* Roughly what a value adds to the text of a query, given the length of its type. */
+Size
+lj_sent_bytes(int16 length, Datum value)
+{
+	return 24 + (length == -1 ? toast_raw_datum_size(value) : 0);
+}
+
 static Size
 measure_key(const LjKey *key, const Datum *values, const bool *nulls)
 {
 	Size bytes = 0;
 
 	for (int i = 0; i < key->ncolumns; i++)
-	{
-		bytes += 24;
-		if (!nulls[i] && key->columns[i].request_length == -1)
-			bytes += toast_raw_datum_size(values[i]);
-	}
+		bytes += lj_sent_bytes(nulls[i] ? 0 : key->columns[i].request_length, values[i]);
 	return bytes;
 }
 

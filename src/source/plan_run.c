@@ -108,6 +108,28 @@ lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume, void *arg)
 	run->ended = !run->stopped && (count == 0 || run->rows - before < count);
 }
 
+/*
+ * Passes on one row, as a subplan would: a run of the executor for each would take half
+ * as long again.  A direct scan may keep its claim, so call the routine "settle" before
+ * the caller's own ExecutorRun returns.
+ */
+void
+lj_plan_run_pull(LjPlanRun *run, LjConsumer consume, void *arg)
+{
+	EState *estate = run->query->estate;
+	MemoryContext old = MemoryContextSwitchTo(estate->es_query_cxt);
+	TupleTableSlot *slot;
+
+	run->consume = consume;
+	run->arg = arg;
+	ResetPerTupleExprContext(estate);
+	slot = ExecProcNode(run->query->planstate);
+	run->ended = TupIsNull(slot);
+	if (!run->ended)
+		receive_row(slot, &run->receiver);
+	MemoryContextSwitchTo(old);
+}
+
 void
 lj_plan_run_end(LjPlanRun *run)
 {

@@ -28,6 +28,7 @@ extern LjPlanRun *lj_plan_run_start(PlannedStmt *plan, const char *text,
 extern void lj_plan_run_send(LjPlanRun *run);
 extern void lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume,
 							  void *arg);
+extern void lj_plan_run_pull(LjPlanRun *run, LjConsumer consume, void *arg);
 extern void lj_plan_run_end(LjPlanRun *run);
 extern uint64 lj_plan_run_each(PlannedStmt *plan, const char *text, Snapshot snapshot,
 							   uint64 most_rows, LjConsumer consume, void *arg);

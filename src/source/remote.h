@@ -111,6 +111,9 @@ typedef struct LjLocking
 	bool forbids_load; /* since PostgreSQL's own plan might lock only some of them? */
 } LjLocking;
 
+/* Rows in a fetch, if not all may be wanted: few round trips, and few rows in vain. */
+#define LJ_CAUTIOUS_FETCH_SIZE 1000
+
 #define LJ_MAX_FETCH_SIZE 20000
 
 /* Which of a plan's rows a run of it brings. */

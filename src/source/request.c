@@ -7,14 +7,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "settings.h"
-#include "source/ask.h"
+#include "source/narrow/narrow.h"
 #include "source/remote.h"
 
 /* After the first rows of a source, the width of one in this many is measured. */
@@ -27,9 +25,6 @@
 
 /* A remote join may bring this many rows, and two for each key, before it is doubted. */
 #define UNCHECKED_ROWS 1000
-
-/* The first query of a view's size tests for up to so many times the rows in question. */
-#define FAR_LOOK 8
 
 struct LjRequest
 {
@@ -46,7 +41,8 @@ struct LjRequest
 	LjConsumer consume;
 	void *arg;
 	MemoryContext caller_context;
-	bool paused; /* by the consumer */
+	bool paused;	/* by the consumer */
+	bool is_pulled; /* row by row, as the part of a running plan? */
 
 	List *steps; /* that are still to run, each a list of LjAsk */
 	List *asks;	 /* of the step that is running */
@@ -152,6 +148,18 @@ plan_steps(LjRequest *request, LjAsk *asks)
 	request->steps = lj_make_steps(request->asks);
 }
 
+/* Returns whether any ask has got a condition. */
+static bool
+narrow(LjRequest *request)
+{
+	MemoryContext old = MemoryContextSwitchTo(request->context);
+	bool is_narrowed =
+		lj_narrow_asks(request->source, request->asks, request->keys, request->snapshot);
+
+	MemoryContextSwitchTo(old);
+	return is_narrowed;
+}
+
 /* A server may turn out to take fewer keys than it has been dealt. */
 static bool
 is_overfull(const LjRequest *request)
@@ -197,6 +205,8 @@ lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys, bool may_give_
 		lj_request_close(request);
 		return lj_request_keys(source, snapshot, keys, may_give_up, taken);
 	}
+	if (!may_give_up || lj_source_filters(source))
+		narrow(request);
 	for (int i = 0; i < list_length(source->leaves); i++)
 		asks[i].leaf->keys += list_length(asks[i].chosen);
 	request->may_give_up = request->needs_filter = may_give_up;
@@ -231,6 +241,37 @@ lj_request_all(LjSource *source, Snapshot snapshot)
 {
 	LjRequest *request = request_everything(source, snapshot);
 
+	enter(request);
+	narrow(request);
+	leave(request);
+	lj_count_requests(source, request->asks);
+	return request;
+}
+
+/*
+ * The same, in the place of a scan; NULL unless a condition narrows it.  It is read by
+ * lj_request_next().  Settle it before the statement's ExecutorRun returns.
+ */
+LjRequest *
+lj_request_narrowed(LjSource *source, Snapshot snapshot)
+{
+	LjRequest *request = create_request(source, snapshot);
+	bool is_narrowed;
+
+	request->is_pulled = true;
+	enter(request);
+	MemoryContextSwitchTo(request->context);
+	plan_steps(request, create_asks(source));
+	is_narrowed = narrow(request);
+	leave(request);
+	if (!is_narrowed)
+	{
+		lj_request_close(request);
+		return NULL;
+	}
+	enter(request);
+	lj_verify_asks(source, request->asks, snapshot, NULL);
+	leave(request);
 	lj_count_requests(source, request->asks);
 	return request;
 }
@@ -653,6 +694,8 @@ stream(LjRequest *request, uint64 count, LjConsumer consume, void *arg)
 			start_second_run(request);
 		else if (request->run->ended)
 			end_run(request);
+		else if (request->is_pulled)
+			lj_plan_run_pull(request->run, take_row, request);
 		else
 			lj_plan_run_fetch(request->run, count, take_row, request);
 	}
@@ -689,22 +732,37 @@ take_one(void *arg, Datum *values, bool *nulls)
 	return false;
 }
 
+/* Gets the next row, which is good until the next call, or returns false. */
+bool
+lj_request_next(LjRequest *request, Datum **values, bool **nulls)
+{
+	stream(request, 1, take_one, NULL);
+	*values = request->values;
+	*nulls = request->nulls;
+	return request->paused;
+}
+
 /* In a request for one key, gets the next row that has it, or returns false. */
 bool
 lj_request_next_match(LjRequest *request, Datum **values, bool **nulls)
 {
 	Assert(request->keys.count == 1);
-	for (;;)
+	while (lj_request_next(request, values, nulls))
 	{
-		stream(request, 1, take_one, NULL);
-		*values = request->values;
-		*nulls = request->nulls;
-		if (!request->paused ||
-			lj_key_equal(request->source->key, LJ_MAIN, request->keys.values,
+		if (lj_key_equal(request->source->key, LJ_MAIN, request->keys.values,
 						 request->keys.nulls, LJ_LOOKUP, *values, *nulls))
-			return request->paused;
+			return true;
 		lj_request_note_surplus(request);
 	}
+	return false;
+}
+
+/* Waits for the rows that have been sent for. */
+void
+lj_request_settle(LjRequest *request)
+{
+	if (request->run != NULL)
+		lj_remote->settle(&request->run->direct);
 }
 
 void
@@ -719,113 +777,34 @@ lj_request_close(LjRequest *request)
 	MemoryContextDelete(request->context);
 }
 
-static Node *
-make_count(int64 value)
+/* A request that is only there to run queries for a source's size.  Gives its LjAsks. */
+LjRequest *
+lj_request_for_size(LjSource *source, Snapshot snapshot, List **asks)
 {
-	return (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
-							  Int64GetDatum(value), false, FLOAT8PASSBYVAL);
+	LjRequest *request = request_everything(source, snapshot);
+
+	*asks = request->asks;
+	return request;
 }
 
-/* Plans a query that returns an empty row if a leaf has more rows than these. */
-static PlannedStmt *
-plan_size_query(LjRequest *request, const LjLeaf *leaf, int64 rows, bool filtered)
+/* Does the plan that a function makes for one of its leaves return a row? */
+bool
+lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanner make_plan, void *arg)
 {
-	Query *query = copyObject(leaf->query);
+	List *asks = list_make1(ask);
+	bool found;
 
-	if (!filtered)
-		query->jointree->quals = NULL;
-	query->targetList = NIL;
-	query->sortClause = NIL;
-	query->limitOffset = make_count(rows);
-	query->limitCount = make_count(1);
-	query->limitOption = LIMIT_OPTION_COUNT;
-	return lj_prepare_query(request->source, leaf, query, request->text, NULL);
-}
-
-static bool
-ask_for_size(LjRequest *request, List *ask, int64 rows)
-{
-	const LjLeaf *leaf = ((LjAsk *) linitial(ask))->leaf;
-	bool more;
-
-	begin_step(request, ask, "the size of");
+	enter(request);
+	begin_step(request, asks, "the size of");
 	PushActiveSnapshot(request->snapshot);
-	request->plan = plan_size_query(request, leaf, rows, true);
-
-	/* A filter that runs here keeps the OFFSET here too, and saves no fetching. */
-	if (leaf->plain && leaf->targets != NIL && IsA(request->plan->planTree, Limit))
-		request->plan = plan_size_query(request, leaf, rows, false);
+	request->plan = make_plan(arg, request->text);
 	PopActiveSnapshot();
 
 	request->params = request->source->params;
 	start_run(request, LJ_PASS_ALL);
 	lj_plan_run_fetch(request->run, 1, take_one, NULL);
-	more = request->run->rows > 0;
+	found = request->run->rows > 0;
 	end_run(request);
-	return more;
-}
-
-/* Each look at a view may compute all of it, so the first tries to settle later ones. */
-static bool
-leaf_has_more_rows(LjRequest *request, List *ask, int64 rows)
-{
-	LjLeaf *leaf = ((LjAsk *) linitial(ask))->leaf;
-	const LjRemoteTable *table = lj_leaf_remote_table(leaf);
-	bool more;
-
-	if (request->source->foreign && leaf->targets == NIL && leaf->plain)
-		return lj_leaf_local_rows(leaf) > (double) rows * LJ_LOCAL_ROWS_PER_REMOTE;
-	if (table != NULL && lj_size_is_evident(table, leaf->filtered, (double) rows, &more))
-		return more;
-	if (table != NULL && !table->is_table && !leaf->filtered && leaf->least_rows == 0)
-	{
-		int64 far = (int64) Min(FAR_LOOK * (double) rows, 0.9 * table->stored_rows);
-
-		leaf->least_rows = far > rows && ask_for_size(request, ask, far) ? far : -1;
-	}
-	return rows < leaf->least_rows || ask_for_size(request, ask, rows);
-}
-
-/* For comparing the leaves of a source: the rows that one has, or else has given. */
-static double
-weight_of(const LjAsk *ask)
-{
-	const LjRemoteTable *table = lj_leaf_remote_table(ask->leaf);
-
-	return Max(table != NULL ? table->stored_rows : 0, (double) ask->leaf->rows);
-}
-
-/*
- * Has any leaf more than its share of this many rows?  That is an equal one, or its share
- * by weight if that is more.  A wrapper that passes OFFSET on answers far faster
- * than it could fetch them.
- */
-bool
-lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows)
-{
-	LjRequest *request;
-	List *asks;
-	double given = 0;
-	bool more = false;
-
-	if (source->load_plan != NULL && source->foreign)
-		return lj_remote->load_has_more_rows(source, snapshot, rows, false);
-	request = request_everything(source, snapshot);
-	asks = request->asks;
-	enter(request);
-	for (int i = 0; i < list_length(asks); i++)
-		given += weight_of(list_nth(asks, i));
-	for (int i = 0; !more && i < list_length(asks); i++)
-	{
-		LjAsk *ask = list_nth(asks, i);
-		double share = Max(1.0 / list_length(asks), weight_of(ask) / Max(given, 1));
-
-		MemoryContextSwitchTo(request->context);
-		request->asks = list_make1(ask);
-		MemoryContextSwitchTo(request->step_context);
-		more = leaf_has_more_rows(request, request->asks, (int64) (rows * share));
-	}
 	leave(request);
-	lj_request_close(request);
-	return more;
+	return found;
 }

@@ -113,6 +113,7 @@ plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const cha
 	const Query *outer = being_planned;
 	bool methods[] = {enable_hashjoin, enable_mergejoin, enable_nestloop};
 	bool prunes = enable_partition_pruning;
+	bool sorts = enable_sort;
 	int mode = lj_mode;
 	PlannedStmt *plan;
 
@@ -120,6 +121,9 @@ plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const cha
 	{
 		being_planned = query;
 		enable_partition_pruning &= leaf->prunes;
+
+		/* Such a leaf stands for a scan that its server sorts. */
+		enable_sort &= !(leaf->trusted && query->sortClause != NIL);
 		if (leaf->derived)
 			lj_mode = LJ_MODE_AUTO;
 		if (leaf->derived && source->foreign)
@@ -131,6 +135,7 @@ plan_request(const LjSource *source, const LjLeaf *leaf, Query *query, const cha
 		being_planned = outer;
 		lj_mode = mode;
 		enable_partition_pruning = prunes;
+		enable_sort = sorts;
 		enable_hashjoin = methods[0];
 		enable_mergejoin = methods[1];
 		enable_nestloop = methods[2];

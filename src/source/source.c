@@ -218,13 +218,14 @@ add_leaf(LjSource *source, Query *query, bool takes_key, bool derived)
 }
 
 /* Adds a table's scan or a derived query, whose rights the statement has checked. */
-void
+LjLeaf *
 lj_source_add_table(LjSource *source, Query *query, bool derived)
 {
 	LjLeaf *leaf = add_leaf(source, query, false, derived);
 
 	leaf->trusted = true;
 	leaf->async = !derived && lj_wrapper_is_async(leaf->wrapper, leaf->relid);
+	return leaf;
 }
 
 /*
@@ -279,6 +280,19 @@ lj_source_works_alone(const LjSource *source)
 		if (leaf->wrapper->open_plans)
 			return true;
 	return false;
+}
+
+/* The conditions at the top of a leaf's query, with those of its policies. */
+List *
+lj_leaf_filters(const LjLeaf *leaf)
+{
+	List *filters = NIL;
+
+	foreach_ptr(Expr, policy,
+				linitial_node(RangeTblEntry, leaf->query->rtable)->securityQuals)
+		filters = list_concat(filters, make_ands_implicit(policy));
+	return list_concat(filters,
+					   make_ands_implicit((Expr *) leaf->query->jointree->quals));
 }
 
 /* What is known of the relation behind a leaf that is one postgres_fdw table, or NULL. */

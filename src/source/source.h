@@ -117,6 +117,13 @@ typedef struct LjLeaf
 	List *remote_keys;
 	PlannedStmt *prepared[LJ_FORM_ARRAY + 1]; /* by form */
 
+	/* For narrow/. */
+	List *tested; /* the expressions that the dimensions' conditions are on */
+	Expr *stable_values;
+	bool knows_stable_values;
+	bool filters_here; /* has a plan shown that its wrapper keeps a filter back? */
+	double narrowing_cost;
+
 	/* What its requests have brought, since it got its present form. */
 	uint64 keys;
 	uint64 rows;
@@ -147,6 +154,9 @@ lj_seconds_since(instr_time start)
 
 /* A PostgreSQL server may take seconds to compile a longer one. */
 #define LJ_MAX_REMOTE_ORS 32
+
+/* The first version that hashes the array of "key = ANY". */
+#define LJ_HASHES_ARRAYS 140000
 
 #define LJ_NO_KEY_FILTER "the source does not filter on this key"
 
@@ -179,6 +189,7 @@ typedef struct LjSource
 	LjLocking locking;
 	LjConsumer accepts; /* a filter that the leaves lack */
 	void *accepts_arg;
+	struct LjNarrowing *narrowing;
 
 	const char *why_loaded; /* if a request has found a reason of its own */
 	double load_rows;		/* that one of load_plan's scans is known to exceed */
@@ -219,7 +230,7 @@ extern const char *lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable
 
 /* source.c */
 extern LjSource *lj_source_create(LjKey *key, const LjLayout *layout, LjStats *stats);
-extern void lj_source_add_table(LjSource *source, Query *query, bool derived);
+extern LjLeaf *lj_source_add_table(LjSource *source, Query *query, bool derived);
 extern void lj_source_add_query(LjSource *source, Query *query, bool takes_key,
 								bool batched);
 extern void lj_source_route(LjSource *source, Oid table, List *key_columns);
@@ -236,6 +247,7 @@ extern LjReach lj_source_reach(const LjSource *source);
 extern int lj_source_batch_keys(const LjSource *source);
 extern char *lj_source_describe(const LjSource *source, List *key_names, bool one_key);
 extern int lj_leaf_max_keys(const LjSource *source, const LjLeaf *leaf);
+extern List *lj_leaf_filters(const LjLeaf *leaf);
 extern LjRemoteTable *lj_leaf_remote_table(const LjLeaf *leaf);
 extern bool lj_leaf_can_exclude(const LjSource *source, const LjLeaf *leaf);
 extern bool lj_leaf_is_unique(const LjSource *source, const LjLeaf *leaf);
@@ -255,15 +267,20 @@ extern void lj_source_check(LjSource *source, Snapshot snapshot, LjKeys keys);
 extern LjRequest *lj_request_keys(LjSource *source, Snapshot snapshot, LjKeys keys,
 								  bool may_give_up, int *taken);
 extern LjRequest *lj_request_all(LjSource *source, Snapshot snapshot);
+extern LjRequest *lj_request_narrowed(LjSource *source, Snapshot snapshot);
 extern LjRequest *lj_request_others(LjSource *source, Snapshot snapshot, LjKeys keys);
 extern void lj_request_limit_fetches(LjRequest *request, int rows);
 extern void lj_request_need_filter(LjRequest *request);
 extern void lj_request_send(LjRequest *request);
 extern void lj_request_each(LjRequest *request, LjConsumer consume, void *arg);
+extern bool lj_request_next(LjRequest *request, Datum **values, bool **nulls);
 extern bool lj_request_next_match(LjRequest *request, Datum **values, bool **nulls);
 extern void lj_request_note_surplus(LjRequest *request);
 extern bool lj_request_gave_up(const LjRequest *request);
+extern void lj_request_settle(LjRequest *request);
 extern void lj_request_close(LjRequest *request);
+
+/* size_query.c */
 extern bool lj_source_has_more_rows(LjSource *source, Snapshot snapshot, double rows);
 
 /* request_plan.c */

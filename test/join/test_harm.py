@@ -88,7 +88,7 @@ WITHOUT_A_NODE = [
     TEMPTING["either key"].replace("b.alias =", "b.alias <"),
     "SELECT name FROM few JOIN big USING (id) LIMIT 1 FOR UPDATE",
     "SELECT count(*) FROM big",
-    "SELECT name FROM few JOIN big ON big.id < few.id",
+    "SELECT name FROM few JOIN big ON big.id <> few.id",
     "SELECT name FROM few FULL JOIN big USING (id)",
     "SELECT id FROM few WHERE id NOT IN (SELECT id FROM big)",
 ]

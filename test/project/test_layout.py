@@ -11,7 +11,7 @@ SRC = ROOT / "src"
 LAYERS = [
     ". store store/range",
     "safety",
-    "source source/filter",
+    "source source/filter source/narrow",
     "pgfdw",
     "shared",
     "lookup",

@@ -213,7 +213,7 @@ class Client:
     def check(self, sql):
         """Compare with stock, and return our load."""
         expected, stock = self.measure(sql, "off")
-        assert expected, "the statement proves nothing"
+        assert expected, f"the statement proves nothing: {sql}"
         actual, load = self.measure(sql)
         assert_same_rows(actual, expected)
         assert not (found := harm(load, stock)), found

@@ -85,6 +85,10 @@ begin_node(CustomScanState *state, EState *estate, int eflags)
 		lj_node_choose_mode(node);
 	node->mode = node->plan.start_mode;
 	divide_memory(node);
+
+	/* EXPLAIN is not to show the one row of a scan's main side. */
+	if (node->plan.is_scan)
+		state->custom_ps = list_delete_first(state->custom_ps);
 }
 
 static bool
@@ -160,8 +164,12 @@ rescan_node(CustomScanState *state)
 static void
 shut_down_node(CustomScanState *state)
 {
-	lj_overlap_end((LjNode *) state);
-	lj_report_count(&((LjNode *) state)->report);
+	LjNode *node = (LjNode *) state;
+
+	lj_overlap_end(node);
+	if (node->stream.request != NULL)
+		lj_request_settle(node->stream.request);
+	lj_report_count(&node->report);
 }
 
 static void
@@ -206,3 +214,4 @@ create_node(CustomScan *scan)
 }
 
 const CustomScanMethods lj_scan_methods = {LJ_NODE_NAME, create_node};
+const CustomScanMethods lj_narrowed_scan_methods = {LJ_SCAN_NAME, create_node};

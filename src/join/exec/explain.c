@@ -143,27 +143,53 @@ explain_figures(const Figure *figures, int count, ExplainState *es)
 						 i + 1 < count ? "  " : "\n");
 }
 
-void
-lj_explain_report(const LjReport *report, ExplainState *es)
+static void
+explain_traffic(const LjReport *report, ExplainState *es)
 {
 	Figure source[] = {{"Lookup Requests", report->stats.requests},
 					   {"Lookup Keys Sent", report->stats.keys_sent},
 					   {"Lookup Rows Fetched", report->stats.rows_fetched},
 					   {"Lookup Rows Sampled", report->stats.rows_in_vain}};
+	bool hide_sample =
+		report->stats.rows_in_vain == 0 && es->format == EXPLAIN_FORMAT_TEXT;
+
+	explain_figures(source, (int) lengthof(source) - hide_sample, es);
+}
+
+void
+lj_explain_report(const LjReport *report, ExplainState *es)
+{
 	Figure cache[] = {{"Cache Hits", report->stats.hits},
 					  {"Cache Misses", report->stats.misses},
 					  {"Cache Evictions", report->stats.evictions}};
 	Figure space[] = {{"Peak Memory Usage", (report->peak_memory + 1023) / 1024, "kB"},
 					  {"Disk Usage", (report->peak_disk + 1023) / 1024, "kB"}};
-	bool hide_sample =
-		report->stats.rows_in_vain == 0 && es->format == EXPLAIN_FORMAT_TEXT;
 
-	explain_figures(source, (int) lengthof(source) - hide_sample, es);
+	explain_traffic(report, es);
 	explain_figures(cache, lengthof(cache), es);
 	explain_figures(space, lengthof(space), es);
 	if (report->joint_bytes > 0)
 		ExplainPropertyUInteger("Shared Table Size", "kB",
 								(report->joint_bytes + 1023) / 1024, es);
+}
+
+/* What a request may be narrowed by shows only for a scan, which is there for that. */
+static void
+explain_narrowing(LjNode *node, ExplainState *es)
+{
+	const LjNarrowing *narrowing = node->source != NULL ? node->source->narrowing : NULL;
+	List *names = NIL;
+	List *sent = NIL;
+
+	foreach_ptr(const LjDimension, dimension,
+				node->plan.is_scan || es->verbose ? node->plan.dimensions : NIL)
+		names = lappend(names, strVal(dimension->name));
+	if (names != NIL)
+		ExplainPropertyList("Lookup Narrowed By", names, es);
+	foreach_ptr(String, shape, narrowing != NULL ? narrowing->sent : NIL)
+		sent = lappend(sent, strVal(shape));
+	if (sent != NIL)
+		ExplainPropertyList("Lookup Conditions Sent", sent, es);
 }
 
 static void
@@ -190,6 +216,13 @@ lj_node_explain(CustomScanState *state, List *ancestors, ExplainState *es)
 	List *context =
 		set_deparse_context_plan(es->deparse_cxt, state->ss.ps.plan, ancestors);
 
+	if (node->plan.is_scan)
+	{
+		explain_narrowing(node, es);
+		if (es->analyze)
+			explain_traffic(&node->report, es);
+		return;
+	}
 	ExplainPropertyText("Join Type", join_type_name(node->plan.join_type), es);
 	explain_mode(node, es);
 	if (node->key->ncolumns > 0)
@@ -200,6 +233,7 @@ lj_node_explain(CustomScanState *state, List *ancestors, ExplainState *es)
 	explain_join_filter(node, context, es);
 	if (es->verbose)
 		explain_request(node, context, es);
+	explain_narrowing(node, es);
 	if (es->analyze)
 		explain_run(node, es);
 }

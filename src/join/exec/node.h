@@ -84,6 +84,7 @@ struct LjNode
 	LjByKey by_key;
 	LjOnceProber *once;
 	LjNamedSide *named;
+	LjStream stream;
 	struct LjRangeSide *ranges;
 
 	LjReport report;
@@ -92,6 +93,7 @@ struct LjNode
 
 /* begin.c */
 extern const CustomScanMethods lj_scan_methods;
+extern const CustomScanMethods lj_narrowed_scan_methods;
 
 /* start.c */
 extern void lj_node_choose_mode(LjNode *node);

@@ -34,10 +34,12 @@ why_once(const LjNode *node)
 void
 lj_node_choose_mode(LjNode *node)
 {
-	if (node->plan.asked_mode != LJ_MODE_ONCE && (node->note = why_once(node)) != NULL)
+	if (node->plan.asked_mode != LJ_MODE_ONCE && !node->plan.is_scan &&
+		(node->note = why_once(node)) != NULL)
 		node->plan.start_mode = LJ_MODE_ONCE;
-	node->prober =
-		node->plan.start_mode == LJ_MODE_ONCE ? &lj_once_prober : &lj_by_key_prober;
+	node->prober = node->plan.is_scan					   ? &lj_stream_prober
+				   : node->plan.start_mode == LJ_MODE_ONCE ? &lj_once_prober
+														   : &lj_by_key_prober;
 }
 
 static void
@@ -138,12 +140,16 @@ lj_node_start(LjNode *node)
 		lj_counted_start(&node->report.counted);
 	lj_progress_start(&node->queue.progress, subject_of(node), LJ_PHASE_PROBING,
 					  node->run.rescans ? 0 : main->child->plan->plan_rows);
-	ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
-									 lj_mode_name(node->plan.start_mode))));
+	if (!node->plan.is_scan)
+		ereport(DEBUG2, (errmsg_internal("lookup join ran, starting as %s",
+										 lj_mode_name(node->plan.start_mode))));
+	if (node->source != NULL && node->plan.narrows)
+		lj_side_start_narrowing(node);
 
 	if (!lj_reading_may_be_early(node->plan.lookup_reading, estate))
 		guard_against_settings(node);
-	if (node->prober != &lj_once_prober && node->source != NULL && node->source->foreign)
+	if (node->plan.start_mode != LJ_MODE_ONCE && node->prober != &lj_once_prober &&
+		node->source != NULL && node->source->foreign)
 		guard_against_writes(node);
 	lj_node_enter(node, LJ_NODE_PAIRING);
 }

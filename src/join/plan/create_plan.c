@@ -187,9 +187,10 @@ hold_back(PlannerInfo *root, RelOptInfo *rel, List *columns, LjPlan *plan)
 
 /* Returns the scan tuple's columns, to which it may add. */
 static List *
-describe_source(PlannerInfo *root, Path *lookup, const LjLookupSide *side, List *columns,
-				LjPlan *plan)
+describe_source(const LjSides *sides, const LjClauses *clauses, Path *lookup,
+				const LjLookupSide *side, List *columns, LjPlan *plan)
 {
+	PlannerInfo *root = sides->root;
 	RelOptInfo *rel = lookup->parent;
 	List *outputs = list_concat_copy(plan->keys[LJ_LOOKUP], lookup->pathtarget->exprs);
 	int ncolumns = list_length(columns);
@@ -208,6 +209,8 @@ describe_source(PlannerInfo *root, Path *lookup, const LjLookupSide *side, List 
 	if (side->holds_back)
 		columns = hold_back(root, rel, columns, plan);
 	outputs = list_concat(outputs, list_copy_tail(columns, ncolumns));
+	if (side->foreign && plan->asked_mode != LJ_MODE_ONCE)
+		outputs = list_concat(outputs, lj_plan_narrowing(sides, clauses, plan));
 	plan->leaves = lj_make_leaves(root, rel, side, outputs, &plan->params);
 
 	rte = side->derived ? NULL : root->simple_rte_array[rel->relid];
@@ -282,7 +285,7 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	plan.join_filter = lj_order_clauses(root, clauses.join_filter);
 	if (info->by_range)
 		plan.range = lj_find_range_key(&sides, clauses.join_filter);
-	columns = describe_source(root, lookup, &info->side, columns, &plan);
+	columns = describe_source(&sides, &clauses, lookup, &info->side, columns, &plan);
 	describe_main_table(root, &plan);
 	plan.sifts_load = info->sifts_load;
 	plan.keys_worth_a_scan = (int) Min(lj_keys_worth_a_scan(lookup->parent), INT_MAX);

@@ -44,7 +44,7 @@ hash_subject(const void *key, Size size)
 }
 
 /*
- * The notes on a RelOptInfo or PlannerInfo, zeroed at first.  They last as long as its
+ * The notes on one of the planner's structs, zeroed at first.  They last as long as its
  * memory context, and what they point to must be allocated there.
  */
 LjNotes *

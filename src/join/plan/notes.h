@@ -26,6 +26,9 @@ typedef struct LjForced
 
 typedef struct LjNotes
 {
+	/* Of a statement's PlannerGlobal. */
+	List *foreign_scans; /* see correlated/narrowed_scan.c */
+
 	/* Of a query level. */
 	LjLevel level;
 	bool finds_floor; /* is it being searched without our paths?  See floor.c. */

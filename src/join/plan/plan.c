@@ -50,6 +50,30 @@ carry_arms(List *arms, Lane *private, Lane *exprs)
 	return arms;
 }
 
+static List *
+carry_dimensions(List *dimensions, Lane *private)
+{
+	int count = carry_int(private, list_length(dimensions));
+
+	while (list_length(dimensions) < count)
+		dimensions = lappend(dimensions, palloc0(sizeof(LjDimension)));
+	foreach_ptr(LjDimension, dimension, dimensions)
+	{
+		dimension->name = carry(private, dimension->name);
+		dimension->leaves = carry(private, dimension->leaves);
+		dimension->operators = carry(private, dimension->operators);
+		dimension->collations = carry(private, dimension->collations);
+		dimension->first_column = carry_int(private, dimension->first_column);
+		dimension->nkeys = carry_int(private, dimension->nkeys);
+		dimension->nbounds = carry_int(private, dimension->nbounds);
+		dimension->is_main = carry_int(private, dimension->is_main);
+		dimension->needs_one = carry_int(private, dimension->needs_one);
+		dimension->work = carry_int(private, dimension->work);
+		dimension->unfiltered = carry_int(private, dimension->unfiltered);
+	}
+	return dimensions;
+}
+
 static void
 carry_range(LjRangeKey *range, Lane *private, Lane *exprs)
 {
@@ -84,6 +108,10 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	plan->start_mode = carry_int(private, plan->start_mode);
 	carry_reading(&plan->main_reading, private);
 	carry_reading(&plan->lookup_reading, private);
+	carry_reading(&plan->narrowing, private);
+	plan->narrows = carry_int(private, plan->narrows);
+	plan->is_scan = carry_int(private, plan->is_scan);
+	plan->dimensions = carry_dimensions(plan->dimensions, private);
 	plan->single_match = carry_int(private, plan->single_match);
 	plan->correlated = carry_int(private, plan->correlated);
 	plan->keeps_main = carry_int(private, plan->keeps_main);

@@ -16,7 +16,7 @@
 #include "safety/plan/reading.h"
 #include "safety/plan_tree.h"
 #include "settings.h"
-#include "source/remote.h"
+#include "source/narrow/narrow.h"
 #include "store/range/range_tree.h"
 
 #define LJ_PARTIAL_CHILD 2
@@ -103,6 +103,12 @@ typedef struct LjPlan
 	List *params;	   /* the values of their $1..$n */
 	Oid parent;		   /* their partitioned table, if any */
 	List *key_names;   /* its column for each key column, as Strings */
+
+	/* What narrows its requests besides: see source/narrow/narrow.h. */
+	bool narrows;
+	bool is_scan;		 /* has it no join to do, but only this? */
+	List *dimensions;	 /* their tested expressions are the last outputs of each leaf */
+	LjReading narrowing; /* of values that depend on settings */
 
 	/* In a correlated subquery: see next_runs.c. */
 	List *forecasts;

@@ -20,12 +20,11 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/typcache.h"
 
-#include "source/ask.h"
+#include "source/comparison.h"
 #include "source/filter/mysql_text.h"
 #include "source/filter/text_list.h"
-#include "source/relabel.h"
+#include "source/narrow/narrow.h"
 
 /* Keys carry this parse location, less their column, so that we know them in a plan. */
 #define KEY_LOCATION (-2)
@@ -132,7 +131,7 @@ uses_params(const LjSource *source, const LjAsk *ask)
 static bool
 is_reusable(const LjSource *source, const LjAsk *ask)
 {
-	return uses_params(source, ask) && !ask->is_listed &&
+	return uses_params(source, ask) && !ask->is_listed && ask->conditions == NULL &&
 		   (ask->leaf->takes_key || !has_null_key(source, ask));
 }
 
@@ -162,32 +161,10 @@ make_value(Builder *builder, int column, Oid type, Datum value, bool isnull)
 	return (Expr *) param;
 }
 
-/* A cast may change what is equal, and a wrapper leaves an implicit one out. */
-static bool
-spell_out_casts(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, RelabelType))
-		((RelabelType *) node)->relabelformat = IsPolymorphicType(exprType(node))
-													? COERCE_IMPLICIT_CAST
-													: COERCE_EXPLICIT_CAST;
-	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST)
-		((FuncExpr *) node)->funcformat = COERCE_EXPLICIT_CAST;
-	return expression_tree_walker(node, spell_out_casts, context);
-}
-
-/* Wrappers that take no expressions would balk at a cast, and get only harmless ones. */
 static Expr *
 key_expr(const Builder *builder, int i)
 {
-	Expr *expr = copyObject(builder->ask->leaf->tests[i].expr);
-
-	if (builder->ask->leaf->wrapper->takes_exprs)
-		spell_out_casts((Node *) expr, NULL);
-	else if (IsA(expr, RelabelType))
-		((RelabelType *) expr)->relabelformat = COERCE_IMPLICIT_CAST;
-	return expr;
+	return lj_column_to_send(builder->ask->leaf, &builder->ask->leaf->tests[i]);
 }
 
 static Oid
@@ -199,21 +176,6 @@ value_type(const Builder *builder, int i)
 		return type;
 	type = builder->source->key->columns[i].request_type;
 	return builder->ask->leaf->wrapper->open_plans ? getBaseType(type) : type;
-}
-
-/*
- * Any collation finds the rows that are equal byte for byte.  So unless the join's finds
- * more, take the column's own: its index has that one, and wrappers insist on it.
- */
-static Oid
-choose_collation(const LjKeyTest *test, Expr *expr)
-{
-	Oid own;
-
-	if (!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
-		return test->collation;
-	own = exprCollation(lj_strip_relabeling((Node *) expr));
-	return OidIsValid(own) ? own : test->collation;
 }
 
 static Expr *
@@ -231,12 +193,10 @@ static Expr *
 match_bound(Builder *builder, int i, int16 strategy, Datum value)
 {
 	Oid type = value_type(builder, i);
-	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
 
-	return make_opclause(get_opfamily_member(family, type, type, strategy), BOOLOID,
-						 false, key_expr(builder, i),
-						 make_value(builder, i, type, value, false), InvalidOid,
-						 InvalidOid);
+	return lj_compare_column(builder->ask->leaf, &builder->ask->leaf->tests[i],
+							 lj_btree_operator(type, strategy),
+							 make_value(builder, i, type, value, false));
 }
 
 static Expr *
@@ -264,20 +224,6 @@ make_array(Builder *builder, int column, Oid type, Datum *values, int count)
 		false);
 }
 
-static Expr *
-make_any(const LjKeyTest *test, Expr *expr, Expr *array)
-{
-	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
-
-	any->opno = test->op;
-	any->opfuncid = get_opcode(test->op);
-	any->useOr = true;
-	any->inputcollid = choose_collation(test, expr);
-	any->args = list_make2(expr, array);
-	any->location = -1;
-	return (Expr *) any;
-}
-
 /* Adds tests of a concatenation's first and last column, which may lead to an index. */
 static Expr *
 match_ends(Builder *builder, int i, Expr *whole, const Datum *values, int count)
@@ -294,9 +240,9 @@ match_ends(Builder *builder, int i, Expr *whole, const Datum *values, int count)
 		builder->is_one_off |= pieces == NULL;
 		if (pieces == NULL)
 			continue;
-		tests =
-			lappend(tests, make_any(&part, copyObject(part.expr),
-									make_array(builder, i, part.read_as, pieces, found)));
+		tests = lappend(tests, lj_find_column_in(
+								   builder->ask->leaf, &part,
+								   make_array(builder, i, part.read_as, pieces, found)));
 	}
 	return make_ands_explicit(tests);
 }
@@ -306,17 +252,17 @@ match_value(Builder *builder, int i, Datum value)
 {
 	const LjKeyTest *test = &builder->ask->leaf->tests[i];
 	bool possible = lj_key_test_value(test, &value);
-	Expr *expr = key_expr(builder, i);
 	LjKeySpan span;
 
 	if (test->mysql != NULL)
 		return lj_mysql_match(test->mysql, &value, 1, KEY_LOCATION - i);
 	if (!builder->ask->leaf->wrapper->takes_params && lj_key_span(test, value, &span))
 		return match_span(builder, i, span);
-	expr = make_opclause(test->op, BOOLOID, false, expr,
-						 make_value(builder, i, value_type(builder, i), value, !possible),
-						 InvalidOid, choose_collation(test, expr));
-	return match_ends(builder, i, expr, &value, possible);
+	return match_ends(builder, i,
+					  lj_compare_column(builder->ask->leaf, test, test->op,
+										make_value(builder, i, value_type(builder, i),
+												   value, !possible)),
+					  &value, possible);
 }
 
 /* Compares some columns with one key. */
@@ -379,8 +325,8 @@ match_array(Builder *builder, int i, Datum *values, int count)
 	if (test->mysql != NULL)
 		return lj_mysql_match(test->mysql, values, count, KEY_LOCATION - i);
 	array = make_array(builder, i, value_type(builder, i), values, count);
-	return match_ends(builder, i, make_any(test, key_expr(builder, i), array), values,
-					  count);
+	return match_ends(builder, i, lj_find_column_in(builder->ask->leaf, test, array),
+					  values, count);
 }
 
 static Expr *
@@ -502,7 +448,41 @@ match_groups(Builder *builder)
 			   : make_andclause(list_make2(match_columns(builder), make_ors(arms)));
 }
 
-/* Makes the stand-in for a list of keys without NULLs: see pgfdw/compose.c. */
+/* A test in the stand-in for a list, with the list's column: see pgfdw/compose.c. */
+static Expr *
+match_list_column(Builder *builder, int i, const LjKeyTest *test, Oid op, Oid type,
+				  Const *list)
+{
+	Expr *value = make_value(builder, i, type, 0, true);
+
+	*builder->params = lappend(*builder->params, list);
+	return lj_compare_column(builder->ask->leaf, test, op, value);
+}
+
+static Expr *
+make_stand_in(Builder *builder, List *tests, int location)
+{
+	Param *mark = (Param *) make_value(builder, 0, BOOLOID, BoolGetDatum(true), false);
+
+	mark->location = location;
+	return make_orclause(list_make2(make_ands_explicit(tests), mark));
+}
+
+static Expr *
+match_joined_list(Builder *builder, const LjJoinedList *list)
+{
+	List *tests = NIL;
+
+	foreach_ptr(const LjListColumn, column, list->columns)
+		tests = lappend(
+			tests, match_list_column(
+					   builder, 0, &column->tested->test, column->op, column->type,
+					   lj_print_list(column->type, column->values, NULL, list->count)));
+	return make_stand_in(builder, tests,
+						 list->needs_one ? LJ_FIRST_ROW_LOCATION : LJ_JOIN_LOCATION);
+}
+
+/* For keys without NULLs. */
 static Expr *
 match_list(Builder *builder, const List *positions, uint32 columns, int location)
 {
@@ -512,13 +492,11 @@ match_list(Builder *builder, const List *positions, uint32 columns, int location
 	Datum *values = palloc(count * sizeof(Datum));
 	bool *nulls = palloc(count);
 	List *tests = NIL;
-	Param *mark;
 
 	for (int i = 0; i < ncolumns; i++)
 	{
 		const LjKeyTest *test = &ask->leaf->tests[i];
-		Oid type;
-		Expr *expr;
+		Oid type = value_type(builder, i);
 
 		if (!(columns >> i & 1))
 			continue;
@@ -528,19 +506,13 @@ match_list(Builder *builder, const List *positions, uint32 columns, int location
 				ask->keys.values[(Size) list_nth_int(positions, k) * ncolumns + i];
 			nulls[k] = !lj_key_test_value(test, &values[k]);
 		}
-		type = value_type(builder, i);
-		expr = key_expr(builder, i);
-		tests = lappend(tests, make_opclause(test->op, BOOLOID, false, expr,
-											 make_value(builder, i, type, 0, true),
-											 InvalidOid, choose_collation(test, expr)));
-		*builder->params =
-			lappend(*builder->params, (location == LJ_ARRAY_LOCATION
-										   ? lj_print_set
-										   : lj_print_list)(type, values, nulls, count));
+		tests = lappend(
+			tests, match_list_column(builder, i, test, test->op, type,
+									 (location == LJ_ARRAY_LOCATION
+										  ? lj_print_set
+										  : lj_print_list)(type, values, nulls, count)));
 	}
-	mark = (Param *) make_value(builder, 0, BOOLOID, BoolGetDatum(true), false);
-	mark->location = location;
-	return make_orclause(list_make2(make_ands_explicit(tests), mark));
+	return make_stand_in(builder, tests, location);
 }
 
 /* Is an array for one column of a list of any use to the server? */
@@ -636,6 +608,8 @@ build_filter(Builder *builder)
 		pass_arrays(builder);
 		return NULL;
 	}
+	if (ask->is_listed && ask->joined != NULL)
+		return match_joined_list(builder, ask->joined);
 	if (ask->is_listed)
 		return ask->excluded != NIL ? match_list(builder, ask->excluded, ask->leaf->sent,
 												 LJ_EXCLUSION_LOCATION)
@@ -660,12 +634,9 @@ build_filter(Builder *builder)
 static Expr *
 hide_from_planners(Expr *filter)
 {
-	Oid family = lookup_type_cache(BOOLOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
-
-	return make_opclause(
-		get_opfamily_member(family, BOOLOID, BOOLOID, BTGreaterEqualStrategyNumber),
-		BOOLOID, false, filter, (Expr *) makeBoolConst(true, false), InvalidOid,
-		InvalidOid);
+	return make_opclause(lj_btree_operator(BOOLOID, BTGreaterEqualStrategyNumber),
+						 BOOLOID, false, filter, (Expr *) makeBoolConst(true, false),
+						 InvalidOid, InvalidOid);
 }
 
 /* Returns the filter, if any, and appends the values of its parameters to a list. */
@@ -675,14 +646,16 @@ lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusabl
 	Builder builder = {source, ask, params};
 	Expr *filter;
 
-	ask->is_listed =
-		ask->excluded != NIL ? ask->leaf->takes_list : needs_list(source, ask);
+	ask->is_listed = ask->excluded != NIL || ask->joined != NULL
+						 ? ask->leaf->takes_list
+						 : needs_list(source, ask);
 	builder.use_params =
 		ask->is_listed || uses_params(source, ask) || ask->leaf->takes_key;
 	filter = build_filter(&builder);
 	*reusable = !builder.is_one_off && is_reusable(source, ask);
-	return filter != NULL && ask->leaf->hides_filter ? hide_from_planners(filter)
-													 : filter;
+	if (filter != NULL && ask->leaf->hides_filter)
+		filter = hide_from_planners(filter);
+	return (Expr *) make_and_qual((Node *) filter, copyObject((Node *) ask->conditions));
 }
 
 /* No wrapper passes on a comparison with this, which is volatile. */

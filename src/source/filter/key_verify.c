@@ -15,13 +15,10 @@
 
 #include "compat.h"
 #include "safety/plan_tree.h"
-#include "source/ask.h"
+#include "source/narrow/narrow.h"
 
 /* A table of no more rows may be read whole by each request. */
 #define SMALL_TABLE_ROWS 1000
-
-/* The first version that hashes the array of "key = ANY". */
-#define HASHES_ARRAYS 140000
 
 /* A question that a leaf has: about a key column, or else about a whole table. */
 typedef struct Check
@@ -173,15 +170,16 @@ list_checks(const LjSource *source, LjAsk *ask, PlanState *started)
 	return search.checks;
 }
 
-/* Returns how many remote queries it took. */
-static int
-answer_checks(LjSource *source, List *checks, Snapshot snapshot)
+/* Answers some LjInquirys at a source's cost.  Returns how many remote queries it took.
+ */
+int
+lj_ask_catalog(LjSource *source, List *inquiries, Snapshot snapshot)
 {
 	instr_time started;
 	int queries;
 
 	INSTR_TIME_SET_CURRENT(started);
-	queries = lj_remote->learn_tables(checks, snapshot);
+	queries = lj_remote->learn_tables(inquiries, snapshot);
 	source->traffic.requests += queries;
 	source->traffic.catalog_seconds += lj_seconds_since(started);
 	return queries;
@@ -251,7 +249,7 @@ judge_column(LjSource *source, const Check *check)
 	op_input_types(leaf->tests[remote_key->column].op, &types[0], &types[1]);
 	remote_key->suits_array = remote_key->remote.reach == LJ_REACH_INDEX ||
 							  (remote_key->remote.same_type && types[0] == types[1] &&
-							   table->server.version >= HASHES_ARRAYS);
+							   table->server.version >= LJ_HASHES_ARRAYS);
 	if (reason == NULL && !remote_key->suits_array &&
 		(source->key->alternatives || table->prunes_wrongly ||
 		 (source->may_load && !leaf->takes_list &&
@@ -314,6 +312,25 @@ check_depth(LjSource *source, LjAsk *ask, uint32 stuck)
 	return !leaf->must_narrow || withhold(source, leaf, stuck, LJ_NO_KEY_FILTER);
 }
 
+static bool
+has_local_filter(PlanState *state, void *unused)
+{
+	return state->plan->qual != NIL ||
+		   planstate_tree_walker(state, has_local_filter, NULL);
+}
+
+/* A filter that runs here might reject the one row that the server has chosen. */
+static bool
+check_choice(LjAsk *ask, PlanState *started)
+{
+	if (ask->joined == NULL || !ask->joined->needs_one ||
+		!has_local_filter(started, NULL))
+		return true;
+	ask->leaf->filters_here = true;
+	ask->joined = NULL;
+	return false;
+}
+
 /*
  * Checks some LjAsks: before they are planned, or with their started plan.  Returns false
  * if that plan has to be made again.
@@ -329,7 +346,7 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 
 	foreach(cell, source->foreign ? asks : NIL)
 		checks = list_concat(checks, list_checks(source, lfirst(cell), started));
-	queries = checks != NIL ? answer_checks(source, checks, snapshot) : 0;
+	queries = checks != NIL ? lj_ask_catalog(source, checks, snapshot) : 0;
 	foreach_ptr(Check, check, checks)
 		unchanged &=
 			(check->remote_key != NULL ? judge_column : judge_table)(source, check);
@@ -342,6 +359,7 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 	foreach_ptr(LjAsk, ask, asks)
 	{
 		unchanged &= check_depth(source, ask, stuck);
+		unchanged &= check_choice(ask, started);
 
 		/* The first plan has had to guess what its tables are. */
 		unchanged &= queries == 0 || ask->is_replanned;

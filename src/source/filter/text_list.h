@@ -11,6 +11,8 @@
 #define LJ_LIST_LOCATION (-100)
 #define LJ_EXCLUSION_LOCATION (-101) /* the rows that are not in the list */
 #define LJ_ARRAY_LOCATION (-102)	 /* one column, as "= ANY", for an index */
+#define LJ_JOIN_LOCATION (-103)		 /* the rows of each row of the list, in turn */
+#define LJ_FIRST_ROW_LOCATION (-104) /* one of them for each */
 
 extern int lj_set_portable_output(void);
 extern Const *lj_print_list(Oid type, const Datum *values, const bool *nulls, int count);

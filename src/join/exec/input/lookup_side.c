@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
+#include "optimizer/tlist.h"
 
 #include "compat.h"
 #include "join/exec/node.h"
@@ -42,8 +43,27 @@ fit_leaf(const LjInput *input, Query *planned)
 		output->resno = (AttrNumber) (i + 1);
 		query->targetList = lappend(query->targetList, output);
 	}
+	foreach_ptr(TargetEntry, output, outputs)
+		if (output->resjunk)
+		{
+			output->resno = (AttrNumber) (list_length(query->targetList) + 1);
+			query->targetList = lappend(query->targetList, output);
+		}
 	pin_user((Node *) query, NULL);
 	return query;
+}
+
+/* The expressions that a planned leaf has for the dimensions. */
+static List *
+list_tested(const LjPlan *plan, const Query *planned)
+{
+	List *outputs = get_tlist_exprs(planned->targetList, false);
+	const LjDimension *last = plan->dimensions != NIL ? llast(plan->dimensions) : NULL;
+
+	return last == NULL
+			   ? NIL
+			   : list_copy_tail(outputs, list_length(outputs) - last->first_column -
+											 list_length(last->operators));
 }
 
 /* In a recheck, only the child knows the rows. */
@@ -71,11 +91,11 @@ lj_side_child_flags(LjNode *node, int eflags)
 	bool others = false;
 	ListCell *cell;
 
-	foreach(cell, loads_by_plan(node) ? NIL : planned_leaves(node))
+	foreach(cell, loads_by_plan(node) || node->plan.is_scan ? NIL : planned_leaves(node))
 	{
 		const LjWrapper *wrapper = lj_wrapper_of(lj_leaf_table(lfirst(cell)));
 
-		node->side.loads_by_request |= wrapper->open_plans;
+		node->side.loads_by_request |= wrapper->open_plans || node->plan.narrows;
 		others |= !wrapper->open_plans && wrapper != lj_local_table;
 	}
 	if (node->side.loads_by_request && !others)
@@ -144,11 +164,38 @@ lj_side_init(LjNode *node)
 	}
 	foreach(cell, node->plan.derived ? node->plan.leaves : lj_surviving_leaves(node))
 		lj_source_add_table(node->source, fit_leaf(input, lfirst(cell)),
-							node->plan.derived);
+							node->plan.derived)
+			->tested = list_tested(&node->plan, lfirst(cell));
 	node->source->first_rows = node->source->foreign && needs_one_row_of_a_key(node);
 	if (OidIsValid(node->plan.parent) && node->plan.start_mode != LJ_MODE_ONCE)
 		lj_source_route(node->source, node->plan.parent, node->plan.key_names);
 	node->side.params = ExecInitExprList(node->plan.params, &node->state.ss.ps);
+}
+
+/* For a node that has begun to run. */
+void
+lj_side_start_narrowing(LjNode *node)
+{
+	const LjPlan *plan = &node->plan;
+	const Plan *child = node->sides[LJ_LOOKUP].child->plan;
+
+	node->source->narrowing = palloc(sizeof(LjNarrowing));
+	*node->source->narrowing = (LjNarrowing){
+		plan->dimensions,
+		.is_forced = plan->asked_mode != LJ_MODE_AUTO,
+		.stock_reads_all = !plan->stock_may_loop && !node->run.may_stop,
+		.is_unsteady = !lj_reading_may_be_early(plan->narrowing, lj_node_estate(node)),
+		.params_vary = plan->correlated,
+		.peers = plan->peers,
+		.planned_rows = plan->size_known
+							? Max(child->plan_rows, lj_rows_for_cost(child->total_cost -
+																	 child->startup_cost))
+							: LJ_UNKNOWN_ROWS};
+	foreach_ptr(LjDimension, dimension, plan->dimensions)
+	{
+		dimension->leaves = copyObject(dimension->leaves);
+		pin_user((Node *) dimension->leaves, NULL);
+	}
 }
 
 void

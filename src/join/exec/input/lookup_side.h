@@ -29,6 +29,7 @@ typedef struct LjLookupInput
 /* lookup_side.c */
 extern int lj_side_child_flags(LjNode *node, int eflags);
 extern void lj_side_init(LjNode *node);
+extern void lj_side_start_narrowing(LjNode *node);
 extern void lj_side_preserve(LjNode *node);
 extern void lj_side_drop_preserved(LjNode *node);
 extern void lj_side_begin_load(LjNode *node, LjWait *wait, LjProgress *progress,

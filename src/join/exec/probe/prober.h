@@ -57,6 +57,13 @@ typedef struct LjEarlyEnd
 	int64 credit;		/* the pairs that may still be tried */
 } LjEarlyEnd;
 
+/* The state of the prober that streams. */
+typedef struct LjStream
+{
+	LjRequest *request; /* NULL while the child gives the rows */
+	LjRows row;
+} LjStream;
+
 typedef struct LjOnceProber LjOnceProber;
 typedef struct LjNamedSide LjNamedSide;
 
@@ -79,6 +86,9 @@ extern void lj_probe_forget(LjNode *node);
 extern const LjProber lj_by_key_prober;
 extern const char *lj_why_not_by_key(const LjNode *node);
 extern void lj_turn_to_once(LjNode *node, const char *note);
+
+/* streamed.c */
+extern const LjProber lj_stream_prober;
 
 /* caller.c */
 extern LjCaller lj_node_caller(LjNode *node);

@@ -59,6 +59,10 @@ extern bool lj_joins_opaque_target(PlannerInfo *root, const RelOptInfo *join);
 /* pushed_filters.c */
 extern bool lj_find_pushed_filters(PlannerInfo *root, RelOptInfo *rel, List **filters);
 
+/* dimensions.c */
+extern List *lj_plan_narrowing(const LjSides *sides, const LjClauses *clauses,
+							   LjPlan *plan);
+
 /* leaves.c */
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,
 							List *outputs, List **params);

@@ -1,0 +1,155 @@
+"""The keys and bounds of local tables narrow a foreign one, and change no answer."""
+
+import pytest
+from harm import KINDS
+from joins import assert_same_rows, stock_rows
+
+ROWS = 20000
+TABLES = f"""
+CREATE TABLE remote.sale AS
+SELECT n AS id, n % 50 AS store, date '2024-01-01' + n % 199 AS day,
+       nullif(n % 41, 40) AS qty, 'item ' || n % 97 AS item
+FROM generate_series(1, {ROWS}) n;
+ALTER TABLE remote.sale ADD PRIMARY KEY (id);
+CREATE INDEX ON remote.sale (store, id); CREATE INDEX ON remote.sale (day);
+CREATE TABLE remote.refund AS SELECT * FROM remote.sale;
+CREATE TABLE store AS SELECT n::bigint AS id, n % 10 AS region FROM generate_series(0, 54) n;
+CREATE TABLE calendar AS
+SELECT date '2024-01-01' + n AS day, n / 10 AS period FROM generate_series(0, 199) n;
+CREATE TABLE item AS SELECT 'item ' || n AS name, n % 8 AS brand FROM generate_series(0, 96) n;
+CREATE TABLE mark AS SELECT 19950 AS last, NULL::int AS unset;
+CREATE TABLE span AS
+SELECT n, n % 7 AS store, nullif(n * 150, 300) AS low, n * 150 + n % 5 * 50 - 40 AS high
+FROM generate_series(1, 60) n;
+ANALYZE store, calendar, item, mark, span, remote.sale, remote.refund"""
+STAR = "JOIN store t ON t.id = s.store JOIN calendar c USING (day)"
+FILTERED = "t.region = 1 AND c.period = 3"
+NARROWED = {
+    f"SELECT s.id FROM sale s {STAR} WHERE {FILTERED}": 150,
+    f"""SELECT s.id FROM (SELECT * FROM sale UNION ALL SELECT * FROM refund) s {STAR}
+        WHERE {FILTERED}""": 300,
+    """SELECT id FROM sale WHERE store IN (SELECT id FROM store WHERE region = 1)
+        AND item IN (SELECT name FROM item WHERE brand = 2 GROUP BY name)""": 300,
+    "SELECT s.id FROM mark m JOIN sale s ON s.id > m.last": 100,
+    "SELECT s.id FROM mark m LEFT JOIN sale s ON s.id > coalesce(m.unset, m.last)": 100,
+    "SELECT s.id FROM mark m LEFT JOIN sale s ON s.id > m.unset": 10,
+    "SELECT id FROM sale WHERE EXISTS (SELECT FROM mark WHERE id > last)": 100,
+    "SELECT n, id FROM span JOIN sale ON id BETWEEN low AND high": 4200,
+    "SELECT n, id FROM span LEFT JOIN sale ON id >= low AND id < low + 2": 150,
+    """SELECT n, id FROM span p JOIN sale s
+        ON s.store = p.store AND s.id >= low AND s.id < high""": 150,
+    """SELECT n, id FROM span p LEFT JOIN sale s
+        ON s.store = p.store AND s.id > low + 18000""": 300,
+    """SELECT n FROM span p WHERE EXISTS
+        (SELECT FROM sale s WHERE s.store = p.store AND s.qty > p.n)""": 80,
+    """SELECT n FROM span p WHERE NOT EXISTS
+        (SELECT FROM sale s WHERE s.store = p.store AND s.qty >= p.n AND s.id <> low)""": 80,
+    "SELECT n FROM span p WHERE EXISTS (SELECT FROM sale s WHERE s.store = p.n)": 80,
+}
+# Each needs rows that pass with no row of the local table.
+WHOLE = [
+    "SELECT s.id, m.last FROM sale s LEFT JOIN mark m ON s.id > m.last",
+    "SELECT id FROM sale WHERE NOT EXISTS (SELECT FROM mark WHERE id > last)",
+    "SELECT s.id, t.id FROM sale s FULL JOIN store t ON t.id = s.store AND s.qty > t.id",
+    "SELECT s.id FROM sale s LEFT JOIN store t ON t.id = s.store AND t.region = 1",
+    """SELECT s.id FROM sale s, (item i LEFT JOIN mark m ON i.brand = m.last)
+        WHERE s.id > coalesce(m.last, 0) AND i.name = 'item 1'""",
+    """SELECT t.id, s.id FROM store t LEFT JOIN sale s ON s.store = t.id, mark m
+        WHERE coalesce(s.id, 99999) > m.last""",
+    """SELECT s.id, i.name FROM (mark m LEFT JOIN sale s ON true)
+        LEFT JOIN item i ON s.id > m.last AND i.name = s.item""",
+    """SELECT n FROM span p WHERE EXISTS (SELECT FROM sale s
+        WHERE s.store = p.store AND s.qty > p.n AND (s.id + p.n) % 293 = 0)""",
+    """SELECT n FROM span p WHERE EXISTS (SELECT FROM sale s
+        WHERE s.store = p.store AND s.qty > p.n AND concat(s.id) LIKE '19%')""",
+]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_rows_that_can_be_joined_are_fetched(metered, kind):
+    client = metered(TABLES, kind)
+    for sql, most in NARROWED.items():
+        assert client.check(sql).rows <= most, sql
+    for sql in WHOLE:
+        client.check(sql)
+
+
+@pytest.mark.parametrize("mode", ["cached", "reload"])
+@pytest.mark.parametrize("memory", ["64kB", "16MB"])
+def test_a_forced_mode_gives_the_same_answers(metered, mode, memory):
+    db = metered(TABLES).db
+    db.set({"lookupjoin.mode": mode, "lookupjoin.memory_limit": memory})
+    db.set({"lookupjoin.batch_size": 3})
+    for sql in NARROWED:
+        assert_same_rows(db.run(sql), stock_rows(db, sql))
+
+
+def test_a_list_that_drops_too_little_stays_here(metered):
+    client = metered(TABLES)
+    load = client.check(f"SELECT s.id FROM sale s {STAR} WHERE region = 1 AND period > 0")
+    assert load.keys < 50
+
+
+def test_an_error_in_a_row_that_is_never_reached_is_not_raised(metered):
+    client = metered(TABLES)
+    client.check(
+        """SELECT count(*) FROM span p JOIN sale s
+        ON s.store = p.store + 50 * (p.n = 9)::int AND s.id > 19000 / (p.n - 9)"""
+    )
+
+
+def test_a_dimension_is_read_under_its_policy_and_the_snapshot(metered):
+    client = metered(TABLES)
+    db = client.db
+    db.run(
+        """CREATE POLICY own ON calendar USING (period = current_setting('app.period')::int);
+        ALTER TABLE calendar ENABLE ROW LEVEL SECURITY; SET app.period = 2;
+        CREATE USER MAPPING IF NOT EXISTS FOR pg_read_all_data SERVER plain
+            OPTIONS (user 'postgres', password_required 'false');
+        SET ROLE pg_read_all_data"""
+    )
+    sql = f"SELECT s.id FROM sale s {STAR} WHERE t.region = 1"
+    assert client.check(sql).rows < 150
+    db.run("RESET ROLE")
+    sql += " AND c.period = 3"
+    expected = stock_rows(db, sql)
+    db.run(f"BEGIN; DECLARE c CURSOR FOR {sql}; DELETE FROM calendar; DELETE FROM store")
+    assert_same_rows(db.run("FETCH ALL FROM c"), expected)
+    db.run("ROLLBACK")
+
+
+@pytest.mark.parametrize(
+    "sql, read, reason",
+    [
+        ("SELECT FROM mark JOIN sale ON id > last", "by key", 'bounds in "mark"'),
+        ("SELECT FROM sale WHERE day > current_date", "whole", "stable values are sent"),
+        ("SELECT FROM sale WHERE item > current_user", "whole", "cannot be sent"),
+    ],
+)
+def test_advise_tells_what_is_sent(metered, sql, read, reason):
+    db = metered(f"{TABLES}; CREATE EXTENSION lookupjoin").db
+    (advice,) = db.run("SELECT read, reason FROM lookupjoin.advise(%s)", sql)
+    assert advice[0] == read and reason in advice[1]
+
+
+@pytest.mark.parametrize("is_async", ["true", "false"])
+def test_each_shard_is_narrowed(metered, is_async):
+    client = metered(TABLES, async_capable=is_async)
+    client.db.run(
+        """CREATE TABLE shards (LIKE sale) PARTITION BY RANGE (id);
+        CREATE FOREIGN TABLE low PARTITION OF shards FOR VALUES FROM (0) TO (10000)
+            SERVER plain OPTIONS (schema_name 'remote', table_name 'low');
+        CREATE FOREIGN TABLE high (item text, qty int, day date, store int, id int NOT NULL)
+            SERVER plain OPTIONS (schema_name 'remote', table_name 'high');
+        ALTER TABLE shards ATTACH PARTITION high DEFAULT;
+        CREATE TABLE remote.low AS SELECT * FROM remote.sale WHERE id < 10000;
+        CREATE TABLE remote.high AS SELECT * FROM remote.sale WHERE id >= 10000"""
+    )
+    recent = "day > (current_date - current_date) + date '2024-07-15'"
+    for sql in (
+        f"SELECT s.id FROM shards s {STAR} WHERE {FILTERED}",
+        "SELECT s.id FROM mark m JOIN shards s ON s.id > m.last",
+        f"SELECT s FROM shards s WHERE {recent} ORDER BY qty, id",
+        f"UPDATE shards SET qty = 0 WHERE {recent} RETURNING id",
+    ):
+        assert client.check(sql).rows < 300, sql
