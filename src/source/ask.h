@@ -26,10 +26,10 @@ typedef struct LjAsk
 } LjAsk;
 
 /* request.c, for size_query.c */
-typedef PlannedStmt *(*LjPlanner)(void *arg, const char *text);
+typedef PlannedStmt *(*LjPlanMaker)(void *arg, const char *text);
 
 extern LjRequest *lj_request_for_size(LjSource *source, Snapshot snapshot, List **asks);
-extern bool lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanner make_plan,
+extern bool lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanMaker make_plan,
 								 void *arg);
 
 /* steps.c */

@@ -789,7 +789,7 @@ lj_request_for_size(LjSource *source, Snapshot snapshot, List **asks)
 
 /* Does the plan that a function makes for one of its leaves return a row? */
 bool
-lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanner make_plan, void *arg)
+lj_request_finds_row(LjRequest *request, LjAsk *ask, LjPlanMaker make_plan, void *arg)
 {
 	List *asks = list_make1(ask);
 	bool found;
