@@ -41,10 +41,10 @@ typedef struct LjRestatement
 } LjRestatement;
 
 /* search.c */
-typedef PlannedStmt *(*LjPlanner)(Query *query, const char *text, int options,
-								  ParamListInfo params);
+typedef PlannedStmt *(*LjPlanQuery)(Query *query, const char *text, int options,
+									ParamListInfo params);
 
-extern PlannedStmt *lj_plan_restated(LjPlanner plan, Query *query, const char *text,
+extern PlannedStmt *lj_plan_restated(LjPlanQuery plan, Query *query, const char *text,
 									 int options, ParamListInfo params);
 extern void lj_drop_loops_on_trial(RelOptInfo *rel, const RangeTblEntry *rte);
 

@@ -23,7 +23,7 @@
 
 typedef struct Planning
 {
-	LjPlanner plan;
+	LjPlanQuery plan;
 	const char *text;
 	int options;
 	ParamListInfo params;
@@ -194,7 +194,7 @@ improve(const Planning *how, Query *query, PlannedStmt *best)
 
 /* For the planner hook.  "plan" is the rest of that. */
 PlannedStmt *
-lj_plan_restated(LjPlanner plan, Query *query, const char *text, int options,
+lj_plan_restated(LjPlanQuery plan, Query *query, const char *text, int options,
 				 ParamListInfo params)
 {
 	Planning how = {plan, text, options, params};
