@@ -9,6 +9,7 @@
 
 #include "correlated/batch.h"
 #include "hooks.h"
+#include "join/exec/node.h"
 #include "join/plan/cost/cost.h"
 #include "join/plan/level.h"
 #include "join/plan/path.h"
@@ -173,6 +174,8 @@ run_executor(LJ_RUN_PARAMETERS)
 	lj_nesting++;
 	PG_TRY();
 	{
+		if (is_parallel && count == 0 && !IsInParallelMode())
+			lj_nodes_before_parallel_run(query);
 		lj_own_writes_run(LJ_RUN_ARGUMENTS, next.run);
 	}
 	PG_CATCH();

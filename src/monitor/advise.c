@@ -106,6 +106,8 @@ advise_on_narrowing(LjNode *node)
 		return (Advice){0};
 	lj_side_start_narrowing(node);
 	node->source->narrowing->is_unsteady = false;
+	node->source->narrowing->stock_reads_all =
+		node->plan.main_reading.demand != LJ_DEMAND_SOME;
 	request = lj_request_narrowed(node->source, GetActiveSnapshot());
 	if (request == NULL && node->plan.dimensions != NIL)
 		return (Advice){0};

@@ -17,11 +17,12 @@ CREATE TABLE store AS SELECT n::bigint AS id, n % 10 AS region FROM generate_ser
 CREATE TABLE calendar AS
 SELECT date '2024-01-01' + n AS day, n / 10 AS period FROM generate_series(0, 199) n;
 CREATE TABLE item AS SELECT 'item ' || n AS name, n % 8 AS brand FROM generate_series(0, 96) n;
+CREATE TABLE region AS SELECT n AS id, 'r' || n AS name FROM generate_series(0, 9) n;
 CREATE TABLE mark AS SELECT 19950 AS last, NULL::int AS unset;
 CREATE TABLE span AS
 SELECT n, n % 7 AS store, nullif(n * 150, 300) AS low, n * 150 + n % 5 * 50 - 40 AS high
 FROM generate_series(1, 60) n;
-ANALYZE store, calendar, item, mark, span, remote.sale, remote.refund"""
+ANALYZE region, store, calendar, item, mark, span, remote.sale, remote.refund"""
 STAR = "JOIN store t ON t.id = s.store JOIN calendar c USING (day)"
 FILTERED = "t.region = 1 AND c.period = 3"
 NARROWED = {
@@ -30,6 +31,13 @@ NARROWED = {
         WHERE {FILTERED}""": 300,
     """SELECT id FROM sale WHERE store IN (SELECT id FROM store WHERE region = 1)
         AND item IN (SELECT name FROM item WHERE brand = 2 GROUP BY name)""": 300,
+    f"""SELECT s.id FROM sale s {STAR} JOIN region r ON r.id = t.region
+        WHERE r.name = 'r1' AND c.period = 3""": 150,
+    """SELECT s.id FROM sale s JOIN calendar c USING (day) WHERE c.period = 3 AND s.store IN
+        (SELECT t.id FROM store t JOIN region r ON r.id = t.region WHERE name = 'r1')""": 150,
+    "SELECT id FROM (VALUES (5, 9), (900, 903)) v (a, b) JOIN sale ON id BETWEEN a AND b": 20,
+    "SELECT id FROM generate_series(1, 5) n JOIN sale ON id BETWEEN n * 99 AND n * 99 + 1": 20,
+    "SELECT id FROM (SELECT max(last) FROM mark) m JOIN sale ON id > max": 100,
     "SELECT s.id FROM mark m JOIN sale s ON s.id > m.last": 100,
     "SELECT s.id FROM mark m LEFT JOIN sale s ON s.id > coalesce(m.unset, m.last)": 100,
     "SELECT s.id FROM mark m LEFT JOIN sale s ON s.id > m.unset": 10,
@@ -88,6 +96,20 @@ def test_a_list_that_drops_too_little_stays_here(metered):
     client = metered(TABLES)
     load = client.check(f"SELECT s.id FROM sale s {STAR} WHERE region = 1 AND period > 0")
     assert load.keys < 50
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "SELECT DISTINCT ON (store) low FROM span",
+        "SELECT (array_agg(low))[1] FROM span GROUP BY store",
+        "SELECT first_value(low) OVER (PARTITION BY store) FROM span",
+        "SELECT (SELECT low FROM span WHERE store < last LIMIT 1) FROM mark GROUP BY last",
+    ],
+)
+def test_rows_that_depend_on_the_plan_are_not_read_again(metered, rows):
+    sql = f"SELECT id FROM ({rows}) r (low) LEFT JOIN sale ON id BETWEEN low AND low + 1"
+    assert metered(TABLES).check(sql).keys == 0
 
 
 def test_an_error_in_a_row_that_is_never_reached_is_not_raised(metered):

@@ -80,6 +80,15 @@ def test_any_statement_is_narrowed(client, sql):
     assert client.check(sql).rows < 150
 
 
+def test_a_parallel_plan_is_narrowed(client):
+    client.db.set({"parallel_setup_cost": 0, "parallel_tuple_cost": 0})
+    client.db.set({"min_parallel_table_scan_size": 0})
+    sql = """SELECT id, (SELECT count(*) FROM remote.event) FROM event
+        WHERE day > current_date - 3"""
+    assert any(n["Node Type"] == "Gather" for n in plan_nodes(client.db.plan(sql)))
+    assert client.check(sql).rows < 150
+
+
 def test_a_write_locks_only_its_rows(client):
     sql = "DELETE FROM event WHERE day > current_date - 3 AND id::text LIKE concat('%1')"
     rows, load = client.measure(f"{sql} RETURNING id")

@@ -98,6 +98,7 @@ extern const CustomScanMethods lj_narrowed_scan_methods;
 /* start.c */
 extern void lj_node_choose_mode(LjNode *node);
 extern void lj_node_start(LjNode *node);
+extern void lj_nodes_before_parallel_run(QueryDesc *query);
 
 static inline EState *
 lj_node_estate(const LjNode *node)

@@ -153,3 +153,28 @@ lj_node_start(LjNode *node)
 		guard_against_writes(node);
 	lj_node_enter(node, LJ_NODE_PAIRING);
 }
+
+static bool
+compute_stable_values(PlanState *state, void *unused)
+{
+	LjNode *node = (LjNode *) state;
+
+	if ((lj_plan_is(state->plan, LJ_NODE_NAME) ||
+		 lj_plan_is(state->plan, LJ_SCAN_NAME)) &&
+		node->source != NULL && node->plan.narrows)
+	{
+		lj_side_start_narrowing(node);
+		lj_compute_stable_values(node->source);
+	}
+	return planstate_tree_walker(state, compute_stable_values, NULL);
+}
+
+/* Does what a statement's nodes could not do once it is in parallel mode. */
+void
+lj_nodes_before_parallel_run(QueryDesc *query)
+{
+	MemoryContext old = MemoryContextSwitchTo(query->estate->es_query_cxt);
+
+	compute_stable_values(query->planstate, NULL);
+	MemoryContextSwitchTo(old);
+}

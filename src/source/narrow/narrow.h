@@ -53,6 +53,7 @@ typedef struct LjNarrowing
 	double planned_rows;  /* the planner's estimate, if it is more than a guess */
 
 	LjMemory memory; /* for the dimensions' rows */
+	List *values;	 /* the stable ones so far */
 	List *sent;		 /* Strings: the shapes of the conditions so far */
 } LjNarrowing;
 
@@ -106,6 +107,7 @@ extern bool lj_narrow_asks(LjSource *source, List *asks, LjKeys keys, Snapshot s
 
 /* stable.c */
 extern bool lj_follows_only_the_clock(Node *node);
+extern void lj_compute_stable_values(LjSource *source);
 extern Expr *lj_match_stable_values(const LjNarrower *narrower);
 
 /* dimension.c */

@@ -36,7 +36,8 @@ needs_more_than_clock(Oid function, void *unused)
 	has_instant = get_func_signature(function, &types, &ntypes) == TIMESTAMPTZOID;
 	for (int i = 0; i < ntypes; i++)
 		has_instant |= types[i] == TIMESTAMPTZOID;
-	return function >= FirstNormalObjectId || !has_instant;
+	return function >= FirstNormalObjectId || function == F_STATEMENT_TIMESTAMP ||
+		   !has_instant;
 }
 
 static bool
@@ -76,7 +77,7 @@ bind_params(Node *node, Binding *binding)
 
 	if (node == NULL || !IsA(node, Param))
 		return expression_tree_mutator(node, bind_params, binding);
-	known = binding->source->narrowing->params_vary
+	known = params == NULL || binding->source->narrowing->params_vary
 				? NULL
 				: params->paramFetch(params, param->paramid, true, &workspace);
 	binding->lacks_value |= known == NULL || !OidIsValid(known->ptype);
@@ -96,19 +97,63 @@ evaluate(void *arg)
 								   exprCollation(*expr));
 }
 
+/* A value that has been computed, for all leaves. */
+typedef struct Known
+{
+	Node *expr;
+	Const *value; /* NULL if it could not be had */
+} Known;
+
 /* For an expression without columns.  NULL if its value cannot be had. */
 static Const *
-compute(const LjNarrower *narrower, Node *expr)
+compute(LjSource *source, Node *expr)
 {
-	Binding binding = {narrower->source};
+	LjNarrowing *narrowing = source->narrowing;
+	Binding binding = {source};
+	MemoryContext old;
+	Node *value;
+	Known *known;
 
+	if (IsA(expr, Const))
+		return (Const *) expr;
 	if (!lj_may_repeat_elsewhere(expr) ||
-		(narrower->source->narrowing->is_unsteady && !lj_follows_only_the_clock(expr)))
+		(narrowing->is_unsteady && !lj_follows_only_the_clock(expr)))
 		return NULL;
-	expr = bind_params(expr, &binding);
-	return !binding.lacks_value && lj_try_ahead(evaluate, &expr, lj_can_fail(expr))
-			   ? castNode(Const, expr)
-			   : NULL;
+	foreach_ptr(const Known, earlier, narrowing->values)
+		if (equal(earlier->expr, expr))
+			return earlier->value;
+	value = bind_params(expr, &binding);
+	if (binding.lacks_value)
+		return NULL;
+	if (!lj_try_ahead(evaluate, &value, lj_can_fail(value)))
+		value = NULL;
+	old = MemoryContextSwitchTo(source->context);
+	known = palloc(sizeof(Known));
+	*known = (Known){expr, copyObject((Const *) value)};
+	narrowing->values = lappend(narrowing->values, known);
+	MemoryContextSwitchTo(old);
+	return known->value;
+}
+
+static bool
+compute_operands(Node *node, LjSource *source)
+{
+	if (!IsA(node, List) && !contain_var_clause(node))
+		compute(source, node);
+	else if (IsA(node, List) || IsA(node, BoolExpr) || IsA(node, OpExpr) ||
+			 IsA(node, ScalarArrayOpExpr))
+		expression_tree_walker(node, compute_operands, source);
+	return false;
+}
+
+/* For a plan that is about to enter parallel mode, in which nothing can be tried. */
+void
+lj_compute_stable_values(LjSource *source)
+{
+	foreach_ptr(const LjLeaf, leaf, source->leaves)
+		foreach_ptr(Node, filter, leaf->targets != NIL ? lj_leaf_filters(leaf) : NIL)
+			if (!lj_is_immutable(filter))
+				compute_operands(filter, source);
 }
 
 static Expr *
@@ -142,7 +187,7 @@ match_comparison(const LjNarrower *narrower, OpExpr *op)
 
 	if (strategy == InvalidStrategy || contain_var_clause(other) ||
 		(strategy != BTEqualStrategyNumber && !lj_type_has_plain_order(type)) ||
-		(value = compute(narrower, other)) == NULL)
+		(value = compute(narrower->source, other)) == NULL)
 		return NULL;
 	if (value->constisnull)
 		return match_nothing();
@@ -176,7 +221,7 @@ match_list(const LjNarrower *narrower, ScalarArrayOpExpr *any)
 
 	if (!any->useOr || contain_var_clause(lsecond(any->args)) ||
 		lj_strategy_of(any->opno, type) != BTEqualStrategyNumber ||
-		(list = compute(narrower, lsecond(any->args))) == NULL)
+		(list = compute(narrower->source, lsecond(any->args))) == NULL)
 		return NULL;
 	if (list->constisnull)
 		return match_nothing();
@@ -215,7 +260,7 @@ match_filter(const LjNarrower *narrower, Expr *filter)
 	check_stack_depth();
 	if (!contain_var_clause((Node *) filter))
 	{
-		verdict = compute(narrower, (Node *) filter);
+		verdict = compute(narrower->source, (Node *) filter);
 		return verdict != NULL &&
 					   (verdict->constisnull || !DatumGetBool(verdict->constvalue))
 				   ? match_nothing()

@@ -172,18 +172,21 @@ lj_side_init(LjNode *node)
 	node->side.params = ExecInitExprList(node->plan.params, &node->state.ss.ps);
 }
 
-/* For a node that has begun to run. */
+/* For a node whose statement is running. */
 void
 lj_side_start_narrowing(LjNode *node)
 {
 	const LjPlan *plan = &node->plan;
 	const Plan *child = node->sides[LJ_LOOKUP].child->plan;
 
+	if (node->source->narrowing != NULL)
+		return;
 	node->source->narrowing = palloc(sizeof(LjNarrowing));
 	*node->source->narrowing = (LjNarrowing){
 		plan->dimensions,
 		.is_forced = plan->asked_mode != LJ_MODE_AUTO,
-		.stock_reads_all = !plan->stock_may_loop && !node->run.may_stop,
+		.stock_reads_all = !plan->stock_may_loop &&
+						   !lj_reading_may_stop(plan->main_reading, lj_node_estate(node)),
 		.is_unsteady = !lj_reading_may_be_early(plan->narrowing, lj_node_estate(node)),
 		.params_vary = plan->correlated,
 		.peers = plan->peers,

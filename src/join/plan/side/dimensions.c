@@ -19,6 +19,9 @@
 #include "safety/expression.h"
 #include "source/comparison.h"
 
+/* How many relations may lie between a fact and the one that has the filter. */
+#define MOST_BRANCH_DEPTH 2
+
 typedef struct Condition
 {
 	Expr *fact;
@@ -247,7 +250,7 @@ find_bounds(const Pair *pair)
 	return bounds;
 }
 
-/* Is it a subquery, or the table of an IN or EXISTS?  Then it may have any few keys. */
+/* Is it no table, or that of an IN or EXISTS?  Then it may have any few keys. */
 static bool
 is_a_selection(PlannerInfo *root, const RelOptInfo *rel)
 {
@@ -255,7 +258,7 @@ is_a_selection(PlannerInfo *root, const RelOptInfo *rel)
 		if (join->jointype == JOIN_SEMI &&
 			bms_is_subset(rel->relids, join->syn_righthand))
 			return true;
-	return rel->rtekind == RTE_SUBQUERY;
+	return rel->rtekind != RTE_RELATION;
 }
 
 static int
@@ -270,33 +273,76 @@ count_unfiltered(PlannerInfo *root, RelOptInfo *rel)
 	return (int) Min(rows, INT_MAX);
 }
 
-static bool
-can_be_read(PlannerInfo *root, RelOptInfo *rel)
+/*
+ * The pairs of a dimension with the local relations beyond it, as in a snowflake.  Each
+ * has one key, which is not the one that leads to the fact.
+ */
+static List *
+list_branches(const Pair *pair, Relids passed)
 {
-	if (IS_DUMMY_REL(rel) || lj_reads_foreign_table(root, rel) ||
-		lj_obstacle_in_base(root, rel, false) != NULL || !lj_is_scanned_by_stock(rel) ||
-		lj_reads_own_scan(root, rel))
-		return false;
-	foreach_ptr(const LjMember, member,
-				rel->rtekind == RTE_RELATION ? lj_members_of(root, rel) : NIL)
-		if (lj_obstacle_in_base(root, member->rel, false) != NULL)
-			return false;
-	return true;
+	PlannerInfo *root = pair->root;
+	List *branches = NIL;
+
+	for (int i = -1; bms_num_members(passed) < MOST_BRANCH_DEPTH &&
+					 (i = bms_next_member(root->all_baserels, i)) >= 0;)
+	{
+		Pair branch = {root, pair->rel, root->simple_rel_array[i]};
+		bool is_new = true;
+
+		if (branch.rel == pair->fact || branch.rel == pair->rel ||
+			branch.rel->fdwroutine != NULL || bms_is_member(i, passed))
+			continue;
+		add_equivalences(&branch);
+		if (list_length(branch.keys) != 1)
+			continue;
+		foreach_ptr(const Condition, key, pair->keys)
+			is_new &= !equal(key->value, ((Condition *) linitial(branch.keys))->fact);
+		if (is_new)
+			branches =
+				lappend(branches, memcpy(palloc(sizeof(Pair)), &branch, sizeof(Pair)));
+	}
+	return branches;
 }
 
-/* Returns false if it needs the value of a subplan, which may change, or fail. */
+/* Might it have only a few of the keys that there are? */
 static bool
-make_leaves(const Pair *pair, List *values, LjDimension *dimension, LjPlan *plan)
+is_filtered(const Pair *pair, Relids passed)
 {
-	LjLookupSide side = {.derived = pair->rel->rtekind == RTE_SUBQUERY};
-	List *own = NIL;
+	if (pair->rel->baserestrictinfo != NIL || is_a_selection(pair->root, pair->rel))
+		return true;
+	foreach_ptr(const Pair, branch, list_branches(pair, passed))
+		if (is_filtered(branch, bms_union(passed, pair->fact->relids)))
+			return true;
+	return false;
+}
 
-	lj_make_leaves(pair->root, pair->rel, &side, values, &own);
-	if (pull_paramids((Expr *) own) != NULL)
-		return false;
-	dimension->leaves =
-		lj_make_leaves(pair->root, pair->rel, &side, values, &plan->params);
-	return true;
+/*
+ * Queries for some values of a dimension, without the rows that its filtered branches
+ * have no key for.  NIL if it cannot be read.  Adds to the work of reading it.
+ */
+static List *
+describe(const Pair *pair, List *values, List **params, double *work, Relids passed)
+{
+	Relids with_fact = bms_union(passed, pair->fact->relids);
+	List *tests = NIL;
+
+	if (!lj_can_read_again(pair->root, pair->rel))
+		return NIL;
+	*work += lj_rows_for_cost(pair->rel->cheapest_total_path->total_cost);
+	foreach_ptr(const Pair, branch,
+				pair->rel->baserestrictinfo == NIL ? list_branches(pair, passed) : NIL)
+	{
+		const Condition *key = linitial(branch->keys);
+		List *leaves =
+			is_filtered(branch, with_fact)
+				? describe(branch, list_make1(key->value), params, work, with_fact)
+				: NIL;
+
+		if (list_length(leaves) == 1)
+			tests = lappend(
+				tests, lj_make_in(key->fact, key->op, key->collation, linitial(leaves)));
+	}
+	return lj_queries_to_read_again(pair->root, pair->rel, values, tests, params);
 }
 
 /* Returns what the fact is tested for; NIL if the pair is of no use. */
@@ -310,6 +356,7 @@ add_dimension(Pair *pair, const LjSides *sides, const LjClauses *clauses, LjPlan
 	List *conditions;
 	List *tested = NIL;
 	List *values = NIL;
+	double work = 0;
 
 	if (sides->main != NULL && bms_is_subset(rel->relids, sides->main->relids))
 		dimension->is_main = adopt_join_key(pair, clauses);
@@ -325,8 +372,7 @@ add_dimension(Pair *pair, const LjSides *sides, const LjClauses *clauses, LjPlan
 		(bounds == NIL || list_length(bounds) < list_length(pair->others)))
 		return NIL;
 	if (!dimension->is_main && !dimension->needs_one && bounds == NIL &&
-		(pair->keys == NIL ||
-		 (rel->baserestrictinfo == NIL && !is_a_selection(pair->root, rel))))
+		(pair->keys == NIL || !is_filtered(pair, NULL)))
 		return NIL;
 
 	conditions = list_concat_unique_ptr(list_concat_copy(pair->keys, bounds),
@@ -338,15 +384,15 @@ add_dimension(Pair *pair, const LjSides *sides, const LjClauses *clauses, LjPlan
 		dimension->operators = lappend_oid(dimension->operators, condition->op);
 		dimension->collations = lappend_oid(dimension->collations, condition->collation);
 	}
-	if (!can_be_read(pair->root, rel) || !make_leaves(pair, values, dimension, plan))
+	dimension->leaves = describe(pair, values, &plan->params, &work, NULL);
+	if (dimension->leaves == NIL)
 		return NIL;
 	dimension->name =
 		makeString(pair->root->simple_rte_array[rel->relid]->eref->aliasname);
 	dimension->first_column = first_column;
 	dimension->nkeys = list_length(pair->keys);
 	dimension->nbounds = list_length(bounds);
-	dimension->work =
-		(int) Min(lj_rows_for_cost(rel->cheapest_total_path->total_cost), INT_MAX);
+	dimension->work = (int) Min(work, INT_MAX);
 	plan->dimensions = lappend(plan->dimensions, dimension);
 	return tested;
 }

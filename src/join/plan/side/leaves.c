@@ -127,7 +127,7 @@ move(Node *node, Mover *mover)
 	if (IsA(node, Var))
 		return (Node *) makeVar(1, ((Var *) node)->varattno, exprType(node),
 								exprTypmod(node), exprCollation(node), 0);
-	if (IsA(node, Param))
+	if (IsA(node, Param) && ((Param *) node)->paramkind != PARAM_SUBLINK)
 		return move_param((Param *) node, mover->params);
 	node = expression_tree_mutator(node, move, mover);
 	if (IsA(node, Const))
@@ -198,6 +198,13 @@ copy_entry(const RangeTblEntry *original, List **params)
 		rte->subquery =
 			(Query *) move_subquery((Node *) copyObject(original->subquery), params);
 		rte->security_barrier = original->security_barrier;
+		return rte;
+	}
+	if (rte->rtekind != RTE_RELATION)
+	{
+		rte = copyObjectImpl(original);
+		rte->functions = (List *) move((Node *) rte->functions, &(Mover){params});
+		rte->values_lists = (List *) move((Node *) rte->values_lists, &(Mover){params});
 		return rte;
 	}
 	rte->relid = original->relid;

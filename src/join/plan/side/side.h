@@ -63,6 +63,12 @@ extern bool lj_find_pushed_filters(PlannerInfo *root, RelOptInfo *rel, List **fi
 extern List *lj_plan_narrowing(const LjSides *sides, const LjClauses *clauses,
 							   LjPlan *plan);
 
+/* second_reading.c */
+extern bool lj_can_read_again(PlannerInfo *root, RelOptInfo *rel);
+extern Expr *lj_make_in(Expr *value, Oid op, Oid collation, Query *query);
+extern List *lj_queries_to_read_again(PlannerInfo *root, RelOptInfo *rel, List *values,
+									  List *tests, List **params);
+
 /* leaves.c */
 extern List *lj_make_leaves(PlannerInfo *root, RelOptInfo *rel, const LjLookupSide *side,
 							List *outputs, List **params);
