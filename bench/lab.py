@@ -102,6 +102,11 @@ class Lab:
         else:
             self.admin.add_server(name, port, "postgres", **options)
 
+    def link_both(self, name: str, port: int) -> None:
+        """A server with the default options, and a tuned one."""
+        self.link(name, port)
+        self.link(f"{name}_tuned", port, use_remote_estimate="on", fetch_size="10000")
+
     def distant_port(self, delay: float) -> int:
         """A relay to the remote server, corrected for its own overhead."""
         relay, direct = Relay(self.remote.port, FAR_DELAY), self.remote.conninfo()
@@ -113,14 +118,18 @@ class Lab:
         self.load(self.remote, "customers")
         ports = {"near": self.remote.port, "far": self.distant_port(FAR_DELAY)}
         for name, port in ports.items():
-            self.link(name, port)
-            self.link(f"{name}_tuned", port, use_remote_estimate="on", fetch_size="10000")
+            self.link_both(name, port)
         self.link("analyzed", self.remote.port)
         self.load(self.local, "imports")
 
     def provide_views(self) -> None:
         self.load(self.remote, "related")
         self.load(self.local, "views")
+
+    def provide_retail(self) -> None:
+        self.load(self.remote, "sales", again=True)  # kept data would lack today
+        self.link_both("near", self.remote.port)
+        self.load(self.local, "retail", again=True)
 
     def provide_sharded(self) -> None:
         self.load(self.remote, "shards")

@@ -142,6 +142,17 @@ def remote() -> Iterator[Workload]:
     yield Workload("remote-star", "sharded,streams", contenders, [level])
 
 
+def narrowed() -> Iterator[Workload]:
+    star = """SELECT count(*), sum(quantity) FROM {} s JOIN calendar c USING (day)
+        JOIN store t ON t.id = s.store_id JOIN product p ON p.id = s.product_id
+        WHERE c.quarters_ago = 1 AND t.region = 3 AND p.category = 7"""
+    last_day = "SELECT count(*), sum(quantity) FROM {} WHERE day > current_date - 1"
+    for name, sql in ("filtered-star", star), ("last-day", last_day):
+        contenders = pair(sql.format("sale"))
+        contenders.append(Contender("tuned", sql.format("tuned_sale")))
+        yield Workload(name, "retail", contenders, [faster(50, "tuned")])
+
+
 def stores() -> Iterator[Workload]:
     by_id = customers("sparse", "mariadb.customer")
     yield Workload("mariadb", "mariadb,streams", pair(by_id), [faster(20)])
@@ -487,6 +498,7 @@ GROUPS = {
     group.__name__: list(group())
     for group in (
         remote,
+        narrowed,
         stores,
         sides,
         subqueries,
