@@ -97,6 +97,7 @@ def test_random_joins_answer_as_stock_does(installation, new_server):
     if "SIZE" not in os.environ and not only_writes:  # these hold for the usual mix
         assert counts["through the node"] > counts["same"] / 2
         assert counts["batched"] > 0 and counts["by range"] > 0
+        assert counts["narrowed"] > 0
         assert counts["skipped"] < counts["same"] / 10
 
 

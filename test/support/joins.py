@@ -115,13 +115,14 @@ def running(db, sql):
 
 
 class Trace:
-    """Counts a session's joins, batches and trees while client_min_messages is debug2."""
+    """Counts what a session's nodes have done while client_min_messages is debug2."""
 
     def __init__(self, db):
-        self.joins = self.batches = self.trees = 0
+        self.joins = self.batches = self.trees = self.narrowed = 0
         db.connection.notices = self
 
     def append(self, notice):
         self.joins += "lookup join ran" in notice
         self.batches += "lookup batch ran" in notice
         self.trees += "lookup join indexed ranges" in notice
+        self.narrowed += "lookup request narrowed" in notice

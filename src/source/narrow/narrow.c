@@ -377,5 +377,7 @@ lj_narrow_asks(LjSource *source, List *asks, LjKeys keys, Snapshot snapshot)
 		is_narrowed |= ask->conditions != NULL || ask->joined != NULL;
 	}
 	PopActiveSnapshot();
+	if (is_narrowed)
+		ereport(DEBUG2, (errmsg_internal("lookup request narrowed")));
 	return is_narrowed;
 }

@@ -7,6 +7,7 @@ options starts with its simplest, which is what shrinking relies on.
 from .case import Case
 from .floors import FloorForms
 from .mismatch import PAIRS
+from .narrowed import NarrowedForms
 from .remote import COLUMNS, NOT_ABROAD
 from .routines import RoutineForms
 from .schema import HUGE, LOCAL_ROWS, QUOTIENTS, SMALL, literal
@@ -126,7 +127,7 @@ LATERALS = [  # each has the columns id and v
 ]
 
 
-class Generator(WriteForms, FloorForms, RoutineForms):
+class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
     """Makes one case. A scope is the list of aliases that an expression may use."""
 
     def __init__(self, schema, dice):
@@ -149,7 +150,7 @@ class Generator(WriteForms, FloorForms, RoutineForms):
             self._scroll,
         ]
         forms += [self._recursive, self._guarded, self._pruned]
-        forms += [self._correlated] * 4
+        forms += [self._correlated] * 4 + self._narrowed_forms()
         forms += [self._mismatched] * (3 if self.schema.size is SMALL else 0)
         forms += [self._locking, self._locking_lookup]
         forms += [self._delicate, *self._floor_forms(), *self._routine_forms()]
@@ -256,6 +257,10 @@ class Generator(WriteForms, FloorForms, RoutineForms):
             parts = [self._alternatives(left, right)]
         elif self.dice.one_in(6):
             parts = self._range(left, right, parts)
+        elif self.dice.one_in(8):
+            bound = self._bound(self.dice.pick(right), self.dice.pick(left))
+            alone = self.schema.size is SMALL and self.dice.one_in(2)
+            parts = [bound] if alone else parts + [bound]
         while self.dice.one_in(6):
             parts.append(self._equality(right, left))
         if self.dice.one_in(5):
@@ -275,6 +280,8 @@ class Generator(WriteForms, FloorForms, RoutineForms):
     def _filter(self, scope):
         if self._grows(4):
             return self._sublink(scope)
+        if self.dice.one_in(5):
+            return self._stable_filter(self.dice.pick(scope))
         odd = [key for key in self.schema.families["a"].odd if key != NOT_ABROAD]
         forms = [
             "{x}.v > 1",
@@ -432,6 +439,9 @@ class Generator(WriteForms, FloorForms, RoutineForms):
         if self._grows(7):
             alias = self._alias()
             return f"({self._folded(self._derived([]))}) {alias}", [alias]
+        if self._grows(20):
+            alias = self._alias()
+            return f"({self._narrowed_item()}) {alias}", [alias]
         if not self._grows(6):
             return self._relation(self.readable)
         outer = outer if self.dice.one_in(2) else []

@@ -31,6 +31,16 @@ CREATE FUNCTION audit() RETURNS int LANGUAGE plpgsql SECURITY DEFINER
     INSERT INTO round.audit1 VALUES (1);
     RETURN 1;
   END$$;
+CREATE FUNCTION tenant() RETURNS int LANGUAGE plpgsql STABLE AS
+  $$BEGIN RETURN current_setting('app.tenant'); END$$;
+CREATE FUNCTION rows_of_each_tenant(query text) RETURNS SETOF int LANGUAGE plpgsql AS $$
+  DECLARE id int;
+  BEGIN
+    FOR id IN EXECUTE query LOOP
+      PERFORM set_config('app.tenant', (id % 2)::text, true);
+      RETURN NEXT id;
+    END LOOP;
+  END$$;
 """ + "".join(
     _ROWS_OF.format(*reader) for reader in READERS.items()
 )

@@ -13,6 +13,7 @@ import re
 from collections import namedtuple
 
 from . import mismatch, remote
+from .events import Events
 from .remote import ABROAD, BEHIND, COLUMNS, NOT_ABROAD, abroad, foreign_table
 
 # Remote sessions are in UTC.
@@ -177,6 +178,7 @@ HUGE = Size(
 )
 LOCAL_ROWS = {"t0": [2, 3, 5], "t5": [20, 100], "t6": [1000, 3000]}  # beside huge tables
 NEIGHBOUR_ROWS = {"r0": [5, 20, 50], "r1": [200, 2000]}  # likewise
+EVENT_ROWS = {"small": 250, "large": 1200, "huge": 6000}
 REMOTE_PARTITIONINGS = ["HASH (c)", "RANGE (c)", "RANGE (c, id)", "LIST (c)"]
 QUOTIENTS = "SELECT id::text AS k, id, c, 12 / (v / 5) AS v"  # fails if v < 5
 KINDS = ["plain", "analyzed", "estimate"]  # how the planner knows of a foreign table
@@ -240,7 +242,11 @@ class Schema:
         self.script += remote.delicate_views(
             self.random, 40 if self.size is SMALL else 4000
         )
+        self.events = Events(self.random, EVENT_ROWS[self.size.name], self.kind_of_t1)
+        self.descriptions["events"] = f"{self.kind_of_t1}, table"
         self.script += [
+            *self.events.script,
+            SESSION,
             f"SELECT dblink_disconnect('{ABROAD}')",
             "GRANT USAGE ON SCHEMA round TO PUBLIC",
             "GRANT ALL ON ALL TABLES IN SCHEMA round TO PUBLIC",

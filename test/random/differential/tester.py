@@ -247,6 +247,7 @@ class Tester(ExitStack):
             known = error.pgcode or self._stock_crashed_as_it_does_alone()
             return "skipped" if known else f"stock failed: {error}"
         self.trace.joins = self.trace.batches = self.trace.trees = 0
+        self.trace.narrowed = 0
         outcome = self._run(case, expected)
         if outcome.startswith((*PASSED, HARM)):
             return outcome
@@ -367,6 +368,7 @@ class Tester(ExitStack):
             self.counts["lookup joins"] += self.trace.joins
             self.counts["batched"] += self.trace.batches > 0
             self.counts["by range"] += self.trace.trees > 0
+            self.counts["narrowed"] += self.trace.narrowed > 0
             self.counts["harmless"] += self._is_judged(case)
 
     def _run_case(self, schema, seed, number, shrinking=True):

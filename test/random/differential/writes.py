@@ -11,6 +11,7 @@ class WriteForms:
     def _write_forms(self):
         forms = [self._insert, self._insert_from_target, self._writing_cte]
         forms += [self._update, self._delete, self._written_whole] * 2
+        forms += [self._narrowed_write] * 2
         return forms + [self._merge, self._correlated_update, self._triggered, self._loop]
 
     def _locking(self):
