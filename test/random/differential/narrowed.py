@@ -77,13 +77,13 @@ class NarrowedForms:
         number = self.dice.pick([self.dice.below(most), self.parameter])
         return self.dice.pick(STABLE_INTEGERS).format(number)
 
-    def _stable_key(self, family):
+    def _key_constant(self, family):
         key = self.dice.pick(family.spellings).format(
             self.dice.below(self.schema.distinct_keys)
         )
         if self.dice.one_in(4):
             key = self.dice.pick([None, *family.odd])
-        return f"same({literal(key)}::{self.dice.pick(family.types)})"
+        return f"{literal(key)}::{self.dice.pick(family.types)}"
 
     def _stable_event(self, type):
         value = self.schema.events.value(type, self.dice.pick)
@@ -101,7 +101,7 @@ class NarrowedForms:
         else:
             column = self.dice.pick("ab")
             family = self.schema.families[column]
-            values = [self._stable_key(family) for _ in range(3)]
+            values = [f"same({self._key_constant(family)})" for _ in range(3)]
             tests = STABLE_TESTS if family.types == ["int[]"] else tests
         return self.dice.pick(tests).format(
             *values,
@@ -228,19 +228,57 @@ class NarrowedForms:
             text = f"({self._derived([])})"
         return f"{text} {alias}", alias
 
+    def _constants(self):
+        """A value for each column but id, c and v."""
+        if self.is_timed:
+            value = self.schema.events.value
+            return {n: value(type, self.dice.pick) for n, type in events.TYPES.items()}
+        keys = {name: self._key_constant(self.schema.families[name]) for name in "ab"}
+        return keys | {"pad": "''::text"}
+
+    def _listed_rows(self):
+        """A query without a table."""
+        first, second = self._constants(), self._constants()
+        number = self.dice.pick([self.parameter, "NULL", "same(2)", "5"])
+        others = ", ".join(f"{value} AS {name}" for name, value in first.items())
+        rows = f"(1, {number}, 2, {', '.join(first.values())})"
+        rows += f", ({number}, 1, 4, {', '.join(second.values())})"
+        series = f"SELECT n AS id, n * 3 AS c, n % 3 AS v, {others} FROM"
+        return self.dice.pick(
+            [
+                f"SELECT * FROM (VALUES {rows}) l (id, c, v, {', '.join(first)})",
+                f"{series} unnest(ARRAY[0, 7, 7, {number}]) n",
+                f"{series} generate_series(1, {number}) n WHERE n <> 2",
+            ]
+        )
+
+    def _watermark(self, rows):
+        """One row, or one for each of a few groups."""
+        values = self._constants()
+        for name in ["id", "c", "v", *(events.TIMES if self.is_timed else [])]:
+            values[name] = f"{self.dice.pick(['max', 'min'])}({name})"
+        outputs = ", ".join(f"{value} AS {name}" for name, value in values.items())
+        return (
+            f"SELECT {outputs} FROM {rows}{self.dice.pick(['', '', ' GROUP BY c % 2'])}"
+        )
+
+    def _local_name(self):
+        return "marks" if self.is_timed else self.dice.pick(self.schema.local_tables)
+
     def _dimension(self, filters):
-        """Likewise some rows of a local table."""
-        alias = self._alias()
-        name = "marks" if self.is_timed else self.dice.pick(self.schema.local_tables)
+        """Likewise a few local rows."""
+        alias, name = self._alias(), self._local_name()
+        if self.dice.one_in(8):
+            return f"({self._listed_rows()}) {alias}", alias
         rows = f"{name} {alias} WHERE {self.dice.pick(filters).format(alias)}"
         if self.dice.one_in(6):
             rows += f" AND {self._stable_filter(alias)}"
-        forms = [f"(SELECT * FROM {rows})"] * 4 + [
+        if self.dice.one_in(7):
+            return f"({self._watermark(rows)}) {alias}", alias
+        forms = [f"(SELECT * FROM {rows})"] * 6 + [
             f"(SELECT * FROM {rows} OFFSET 0)",
             f"(SELECT * FROM {rows} ORDER BY id DESC LIMIT 2)",
             f"(SELECT * FROM {rows} UNION ALL SELECT * FROM {name} WHERE id = 1)",
-            f"(SELECT (m).* FROM (SELECT (array_agg({alias} ORDER BY id))[1] AS m"
-            f" FROM {rows}) one)",
         ]
         if self.schema.size is SMALL or name == "t0":
             forms += [name] * 4
@@ -327,6 +365,14 @@ class NarrowedForms:
         tests = self._further_tests(fact, [x for x in scope if x not in facts])
         return f"{source} WHERE {' AND '.join(tests) or 'true'}", scope
 
+    def _snowflake(self, depth):
+        """Likewise a local table whose filter is on another, some joins away."""
+        alias = self._alias()
+        branch, far = self._snowflake(depth - 1) if depth else self._dimension(SOME_ROWS)
+        key = f"{alias}.{self.dice.pick('vc')} = {far}.id"
+        kind = self.dice.pick(JOINS)
+        return f"({self._local_name()} {alias} {kind} {branch} ON {key})", alias
+
     def _star_rows(self):
         source, fact = self._fact()
         scope, tests = [fact], []
@@ -334,7 +380,10 @@ class NarrowedForms:
             if self.dice.one_in(4):
                 tests.append(self._local_test(fact))
                 continue
-            dimension, alias = self._dimension(SOME_ROWS)
+            if self.dice.one_in(4):
+                dimension, alias = self._snowflake(self.dice.pick([0, 0, 1, 2]))
+            else:
+                dimension, alias = self._dimension(SOME_ROWS)
             key = f"{fact}.{column} = {alias}.id"
             if self.dice.one_in(3):
                 key = self._compared(fact, alias, ["="])
