@@ -11,7 +11,6 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
-#include "optimizer/tlist.h"
 #include "utils/lsyscache.h"
 
 #include "join/plan/side/side.h"
@@ -100,31 +99,46 @@ lj_make_in(Expr *value, Oid op, Oid collation, Query *query)
 	return (Expr *) link;
 }
 
+/* Turns a query's last outputs, which are the comparisons of some INs, into those INs. */
+static void
+add_tests(Query *query, const List *tests)
+{
+	int nvalues = list_length(query->targetList) - list_length(tests);
+
+	foreach_ptr(const SubLink, test, tests)
+	{
+		const TargetEntry *comparison =
+			list_nth(query->targetList, nvalues + foreach_current_index(test));
+		SubLink *link = copyObjectImpl(test);
+
+		link->testexpr = (Node *) comparison->expr;
+		query->jointree->quals = make_and_qual(query->jointree->quals, (Node *) link);
+		query->hasSubLinks = true;
+	}
+	query->targetList = list_truncate(query->targetList, nvalues);
+}
+
 /*
- * Queries for some values of the rows that pass some further tests.  NIL if they would
- * need the value of a subplan, which may change, or fail.
+ * Queries for some values of the rows that pass some tests of lj_make_in().  NIL if they
+ * would need the value of a subplan, which may change, or fail.
  */
 List *
 lj_queries_to_read_again(PlannerInfo *root, RelOptInfo *rel, List *values, List *tests,
 						 List **params)
 {
 	LjLookupSide side = {.derived = rel->rtekind != RTE_RELATION};
+	List *outputs = list_copy(values);
 	List *own = NIL;
 	List *queries;
 
-	lj_make_leaves(root, rel, &side, values, &own);
+	/* The planner cannot translate a whole SubLink for a partition. */
+	foreach_ptr(const SubLink, test, tests)
+		outputs = lappend(outputs, test->testexpr);
+	lj_make_leaves(root, rel, &side, outputs, &own);
 	if (pull_paramids((Expr *) own) != NULL)
 		return NIL;
-	queries = lj_make_leaves(root, rel, &side, list_concat_copy(values, tests), params);
-	foreach_ptr(Query, query, tests != NIL ? queries : NIL)
-	{
-		List *moved = list_copy_tail(get_tlist_exprs(query->targetList, false),
-									 list_length(values));
-
-		query->targetList = list_truncate(query->targetList, list_length(values));
-		query->jointree->quals =
-			make_and_qual(query->jointree->quals, (Node *) make_ands_explicit(moved));
-		query->hasSubLinks = true;
-	}
+	queries = lj_make_leaves(root, rel, &side, outputs, params);
+	foreach_ptr(Query, query, queries)
+		add_tests(query, tests);
 	return queries;
 }
