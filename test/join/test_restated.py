@@ -2,7 +2,7 @@
 
 import pytest
 from harm import KINDS, harm
-from joins import assert_same_rows
+from joins import WAITING, assert_same_rows, running, wait_for
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -43,6 +43,8 @@ NOT_IN = [
         "who NOT IN (SELECT id FROM c) FOR UPDATE",
     ]
 ] + [
+    """WITH s AS (TABLE c), w (k) AS (SELECT id FROM s WHERE land > 1)
+       SELECT id FROM o WHERE who NOT IN (SELECT k FROM w)""",
     "DELETE FROM o WHERE maybe NOT IN (SELECT id FROM c) RETURNING id",
     "SELECT count(*) FROM (SELECT FROM o WHERE who NOT IN (SELECT id FROM c)) s",
     """SELECT o.id FROM o LEFT JOIN o p ON p.id = o.id * 2
@@ -68,12 +70,14 @@ SET_OPERATIONS = [
     """WITH w AS (TABLE o)
        SELECT who FROM w UNION SELECT id FROM w EXCEPT SELECT id FROM c""",
     "SELECT * FROM o WHERE id NOT IN (SELECT who FROM o EXCEPT SELECT id FROM c)",
+    "WITH w AS (SELECT id FROM c) SELECT who FROM o EXCEPT TABLE w",
     "VALUES (1), (NULL), (-1) EXCEPT SELECT id FROM c",
 ]
 TWICE = """SELECT o.id, a.code, b.id FROM o
     LEFT JOIN w a ON a.id = o.who LEFT JOIN w b ON b.code = o.payer"""
 CTES = [
     f"WITH w AS (TABLE c) {TWICE}",
+    f"WITH s AS (TABLE c), w AS (SELECT id, code FROM s) {TWICE}",
     f"WITH w AS (SELECT id, code FROM c WHERE land < 8) {TWICE} WHERE a.id > 1000",
     f"WITH w AS (SELECT id, code FROM c WHERE land < 8) {TWICE} WHERE o.id % 2 = 0",
     """WITH w AS (SELECT id, ref FROM c WHERE ref <> 'x')
@@ -158,6 +162,48 @@ def test_rows_that_the_statement_inserts_are_not_seen(metered):
         """INSERT INTO c (id, pair) SELECT -id, nullif(who, 23439) FROM o
         WHERE who NOT IN (SELECT pair FROM c) RETURNING id"""
     )
+
+
+def test_a_row_that_gains_a_match_while_a_delete_waits_is_kept(metered):
+    client = metered(DATA)
+    other = client.meter.admin
+    other.run("BEGIN; UPDATE o SET who = 5 WHERE id = 40")
+    sql = "DELETE FROM o WHERE who NOT IN (SELECT id FROM c) RETURNING id"
+    with running(client.db, sql) as deleted:
+        wait_for(lambda: other.run(WAITING))
+        other.run("COMMIT")
+    assert client.trace.joins
+    assert (80,) in deleted.result() and (40,) not in deleted.result()
+
+
+def test_a_shared_cte_under_a_cursor_keeps_its_rows(metered):
+    client = metered(DATA)
+    for sql in [CTES[0], CTES[-1]]:
+        expected, _ = client.measure(sql, "off")
+        rows = client.db.run(f"BEGIN; DECLARE k CURSOR FOR {sql}; FETCH 1 k")
+        client.db.run("UPDATE c SET code = 'changed' WHERE id < 1000")
+        assert_same_rows(rows + client.db.run("FETCH ALL k"), expected)
+        client.db.run("ROLLBACK")
+    assert client.trace.joins
+
+
+def test_a_partitioned_table_is_asked_shard_by_shard(metered):
+    client = metered(
+        DATA
+        + """CREATE TABLE remote.low AS SELECT id FROM remote.c WHERE id < 9000;
+        CREATE TABLE remote.high AS SELECT id FROM remote.c WHERE id >= 9000;
+        ANALYZE remote.low, remote.high;"""
+    )
+    client.db.run(
+        """CREATE TABLE shards (id bigint) PARTITION BY RANGE (id);
+        ALTER TABLE shards ATTACH PARTITION low FOR VALUES FROM (0) TO (9000);
+        ALTER TABLE shards ATTACH PARTITION high DEFAULT"""
+    )
+    for sql in [
+        "SELECT id FROM o WHERE maybe NOT IN (TABLE shards)",
+        "SELECT maybe FROM o EXCEPT TABLE shards",
+    ]:
+        assert client.check_node(sql).rows < 400
 
 
 def test_a_view_with_effects_is_read_once(metered):

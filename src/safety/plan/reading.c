@@ -35,7 +35,7 @@ may_leave_rows(const Plan *plan, int child)
 				 (join->jointype == JOIN_LEFT || join->jointype == JOIN_ANTI));
 	if (IsA(plan, WindowAgg))
 		return ((const WindowAgg *) plan)->runCondition != NIL;
-	return IsA(plan, SetOp) ||
+	return (IsA(plan, SetOp) && ((const SetOp *) plan)->strategy != SETOP_HASHED) ||
 		   (IsA(plan, Limit) && ((const Limit *) plan)->limitCount != NULL);
 }
 

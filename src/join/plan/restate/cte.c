@@ -51,10 +51,11 @@ static void
 unshare(LjRestatement *change, CommonTableExpr *cte)
 {
 	Query *side = castNode(Query, cte->ctequery);
-	LjSurvey survey = lj_survey_query(side);
+	LjSurvey survey;
 
 	if (!lj_accept_side(change, side))
 		return;
+	survey = lj_survey_query(side);
 	if (cte->ctematerialized == CTEMaterializeAlways)
 		change->obstacle = "the CTE is MATERIALIZED";
 	else if (change->statement.writes_foreign)
@@ -90,7 +91,7 @@ lj_restate_cte(LjRestatement *change, Query *query)
 	foreach_ptr(CommonTableExpr, cte, query->cteList)
 	{
 		if (cte->cterecursive || !is_materialized(cte) ||
-			!lj_may_read_remote(castNode(Query, cte->ctequery)) ||
+			!lj_may_read_remote(castNode(Query, cte->ctequery), change->scope) ||
 			!lj_is_the_place(change))
 			continue;
 		if (!change->only_finds)

@@ -213,7 +213,8 @@ visit_condition(LjRestatement *change, Node **slot, bool is_conjunct)
 	ListCell *cell;
 
 	check_stack_depth();
-	if (link != NULL && lj_may_read_remote(castNode(Query, link->subselect)))
+	if (link != NULL &&
+		lj_may_read_remote(castNode(Query, link->subselect), change->scope))
 	{
 		bool as_join =
 			is_conjunct && !change->statement.rechecks && lj_is_the_place(change);

@@ -22,6 +22,13 @@ typedef struct LjStatementTraits
 	bool writes_foreign;
 } LjStatementTraits;
 
+/* A query, and those around it. */
+typedef struct LjScope
+{
+	Query *query;
+	const struct LjScope *outer;
+} LjScope;
+
 /*
  * One change to a statement.  Its "side" is the subquery that is to be asked by key.  A
  * "probe" is a query for the few rows of that side on which the rules for NULL depend.
@@ -32,6 +39,7 @@ typedef struct LjRestatement
 	bool only_finds; /* is the statement to be left as it is? */
 	LjStatementTraits statement;
 	Query *top;
+	const LjScope *scope; /* of the query that is being searched */
 
 	const char *obstacle; /* why nothing has been changed, or NULL */
 	List *tables;		  /* the side's foreign ones, by OID */
@@ -54,7 +62,7 @@ extern bool lj_restate_set_operation(LjRestatement *change, Query *query);
 extern bool lj_restate_cte(LjRestatement *change, Query *query);
 
 /* side.c */
-extern bool lj_may_read_remote(Query *side);
+extern bool lj_may_read_remote(Query *side, const LjScope *outer);
 extern bool lj_is_the_place(LjRestatement *change);
 extern bool lj_accept_side(LjRestatement *change, Query *side);
 extern bool lj_refers_out(Query *query);

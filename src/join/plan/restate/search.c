@@ -43,9 +43,18 @@ restate_sublinks(Node *node, LjRestatement *change)
 							: expression_tree_walker(node, restate_sublinks, change);
 }
 
+/* A SELECT that nothing refers to is never run. */
+static bool
+is_searched(const CommonTableExpr *cte)
+{
+	return !cte->cterecursive &&
+		   (cte->cterefcount > 0 ||
+			castNode(Query, cte->ctequery)->commandType != CMD_SELECT);
+}
+
 /* Every statement comes through here, so expressions are searched only for a reason. */
 static bool
-restate_query(Query *query, LjRestatement *change)
+search_level(Query *query, LjRestatement *change)
 {
 	check_stack_depth();
 	if ((query->cteList != NIL && lj_restate_cte(change, query)) ||
@@ -56,10 +65,22 @@ restate_query(Query *query, LjRestatement *change)
 		if (rte->rtekind == RTE_SUBQUERY && restate_query(rte->subquery, change))
 			return true;
 	foreach_ptr(CommonTableExpr, cte, query->cteList)
-		if (!cte->cterecursive && restate_query(castNode(Query, cte->ctequery), change))
+		if (is_searched(cte) && restate_query(castNode(Query, cte->ctequery), change))
 			return true;
 	return query->hasSubLinks &&
 		   query_tree_walker(query, restate_sublinks, change, QTW_IGNORE_RC_SUBQUERIES);
+}
+
+static bool
+restate_query(Query *query, LjRestatement *change)
+{
+	LjScope scope = {query, change->scope};
+	bool found;
+
+	change->scope = &scope;
+	found = search_level(query, change);
+	change->scope = scope.outer;
+	return found;
 }
 
 static bool

@@ -224,7 +224,7 @@ visit_arm(LjRestatement *change, Query *query, SetOperationStmt *operation, Node
 	bool is_remote = false;
 
 	foreach_ptr(Node, leaf, list_leaves(*arm))
-		is_remote |= lj_may_read_remote(entry_of(query, leaf)->subquery);
+		is_remote |= lj_may_read_remote(entry_of(query, leaf)->subquery, change->scope);
 	if (!is_remote || !lj_is_the_place(change))
 		return false;
 	if (!change->only_finds)

@@ -31,15 +31,42 @@ may_be_remote(const RangeTblEntry *rte)
 		   (rte->inh && has_subclass(rte->relid));
 }
 
-bool
-lj_may_read_remote(Query *side)
+/*
+ * The CTE that an entry refers to, if the planner would put it in that entry's place; or
+ * else NULL.  Sets the scope to that of its query's parent.
+ */
+static CommonTableExpr *
+find_inlined_cte(const RangeTblEntry *rte, const LjScope **scope)
 {
+	if (rte->rtekind != RTE_CTE)
+		return NULL;
+	for (Index level = 0; level < rte->ctelevelsup && *scope != NULL; level++)
+		*scope = (*scope)->outer;
+	foreach_ptr(CommonTableExpr, cte, *scope != NULL ? (*scope)->query->cteList : NIL)
+		if (strcmp(cte->ctename, rte->ctename) == 0 && cte->cterefcount == 1 &&
+			!cte->cterecursive && cte->ctematerialized != CTEMaterializeAlways &&
+			castNode(Query, cte->ctequery)->commandType == CMD_SELECT)
+			return cte;
+	return NULL;
+}
+
+bool
+lj_may_read_remote(Query *side, const LjScope *outer)
+{
+	LjScope own = {side, outer};
+
 	check_stack_depth();
 	foreach_ptr(RangeTblEntry, rte, side->rtable)
-		if (rte->rtekind == RTE_SUBQUERY
-				? lj_may_read_remote(rte->subquery)
-				: rte->rtekind == RTE_RELATION && may_be_remote(rte))
+	{
+		const LjScope *scope = &own;
+		CommonTableExpr *cte = find_inlined_cte(rte, &scope);
+		Query *subquery = cte != NULL ? castNode(Query, cte->ctequery) : rte->subquery;
+
+		if (rte->rtekind == RTE_RELATION
+				? may_be_remote(rte)
+				: subquery != NULL && lj_may_read_remote(subquery, scope))
 			return true;
+	}
 	return false;
 }
 
@@ -72,6 +99,33 @@ bool
 lj_refers_out(Query *query)
 {
 	return find_outer_column((Node *) query, &(int){-1});
+}
+
+/* Puts CTEs that have no other use in their places, so that a side can be moved. */
+static void
+inline_ctes(Query *query, const LjScope *outer)
+{
+	LjScope own = {query, outer};
+
+	check_stack_depth();
+	foreach_ptr(RangeTblEntry, rte, query->rtable)
+	{
+		const LjScope *scope = &own;
+		CommonTableExpr *cte = find_inlined_cte(rte, &scope);
+
+		if (cte != NULL && !lj_refers_out(castNode(Query, cte->ctequery)))
+		{
+			cte->cterefcount = 0;
+			*rte = (RangeTblEntry){.type = T_RangeTblEntry,
+								   .rtekind = RTE_SUBQUERY,
+								   .subquery = copyObject(castNode(Query, cte->ctequery)),
+								   .alias = rte->alias,
+								   .eref = rte->eref,
+								   .inFromCl = true};
+		}
+		if (rte->rtekind == RTE_SUBQUERY)
+			inline_ctes(rte->subquery, scope);
+	}
 }
 
 /* As count(), min(), max() and the sums of exact numbers do. */
@@ -113,7 +167,7 @@ obstacle_in_query(const Query *query)
 		query->hasWindowFuncs)
 		return "the subquery has a LIMIT, an OFFSET, DISTINCT ON or a window";
 	if (query->hasSubLinks || query->hasTargetSRFs || query->cteList != NIL)
-		return "the subquery has another, or a function that returns a set";
+		return "the subquery has a subquery, a WITH, or a function that returns a set";
 	return NULL;
 }
 
@@ -137,6 +191,7 @@ find_obstacle(Node *node, const char **obstacle)
 bool
 lj_accept_side(LjRestatement *change, Query *side)
 {
+	inline_ctes(side, change->scope);
 	change->tables = lj_survey_query(side).foreign_tables;
 	foreach_oid(relid, change->tables)
 		if (!lj_wrapper_of(relid)->open_plans)
