@@ -9,6 +9,7 @@ from .floors import FloorForms
 from .mismatch import PAIRS
 from .narrowed import NarrowedForms
 from .remote import COLUMNS, NOT_ABROAD
+from .restated import RestatedForms
 from .routines import RoutineForms
 from .schema import HUGE, LOCAL_ROWS, QUOTIENTS, SMALL, literal
 from .writes import WriteForms
@@ -127,7 +128,7 @@ LATERALS = [  # each has the columns id and v
 ]
 
 
-class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
+class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms, RestatedForms):
     """Makes one case. A scope is the list of aliases that an expression may use."""
 
     def __init__(self, schema, dice):
@@ -154,6 +155,7 @@ class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
         forms += [self._mismatched] * (3 if self.schema.size is SMALL else 0)
         forms += [self._locking, self._locking_lookup]
         forms += [self._delicate, *self._floor_forms(), *self._routine_forms()]
+        forms += self._restated_forms()
         form = self.dice.pick(forms * (not only_writes) + self._write_forms())
         case = form()
         case.form = form.__name__.strip("_")
@@ -205,6 +207,8 @@ class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
         return f"({self.dice.pick(forms).format(key)})"
 
     def _key_pair(self, left, right):
+        if self.dice.one_in(12):
+            return self._expression_keys(left, right)
         columns = self.dice.pick(
             ["c c", "a a", "a a", "b b", "c id", "id c", "id id"]
         ).split()
@@ -316,6 +320,8 @@ class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
         return f" WHERE {self._filter(scope)}" if self.dice.one_in(3) else ""
 
     def _sublink(self, scope):
+        if self.dice.one_in(6):
+            return self._not_in(scope)
         source, inner = self._from(scope)
         if self.dice.one_in(3):
             outer_key, inner_key = self._key_pair(scope, inner)
@@ -425,17 +431,23 @@ class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms):
     def _folded(self, rows):
         """Those rows, grouped, ranked or combined.  No tie is left to the plan."""
         key = self.dice.pick(["c", "id", "c", "v"])
-        same = ", ".join(
-            f"(SELECT {name} FROM t0 WHERE false) AS {name}" for name in "ab"
-        )
         text = {"n": "id, c, v", "key": key, "rows": f"({rows}) r"}
         text["other"] = self.dice.pick(self.readable)
         body = self.dice.pick(FOLDS).format(**text)
         if self.dice.one_in(6):
             body = f"WITH w AS ({body}) TABLE w"
+        return self._with_usual_columns(body)
+
+    def _with_usual_columns(self, body):
+        same = ", ".join(
+            f"(SELECT {name} FROM t0 WHERE false) AS {name}" for name in "ab"
+        )
         return f"SELECT id, {same}, c, v, '' AS pad FROM ({body}) f"
 
     def _item(self, outer):
+        if self._grows(14):
+            alias = self._alias()
+            return f"({self._restated_item()}) {alias}", [alias]
         if self._grows(7):
             alias = self._alias()
             return f"({self._folded(self._derived([]))}) {alias}", [alias]
