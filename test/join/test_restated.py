@@ -150,6 +150,12 @@ def test_what_would_not_pay_is_left_as_it_is(metered, kind):
         "WITH w AS (TABLE c) SELECT (SELECT max(id) FROM w) FROM o JOIN w USING (id)",
         """WITH w AS (TABLE c) SELECT count(a.*), count(b.*) FROM many
            LEFT JOIN w a ON a.id = who LEFT JOIN w b ON b.pair = who""",
+        """WITH w AS (TABLE c) SELECT count(a.code), count(b.code) FROM many
+           LEFT JOIN w a ON a.id = who - 15000 LEFT JOIN w b ON b.id = who - 20000
+           WHERE who % 1 = 0""",
+        """WITH w AS (TABLE c) SELECT count(a.code), count(b.code)
+           FROM regexp_split_to_table(repeat('x', 20000), '') WITH ORDINALITY AS k (x, n)
+           LEFT JOIN w a ON a.id = n LEFT JOIN w b ON b.id = n""",
         """WITH w AS (TABLE c) SELECT count(*) FROM o JOIN w a USING (land)
            JOIN w b ON b.id = who""",
     ]:

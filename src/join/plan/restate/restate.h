@@ -77,11 +77,14 @@ extern Node *lj_make_exists(Query *query, Node *condition);
 extern Node *lj_any_is_null(List *values);
 extern Query *lj_make_probe(Query *side, Node *condition, bool one_row);
 
+/* doubt.c */
+extern double lj_rows_if_misjudged(Plan *plan, List *rtable);
+
 /* verdict.c */
 extern bool lj_is_probe_scan(const ForeignScan *scan, List *rtable);
 extern bool lj_reads_unasked(PlannedStmt *plan, const List *tables);
 extern bool lj_is_run_remotely(Plan *plan);
-extern const char *lj_why_not_restate(const LjRestatement *change, PlannedStmt *before,
-									  PlannedStmt *after);
+extern const char *lj_why_not_restate(const LjRestatement *change, PlannedStmt *old_plan,
+									  PlannedStmt *new_plan);
 
 #endif

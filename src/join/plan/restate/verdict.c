@@ -343,6 +343,8 @@ count_keys(const LjRestatement *change, Plan *main, List *rtable)
 				   count_keys(change, linitial(((CustomScan *) main)->custom_plans),
 							  rtable);
 	}
+	if (change->is_shared)
+		keys = fmax(keys, lj_rows_if_misjudged(main, rtable));
 	add_plan(&tally, main, (Place){0});
 	foreach_ptr(Read, read, tally.reads)
 		if (read->reading != READ_BY_KEY && !is_sized(read->relid))
