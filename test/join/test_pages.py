@@ -91,6 +91,8 @@ def test_a_join_that_drops_nearly_all_rows_does_no_harm(metered, kind, index):
     client = metered(DATA + index + "UPDATE v SET who = -who WHERE id > 9;", kind)
     for condition in ["", "WHERE land = 3", "WHERE name LIKE '%123%'", "WHERE c.id < 50"]:
         compare(client, f"{INNER} {condition} {NEWEST} LIMIT 25")
+    # Stock may compare each of these rows with each remote one.
+    client.db.run("DELETE FROM v WHERE id > 1000; ANALYZE v")
     compare(client, f"{LEFT} WHERE coalesce(land, 0) > 0 {NEWEST} LIMIT 25")
 
 
