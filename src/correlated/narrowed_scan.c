@@ -235,9 +235,8 @@ visit(LjRewrite *rewrite, const List *scans, Plan **slot, LjPlace place)
 	foreach_ptr(const PlannedScan, planned, IsA(plan, ForeignScan) ? scans : NIL)
 		if (&planned->scan->scan.plan == plan && planned->scan->operation == CMD_SELECT)
 			narrow_scan(rewrite, planned, slot, place.demand);
-	foreach_ptr(Plan *, child, children)
-		visit(rewrite, scans, child,
-			  lj_place_below(plan, foreach_current_index(child), &place));
+	for (int i = 0; i < list_length(children); i++)
+		visit(rewrite, scans, list_nth(children, i), lj_place_below(plan, i, &place));
 }
 
 /* The subplans must have their places. */
