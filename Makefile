@@ -4,8 +4,9 @@ PGFILEDESC = "lookupjoin - lookup joins and named lookup tables"
 
 sources = $(wildcard src/*.$(1) src/*/*.$(1) src/*/*/*.$(1) src/*/*/*/*.$(1))
 names = $(sort $(basename $(notdir $(wildcard $(1)))))
+EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 
-OBJS = $(patsubst %.c,%.o,$(sort $(call sources,c)))
+OBJS = $(patsubst %.c,%.o,$(sort $(call sources,c))) build/stamp.o
 DATA = $(wildcard sql/install/*.sql)
 REGRESS = $(call names,sql/*.sql)
 ISOLATION = $(call names,test/isolation/specs/*.spec)
@@ -28,6 +29,12 @@ $(error PostgreSQL's development files are missing. Install them (on Debian, pos
 endif
 include $(PGXS)
 $(OBJS): $(call sources,h)
+
+# See src/shared/stamp.c.
+build/stamp.c: $(EXTENSION).control $(sort $(call sources,[ch]))
+	@mkdir -p build
+	@printf '#include "postgres.h"\n#include "shared/stamp.h"\n%s\n' \
+		"const char lj_stamp[] = \"$(EXTVERSION)-$$(cat $^ | cksum | cut -d' ' -f1)\";" >$@
 endif
 
 # Debian's interpreter, which sees the modules that Debian's packages install.
@@ -39,7 +46,7 @@ CONNECTORS = libcurl4-openssl-dev libmongoc-dev pkgconf python3-pymongo
 HBASE = maven krb5-admin-server krb5-kdc krb5-user
 DRIVERS = default-jdk-headless libpostgresql-jdbc-java python3-psycopg python3-sqlalchemy
 PACKAGING = debhelper fakeroot postgresql-server-dev-all
-RELEASE = $(EXTENSION)-$(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
+RELEASE = $(EXTENSION)-$(EXTVERSION)
 
 .PHONY: $(STANDALONE)
 

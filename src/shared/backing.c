@@ -23,6 +23,7 @@
 
 #include "settings.h"
 #include "shared/backing.h"
+#include "shared/stamp.h"
 
 #define MAX_AREA_BYTES ((Size) 256 * 1024)
 
@@ -57,8 +58,8 @@ file_path(char *path, uint64 id)
 	char folder[MAXPGPATH];
 
 	TempTablespacePath(folder, DEFAULTTABLESPACE_OID);
-	snprintf(path, MAXPGPATH, "%s/" PG_TEMP_FILE_PREFIX "_lookupjoin." UINT64_FORMAT,
-			 folder, id);
+	snprintf(path, MAXPGPATH, "%s/" PG_TEMP_FILE_PREFIX "_lookupjoin.%s." UINT64_FORMAT,
+			 folder, lj_stamp, id);
 }
 
 static void

@@ -44,6 +44,7 @@ typedef struct LjCopyStats
 } LjCopyStats;
 
 extern bool lj_directory_exists(void);
+extern bool lj_directory_had_other_version(TransactionId writer);
 extern void lj_directory_attach(void);
 extern List *lj_directory_list(void);
 extern void lj_directory_start_load(Oid relid);

@@ -5,36 +5,97 @@
  * All that lies in the server's fixed shared memory is a few dozen bytes, from the slack
  * that it keeps for such uses.  So the library need not be preloaded.  The area is made
  * by the first load, and lasts until the server stops.
+ *
+ * Each version of the library has a directory of its own: see stamp.c.
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 
 #include "shared/records.h"
+#include "shared/stamp.h"
+
+/* All versions share this, so it must never change. */
+typedef struct Succession
+{
+	char stamp[LJ_STAMP_SIZE]; /* of the last process to look for its directory */
+	TransactionId since;	   /* when that took over from another, if it did */
+} Succession;
+
+/* The directory of version 0.2.0, which knows of no other. */
+typedef struct UnstampedDirectory
+{
+	LWLock lock;
+	dsa_handle area;
+	uint64 rest[2];
+} UnstampedDirectory;
 
 LjDirectory *lj_directory = NULL;
 dsa_area *lj_directory_area = NULL;
+
+static Succession *succession;
+
+/* Under AddinShmemInitLock.  A new one is zeroed, but for a lock at its head. */
+static void *
+find_struct(const char *name, Size size, bool has_lock)
+{
+	bool found;
+	void *data = ShmemInitStruct(name, size, &found);
+
+	if (!found)
+		memset(data, 0, size);
+	if (!found && has_lock)
+		LWLockInitialize(data, LWLockNewTrancheId());
+	return data;
+}
+
+/* Likewise.  To look for a name is to make it, so it is made as 0.2.0 would. */
+static void
+take_over(void)
+{
+	const UnstampedDirectory *unstamped =
+		find_struct("lookupjoin", sizeof(UnstampedDirectory), true);
+
+	succession = find_struct("lookupjoin succession", sizeof(Succession), false);
+	if (strcmp(succession->stamp, lj_stamp) == 0)
+		return;
+	if (succession->stamp[0] != '\0' || unstamped->area != DSM_HANDLE_INVALID)
+		succession->since = ReadNextTransactionId();
+	strlcpy(succession->stamp, lj_stamp, LJ_STAMP_SIZE);
+}
 
 /* Sets lj_directory, without the area. */
 void
 lj_directory_locate(void)
 {
+	char name[SHMEM_INDEX_KEYSIZE];
 	LjDirectory *directory;
-	bool found;
 
 	if (lj_directory != NULL)
 		return;
+	snprintf(name, sizeof(name), "lookupjoin %s", lj_stamp);
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	directory = ShmemInitStruct("lookupjoin", sizeof(LjDirectory), &found);
-	if (!found)
-	{
-		memset(directory, 0, sizeof(LjDirectory));
-		LWLockInitialize(&directory->lock, LWLockNewTrancheId());
-	}
+	take_over();
+	directory = find_struct(name, sizeof(LjDirectory), true);
 	LWLockRelease(AddinShmemInitLock);
 	LWLockRegisterTranche(directory->lock.tranche, "lookupjoin");
 	lj_directory = directory;
+}
+
+/* Has another version of the library been at work since this transaction wrote? */
+bool
+lj_directory_had_other_version(TransactionId writer)
+{
+	bool result;
+
+	lj_directory_locate();
+	LWLockAcquire(AddinShmemInitLock, LW_SHARED);
+	result = strcmp(succession->stamp, lj_stamp) != 0 ||
+			 TransactionIdPrecedes(writer, succession->since);
+	LWLockRelease(AddinShmemInitLock);
+	return result;
 }
 
 /* Has any connection used a shared lookup since the server started? */

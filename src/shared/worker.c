@@ -6,7 +6,7 @@
  * could wait for one of the caller's locks, and no deadlock would be detected.  It shares
  * nothing else: no transaction, setting, temporary table or remote connection.
  *
- * * A worker whose caller may stop waiting does not join the lock group, since it may
+ * A worker whose caller may stop waiting does not join the lock group, since it may
  * outlive the wait.
  */
 #include "postgres.h"
@@ -24,11 +24,13 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "shared/stamp.h"
 #include "shared/worker.h"
 
 /* The job follows it, in a segment. */
 typedef struct Caller
 {
+	char stamp[LJ_STAMP_SIZE]; /* first in every version; a worker of another erases it */
 	Oid database;
 	PGPROC *leader; /* NULL if the worker is to stay apart */
 	int leader_pid;
@@ -97,12 +99,13 @@ lj_worker_run(const char *function, void *job, Size size, int patience_ms)
 		.bgw_restart_time = BGW_NEVER_RESTART,
 		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
 		.bgw_notify_pid = MyProcPid};
+	Caller *caller = dsm_segment_address(segment);
 	BackgroundWorkerHandle *handle;
 	LjWorkerState state = LJ_WORKER_ENDED;
 
 	BecomeLockGroupLeader();
-	*(Caller *) dsm_segment_address(segment) =
-		(Caller){MyDatabaseId, patience_ms == 0 ? MyProc : NULL, MyProcPid};
+	*caller = (Caller){"", MyDatabaseId, patience_ms == 0 ? MyProc : NULL, MyProcPid};
+	strlcpy(caller->stamp, lj_stamp, LJ_STAMP_SIZE);
 	memcpy(job_of(segment), job, size);
 	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
 	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
@@ -111,6 +114,8 @@ lj_worker_run(const char *function, void *job, Size size, int patience_ms)
 		wait_for_worker(handle);
 	else
 		state = wait_a_while(handle, patience_ms);
+	if (caller->stamp[0] == '\0')
+		state = LJ_WORKER_REFUSED;
 	if (state == LJ_WORKER_ENDED)
 		memcpy(job, job_of(segment), size);
 	dsm_detach(segment);
@@ -133,6 +138,11 @@ lj_worker_start(Datum argument)
 	if (segment == NULL)
 		proc_exit(0);
 	caller = dsm_segment_address(segment);
+	if (strcmp(caller->stamp, lj_stamp) != 0)
+	{
+		caller->stamp[0] = '\0';
+		proc_exit(0);
+	}
 	if (caller->leader != NULL &&
 		!BecomeLockGroupMember(caller->leader, caller->leader_pid))
 		proc_exit(0);

@@ -8,6 +8,7 @@
 typedef enum LjWorkerState
 {
 	LJ_WORKER_NOT_FREE,
+	LJ_WORKER_REFUSED, /* it runs another version of the library */
 	LJ_WORKER_RUNNING,
 	LJ_WORKER_ENDED
 } LjWorkerState;

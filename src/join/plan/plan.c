@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "join/plan/plan.h"
+#include "shared/stamp.h"
 
 uint64 lj_joins_planned;
 
@@ -156,7 +157,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 void
 lj_plan_write(LjPlan plan, CustomScan *scan)
 {
-	Lane private = {NIL, true};
+	Lane private = {list_make1(lj_plan_stamp()), true, 1};
 	Lane exprs = {NIL, true};
 
 	carry_plan(&plan, &private, &exprs);
@@ -169,6 +170,8 @@ lj_plan_read(const CustomScan *scan)
 {
 	LjPlan plan = {0};
 
-	carry_plan(&plan, &(Lane){scan->custom_private}, &(Lane){scan->custom_exprs});
+	lj_require_plan_stamp(scan->custom_private);
+	carry_plan(&plan, &(Lane){scan->custom_private, false, 1},
+			   &(Lane){scan->custom_exprs});
 	return plan;
 }

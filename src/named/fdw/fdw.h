@@ -14,6 +14,7 @@
 /* A scan's fdw_exprs are the arguments of its probe; with none, it lists the lookup. */
 typedef enum LjScanPrivate
 {
+	LJ_SCAN_STAMP,		/* see stamp.c */
 	LJ_SCAN_ARRAYS,		/* see LjProbeClauses */
 	LJ_SCAN_ARMS,		/* likewise, as an Integer */
 	LJ_SCAN_FIRST_ROWS, /* an Integer: how many may be all that a listing needs, or 0 */

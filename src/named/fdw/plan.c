@@ -24,6 +24,7 @@
 #include "compat.h"
 #include "named/fdw/fdw.h"
 #include "named/rows/registry.h"
+#include "shared/stamp.h"
 
 /* For a lookup that has not been read. */
 #define DEFAULT_ROWS 1000
@@ -305,7 +306,7 @@ get_plan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path,
 		target_list,
 		extract_actual_clauses(list_difference_ptr(clauses, match.answered), false),
 		rel->relid, match.arguments,
-		list_make4(match.arrays, makeInteger(match.narms),
+		list_make5(lj_plan_stamp(), match.arrays, makeInteger(match.narms),
 				   makeInteger(first_rows(root, rel)), driven),
 		NIL, extract_actual_clauses(match.answered, false), outer_plan);
 }

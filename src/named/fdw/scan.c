@@ -14,6 +14,7 @@
 #include "named/scan/snapshot.h"
 #include "named/sql/arguments.h"
 #include "safety/expression.h"
+#include "shared/stamp.h"
 
 typedef struct LookupScan
 {
@@ -99,6 +100,7 @@ begin_scan(ForeignScanState *node, int flags)
 	EState *estate = node->ss.ps.state;
 	LookupScan *scan;
 
+	lj_require_plan_stamp(plan->fdw_private);
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
 	node->fdw_state = scan = palloc0(sizeof(LookupScan));

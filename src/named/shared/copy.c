@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/parallel.h"
 #include "access/xlog.h"
 #include "catalog/pg_foreign_table.h"
@@ -20,10 +21,12 @@
 #include "storage/lock.h"
 #include "tcop/pquery.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "named/freshness/patience.h"
 #include "named/shared/copy.h"
+#include "shared/stamp.h"
 #include "shared/worker.h"
 #include "source/attempt.h"
 
@@ -77,6 +80,18 @@ lj_copy_is_another_sessions(LjNamed *lookup)
 			 !lj_image_is_due(image, lookup->ttl);
 	MemoryContextDelete(scratch);
 	return result;
+}
+
+/* Might another version of the library hold a copy of the lookup as it is declared? */
+bool
+lj_copy_predates_upgrade(const LjNamed *lookup)
+{
+	Oid relid = lookup->shape.definition.relid;
+	HeapTuple tuple = SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for foreign table %u", relid);
+	return lj_directory_had_other_version(HeapTupleHeaderGetXmin(tuple->t_data));
 }
 
 /* Returns a new store of the present copy, however old; or NULL. */
@@ -207,9 +222,11 @@ run_loader(LjNamed *lookup, bool changes_only, int patience_ms)
 	lj_named_begin_wait(lookup, &wait, LJ_PHASE_AWAITING_LOADER);
 	if (!has_shared_memory(lookup, bytes))
 		job->outcome = LJ_LOAD_NO_MEMORY;
-	else if ((state = lj_worker_run("lj_loader_main", job, bytes, patience_ms)) !=
+	else if ((state = lj_worker_run("lj_run_loader", job, bytes, patience_ms)) !=
 			 LJ_WORKER_ENDED)
-		job->outcome = state == LJ_WORKER_RUNNING ? LJ_LOAD_GOES_ON : LJ_LOAD_NO_WORKER;
+		job->outcome = state == LJ_WORKER_RUNNING	? LJ_LOAD_GOES_ON
+					   : state == LJ_WORKER_REFUSED ? LJ_LOAD_REFUSED
+													: LJ_LOAD_NO_WORKER;
 	lj_wait_end(&wait);
 	count_load(lookup->counters, job);
 	return job;
@@ -237,6 +254,10 @@ describe_failure(const LjNamed *lookup, LjLoadJob *job)
 			.sqlerrcode = ERRCODE_OUT_OF_MEMORY,
 			.message = psprintf("no shared memory is free to load lookup \"%s\"", name),
 			.hint = "Give /dev/shm more room."};
+	if (job->outcome == LJ_LOAD_REFUSED)
+		return (ErrorData){.sqlerrcode = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+						   .message = LJ_REPLACED_MESSAGE,
+						   .hint = LJ_REPLACED_HINT};
 	if (job->outcome == LJ_LOAD_GOES_ON)
 		return lj_no_answer();
 	if (job->outcome == LJ_LOAD_BROKE_OFF)
@@ -332,7 +353,10 @@ lj_copy_obtain(LjNamed *lookup)
 
 	if (IsParallelWorker())
 	{
-		if ((store = lj_copy_open(lookup)) == NULL)
+		store = lj_copy_open(lookup);
+		if (store == NULL && lj_copy_predates_upgrade(lookup))
+			lj_report_replaced();
+		if (store == NULL)
 			lj_report_parallel_use();
 		return store;
 	}

@@ -14,6 +14,7 @@ typedef enum LjLoadOutcome
 	LJ_LOAD_FAILED,
 	LJ_LOAD_UNSEEN,	 /* it sees another definition than its caller, or none */
 	LJ_LOAD_GOES_ON, /* it has outlasted the wait, or another is at work */
+	LJ_LOAD_REFUSED, /* it runs another version of the library */
 	LJ_LOAD_NO_WORKER,
 	LJ_LOAD_NO_MEMORY
 } LjLoadOutcome;
@@ -56,6 +57,7 @@ extern bool lj_is_loader;
 
 extern uint64 lj_copy_version(LjNamed *lookup);
 extern bool lj_copy_lock(Oid relid, bool wait);
+extern bool lj_copy_predates_upgrade(const LjNamed *lookup);
 extern bool lj_copy_is_another_sessions(LjNamed *lookup);
 extern LjStore *lj_copy_open(LjNamed *lookup);
 extern LjStore *lj_copy_obtain(LjNamed *lookup);

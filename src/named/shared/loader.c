@@ -19,9 +19,11 @@
 #include "named/rows/load.h"
 #include "named/rows/registry.h"
 #include "named/shared/copy.h"
+#include "shared/stamp.h"
 #include "shared/worker.h"
 #include "source/attempt.h"
 
+PGDLLEXPORT void lj_run_loader(Datum argument);
 PGDLLEXPORT void lj_loader_main(Datum argument);
 
 static void
@@ -232,7 +234,7 @@ pass_error_on(LjLoadJob *job)
 }
 
 void
-lj_loader_main(Datum argument)
+lj_run_loader(Datum argument)
 {
 	LjLoadJob *job = lj_worker_start(argument);
 
@@ -255,4 +257,11 @@ lj_loader_main(Datum argument)
 	}
 	PG_END_TRY();
 	AbortOutOfAnyTransaction();
+}
+
+/* The loader that a connection of version 0.2.0 starts.  Only the log can tell it. */
+void
+lj_loader_main(Datum argument)
+{
+	lj_report_replaced();
 }

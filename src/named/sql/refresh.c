@@ -91,6 +91,23 @@ announce_refresh(Oid relid)
 }
 
 /*
+ * Another version of the library keeps copies of its own, which only a new declaration
+ * voids.  Once is enough, since its connections can start no loader any more.
+ */
+static bool
+must_void_other_version(const LjNamed *lookup)
+{
+	if (!lj_copy_predates_upgrade(lookup))
+		return false;
+	if (RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("another version of lookupjoin may hold a copy of lookup \"%s\"",
+					   lookup->shape.definition.name),
+				errhint("Run lookupjoin.invalidate() on the primary, and reconnect."));
+	return true;
+}
+
+/*
  * A cluster's nodes commit one by one, and no worker may load in between.  The lock comes
  * first, since two that held a lesser one would wait for each other.
  */
@@ -134,8 +151,9 @@ refresh_shared(LjNamed *lookup, bool changes_only)
 	lj_holding_drop(&lookup->holding);
 	lookup = lj_registry_open(relid);
 	lj_named_check_stamp(lookup);
-	if (!lookup->follows && (lookup->lost_rows || lj_origin_is_written(lookup) ||
-							 lj_citus_kind(relid) != LJ_CITUS_UNKNOWN))
+	if (must_void_other_version(lookup) ||
+		(!lookup->follows && (lookup->lost_rows || lj_origin_is_written(lookup) ||
+							  lj_citus_kind(relid) != LJ_CITUS_UNKNOWN)))
 	{
 		touch_declaration(relid);
 		return lj_named_load(lj_registry_open(relid));
@@ -202,6 +220,8 @@ lj_free(PG_FUNCTION_ARGS)
 	else
 		require_right_to_drop_rows(lookup);
 	lj_check_not_scanned(lookup, "free");
+	if (lj_options(lookup)->shared && must_void_other_version(lookup))
+		touch_declaration(lookup->shape.definition.relid);
 	lj_registry_free(lookup);
 	if (lj_options(lookup)->simple)
 		lj_note_write(lookup->shape.definition.relid);
