@@ -82,7 +82,7 @@ lj_options_may_spill(const LjOptions *options)
 	return options->spill_given ? options->spill : lj_spill;
 }
 
-/* Do refresh() and check() read the whole source? */
+/* Does refresh() read the whole source?  Programs preload a default lookup with it. */
 static inline bool
 lj_options_load_whole(const LjOptions *options)
 {

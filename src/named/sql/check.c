@@ -31,6 +31,7 @@
 #include "source/attempt.h"
 
 #define CHECK_COLUMNS 5
+#define SMALL_TABLE_ROWS 10000
 
 static List *
 foreign_tables(void)
@@ -107,6 +108,17 @@ sample_source(LjSource *source, Snapshot snapshot, void *arg)
 	lj_request_close(request);
 }
 
+/* A followed table is asked by key at first, however little a load would cost. */
+static bool
+checks_whole(const LjAccess *access)
+{
+	LjMode mode = lj_options(access->lookup)->mode;
+
+	return mode == LJ_MODE_ONCE || lj_access_mode(access) == LJ_MODE_ONCE ||
+		   (mode == LJ_MODE_AUTO && access->lookup->follows &&
+			lj_origin_estimate_rows(access->lookup) <= SMALL_TABLE_ROWS);
+}
+
 /* Raises the error that using the lookup would, if it is the current user's to see. */
 static void
 try_lookup(void *arg)
@@ -126,8 +138,7 @@ try_lookup(void *arg)
 	access = lj_latest_access(lookup);
 	if (lj_options(lookup)->simple)
 		return;
-	if (lj_options_load_whole(lj_options(lookup)) ||
-		lj_access_mode(&access) == LJ_MODE_ONCE)
+	if (checks_whole(&access))
 		lj_store_check_listing(lj_load_store(&access, NULL, LJ_TO_PROBE), LJ_LATEST);
 	else
 		lj_origin_read(lookup, GetActiveSnapshot(), false, sample_source,
