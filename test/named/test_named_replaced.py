@@ -113,6 +113,9 @@ def test_each_version_has_copies_of_its_own(swap):
     assert new.value("SELECT sum(loads) FROM lookupjoin.shared_stats") == 2
     assert len(list(swap.server.data.glob("base/pgsql_tmp/*lookupjoin*"))) == 2
     assert old.run(both) == [(20000, 20000)]
+    old.run("SELECT lookupjoin.create_lookup('later', 'id', 't')")
+    assert old.value("SELECT (lookupjoin.get(NULL::later, 1)).v") == 2
+    assert old.value("SELECT sum(loads) FROM lookupjoin.shared_stats") == 2
 
 
 @pytest.mark.parametrize("function", ["refresh", "free", "invalidate"])
