@@ -96,7 +96,9 @@
 	"OR c.relrowsecurity OR NOT (" FINDS_KEYS("c") ") THEN 1 " \
 	"WHEN indisunique AND indnatts = 1 THEN 4 ELSE 3 END) FROM pg_index " \
 	"WHERE indrelid = c.oid AND a.attnum = ANY (indkey) " \
-	"AND " METHOD " <> " CppAsString2(BRIN_AM_OID) ")::text, %s::text] " \
+	"AND " METHOD " <> " CppAsString2(BRIN_AM_OID) ")::text, %s::text, " \
+	"(SELECT min(indkey[0]) FROM pg_index WHERE indrelid = c.oid " \
+	"AND a.attnum IN (indkey[1], indkey[2]) AND " FINDS_KEYS("c") ")::text] " \
 	"FROM unnest(k.columns::text[]) WITH ORDINALITY w (name, n) " \
 	"JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = w.name::name " \
 	"JOIN pg_type t ON t.oid = a.atttypid) " \
@@ -217,6 +219,7 @@ enum
 	COLUMN_COLLATION,
 	COLUMN_INDEX,
 	COLUMN_DISTINCT,
+	COLUMN_LEADER,
 	COLUMN_FIELDS
 };
 
@@ -395,6 +398,7 @@ take_column(LjRemoteTable *table, const char **fields, bool same_locale)
 					: index == INDEX_NONE && table->is_table ? LJ_REACH_SCAN
 															 : LJ_REACH_UNKNOWN;
 	column->distinct = number_in(fields[COLUMN_DISTINCT]);
+	column->leader = (AttrNumber) number_in(fields[COLUMN_LEADER]);
 }
 
 static bool

@@ -27,6 +27,8 @@
 
 #define OR " OR "
 
+#define NO_LIMIT "(SELECT NULL::bigint)"
+
 /* A comparison in a stand-in, as postgres_fdw has written it. */
 typedef struct Test
 {
@@ -34,6 +36,7 @@ typedef struct Test
 	char *op;
 	int number; /* of the $n */
 	char *cast;
+	int location; /* of the $n */
 } Test;
 
 /*
@@ -208,7 +211,8 @@ param_at(const List *params, const char *token)
 static bool
 is_mark(const Param *param)
 {
-	return param != NULL && IsA(param, Param) && param->location <= LJ_LIST_LOCATION;
+	return param != NULL && IsA(param, Param) && param->location <= LJ_LIST_LOCATION &&
+		   param->location >= LJ_FIRST_ROW_LOCATION;
 }
 
 /* Have the parameters of a scan a stand-in for a list? */
@@ -255,7 +259,10 @@ parse_tests(const List *params, const char *sql)
 			open = list_delete_last(open);
 		else if (*token == '$' && param_at(params, token) != NULL &&
 				 param_at(params, token)->location < -1)
+		{
 			tests = lappend(tests, parse_test(llast(open), token));
+			((Test *) llast(tests))->location = param_at(params, token)->location;
+		}
 	return tests;
 }
 
@@ -304,17 +311,46 @@ is_joined(int mark)
 	return mark == LJ_JOIN_LOCATION || mark == LJ_FIRST_ROW_LOCATION;
 }
 
+/* The key whose index is to be searched, or NULL. */
+static const Test *
+find_leading_key(const List *tests)
+{
+	foreach_ptr(const Test, test, tests)
+		if (test->location > LJ_LIST_LOCATION && strcmp(test->op, "=") == 0)
+			return test;
+	return NULL;
+}
+
+/* An array of one key makes no constant of the column, which can then be ordered by. */
+static void
+append_join_clauses(StringInfo sql, const List *tests)
+{
+	foreach_ptr(const Test, test, tests)
+		appendStringInfo(sql,
+						 test == find_leading_key(tests) ? "%s %s ANY (ARRAY[" KEYS_NAME
+														   ".k%d]) AND "
+						 : test->location == LJ_UNSEARCHED_LOCATION
+							 ? "(%s %s " KEYS_NAME ".k%d) IS TRUE AND "
+							 : "%s %s " KEYS_NAME ".k%d AND ",
+						 test->left, test->op, test->number);
+}
+
 /*
  * Runs a query for each row of a list.  The server cannot read the list's length or its
- * LIMIT, and so prices one run: the price of all would set off its JIT.
+ * LIMIT, and so prices one run: the price of all would set off its JIT.  A run that is
+ * ordered and limited goes by the key's index.  Otherwise a key with many rows would get
+ * a scan, which reads the whole table for each key that has none.
  */
 static char *
 join_to_list(const char *query, const List *tests, int mark)
 {
-	return psprintf("SELECT r.* FROM (%s LIMIT (SELECT NULL::bigint)) " KEYS_NAME
-					", LATERAL (%s %s) r",
-					select_list(tests), query,
-					mark == LJ_FIRST_ROW_LOCATION ? "LIMIT 1" : "OFFSET 0");
+	const Test *key = find_leading_key(tests);
+
+	return psprintf("SELECT r.* FROM (%s LIMIT " NO_LIMIT ") " KEYS_NAME
+					", LATERAL (%s%s%s LIMIT %s) r",
+					select_list(tests), query, key != NULL ? " ORDER BY " : "",
+					key != NULL ? key->left : "",
+					mark == LJ_FIRST_ROW_LOCATION ? "1" : NO_LIMIT);
 }
 
 /* Writes what a stand-in with this mark stands for, and an AND. */
@@ -328,9 +364,7 @@ append_filter(StringInfo sql, const List *tests, int mark)
 		appendStringInfo(sql, "%s %s ANY ($%d%s[]) AND ", first->left, first->op,
 						 first->number, first->cast);
 	else if (is_joined(mark))
-		foreach_ptr(Test, test, tests)
-			appendStringInfo(sql, "%s %s " KEYS_NAME ".k%d AND ", test->left, test->op,
-							 test->number);
+		append_join_clauses(sql, tests);
 	else if (mark == LJ_EXCLUSION_LOCATION)
 	{
 		/* For a row with a NULL, the server would go through the list. */

@@ -39,7 +39,8 @@ typedef struct LjRemoteColumn
 	bool indexed;		 /* also behind a view, which may have more to do for a key */
 	bool partly_indexed; /* does it lead only an index with a predicate on it? */
 	bool unique;
-	double distinct; /* as pg_stats.n_distinct; 0 if unknown */
+	AttrNumber leader; /* of an index in which it is not the first; or 0 */
+	double distinct;   /* as pg_stats.n_distinct; 0 if unknown */
 } LjRemoteColumn;
 
 /* What holds for all that is read over one connection. */

@@ -121,7 +121,6 @@ typedef struct LjLeaf
 	List *tested; /* the expressions that the dimensions' conditions are on */
 	Expr *stable_values;
 	bool knows_stable_values;
-	bool filters_here; /* has a plan shown that its wrapper keeps a filter back? */
 	double narrowing_cost;
 
 	/* What its requests have brought, since it got its present form. */

@@ -3,6 +3,7 @@
 import pytest
 from harm import KINDS
 from joins import assert_same_rows, stock_rows
+from psycopg2 import errors
 
 ROWS = 20000
 TABLES = f"""
@@ -175,3 +176,45 @@ def test_each_shard_is_narrowed(metered, is_async):
         f"UPDATE shards SET qty = 0 WHERE {recent} RETURNING id",
     ):
         assert client.check(sql).rows < 300, sql
+
+
+def test_no_value_shows_in_a_plan_or_an_error(metered):
+    db = metered(TABLES).db
+    db.connection.notices = []
+    db.set({"client_min_messages": "log", "debug_print_plan": "on"})
+    with pytest.raises(errors.DivisionByZero) as raised:
+        db.run("SELECT FROM mark JOIN sale ON id > last WHERE 1 / (store - 7) > -5")
+    assert "id >= $1" in str(raised.value) and "1995" not in str(raised.value)
+    plans = " ".join("".join(db.connection.notices).split())
+    assert "id >= $1" in plans.replace("\\", "")
+    assert f":constvalue 4 [ {19951 % 256 - 256} {19951 // 256} " not in plans
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "s.store = k.n AND s.item <> k.item",
+        "s.store = k.n AND s.qty BETWEEN k.n AND k.n + 3",
+        "s.store = k.n % 3 AND s.item <> k.item AND s.qty > k.n",
+        "s.store = k.n % 3 AND s.id > k.n AND s.qty = 39",
+    ],
+)
+def test_the_server_goes_through_its_table_only_a_few_times(metered, test):
+    """It would rather scan for a key that a third of the rows have."""
+    client = metered(
+        f"""{TABLES}; UPDATE remote.sale SET store = store % 3; ANALYZE remote.sale;
+        CREATE TABLE k AS SELECT n, 'x' AS item FROM generate_series(0, 300) n; ANALYZE k"""
+    )
+    db = client.db
+    db.run(
+        """CREATE VIEW remote.reads AS SELECT seq_tup_read + idx_tup_fetch AS n
+        FROM pg_stat_xact_user_tables WHERE relid = 'remote.sale'::regclass;
+        IMPORT FOREIGN SCHEMA remote LIMIT TO (reads) FROM SERVER plain INTO plain"""
+    )
+    sql = f"SELECT count(*) FROM k WHERE EXISTS (SELECT FROM sale s WHERE {test})"
+    expected = stock_rows(db, sql)
+    db.run("BEGIN")
+    before = db.value("TABLE reads")
+    assert db.run(sql) == expected
+    assert 0 < db.value("TABLE reads") - before <= 5 * ROWS
+    db.run("ROLLBACK")

@@ -237,3 +237,10 @@ def test_mariadb_gets_the_values_as_constants(db):
             assert expected
             assert_same_rows(db.run(sql), expected)
             assert rows_sent(maria) - before < 100, condition
+
+
+def test_a_cursor_outlasts_a_rollback_of_its_first_fetch(client):
+    sql = "SELECT id FROM event WHERE day > current_date - 30"
+    client.db.run(f"BEGIN; DECLARE c CURSOR FOR {sql}; SAVEPOINT s; FETCH 1 FROM c")
+    assert len(client.db.run("ROLLBACK TO s; FETCH ALL FROM c")) == 599
+    client.db.run("ROLLBACK")

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "nodes/nodeFuncs.h"
 
 #include "join/exec/probe/ranges.h"
@@ -73,6 +74,7 @@ begin_node(CustomScanState *state, EState *estate, int eflags)
 	node->run.rescans = node->plan.correlated || (eflags & EXEC_FLAG_REWIND);
 	node->run.spill = lj_spill;
 	node->run.owner = CurrentResourceOwner;
+	node->stream.begun_in = GetCurrentSubTransactionId();
 
 	lj_inputs_init(node);
 	node->key = create_key(node);

@@ -474,12 +474,34 @@ match_joined_list(Builder *builder, const LjJoinedList *list)
 	List *tests = NIL;
 
 	foreach_ptr(const LjListColumn, column, list->columns)
-		tests = lappend(
-			tests, match_list_column(
-					   builder, 0, &column->tested->test, column->op, column->type,
-					   lj_print_list(column->type, column->values, NULL, list->count)));
+	{
+		Expr *test = match_list_column(
+			builder, 0, &column->tested->test, column->op, column->type,
+			lj_print_list(column->type, column->values, NULL, list->count));
+
+		if (column->tested != list->leader)
+			lsecond_node(Param, ((OpExpr *) test)->args)->location =
+				lj_is_searched(list, column->tested) ? LJ_SEARCHED_LOCATION
+													 : LJ_UNSEARCHED_LOCATION;
+		tests = lappend(tests, test);
+	}
 	return make_stand_in(builder, tests,
 						 list->needs_one ? LJ_FIRST_ROW_LOCATION : LJ_JOIN_LOCATION);
+}
+
+/* A constant would show in a plan that is printed, and in the SQL that an error quotes.
+ */
+static Node *
+pass_as_params(Node *node, Builder *builder)
+{
+	const Const *value = (const Const *) node;
+
+	if (node == NULL || !IsA(node, Const) || value->location != LJ_VALUE_LOCATION)
+		return expression_tree_mutator(node, pass_as_params, builder);
+	builder->use_params = builder->ask->leaf->takes_params;
+	node = (Node *) make_value(builder, 0, value->consttype, value->constvalue, false);
+	*(IsA(node, Param) ? &((Param *) node)->location : &((Const *) node)->location) = -1;
+	return node;
 }
 
 /* For keys without NULLs. */
@@ -655,7 +677,8 @@ lj_filter_build(const LjSource *source, LjAsk *ask, List **params, bool *reusabl
 	*reusable = !builder.is_one_off && is_reusable(source, ask);
 	if (filter != NULL && ask->leaf->hides_filter)
 		filter = hide_from_planners(filter);
-	return (Expr *) make_and_qual((Node *) filter, copyObject((Node *) ask->conditions));
+	return (Expr *) make_and_qual((Node *) filter,
+								  pass_as_params((Node *) ask->conditions, &builder));
 }
 
 /* No wrapper passes on a comparison with this, which is volatile. */

@@ -15,7 +15,7 @@
 
 #include "compat.h"
 #include "safety/plan_tree.h"
-#include "source/narrow/narrow.h"
+#include "source/ask.h"
 
 /* A table of no more rows may be read whole by each request. */
 #define SMALL_TABLE_ROWS 1000
@@ -312,25 +312,6 @@ check_depth(LjSource *source, LjAsk *ask, uint32 stuck)
 	return !leaf->must_narrow || withhold(source, leaf, stuck, LJ_NO_KEY_FILTER);
 }
 
-static bool
-has_local_filter(PlanState *state, void *unused)
-{
-	return state->plan->qual != NIL ||
-		   planstate_tree_walker(state, has_local_filter, NULL);
-}
-
-/* A filter that runs here might reject the one row that the server has chosen. */
-static bool
-check_choice(LjAsk *ask, PlanState *started)
-{
-	if (ask->joined == NULL || !ask->joined->needs_one ||
-		!has_local_filter(started, NULL))
-		return true;
-	ask->leaf->filters_here = true;
-	ask->joined = NULL;
-	return false;
-}
-
 /*
  * Checks some LjAsks: before they are planned, or with their started plan.  Returns false
  * if that plan has to be made again.
@@ -359,7 +340,6 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 	foreach_ptr(LjAsk, ask, asks)
 	{
 		unchanged &= check_depth(source, ask, stuck);
-		unchanged &= check_choice(ask, started);
 
 		/* The first plan has had to guess what its tables are. */
 		unchanged &= queries == 0 || ask->is_replanned;

@@ -14,6 +14,10 @@
 #define LJ_JOIN_LOCATION (-103)		 /* the rows of each row of the list, in turn */
 #define LJ_FIRST_ROW_LOCATION (-104) /* one of them for each */
 
+/* Those of the further parameters in a joined list's stand-in.  The first has a key's. */
+#define LJ_SEARCHED_LOCATION (-110)
+#define LJ_UNSEARCHED_LOCATION (-111) /* the server is to use no index for its test */
+
 extern int lj_set_portable_output(void);
 extern Const *lj_print_list(Oid type, const Datum *values, const bool *nulls, int count);
 extern Const *lj_print_set(Oid type, const Datum *values, const bool *nulls, int count);

@@ -20,7 +20,8 @@
 #include "source/narrow/narrow.h"
 #include "store/hash_index.h"
 
-/* Without the bounded column in an index, each interval is a pass over its key's rows. */
+/* Unless the key's index has the bounded column, each interval is a pass over its key's
+ * rows. */
 #define UNINDEXED_INTERVALS 2
 
 typedef struct Reading
@@ -294,6 +295,7 @@ add_distinct_rows(LjJoinedList *list, Rows rows)
 	qsort_interruptible(rows.refs, rows.count, sizeof(LjRef), compare_rows, dimension);
 	rows.count =
 		(int) qunique_arg(rows.refs, rows.count, sizeof(LjRef), compare_rows, dimension);
+	list->most_per_key = Max(list->most_per_key, rows.count);
 	for (int i = 0; i < rows.count; i++)
 		add_row(list, rows.dimension, rows.refs[i], list_length(list->columns));
 }
@@ -306,7 +308,7 @@ add_intervals(LjJoinedList *list, Rows rows, const LjTested *tested)
 	LjInterval *intervals = palloc(rows.count * sizeof(LjInterval));
 	int count = list_intervals(rows, tested->type, intervals);
 
-	if (tested->remote.reach == LJ_REACH_SCAN)
+	if (!lj_is_searched(list, tested))
 		count = lj_coarsen_intervals(intervals, count, UNINDEXED_INTERVALS);
 	for (int i = 0; i < count; i++)
 	{
@@ -354,11 +356,12 @@ add_bound_columns(LjJoinedList *list, const LjDimension *dimension,
  */
 LjJoinedList *
 lj_dimension_list(const LjNarrower *narrower, const LjDimension *dimension, List *columns,
-				  bool needs_one)
+				  const LjTested *leader, bool needs_one)
 {
 	LjJoinedList *list = palloc0(sizeof(LjJoinedList));
 	Rows rows = start_rows(dimension);
 
+	list->leader = leader;
 	list->needs_one = needs_one;
 	for (int i = 0; i < (needs_one ? list_length(columns) : dimension->nkeys); i++)
 		add_column(list, dimension, list_nth(columns, i),

@@ -36,13 +36,16 @@
 /* A key's rows are worth choosing among from this many. */
 #define LEAST_ROWS_PER_KEY 8
 
+/* A server reads a row so many times in less than it takes to fetch it. */
+#define MOST_PASSES 4
+
 /* How many intervals go as an OR, which a scan tries one by one on each row. */
 #define SCANNED_INTERVALS 4
 
 /* What an ask is expected to bring. */
 typedef struct Outlook
 {
-	double leaf_rows; /* that pass its filters */
+	double leaf_rows; /* that PostgreSQL can be counted on to fetch */
 	double rows;
 } Outlook;
 
@@ -78,21 +81,30 @@ static Outlook
 foresee(const LjNarrower *narrower, const LjRemoteTable *table)
 {
 	const LjLeaf *leaf = narrower->ask->leaf;
-	double rows = narrower->source->narrowing->planned_rows;
+	const LjNarrowing *narrowing = narrower->source->narrowing;
+	double estimate = narrowing->passing_rows / list_length(narrower->source->leaves);
 	double nkeys = list_length(narrower->ask->chosen);
 	double distinct = 1;
+	bool is_sure = true;
+	double rows;
 
 	if (table == NULL || (!table->is_table && table->stored_rows <= 0))
-		return (Outlook){rows, nkeys > 0 && leaf->keys > 0
-								   ? nkeys * (double) leaf->rows / (double) leaf->keys
-								   : rows};
+		return (Outlook){estimate, nkeys > 0 && leaf->keys > 0
+									   ? nkeys * (double) leaf->rows / (double) leaf->keys
+									   : narrowing->scanned_rows};
 	rows = table->stored_rows;
 	foreach_ptr(OpExpr, filter, lj_leaf_filters(leaf))
-		rows *= share_sent(table, filter);
+	{
+		double share = share_sent(table, filter);
+
+		rows *= share;
+		is_sure &= share < 1 || !lj_is_immutable(filter);
+	}
 	for (int i = 0; nkeys > 0 && i < narrower->source->key->ncolumns; i++)
 		distinct *= count_distinct(table, leaf->tests[i].expr);
-	return (Outlook){rows, nkeys > 0 ? rows * Min(nkeys / Min(distinct, Max(rows, 1)), 1)
-									 : rows};
+	return (Outlook){is_sure && table->is_table ? rows : Min(rows, estimate),
+					 nkeys > 0 ? rows * Min(nkeys / Min(distinct, Max(rows, 1)), 1)
+							   : rows};
 }
 
 /* Is a cost within the leaf's allowance, and small beside the ask's rows? */
@@ -171,35 +183,50 @@ add_bounds(const LjNarrower *narrower, Outlook outlook, const LjDimension *dimen
 					  lj_match_intervals(narrower, tested, intervals, count));
 }
 
+/* Each search of a joined list would go through what an index on such a filter finds. */
+static bool
+has_sent_filter(const LjLeaf *leaf)
+{
+	foreach_ptr(Expr, filter, lj_leaf_filters(leaf))
+		if (lj_is_immutable(filter))
+			return true;
+	return false;
+}
+
 /*
  * Could a request be joined to a list for the first conditions?  A row that matches two
  * of its rows there would come twice, so the server must compare just as we do.  And it
- * searches for each of them, so an index must lead to its rows.
+ * searches for each of them, so an index must lead to its rows.  Returns the column that
+ * this starts with, or NULL.
  */
-static bool
-can_join(const LjNarrower *narrower, const LjDimension *dimension, const List *columns,
-		 int count)
+static const LjTested *
+find_leader(const LjNarrower *narrower, const LjDimension *dimension, const List *columns,
+			int count)
 {
 	const LjAsk *ask = narrower->ask;
-	bool is_indexed = false;
+	int nsearched = Max(dimension->nkeys, 1);
 
 	if (!ask->leaf->plain || !ask->leaf->takes_list || ask->joined != NULL ||
-		ask->leaf->query->sortClause != NIL ||
+		ask->leaf->query->sortClause != NIL || has_sent_filter(ask->leaf) ||
 		narrower->source->locking.strength != LCS_NONE ||
 		(ask->chosen != NIL && !dimension->is_main))
-		return false;
+		return NULL;
 	for (int i = 0; i < count; i++)
-	{
-		const LjTested *tested = list_nth(columns, i);
-
-		if (tested == NULL || !tested->remote.exact ||
+		if (list_nth(columns, i) == NULL ||
+			!((LjTested *) list_nth(columns, i))->remote.exact ||
 			list_nth_oid(dimension->operators, i) >= FirstGenbkiObjectId)
-			return false;
-		if (i < Max(dimension->nkeys, 1) && tested->remote.reach == LJ_REACH_SCAN)
-			return false;
-		is_indexed |= i < Max(dimension->nkeys, 1) && tested->remote.indexed;
+			return NULL;
+	for (int i = 0; i < nsearched; i++)
+	{
+		LjJoinedList list = {.leader = list_nth(columns, i)};
+		bool leads = list.leader->remote.indexed;
+
+		for (int other = 0; other < nsearched; other++)
+			leads &= lj_is_searched(&list, list_nth(columns, other));
+		if (leads)
+			return list.leader;
 	}
-	return is_indexed;
+	return NULL;
 }
 
 /* A row that the server has chosen for us must pass here, by every condition. */
@@ -207,8 +234,8 @@ static bool
 can_choose_one(const LjNarrower *narrower, const LjDimension *dimension,
 			   const List *columns)
 {
-	if (!dimension->needs_one || narrower->ask->leaf->filters_here ||
-		!can_join(narrower, dimension, columns, list_length(columns)))
+	if (!dimension->needs_one || lj_leaf_filters(narrower->ask->leaf) != NIL ||
+		find_leader(narrower, dimension, columns, list_length(columns)) == NULL)
 		return false;
 	foreach_oid(op, dimension->operators)
 	{
@@ -221,6 +248,18 @@ can_choose_one(const LjNarrower *narrower, const LjDimension *dimension,
 			return false;
 	}
 	return true;
+}
+
+/* A search that finds no row goes through all of its key's, unless an index stops it. */
+static bool
+passes_too_often(const LjJoinedList *list, const LjDimension *dimension,
+				 const List *columns)
+{
+	if (list_length(columns) == dimension->nkeys + 1 && dimension->nbounds == 1 &&
+		lj_is_searched(list, llast(columns)))
+		return false;
+	return list->most_per_key > MOST_PASSES &&
+		   list->count > MOST_PASSES * list->leader->remote.distinct;
 }
 
 static bool
@@ -255,19 +294,20 @@ describe_list(const LjJoinedList *list)
 /* The list takes the place of the ask's keys.  Returns whether it has been added. */
 static bool
 add_list(const LjNarrower *narrower, Outlook outlook, const LjDimension *dimension,
-		 List *columns)
+		 List *columns, bool needs_one)
 {
 	LjAsk *ask = narrower->ask;
-	bool needs_one = can_choose_one(narrower, dimension, columns);
+	const LjTested *leader =
+		find_leader(narrower, dimension, columns,
+					needs_one ? list_length(columns) : dimension->nkeys + 1);
 	LjJoinedList *list;
 	int more;
 
-	if (!needs_one && (dimension->nbounds == 0 ||
-					   !can_join(narrower, dimension, columns, dimension->nkeys + 1) ||
-					   !((LjTested *) list_nth(columns, dimension->nkeys))->is_ordered))
+	if (leader == NULL)
 		return false;
-	list = lj_dimension_list(narrower, dimension, columns, needs_one);
+	list = lj_dimension_list(narrower, dimension, columns, leader, needs_one);
 	if (list == NULL || (dimension->nkeys == 0 && list->count <= LJ_MAX_REMOTE_ORS) ||
+		passes_too_often(list, dimension, columns) ||
 		!list_can_be_sent(list, ask->leaf->wrapper->max_bytes))
 		return false;
 	more = Max(list->count - list_length(ask->chosen), 0);
@@ -316,13 +356,18 @@ add_dimension(const LjNarrower *narrower, Outlook outlook, LjDimension *dimensio
 	if (!dimension->was_read &&
 		pay(narrower, outlook, (double) dimension->work / LJ_LOCAL_ROWS_PER_REMOTE))
 		lj_read_dimension(narrower, dimension);
-	if (dimension->rows == NULL || add_list(narrower, outlook, dimension, columns))
+	bounded = dimension->nbounds > 0 ? list_nth(columns, dimension->nkeys) : NULL;
+	if (bounded != NULL && !bounded->is_ordered)
+		bounded = NULL;
+	if (dimension->rows == NULL ||
+		(can_choose_one(narrower, dimension, columns) &&
+		 add_list(narrower, outlook, dimension, columns, true)) ||
+		(bounded != NULL && add_list(narrower, outlook, dimension, columns, false)))
 		return;
 	for (int i = 0; !dimension->is_main && i < dimension->nkeys; i++)
 		if (list_nth(columns, i) != NULL)
 			add_keys(narrower, outlook, dimension, list_nth(columns, i), i);
-	bounded = dimension->nbounds > 0 ? list_nth(columns, dimension->nkeys) : NULL;
-	if (bounded != NULL && bounded->is_ordered)
+	if (bounded != NULL)
 		add_bounds(narrower, outlook, dimension, bounded);
 }
 
@@ -372,7 +417,9 @@ lj_narrow_asks(LjSource *source, List *asks, LjKeys keys, Snapshot snapshot)
 	PushActiveSnapshot(snapshot);
 	foreach_ptr(LjAsk, ask, asks)
 	{
-		if (ask->leaf->targets != NIL)
+		/* Constants can be seen in a plan that is printed. */
+		if (ask->leaf->targets != NIL &&
+			(ask->leaf->takes_params || !source->narrowing->hides_rows))
 			narrow_ask(&(LjNarrower){source, ask, keys, snapshot});
 		is_narrowed |= ask->conditions != NULL || ask->joined != NULL;
 	}

@@ -49,8 +49,10 @@ typedef struct LjNarrowing
 	bool stock_reads_all; /* would PostgreSQL's plan fetch every row? */
 	bool is_unsteady;	  /* may settings change while the statement runs? */
 	bool params_vary;	  /* from one scan to the next? */
+	bool hides_rows;	  /* has the statement a policy or a barrier? */
 	int peers;			  /* the sources that share the statement's allowance */
-	double planned_rows;  /* the planner's estimate, if it is more than a guess */
+	double scanned_rows;  /* by the planner's estimate, or else a guess */
+	double passing_rows;  /* of those, that pass the filters; 0 if it is not known */
 
 	LjMemory memory; /* for the dimensions' rows */
 	List *values;	 /* the stable ones so far */
@@ -89,9 +91,21 @@ typedef struct LjListColumn
 typedef struct LjJoinedList
 {
 	List *columns;
+	const LjTested *leader; /* the one whose index is searched */
 	int count;
+	int most_per_key;
 	bool needs_one; /* is just one row to come for each of them? */
 } LjJoinedList;
+
+/* The parse location of a value in a condition. */
+#define LJ_VALUE_LOCATION (-200)
+
+/* Does the index of a list's leader go on with this column? */
+static inline bool
+lj_is_searched(const LjJoinedList *list, const LjTested *tested)
+{
+	return tested == list->leader || tested->remote.leader == list->leader->remote.attnum;
+}
 
 /* The making of one ask's conditions. */
 typedef struct LjNarrower
@@ -118,7 +132,7 @@ extern LjInterval *lj_dimension_bounds(const LjDimension *dimension,
 									   const LjTested *tested, int *count);
 extern LjJoinedList *lj_dimension_list(const LjNarrower *narrower,
 									   const LjDimension *dimension, List *columns,
-									   bool needs_one);
+									   const LjTested *leader, bool needs_one);
 
 /* tested.c */
 extern LjRemoteTable *lj_learn_for_narrowing(const LjNarrower *narrower,

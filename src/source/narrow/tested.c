@@ -2,7 +2,7 @@
  * tested.c
  *		Finds out whether a condition may test a column, and writes such conditions.
  *
- * A column is held to the same rules as one of a key.  The values go as constants.
+ * A column is held to the same rules as one of a key.
  */
 #include "postgres.h"
 
@@ -139,8 +139,11 @@ lj_note_sent(const LjNarrower *narrower, const char *shape)
 static Expr *
 make_constant(Oid type, Datum value)
 {
-	return (Expr *) makeConst(type, -1, get_typcollation(type), get_typlen(type), value,
-							  false, get_typbyval(type));
+	Const *constant = makeConst(type, -1, get_typcollation(type), get_typlen(type), value,
+								false, get_typbyval(type));
+
+	constant->location = LJ_VALUE_LOCATION;
+	return (Expr *) constant;
 }
 
 static Expr *

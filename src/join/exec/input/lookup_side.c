@@ -189,8 +189,10 @@ lj_side_start_narrowing(LjNode *node)
 						   !lj_reading_may_stop(plan->main_reading, lj_node_estate(node)),
 		.is_unsteady = !lj_reading_may_be_early(plan->narrowing, lj_node_estate(node)),
 		.params_vary = plan->correlated,
+		.hides_rows = lj_may_hide_rows(lj_node_estate(node)),
 		.peers = plan->peers,
-		.planned_rows = plan->size_known
+		.passing_rows = plan->size_known ? child->plan_rows : 0,
+		.scanned_rows = plan->size_known
 							? Max(child->plan_rows, lj_rows_for_cost(child->total_cost -
 																	 child->startup_cost))
 							: LJ_UNKNOWN_ROWS};

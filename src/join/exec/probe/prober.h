@@ -62,6 +62,7 @@ typedef struct LjStream
 {
 	LjRequest *request; /* NULL while the child gives the rows */
 	LjRows row;
+	SubTransactionId begun_in;
 } LjStream;
 
 typedef struct LjOnceProber LjOnceProber;

@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
 #include "join/exec/node.h"
 #include "source/write_guard.h"
 
@@ -35,13 +37,17 @@ runs_undisturbed(const LjNode *node)
 			   NIL;
 }
 
-/* A scan that ends early would lock other rows than a request does. */
+/*
+ * A scan that ends early would lock other rows than a request does.  And a request that
+ * is made under a savepoint would lose its remote cursor at a rollback, unlike the scan.
+ */
 static LjRequest *
 open_request(LjNode *node)
 {
 	LjRequest *request;
 
-	if (node->source == NULL || (node->plan.locking.always && node->run.may_stop))
+	if (node->source == NULL || (node->plan.locking.always && node->run.may_stop) ||
+		(node->run.suspendable && node->stream.begun_in != GetCurrentSubTransactionId()))
 		return NULL;
 	lj_params_bind(node);
 	node->source->any_order = runs_undisturbed(node);
