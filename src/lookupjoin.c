@@ -16,6 +16,7 @@
 #include "named/shared/copy.h"
 #include "pgfdw/pgfdw.h"
 #include "settings.h"
+#include "shared/stamp.h"
 #include "source/write_guard.h"
 
 PG_MODULE_MAGIC;
@@ -26,6 +27,7 @@ void
 _PG_init(void)
 {
 	lj_settings_init();
+	lj_stamp_init();
 	RegisterCustomScanMethods(&lj_scan_methods);
 	RegisterCustomScanMethods(&lj_narrowed_scan_methods);
 	RegisterCustomScanMethods(&lj_read_ahead_methods);

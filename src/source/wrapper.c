@@ -257,10 +257,22 @@ lj_mysql_may_garble(Oid relid, const char *string)
 			pg_strcasecmp(defGetString(option), "utf8mb4") != 0);
 }
 
-/* Is it a number of up to 38 digits, or a time in the years 1 to 9999? */
-static bool
-is_ordinary(Oid type, const char *string)
+static char *
+print_value(Oid type, Datum value)
 {
+	Oid output;
+	bool varlena;
+
+	getTypeOutputInfo(type, &output, &varlena);
+	return OidOutputFunctionCall(output, value);
+}
+
+/* Is it a number of up to 38 digits, or a time in the years 1 to 9999? */
+bool
+lj_is_ordinary_value(Oid type, Datum value)
+{
+	const char *string = print_value(type, value);
+
 	return string[strspn(string, "0123456789-.: ")] == '\0' &&
 		   (type == NUMERICOID ? strlen(string) <= 38 : string[4] == '-');
 }
@@ -287,10 +299,6 @@ sends_string(const LjWrapper *wrapper, Oid relid, const char *string)
 bool
 lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type, Datum value)
 {
-	Oid output;
-	bool varlena;
-	const char *string;
-
 	if (wrapper->takes_params || wrapper->max_keys == 0)
 		return true;
 	type = getBaseType(type);
@@ -305,9 +313,7 @@ lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type, Datum valu
 	/* They take the digits of a bytea from its text. */
 	if (type == BYTEAOID)
 		return bytea_output == BYTEA_OUTPUT_HEX;
-	getTypeOutputInfo(type, &output, &varlena);
-	string = OidOutputFunctionCall(output, value);
 	if (wrapper->finite_only && !type_is_collatable(type))
-		return is_ordinary(type, string);
-	return sends_string(wrapper, relid, string);
+		return lj_is_ordinary_value(type, value);
+	return sends_string(wrapper, relid, print_value(type, value));
 }

@@ -61,6 +61,7 @@ extern LjForm lj_wrapper_form(const LjWrapper *wrapper, Oid relid, Oid type, Oid
 							  Oid collation);
 extern bool lj_mysql_misreads(Oid relid, const char *string);
 extern bool lj_mysql_may_garble(Oid relid, const char *string);
+extern bool lj_is_ordinary_value(Oid type, Datum value);
 extern bool lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type,
 								   Datum value);
 

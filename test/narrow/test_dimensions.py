@@ -208,9 +208,9 @@ def test_the_server_goes_through_its_table_only_a_few_times(metered, test):
     db = client.db
     db.run(
         """CREATE VIEW remote.reads AS SELECT seq_tup_read + idx_tup_fetch AS n
-        FROM pg_stat_xact_user_tables WHERE relid = 'remote.sale'::regclass;
-        IMPORT FOREIGN SCHEMA remote LIMIT TO (reads) FROM SERVER plain INTO plain"""
+        FROM pg_stat_xact_user_tables WHERE relid = 'remote.sale'::regclass"""
     )
+    db.run("IMPORT FOREIGN SCHEMA remote LIMIT TO (reads) FROM SERVER plain INTO plain")
     sql = f"SELECT count(*) FROM k WHERE EXISTS (SELECT FROM sale s WHERE {test})"
     expected = stock_rows(db, sql)
     db.run("BEGIN")

@@ -237,6 +237,12 @@ def test_mariadb_gets_the_values_as_constants(db):
             assert expected
             assert_same_rows(db.run(sql), expected)
             assert rows_sent(maria) - before < 100, condition
+        for last in ("infinity", "12000-01-01"):
+            db.set({"app.last": last})
+            sql = (
+                "SELECT count(*) FROM event WHERE day < current_setting('app.last')::date"
+            )
+            assert db.value(sql) == ROWS
 
 
 def test_a_cursor_outlasts_a_rollback_of_its_first_fetch(client):

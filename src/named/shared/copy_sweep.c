@@ -11,7 +11,6 @@
 #include "utils/syscache.h"
 
 #include "named/shared/copy.h"
-#include "shared/stamp.h"
 
 static bool sweep_is_due = false;
 
@@ -56,6 +55,5 @@ transaction_event(XactEvent event, void *unused)
 void
 lj_copies_init(void)
 {
-	lj_stamp_init();
 	RegisterXactCallback(transaction_event, NULL);
 }

@@ -73,7 +73,10 @@ check_other_column(LjTested *tested)
 		return false;
 	test->form = lj_wrapper_form(leaf->wrapper, leaf->relid, column->vartype, test->op,
 								 test->collation);
-	tested->is_ordered &= tested->type != UUIDOID;
+
+	/* A numeric without a scale may stand for a float, which lies beside its digits. */
+	tested->is_ordered &=
+		tested->type != UUIDOID && (tested->type != NUMERICOID || column->vartypmod >= 0);
 	return test->form != LJ_FORM_NONE;
 }
 
@@ -164,8 +167,15 @@ add_bound(List *tests, const LjTested *tested, bool is_upper, NullableDatum end)
 
 	if (end.isnull || !lj_tested_takes(tested, tested->type, end.value))
 		return tests;
+
+	/* Another kind of server takes infinity for no value at all, and finds no row. */
 	if (!tested->leaf->wrapper->takes_params)
+	{
+		if (!lj_is_integer_type(tested->type) &&
+			!lj_is_ordinary_value(tested->type, end.value))
+			return tests;
 		lj_key_span(&tested->test, end.value, &span);
+	}
 	if (!is_upper)
 		return lappend(tests,
 					   compare_with(tested, BTGreaterEqualStrategyNumber, span.from));
