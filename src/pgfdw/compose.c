@@ -117,6 +117,7 @@ lj_sql_by_width(const char *original, LjWidths widths, bool narrow)
 	return sql.data;
 }
 
+/* A server that knew their number would multiply the cost by it, and start its JIT. */
 static void
 append_keys(StringInfo sql, TupleDesc params)
 {
@@ -131,7 +132,7 @@ append_keys(StringInfo sql, TupleDesc params)
 	}
 	appendStringInfoString(sql, " FROM unnest(");
 	for (int i = 1; i <= params->natts; i++)
-		appendStringInfo(sql, "%s$%d::text[]", i > 1 ? ", " : "", i);
+		appendStringInfo(sql, "%s(SELECT $%d::text[])", i > 1 ? ", " : "", i);
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
 	for (int i = 1; i <= params->natts; i++)
 		appendStringInfo(sql, "p%d, ", i);
