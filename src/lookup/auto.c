@@ -20,6 +20,7 @@
 #include <math.h>
 
 #include "lookup/lookup.h"
+#include "source/shard_route.h"
 
 typedef struct Prices
 {
@@ -171,7 +172,9 @@ price_of_key(const LjSource *source)
 									  : LJ_LOCAL_KEY_PRICE;
 		leaves++;
 	}
-	return source->router != NULL ? price / Max(leaves, 1) : price;
+	if (source->router == NULL || leaves == 0)
+		return price;
+	return price * Min(lj_router_spread(source->router), leaves) / leaves;
 }
 
 static double
@@ -359,23 +362,26 @@ excess_after_batch(const LjLookup *lookup, const LjSource *source)
 }
 
 /*
- * A load may not cost more than asking for each key alone would have.  The rows that we
- * hold count against it, unless it can leave them out.
+ * A load may not cost more than asking for each key alone would have, nor, with our own
+ * requests, much more.  The rows that we hold count against it, unless it can leave them
+ * out.
  */
 static double
 within_loop(const LjLookup *lookup, const LjSource *source, double rows)
 {
 	const LjBill *bill = &lookup->bill;
 	double keys = bill->keys + (double) lookup->cache->wanted->nrows;
+	double requests = keys * (source->router ? 1 : count_foreign_leaves(source));
 	const Prices *prices = source->foreign ? &foreign_prices : &local_prices;
 	double again;
 
 	if (!lookup->outlook.stock_may_loop)
 		return rows;
 	again = lj_source_can_exclude(source) ? 0 : (double) lookup->cache->rows->nrows;
-	return Min(rows, Max(bill->traffic.rows - again, 0) +
-						 keys * prices->request *
-							 (source->router ? 1 : count_foreign_leaves(source)));
+	requests =
+		Min(requests, (1 + EXCESS_SHARE) * requests + FREE_EXCESS / prices->request -
+						  Min(bill->traffic.requests, requests));
+	return Min(rows, Max(bill->traffic.rows - again, 0) + requests * prices->request);
 }
 
 /* Marks the shards that the batch is for as asked. */

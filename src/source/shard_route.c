@@ -239,6 +239,21 @@ lj_router_create(const LjKey *key, Oid table, List *key_columns, List *leaves)
 																			  : NULL;
 }
 
+/* The most leaves that one key goes to. */
+int
+lj_router_spread(const LjRouter *router)
+{
+	int spread = router->leaf != NO_LEAF;
+
+	for (int i = 0; i < router->nparts; i++)
+	{
+		int below = lj_router_spread(&router->parts[i]);
+
+		spread = router->bounds != NULL ? Max(spread, below) : spread + below;
+	}
+	return spread;
+}
+
 /* Does a key belong to just one partition of the table itself? */
 bool
 lj_router_splits_top(const LjRouter *router)

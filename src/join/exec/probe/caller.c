@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+#include "optimizer/cost.h"
+
 #include "join/exec/node.h"
 
 /* The end is near if the main rows to come are this part of those that are done. */
@@ -135,14 +137,18 @@ keys_to_come(const LjNode *node, double rows)
 	return wanted + keys * missing * (1 - exp(-rows / keys));
 }
 
-/* A local join or subquery may read many rows for each that it returns. */
+/*
+ * A local join or subquery may read many rows for each that it returns.  Before 18, its
+ * cost has a surcharge for each kind of node that is turned off.
+ */
 static double
 rows_to_load(const LjNode *node)
 {
 	const Plan *plan = node->sides[LJ_LOOKUP].child->plan;
 
 	return node->plan.derived && !node->source->foreign
-			   ? Max(plan->plan_rows, lj_rows_for_cost(plan->total_cost))
+			   ? Max(plan->plan_rows,
+					 lj_rows_for_cost(fmod(plan->total_cost, disable_cost)))
 			   : plan->plan_rows;
 }
 
