@@ -224,6 +224,7 @@ extern Datum *lj_key_end_values(const LjKeyTest *whole, int end, LjKeyTest *test
 extern bool lj_key_span(const LjKeyTest *test, Datum key, LjKeySpan *span);
 
 /* key_verify.c */
+extern bool lj_suits_array(const LjBaseColumn *base, const LjRemoteTable *table, Oid op);
 extern const char *lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table,
 								   bool never_loaded);
 

@@ -511,7 +511,7 @@ def test_single_requests_do_not_go_on_where_stock_has_no_loop(metered, ending):
         "estimate",
     )
     client.db.set({"lookupjoin.batch_size": 5000 if ending else 1})
-    for rows in range(2, 8):  # that the planner expects, of 200 times as many
+    for rows in range(1, 8):  # that the planner expects, of 200 times as many
         keys = (
             "k.id / k.id > 0" if ending else f"k.id <= {200 * rows} AND k.id / k.id = 1"
         )
@@ -531,4 +531,94 @@ def test_a_merge_that_ends_early_is_not_replaced_for_a_side_that_is_loaded(meter
     client.check(
         """SELECT count(*) FROM big
         JOIN (SELECT id FROM small LIMIT 5000) s USING (id)"""
+    )
+
+
+def test_a_load_does_not_double_the_cost_of_a_loop(metered):
+    client = metered(numbers("remote.t", 8000) + numbers("keys", 100), "estimate")
+    client.db.set({"lookupjoin.batch_size": 1})
+    load = client.check_node("SELECT id FROM keys JOIN t USING (id) WHERE id % 1 = 0")
+    assert load.rows < 1000
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM keys k WHERE NOT EXISTS (SELECT FROM t WHERE t.id = k.id)",
+        """SELECT t.id, k.id FROM t LEFT JOIN keys k ON k.id IS NOT DISTINCT FROM t.id + 1
+        AND k.id < 90 ORDER BY t.v, t.id LIMIT 1""",
+    ],
+    ids=["merge", "limit"],
+)
+def test_a_table_of_which_stock_fetches_a_part_is_not_read_whole(metered, sql):
+    client = metered(
+        numbers("remote.t", 20000, "n AS id, n % 7 AS v") + numbers("keys", 8000),
+        "estimate",
+    )
+    client.db.set({"work_mem": "4MB" if "LIMIT" in sql else "64kB"})
+    client.check(sql)
+
+
+def test_a_table_is_read_whole_if_that_lets_a_larger_one_be_asked_by_key(metered):
+    client = metered(
+        numbers("remote.t", 3000) + numbers("stored", 100000) + numbers("keys", 5000),
+        "estimate",
+    )
+    client.meter.add_server("second")
+    client.db.run(
+        """CREATE FOREIGN TABLE big (id int) SERVER second
+            OPTIONS (schema_name 'public', table_name 'stored'); ANALYZE big"""
+    )
+    sql = "SELECT count(*) FROM keys JOIN t USING (id) JOIN big USING (id)"
+    assert client.check_node(sql).rows < 10000
+
+
+def test_a_limit_is_not_put_over_a_load_for_keys_that_are_refused(metered):
+    client = metered(
+        numbers("stored", 20000)
+        + "CREATE VIEW remote.t AS SELECT id FROM stored WHERE random() < 2;"
+        + numbers("few", 20),
+        "analyzed",
+    )
+    client.check("SELECT id FROM t JOIN few USING (id) WHERE t.id + few.id < 3 LIMIT 1")
+
+
+def test_a_loop_is_not_replaced_by_a_load_for_alternative_keys(metered):
+    client = metered(
+        numbers("remote.t", 8000, "n AS id, -n AS v, repeat('x', 50)")
+        + numbers("few", 2, "n AS id, -n::real AS v"),
+        "estimate",
+    )
+    client.check("SELECT t.v FROM few f LEFT JOIN t ON t.id = f.id OR t.v = f.v")
+
+
+def test_a_key_is_billed_for_each_shard_that_it_goes_to(metered):
+    shards = "".join(
+        numbers(f"remote.s{n}", 4000, f"2 * n AS id, {n} AS v") for n in range(3)
+    )
+    client = metered(shards + numbers("keys", 3200, "2 * n AS id"))
+    client.meter.admin.run(
+        """CREATE TABLE t (id int, v int) PARTITION BY RANGE (id);
+        CREATE TABLE every PARTITION OF t DEFAULT PARTITION BY LIST (v);"""
+        + "".join(
+            f"ALTER TABLE every ATTACH PARTITION plain.s{n} FOR VALUES IN ({n});"
+            for n in range(3)
+        )
+    )
+    client.check_node("SELECT v FROM keys JOIN t USING (id)")
+
+
+def test_the_remote_join_of_a_plan_that_may_not_sort_is_kept(metered):
+    client = metered(
+        numbers("remote.a", 20000, "n AS id, n % 9 AS v")
+        + "CREATE TABLE few AS SELECT 1 AS id;"
+    )
+    client.db.run(
+        """CREATE FOREIGN TABLE b (id int, v int) SERVER plain
+            OPTIONS (schema_name 'remote', table_name 'a');
+        ANALYZE a; SET enable_sort = off; SET lookupjoin.batch_size = 1"""
+    )
+    client.check(
+        """SELECT b.v, count(DISTINCT b.v) FROM a, b, few
+        WHERE b.id = a.id AND b.id % 50 = 3 AND few.id = b.v GROUP BY 1"""
     )

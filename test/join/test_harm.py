@@ -328,3 +328,13 @@ def test_a_null_key_does_not_read_a_side_that_is_then_loaded(client):
         LEFT JOIN (SELECT id, 2 AS v FROM few EXCEPT SELECT id, alias::bigint FROM big) e
         ON e.id IS NOT DISTINCT FROM f.id"""
     )
+
+
+def test_a_batched_subquery_does_not_set_off_the_remote_jit(metered):
+    """One key's query costs the server 400, and so a hundred would cost 40,000."""
+    client = metered(
+        """CREATE TABLE remote.t AS SELECT generate_series(1, 20000) AS id;
+        CREATE TABLE keys AS SELECT generate_series(1, 100) AS id; ANALYZE""",
+        settings="-c jit=on -c jit_above_cost=10000",
+    )
+    client.check_node("SELECT (SELECT count(*) FROM t WHERE t.id = k.id) FROM keys k")

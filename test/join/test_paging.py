@@ -265,3 +265,30 @@ def test_a_few_points_do_not_each_scan_a_file_of_ranges(db):
         SELECT id FROM main JOIN d ON fits(id, name)
         AND '1.0.0.0'::inet + id <<= set_masklen('1.0.0.0'::inet + d.key, 31)""",
     )
+
+
+def test_tiny_batches_in_an_order_do_not_end_in_a_paged_table(db):
+    make_tables(db, ROWS // 3, width=1)
+    db.run("DELETE FROM main WHERE id > 600; CREATE INDEX ON main (id); ANALYZE main")
+    db.set({"work_mem": "64kB", "lookupjoin.batch_size": 1})
+    assert_spills_like_stock(db, f"{join_to('far')} ORDER BY m.id")
+
+
+@pytest.mark.parametrize("table", ["main", "far"])
+def test_ranges_that_fit_only_without_their_tree_are_left_to_an_index(db, table):
+    make_tables(db, 6000, width=1)
+    db.run(
+        """CREATE TABLE spans AS SELECT key::text AS code FROM dim LIMIT 1000;
+        CREATE INDEX ON spans (code); ANALYZE spans, far; SET work_mem = '64kB'"""
+    )
+    sql = f"SELECT 1 FROM {table} t JOIN spans s ON t.key::text BETWEEN code AND code"
+    assert_spills_like_stock(db, sql)
+
+
+def test_a_small_local_side_is_loaded_although_its_scan_is_turned_off(db):
+    make_tables(db, ROWS)
+    db.run("DELETE FROM dim WHERE key > 20")
+    db.run("VACUUM FULL ANALYZE dim")
+    db.set({"enable_seqscan": "off", "lookupjoin.batch_size": 100})
+    side = "(SELECT key, name FROM dim UNION SELECT key, name FROM dim)"
+    assert all(node["Lookup Keys Sent"] < 2000 for node in db.lookup_nodes(join_to(side)))

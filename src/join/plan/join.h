@@ -84,6 +84,7 @@ typedef struct LjPathInfo
 
 	bool sieve_repays_load; /* even if the main rows are far fewer than expected? */
 	bool stock_may_loop;	/* could a nested loop ask the foreign lookup side by key? */
+	bool fetches_much;		/* is a load likely, or requests for much of that side? */
 	List *clauses;
 	List *outputs; /* the join's columns, before any projection is added to it */
 	double credit; /* see discount.c */

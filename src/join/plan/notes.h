@@ -50,6 +50,7 @@ typedef struct LjNotes
 	/* Of either kind of relation. */
 	List *sides; /* what it is as a lookup side, for each key that it was tried with */
 	bool searched;
+	bool stock_loops; /* does PostgreSQL's own plan ask it row by row?  See traffic.c. */
 	const char *obstacle; /* to its being a part of a request */
 } LjNotes;
 

@@ -111,6 +111,19 @@ lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table, bool never
 	return NULL;
 }
 
+/* Can a server search an index for "= ANY" with this operator, or hash the array? */
+bool
+lj_suits_array(const LjBaseColumn *base, const LjRemoteTable *table, Oid op)
+{
+	const LjRemoteColumn *column = &table->columns[base->attnum - 1];
+	Oid types[2];
+
+	op_input_types(op, &types[0], &types[1]);
+	return (column->reach == LJ_REACH_INDEX && !base->computed) ||
+		   (column->same_type && types[0] == types[1] &&
+			table->server.version >= LJ_HASHES_ARRAYS);
+}
+
 static bool
 needs_fresh_check(const LjSource *source, const LjAsk *ask, const LjRemoteKey *remote_key)
 {
@@ -233,7 +246,6 @@ judge_column(LjSource *source, const Check *check)
 	LjRemoteKey *remote_key = check->remote_key;
 	LjLeaf *leaf = check->ask->leaf;
 	const char *reason = lj_why_not_sent(remote_key->base, table, source->never_loaded);
-	Oid types[2];
 
 	remote_key->settled |= lj_remote->is_fresh(table);
 	remote_key->remote = table->columns[remote_key->base->attnum - 1];
@@ -246,10 +258,8 @@ judge_column(LjSource *source, const Check *check)
 		remote_key->remote.indexed = remote_key->remote.unique =
 			remote_key->remote.exact = false;
 	}
-	op_input_types(leaf->tests[remote_key->column].op, &types[0], &types[1]);
-	remote_key->suits_array = remote_key->remote.reach == LJ_REACH_INDEX ||
-							  (remote_key->remote.same_type && types[0] == types[1] &&
-							   table->server.version >= LJ_HASHES_ARRAYS);
+	remote_key->suits_array =
+		lj_suits_array(remote_key->base, table, leaf->tests[remote_key->column].op);
 	if (reason == NULL && !remote_key->suits_array &&
 		(source->key->alternatives || table->prunes_wrongly ||
 		 (source->may_load && !leaf->takes_list &&

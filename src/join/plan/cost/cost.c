@@ -386,6 +386,19 @@ choose_mode(const LjJoin *join, Path *path, Path *main, Path *lookup, Estimate *
 	return LJ_MODE_CACHED;
 }
 
+/* Are requests to a foreign side expected to bring, or to cost, a large part of it? */
+static bool
+asks_for_much(const LjJoin *join, Path *main, Path *lookup)
+{
+	double keys;
+
+	if (!join->side.size_known)
+		return lj_share_asked_for(join, main) * LJ_KEY_PRICE > 1;
+	keys = lj_count_misses(join, main, lookup);
+	return LJ_KEY_PRICE * keys * lj_count_duplicates(join) >
+		   Max(lj_largest_part(join->root, join->lookup), lookup->rows);
+}
+
 /* Sets the costs of a path whose rows and order are set, and how it is to start. */
 void
 lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInfo *info)
@@ -409,6 +422,8 @@ lj_cost_path(const LjJoin *join, Path *path, Path *main, Path *lookup, LjPathInf
 			lookup->total_cost + store_cost(join, path->rows);
 	credit = info->start_mode == LJ_MODE_ONCE ? lj_sifting_credit(join, main) : 0;
 
+	info->fetches_much = info->start_mode == LJ_MODE_ONCE ||
+						 (join->side.foreign && asks_for_much(join, main, lookup));
 	info->sieve_repays_load = credit > reading.total;
 
 	path->startup_cost = main->startup_cost + reading.startup + probing.startup;

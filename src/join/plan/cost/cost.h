@@ -28,7 +28,6 @@ extern RelOptInfo *lj_search_joins(const LjJoinSearch *how, PlannerInfo *root,
 extern Path *lj_stock_loop_path(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner);
 extern bool lj_stock_may_loop(const LjJoin *join);
-extern bool lj_stock_loop_is_unsure(const LjJoin *join);
 extern bool lj_index_may_beat_range(const LjJoin *join);
 extern bool lj_stock_loop_asks_less(const LjJoin *join);
 extern double lj_keys_worth_a_scan(const RelOptInfo *table);
@@ -46,6 +45,11 @@ extern bool lj_stock_keeps_main(PlannerInfo *root, const Path *main, const LjPla
 extern const char *lj_why_stock_is_better(const LjJoin *join);
 extern const char *lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 								const LjPathInfo *info);
+
+/* traffic.c */
+extern bool lj_stock_may_fetch_a_part(PlannerInfo *root, const List *rels);
+extern void lj_note_stocks_loops(PlannerInfo *root, Path *stock);
+extern bool lj_fetches_more_than_stock(PlannerInfo *root, Path *ours, Path *stock);
 
 /* rescans.c */
 extern void lj_avoid_rescans(PlannerInfo *root, RelOptInfo *rel);

@@ -8,6 +8,9 @@
  * searched twice.  The first search has none of our paths.  The second starts from the
  * remote joins that the first has chosen, each as one relation, which we may ask by key
  * but cannot split.
+ *
+ * The first search is also made where PostgreSQL could fetch just a part of a table, for
+ * traffic.c to hold our plan against.
  */
 #include "postgres.h"
 
@@ -206,8 +209,8 @@ stocks_choice(PlannerInfo *root, RelOptInfo *rel)
 			root->tuple_fraction / (root->tuple_fraction < 1 ? 1 : Max(rel->rows, 1)), 1);
 	sorted = get_cheapest_fractional_path_for_pathkeys(
 		rel->pathlist, root->query_pathkeys, rel->lateral_relids, fraction);
-	if (sorted == NULL)
-		return cheapest;
+	if (sorted == NULL || !enable_sort)
+		return sorted != NULL ? sorted : cheapest;
 
 	/* As cost_sort() prices it, where it may keep only the first rows. */
 	sort = 2 * cpu_operator_cost * rel->rows *
@@ -253,7 +256,8 @@ search_here(const LjJoinSearch *how, PlannerInfo *root, List *units, bool is_who
 }
 
 static RelOptInfo *
-search_above_floor(const LjJoinSearch *how, PlannerInfo *root, List *initial_rels)
+search_above_floor(const LjJoinSearch *how, PlannerInfo *root, List *initial_rels,
+				   bool may_send)
 {
 	LjNotes *notes = lj_notes_on(root);
 	List *kept = list_copy(root->join_rel_list);
@@ -261,17 +265,20 @@ search_above_floor(const LjJoinSearch *how, PlannerInfo *root, List *initial_rel
 	List *units;
 	RelOptInfo *stock;
 	RelOptInfo *ours;
+	Path *choice;
 	ListCell *cell;
 
 	notes->finds_floor = true;
 	stock = search(how, root, initial_rels);
 	notes->finds_floor = false;
-	units = choose_units(stocks_choice(root, stock), initial_rels);
-	if (list_length(units) == 1 || may_send_more(root, stock))
+	choice = stocks_choice(root, stock);
+	units = may_send ? choose_units(choice, initial_rels) : initial_rels;
+	if (may_send && (list_length(units) == 1 || may_send_more(root, stock)))
 		return stock;
+	lj_note_stocks_loops(root, choice);
 
 	/* A forced mode yields only to a statement that is sent whole. */
-	notes->has_floor = lj_competes();
+	notes->has_floor = may_send && lj_competes();
 	if (!notes->has_floor)
 		units = initial_rels;
 	foreach(cell, notes->has_floor ? units : NIL)
@@ -284,7 +291,9 @@ search_above_floor(const LjJoinSearch *how, PlannerInfo *root, List *initial_rel
 	ours =
 		search_here(how, root, units,
 					notes->has_floor && bms_is_subset(root->all_baserels, stock->relids));
-	if (any_path(list_concat_copy(ours->pathlist, ours->partial_pathlist), is_ours))
+	if (any_path(list_concat_copy(ours->pathlist, ours->partial_pathlist), is_ours) &&
+		!(lj_competes() &&
+		  lj_fetches_more_than_stock(root, stocks_choice(root, ours), choice)))
 		return ours;
 	set_known_joins(root, stocks_joins);
 	return stock;
@@ -310,6 +319,8 @@ lj_search_joins(const LjJoinSearch *how, PlannerInfo *root, List *initial_rels)
 	if (lj_enabled == LJ_ENABLED_OFF)
 		return search(how, root, initial_rels);
 	if (may_send_join(root) && (lj_competes() || changes_foreign_rows(root)))
-		return search_above_floor(how, root, initial_rels);
+		return search_above_floor(how, root, initial_rels, true);
+	if (lj_competes() && lj_stock_may_fetch_a_part(root, initial_rels))
+		return search_above_floor(how, root, initial_rels, false);
 	return search_with_our_paths(how, root, initial_rels);
 }

@@ -93,14 +93,15 @@ lj_is_sure_to_split(const LjJoin *join, const Path *path)
 		   lj_may_read_ahead(join) && !may_show_in_a_loop(join);
 }
 
-/* About what is left for a table, beside the main rows, the fetches and the buffers. */
+/* About what is left for a table, beside the main rows, fetches, trees and buffers. */
 double
 lj_likely_room(const LjJoin *join)
 {
 	Size limit = lj_join_memory_limit();
 	Size ahead = lj_read_ahead_memory(limit);
+	Size trees = join->by_range ? limit / (join->clauses.keys != NIL ? 8 : 4) : 0;
 
-	return (double) (limit - (join->side.foreign ? 2 * ahead : ahead) -
+	return (double) (limit - trees - (join->side.foreign ? 2 * ahead : ahead) -
 					 3 * LJ_SPILL_BUFFER_BYTES);
 }
 

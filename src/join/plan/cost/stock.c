@@ -14,6 +14,7 @@
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
 #include "optimizer/planmain.h"
 #include "optimizer/restrictinfo.h"
 
@@ -62,43 +63,18 @@ lj_stock_loop_is_near(RelOptInfo *outer, RelOptInfo *inner)
 			   start + inner->cheapest_total_path->total_cost;
 }
 
-/* What the planner charges a nested loop for the probes of the rows that are wanted. */
-static Cost
-cost_of_probes(const LjJoin *join, const Path *probe)
-{
-	double wanted = lj_is_likely_to_stop(join) ? join->root->tuple_fraction : 0;
-
-	/* A number of rows tells a share only of the query's last join. */
-	if (wanted >= 1 && !bms_is_subset(join->root->all_baserels, join->rel->relids))
-		return 0;
-	if (wanted >= 1)
-		wanted = Min(wanted / join->rel->rows, 1);
-	return (wanted > 0 ? wanted : 1) * join->main->rows * probe->total_cost;
-}
-
-/*
- * Might PostgreSQL ask a foreign side for each main row?  Not if it has a plan for this
- * join that is far cheaper, for as many rows as are wanted.
- */
+/* Might PostgreSQL ask a foreign side for each main row?  See traffic.c. */
 bool
 lj_stock_may_loop(const LjJoin *join)
 {
-	Path *probe = lj_stock_loop_path(join->main, join->lookup);
+	RelOptInfo *whole = join->lookup;
 
-	if (!join->side.foreign || probe == NULL)
+	if (!join->side.foreign || lj_stock_loop_path(join->main, join->lookup) == NULL)
 		return false;
-	foreach_ptr(Path, other, join->rel->pathlist)
-		if (other->param_info == NULL && lj_path_info(other) == NULL)
-			return LJ_HASH_JOIN_SHARE * cost_of_probes(join, probe) < other->total_cost;
-	return true;
-}
-
-/* If it might: could it as well read that side once? */
-bool
-lj_stock_loop_is_unsure(const LjJoin *join)
-{
-	return cost_of_probes(join, lj_stock_loop_path(join->main, join->lookup)) >
-		   join->lookup->cheapest_total_path->total_cost;
+	if (!lj_competes() || !IS_SIMPLE_REL(whole))
+		return true;
+	whole = find_base_rel(join->root, bms_singleton_member(lj_base_relids(whole)));
+	return lj_notes_on(whole)->stock_loops || lj_notes_on(join->lookup)->stock_loops;
 }
 
 /*
@@ -113,16 +89,16 @@ lj_index_may_beat_range(const LjJoin *join)
 	double rows_per_search =
 		lj_reads_foreign_table(join->root, join->lookup) ? LJ_REQUEST_PRICE : 1;
 	bool is_paged =
-		rows_per_search == 1 &&
 		2 * lj_likely_bytes(join->lookup->rows, join->lookup->cheapest_total_path) >
-			(double) lj_join_memory_limit();
+		lj_likely_room(join);
 
 	return enable_nestloop &&
 		   ((lj_stock_loop_path(join->main, join->lookup) != NULL &&
-			 (is_paged || join->main->rows * rows_per_search < join->lookup->rows)) ||
+			 ((is_paged && rows_per_search == 1) ||
+			  join->main->rows * rows_per_search < join->lookup->rows)) ||
 			((join->type == JOIN_INNER || join->type == JOIN_SEMI) &&
 			 lj_stock_loop_path(join->lookup, join->main) != NULL &&
-			 join->lookup->rows < join->main->rows));
+			 (is_paged || join->lookup->rows < join->main->rows)));
 }
 
 /*

@@ -80,7 +80,7 @@ price_requests(const LjJoin *join, Path *main, Path *lookup)
 					MISJUDGEMENT);
 	if (join->root->tuple_fraction >= 1 && lj_is_likely_to_stop(join))
 		keys = Min(keys, join->root->tuple_fraction);
-	return is_batched ? keys : keys * LJ_REQUEST_PRICE;
+	return keys + keys * LJ_REQUEST_PRICE / (is_batched ? lj_batch_size : 1);
 }
 
 /*
@@ -171,18 +171,6 @@ locking_costs_more(const LjJoin *join, Path *main, Path *lookup)
 }
 
 /*
- * Where PostgreSQL may loop, requests go on until the loop would have paid for a load. If
- * it reads the table once after all, tiny batches have by then cost far more than that.
- */
-static bool
-requests_may_last_too_long(const LjJoin *join, const LjPathInfo *info)
-{
-	return info->start_mode != LJ_MODE_ONCE && info->stock_may_loop &&
-		   lj_stock_loop_is_unsure(join) &&
-		   (lj_batch_size < LJ_KEY_PRICE || !lj_may_read_ahead(join));
-}
-
-/*
  * Are batches so small that requests would cost more than a load, while a load could read
  * or lock more than PostgreSQL's plan?  A merge with sorted remote rows may end early.
  */
@@ -235,7 +223,9 @@ lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 		lj_stock_loop_is_near(join->main, join->lookup))
 		return "a nested loop costs about as much as a load";
 	if (!loads && join->side.foreign &&
-		(info->stock_may_loop || lj_has_sorted_path(join->lookup)) &&
+		(info->stock_may_loop || lj_has_sorted_path(join->lookup) ||
+		 (join->type == JOIN_INNER && join->root->tuple_fraction >= 1 &&
+		  lj_is_likely_to_stop(join))) &&
 		lj_server_may_refuse_keys(join))
 		return "the remote server may be unable to search by this key";
 	if (info->stock_may_loop && lj_stock_loop_is_near(join->main, join->lookup) &&
@@ -244,8 +234,7 @@ lj_why_yield(const LjJoin *join, Path *path, Path *main, Path *lookup,
 	if (is_likely_to_page(join, path, main, lookup, info->start_mode) ||
 		may_scan_file_for_ranges(join, lookup))
 		return "it might not fit the memory limit, and PostgreSQL's join spills less";
-	if (neither_mode_is_safe(join, main, lookup) ||
-		requests_may_last_too_long(join, info))
+	if (neither_mode_is_safe(join, main, lookup))
 		return "requests would cost more than a load, and a load might read or lock too much";
 	if (stock_reads_part_of_main(join))
 		return "it is better to ask the other side by key";

@@ -8,6 +8,7 @@
 #include "access/table.h"
 #include "catalog/pg_statistic.h"
 #include "foreign/fdwapi.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
@@ -336,12 +337,18 @@ lj_examine_side_of(const LjJoin *join)
 }
 
 static bool
-server_refuses_key(const LjKeyTest *test, const LjRemoteTable *table)
+server_refuses_key(const LjJoinKey *key, const LjKeyTest *test,
+				   const LjRemoteTable *table)
 {
+	/* Integers are sent in the lookup side's type. */
+	bool needs_array =
+		key->alternative && !(lj_is_integer_type(exprType((Node *) key->main)) &&
+							  lj_is_integer_type(exprType((Node *) key->lookup)));
 	ListCell *cell;
 
 	foreach(cell, test->trace.bases)
-		if (lj_why_not_sent(lfirst(cell), table, false) != NULL)
+		if (lj_why_not_sent(lfirst(cell), table, false) != NULL ||
+			(needs_array && !lj_suits_array(lfirst(cell), table, test->op)))
 			return true;
 	return table->why_unrepeatable != NULL || table->prunes_wrongly;
 }
@@ -368,7 +375,7 @@ lj_server_may_refuse_keys(const LjJoin *join)
 									 member->rel->relid);
 			LjKeyTest test = test_key(root, key, linitial(own), &survey);
 
-			if (server_refuses_key(&test, table))
+			if (server_refuses_key(key, &test, table))
 				return true;
 		}
 	}
