@@ -102,7 +102,7 @@ can_be_asked(const PlannedScan *planned)
 	return scan->fdw_scan_tlist == NIL && member->wrapper->max_keys > 0 &&
 		   !member->wrapper->writes_here &&
 		   (lj_mode != LJ_MODE_AUTO || !is_small(member)) &&
-		   lj_obstacle_in_base(planned->root, rel, false) == NULL;
+		   lj_obstacle_in_scan(planned->root, rel) == NULL;
 }
 
 /* As in join/plan/locks.c, a target's rows are locked by their writes. */

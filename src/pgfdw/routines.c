@@ -9,6 +9,7 @@
 static const LjRemoteRoutines routines = {
 	.learn_tables = lj_learn_remote_tables,
 	.last_known_table = lj_last_known_remote_table,
+	.recall_table = lj_recall_remote_table,
 	.is_fresh = lj_is_fresh,
 	.forget_tables = lj_forget_remote_tables,
 	.load_has_more_rows = lj_load_has_more_rows,

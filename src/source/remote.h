@@ -156,6 +156,7 @@ typedef struct LjRemoteRoutines
 	/* What relations really are. */
 	int (*learn_tables)(List *inquiries, Snapshot snapshot);
 	LjRemoteTable *(*last_known_table)(Oid relid, Oid user);
+	LjRemoteTable *(*recall_table)(LjInquiry question);
 	bool (*is_fresh)(const LjRemoteTable *table);
 	void (*forget_tables)(void);
 	bool (*load_has_more_rows)(struct LjSource *source, Snapshot snapshot, double rows,

@@ -71,6 +71,12 @@ def test_only_rows_that_may_pass_are_fetched(metered, kind):
         "SELECT id FROM event WHERE day > current_date - 3 FOR UPDATE",
         "UPDATE event SET owner = owner || id WHERE day > current_date - 3 RETURNING *",
         "DELETE FROM event WHERE day > current_date - 3 RETURNING id",
+        """CREATE TEMP TABLE copy (n serial, id int);
+        INSERT INTO copy (id) SELECT id FROM event WHERE tenant = tenant() RETURNING id""",
+        """SELECT (SELECT count(*) FROM main WHERE tenant < id), random() < 2
+        FROM event WHERE day > current_date - 3""",
+        """UPDATE event SET (owner, shared) = (SELECT id::text, true FROM main LIMIT 1)
+        WHERE day > current_date - 3 RETURNING owner, shared""",
         "INSERT INTO event SELECT -id FROM event WHERE day > current_date - 3 RETURNING id",
         "SELECT id FROM main JOIN event USING (tenant) WHERE day > current_date - 3",
         "SELECT (SELECT sum(id) FROM event WHERE day > current_date - 3) FROM main",
@@ -168,7 +174,7 @@ def test_no_row_is_lost_where_the_clocks_change(metered, zone, day):
                              timestamp '{day}' + interval '4 days', '20 min') wall"""
     )
     db = client.db
-    db.set({"timezone": zone})
+    db.set({"timezone": zone, "lookupjoin.mode": "cached"})
     instants = f"""SELECT (timestamptz '{day} 00:00' + n * interval '50 min')::text
         FROM generate_series(-2, 5) n"""
     for (instant,) in db.run(instants):
@@ -201,8 +207,20 @@ def test_what_is_not_known_to_be_safe_stays_here(metered):
         assert client.check(sql).rows >= ROWS, sql
 
 
-def test_a_row_by_its_key_costs_no_look_at_the_catalog(client):
-    sql = "SELECT id FROM event WHERE id = 1 AND day > current_date - 3"
+def test_partitions_share_a_look_at_the_catalog(client):
+    client.db.run("CREATE TABLE parts (id int, day date) PARTITION BY LIST (id)")
+    for n in range(20):
+        client.db.run(
+            f"""CREATE FOREIGN TABLE part{n} PARTITION OF parts FOR VALUES IN ({n})
+            SERVER plain OPTIONS (schema_name 'remote', table_name 'event')"""
+        )
+    load = client.check("SELECT count(*) FROM parts WHERE day > current_date - 1")
+    assert load.rows < 500 and load.requests <= 23
+
+
+@pytest.mark.parametrize("key", ["id = 1", "id IN (1, 2)", "tenant = 1"])
+def test_a_few_rows_cost_no_look_at_the_catalog(client, key):
+    sql = f"SELECT id FROM event WHERE {key} AND day > current_date - 3"
     client.check(sql)
     assert client.check(sql).requests == 1
 

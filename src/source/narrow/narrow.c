@@ -14,6 +14,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -23,7 +24,7 @@
 #include "source/narrow/narrow.h"
 #include "source/relabel.h"
 
-/* A look at the remote catalog may take as long as fetching these. */
+/* Making a request takes as long as fetching these. */
 #define LEAST_ROWS (2 * LJ_REQUEST_PRICE)
 
 /* What may be spent: so much in a statement, and this part of each leaf's rows. */
@@ -65,12 +66,28 @@ count_distinct(const LjRemoteTable *table, Expr *expr)
 			   1);
 }
 
-/* The share of the rows that a filter "column = value" lets the server send. */
+/* The share of the rows that "column = value" or "column IN (...)" lets the server send.
+ */
 static double
 share_sent(const LjRemoteTable *table, OpExpr *op)
 {
+	ScalarArrayOpExpr *any = (ScalarArrayOpExpr *) op;
+	const Const *list =
+		IsA(any, ScalarArrayOpExpr) && any->useOr ? lsecond(any->args) : NULL;
+
+	if (!lj_is_immutable(op))
+		return 1;
+	if (list != NULL && IsA(list, Const) && !list->constisnull &&
+		lj_strategy_of(any->opno, exprType(linitial(any->args))) == BTEqualStrategyNumber)
+	{
+		ArrayType *array = DatumGetArrayTypeP(list->constvalue);
+
+		return Min(ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) /
+					   count_distinct(table, linitial(any->args)),
+				   1);
+	}
 	for (int i = 0; IsA(op, OpExpr) && list_length(op->args) == 2 && i < 2; i++)
-		if (!contain_var_clause(list_nth(op->args, 1 - i)) && lj_is_immutable(op) &&
+		if (!contain_var_clause(list_nth(op->args, 1 - i)) &&
 			lj_strategy_from(op, i, exprType(list_nth(op->args, i))) ==
 				BTEqualStrategyNumber)
 			return 1 / count_distinct(table, list_nth(op->args, i));
@@ -371,28 +388,32 @@ add_dimension(const LjNarrower *narrower, Outlook outlook, LjDimension *dimensio
 		add_bounds(narrower, outlook, dimension, bounded);
 }
 
+/* A look at the remote catalog takes about as long as loading a small table. */
 static bool
-is_worth_it(const LjNarrower *narrower, Outlook outlook)
+is_worth_it(const LjNarrower *narrower, const LjRemoteTable *table, Outlook *outlook)
 {
-	return narrower->source->narrowing->is_forced || outlook.rows >= LEAST_ROWS;
+	*outlook = foresee(narrower, table);
+	return narrower->source->narrowing->is_forced ||
+		   outlook->rows >= (table != NULL && !lj_remote->is_fresh(table)
+								 ? LJ_SMALL_SOURCE_ROWS
+								 : LEAST_ROWS);
 }
 
-/* An old record may spare a small request the look at the remote catalog. */
 static void
 narrow_ask(const LjNarrower *narrower)
 {
 	const LjLeaf *leaf = narrower->ask->leaf;
-	Outlook outlook = foresee(narrower, lj_leaf_remote_table(leaf));
+	Outlook outlook;
 
-	if (!is_worth_it(narrower, outlook))
+	if (!is_worth_it(narrower, lj_leaf_remote_table(leaf), &outlook))
 		return;
 	if (leaf->plain && leaf->wrapper->open_plans)
 	{
 		Oid user = lj_reading_user(leaf->query, linitial(leaf->query->rtable));
 
-		outlook = foresee(
-			narrower, lj_learn_for_narrowing(narrower, (LjInquiry){leaf->relid, user}));
-		if (!is_worth_it(narrower, outlook))
+		if (!is_worth_it(narrower,
+						 lj_learn_for_narrowing(narrower, (LjInquiry){leaf->relid, user}),
+						 &outlook))
 			return;
 	}
 	add_stable_values(narrower);

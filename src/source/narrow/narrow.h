@@ -45,6 +45,7 @@ typedef struct LjNarrowing
 {
 	/* The owner sets these before the first request. */
 	List *dimensions;
+	List *tables;		  /* the statement's */
 	bool is_forced;		  /* must all be sent that is safe, whatever it saves? */
 	bool stock_reads_all; /* would PostgreSQL's plan fetch every row? */
 	bool is_unsteady;	  /* may settings change while the statement runs? */

@@ -8,6 +8,9 @@
 
 #include "access/stratnum.h"
 #include "access/transam.h"
+#include "catalog/partition.h"
+#include "catalog/pg_class.h"
+#include "foreign/fdwapi.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/array.h"
@@ -25,12 +28,34 @@
 /* For a wrapper that takes no array, and has the key's ORs to take as well. */
 #define MOST_ORS 200
 
-/* With statistics, by which narrow.c tells what a condition can save. */
+/*
+ * With statistics, by which narrow.c tells what a condition can save.  If the server has
+ * to be asked, the table's sibling partitions there share the query.
+ */
 LjRemoteTable *
 lj_learn_for_narrowing(const LjNarrower *narrower, LjInquiry question)
 {
+	Oid server = GetForeignServerIdByRelId(question.relid);
+	List *questions = list_make1(&question);
+
 	question.wants_statistics = true;
-	lj_ask_catalog(narrower->source, list_make1(&question), narrower->snapshot);
+	if ((question.answer = lj_remote->recall_table(question)) != NULL)
+		return question.answer;
+	foreach_oid(relid, narrower->source->narrowing->tables)
+	{
+		LjInquiry *other;
+
+		if (!get_rel_relispartition(question.relid) || !get_rel_relispartition(relid) ||
+			get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE ||
+			GetForeignServerIdByRelId(relid) != server ||
+			get_partition_parent(relid, true) !=
+				get_partition_parent(question.relid, true))
+			continue;
+		other = memcpy(palloc(sizeof(LjInquiry)), &question, sizeof(LjInquiry));
+		other->relid = relid;
+		questions = lappend(questions, other);
+	}
+	lj_ask_catalog(narrower->source, questions, narrower->snapshot);
 	return question.answer;
 }
 

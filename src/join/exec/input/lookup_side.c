@@ -184,6 +184,7 @@ lj_side_start_narrowing(LjNode *node)
 	node->source->narrowing = palloc(sizeof(LjNarrowing));
 	*node->source->narrowing = (LjNarrowing){
 		plan->dimensions,
+		list_tables(lj_node_estate(node)),
 		.is_forced = plan->asked_mode != LJ_MODE_AUTO,
 		.stock_reads_all = !plan->stock_may_loop &&
 						   !lj_reading_may_stop(plan->main_reading, lj_node_estate(node)),

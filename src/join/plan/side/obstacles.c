@@ -155,9 +155,8 @@ is_left_to_others(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *rte)
 						  (rte->rtekind == RTE_SUBQUERY && lj_reads_own_scan(root, rel)));
 }
 
-/* With holds_back, the caller applies the filters that have a subquery. */
-const char *
-lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
+static const char *
+find_obstacle(PlannerInfo *root, RelOptInfo *rel, List *columns, bool holds_back)
 {
 	RangeTblEntry *rte = root->simple_rte_array[rel->relid];
 
@@ -173,7 +172,7 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 		return "the lookup side has a lateral reference";
 	if (is_left_to_others(root, rel, rte))
 		return SCANNED_BY_OTHERS;
-	if (!lj_is_repeatable(root, (Node *) rel->reltarget->exprs))
+	if (!lj_is_repeatable(root, (Node *) columns))
 		return "a column of the lookup side is volatile or has a subquery";
 	foreach_ptr(RestrictInfo, info, rel->baserestrictinfo)
 	{
@@ -186,6 +185,20 @@ lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 	}
 	return rte->rtekind == RTE_SUBQUERY ? obstacle_in_subquery(root, rel, rte->subquery)
 										: NULL;
+}
+
+/* With holds_back, the caller applies the filters that have a subquery. */
+const char *
+lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
+{
+	return find_obstacle(root, rel, rel->reltarget->exprs, holds_back);
+}
+
+/* For a query of a table's bare columns, whatever the statement computes from them. */
+const char *
+lj_obstacle_in_scan(PlannerInfo *root, RelOptInfo *rel)
+{
+	return find_obstacle(root, rel, NIL, false);
 }
 
 static bool

@@ -47,6 +47,7 @@ extern bool lj_is_repeatable(PlannerInfo *root, Node *expr);
 extern bool lj_waits_for_subplans(const RestrictInfo *clause);
 extern const char *lj_obstacle_in_base(PlannerInfo *root, RelOptInfo *rel,
 									   bool holds_back);
+extern const char *lj_obstacle_in_scan(PlannerInfo *root, RelOptInfo *rel);
 extern const char *lj_obstacle_of_locks(PlannerInfo *root, RelOptInfo *rel);
 extern Expr *lj_outer_twin(PlannerInfo *root, const LjJoined *joined, Node *column);
 extern const char *lj_obstacle_in_whole(PlannerInfo *root, RelOptInfo *rel);
