@@ -130,6 +130,7 @@ note_scan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path, List
 	if (!IS_SIMPLE_REL(rel) || path->path.param_info != NULL)
 		return scan;
 	planned.tested = lj_plan_narrowing(&(LjSides){root, NULL, rel}, NULL, &planned.plan);
+	planned.plan.narrows |= lj_has_late_value(scan->scan.plan.qual);
 	if (!planned.plan.narrows || !can_be_asked(&planned) ||
 		!describe_order(&planned, path->path.pathkeys))
 		return scan;
@@ -149,7 +150,7 @@ lj_watch_foreign_scan(PlannerInfo *root, RelOptInfo *rel)
 	if (lj_enabled == LJ_ENABLED_OFF || lj_mode == LJ_MODE_ONCE || lj_plans_request(root))
 		return;
 	foreach_ptr(const RestrictInfo, filter, rel->baserestrictinfo)
-		may_narrow |= !lj_is_immutable(filter->clause);
+		may_narrow |= lj_has_late_value(filter->clause);
 	if (!may_narrow || lj_is_correlated(root))
 		return;
 	watch = palloc(sizeof(Watch));
@@ -203,6 +204,7 @@ narrow_scan(LjRewrite *rewrite, const PlannedScan *planned, Plan **slot, LjDeman
 	tlist = (List *) lj_lift_columns((Node *) scan->plan.targetlist, &columns);
 	plan.leaves = make_leaves(planned, columns, &plan.params);
 	plan.main_reading.demand = demand;
+	plan.runs_init_plans = lj_may_run_init_plans(&rewrite->hazards, plan.params);
 	plan.locking = choose_locking(root, rel);
 	plan.size_known = !lj_size_is_a_guess(linitial(lj_members_of(root, rel)));
 	plan.peers = list_length(lj_notes_on(root->glob)->foreign_scans);

@@ -209,3 +209,17 @@ lj_only_draws_from_sequence(void *expr)
 {
 	return !lj_may_repeat(expr) && !contain_volatile_functions_not_nextval(expr);
 }
+
+static bool
+has_param(Node *node, void *unused)
+{
+	return node != NULL &&
+		   (IsA(node, Param) || expression_tree_walker(node, has_param, NULL));
+}
+
+/* Has it a value that only the running statement knows: a stable one, or a parameter? */
+bool
+lj_has_late_value(void *expr)
+{
+	return has_param(expr, NULL) || !lj_is_immutable(expr);
+}

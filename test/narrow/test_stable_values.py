@@ -37,6 +37,9 @@ FILTERS = [
     "tenant = tenant() OR current_user = 'nobody'",
     "tenant = ANY (string_to_array(current_setting('app.tenant') || ',3', ',')::int[])",
     "owner = 'user' || current_setting('app.tenant')",
+    "id < coalesce((SELECT max(tenant) FROM main), 0)",
+    "day > current_date - (SELECT tenant FROM main ORDER BY 1 LIMIT 1)",
+    "id > coalesce((SELECT max(id) FROM remote.event WHERE id < 5990), 0)",
     "(id < 10 AND id <> tenant()) OR day = current_date",
 ]
 
@@ -130,6 +133,20 @@ def test_a_value_that_fails_raises_only_where_the_scan_would(client):
     assert client.db.run("EXECUTE q (0)") == [(0,)]
     with pytest.raises(Exception, match="invalid input syntax"):
         client.db.run("EXECUTE q (5)")
+
+
+@pytest.mark.parametrize(
+    "subquery",
+    [
+        "SELECT tenant FROM main",
+        "SELECT max(1 / (tenant - 9)) FROM main",
+        "SELECT max(tenant) FROM main WHERE 1 / (tenant - 9) > 0",
+        "SELECT (SELECT tenant FROM main) FROM main LIMIT 1",
+    ],
+)
+def test_a_subquery_that_might_fail_is_not_run_early(client, subquery):
+    sql = f"SELECT count(*) FROM event WHERE id < 0 AND id > coalesce(({subquery}), 0)"
+    assert client.check(sql).rows < 10
 
 
 def test_a_setting_that_changes_between_rows_is_followed(client):

@@ -111,6 +111,7 @@ carry_plan(LjPlan *plan, Lane *private, Lane *exprs)
 	carry_reading(&plan->lookup_reading, private);
 	carry_reading(&plan->narrowing, private);
 	plan->narrows = carry_int(private, plan->narrows);
+	plan->runs_init_plans = carry_int(private, plan->runs_init_plans);
 	plan->is_scan = carry_int(private, plan->is_scan);
 	plan->dimensions = carry_dimensions(plan->dimensions, private);
 	plan->single_match = carry_int(private, plan->single_match);

@@ -106,9 +106,10 @@ typedef struct LjPlan
 
 	/* What narrows its requests besides: see source/narrow/narrow.h. */
 	bool narrows;
-	bool is_scan;		 /* has it no join to do, but only this? */
-	List *dimensions;	 /* their tested expressions are the last outputs of each leaf */
-	LjReading narrowing; /* of values that depend on settings */
+	bool is_scan;		  /* has it no join to do, but only this? */
+	bool runs_init_plans; /* may it, for their values? */
+	List *dimensions;	  /* their tested expressions are the last outputs of each leaf */
+	LjReading narrowing;  /* of values that depend on settings */
 
 	/* In a correlated subquery: see next_runs.c. */
 	List *forecasts;

@@ -332,3 +332,71 @@ lj_statement_hazards(LjHazards *context)
 			hazards |= subplan_hazards(context, id, false);
 	return hazards;
 }
+
+static bool shows_if_early(Node *node, LjHazards *context);
+
+static bool
+is_harmless(int hazards)
+{
+	return !(hazards & ~LJ_HAZARD_SCANS);
+}
+
+/* The built-in min() and max() of a scalar raise no error. */
+static bool
+is_extreme(const Aggref *aggregate)
+{
+	const char *name = get_func_name(aggregate->aggfnoid);
+
+	return aggregate->aggfnoid < FirstGenbkiObjectId &&
+		   !type_is_rowtype(aggregate->aggtype) && !type_is_array(aggregate->aggtype) &&
+		   (strcmp(name, "min") == 0 || strcmp(name, "max") == 0);
+}
+
+/* Does the plan of a scalar subquery return one row at most, and without any hazard? */
+static bool
+gives_one_value(LjHazards *context, Plan *plan)
+{
+	bool is_single = (IsA(plan, Agg) && ((Agg *) plan)->aggstrategy == AGG_PLAIN &&
+					  ((Agg *) plan)->groupingSets == NIL) ||
+					 lj_rows_taken(plan, 0) == 1 ||
+					 (IsA(plan, Result) && outerPlan(plan) == NULL);
+
+	context->init_plans = list_concat_unique_ptr(context->init_plans, plan->initPlan);
+	return is_single &&
+		   !shows_if_early((Node *) list_make3(plan->targetlist, plan->qual,
+											   lj_plan_special_exprs(plan)),
+						   context) &&
+		   (outerPlan(plan) == NULL ||
+			is_harmless(lj_plan_hazards(context, outerPlan(plan), false)));
+}
+
+static bool
+shows_if_early(Node *node, LjHazards *context)
+{
+	const Param *param = (const Param *) node;
+	const Aggref *aggregate = (const Aggref *) node;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Param) && param->paramkind == PARAM_EXEC)
+	{
+		foreach_ptr(SubPlan, subplan, context->init_plans)
+			if (subplan->subLinkType == EXPR_SUBLINK &&
+				list_member_int(subplan->setParam, param->paramid))
+				return !gives_one_value(
+					context, *lj_subplan_slot(context->statement, subplan->plan_id));
+		return true;
+	}
+	if (IsA(node, Aggref) ? !is_extreme(aggregate)
+						  : !is_harmless(lj_operation_hazards(node)))
+		return true;
+	return expression_tree_walker(node, shows_if_early, context);
+}
+
+/* May the InitPlans of some parameters be run, although nothing might have needed them?
+ */
+bool
+lj_may_run_init_plans(LjHazards *context, List *params)
+{
+	return !shows_if_early((Node *) params, context);
+}

@@ -44,5 +44,6 @@ extern int lj_expr_hazards(LjHazards *context, Node *expr);
 extern int lj_node_hazards(LjHazards *context, Plan *plan, bool from_second_row);
 extern int lj_plan_hazards(LjHazards *context, Plan *plan, bool from_second_row);
 extern int lj_statement_hazards(LjHazards *context);
+extern bool lj_may_run_init_plans(LjHazards *context, List *params);
 
 #endif

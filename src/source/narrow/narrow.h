@@ -50,6 +50,8 @@ typedef struct LjNarrowing
 	bool stock_reads_all; /* would PostgreSQL's plan fetch every row? */
 	bool is_unsteady;	  /* may settings change while the statement runs? */
 	bool params_vary;	  /* from one scan to the next? */
+	bool is_scan; /* then a filter with a parameter may be one that is kept back */
+	bool runs_init_plans; /* may it, for their values? */
 	bool hides_rows;	  /* has the statement a policy or a barrier? */
 	int peers;			  /* the sources that share the statement's allowance */
 	double scanned_rows;  /* by the planner's estimate, or else a guess */

@@ -66,7 +66,8 @@ typedef struct Binding
 	bool lacks_value;
 } Binding;
 
-/* An InitPlan that has yet to run must not, since its error could not be taken back. */
+/* An InitPlan that might fail must not be run, since its error could not be taken back.
+ */
 static Node *
 bind_params(Node *node, Binding *binding)
 {
@@ -79,7 +80,9 @@ bind_params(Node *node, Binding *binding)
 		return expression_tree_mutator(node, bind_params, binding);
 	known = params == NULL || binding->source->narrowing->params_vary
 				? NULL
-				: params->paramFetch(params, param->paramid, true, &workspace);
+				: params->paramFetch(params, param->paramid,
+									 !binding->source->narrowing->runs_init_plans,
+									 &workspace);
 	binding->lacks_value |= known == NULL || !OidIsValid(known->ptype);
 	if (binding->lacks_value)
 		return node;
@@ -299,7 +302,10 @@ lj_match_stable_values(const LjNarrower *narrower)
 	foreach_ptr(Expr, filter, lj_leaf_filters(narrower->ask->leaf))
 	{
 		int shapes = list_length(narrowing->sent);
-		Expr *condition = lj_is_immutable(filter) ? NULL : match_filter(narrower, filter);
+		Expr *condition =
+			(narrowing->is_scan ? lj_has_late_value(filter) : !lj_is_immutable(filter))
+				? match_filter(narrower, filter)
+				: NULL;
 
 		if (condition != NULL)
 			conditions = lappend(conditions, condition);

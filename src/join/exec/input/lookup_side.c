@@ -190,6 +190,8 @@ lj_side_start_narrowing(LjNode *node)
 						   !lj_reading_may_stop(plan->main_reading, lj_node_estate(node)),
 		.is_unsteady = !lj_reading_may_be_early(plan->narrowing, lj_node_estate(node)),
 		.params_vary = plan->correlated,
+		.is_scan = plan->is_scan,
+		.runs_init_plans = plan->runs_init_plans,
 		.hides_rows = lj_may_hide_rows(lj_node_estate(node)),
 		.peers = plan->peers,
 		.passing_rows = plan->size_known ? child->plan_rows : 0,
