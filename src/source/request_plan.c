@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "compat.h"
+#include "safety/expression.h"
 #include "settings.h"
 #include "source/ask.h"
 
@@ -212,6 +213,31 @@ filter_arm(Query *arm, Expr *filter)
 	return query;
 }
 
+/*
+ * To estimate a filter, the planner computes its stable functions.  They may be slow, or
+ * fail, and the statement might never call them.  It does not look into a COALESCE.
+ */
+static Node *
+hide_stable_filters(Node *condition)
+{
+	List *filters = make_ands_implicit((Expr *) condition);
+	ListCell *cell;
+
+	foreach(cell, filters)
+	{
+		CoalesceExpr *hidden;
+
+		if (lj_is_immutable(lfirst(cell)))
+			continue;
+		hidden = makeNode(CoalesceExpr);
+		hidden->coalescetype = BOOLOID;
+		hidden->args = list_make2(lfirst(cell), makeBoolConst(false, false));
+		hidden->location = -1;
+		lfirst(cell) = hidden;
+	}
+	return filters != NIL ? (Node *) make_ands_explicit(filters) : NULL;
+}
+
 /* The planner takes no filter into an EXCEPT.  Ours splits no group, and may go there. */
 static Query *
 filtered_query(const LjLeaf *leaf, Expr *filter)
@@ -219,6 +245,8 @@ filtered_query(const LjLeaf *leaf, Expr *filter)
 	Query *query = copyObject(leaf->query);
 	Query *except = leaf->derived && filter != NULL ? find_except(query) : NULL;
 
+	if (leaf->trusted && leaf->plain && leaf->wrapper->open_plans)
+		query->jointree->quals = hide_stable_filters(query->jointree->quals);
 	if (except == NULL)
 		query->jointree->quals = make_and_qual(query->jointree->quals, (Node *) filter);
 	foreach_ptr(RangeTblEntry, arm, except ? except->rtable : NIL)
