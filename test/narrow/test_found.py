@@ -1,6 +1,9 @@
 """Narrowed statements in which the differential tester has found a fault."""
 
 import pytest
+from joins import assert_same_rows, need_wrapper, stock_rows
+
+from harness.mariadb import mariadb
 
 TABLES = """
 CREATE TABLE remote.sale AS
@@ -31,3 +34,35 @@ def test_the_middle_of_a_snowflake_may_have_children(metered, parent, child):
         JOIN sale s ON s.store = t.id AND s.id > t.id + 19000 WHERE r.name = 'r3'"""
     )
     assert load.rows <= 50
+
+
+def test_a_value_is_compared_under_the_cast_of_its_filter(metered):
+    client = metered(
+        """CREATE TABLE remote.word AS
+        SELECT n AS id, ('k' || n % 100)::varchar AS code
+        FROM generate_series(1, 20000) n"""
+    )
+    client.db.run("SET app.word = 'k7'")
+    sql = "SELECT id FROM word WHERE code = current_setting('app.word')::char(5)"
+    assert client.check(sql).rows < 250
+
+
+def test_an_equality_that_is_sent_does_not_replace_its_filter(db):
+    """MariaDB ignores case and trailing spaces."""
+    need_wrapper(db, "mysql_fdw")
+    with mariadb() as maria:
+        maria.declare(db, "s")
+        maria.run(
+            """CREATE TABLE word AS SELECT seq AS id,
+            concat(elt(seq % 3 + 1, 'k', 'K', 'k'), seq % 100, space(seq % 3 DIV 2))
+            AS code FROM seq_1_to_6000"""
+        )
+        db.run(
+            """CREATE FOREIGN TABLE word (id int, code text)
+            SERVER s OPTIONS (dbname 'test'); SET app.word = 'k7'"""
+        )
+        sql = "SELECT id FROM word WHERE code = current_setting('app.word')"
+        assert "Conditions Sent: code = ?" in str(db.run(f"EXPLAIN ANALYZE {sql}"))
+        expected = stock_rows(db, sql)
+        assert len(expected) == 20
+        assert_same_rows(db.run(sql), expected)

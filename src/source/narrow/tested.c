@@ -28,6 +28,9 @@
 /* For a wrapper that takes no array, and has the key's ORs to take as well. */
 #define MOST_ORS 200
 
+/* Any negative type modifier stands for none, and the parser gives only -1. */
+#define UNUSED_TYPMOD (-2)
+
 /*
  * With statistics, by which narrow.c tells what a condition can save.  If the server has
  * to be asked, the table's sibling partitions there share the query.
@@ -174,14 +177,35 @@ make_constant(Oid type, Datum value)
 	return (Expr *) constant;
 }
 
+/*
+ * The planner would put "column = constant" into one equivalence class with a filter
+ * "column = value", and make new clauses for both.  Those would not test the rows here,
+ * and might lack a cast that we have spelt out.  Under a type modifier that means
+ * nothing, the column is another expression to the planner, and the same to a wrapper.
+ */
+static Expr *
+set_apart(Expr *column)
+{
+	if (!IsA(column, RelabelType))
+		column = (Expr *) makeRelabelType(column, exprType((Node *) column), -1,
+										  exprCollation((Node *) column),
+										  COERCE_IMPLICIT_CAST);
+	((RelabelType *) column)->resulttypmod = UNUSED_TYPMOD;
+	return column;
+}
+
 static Expr *
 compare_with(const LjTested *tested, int16 strategy, Datum value)
 {
 	Oid type = tested->type;
 	Oid op = strategy == BTEqualStrategyNumber ? tested->test.op
 											   : lj_btree_operator(type, strategy);
+	OpExpr *test = (OpExpr *) lj_compare_column(tested->leaf, &tested->test, op,
+												make_constant(type, value));
 
-	return lj_compare_column(tested->leaf, &tested->test, op, make_constant(type, value));
+	if (strategy == BTEqualStrategyNumber)
+		linitial(test->args) = set_apart(linitial(test->args));
+	return (Expr *) test;
 }
 
 /* Adds the test of one end of an interval, unless it cannot be sent. */
