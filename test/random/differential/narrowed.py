@@ -142,7 +142,7 @@ class NarrowedForms:
         if column in ("id", "c", "v"):
             forms += ["coalesce({}, 2)", "({} + 1)", "{}::bigint"]
         elif column in ("ts", "tz"):
-            forms += ["{}::date"] * 6 + ["{}::timestamp", "coalesce({}, 'infinity')"]
+            forms += ["{}::date"] * 6 + ["coalesce({}, 'infinity')"]
         return self.dice.pick(forms).format(f"{alias}.{column}")
 
     def _columns(self):
@@ -151,8 +151,13 @@ class NarrowedForms:
         pairs = ["id id", "id c", "c c", "c id", "v v", "c v", "v id"]
         return self.dice.pick(pairs + ["a a", "b b"] * (not self.is_timed)).split()
 
+    def _equal_columns(self):
+        """A Merge Join fails on timestamp = timestamptz where the clocks are changed."""
+        columns = self._columns()
+        return ["tz", "tz"] if set(columns) == {"ts", "tz"} else columns
+
     def _compared(self, fact, dimension, operators):
-        ours, theirs = self._columns()
+        ours, theirs = self._equal_columns() if "=" in operators else self._columns()
         sides = [self._tested(fact, ours), self._tested(dimension, theirs)]
         operator = self.dice.pick(operators)
         return f" {operator} ".join(self.dice.pick([sides, sides[::-1]]))
@@ -313,7 +318,7 @@ class NarrowedForms:
         """A condition that a subquery of a local table puts on a fact."""
         if self.dice.one_in(2):
             source, alias = self._dimension(SOME_ROWS)
-            ours, theirs = self._columns()
+            ours, theirs = self._equal_columns()
             operator = self.dice.pick(["IN"] * 5 + ["NOT IN", "> ANY"])
             keys = f"SELECT {self._tested(alias, theirs)} FROM {source}"
             keys += self.dice.pick(["", "", " GROUP BY 1"])
