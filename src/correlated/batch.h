@@ -127,5 +127,6 @@ extern const CustomScanMethods lj_read_ahead_methods;
 
 /* batch_scan.c */
 extern const CustomScanMethods lj_batch_methods;
+extern const char *lj_why_no_batches(PlanState *state);
 
 #endif

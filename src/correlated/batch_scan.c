@@ -28,6 +28,8 @@
 
 #define MAX_BUFFER_BYTES ((Size) 16 * 1024 * 1024)
 
+#define NO_DIRECT_READ "lookupjoin.direct_remote_read is off"
+
 typedef struct Batch
 {
 	CustomScanState state;
@@ -149,7 +151,7 @@ prepare(Batch *node)
 	if (estate->es_epq_active)
 		node->note = "a recheck must see the rows that were joined";
 	else if (!lj_direct_remote_read)
-		node->note = "lookupjoin.direct_remote_read is off";
+		node->note = NO_DIRECT_READ;
 	else if (lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		node->note = "an enclosing statement writes a foreign table";
 	if (node->note != NULL)
@@ -244,6 +246,17 @@ why_not_in_batches(Batch *node)
 		node->query.has_timeout = table->server.timeout > 0;
 	}
 	return NULL;
+}
+
+/* The same for a node that has not run, or NULL.  This may ask the remote catalog. */
+const char *
+lj_why_no_batches(PlanState *state)
+{
+	Batch *node = (Batch *) state;
+
+	if (!lj_direct_remote_read)
+		return NO_DIRECT_READ;
+	return node->wrapper->is_mysql ? NULL : why_not_in_batches(node);
 }
 
 /* Returns why there can be no batch, or NULL. */

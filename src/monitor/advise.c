@@ -3,281 +3,221 @@
  *		lookupjoin.advise(): how a query would read each of its foreign tables, and why.
  *
  * The query is planned and started as for EXPLAIN, which checks the caller's rights.  The
- * reasons are those that the planner, the node and the check of a request give.
+ * reasons are those that the planner, the node and the check of a request give.  This
+ *file walks the plan, and lets the node that reads a table speak for it.
  */
 #include "postgres.h"
 
 #include "funcapi.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
-#include "optimizer/optimizer.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "correlated/batch.h"
-#include "join/exec/node.h"
 #include "join/plan/path.h"
 #include "join/plan/restate/restate.h"
-#include "safety/plan_tree.h"
-#include "source/ask.h"
+#include "monitor/advice.h"
+#include "reasons.h"
+#include "safety/statement.h"
 
-#define BY_KEY "by key"
-#define TOTALS "totals"
-#define WHOLE "whole"
-
-#define IS_NAMED "it is a named lookup, which reads its source as its options say"
-#define TRY_CACHED "To compare, run it after SET lookupjoin.mode = cached."
-
-typedef struct Advice
-{
-	const char *read;
-	const char *reason;
-	const char *hint;
-	const LjSource *source; /* of the join that asks by key */
-} Advice;
-
-typedef struct Walk
+typedef struct Statement
 {
 	ReturnSetInfo *result;
 	LjDeclines declines;
-	PlanState *parent;
-	Advice above; /* of the node that reads this part of the plan; may be all NULL */
+	List *subplans; /* that have been visited; several expressions may share one */
+} Statement;
+
+typedef struct Walk
+{
+	Statement *statement;
+	LjAdvicePlace place;
+	LjAdvice above; /* of the node that reads this part of the plan, if any */
 } Walk;
 
-static bool
-is_by_key(Advice advice)
-{
-	return advice.read != NULL && strcmp(advice.read, BY_KEY) == 0;
-}
-
-/* Has the remote catalog asked, as before a first request.  NULL if that is by key. */
-static const char *
-check_source(LjNode *node)
-{
-	LjKeys nulls = {palloc0(LJ_MAX_KEY_COLUMNS * sizeof(Datum)),
-					memset(palloc(LJ_MAX_KEY_COLUMNS), true, LJ_MAX_KEY_COLUMNS), 1};
-	List *asks = NIL;
-
-	foreach_ptr(LjLeaf, leaf, node->source->leaves)
-	{
-		LjAsk *ask = palloc(sizeof(LjAsk));
-
-		*ask = (LjAsk){leaf, nulls, list_make1_int(0)};
-		asks = lappend(asks, ask);
-	}
-	lj_verify_asks(node->source, asks, GetActiveSnapshot(), NULL);
-	return lj_why_not_by_key(node);
-}
-
-static Advice
-advise_on_join(LjNode *node)
-{
-	const char *reason = node->note;
-
-	if (node->named != NULL)
-		return (Advice){BY_KEY, IS_NAMED};
-	if (node->plan.start_mode != LJ_MODE_ONCE && node->source != NULL &&
-		(reason = check_source(node)) == NULL)
-		return (Advice){
-			BY_KEY,
-			node->plan.asked_mode == LJ_MODE_AUTO
-				? "a lookup join asks for its keys, and loads it if that turns out cheaper"
-				: "a lookup join asks for its keys",
-			NULL, node->source};
-	if (reason != NULL)
-		return (Advice){WHOLE, reason};
-	if (node->plan.asked_mode == LJ_MODE_ONCE)
-		return (Advice){WHOLE, "lookupjoin.mode is once", "RESET lookupjoin.mode."};
-	return (Advice){WHOLE, "loading it is expected to cost less than asking for the keys",
-					TRY_CACHED};
-}
-
-/* Makes the scan's request, which is then not sent.  That takes its parameters' values.
- */
-static Advice
-advise_on_narrowing(LjNode *node)
-{
-	LjRequest *request;
-
-	if (node->source == NULL || node->plan.params != NIL)
-		return (Advice){0};
-	lj_side_start_narrowing(node);
-	node->source->narrowing->is_unsteady = false;
-	node->source->narrowing->stock_reads_all =
-		node->plan.main_reading.demand != LJ_DEMAND_SOME;
-	request = lj_request_narrowed(node->source, GetActiveSnapshot());
-	if (request == NULL && node->plan.dimensions != NIL)
-		return (Advice){0};
-	if (request == NULL)
-		return (Advice){
-			WHOLE, "it is small, or its filter with a stable value cannot be sent",
-			"Compare a plain column, of the type that the remote column really has."};
-	lj_request_close(request);
-	foreach_ptr(const LjDimension, dimension, node->plan.dimensions)
-		if (dimension->was_sent)
-			return (Advice){BY_KEY, psprintf("it is sent the keys or bounds in \"%s\"",
-											 strVal(dimension->name))};
-	return (Advice){WHOLE, "no join gives it keys, but its stable values are sent"};
-}
-
-/* The caller's parameters and the values of InitPlans are as good as constants. */
-static bool
-has_changing_param(const EState *estate, const ForeignScan *scan)
-{
-	foreach_ptr(Param, param, scan->fdw_exprs)
-		if (IsA(param, Param) && param->paramkind == PARAM_EXEC &&
-			estate->es_param_exec_vals[param->paramid].execPlan == NULL)
-			return true;
-	return false;
-}
-
-static Advice
-advise_on_scan(const Walk *walk, const PlanState *state, Oid relid)
-{
-	const ForeignScan *scan = (const ForeignScan *) state->plan;
-	const LjDecline *best = NULL;
-
-	if (lj_wrapper_of(relid)->writes_here)
-		return (Advice){scan->fdw_exprs != NIL ? BY_KEY : WHOLE, IS_NAMED};
-	if (scan->operation != CMD_SELECT && state->state->es_plannedstmt->hasReturning)
-		return (Advice){WHOLE, "the remote server runs the write, and returns its rows"};
-	if (scan->operation != CMD_SELECT)
-		return (Advice){TOTALS, "the remote server runs the write"};
-	foreach_ptr(TargetEntry, column, scan->fdw_scan_tlist)
-		if (contain_agg_clause((Node *) column->expr))
-			return (Advice){TOTALS, "the remote server computes the aggregates"};
-	if (has_changing_param(state->state, scan))
-		return (Advice){BY_KEY,
-						"PostgreSQL makes a request for each value of a parameter"};
-	if (lj_enabled == LJ_ENABLED_OFF)
-		return (Advice){WHOLE, "lookupjoin.enabled is off",
-						"SET lookupjoin.enabled = on."};
-	foreach_ptr(const LjDecline, decline, walk->declines.list)
-		if (decline->relid == relid && (best == NULL || decline->weight > best->weight))
-			best = decline;
-	if (best == NULL && (scan->scan.plan.plan_rows == 1 ||
-						 (walk->parent != NULL && IsA(walk->parent, LimitState))))
-		return (Advice){WHOLE,
-						"no join gives it keys, but few rows are expected to travel"};
-	if (best == NULL)
-		return (Advice){WHOLE,
-						"no join gives it keys, so only its own conditions narrow it"};
-	return (Advice){WHOLE, best->reason,
-					strcmp(best->reason, LJ_OTHER_PLAN_IS_CHEAPER) == 0 ? TRY_CACHED
-																		: NULL};
-}
-
-/* Asks for an index, if the server would scan the table for every key column. */
-static const char *
-hint_at_index(const LjSource *source, Oid relid)
-{
-	const char *column = NULL;
-
-	foreach_ptr(LjLeaf, leaf, source->leaves)
-		foreach_ptr(const LjRemoteKey, key, leaf->remote_keys)
-		{
-			if (key->base->relid != relid || !lj_leaf_sends(leaf, key->column))
-				continue;
-			if (key->remote.reach != LJ_REACH_SCAN)
-				return NULL;
-			column =
-				column != NULL ? column : get_attname(relid, key->base->attnum, false);
-		}
-	return column == NULL
-			   ? NULL
-			   : psprintf(
-					 "Each request scans the remote table. Create an index there for column %s.",
-					 quote_identifier(column));
-}
-
 static void
-add_row(const Walk *walk, Oid relid, Advice advice)
+add_row(const ReturnSetInfo *result, Oid relid, LjAdvice advice)
 {
-	const char *hint =
-		advice.source != NULL ? hint_at_index(advice.source, relid) : advice.hint;
-	Datum values[] = {ObjectIdGetDatum(relid), CStringGetTextDatum(advice.read),
-					  CStringGetTextDatum(advice.reason), 0};
-	bool nulls[lengthof(values)] = {0};
+	static const char *const reads[] = {[LJ_READ_WHOLE] = "whole",
+										[LJ_READ_BY_KEY] = "by key",
+										[LJ_READ_TOTALS] = "totals",
+										[LJ_READ_LIMITED] = "limited"};
+	const char *hint = lj_hint_for(advice, relid);
+	const char *reason = advice.reason;
+	Datum values[4] = {ObjectIdGetDatum(relid), CStringGetTextDatum(reads[advice.read])};
+	bool nulls[lengthof(values)] = {[3] = hint == NULL};
 
-	if (strcmp(advice.reason, LJ_NO_KEY_FILTER) == 0)
-		hint =
-			"Join on a plain column, of a type that its wrapper sends and that the remote column really has.";
-	else if (strcmp(advice.reason, LJ_NO_REMOTE_TABLE) == 0)
-		hint = "Check the foreign table's options schema_name and table_name.";
-	else if (strcmp(advice.reason, LJ_NO_REMOTE_COLUMN) == 0)
-		hint = "Check the column's name, or its option column_name.";
-	nulls[3] = hint == NULL;
+	if (OidIsValid(advice.culprit))
+		reason = psprintf("it is read together with %s, where %s",
+						  DatumGetCString(DirectFunctionCall1(
+							  regclassout, ObjectIdGetDatum(advice.culprit))),
+						  reason);
+	if (advice.repeats)
+		reason = psprintf("%s, and it is read again for each outer row", reason);
+	values[2] = CStringGetTextDatum(reason);
 	values[3] = hint != NULL ? CStringGetTextDatum(hint) : 0;
-	tuplestore_putvalues(walk->result->setResult, walk->result->setDesc, values, nulls);
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* A node that loads its side leaves the scan to do what it can, and mostly knows why. */
+static LjAdvice
+choose_advice(LjAdvice above, LjAdvice own)
+{
+	if (above.read == LJ_READ_BY_KEY)
+		return above;
+	if (above.read == LJ_READ_UNSAID || own.read == LJ_READ_BY_KEY ||
+		own.read == LJ_READ_LIMITED)
+		return own;
+	if (strcmp(above.reason, LJ_UNSENT_JOIN) == 0 ||
+		strcmp(above.reason, own.reason) == 0)
+		return OidIsValid(above.culprit) ? above : own;
+	above.read = own.read;
+	above.repeats = own.repeats;
+	return above;
 }
 
 static void
-visit_scan(const Walk *walk, const PlanState *state)
+visit_scan(const Walk *walk, PlanState *state)
 {
 	const ForeignScan *scan = (const ForeignScan *) state->plan;
 	List *rtable = state->state->es_range_table;
 
 	foreach_oid(relid, lj_is_probe_scan(scan, rtable) ? NIL : lj_tables_of(scan, rtable))
-	{
-		Advice own = advise_on_scan(walk, state, relid);
-		bool overruled = walk->above.read != NULL &&
-						 (is_by_key(walk->above) || strcmp(own.read, WHOLE) == 0);
-
-		add_row(walk, relid, overruled ? walk->above : own);
-	}
+		add_row(walk->statement->result, relid,
+				choose_advice(lj_advise_on_member(walk->above, relid),
+							  lj_advise_on_scan(state, relid, &walk->place,
+												walk->statement->declines.list)));
 }
 
-/* The advice that a node has for one of its children or subplans. */
-static Advice
-advice_from(PlanState *parent, const PlanState *child, Advice inherited)
+/* Is a node run only once, unless its parameters change, as its parent keeps its rows? */
+static void
+keep_rows(LjAdvicePlace *place, const PlanState *state)
 {
-	foreach_ptr(SubPlanState, subplan,
-				list_concat_copy(parent->initPlan, parent->subPlan))
-		if (subplan->planstate == child)
-			return (Advice){0};
+	place->repeats &= bms_overlap(state->plan->extParam, place->changing);
+}
+
+static void
+enter_subplan(Walk *walk, const SubPlanState *state, bool is_initplan)
+{
+	walk->above = (LjAdvice){LJ_READ_UNSAID};
+	walk->place.changing = lj_add_params(walk->place.changing, state->subplan->parParam);
+	walk->place.repeats |= state->subplan->parParam != NIL;
+	if (is_initplan || state->subplan->useHashTable)
+		keep_rows(&walk->place, state->planstate);
+}
+
+static void
+enter_child(Walk *walk, PlanState *parent, const PlanState *child)
+{
+	LjAdvicePlace *place = &walk->place;
 
 	/* Below a side that is asked by key, the plan is only what a load would run. */
-	if (is_by_key(inherited))
-		return inherited;
-	if (lj_plan_is(parent->plan, LJ_BATCH_NAME))
-		return (Advice){BY_KEY, "a subquery asks for its keys in batches"};
-	if (lj_plan_is(parent->plan, LJ_SCAN_NAME))
+	if (walk->above.read == LJ_READ_BY_KEY)
+		return;
+	if (IsA(parent, NestLoopState) && child == innerPlanState(parent))
 	{
-		Advice own = advise_on_narrowing((LjNode *) parent);
-
-		return is_by_key(own) || inherited.read == NULL ? own : inherited;
+		place->repeats |= outerPlan(parent->plan)->plan_rows > 1;
+		foreach_ptr(NestLoopParam, param, ((NestLoop *) parent->plan)->nestParams)
+			place->changing = bms_add_member(bms_copy(place->changing), param->paramno);
 	}
-	if (lj_plan_is(parent->plan, LJ_NODE_NAME) &&
-		child == lsecond(((CustomScanState *) parent)->custom_ps))
-		return advise_on_join((LjNode *) parent);
-	return inherited;
+	else if (ExecMaterializesOutput(nodeTag(parent->plan)) || IsA(parent, HashState) ||
+			 (IsA(parent, AggState) && ((Agg *) parent->plan)->aggstrategy == AGG_HASHED))
+		keep_rows(place, child);
+	else if (lj_plan_is(parent->plan, LJ_SCAN_NAME))
+	{
+		LjAdvice own = lj_advise_on_narrowing((LjNode *) parent);
+
+		if (own.read == LJ_READ_BY_KEY || walk->above.read == LJ_READ_UNSAID)
+			walk->above = own;
+	}
+	else if (lj_plan_is(parent->plan, LJ_NODE_NAME) &&
+			 child == lsecond(((CustomScanState *) parent)->custom_ps))
+	{
+		keep_rows(place, child);
+		walk->above = lj_advise_on_join((LjNode *) parent);
+	}
 }
 
-/* A pushed-down join has a plan below it for rechecks, which reads nothing. */
+static SubPlanState *
+find_subplan(const List *subplans, const PlanState *state)
+{
+	foreach_ptr(SubPlanState, subplan, subplans)
+		if (subplan->planstate == state)
+			return subplan;
+	return NULL;
+}
+
+/* That of a pushed-down join is for rechecks, and a join's third is its second again. */
+static bool
+is_spare_child(const PlanState *parent, const PlanState *child)
+{
+	if (IsA(parent, ForeignScanState))
+		return child == outerPlanState(parent);
+	return lj_plan_is(parent->plan, LJ_NODE_NAME) &&
+		   list_length(((CustomScanState *) parent)->custom_ps) > LJ_PARTIAL_CHILD &&
+		   child == llast(((CustomScanState *) parent)->custom_ps);
+}
+
+/* Goes from a node to one of its children or subplans.  Returns false to leave it out. */
+static bool
+descend(Walk *walk, PlanState *parent, PlanState *state)
+{
+	SubPlanState *initplan = find_subplan(parent->initPlan, state);
+	SubPlanState *subplan = initplan ? initplan : find_subplan(parent->subPlan, state);
+
+	if (is_spare_child(parent, state) ||
+		list_member_ptr(walk->statement->subplans, state))
+		return false;
+	if (subplan == NULL)
+		enter_child(walk, parent, state);
+	else
+	{
+		walk->statement->subplans = lappend(walk->statement->subplans, state);
+		enter_subplan(walk, subplan, initplan != NULL);
+	}
+	return true;
+}
+
 static bool
 visit(PlanState *state, const Walk *outer)
 {
 	Walk walk = *outer;
 
-	if (outer->parent != NULL && IsA(outer->parent, ForeignScanState) &&
-		state == outerPlanState(outer->parent))
+	if (walk.place.parent != NULL && !descend(&walk, walk.place.parent, state))
 		return false;
-	if (outer->parent != NULL)
-		walk.above = advice_from(outer->parent, state, outer->above);
+	foreach_ptr(SubPlanState, init, state->initPlan)
+		if (bms_overlap(init->planstate->plan->extParam, walk.place.changing))
+			walk.place.changing =
+				lj_add_params(walk.place.changing, init->subplan->setParam);
 	if (IsA(state, ForeignScanState))
 		visit_scan(&walk, state);
-	walk.parent = state;
+	walk.place.parent = state;
 	return planstate_tree_walker(state, visit, &walk);
+}
+
+/* The nodes are to judge as in a statement that is being run to its end. */
+static void
+visit_as_running(QueryDesc *query, Statement *statement)
+{
+	LjRunning running = {lj_running, query, query->plannedstmt, LJ_PACE_TO_END};
+
+	PG_TRY();
+	{
+		lj_running = &running;
+		visit(query->planstate, &(Walk){statement});
+	}
+	PG_FINALLY();
+	{
+		lj_running = running.outer;
+	}
+	PG_END_TRY();
 }
 
 /* A plan that prunes partitions as it starts would need the values of parameters. */
 static void
 advise_on_query(ReturnSetInfo *result, Query *query, const char *text, bool has_params)
 {
-	Walk walk = {result, {CurrentMemoryContext}};
+	Statement statement = {result, {CurrentMemoryContext}};
 	LjDeclines *outer = lj_declines;
 	bool prunes = enable_partition_pruning;
 	PlannedStmt *plan = NULL;
@@ -285,7 +225,7 @@ advise_on_query(ReturnSetInfo *result, Query *query, const char *text, bool has_
 
 	PG_TRY();
 	{
-		lj_declines = &walk.declines;
+		lj_declines = &statement.declines;
 		enable_partition_pruning &= !has_params;
 		plan = pg_plan_query(query, text, CURSOR_OPT_PARALLEL_OK, NULL);
 	}
@@ -298,7 +238,7 @@ advise_on_query(ReturnSetInfo *result, Query *query, const char *text, bool has_
 	run = CreateQueryDesc(plan, text, GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
 						  NULL, NULL, 0);
 	ExecutorStart(run, EXEC_FLAG_EXPLAIN_ONLY);
-	visit(run->planstate, &walk);
+	visit_as_running(run, &statement);
 	ExecutorEnd(run);
 	FreeQueryDesc(run);
 }
@@ -338,6 +278,9 @@ lj_advise(PG_FUNCTION_ARGS)
 				pg_analyze_and_rewrite_varparams(linitial(statements), sql, &types,
 												 &ntypes, NULL))
 	{
+		/* A rule may add a NOTIFY. */
+		if (query->commandType == CMD_UTILITY && query->querySource != QSRC_ORIGINAL)
+			continue;
 		if (query->commandType == CMD_UTILITY)
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

@@ -29,6 +29,7 @@
 
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
+#include "reasons.h"
 #include "safety/expression.h"
 #include "source/plan_run.h"
 
@@ -422,8 +423,7 @@ take_definition(LjRemoteTable *table, const char **row)
 		table->why_unrepeatable = table->why_unfiltered =
 			"the remote relation reads a foreign table of its own";
 	else if (is_true(row[DEFINITION_MAY_DIFFER]))
-		table->why_unrepeatable =
-			"the remote relation is volatile, locks rows, or has a LIMIT or a sample";
+		table->why_unrepeatable = LJ_MAY_DIFFER;
 	if (table->why_unfiltered == NULL &&
 		may_fail(row[DEFINITION_BODY_HAS_CASTS], row[DEFINITION_BODY_FUNCTIONS]))
 		table->why_unfiltered =

@@ -14,6 +14,7 @@
 #include "join/plan/level.h"
 #include "join/plan/path.h"
 #include "join/plan/side/side.h"
+#include "reasons.h"
 #include "source/source.h"
 
 LjDeclines *lj_declines;
@@ -234,6 +235,25 @@ offer_probe_paths(LjJoin *join)
 	return NULL;
 }
 
+/* Has the planner replaced an equality of the two sides by one with a constant for each?
+ */
+static bool
+has_fixed_key(const LjJoin *join)
+{
+	foreach_ptr(EquivalenceClass, ec, join->root->eq_classes)
+		if (ec->ec_has_const && bms_overlap(ec->ec_relids, join->main->relids) &&
+			bms_overlap(ec->ec_relids, join->lookup->relids))
+			return true;
+	return false;
+}
+
+static bool
+has_usable_type(const LjJoin *join)
+{
+	return join->type == JOIN_INNER || join->type == JOIN_LEFT ||
+		   join->type == JOIN_SEMI || join->type == JOIN_ANTI;
+}
+
 /* Offers our paths for a join, or returns the reason not to. */
 static const char *
 consider_join(LjJoin *join)
@@ -244,16 +264,18 @@ consider_join(LjJoin *join)
 	const char *reason;
 	bool has_page;
 
-	if (join->type != JOIN_INNER && join->type != JOIN_LEFT && join->type != JOIN_SEMI &&
-		join->type != JOIN_ANTI)
-		return "in this direction it is not an inner, left, semi or anti join";
+	if (join->type == JOIN_FULL)
+		return LJ_FULL_JOIN;
+	if (!has_usable_type(join))
+		return IS_OUTER_JOIN(join->type) ? LJ_PRESERVED_SIDE
+										 : "this form of a semi join is PostgreSQL's own";
 	if (join->unique_main &&
 		(probed || (!lj_reads_foreign_table(join->root, join->lookup) &&
 					join->lookup->subroot == NULL)))
 		return "PostgreSQL can probe the outer table of this semi join itself";
 	if (lj_competes() && join->type == JOIN_INNER && IS_JOIN_REL(join->lookup) &&
 		join->lookup->rows > join->main->rows && !lj_join_may_be_asked(join))
-		return "the lookup side is a join, and the larger side";
+		return LJ_UNSENT_JOIN;
 	if (join->type == JOIN_INNER && lj_has_key_filter(join->root, join->lookup) &&
 		!lj_has_key_filter(join->root, join->main))
 		return "the keys of the request narrow the other side";
@@ -301,16 +323,15 @@ consider_join(LjJoin *join)
 		join->by_range = lj_has_range(&range);
 	}
 	if (join->clauses.keys == NIL && !join->by_range)
-		return "it has no hashable equality between its sides";
+		return has_fixed_key(join) ? LJ_FIXED_KEY : LJ_NO_EQUALITY;
 	if (join->clauses.keys == NIL && lj_competes() && lj_index_may_beat_range(join))
 		return "a nested loop can search an index for each range";
 	if (probed)
 		return offer_probe_paths(join);
 	if (IS_JOIN_REL(join->lookup) && !lj_join_may_be_asked(join))
-		join->side =
-			(LjLookupSide){"the lookup side is a join",
-						   .foreign = lj_reads_foreign_table(join->root, join->lookup),
-						   .size_known = true};
+		join->side = (LjLookupSide){
+			LJ_UNSENT_JOIN, .foreign = lj_reads_foreign_table(join->root, join->lookup),
+			.size_known = true};
 	else
 		join->side = lj_examine_side_of(join);
 	if (join->side.locked && lj_competes() &&
@@ -368,9 +389,11 @@ log_if_declined(const LjJoin *join, const char *reason)
 static void
 record_decline(const LjJoin *join, const char *reason, bool was_priced)
 {
+	bool is_sides_fault = was_priced && !join->side.filters;
+	List *culprits = is_sides_fault ? lj_members_at_fault(join) : NIL;
 	MemoryContext old = MemoryContextSwitchTo(lj_declines->context);
 
-	if (was_priced && !join->side.filters)
+	if (is_sides_fault)
 		reason = join->side.obstacle ? join->side.obstacle : LJ_NO_KEY_FILTER;
 	for (int i = -1; (i = bms_next_member(join->lookup->relids, i)) >= 0;)
 	{
@@ -385,6 +408,8 @@ record_decline(const LjJoin *join, const char *reason, bool was_priced)
 			*decline =
 				(LjDecline){relid, pstrdup(reason ? reason : LJ_OTHER_PLAN_IS_CHEAPER),
 							2 * IS_SIMPLE_REL(join->lookup) + was_priced};
+			if (culprits != NIL && !list_member_oid(culprits, relid))
+				decline->culprit = linitial_oid(culprits);
 			lj_declines->list = lappend(lj_declines->list, decline);
 		}
 	}
@@ -425,11 +450,11 @@ lj_add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
 		join.type = JOIN_INNER;
 	yielded = NULL;
 	reason = consider_join(&join);
-	lj_free_clauses(join.clauses);
 	if (lj_mode != LJ_MODE_AUTO)
 		lj_force_restore(root, rel);
 	if (message_level_is_interesting(DEBUG1))
 		log_if_declined(&join, reason ? reason : yielded);
-	if (lj_declines != NULL)
+	if (lj_declines != NULL && (has_usable_type(&join) || IS_OUTER_JOIN(join.type)))
 		record_decline(&join, reason ? reason : yielded, reason == NULL);
+	lj_free_clauses(join.clauses);
 }

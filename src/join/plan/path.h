@@ -12,7 +12,8 @@ typedef struct LjDecline
 {
 	Oid relid;
 	const char *reason;
-	int weight; /* the more, the more it says about that table */
+	int weight;	 /* the more, the more it says about that table */
+	Oid culprit; /* the other member of its side that the reason is about, if any */
 } LjDecline;
 
 typedef struct LjDeclines

@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "reasons.h"
 #include "safety/plan_tree.h"
 #include "source/ask.h"
 
@@ -101,7 +102,9 @@ lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table, bool never
 		return table->why_unfiltered;
 	if (column->attnum == InvalidAttrNumber)
 		return table->why_unrepeatable ? table->why_unrepeatable : LJ_NO_REMOTE_COLUMN;
-	if (!column->comparable || (base->computed && !column->computable) ||
+	if (!column->comparable || (base->computed && !column->same_type))
+		return LJ_OTHER_TYPE;
+	if ((base->computed && !column->computable) ||
 		(base->by_locale && !column->same_locale))
 		return LJ_NO_KEY_FILTER;
 	if (column->can_fail || (base->can_fail && !table->is_table))
@@ -234,8 +237,7 @@ judge_table(LjSource *source, const Check *check)
 	}
 	if (check->read_whole && source->may_load &&
 		!(table->is_table && table->rows >= 0 && table->rows <= SMALL_TABLE_ROWS))
-		return withhold(source, leaf, PG_UINT32_MAX,
-						"each request would read a table of the lookup side whole");
+		return withhold(source, leaf, PG_UINT32_MAX, LJ_PART_READ_WHOLE);
 	return true;
 }
 

@@ -17,6 +17,7 @@
 #include "join/plan/join.h"
 #include "join/plan/level.h"
 #include "join/plan/side/side.h"
+#include "reasons.h"
 #include "safety/expression.h"
 #include "source/source.h"
 #include "source/write_guard.h"
@@ -78,6 +79,17 @@ takes_key_filter(PlannerInfo *root, const LjMember *member, List *keys, List *ex
 	return is_enough(keys, sent);
 }
 
+static const char *
+obstacle_in_member(PlannerInfo *root, const LjMember *member, List *exprs,
+				   bool holds_back)
+{
+	const char *obstacle = lj_obstacle_in_base(root, member->rel, holds_back);
+
+	if (obstacle == NULL && !lj_is_repeatable(root, (Node *) exprs))
+		return "a column of the lookup side is volatile or has a subquery";
+	return obstacle;
+}
+
 static void
 examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 				LjLookupSide *side)
@@ -89,9 +101,7 @@ examine_members(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 		List *own = lj_translate(root, exprs, rel, member->rel->relid);
 
 		if (side->obstacle == NULL)
-			side->obstacle = lj_obstacle_in_base(root, member->rel, side->holds_back);
-		if (side->obstacle == NULL && !lj_is_repeatable(root, (Node *) own))
-			side->obstacle = "a column of the lookup side is volatile or has a subquery";
+			side->obstacle = obstacle_in_member(root, member, own, side->holds_back);
 		side->filters =
 			side->filters && !side->obstacle && takes_key_filter(root, member, keys, own);
 		side->size_known = side->size_known && !lj_size_is_a_guess(member);
@@ -172,7 +182,7 @@ static void
 examine_derived(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs,
 				LjLookupSide *side)
 {
-	const char *stop = "the source does not filter on this key";
+	const char *stop = LJ_NO_KEY_FILTER;
 	LjSurvey survey;
 	int sent = 0;
 
@@ -251,8 +261,7 @@ examine(PlannerInfo *root, RelOptInfo *rel, List *keys)
 	List *exprs = NIL;
 
 	if (keys == NIL)
-		return (LjLookupSide){"the join has no equality to ask by",
-							  .foreign = side.foreign,
+		return (LjLookupSide){LJ_ONLY_RANGE, .foreign = side.foreign,
 							  .size_known = lj_count_unsized(root, rel) == 0};
 	foreach_ptr(LjJoinKey, key, keys)
 		exprs = lappend(exprs, key->lookup);
@@ -334,6 +343,30 @@ lj_examine_side_of(const LjJoin *join)
 	if (side.locked && !side.filters && side.obstacle == NULL)
 		side.obstacle = lj_obstacle_of_locks(join->root, join->lookup);
 	return side;
+}
+
+/* The OIDs of the tables that keep a side from being asked member by member. */
+List *
+lj_members_at_fault(const LjJoin *join)
+{
+	PlannerInfo *root = join->root;
+	List *exprs = NIL;
+	List *relids = NIL;
+
+	if (join->side.derived || !IS_SIMPLE_REL(join->lookup) || join->clauses.keys == NIL)
+		return NIL;
+	foreach_ptr(LjJoinKey, key, join->clauses.keys)
+		exprs = lappend(exprs, key->lookup);
+	foreach_ptr(LjMember, member, lj_members_of(root, join->lookup))
+	{
+		List *own = lj_translate(root, exprs, join->lookup, member->rel->relid);
+
+		if (member->rte->rtekind == RTE_RELATION &&
+			(obstacle_in_member(root, member, own, join->side.holds_back) != NULL ||
+			 !takes_key_filter(root, member, join->clauses.keys, own)))
+			relids = lappend_oid(relids, member->rte->relid);
+	}
+	return relids;
 }
 
 static bool

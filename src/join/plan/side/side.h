@@ -20,6 +20,7 @@ typedef struct LjMember
 extern LjLookupSide lj_examine_lookup_side(PlannerInfo *root, RelOptInfo *rel,
 										   List *keys);
 extern LjLookupSide lj_examine_side_of(const LjJoin *join);
+extern List *lj_members_at_fault(const LjJoin *join);
 extern bool lj_server_may_refuse_keys(const LjJoin *join);
 
 /* members.c */
