@@ -90,7 +90,7 @@ WITHOUT_A_NODE = [
     "SELECT count(*) FROM big",
     "SELECT name FROM few JOIN big ON big.id <> few.id",
     "SELECT name FROM few FULL JOIN big USING (id)",
-    "SELECT id FROM few WHERE id NOT IN (SELECT id FROM big)",
+    "SELECT id FROM few WHERE id <> ALL (SELECT id FROM big LIMIT 99999)",
 ]
 
 
@@ -168,10 +168,10 @@ def test_a_remote_view_is_not_computed_again_and_again(client):
     assert 1 < reads <= 4
 
 
-ANY_MATCH = {  # postgres_fdw does not send coalesce()
-    "key": "coalesce(b.id, 0) = f.id",
-    "filter": "coalesce(b.id % 7, 0) = f.id % 7 AND b.id > f.id",
-    "either key": "coalesce(b.alias, 0) = f.id OR coalesce(b.id, 0) = f.id",
+ANY_MATCH = {  # postgres_fdw does not send greatest()
+    "key": "greatest(b.id, 0) = f.id",
+    "filter": "greatest(b.id % 7, 0) = f.id % 7 AND b.id > f.id",
+    "either key": "greatest(b.alias, 0) = f.id OR greatest(b.id, 0) = f.id",
     "range": "f.id BETWEEN b.id AND b.id + 1",
 }
 
@@ -205,7 +205,7 @@ def test_a_load_goes_on_for_a_main_row_without_a_match(client, limit):
     node = lookup_join(
         client,
         """SELECT id FROM few f
-        WHERE NOT EXISTS (SELECT FROM big b WHERE coalesce(b.id, 0) = f.id * 3)""",
+        WHERE NOT EXISTS (SELECT FROM big b WHERE greatest(b.id, 0) = f.id * 3)""",
     )
     assert node["Actual Rows"] == 4
     assert node["Lookup Rows Fetched"] == ROWS and node["Disk Usage"] == 0

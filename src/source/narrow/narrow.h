@@ -103,13 +103,6 @@ typedef struct LjJoinedList
 /* The parse location of a value in a condition. */
 #define LJ_VALUE_LOCATION (-200)
 
-/* Does the index of a list's leader go on with this column? */
-static inline bool
-lj_is_searched(const LjJoinedList *list, const LjTested *tested)
-{
-	return tested == list->leader || tested->remote.leader == list->leader->remote.attnum;
-}
-
 /* The making of one ask's conditions. */
 typedef struct LjNarrower
 {
@@ -146,6 +139,7 @@ extern Expr *lj_match_values(const LjNarrower *narrower, const LjTested *tested,
 							 Datum *values, int count);
 extern Expr *lj_match_intervals(const LjNarrower *narrower, const LjTested *tested,
 								const LjInterval *intervals, int count);
+extern bool lj_is_searched(const LjJoinedList *list, const LjTested *tested);
 extern void lj_note_sent(const LjNarrower *narrower, const char *shape);
 
 /* interval.c */

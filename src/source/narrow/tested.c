@@ -143,6 +143,13 @@ lj_find_tested(const LjNarrower *narrower, Expr *expr, Oid collation)
 	return tested;
 }
 
+/* Does the index of a list's leader go on with this column? */
+bool
+lj_is_searched(const LjJoinedList *list, const LjTested *tested)
+{
+	return tested == list->leader || tested->remote.leader == list->leader->remote.attnum;
+}
+
 /* Does this value survive the trip? */
 bool
 lj_tested_takes(const LjTested *tested, Oid type, Datum value)
