@@ -168,10 +168,10 @@ def test_a_remote_view_is_not_computed_again_and_again(client):
     assert 1 < reads <= 4
 
 
-ANY_MATCH = {  # postgres_fdw does not send greatest()
+ANY_MATCH = {  # postgres_fdw sends neither greatest() nor nullif()
     "key": "greatest(b.id, 0) = f.id",
     "filter": "greatest(b.id % 7, 0) = f.id % 7 AND b.id > f.id",
-    "either key": "greatest(b.alias, 0) = f.id OR greatest(b.id, 0) = f.id",
+    "either key": "nullif(b.alias, 0) = f.id OR nullif(b.id, 0) = f.id",
     "range": "f.id BETWEEN b.id AND b.id + 1",
 }
 

@@ -75,12 +75,14 @@ def test_only_rows_that_may_pass_are_fetched(metered, kind):
         "UPDATE event SET owner = owner || id WHERE day > current_date - 3 RETURNING *",
         "DELETE FROM event WHERE day > current_date - 3 RETURNING id",
         """CREATE TEMP TABLE copy (n serial, id int);
-        INSERT INTO copy (id) SELECT id FROM event WHERE tenant = tenant() RETURNING id""",
+        INSERT INTO copy (id) SELECT id FROM event WHERE tenant = tenant()
+        RETURNING id""",
         """SELECT (SELECT count(*) FROM main WHERE tenant < id), random() < 2
         FROM event WHERE day > current_date - 3""",
         """UPDATE event SET (owner, shared) = (SELECT id::text, true FROM main LIMIT 1)
         WHERE day > current_date - 3 RETURNING owner, shared""",
-        "INSERT INTO event SELECT -id FROM event WHERE day > current_date - 3 RETURNING id",
+        """INSERT INTO event SELECT -id FROM event
+            WHERE day > current_date - 3 RETURNING id""",
         "SELECT id FROM main JOIN event USING (tenant) WHERE day > current_date - 3",
         "SELECT (SELECT sum(id) FROM event WHERE day > current_date - 3) FROM main",
     ],
@@ -251,7 +253,8 @@ def test_mariadb_gets_the_values_as_constants(db):
     with mariadb() as maria:
         maria.declare(db, "s")
         maria.run(
-            f"""CREATE TABLE event AS SELECT seq AS id, concat('User', seq % 100) AS owner,
+            f"""CREATE TABLE event AS SELECT seq AS id, concat('User', seq % 100)
+                AS owner,
             timestamp '{db.value("SELECT current_date")} 12:00' - INTERVAL seq DAY AS day
             FROM seq_1_to_{ROWS}"""
         )

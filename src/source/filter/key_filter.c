@@ -481,8 +481,7 @@ match_joined_list(Builder *builder, const LjJoinedList *list)
 
 		if (column->tested != list->leader)
 			lsecond_node(Param, ((OpExpr *) test)->args)->location =
-				lj_is_searched(list, column->tested) ? LJ_SEARCHED_LOCATION
-													 : LJ_UNSEARCHED_LOCATION;
+				column->is_searched ? LJ_SEARCHED_LOCATION : LJ_UNSEARCHED_LOCATION;
 		tests = lappend(tests, test);
 	}
 	return make_stand_in(builder, tests,

@@ -250,6 +250,7 @@ add_column(LjJoinedList *list, const LjDimension *dimension, const LjTested *tes
 
 	*column =
 		(LjListColumn){tested, op, type, palloc(dimension->rows->nrows * sizeof(Datum))};
+	column->is_searched = lj_is_searched(list, tested);
 	list->columns = lappend(list->columns, column);
 }
 

@@ -88,7 +88,8 @@ typedef struct LjListColumn
 	Oid op; /* tested op value */
 	Oid type;
 	Datum *values;
-	bool is_upper; /* for an end of intervals: which? */
+	bool is_searched; /* is it in the index of the list's leader? */
+	bool is_upper;	  /* for an end of intervals: which? */
 } LjListColumn;
 
 typedef struct LjJoinedList
