@@ -475,6 +475,8 @@ count_metered(LjRequest *request)
 	rows = lj_all_traffic.rows - request->before.rows;
 	source->traffic.requests += requests;
 	source->traffic.rows += rows;
+	if (source->hides_rows)
+		return;
 	source->stats->requests += (uint64) Max(requests - 1, 0);
 	source->stats->rows_fetched += (uint64) Max(rows - (double) request->run->rows, 0);
 }

@@ -180,8 +180,9 @@ typedef struct LjSource
 	ParamListInfo params; /* the leaves' own $1..$n, always as many, given by its hook */
 
 	/* For a join's source.  All may be zero. */
-	Oid user;			  /* who reads the tables that name no other */
-	List *tables;		  /* the statement's: a request reads no other partition */
+	bool hides_rows; /* must the stats omit what a derived leaf has read and left out? */
+	Oid user;		 /* who reads the tables that name no other */
+	List *tables;	 /* the statement's: a request reads no other partition */
 	PlanState *load_plan; /* the child plan that loads it; NULL if a request does */
 	bool may_load;		  /* as soon as that is seen to be cheaper? */
 	bool first_rows;	  /* is any one row of a key as good as all? */

@@ -161,6 +161,7 @@ lj_side_init(LjNode *node)
 	{
 		node->source->tables = list_tables(lj_node_estate(node));
 		node->source->may_load = lj_node_may_load(node);
+		node->source->hides_rows = lj_may_hide_rows(lj_node_estate(node));
 	}
 	foreach(cell, node->plan.derived ? node->plan.leaves : lj_surviving_leaves(node))
 		lj_source_add_table(node->source, fit_leaf(input, lfirst(cell)),

@@ -237,6 +237,43 @@ is_derived(PlannerInfo *root, RelOptInfo *rel, bool holds_back)
 	return holds_back;
 }
 
+static bool
+leads_an_index(Oid relid, const Expr *key)
+{
+	Relation table;
+	bool leads;
+
+	if (IsA(key, RelabelType))
+		key = ((const RelabelType *) key)->arg;
+	if (!IsA(key, Var))
+		return false;
+	table = table_open(relid, AccessShareLock);
+	leads = lj_base_has_index(
+		&(LjBaseColumn){.relid = relid, .attnum = ((const Var *) key)->varattno}, table);
+	table_close(table, NoLock);
+	return leads;
+}
+
+/*
+ * If a policy is held back, EXPLAIN ANALYZE shows how many hidden rows a key has.  Stock
+ * shows that as well, but of a local table only where an index finds the key.
+ */
+static bool
+shows_hidden_keys(PlannerInfo *root, RelOptInfo *rel, List *exprs)
+{
+	bool holds_policy = false;
+
+	if (rel->rtekind != RTE_RELATION || lj_reads_foreign_table(root, rel))
+		return false;
+	foreach_ptr(RestrictInfo, clause, rel->baserestrictinfo)
+		holds_policy |= clause->security_level < root->qual_security_level &&
+						lj_waits_for_subplans(clause);
+	foreach_ptr(const Expr, key, holds_policy ? exprs : NIL)
+		if (!leads_an_index(root->simple_rte_array[rel->relid]->relid, key))
+			return true;
+	return false;
+}
+
 /* A request computes its keys and columns for rows that a held filter will reject. */
 static const char *
 obstacle_to_holding(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs)
@@ -246,7 +283,7 @@ obstacle_to_holding(PlannerInfo *root, RelOptInfo *rel, List *keys, List *exprs)
 
 	foreach_ptr(LjJoinKey, key, keys)
 		leaks |= !get_func_leakproof(get_opcode(key->op));
-	if (lj_can_fail(computed) ||
+	if (lj_can_fail(computed) || shows_hidden_keys(root, rel, exprs) ||
 		(leaks && rel->baserestrict_min_security < root->qual_security_level))
 		return "a filter with a subquery has to come before the key";
 	return NULL;
