@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "optimizer/plancat.h"
 #include "optimizer/planner.h"
 
@@ -141,8 +142,8 @@ check_rights(LJ_CHECK_PARAMETERS)
 	return !next.check_rights || next.check_rights(LJ_CHECK_ARGUMENTS);
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+static pg_noinline void
+start_any(QueryDesc *query, int flags)
 {
 	bool will_run = !(flags & EXEC_FLAG_EXPLAIN_ONLY);
 	LjFrame frame;
@@ -157,9 +158,42 @@ start_executor(QueryDesc *query, int flags)
 	lj_frame_end(&frame, query);
 }
 
-/* The spool is begun first, so that it is what lj_sends_to_extension() sees. */
 static void
-run_executor(LJ_RUN_PARAMETERS)
+start_executor(QueryDesc *query, int flags)
+{
+	const PlannedStmt *statement = query->plannedstmt;
+
+	if (lj_has_counted || statement->resultRelations != NIL ||
+		statement->parallelModeNeeded)
+	{
+		start_any(query, flags);
+		return;
+	}
+	lj_own_writes_start(query, flags, next.start);
+	lj_frame_end(&lj_first_frame, query);
+}
+
+/*
+ * Most short statements only read local tables, and a loop may run millions of them. They
+ * have no workers, no writes to note and no lookup to send, and skip all that.
+ */
+static inline bool
+is_local_read(const QueryDesc *query)
+{
+	const PlannedStmt *statement = query->plannedstmt;
+
+	if (query->operation != CMD_SELECT || statement->hasModifyingCTE ||
+		statement->parallelModeNeeded)
+		return false;
+	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
+		if (rte->rellockmode == RowExclusiveLock || rte->relkind == RELKIND_FOREIGN_TABLE)
+			return false;
+	return true;
+}
+
+/* The spool is begun first, so that it is what lj_sends_to_extension() sees. */
+static pg_noinline void
+run_any(LJ_RUN_PARAMETERS)
 {
 	LjWorkerLookups on_workers = lj_citus_before_run(query->plannedstmt);
 	LjSpool spool = lj_spool_begin(query, count);
@@ -197,6 +231,33 @@ run_executor(LJ_RUN_PARAMETERS)
 		lj_spool_pass_on(spool, query);
 }
 
+static void
+run_executor(LJ_RUN_PARAMETERS)
+{
+	LjRunning run;
+	LjFrame frame;
+
+	if (!is_local_read(query) || (count == 0 && lj_is_extensions_receiver(query->dest)))
+	{
+		run_any(LJ_RUN_ARGUMENTS);
+		return;
+	}
+	lj_frame_begin(&frame);
+	lj_running_begin(&run, query, count);
+	lj_nesting++;
+	PG_TRY();
+	{
+		next.run(LJ_RUN_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		lj_nesting--;
+		lj_running_end(&run);
+	}
+	PG_END_TRY();
+	lj_frame_end(&frame, query);
+}
+
 static pg_noinline void
 finish_writes(QueryDesc *query)
 {
@@ -217,8 +278,8 @@ finish_writes(QueryDesc *query)
 }
 
 /* Only a statement that writes has anything left to run. */
-static void
-finish_executor(QueryDesc *query)
+static pg_noinline void
+finish_any(QueryDesc *query)
 {
 	bool writes = query->operation != CMD_SELECT || query->plannedstmt->hasModifyingCTE;
 	bool lifted = lj_deferred_lift(query);
@@ -226,6 +287,15 @@ finish_executor(QueryDesc *query)
 	lj_own_writes_finish(query, writes ? finish_writes : next.finish);
 	if (lifted)
 		lj_deferred_restrict();
+}
+
+static void
+finish_executor(QueryDesc *query)
+{
+	if (is_local_read(query))
+		next.finish(query);
+	else
+		finish_any(query);
 }
 
 static void
@@ -269,12 +339,20 @@ run_utility(LJ_UTILITY_PARAMETERS)
 		lj_registry_discard();
 }
 
-static void
-access_object(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
+static pg_noinline void
+note_access(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
 {
 	if (next.object_access)
 		next.object_access(access, catalog, object, column, arg);
 	lj_note_object_access(access, catalog, object, column);
+}
+
+/* Every execution announces each of its functions, which are nothing to us. */
+static void
+access_object(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
+{
+	if (access != OAT_FUNCTION_EXECUTE || next.object_access)
+		note_access(access, catalog, object, column, arg);
 }
 
 #define INSTALL(hook, ours, field, standard)                                             \

@@ -10,6 +10,7 @@
 #include "hooks.h"
 #include "join/exec/node.h"
 #include "monitor/statements.h"
+#include "named/catalog/citus.h"
 #include "named/catalog/own_scan.h"
 #include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"
@@ -34,6 +35,7 @@ _PG_init(void)
 	RegisterCustomScanMethods(&lj_batch_methods);
 
 	/* These register callbacks, for invalidations and the ends of transactions. */
+	lj_citus_init();
 	lj_own_scan_init();
 	lj_registry_init();
 	lj_own_writes_init();

@@ -152,7 +152,8 @@ CREATE FUNCTION read_statements(
     OUT wait_time double precision,
     OUT cache_hits bigint,
     OUT loads bigint,
-    OUT spilled_bytes bigint
+    OUT spilled_bytes bigint,
+    OUT toplevel boolean
 ) RETURNS SETOF record
     AS 'MODULE_PATHNAME', 'lj_read_statements' LANGUAGE C PARALLEL RESTRICTED;
 COMMENT ON FUNCTION read_statements IS 'the rows of lookupjoin.statements';

@@ -19,6 +19,7 @@
 #define MOST_ROWS 1024
 
 LjActivity lj_activity;
+bool lj_has_counted = false;
 
 const char *
 lj_phase_name(LjPhase phase)
@@ -42,6 +43,7 @@ lj_activity_set(const LjActivity *activity)
 	LjPost *post;
 
 	lj_activity = *activity;
+	lj_has_counted = true;
 	if (lj_board == NULL && (activity->phase == LJ_PHASE_NONE || !lj_board_is_usable()))
 		return;
 	post = lj_post_of(MyProc);
@@ -57,7 +59,7 @@ lj_progress_show(const LjProgress *progress, LjPhase phase)
 	const LjSubject *subject = &progress->subject;
 	int64 requests = (int64) *subject->requests + subject->offset;
 
-	lj_activity_set(&(LjActivity){phase, subject->relid, GetSessionUserId(),
+	lj_activity_set(&(LjActivity){phase, subject->relid, GetSessionUserId(), GetUserId(),
 								  GetCurrentTransactionNestLevel(), progress->rows,
 								  progress->total, Max(requests, 0)});
 }

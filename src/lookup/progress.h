@@ -33,6 +33,9 @@ typedef struct LjProgress
 /* What this process shows in lookupjoin.progress. */
 extern LjActivity lj_activity;
 
+/* While this is false, lj_activity is idle and lj_totals (totals.h) are all 0. */
+extern bool lj_has_counted;
+
 extern const char *lj_phase_name(LjPhase phase);
 extern void lj_activity_set(const LjActivity *activity);
 extern void lj_progress_start(LjProgress *progress, LjSubject subject, LjPhase phase,

@@ -20,6 +20,7 @@ void
 lj_wait_begin(LjWait *wait)
 {
 	wait->interrupted = lj_activity;
+	wait->resumed = NULL;
 	wait->waited = lj_totals.of[LJ_WAIT_TIME];
 	INSTR_TIME_SET_CURRENT(wait->started);
 }
@@ -29,6 +30,7 @@ void
 lj_wait_for_request(LjWait *wait, const LjProgress *progress)
 {
 	lj_wait_begin(wait);
+	wait->resumed = progress;
 	lj_progress_show(progress, LJ_PHASE_REQUESTING);
 }
 
@@ -39,7 +41,10 @@ lj_wait_end(const LjWait *wait)
 	double seconds = lj_seconds_since(wait->started);
 
 	lj_totals.of[LJ_WAIT_TIME] = wait->waited + (uint64) (seconds * LJ_TICKS_PER_SECOND);
-	lj_activity_set(&wait->interrupted);
+	if (wait->resumed != NULL)
+		lj_progress_show(wait->resumed, wait->resumed->phase);
+	else
+		lj_activity_set(&wait->interrupted);
 	return seconds;
 }
 
@@ -50,9 +55,9 @@ lj_count_traffic(const LjStats *before, const LjStats *after)
 	if (after->requests < before->requests || after->keys_sent < before->keys_sent ||
 		after->rows_fetched < before->rows_fetched)
 		return;
-	lj_totals.of[LJ_REQUESTS] += after->requests - before->requests;
-	lj_totals.of[LJ_KEYS_SENT] += after->keys_sent - before->keys_sent;
-	lj_totals.of[LJ_ROWS_FETCHED] += after->rows_fetched - before->rows_fetched;
+	lj_count(LJ_REQUESTS, after->requests - before->requests);
+	lj_count(LJ_KEYS_SENT, after->keys_sent - before->keys_sent);
+	lj_count(LJ_ROWS_FETCHED, after->rows_fetched - before->rows_fetched);
 }
 
 /* When a node is first asked for a row. */
@@ -67,7 +72,7 @@ raise_to(LjCounted *counted, LjFigure figure, uint64 now)
 {
 	if (now <= counted->totals.of[figure])
 		return;
-	lj_totals.of[figure] += now - counted->totals.of[figure];
+	lj_count(figure, now - counted->totals.of[figure]);
 	counted->totals.of[figure] = now;
 }
 

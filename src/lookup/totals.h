@@ -13,7 +13,8 @@
 typedef struct LjWait
 {
 	LjActivity interrupted;
-	uint64 waited; /* before it */
+	const LjProgress *resumed; /* if set, this is shown afterwards instead */
+	uint64 waited;			   /* before it */
 	instr_time started;
 } LjWait;
 
@@ -37,5 +38,12 @@ extern void lj_count_traffic(const LjStats *before, const LjStats *after);
 extern void lj_counted_start(LjCounted *counted);
 extern void lj_counted_update(LjCounted *counted, const LjStats *stats, uint64 loads,
 							  uint64 disk_bytes);
+
+static inline void
+lj_count(LjFigure figure, uint64 amount)
+{
+	lj_totals.of[figure] += amount;
+	lj_has_counted = true;
+}
 
 #endif

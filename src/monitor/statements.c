@@ -9,6 +9,9 @@
  * Portals may take turns, so after each stage lj_totals goes to the executor's "account".
  * What planning has cost is still in lj_totals at the first stage.  A parallel worker
  * hands its account to its leader.
+ *
+ * The statement that loads the library has already passed the hooks that would frame it.
+ * Its portal stands in for them: see adopt_statement().
  */
 #include "postgres.h"
 
@@ -16,6 +19,7 @@
 #include "access/xact.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
+#include "tcop/pquery.h"
 #include "utils/backend_status.h"
 #include "utils/guc.h"
 
@@ -27,14 +31,20 @@ typedef struct Account
 {
 	dlist_node link;
 	const QueryDesc *query;
+	bool is_top_level;
 	LjTotals totals;
 	MemoryContextCallback callback;
 } Account;
+
+const LjFrame lj_first_frame = {.is_after_work = false};
 
 static const LjActivity idle = {LJ_PHASE_NONE};
 
 /* Of the executors that have been charged so far. */
 static dlist_head accounts = DLIST_STATIC_INIT(accounts);
+
+/* Of the statement that loaded the library, for as long as that lasts. */
+static uint64 adopted_id = 0;
 
 /*
  * A newcomer inherits the weight of the statement that it displaces, so that one which
@@ -48,7 +58,8 @@ find_member(LjStatementSet *set, LjStatementKey key)
 
 	for (LjStatement *member = set->members; member < end; member++)
 		if (member->key.query == key.query && member->key.user == key.user &&
-			member->key.database == key.database)
+			member->key.database == key.database &&
+			member->key.is_top_level == key.is_top_level)
 			return member;
 	if (set->count < LJ_STATEMENTS_PER_SET)
 	{
@@ -73,11 +84,16 @@ hand_to_leader(const LjTotals *totals)
 	SpinLockRelease(&post->mutex);
 }
 
-/* The identifier is a hash already.  A call weighs as much as a millisecond's wait. */
+/*
+ * A cursor's query may have no identifier, and pg_stat_statements clears a command's
+ * before it calls the next hook.  The client's statement then lends its own.  An
+ * identifier is a hash already.  A call weighs as much as a millisecond's wait.
+ */
 static pg_attribute_always_inline void
-record(uint64 id, const LjTotals *totals)
+record(uint64 id, bool is_top_level, const LjTotals *totals)
 {
-	LjStatementKey key = {MyDatabaseId, GetUserId(), id};
+	LjStatementKey key = {MyDatabaseId, GetUserId(),
+						  id != 0 ? id : pgstat_get_my_query_id(), is_top_level};
 	LjStatementSet *set;
 	LjStatement *statement;
 
@@ -88,7 +104,8 @@ record(uint64 id, const LjTotals *totals)
 		hand_to_leader(totals);
 		return;
 	}
-	set = &lj_board->statements[(id + key.user + key.database) % LJ_STATEMENT_SETS];
+	set =
+		&lj_board->statements[(key.query + key.user + key.database) % LJ_STATEMENT_SETS];
 	SpinLockAcquire(&set->mutex);
 	statement = find_member(set, key);
 	statement->calls++;
@@ -127,15 +144,18 @@ show_again(const LjActivity *before)
 static pg_attribute_always_inline bool
 take_charge(const LjFrame *frame, uint64 id, LjTotals *charge)
 {
-	show_again(frame->is_nested ? &frame->activity : &idle);
+	show_again(frame->is_after_work ? &frame->activity : &idle);
 	*charge = lj_totals;
-	if (!frame->is_nested)
+	if (lj_nesting == 0)
+	{
 		lj_totals = (LjTotals){0};
-	else if (id != 0 && tracks_nested())
+		lj_has_counted = false;
+	}
+	else if (id == 0 || id == adopted_id || !tracks_nested())
+		return false;
+	else if (frame->is_after_work)
 		for (int i = 0; i < LJ_FIGURES; i++)
 			charge->of[i] -= frame->totals.of[i];
-	else
-		return false;
 	return !lj_totals_are_zero(charge);
 }
 
@@ -173,45 +193,66 @@ lj_frame_settle(const LjFrame *frame, QueryDesc *query)
 	}
 	account = MemoryContextAlloc(query->estate->es_query_cxt, sizeof(Account));
 	account->query = query;
+	account->is_top_level = lj_nesting == 0;
 	account->totals = charge;
 	account->callback = (MemoryContextCallback){close_account, account};
 	MemoryContextRegisterResetCallback(query->estate->es_query_cxt, &account->callback);
 	dlist_push_head(&accounts, &account->link);
 }
 
+/* Records an executor's account, if it has one, and what its last stage has added. */
+static pg_noinline void
+record_executor(const LjFrame *frame, const QueryDesc *query, const Account *account)
+{
+	uint64 id = query->plannedstmt->queryId;
+	LjTotals charge;
+
+	if (!lj_has_counted || lj_is_plan_run(query) || !take_charge(frame, id, &charge))
+	{
+		if (account != NULL)
+			record(id, account->is_top_level, &account->totals);
+		return;
+	}
+	if (account != NULL)
+		lj_totals_add(&charge, &account->totals);
+	record(id, account != NULL ? account->is_top_level : lj_nesting == 0, &charge);
+}
+
 /* The last stage frees the account, and nodes may count for the last time in it. */
+static pg_noinline void
+end_charged(QueryDesc *query, void (*next_end)(QueryDesc *query))
+{
+	const Account *account = find_account(query);
+	Account copy;
+	LjFrame frame;
+
+	if (account != NULL)
+		copy = *account;
+	lj_frame_begin(&frame);
+	next_end(query);
+	record_executor(&frame, query, account != NULL ? &copy : NULL);
+}
+
 void
 lj_end_executor(QueryDesc *query, void (*next_end)(QueryDesc *query))
 {
-	const Account *account = find_account(query);
-	bool is_charged = account != NULL;
-	LjTotals totals;
-	LjTotals charge;
-	LjFrame frame;
-
-	if (is_charged)
-		totals = account->totals;
-	lj_frame_begin(&frame);
-	next_end(query);
-	if (!lj_totals_are_zero(&lj_totals) && !lj_is_plan_run(query) &&
-		take_charge(&frame, query->plannedstmt->queryId, &charge))
+	if (unlikely(lj_has_counted || !dlist_is_empty(&accounts)))
 	{
-		if (is_charged)
-			lj_totals_add(&charge, &totals);
-		record(query->plannedstmt->queryId, &charge);
+		end_charged(query, next_end);
+		return;
 	}
-	else if (is_charged)
-		record(query->plannedstmt->queryId, &totals);
+	next_end(query);
+	if (unlikely(lj_has_counted))
+		record_executor(&lj_first_frame, query, NULL);
 }
 
-/* pg_stat_statements clears a command's identifier before it calls the next hook. */
 void
 lj_end_utility(const LjFrame *frame, uint64 id)
 {
 	LjTotals charge;
 
-	if (take_charge(frame, id, &charge))
-		record(id != 0 ? id : pgstat_get_my_query_id(), &charge);
+	if (lj_has_counted && take_charge(frame, id, &charge))
+		record(id, lj_nesting == 0, &charge);
 }
 
 static LjTotals
@@ -243,6 +284,7 @@ lj_collect_workers(void)
 	LjTotals totals = take_from_workers();
 
 	lj_totals_add(&lj_totals, &totals);
+	lj_has_counted = true;
 }
 
 /* A procedure goes on after the end of a transaction. */
@@ -251,8 +293,10 @@ forget_ended_work(int level)
 {
 	if (lj_activity.phase != LJ_PHASE_NONE && lj_activity.level >= level)
 		lj_activity_set(&idle);
-	if (lj_nesting == 0)
-		lj_totals = (LjTotals){0};
+	if (lj_nesting > 0 || !lj_has_counted)
+		return;
+	lj_totals = (LjTotals){0};
+	lj_has_counted = lj_activity.phase != LJ_PHASE_NONE;
 }
 
 static void
@@ -270,9 +314,41 @@ subtransaction_event(SubXactEvent event, SubTransactionId own, SubTransactionId 
 		forget_ended_work(GetCurrentTransactionNestLevel());
 }
 
+static void
+end_adopted(void *portal)
+{
+	LjTotals charge;
+
+	lj_nesting--;
+	if (take_charge(&lj_first_frame, adopted_id, &charge) &&
+		((Portal) portal)->status != PORTAL_FAILED)
+		record(adopted_id, true, &charge);
+	adopted_id = 0;
+}
+
+/*
+ * If the client's statement is running, all else is nested in it until its portal goes.
+ * No hook tells of that, but the portal's memory does.  Only the unnamed portal is sure
+ * to go before the client's next statement.
+ */
+static void
+adopt_statement(void)
+{
+	static MemoryContextCallback callback = {end_adopted};
+	Portal portal = ActivePortal != NULL ? GetPortalByName("") : NULL;
+
+	if (portal == NULL || portal->status != PORTAL_ACTIVE)
+		return;
+	adopted_id = pgstat_get_my_query_id();
+	lj_nesting++;
+	callback.arg = portal;
+	MemoryContextRegisterResetCallback(portal->portalContext, &callback);
+}
+
 void
 lj_statements_init(void)
 {
+	adopt_statement();
 	RegisterXactCallback(transaction_event, NULL);
 	RegisterSubXactCallback(subtransaction_event, NULL);
 }

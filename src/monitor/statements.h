@@ -14,10 +14,13 @@
 
 typedef struct LjFrame
 {
-	bool is_nested;
-	LjTotals totals; /* at its start; like the activity, set only if it is nested */
+	bool is_after_work; /* is it nested, and has the outer statement counted anything? */
+	LjTotals totals; /* at its start; like the activity, set only if it is after work */
 	LjActivity activity;
 } LjFrame;
+
+/* Serves for any stage that begins while lj_has_counted is false. */
+extern const LjFrame lj_first_frame;
 
 extern void lj_frame_settle(const LjFrame *frame, QueryDesc *query);
 extern void lj_end_executor(QueryDesc *query, void (*next_end)(QueryDesc *query));
@@ -29,8 +32,8 @@ extern void lj_statements_init(void);
 static inline void
 lj_frame_begin(LjFrame *frame)
 {
-	frame->is_nested = lj_nesting > 0;
-	if (!frame->is_nested)
+	frame->is_after_work = unlikely(lj_has_counted) && lj_nesting > 0;
+	if (likely(!frame->is_after_work))
 		return;
 	frame->totals = lj_totals;
 	frame->activity = lj_activity;
@@ -40,7 +43,7 @@ lj_frame_begin(LjFrame *frame)
 static inline void
 lj_frame_end(const LjFrame *frame, QueryDesc *query)
 {
-	if (unlikely(lj_activity.phase != LJ_PHASE_NONE || !lj_totals_are_zero(&lj_totals)))
+	if (unlikely(lj_has_counted))
 		lj_frame_settle(frame, query);
 }
 

@@ -14,6 +14,7 @@
 
 #define KEY_COLUMNS 3
 #define FIRST_FIGURE (KEY_COLUMNS + 1)
+#define TOP_LEVEL (FIRST_FIGURE + LJ_FIGURES)
 
 static bool
 may_see(Oid user)
@@ -26,9 +27,10 @@ static void
 add_statement(ReturnSetInfo *result, const LjStatement *statement)
 {
 	const uint64 *figures = statement->totals.of;
-	Datum values[FIRST_FIGURE + LJ_FIGURES] = {
+	Datum values[TOP_LEVEL + 1] = {
 		ObjectIdGetDatum(statement->key.database), ObjectIdGetDatum(statement->key.user),
-		UInt64GetDatum(statement->key.query), UInt64GetDatum(statement->calls)};
+		UInt64GetDatum(statement->key.query), UInt64GetDatum(statement->calls),
+		[TOP_LEVEL] = BoolGetDatum(statement->key.is_top_level)};
 	bool nulls[lengthof(values)] = {[KEY_COLUMNS - 1] = statement->key.query == 0};
 
 	for (int i = 0; i < LJ_FIGURES; i++)
@@ -80,7 +82,10 @@ lj_reset_statements(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Here, the OID of another database's relation would name a wrong one, or none. */
+/*
+ * Work that runs as another role, as in a SECURITY DEFINER function, shows only its
+ * phase. The OID of another database's relation would name a wrong one here, or none.
+ */
 static void
 add_progress(ReturnSetInfo *result, const LjPost *post)
 {
@@ -96,6 +101,9 @@ add_progress(ReturnSetInfo *result, const LjPost *post)
 										  post->database != MyDatabaseId,
 									[4] = total < 1 || total < (double) activity->rows};
 
+	if (!may_see(activity->role))
+		for (size_t i = 2; i < lengthof(values); i++)
+			nulls[i] = true;
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 

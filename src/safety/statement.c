@@ -5,12 +5,23 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "tcop/pquery.h"
 #include "utils/rel.h"
 
 #include "safety/statement.h"
 
 LjRunning *lj_running;
+
+/* SPI goes on with no statement but a cursor's. */
+static LjPace
+pace_of(const LjRunning *run)
+{
+	if (run->count == 0)
+		return LJ_PACE_TO_END;
+	if (run->query->dest->mydest == DestSPI &&
+		(run->portal == NULL || run->portal->queryDesc != run->query))
+		return LJ_PACE_FIRST_ROWS;
+	return LJ_PACE_SUSPENDABLE;
+}
 
 /* If we cannot tell, it may be suspended. */
 LjPace
@@ -18,7 +29,7 @@ lj_statement_pace(const EState *estate)
 {
 	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
 		if (run->query->estate == estate)
-			return run->pace;
+			return pace_of(run);
 	return LJ_PACE_SUSPENDABLE;
 }
 
@@ -52,36 +63,6 @@ lj_run_without_workers(EState *estate)
 	*copy = *estate->es_plannedstmt;
 	copy->parallelModeNeeded = false;
 	estate->es_plannedstmt = copy;
-}
-
-/* SPI goes on with no statement but a cursor's. */
-static LjPace
-pace_of(const QueryDesc *query, uint64 count)
-{
-	if (count == 0)
-		return LJ_PACE_TO_END;
-	if (query->dest->mydest == DestSPI &&
-		(!ActivePortal || ActivePortal->queryDesc != query))
-		return LJ_PACE_FIRST_ROWS;
-	return LJ_PACE_SUSPENDABLE;
-}
-
-/* The executor goes by the statement that lj_run_without_workers() may have left. */
-void
-lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count)
-{
-	*run = (LjRunning){lj_running, query, query->plannedstmt, pace_of(query, count)};
-	lj_running = run;
-	query->plannedstmt = query->estate->es_plannedstmt;
-}
-
-/* Call it after an error too. */
-void
-lj_running_end(LjRunning *run)
-{
-	Assert(lj_running == run);
-	lj_running = run->outer;
-	run->query->plannedstmt = run->planned;
 }
 
 /* COPY FROM and TRUNCATE write without an executor.  An unknown name gives InvalidOid. */

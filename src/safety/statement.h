@@ -6,6 +6,7 @@
 #define LJ_SAFETY_STATEMENT_H
 
 #include "executor/execdesc.h"
+#include "tcop/pquery.h"
 
 /* How a statement is being run. */
 typedef enum LjPace
@@ -21,18 +22,35 @@ typedef struct LjRunning
 	struct LjRunning *outer;
 	QueryDesc *query;
 	PlannedStmt *planned; /* the query's own, which it gets back after the call */
-	LjPace pace;
+	uint64 count;		  /* the rows that it is to return, or 0 for all */
+	Portal portal;		  /* that was active at the call, or NULL */
 } LjRunning;
 
 extern LjRunning *lj_running; /* the innermost, or NULL */
 
-extern void lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count);
-extern void lj_running_end(LjRunning *run);
 extern LjPace lj_statement_pace(const EState *estate);
 extern bool lj_is_extensions_receiver(const DestReceiver *receiver);
 extern bool lj_sends_to_extension(void);
 extern void lj_run_without_workers(EState *estate);
 extern List *lj_targets_of_utility(Node *command);
 extern bool lj_fires_between_rows(Relation table);
+
+/* The executor goes by the statement that lj_run_without_workers() may have left. */
+static inline void
+lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count)
+{
+	*run = (LjRunning){lj_running, query, query->plannedstmt, count, ActivePortal};
+	lj_running = run;
+	query->plannedstmt = query->estate->es_plannedstmt;
+}
+
+/* Call it after an error too. */
+static inline void
+lj_running_end(LjRunning *run)
+{
+	Assert(lj_running == run);
+	lj_running = run->outer;
+	run->query->plannedstmt = run->planned;
+}
 
 #endif

@@ -18,6 +18,7 @@ typedef struct LjStatementKey
 	Oid database;
 	Oid user;
 	uint64 query; /* 0 if the server computes no identifiers */
+	bool is_top_level;
 } LjStatementKey;
 
 typedef struct LjStatement
@@ -55,6 +56,7 @@ typedef struct LjActivity
 	LjPhase phase;
 	Oid relid;
 	Oid user;  /* of the session */
+	Oid role;  /* that the work runs as */
 	int level; /* of the subtransaction that is doing it */
 	uint64 rows;
 	double total; /* rows, or 0 if unknown */

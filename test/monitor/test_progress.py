@@ -171,3 +171,51 @@ def test_who_sees_what(server, db, watcher, connect):
         with server.connect() as elsewhere:
             elsewhere.run("BEGIN; CREATE EXTENSION lookupjoin")
             assert [row[:3] for row in elsewhere.run(ROWS)] == [(db.pid, "loading", None)]
+
+
+def test_requests_and_rows_are_those_that_are_done(db, watcher):
+    """One request serves all the main rows, which are therefore read ahead."""
+    use(db, "cached", batch_size=10000)
+    sql = """SELECT gate(coalesce(d.id, 0) + 2500) FROM generate_series(1, 4000) id
+        LEFT JOIN t d USING (id)"""
+    with held(db, watcher, sql) as (rows, _):
+        ((_, phase, _, done, _, requests),) = rows
+    assert phase == "probing" and 1000 < done < 2500
+    assert requests == db.lookup_nodes(sql)[0]["Lookup Requests"]
+
+
+def test_a_request_shows_as_soon_as_it_has_been_made(db, watcher):
+    use(db, "cached")
+    sql = """SELECT gate(coalesce(d.id, 0) + 4999) FROM generate_series(1, 10) id
+        LEFT JOIN t d USING (id)"""
+    with held(db, watcher, sql) as (rows, _):
+        ((_, phase, _, done, _, requests),) = rows
+    assert (phase, done, requests) == ("probing", 0, 1)
+
+
+@pytest.mark.parametrize(
+    "sql, phase, shown",
+    [
+        ("SELECT definer()", "loading", []),
+        (GET, "loading", []),
+        (GET.replace("::l", "::shared"), "loading", [("waiting for a loader", "shared")]),
+    ],
+)
+def test_another_roles_work_shows_only_its_phase(db, watcher, connect, sql, phase, shown):
+    db.run(
+        f"""CREATE FUNCTION definer() RETURNS void SECURITY DEFINER LANGUAGE plpgsql
+            AS $$ BEGIN EXECUTE '{JOIN.replace("JOIN", "LEFT JOIN")}'
+                || ' WHERE d.id IS NULL OR d.id > 0'; END $$;
+        SELECT lookupjoin.create_lookup('l', 'id', 'slow', mode => 'once'),
+               lookupjoin.create_lookup('shared', 'id', 'slow', lifetime => 'server');
+        GRANT SELECT ON l, shared TO PUBLIC"""
+    )
+    use(db, "once")
+    other = connect()
+    for session in (db, other):
+        session.run("SET SESSION AUTHORIZATION pg_signal_backend")
+    with held(db, watcher, sql) as (rows, _):
+        assert rows[0][1] == phase and rows[0][2] and rows[0][3] > 0
+        seen = other.run(ROWS)
+    assert [row[1:3] for row in seen if row[2:] != (None,) * 4] == shown
+    assert rows[0][:2] in [row[:2] for row in seen]

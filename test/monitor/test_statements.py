@@ -22,7 +22,7 @@ LABELS = {
 }
 FIGURES = [*LABELS, "calls", "wait_time", "loads", "spilled_bytes"]
 BY_TEXT = """SELECT p.query, s.calls, s.keys_sent FROM lookupjoin.statements s
-    LEFT JOIN pg_stat_statements p USING (dbid, userid, queryid) ORDER BY 1"""
+    LEFT JOIN pg_stat_statements p USING (dbid, userid, queryid, toplevel) ORDER BY 1"""
 CAPACITY = 4096
 
 
@@ -163,6 +163,28 @@ def test_other_statements_and_failed_ones_have_no_row(db):
     assert take(db) == []
 
 
+def test_a_foreign_main_side_is_not_counted(db):
+    use(db, "once")
+    row, _ = assert_agrees(db, "SELECT count(key) FROM far LEFT JOIN main ON key = id")
+    assert row["rows_fetched"] == 3000
+
+
+def test_a_local_read_is_charged_with_its_functions(db):
+    declare(db, "mode => 'cached'")
+    db.run(
+        """CREATE FUNCTION word(k int) RETURNS text LANGUAGE plpgsql AS $$
+        DECLARE w text;
+        BEGIN
+            SELECT (lookupjoin.get(NULL::l, id)).word INTO w FROM dim WHERE id = k;
+            SELECT word INTO w FROM dim WHERE id = k;
+            RETURN w;
+        END $$"""
+    )
+    db.run("SELECT word(n % 5 + 1) FROM generate_series(1, 20) n")
+    (row,) = take(db)
+    assert (row["calls"], row["keys_sent"], row["cache_hits"]) == (1, 5, 15)
+
+
 def test_calls_add_up_whatever_the_constants(db):
     for bound in (10, 20, 30):
         db.run(f"{FAR} WHERE m.key <= {bound}")
@@ -242,6 +264,43 @@ def test_the_manuals_join_to_pg_stat_statements(tracking):
         assert [(row[0], row[1], row[3]) for row in db.run(sql)] == [(FAR, 1, 100)]
 
 
+def test_a_statement_at_both_levels_has_two_rows(tracking):
+    page = (ROOT / "docs/monitoring.md").read_text()
+    (sql,) = re.findall(r"```pgsql\n(.*?)```", page, re.S)
+    block = f"DO $$ BEGIN FOR i IN 1..3 LOOP EXECUTE '{FAR}'; END LOOP; END $$"
+    with tracking.connect() as db:
+        db.set({"pg_stat_statements.track": "all"})
+        db.run("SELECT pg_stat_statements_reset(), lookupjoin.reset_statements()")
+        db.run(FAR)
+        db.run(block)
+        db.set({"lookupjoin.enabled": "off"})
+        assert sorted(db.run(BY_TEXT)) == [(block, 1, 300), (FAR, 1, 100), (FAR, 3, 300)]
+        assert sorted((row[0], row[3]) for row in db.run(sql)) == [
+            (block, 300),
+            (FAR, 100),
+        ]
+
+
+def test_a_cursor_that_is_held_has_an_identifier(tracking):
+    with tracking.connect() as db:
+        db.run("SELECT pg_stat_statements_reset(), lookupjoin.reset_statements()")
+        db.run(f"DECLARE c NO SCROLL CURSOR WITH HOLD FOR {FAR}")
+        ((text, calls, keys),) = db.run(BY_TEXT)
+        assert FAR in text and (calls, keys) == (1, 100)
+
+
+def test_a_deferred_triggers_statements_are_top_level(tracking):
+    with tracking.connect() as db:
+        db.run(
+            """CREATE TEMP TABLE late (id int);
+            CREATE CONSTRAINT TRIGGER noted AFTER INSERT ON late INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION noted();
+            SELECT pg_stat_statements_reset(), lookupjoin.reset_statements()"""
+        )
+        db.run("INSERT INTO late VALUES (1), (2)")
+        assert db.run(BY_TEXT) == [(FAR, 2, 200)]
+
+
 def test_execute_counts_as_the_prepared_statement(tracking):
     with tracking.connect() as db:
         db.run("SELECT pg_stat_statements_reset(), lookupjoin.reset_statements()")
@@ -283,6 +342,70 @@ def test_a_standby_without_preloading(new_server):
         assert first.value(GET) == 3000
         assert [row["keys_sent"] for row in take(second)] == [100]
         assert take(first) == []
+
+
+@pytest.fixture(scope="module")
+def unloaded(installation):
+    with throwaway(installation, {"compute_query_id": "on"}) as server:
+        with server.connect() as db:
+            declare(fill(db, server), "mode => 'cached', lifetime => 'session'")
+            db.run(
+                """CREATE FUNCTION probes(n int) RETURNS int LANGUAGE plpgsql AS $$
+                DECLARE r l;
+                BEGIN
+                    FOR i IN 1..3 LOOP r := lookupjoin.get(NULL::l, i); END LOOP;
+                    PERFORM count(*) FROM main;
+                    PERFORM lookupjoin.get(NULL::l, 4);
+                    RETURN 1 / n;
+                END $$;
+                CREATE PROCEDURE job() LANGUAGE plpgsql AS $$
+                DECLARE r l;
+                BEGIN
+                    FOR i IN 1..4 LOOP r := lookupjoin.get(NULL::l, i); COMMIT; END LOOP;
+                END $$"""
+            )
+        yield server
+        server.check_log()
+
+
+def is_loaded(db):
+    return db.value("SELECT count(*) FROM pg_settings WHERE name = 'lookupjoin.mode'")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CALL job()",
+        "SELECT probes(1)",
+        "DO $$ BEGIN PERFORM probes(1); END $$",
+        "DO $$ DECLARE r record; BEGIN FOR r IN SELECT probes(1) LOOP END LOOP; END $$",
+        "EXPLAIN ANALYZE SELECT probes(1)",
+        "INSERT INTO main SELECT probes(1)",
+    ],
+)
+def test_the_statement_that_loads_the_library_is_charged_once(unloaded, sql):
+    rows = "SELECT queryid, toplevel, calls, keys_sent FROM lookupjoin.statements"
+    with unloaded.connect() as db, unloaded.connect() as watcher:
+        take(watcher)
+        assert not is_loaded(db)
+        db.run(sql)
+        ((queryid, *figures),) = watcher.run(rows)
+        assert figures == [True, 1, 4] and not watcher.run("TABLE lookupjoin.progress")
+        db.run(sql)
+        assert watcher.run(rows) == [(queryid, True, 2, 4)]
+
+
+@pytest.mark.parametrize("end", ["ROLLBACK", "ROLLBACK TO s"])
+def test_one_that_loads_it_and_fails_is_not(unloaded, end):
+    with unloaded.connect() as db, unloaded.connect() as watcher:
+        take(watcher)
+        db.run("BEGIN; SAVEPOINT s")
+        with pytest.raises(errors.DivisionByZero):
+            db.run("DO $$ BEGIN PERFORM probes(0); END $$")
+        db.run(end)
+        assert take(watcher) == []
+        db.run("SELECT lookupjoin.get(NULL::l, 50)")
+        assert [row["keys_sent"] for row in take(watcher)] == [1]
 
 
 @pytest.mark.parametrize("limit", ["--fsize=300000", "--nofile=3"])

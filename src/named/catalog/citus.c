@@ -9,8 +9,10 @@
 #include "access/table.h"
 #include "catalog/pg_namespace.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "named/catalog/citus.h"
 
@@ -21,17 +23,33 @@
 
 #define METHOD_NONE 'n'
 
+static bool is_known_absent = false;
+
 static Oid
 find_catalog(const char *name)
 {
 	return get_relname_relid(name, PG_CATALOG_NAMESPACE);
 }
 
-/* In this database. */
+static void
+forget_absence(Datum unused, int cache, uint32 hash)
+{
+	is_known_absent = false;
+}
+
+/* In this database.  Every plan asks, so a "no" is kept until some relation changes. */
 bool
 lj_has_citus(void)
 {
-	return OidIsValid(find_catalog("pg_dist_partition"));
+	if (!is_known_absent)
+		is_known_absent = !OidIsValid(find_catalog("pg_dist_partition"));
+	return !is_known_absent;
+}
+
+void
+lj_citus_init(void)
+{
+	CacheRegisterSyscacheCallback(RELNAMENSP, forget_absence, 0);
 }
 
 /* A by-value column of the row with this key in one of its catalogs, or 0. */

@@ -12,6 +12,7 @@ typedef enum LjCitusKind
 	LJ_CITUS_DISTRIBUTED
 } LjCitusKind;
 
+extern void lj_citus_init(void);
 extern bool lj_has_citus(void);
 extern LjCitusKind lj_citus_kind(Oid relid);
 extern Oid lj_citus_table_of(Oid shard);

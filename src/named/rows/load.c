@@ -187,8 +187,8 @@ lj_load_store(const LjAccess *access, LjStore *previous, LjLoadPurpose purpose)
 
 	store = load->store;
 	pfree(load);
-	lj_totals.of[LJ_LOADS]++;
-	lj_totals.of[LJ_SPILLED_BYTES] += lj_store_disk_bytes(store);
+	lj_count(LJ_LOADS, 1);
+	lj_count(LJ_SPILLED_BYTES, lj_store_disk_bytes(store));
 	lookup->counters->loads++;
 	lookup->counters->loaded_at = GetCurrentTimestamp();
 	lookup->loaded_rows = (double) store->source_rows;

@@ -137,7 +137,7 @@ static inline void
 lj_count_hits(LjNamed *lookup, uint64 probes)
 {
 	lookup->counters->engine.hits += probes;
-	lj_totals.of[LJ_CACHE_HITS] += probes;
+	lj_count(LJ_CACHE_HITS, probes);
 }
 
 /* Its work shows the requests of the whole statement. */

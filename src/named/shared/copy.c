@@ -172,7 +172,7 @@ count_load(LjCounters *counters, const LjLoadJob *job)
 	lj_count_traffic(&(LjStats){0}, &job->stats);
 	if (job->outcome != LJ_LOAD_DONE)
 		return;
-	lj_totals.of[LJ_LOADS]++;
+	lj_count(LJ_LOADS, 1);
 	counters->loads++;
 	counters->loaded_at = GetCurrentTimestamp();
 }

@@ -79,7 +79,8 @@ has_plain_defaults(Oid relid)
 	return plain;
 }
 
-static void
+/* Not inlined, so that the walk of every statement stays light. */
+static pg_noinline void
 use_twin(FuncExpr *call, List **lookups)
 {
 	Oid relid = get_typ_typrelid(exprType(linitial(call->args)));
@@ -95,7 +96,7 @@ use_twin(FuncExpr *call, List **lookups)
 static bool
 use_twins(Node *node, void *lookups)
 {
-	if (node == NULL)
+	if (node == NULL || IsA(node, Var) || IsA(node, Const) || IsA(node, Param))
 		return false;
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, use_twins, lookups, 0);

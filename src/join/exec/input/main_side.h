@@ -19,6 +19,7 @@ typedef struct LjChunk
 	int count;
 	int ready;	  /* the rows before this one have their groups */
 	int position; /* of the next row to join */
+	int taken;	  /* from the main side, which count as progress when it leaves */
 	Datum *values;
 	bool *nulls;
 	const LjDense *dense; /* if set, the groups are its entries, and must be gathered */

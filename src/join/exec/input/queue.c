@@ -307,12 +307,13 @@ read_main_rows(LjNode *node, int most, Purpose purpose)
 	count = chunk != NULL ? chunk->count : 0;
 	queue->rows_read += count;
 	node->report.stats.hits += count;
-	count += sieves->dropped;
+	if (chunk != NULL)
+		chunk->taken = chunk->count;
 	if (queue->leash != NULL)
 		queue->leash->scanned += sieves->dropped;
+	if (sieves->dropped > 0)
+		lj_progress_advance(&queue->progress, sieves->dropped);
 	sieves->dropped = 0;
-	if (count > 0)
-		lj_progress_advance(&queue->progress, count);
 	return chunk;
 }
 
@@ -364,7 +365,11 @@ LjChunk *
 lj_queue_current(LjQueue *queue)
 {
 	while (queue->head && queue->head->position == queue->head->count)
+	{
+		if (queue->head->taken > 0)
+			lj_progress_advance(&queue->progress, queue->head->taken);
 		drop_head(queue);
+	}
 	return queue->head;
 }
 

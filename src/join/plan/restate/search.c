@@ -213,6 +213,16 @@ improve(const Planning *how, Query *query, PlannedStmt *best)
 	return best;
 }
 
+/* A test for the commonest statements, which is quicker than the search. */
+static inline bool
+has_one_level(const Query *query)
+{
+	foreach_ptr(const RangeTblEntry, rte, query->rtable)
+		if (rte->rtekind == RTE_SUBQUERY)
+			return false;
+	return query->cteList == NIL && !query->hasSubLinks;
+}
+
 /* For the planner hook.  "plan" is the rest of that. */
 PlannedStmt *
 lj_plan_restated(LjPlanQuery plan, Query *query, const char *text, int options,
@@ -222,7 +232,8 @@ lj_plan_restated(LjPlanQuery plan, Query *query, const char *text, int options,
 	PlannedStmt *statement;
 	Query *written;
 
-	if (lj_enabled == LJ_ENABLED_OFF || lj_mode == LJ_MODE_ONCE || lj_is_request(query) ||
+	if (has_one_level(query) || lj_enabled == LJ_ENABLED_OFF || lj_mode == LJ_MODE_ONCE ||
+		lj_is_request(query) ||
 		!restate_query(query, &(LjRestatement){.only_finds = true}))
 		return plan(query, text, options, params);
 	written = copyObject(query);
