@@ -100,6 +100,10 @@ GRANT SELECT ON guarded, m, served, modes TO PUBLIC;
 SET ROLE pg_monitor;
 SELECT ask('guarded', 's.id = m.k AND 1 / s.v < 0');
 RESET ROLE;
+CREATE INDEX ON guarded (id);
+SET ROLE pg_monitor;
+SELECT ask('guarded', 's.id = m.k AND 1 / s.v < 0');
+RESET ROLE;
 
 -- keys that are expressions
 \set customers '(SELECT *, country AS v FROM ext.customer)'
