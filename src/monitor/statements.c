@@ -85,7 +85,7 @@ hand_to_leader(const LjTotals *totals)
 }
 
 /*
- * A cursor's query may have no identifier, and pg_stat_statements clears a command's
+ * A held cursor comes with no identifier, and pg_stat_statements clears a command's
  * before it calls the next hook.  The client's statement then lends its own.  An
  * identifier is a hash already.  A call weighs as much as a millisecond's wait.
  */
@@ -200,11 +200,19 @@ lj_frame_settle(const LjFrame *frame, QueryDesc *query)
 	dlist_push_head(&accounts, &account->link);
 }
 
+/* Is a cursor WITH HOLD reading its last rows?  They count for the client's statement. */
+static bool
+is_held_at_commit(void)
+{
+	return lj_nesting == 0 && ActivePortal != NULL &&
+		   (ActivePortal->cursorOptions & CURSOR_OPT_HOLD);
+}
+
 /* Records an executor's account, if it has one, and what its last stage has added. */
 static pg_noinline void
 record_executor(const LjFrame *frame, const QueryDesc *query, const Account *account)
 {
-	uint64 id = query->plannedstmt->queryId;
+	uint64 id = is_held_at_commit() ? 0 : query->plannedstmt->queryId;
 	LjTotals charge;
 
 	if (!lj_has_counted || lj_is_plan_run(query) || !take_charge(frame, id, &charge))
