@@ -41,7 +41,7 @@ add_row(const ReturnSetInfo *result, Oid relid, LjAdvice advice)
 	static const char *const reads[] = {[LJ_READ_WHOLE] = "whole",
 										[LJ_READ_BY_KEY] = "by key",
 										[LJ_READ_TOTALS] = "totals",
-										[LJ_READ_LIMITED] = "limited"};
+										[LJ_READ_LIMITED] = "totals"};
 	const char *hint = lj_hint_for(advice, relid);
 	const char *reason = advice.reason;
 	Datum values[4] = {ObjectIdGetDatum(relid), CStringGetTextDatum(reads[advice.read])};

@@ -65,7 +65,7 @@ def advise(db, server, dbname):
         ("SELECT * FROM main FULL JOIN far USING (id)", "whole", "full join needs all"),
         ("SELECT * FROM far LEFT JOIN main USING (id)", "whole", "preserved side"),
         (JOIN.format("far", "f.id = m.id WHERE m.id = 14"), "whole", "fixes its key"),
-        ("SELECT * FROM far ORDER BY id LIMIT 5", "limited", "applies the LIMIT"),
+        ("SELECT * FROM far ORDER BY id LIMIT 5", "totals", "applies the LIMIT"),
         ("SELECT * FROM far WHERE word > ' LIMIT 5'", "whole", "own conditions"),
         ("SELECT FROM main WHERE id NOT IN (SELECT id FROM far)", "by key", "asks"),
         (

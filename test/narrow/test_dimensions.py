@@ -14,10 +14,12 @@ FROM generate_series(1, {ROWS}) n;
 ALTER TABLE remote.sale ADD PRIMARY KEY (id);
 CREATE INDEX ON remote.sale (store, id); CREATE INDEX ON remote.sale (day);
 CREATE TABLE remote.refund AS SELECT * FROM remote.sale;
-CREATE TABLE store AS SELECT n::bigint AS id, n % 10 AS region FROM generate_series(0, 54) n;
+CREATE TABLE store AS
+SELECT n::bigint AS id, n % 10 AS region FROM generate_series(0, 54) n;
 CREATE TABLE calendar AS
 SELECT date '2024-01-01' + n AS day, n / 10 AS period FROM generate_series(0, 199) n;
-CREATE TABLE item AS SELECT 'item ' || n AS name, n % 8 AS brand FROM generate_series(0, 96) n;
+CREATE TABLE item AS
+SELECT 'item ' || n AS name, n % 8 AS brand FROM generate_series(0, 96) n;
 CREATE TABLE region AS SELECT n AS id, 'r' || n AS name FROM generate_series(0, 9) n;
 CREATE TABLE mark AS SELECT 19950 AS last, NULL::int AS unset;
 CREATE TABLE span AS
@@ -34,10 +36,13 @@ NARROWED = {
         AND item IN (SELECT name FROM item WHERE brand = 2 GROUP BY name)""": 300,
     f"""SELECT s.id FROM sale s {STAR} JOIN region r ON r.id = t.region
         WHERE r.name = 'r1' AND c.period = 3""": 150,
-    """SELECT s.id FROM sale s JOIN calendar c USING (day) WHERE c.period = 3 AND s.store IN
-        (SELECT t.id FROM store t JOIN region r ON r.id = t.region WHERE name = 'r1')""": 150,
-    "SELECT id FROM (VALUES (5, 9), (900, 903)) v (a, b) JOIN sale ON id BETWEEN a AND b": 20,
-    "SELECT id FROM generate_series(1, 5) n JOIN sale ON id BETWEEN n * 99 AND n * 99 + 1": 20,
+    """SELECT s.id FROM sale s JOIN calendar c USING (day)
+        WHERE c.period = 3 AND s.store IN (SELECT t.id FROM store t
+            JOIN region r ON r.id = t.region WHERE name = 'r1')""": 150,
+    """SELECT id FROM (VALUES (5, 9), (900, 903)) v (a, b)
+        JOIN sale ON id BETWEEN a AND b""": 20,
+    """SELECT id FROM generate_series(1, 5) n
+        JOIN sale ON id BETWEEN n * 99 AND n * 99 + 1""": 20,
     "SELECT id FROM (SELECT max(last) FROM mark) m JOIN sale ON id > max": 100,
     "SELECT s.id FROM mark m JOIN sale s ON s.id > m.last": 100,
     "SELECT s.id FROM mark m LEFT JOIN sale s ON s.id > coalesce(m.unset, m.last)": 100,
@@ -51,8 +56,8 @@ NARROWED = {
         ON s.store = p.store AND s.id > low + 18000""": 300,
     """SELECT n FROM span p WHERE EXISTS
         (SELECT FROM sale s WHERE s.store = p.store AND s.qty > p.n)""": 80,
-    """SELECT n FROM span p WHERE NOT EXISTS
-        (SELECT FROM sale s WHERE s.store = p.store AND s.qty >= p.n AND s.id <> low)""": 80,
+    """SELECT n FROM span p WHERE NOT EXISTS (SELECT FROM sale s
+        WHERE s.store = p.store AND s.qty >= p.n AND s.id <> low)""": 80,
     "SELECT n FROM span p WHERE EXISTS (SELECT FROM sale s WHERE s.store = p.n)": 80,
 }
 # Each needs rows that pass with no row of the local table.
@@ -105,7 +110,7 @@ def test_a_list_that_drops_too_little_stays_here(metered):
         "SELECT DISTINCT ON (store) low FROM span",
         "SELECT (array_agg(low))[1] FROM span GROUP BY store",
         "SELECT first_value(low) OVER (PARTITION BY store) FROM span",
-        "SELECT (SELECT low FROM span WHERE store < last LIMIT 1) FROM mark GROUP BY last",
+        "SELECT (SELECT low FROM span WHERE n < last LIMIT 1) FROM mark GROUP BY last",
     ],
 )
 def test_rows_that_depend_on_the_plan_are_not_read_again(metered, rows):
@@ -125,7 +130,8 @@ def test_a_dimension_is_read_under_its_policy_and_the_snapshot(metered):
     client = metered(TABLES)
     db = client.db
     db.run(
-        """CREATE POLICY own ON calendar USING (period = current_setting('app.period')::int);
+        """CREATE POLICY own ON calendar
+            USING (period = current_setting('app.period')::int);
         ALTER TABLE calendar ENABLE ROW LEVEL SECURITY; SET app.period = 2;
         CREATE USER MAPPING IF NOT EXISTS FOR pg_read_all_data SERVER plain
             OPTIONS (user 'postgres', password_required 'false');
@@ -162,7 +168,8 @@ def test_each_shard_is_narrowed(metered, is_async):
         """CREATE TABLE shards (LIKE sale) PARTITION BY RANGE (id);
         CREATE FOREIGN TABLE low PARTITION OF shards FOR VALUES FROM (0) TO (10000)
             SERVER plain OPTIONS (schema_name 'remote', table_name 'low');
-        CREATE FOREIGN TABLE high (item text, qty int, day date, store int, id int NOT NULL)
+        CREATE FOREIGN TABLE high
+            (item text, qty int, day date, store int, id int NOT NULL)
             SERVER plain OPTIONS (schema_name 'remote', table_name 'high');
         ALTER TABLE shards ATTACH PARTITION high DEFAULT;
         CREATE TABLE remote.low AS SELECT * FROM remote.sale WHERE id < 10000;
@@ -203,7 +210,8 @@ def test_the_server_goes_through_its_table_only_a_few_times(metered, test):
     """It would rather scan for a key that a third of the rows have."""
     client = metered(
         f"""{TABLES}; UPDATE remote.sale SET store = store % 3; ANALYZE remote.sale;
-        CREATE TABLE k AS SELECT n, 'x' AS item FROM generate_series(0, 300) n; ANALYZE k"""
+        CREATE TABLE k AS SELECT n, 'x' AS item FROM generate_series(0, 300) n;
+        ANALYZE k"""
     )
     db = client.db
     db.run(

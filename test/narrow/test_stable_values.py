@@ -253,8 +253,8 @@ def test_mariadb_gets_the_values_as_constants(db):
     with mariadb() as maria:
         maria.declare(db, "s")
         maria.run(
-            f"""CREATE TABLE event AS SELECT seq AS id, concat('User', seq % 100)
-                AS owner,
+            f"""CREATE TABLE event AS
+            SELECT seq AS id, concat('User', seq % 100) AS owner,
             timestamp '{db.value("SELECT current_date")} 12:00' - INTERVAL seq DAY AS day
             FROM seq_1_to_{ROWS}"""
         )
