@@ -9,6 +9,7 @@ from harness.session import plan_nodes
 
 ROWS = 6000
 EVENTS = f"""
+SET timezone = 'Pacific/Auckland';
 CREATE TABLE remote.event AS
 SELECT n AS id, nullif(n % 200, 199) AS tenant, current_date - n % 300 AS day,
        now() - n * interval '1 hour' AS at, 'user' || n % 100 AS owner,
