@@ -8,7 +8,6 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/paths.h"
-#include "optimizer/tlist.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
 #include "tcop/tcopprot.h"
@@ -173,27 +172,6 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	return plan;
 }
 
-/* The query's one subquery, if it has an EXCEPT and its arms have the same types. */
-static Query *
-find_except(const Query *query)
-{
-	RangeTblEntry *rte = linitial(query->rtable);
-	SetOperationStmt *top;
-
-	if (list_length(query->rtable) > 1 || query->hasSubLinks ||
-		rte->rtekind != RTE_SUBQUERY)
-		return NULL;
-	top = (SetOperationStmt *) rte->subquery->setOperations;
-	if (top == NULL || !lj_has_except((Node *) top))
-		return NULL;
-	foreach_ptr(RangeTblEntry, arm, rte->subquery->rtable)
-		if (arm->rtekind == RTE_SUBQUERY &&
-			!(tlist_same_datatypes(arm->subquery->targetList, top->colTypes, true) &&
-			  tlist_same_collations(arm->subquery->targetList, top->colCollations, true)))
-			return NULL;
-	return rte->subquery;
-}
-
 /* Makes "SELECT * FROM (arm) WHERE filter" of a set operation's arm. */
 static Query *
 filter_arm(Query *arm, Expr *filter)
@@ -243,7 +221,7 @@ static Query *
 filtered_query(const LjLeaf *leaf, Expr *filter)
 {
 	Query *query = copyObject(leaf->query);
-	Query *except = leaf->derived && filter != NULL ? find_except(query) : NULL;
+	Query *except = leaf->derived && filter != NULL ? lj_find_except(query) : NULL;
 
 	if (leaf->trusted && leaf->plain && leaf->wrapper->open_plans)
 		query->jointree->quals = hide_stable_filters(query->jointree->quals);

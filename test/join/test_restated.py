@@ -3,6 +3,7 @@
 import pytest
 from harm import KINDS, harm
 from joins import WAITING, assert_same_rows, running, wait_for
+from portal import Portal
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -70,6 +71,9 @@ SET_OPERATIONS = [
     """WITH w AS (TABLE o)
        SELECT who FROM w UNION SELECT id FROM w EXCEPT SELECT id FROM c""",
     "SELECT * FROM o WHERE id NOT IN (SELECT who FROM o EXCEPT SELECT id FROM c)",
+    "SELECT * FROM many WHERE who IN (SELECT who FROM o EXCEPT SELECT id FROM c)",
+    """SELECT * FROM o WHERE (who, land) IN
+       (SELECT who::bigint, land::bigint FROM o EXCEPT SELECT id, land FROM c)""",
     "WITH w AS (SELECT id FROM c) SELECT who FROM o EXCEPT TABLE w",
     "VALUES (1), (NULL), (-1) EXCEPT SELECT id FROM c",
 ]
@@ -191,6 +195,46 @@ def test_a_shared_cte_under_a_cursor_keeps_its_rows(metered):
         assert_same_rows(rows + client.db.run("FETCH ALL k"), expected)
         client.db.run("ROLLBACK")
     assert client.trace.joins
+
+
+IN_PIECES = [
+    CTES[-1],
+    CTES[-1].replace("TABLE c", "SELECT * FROM c WHERE id > $1"),
+    # The second row is the first to have a NULL.
+    """SELECT k FROM (VALUES (-1, 1), (NULL, 77), (-2, 2)) v (k, n)
+       WHERE (k, n) NOT IN (SELECT id, land FROM c)""",
+    # The probe settles the first row, which equals the table's first.
+    """SELECT k FROM (VALUES (1), (-1), (5), (-5)) v (k)
+       WHERE k = -1 OR k NOT IN (SELECT id FROM c WHERE id > $1)""",
+    "SELECT maybe FROM o EXCEPT ALL SELECT holey FROM c",
+    # A side that has not been begun does see the write.
+    f"SELECT 0 UNION ALL ({NOT_IN[0]})",
+    f"({NOT_IN[0]}) UNION ALL ({NOT_IN[0]})",
+]
+
+
+@pytest.mark.parametrize("sql", IN_PIECES, ids=range(len(IN_PIECES)))
+def test_a_write_between_two_fetches_of_a_portal(metered, sql):
+    client = metered(DATA, "analyzed")
+    answers, plans = {}, {}
+    for enabled in ["off", "on"]:
+        with Portal(client.db.connection.info) as portal:
+            portal.run(
+                f"""BEGIN; SET search_path = analyzed, public;
+                SET plan_cache_mode = force_generic_plan;
+                SET lookupjoin.enabled = {enabled}"""
+            )
+            values = ["0"] if "$1" in sql else []
+            portal.open("EXPLAIN " + sql, values)
+            plans[enabled] = str(portal.fetch(0))
+            portal.open(sql, values)
+            rows = portal.fetch(1)
+            for _ in "12":
+                portal.run("UPDATE c SET id = -id, code = 'x', land = 77 WHERE id > 0")
+            answers[enabled] = rows + portal.fetch(0)
+            portal.run("ROLLBACK")
+    assert "LookupJoin" in plans["on"]
+    assert_same_rows(answers["on"], answers["off"])
 
 
 def test_a_partitioned_table_is_asked_shard_by_shard(metered):

@@ -98,7 +98,11 @@ extern const CustomScanMethods lj_narrowed_scan_methods;
 /* start.c */
 extern void lj_node_choose_mode(LjNode *node);
 extern void lj_node_start(LjNode *node);
+extern void lj_node_preserve(void *arg, const List *written);
 extern void lj_nodes_before_parallel_run(QueryDesc *query);
+
+/* late_readers.c */
+extern void lj_watch_late_readers(QueryDesc *query);
 
 static inline EState *
 lj_node_estate(const LjNode *node)

@@ -42,11 +42,39 @@ lj_node_choose_mode(LjNode *node)
 														   : &lj_by_key_prober;
 }
 
-static void
-preserve(void *arg, const List *written)
+static bool
+find_relation(PlanState *state, Oid *relid)
+{
+	if ((IsA(state, SeqScanState) || IsA(state, IndexScanState) ||
+		 IsA(state, IndexOnlyScanState) || IsA(state, BitmapHeapScanState) ||
+		 IsA(state, ForeignScanState)) &&
+		((ScanState *) state)->ss_currentRelation != NULL)
+		*relid = RelationGetRelid(((ScanState *) state)->ss_currentRelation);
+	return OidIsValid(*relid) || planstate_tree_walker(state, find_relation, relid);
+}
+
+/* The first table stands for a lookup side.  A named lookup counts its own requests. */
+static LjSubject
+subject_of(LjNode *node)
+{
+	LjSubject subject = {InvalidOid, node->named != NULL ? &lj_totals.of[LJ_REQUESTS]
+														 : &node->report.stats.requests};
+
+	if (node->source != NULL && node->source->leaves != NIL)
+		subject.relid = ((LjLeaf *) linitial(node->source->leaves))->relid;
+	else
+		find_relation(node->sides[LJ_LOOKUP].child, &subject.relid);
+	return subject;
+}
+
+/* For an LjGuarded, whose argument is the node. */
+void
+lj_node_preserve(void *arg, const List *written)
 {
 	LjNode *node = arg;
 
+	if (node->phase == LJ_NODE_NEW)
+		node->queue.progress.subject = subject_of(node);
 	PG_TRY();
 	{
 		lj_side_preserve(node);
@@ -66,7 +94,7 @@ guard_against_writes(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	List *exposure = lj_source_exposure(node->source);
 
-	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, preserve, node});
+	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, lj_node_preserve, node});
 	if (!lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		return;
 
@@ -92,31 +120,6 @@ guard_against_settings(LjNode *node)
 		lj_turn_to_once(node, "the lookup side depends on settings that may change");
 	else
 		node->run.rereads = lj_is_row_join(node) && node->source == NULL;
-}
-
-static bool
-find_relation(PlanState *state, Oid *relid)
-{
-	if ((IsA(state, SeqScanState) || IsA(state, IndexScanState) ||
-		 IsA(state, IndexOnlyScanState) || IsA(state, BitmapHeapScanState) ||
-		 IsA(state, ForeignScanState)) &&
-		((ScanState *) state)->ss_currentRelation != NULL)
-		*relid = RelationGetRelid(((ScanState *) state)->ss_currentRelation);
-	return OidIsValid(*relid) || planstate_tree_walker(state, find_relation, relid);
-}
-
-/* The first table stands for a lookup side.  A named lookup counts its own requests. */
-static LjSubject
-subject_of(LjNode *node)
-{
-	LjSubject subject = {InvalidOid, node->named != NULL ? &lj_totals.of[LJ_REQUESTS]
-														 : &node->report.stats.requests};
-
-	if (node->source != NULL && node->source->leaves != NIL)
-		subject.relid = ((LjLeaf *) linitial(node->source->leaves))->relid;
-	else
-		find_relation(node->sides[LJ_LOOKUP].child, &subject.relid);
-	return subject;
 }
 
 /* Settles, before the first row, what depends on how the statement is being run. */

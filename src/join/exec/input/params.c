@@ -98,7 +98,8 @@ lj_params_may_dangle(const LjNode *node)
 	{
 		SubPlanState *plan = pending_plan(node, i);
 
-		if (node->source->params == NULL ||
+		if ((node->source->params == NULL &&
+			 param_of(node, i)->paramkind == PARAM_EXEC) ||
 			(plan != NULL && !bms_is_empty(plan->planstate->plan->extParam)))
 			return true;
 	}

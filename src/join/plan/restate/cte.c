@@ -71,6 +71,7 @@ unshare(LjRestatement *change, CommonTableExpr *cte)
 		linitial_node(RangeTblEntry, side->rtable)->security_barrier = true;
 		cte->ctequery = (Node *) side;
 	}
+	lj_number_side(change, side);
 	cte->ctematerialized = CTEMaterializeNever;
 	change->is_shared = true;
 	change->most_share = MOST_SHARE;

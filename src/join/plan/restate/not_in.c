@@ -197,6 +197,7 @@ restate(LjRestatement *change, Node *node, bool as_join)
 	if (change->obstacle != NULL)
 		return node;
 	lj_drop_duplicates_and_order(side);
+	lj_number_side(change, side);
 	return (Node *) make_andclause(
 		list_make2(make_notclause(make_null_rules(change, tests, side)),
 				   make_no_match(tests, side, as_join)));

@@ -37,6 +37,7 @@ typedef struct LjRestatement
 {
 	int skip;		 /* the places to pass over, before the one that is changed */
 	bool only_finds; /* is the statement to be left as it is? */
+	int number;		 /* from 1, and unlike that of any other change to the statement */
 	LjStatementTraits statement;
 	Query *top;
 	const LjScope *scope; /* of the query that is being searched */
@@ -66,6 +67,17 @@ extern bool lj_may_read_remote(Query *side, const LjScope *outer);
 extern bool lj_is_the_place(LjRestatement *change);
 extern bool lj_accept_side(LjRestatement *change, Query *side);
 extern bool lj_refers_out(Query *query);
+extern void lj_number_side(const LjRestatement *change, Query *side);
+
+/*
+ * The change whose side a table belongs to, or 0.  A plan has no room for notes, so this
+ * lies in a field that a table's entry has no use for, and that its partitions inherit.
+ */
+static inline int
+lj_side_number(const RangeTblEntry *rte)
+{
+	return rte->rtekind == RTE_RELATION ? (int) rte->ctelevelsup : 0;
+}
 
 /* build.c */
 extern Query *lj_select_from_item(const ParseNamespaceItem *item);

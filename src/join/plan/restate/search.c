@@ -189,7 +189,7 @@ improve(const Planning *how, Query *query, PlannedStmt *best)
 
 	for (int trial = 0; trial < MOST_TRIALS; trial++)
 	{
-		LjRestatement change = {skip, .statement = traits, .top = copyObject(query)};
+		LjRestatement change = {skip, .number = trial + 1, .statement = traits, .top = copyObject(query)};
 		int declines = lj_declines != NULL ? list_length(lj_declines->list) : 0;
 		PlannedStmt *plan = NULL;
 

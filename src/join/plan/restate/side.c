@@ -204,3 +204,15 @@ lj_accept_side(LjRestatement *change, Query *side)
 		change->obstacle = "the subquery refers to another part of the query";
 	return change->obstacle == NULL && !find_obstacle((Node *) side, &change->obstacle);
 }
+
+/* For a side whose readers might not all begin before the statement's first row. */
+void
+lj_number_side(const LjRestatement *change, Query *side)
+{
+	check_stack_depth();
+	foreach_ptr(RangeTblEntry, rte, side->rtable)
+		if (rte->rtekind == RTE_SUBQUERY)
+			lj_number_side(change, rte->subquery);
+		else if (rte->rtekind == RTE_RELATION)
+			rte->ctelevelsup = change->number;
+}

@@ -375,6 +375,8 @@ bill_join(const LjRestatement *change, const Asker *join, List *rtable, Bill *bi
 	if (!asks_for_any(&plan, change->tables))
 		return;
 	asking = examine_join(&plan, change->is_shared);
+	if (change->is_shared && plan.correlated)
+		asking.obstacle = "the CTE is used several times, and in a correlated subquery";
 	bill->obstacle = asking.obstacle != NULL ? asking.obstacle : bill->obstacle;
 	bill->scanned_rows = Max(bill->scanned_rows, asking.scanned_rows);
 	bill->late_joins += join->is_late;
