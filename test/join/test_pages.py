@@ -111,3 +111,18 @@ def test_a_cursor_goes_back_in_a_page(metered):
     sql = f"""DECLARE page SCROLL CURSOR FOR {LEFT} {NEWEST} LIMIT 25;
         MOVE 20 IN page; FETCH BACKWARD 10 FROM page"""
     assert compare(client, sql).rows <= 25
+
+
+def test_a_sort_key_with_a_subquery_is_computed_once(metered):
+    client = metered(DATA + "CREATE SEQUENCE tickets;")
+    rows = client.db.run(
+        """SELECT (SELECT nextval('tickets') + v.id * 0), c.name
+        FROM v LEFT JOIN c ON c.id = who ORDER BY 1 LIMIT 3"""
+    )
+    assert [ticket for ticket, _ in rows] == [1, 2, 3]
+
+
+def test_a_cursor_without_scroll_goes_back_in_a_page(metered):
+    metered(DATA).check(
+        f"DECLARE k CURSOR FOR {LEFT} {NEWEST} LIMIT 25; FETCH 3 k; FETCH PRIOR k"
+    )

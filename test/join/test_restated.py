@@ -130,6 +130,62 @@ def test_a_side_without_rows_lets_every_value_pass(metered):
         client.check_node(f"SELECT id FROM o WHERE {value} NOT IN {side}")
 
 
+GUARDED = "FROM c WHERE abs(land) + 0 + 0 > 0"
+LOST = "SELECT id, who FROM o WHERE who NOT IN (SELECT id FROM c)"
+
+
+def test_nothing_is_computed_for_a_row_that_was_rejected_first(metered):
+    client = metered(DATA, "analyzed")
+    for sql in [
+        f"{LOST} AND 100 / (who - 1202) <> 7",
+        f"{LOST} AND (SELECT 100 / (who - 1202)) <> 7",
+        f"SELECT * FROM ({LOST}) s WHERE 100 / (who - 1202) <> 7",
+        f"SELECT s.* FROM ({LOST}) s JOIN o ON o.id = 100 / (s.who - 1202) + 1",
+        f"""SELECT o.id, z FROM o LEFT JOIN
+            (SELECT id, coalesce(100 / (who - 1202), 0) AS z FROM ({LOST}) s) s
+            USING (id)""",
+        f"SELECT id FROM o WHERE (who, id) NOT IN (SELECT id, 100 / land {GUARDED})",
+        f"SELECT maybe, id FROM o EXCEPT SELECT id, 100 / land {GUARDED}",
+        """SELECT * FROM (SELECT id::bigint, 100 / (id - 5) FROM o
+           INTERSECT SELECT id, land FROM c) s WHERE id > 5""",
+        f"""WITH w AS (SELECT id, land {GUARDED}),
+                 x AS (SELECT id, 100 / land AS n FROM w)
+            SELECT n, b.land FROM o JOIN x a ON a.id = who JOIN w b ON b.id = o.id
+            WHERE n > 5""",
+    ]:
+        client.check(sql)
+    for sql in [
+        f"SELECT 100 / (who - 1202) FROM ({LOST}) s",
+        f"{LOST} AND payer LIKE 'c%' AND id < extract(year FROM now())::int",
+        """INSERT INTO many SELECT 100 / (who - 1202) FROM o
+           WHERE who NOT IN (SELECT id FROM c) RETURNING who""",
+    ]:
+        assert client.check_node(sql).rows < 400
+
+
+def test_no_probe_computes_a_row_that_a_remote_view_hides(metered):
+    client = metered(
+        f"""{DATA} CREATE VIEW remote.shares AS
+        SELECT id, land, 100 / land AS share {GUARDED.replace(" c ", " remote.c ")};"""
+    )
+    for column in ["share", "100 / land"]:
+        side = f"SELECT id, {column} FROM shares"
+        client.check(f"SELECT id FROM o WHERE (who, id) NOT IN ({side})")
+        client.check(f"SELECT maybe, id FROM o EXCEPT {side}")
+    client.check_node("SELECT maybe FROM o EXCEPT SELECT id FROM shares")
+
+
+def test_a_null_counts_in_a_column_that_is_declared_to_have_none(metered):
+    client = metered(DATA)
+    client.db.run("ALTER FOREIGN TABLE c ALTER holey SET NOT NULL")
+    client.db.set({"constraint_exclusion": "on"})
+    for sql in [
+        "SELECT count(*) FROM o WHERE who NOT IN (SELECT holey FROM c)",
+        "SELECT maybe FROM o EXCEPT SELECT holey FROM c",
+    ]:
+        assert client.check_node(sql).rows < 400
+
+
 def test_a_null_among_several_columns_meets_every_row(metered):
     client = metered(DATA + "UPDATE o SET land = 11 WHERE id = 1;")
     client.check_node(
@@ -195,6 +251,13 @@ def test_a_shared_cte_under_a_cursor_keeps_its_rows(metered):
         assert_same_rows(rows + client.db.run("FETCH ALL k"), expected)
         client.db.run("ROLLBACK")
     assert client.trace.joins
+
+
+def test_a_cursor_goes_back_wherever_it_would_have(metered):
+    client = metered(DATA)
+    sql = f"CURSOR FOR {NOT_IN[0]}; FETCH 3 k"
+    client.check(f"DECLARE k {sql}; FETCH PRIOR k")
+    client.check_node(f"DECLARE k NO SCROLL {sql}")
 
 
 IN_PIECES = [

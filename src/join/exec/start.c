@@ -94,7 +94,8 @@ guard_against_writes(LjNode *node)
 	EState *estate = lj_node_estate(node);
 	List *exposure = lj_source_exposure(node->source);
 
-	lj_guard_watch((LjGuarded){estate, node->run.owner, exposure, lj_node_preserve, node});
+	lj_guard_watch(
+		(LjGuarded){estate, node->run.owner, exposure, lj_node_preserve, node});
 	if (!lj_is_exposed(exposure, lj_servers_of(lj_pending_writes(estate))))
 		return;
 

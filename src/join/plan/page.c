@@ -59,6 +59,16 @@ count_page_rows(PlannerInfo *root)
 	return root->limit_tuples > 0 ? root->limit_tuples : GUESSED_PAGE_ROWS;
 }
 
+/* The join passes no sort key on, so the select list computes it again. */
+static bool
+may_compute_twice(const PathKey *key)
+{
+	foreach_ptr(EquivalenceMember, member, key->pk_eclass->ec_members)
+		if (!lj_may_repeat_elsewhere(member->em_expr))
+			return false;
+	return true;
+}
+
 /* As much of the query's order as a relation has the columns for. */
 static List *
 find_order(PlannerInfo *root, RelOptInfo *rel)
@@ -67,14 +77,16 @@ find_order(PlannerInfo *root, RelOptInfo *rel)
 
 	foreach_ptr(PathKey, key, root->sort_pathkeys)
 	{
-		if (!relation_can_be_sorted_early(root, rel, key->pk_eclass, false))
+		if (!may_compute_twice(key) ||
+			!relation_can_be_sorted_early(root, rel, key->pk_eclass, false))
 			break;
 		order = lappend(order, key);
 	}
 	return order;
 }
 
-/* Is there a page whose first rows the main side of this join could name? */
+/* Is there a page whose first rows the main side of this join could name?  A cursor can
+ * go back in a sort, and not in a join. */
 bool
 lj_has_page(const LjJoin *join)
 {
@@ -82,6 +94,7 @@ lj_has_page(const LjJoin *join)
 
 	return count_page_rows(root) > 0 && !join->unique_main && !IS_OTHER_REL(join->rel) &&
 		   bms_is_empty(join->rel->lateral_relids) &&
+		   !lj_scrolls_by_plan(lj_cursor_options) &&
 		   lj_reads_foreign_table(root, join->lookup) && !lj_is_correlated(root) &&
 		   !lj_survey_level(root)->locks_foreign && find_order(root, join->main) != NIL;
 }

@@ -171,8 +171,7 @@ has_except(Node *operation)
 
 	check_stack_depth();
 	return IsA(set, SetOperationStmt) &&
-		   (set->op == SETOP_EXCEPT || has_except(set->larg) ||
-			has_except(set->rarg));
+		   (set->op == SETOP_EXCEPT || has_except(set->larg) || has_except(set->rarg));
 }
 
 /* The query's one subquery, if it has an EXCEPT and its arms have the same types. */

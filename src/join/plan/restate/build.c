@@ -149,6 +149,23 @@ lj_any_is_null(List *values)
 	return list_length(tests) == 1 ? linitial(tests) : (Node *) make_orclause(tests);
 }
 
+/*
+ * Nothing enforces a foreign table's NOT NULL, and yet the planner would answer by it. It
+ * does not look behind a change of type modifier, which is not sent to the server.
+ */
+Node *
+lj_any_is_really_null(List *values)
+{
+	List *hidden = NIL;
+
+	foreach_ptr(Node, value, values)
+		hidden =
+			lappend(hidden, makeRelabelType((Expr *) value, exprType(value),
+											exprTypmod(value) < 0 ? 0 : -1,
+											exprCollation(value), COERCE_IMPLICIT_CAST));
+	return lj_any_is_null(hidden);
+}
+
 /* The alias tells a probe's scans from others, to us and to a reader of EXPLAIN. */
 static void
 name_tables(Query *query)

@@ -167,7 +167,7 @@ make_null_rules(LjRestatement *change, List *tests, Query *side)
 {
 	bool is_single = list_length(tests) == 1;
 	Query *nulls =
-		lj_make_probe(side, lj_any_is_null(list_operands(tests, 1)), is_single);
+		lj_make_probe(side, lj_any_is_really_null(list_operands(tests, 1)), is_single);
 	Query *others = lj_make_probe(side, NULL, is_single);
 
 	change->probes = list_make1(nulls);
@@ -178,8 +178,9 @@ make_null_rules(LjRestatement *change, List *tests, Query *side)
 					   make_in(tests, nulls));
 }
 
+/* It becomes a join, or stays in a "filter". */
 static Node *
-restate(LjRestatement *change, Node *node, bool as_join)
+restate(LjRestatement *change, Node *node, Node *filter)
 {
 	SubLink *link = sublink_of(node);
 	Query *side = castNode(Query, link->subselect);
@@ -194,22 +195,27 @@ restate(LjRestatement *change, Node *node, bool as_join)
 	else if (list_length(tests) > 1 && !change->statement.is_quiet)
 		change->obstacle =
 			"the NOT IN has several columns, and the table might be written meanwhile";
+	else if (lj_relies_on_not_in(change, link, filter))
+		change->obstacle =
+			"another condition could fail on a row that the NOT IN rejects";
 	if (change->obstacle != NULL)
 		return node;
 	lj_drop_duplicates_and_order(side);
 	lj_number_side(change, side);
 	return (Node *) make_andclause(
 		list_make2(make_notclause(make_null_rules(change, tests, side)),
-				   make_no_match(tests, side, as_join)));
+				   make_no_match(tests, side, filter == NULL)));
 }
 
 /*
- * A "conjunct" must hold for a row to pass.  The recheck of an anti join would not look
- * for a match of the row's new value.
+ * The "conjunct" is the least part of the WHERE around the slot that must hold for a row
+ * to pass.  The recheck of an anti join would not look for a match of the row's new
+ * value.
  */
 static bool
-visit_condition(LjRestatement *change, Node **slot, bool is_conjunct)
+visit_condition(LjRestatement *change, Node **slot, Node *conjunct)
 {
+	bool is_conjunct = *slot == conjunct;
 	SubLink *link = *slot != NULL ? sublink_of(*slot) : NULL;
 	ListCell *cell;
 
@@ -223,14 +229,14 @@ visit_condition(LjRestatement *change, Node **slot, bool is_conjunct)
 		if (!as_join && !lj_is_the_place(change))
 			return false;
 		if (!change->only_finds)
-			*slot = restate(change, *slot, as_join);
+			*slot = restate(change, *slot, as_join ? NULL : conjunct);
 		return true;
 	}
 	if (*slot == NULL || !IsA(*slot, BoolExpr))
 		return false;
 	foreach(cell, ((BoolExpr *) *slot)->args)
 		if (visit_condition(change, (Node **) &lfirst(cell),
-							is_conjunct && is_andclause(*slot)))
+							is_conjunct && is_andclause(*slot) ? lfirst(cell) : conjunct))
 			return true;
 	return false;
 }
@@ -238,5 +244,5 @@ visit_condition(LjRestatement *change, Node **slot, bool is_conjunct)
 bool
 lj_restate_not_in(LjRestatement *change, Query *query)
 {
-	return visit_condition(change, &query->jointree->quals, true);
+	return visit_condition(change, &query->jointree->quals, query->jointree->quals);
 }

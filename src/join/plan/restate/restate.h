@@ -67,6 +67,7 @@ extern bool lj_may_read_remote(Query *side, const LjScope *outer);
 extern bool lj_is_the_place(LjRestatement *change);
 extern bool lj_accept_side(LjRestatement *change, Query *side);
 extern bool lj_refers_out(Query *query);
+extern bool lj_has_column_that_can_fail(Query *query);
 extern void lj_number_side(const LjRestatement *change, Query *side);
 
 /*
@@ -87,7 +88,13 @@ extern Query *lj_union_all(Query *first, Query *second);
 extern void lj_drop_duplicates_and_order(Query *query);
 extern Node *lj_make_exists(Query *query, Node *condition);
 extern Node *lj_any_is_null(List *values);
+extern Node *lj_any_is_really_null(List *values);
 extern Query *lj_make_probe(Query *side, Node *condition, bool one_row);
+
+/* early.c */
+extern bool lj_relies_on_cte(const LjRestatement *change, const Query *cte);
+extern bool lj_relies_on_not_in(const LjRestatement *change, const SubLink *link,
+								Node *filter);
 
 /* doubt.c */
 extern double lj_rows_if_misjudged(Plan *plan, List *rtable);

@@ -8,10 +8,12 @@
  */
 #include "postgres.h"
 
+#include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 
 #include "compat.h"
+#include "join/plan/level.h"
 #include "join/plan/path.h"
 #include "join/plan/restate/restate.h"
 #include "safety/expression.h"
@@ -144,7 +146,11 @@ try_change(const Planning *how, LjRestatement *change, PlannedStmt *best, List *
 		on_trial = outer;
 	}
 	PG_END_TRY();
-	change->obstacle = lj_why_not_restate(change, best, plan);
+	if (lj_scrolls_by_plan(how->options) && ExecSupportsBackwardScan(best->planTree) &&
+		!ExecSupportsBackwardScan(plan->planTree))
+		change->obstacle = "the cursor could no longer go backward";
+	else
+		change->obstacle = lj_why_not_restate(change, best, plan);
 	return change->obstacle == NULL ? plan : NULL;
 }
 
@@ -189,7 +195,8 @@ improve(const Planning *how, Query *query, PlannedStmt *best)
 
 	for (int trial = 0; trial < MOST_TRIALS; trial++)
 	{
-		LjRestatement change = {skip, .number = trial + 1, .statement = traits, .top = copyObject(query)};
+		LjRestatement change = {skip, .number = trial + 1, .statement = traits,
+								.top = copyObject(query)};
 		int declines = lj_declines != NULL ? list_length(lj_declines->list) : 0;
 		PlannedStmt *plan = NULL;
 

@@ -170,7 +170,7 @@ select_nulls(LjRestatement *change, const SetOperationStmt *operation, Query *si
 			 CommonTableExpr *cte)
 {
 	List *columns = columns_of(lj_select_from(side));
-	Query *probe = lj_make_probe(side, lj_any_is_null(columns),
+	Query *probe = lj_make_probe(side, lj_any_is_really_null(columns),
 								 list_length(columns) == 1 && !operation->all);
 	Query *nulls = lj_select_from(probe);
 	Query *keys = select_keys(cte, LEVELS_TO_KEYS);
@@ -206,6 +206,10 @@ narrow(LjRestatement *change, Query *query, SetOperationStmt *operation, Node **
 		change->obstacle = "the set operation has a column that cannot be hashed";
 	else if (lj_refers_out(other))
 		change->obstacle = "the set operation refers to another part of the query";
+	else if (operation->op == SETOP_INTERSECT && change->scope->outer != NULL &&
+			 lj_has_column_that_can_fail(other))
+		change->obstacle =
+			"a column of the INTERSECT could fail on a row that is rejected further out";
 	if (change->obstacle != NULL)
 		return;
 	if (!operation->all)

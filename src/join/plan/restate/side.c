@@ -187,12 +187,30 @@ find_obstacle(Node *node, const char **obstacle)
 	return *obstacle != NULL || expression_tree_walker(node, find_obstacle, obstacle);
 }
 
+/* Even a safe condition on such a column would compute it too early. */
+bool
+lj_has_column_that_can_fail(Query *query)
+{
+	check_stack_depth();
+	foreach_ptr(TargetEntry, column, query->targetList)
+		if (!IsA(column->expr, Aggref) && lj_can_fail(column->expr))
+			return true;
+	foreach_ptr(RangeTblEntry, rte, query->rtable)
+		if (rte->rtekind == RTE_SUBQUERY ? lj_has_column_that_can_fail(rte->subquery)
+										 : lj_can_fail(lj_alias_exprs(rte)))
+			return true;
+	return false;
+}
+
 /* Notes the tables of a change's side, and any obstacle.  Returns whether to go on. */
 bool
 lj_accept_side(LjRestatement *change, Query *side)
 {
+	LjSurvey survey;
+
 	inline_ctes(side, change->scope);
-	change->tables = lj_survey_query(side).foreign_tables;
+	survey = lj_survey_query(side);
+	change->tables = survey.foreign_tables;
 	foreach_oid(relid, change->tables)
 		if (!lj_wrapper_of(relid)->open_plans)
 			change->obstacle = NOT_REMOTE;
@@ -202,7 +220,10 @@ lj_accept_side(LjRestatement *change, Query *side)
 		change->obstacle = "the subquery is volatile";
 	else if (lj_refers_out(side))
 		change->obstacle = "the subquery refers to another part of the query";
-	return change->obstacle == NULL && !find_obstacle((Node *) side, &change->obstacle);
+	if (change->obstacle == NULL && !find_obstacle((Node *) side, &change->obstacle) &&
+		(survey.filters || survey.combines) && lj_has_column_that_can_fail(side))
+		change->obstacle = "a column of the subquery could fail on a row that it rejects";
+	return change->obstacle == NULL;
 }
 
 /* For a side whose readers might not all begin before the statement's first row. */

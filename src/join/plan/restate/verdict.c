@@ -10,6 +10,7 @@
 #include <math.h>
 
 #include "access/htup_details.h"
+#include "catalog/pg_operator.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
@@ -485,6 +486,28 @@ examine_tables(const LjRestatement *change, const Tally *before, const Tally *af
 	return NULL;
 }
 
+/* A remote view tests a probe's condition along with its own, in any order. */
+static const char *
+examine_probes(const LjRestatement *change)
+{
+	foreach_ptr(Query, probe, change->probes)
+		foreach_ptr(TargetEntry, column, probe->targetList)
+			foreach_ptr(
+				const LjBaseColumn, base,
+				lj_trace_key(probe, column->expr, BooleanEqualOperator, InvalidOid, false)
+					.bases)
+			{
+				const LjRemoteTable *table = lj_learn_table(base->relid, base->user);
+
+				if (table != NULL && !table->is_table &&
+					(base->can_fail || base->attnum <= 0 ||
+					 base->attnum > table->ncolumns ||
+					 table->columns[base->attnum - 1].can_fail))
+					return "a column could fail on a row that the remote view hides";
+			}
+	return NULL;
+}
+
 /* The rows that a load could bring at most, where the planner does not know. */
 static double
 count_most_rows(const Tally *tally, const List *tables)
@@ -516,7 +539,8 @@ lj_why_not_restate(const LjRestatement *change, PlannedStmt *old_plan,
 	double saved;
 
 	if ((obstacle = compare_reads(change, &before, &after)) != NULL ||
-		(obstacle = examine_tables(change, &before, &after)) != NULL)
+		(obstacle = examine_tables(change, &before, &after)) != NULL ||
+		(obstacle = examine_probes(change)) != NULL)
 		return obstacle;
 	old_bill = bill_joins(change, &before);
 	bill = bill_joins(change, &after);
