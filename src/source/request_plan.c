@@ -172,6 +172,18 @@ lj_prepare_query(const LjSource *source, const LjLeaf *leaf, Query *query,
 	return plan;
 }
 
+/* The query's one subquery, if it has an EXCEPT and its arms have the same types. */
+static Query *
+find_except(const Query *query)
+{
+	RangeTblEntry *rte = linitial(query->rtable);
+
+	if (list_length(query->rtable) > 1 || query->hasSubLinks ||
+		rte->rtekind != RTE_SUBQUERY || !lj_is_plain_except(rte->subquery))
+		return NULL;
+	return rte->subquery;
+}
+
 /* Makes "SELECT * FROM (arm) WHERE filter" of a set operation's arm. */
 static Query *
 filter_arm(Query *arm, Expr *filter)
@@ -221,7 +233,7 @@ static Query *
 filtered_query(const LjLeaf *leaf, Expr *filter)
 {
 	Query *query = copyObject(leaf->query);
-	Query *except = leaf->derived && filter != NULL ? lj_find_except(query) : NULL;
+	Query *except = leaf->derived && filter != NULL ? find_except(query) : NULL;
 
 	if (leaf->trusted && leaf->plain && leaf->wrapper->open_plans)
 		query->jointree->quals = hide_stable_filters(query->jointree->quals);

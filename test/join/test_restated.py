@@ -267,8 +267,7 @@ IN_PIECES = [
     """SELECT k FROM (VALUES (-1, 1), (NULL, 77), (-2, 2)) v (k, n)
        WHERE (k, n) NOT IN (SELECT id, land FROM c)""",
     # The probe settles the first row, which equals the table's first.
-    """SELECT k FROM (VALUES (1), (-1), (5), (-5)) v (k)
-       WHERE k = -1 OR k NOT IN (SELECT id FROM c WHERE id > $1)""",
+    "SELECT id FROM o WHERE id = 2 OR id NOT IN (SELECT id FROM c WHERE id > $1)",
     "SELECT maybe FROM o EXCEPT ALL SELECT holey FROM c",
     # A side that has not been begun does see the write.
     f"SELECT 0 UNION ALL ({NOT_IN[0]})",

@@ -174,25 +174,20 @@ has_except(Node *operation)
 		   (set->op == SETOP_EXCEPT || has_except(set->larg) || has_except(set->rarg));
 }
 
-/* The query's one subquery, if it has an EXCEPT and its arms have the same types. */
-Query *
-lj_find_except(const Query *query)
+/* Has the query an EXCEPT, and arms so alike that one filter can be put in each? */
+bool
+lj_is_plain_except(const Query *query)
 {
-	RangeTblEntry *rte = linitial(query->rtable);
-	SetOperationStmt *top;
+	SetOperationStmt *top = (SetOperationStmt *) query->setOperations;
 
-	if (list_length(query->rtable) > 1 || query->hasSubLinks ||
-		rte->rtekind != RTE_SUBQUERY)
-		return NULL;
-	top = (SetOperationStmt *) rte->subquery->setOperations;
 	if (top == NULL || !has_except((Node *) top))
-		return NULL;
-	foreach_ptr(RangeTblEntry, arm, rte->subquery->rtable)
+		return false;
+	foreach_ptr(RangeTblEntry, arm, query->rtable)
 		if (arm->rtekind == RTE_SUBQUERY &&
 			!(tlist_same_datatypes(arm->subquery->targetList, top->colTypes, true) &&
 			  tlist_same_collations(arm->subquery->targetList, top->colCollations, true)))
-			return NULL;
-	return rte->subquery;
+			return false;
+	return true;
 }
 
 static bool
@@ -223,19 +218,21 @@ differs_in_an_arm(const Query *query, const TargetEntry *column)
 
 /* Why a filter on this column would stay outside a subquery, or NULL. */
 static const char *
-find_stop(Query *query, TargetEntry *column, const List *around)
+find_stop(Query *query, TargetEntry *column, bool is_top)
 {
 	if (query->limitCount != NULL || query->limitOffset != NULL)
 		return "the lookup side has a LIMIT or OFFSET";
 	if (query->groupingSets != NIL)
 		return "the lookup side has grouping sets";
+	if (query->setOperations != NULL && has_except(query->setOperations))
+	{
+		if (!is_top)
+			return "a subquery of the lookup side has an EXCEPT";
+		if (!lj_is_plain_except(query))
+			return "the arms of an EXCEPT differ in a type or a collation";
+	}
 	if (query->setOperations != NULL && differs_in_an_arm(query, column))
 		return "the key has another type in one arm of a set operation";
-	if (query->setOperations != NULL && has_except(query->setOperations) &&
-		query != lj_find_except(llast(around)))
-		return list_length(around) > 1
-				   ? "a subquery of the lookup side has an EXCEPT"
-				   : "the lookup side joins an EXCEPT, or its arms differ in type or collation";
 	if (query->hasDistinctOn &&
 		!targetIsInSortList(column, InvalidOid, query->distinctClause))
 		return "the key is not in the lookup side's DISTINCT ON";
@@ -255,7 +252,7 @@ trace_output(Tracer tracer, Query *query, AttrNumber attnum)
 
 	check_stack_depth();
 	if (trace->stop == NULL)
-		trace->stop = find_stop(query, column, tracer.queries);
+		trace->stop = find_stop(query, column, list_length(tracer.queries) == 1);
 	if (query->groupClause || query->distinctClause || query->hasWindowFuncs ||
 		!is_only_union_all(query->setOperations))
 		trace->splits_groups |= !keeps_groups_whole(&tracer, column->expr);

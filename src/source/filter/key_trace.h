@@ -44,6 +44,6 @@ extern void lj_survey_entry(RangeTblEntry *rte, LjSurvey *survey);
 extern LjSurvey lj_survey_query(Query *query);
 extern LjTrace lj_trace_key(Query *query, Expr *key, Oid op, Oid collation, bool respelt);
 extern bool lj_base_has_index(const LjBaseColumn *base, Relation table);
-extern Query *lj_find_except(const Query *query);
+extern bool lj_is_plain_except(const Query *query);
 
 #endif
