@@ -153,8 +153,7 @@ start_any(QueryDesc *query, int flags)
 		lj_guard_before_start(query->plannedstmt);
 	lj_own_writes_start(query, flags, next.start);
 	lj_deferred_adjust(query);
-	if (will_run)
-		lj_watch_late_readers(query);
+	lj_watch_late_readers(query);
 	if (will_run && query->plannedstmt->parallelModeNeeded)
 		lj_offer_copies(query);
 	lj_frame_end(&frame, query);
@@ -172,6 +171,7 @@ start_executor(QueryDesc *query, int flags)
 		return;
 	}
 	lj_own_writes_start(query, flags, next.start);
+	lj_watch_late_readers(query);
 	lj_frame_end(&lj_first_frame, query);
 }
 

@@ -164,7 +164,8 @@ void
 lj_watch_late_readers(QueryDesc *query)
 {
 	foreach_ptr(RangeTblEntry, rte, query->plannedstmt->rtable)
-		if (lj_side_number(rte) != 0)
+		if (lj_side_number(rte) != 0 &&
+			!(query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		{
 			watch_readers(query);
 			return;
