@@ -44,13 +44,16 @@ extern Expr *lj_column_to_send(const LjLeaf *leaf, const LjKeyTest *test);
 extern Expr *lj_compare_column(const LjLeaf *leaf, const LjKeyTest *test, Oid op,
 							   Expr *value);
 extern Expr *lj_find_column_in(const LjLeaf *leaf, const LjKeyTest *test, Expr *array);
+extern Expr *lj_make_null_test(Expr *expr, int location);
 
 /* key_filter.c */
 extern LjForm lj_filter_form(const LjAsk *ask);
 extern Expr *lj_filter_build(const LjSource *source, LjAsk *ask, List **params,
 							 bool *reusable);
-extern Query *lj_filter_inline_key(const LjLeaf *leaf, List *constants);
 extern uint32 lj_filter_columns(Node *clause);
+
+/* inline_key.c */
+extern Query *lj_filter_inline_key(const LjLeaf *leaf, List *constants);
 
 /* key_groups.c */
 extern List *lj_group_keys(const LjSource *source, LjKeys keys, const List *chosen,

@@ -80,3 +80,14 @@ lj_find_column_in(const LjLeaf *leaf, const LjKeyTest *test, Expr *array)
 	any->location = -1;
 	return (Expr *) any;
 }
+
+Expr *
+lj_make_null_test(Expr *expr, int location)
+{
+	NullTest *test = makeNode(NullTest);
+
+	test->arg = expr;
+	test->nulltesttype = IS_NULL;
+	test->location = location;
+	return (Expr *) test;
+}
