@@ -74,7 +74,7 @@ leaf_has_more_rows(Question *question, int64 rows)
 	bool more;
 
 	if (question->source->foreign && leaf->targets == NIL && leaf->plain)
-		return lj_leaf_local_rows(leaf) > (double) rows * LJ_LOCAL_ROWS_PER_REMOTE;
+		return lj_local_rows(leaf->relid) > (double) rows * LJ_LOCAL_ROWS_PER_REMOTE;
 	if (table != NULL && lj_size_is_evident(table, leaf->filtered, (double) rows, &more))
 		return more;
 	if (table != NULL && !table->is_table && !leaf->filtered && leaf->least_rows == 0)

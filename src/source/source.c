@@ -305,11 +305,11 @@ lj_leaf_remote_table(const LjLeaf *leaf)
 		leaf->relid, lj_reading_user(leaf->query, linitial(leaf->query->rtable)));
 }
 
-/* For a leaf that is one local table: its rows, as the planner would reckon them. */
+/* The rows of a local table, as the planner would reckon them. */
 double
-lj_leaf_local_rows(const LjLeaf *leaf)
+lj_local_rows(Oid relid)
 {
-	Relation table = table_open(leaf->relid, AccessShareLock);
+	Relation table = table_open(relid, AccessShareLock);
 	BlockNumber pages;
 	double rows;
 	double visible;
@@ -342,7 +342,7 @@ lj_source_scanned_rows(const LjSource *source)
 	foreach_ptr(const LjLeaf, leaf, source->leaves)
 		if (leaf->plain && leaf->targets == NIL && leaf->tests != NULL && !leaf->pruned &&
 			!has_local_index(source, leaf))
-			rows += lj_leaf_local_rows(leaf);
+			rows += lj_local_rows(leaf->relid);
 	return rows;
 }
 

@@ -239,7 +239,7 @@ extern bool lj_prunes_soundly(const List *tables);
 extern bool lj_source_filters(const LjSource *source);
 extern bool lj_source_works_alone(const LjSource *source);
 extern bool lj_source_can_exclude(const LjSource *source);
-extern double lj_leaf_local_rows(const LjLeaf *leaf);
+extern double lj_local_rows(Oid relid);
 extern double lj_source_scanned_rows(const LjSource *source);
 extern double lj_source_least_rows(const LjSource *source);
 extern bool lj_has_unasked_shard(const LjSource *source);

@@ -6,14 +6,13 @@
 
 #include <math.h>
 
-#include "access/table.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/plancat.h"
 #include "parser/parsetree.h"
 
 #include "compat.h"
 #include "join/plan/restate/restate.h"
+#include "source/source.h"
 #include "safety/plan_tree.h"
 #include "source/relabel.h"
 
@@ -39,19 +38,6 @@ is_guessed(Node *condition)
 									  : ((ScalarArrayOpExpr *) condition)->args;
 	return lj_column_of(linitial(operands)) == NULL ||
 		   contain_var_clause(llast(operands));
-}
-
-static double
-count_stored_rows(Oid relid)
-{
-	Relation table = table_open(relid, NoLock);
-	BlockNumber pages;
-	double rows;
-	double visible;
-
-	estimate_rel_size(table, NULL, &pages, &rows, &visible);
-	table_close(table, NoLock);
-	return rows;
 }
 
 /* Such as generate_series() and unnest(), which tell the planner their rows. */
@@ -83,7 +69,7 @@ lj_rows_if_misjudged(Plan *plan, List *rtable)
 		return are_counted(((FunctionScan *) plan)->functions) ? 0 : INFINITY;
 	if (IsA(plan, SeqScan) && plan->qual != NIL &&
 		is_guessed((Node *) make_andclause(plan->qual)))
-		return count_stored_rows(rt_fetch(((Scan *) plan)->scanrelid, rtable)->relid);
+		return lj_local_rows(rt_fetch(((Scan *) plan)->scanrelid, rtable)->relid);
 	foreach(cell, IsA(plan, Limit) ? NIL : lj_plan_children(plan))
 	{
 		double below = lj_rows_if_misjudged(*(Plan **) lfirst(cell), rtable);
