@@ -11,6 +11,7 @@
 
 #include "join/plan/join.h"
 #include "join/plan/level.h"
+#include "join/plan/notes.h"
 #include "safety/plan/estimate.h"
 
 int lj_cursor_options;
@@ -81,19 +82,51 @@ lj_expr_has_effects(PlannerInfo *root, Node *expr)
 	return (lj_estimate_expr(root, expr) & (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) != 0;
 }
 
+/* These two are asked for each way of making each join, and so keep their answers. */
+int
+lj_hazards_of(PlannerInfo *root, RelOptInfo *rel)
+{
+	int hazards = 0;
+
+	for (int i = -1; (i = bms_next_member(rel->relids, i)) >= 0;)
+	{
+		RelOptInfo *base = root->simple_rel_array[i];
+		LjNotes *notes;
+
+		if (base == NULL)
+			continue;
+		notes = lj_notes_on(base);
+		if (!notes->knows_hazards)
+			notes->hazards = lj_estimate_relation(root, base);
+		notes->knows_hazards = true;
+		hazards |= notes->hazards;
+	}
+	return hazards;
+}
+
+static int
+output_hazards(PlannerInfo *root)
+{
+	LjNotes *notes = lj_notes_on(root);
+
+	if (!notes->knows_hazards)
+		notes->hazards = lj_estimate_output(root);
+	notes->knows_hazards = true;
+	return notes->hazards;
+}
+
 /* Might reading a row of this relation lock a row or call a volatile function? */
 bool
 lj_has_effects(PlannerInfo *root, RelOptInfo *rel)
 {
-	return (lj_estimate_relation(root, rel) & (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) !=
-		   0;
+	return (lj_hazards_of(root, rel) & (LJ_HAZARD_EFFECTS | LJ_HAZARD_PROBES)) != 0;
 }
 
 /* Might it run a CTE that writes a foreign table? */
 bool
 lj_writes_when_read(PlannerInfo *root, RelOptInfo *rel)
 {
-	return (lj_estimate_relation(root, rel) & LJ_HAZARD_REMOTE_WRITES) != 0;
+	return (lj_hazards_of(root, rel) & LJ_HAZARD_REMOTE_WRITES) != 0;
 }
 
 /* Will all of a join's rows have to be sorted or hashed before any is returned? */
@@ -137,7 +170,7 @@ is_suspended(const LjJoin *join)
 static int
 hazards_between(const LjJoin *join)
 {
-	int hazards = lj_estimate_output(join->root);
+	int hazards = output_hazards(join->root);
 
 	if ((hazards & LJ_HAZARD_WRITES) && join->level->written_servers != NIL &&
 		!is_read_to_be_ordered(join))
@@ -162,7 +195,7 @@ bool
 lj_may_read_ahead(const LjJoin *join)
 {
 	PlannerInfo *root = join->root;
-	int hazards = join->page.is_sorted ? 0 : lj_estimate_relation(root, join->main);
+	int hazards = join->page.is_sorted ? 0 : lj_hazards_of(root, join->main);
 
 	foreach_ptr(LjJoinKey, key, join->clauses.keys)
 		hazards |= lj_estimate_expr(root, (Node *) key->main);

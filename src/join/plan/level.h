@@ -32,6 +32,7 @@ extern bool lj_is_likely_to_stop(const LjJoin *join);
 extern bool lj_is_correlated(PlannerInfo *root);
 extern bool lj_follows_outer_row(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_expr_has_effects(PlannerInfo *root, Node *expr);
+extern int lj_hazards_of(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_has_effects(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_writes_when_read(PlannerInfo *root, RelOptInfo *rel);
 extern bool lj_settings_force_load(const LjJoin *join);

@@ -47,6 +47,10 @@ typedef struct LjNotes
 	bool was_inquired;
 	const LjRemoteTable *record; /* the answer, if there was one */
 
+	/* Of a base relation's rows, or of a query level's output: see demand.c. */
+	bool knows_hazards;
+	int hazards;
+
 	/* Of either kind of relation. */
 	List *sides; /* what it is as a lookup side, for each key that it was tried with */
 	bool searched;

@@ -78,7 +78,7 @@ may_show_in_a_loop(const LjJoin *join)
 
 	if (lj_find_demand(root) == LJ_DEMAND_ALL || root->query_pathkeys != NIL)
 		return false;
-	hazards = lj_estimate_relation(root, join->main);
+	hazards = lj_hazards_of(root, join->main);
 	foreach_ptr(LjJoinKey, key, join->clauses.keys)
 		hazards |= lj_estimate_expr(root, (Node *) key->main);
 	return lj_early_reading_shows(hazards, LJ_HAZARD_USER_CODE, true);
