@@ -75,9 +75,15 @@ plan_query(Query *query, const char *text, int options, ParamListInfo params)
 }
 
 static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+plan_restated(Query *query, const char *text, int options, ParamListInfo params)
 {
 	return lj_plan_restated(plan_query, query, text, options, params);
+}
+
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	return lj_plan_scrollable(plan_restated, query, text, options, params);
 }
 
 static void

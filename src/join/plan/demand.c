@@ -16,14 +16,6 @@
 
 int lj_cursor_options;
 
-/* A cursor that says nothing of SCROLL can go backward if its plan happens to. */
-bool
-lj_scrolls_by_plan(int options)
-{
-	return (options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL |
-					   CURSOR_OPT_NO_SCROLL)) == CURSOR_OPT_FAST_PLAN;
-}
-
 /* Takes any LIMIT for an early end, though a sort may come to lie below it. */
 LjDemand
 lj_find_demand(PlannerInfo *root)

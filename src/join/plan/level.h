@@ -26,7 +26,6 @@ extern LjLocking lj_choose_locking(const LjJoin *join);
 
 /* demand.c */
 extern int lj_cursor_options; /* of the statement that is being planned */
-extern bool lj_scrolls_by_plan(int options);
 extern LjDemand lj_find_demand(PlannerInfo *root);
 extern bool lj_is_likely_to_stop(const LjJoin *join);
 extern bool lj_is_correlated(PlannerInfo *root);

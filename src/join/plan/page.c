@@ -85,8 +85,7 @@ find_order(PlannerInfo *root, RelOptInfo *rel)
 	return order;
 }
 
-/* Is there a page whose first rows the main side of this join could name?  A cursor can
- * go back in a sort, and not in a join. */
+/* Is there a page whose first rows the main side of this join could name? */
 bool
 lj_has_page(const LjJoin *join)
 {
@@ -94,7 +93,6 @@ lj_has_page(const LjJoin *join)
 
 	return count_page_rows(root) > 0 && !join->unique_main && !IS_OTHER_REL(join->rel) &&
 		   bms_is_empty(join->rel->lateral_relids) &&
-		   !lj_scrolls_by_plan(lj_cursor_options) &&
 		   lj_reads_foreign_table(root, join->lookup) && !lj_is_correlated(root) &&
 		   !lj_survey_level(root)->locks_foreign && find_order(root, join->main) != NIL;
 }

@@ -144,6 +144,14 @@ extern uint64 lj_joins_planned;
 extern void lj_plan_write(LjPlan plan, CustomScan *scan);
 extern LjPlan lj_plan_read(const CustomScan *scan);
 
+/* scroll.c */
+typedef PlannedStmt *(*LjPlanQuery)(Query *query, const char *text, int options,
+									ParamListInfo params);
+
+extern bool lj_scrolls_by_plan(int options);
+extern PlannedStmt *lj_plan_scrollable(LjPlanQuery plan, Query *query, const char *text,
+									   int options, ParamListInfo params);
+
 /* stock_plan.c */
 extern bool lj_stock_may_rescan_lookup(const LjPlan *plan, const CustomScanState *join);
 extern bool lj_stock_may_hash_main(const LjPlan *plan, const CustomScanState *join,

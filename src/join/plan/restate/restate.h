@@ -11,6 +11,8 @@
 #include "nodes/plannodes.h"
 #include "parser/parse_node.h"
 
+#include "join/plan/plan.h"
+
 /* The alias of a table in a probe. */
 #define LJ_PROBE_ALIAS "lookupjoin_nulls"
 
@@ -50,9 +52,6 @@ typedef struct LjRestatement
 } LjRestatement;
 
 /* search.c */
-typedef PlannedStmt *(*LjPlanQuery)(Query *query, const char *text, int options,
-									ParamListInfo params);
-
 extern PlannedStmt *lj_plan_restated(LjPlanQuery plan, Query *query, const char *text,
 									 int options, ParamListInfo params);
 extern void lj_drop_loops_on_trial(RelOptInfo *rel, const RangeTblEntry *rte);
