@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "shorthand.h"
 #include "source/remote.h"
 #include "source/wrapper.h"
 
@@ -98,8 +99,6 @@ bool
 lj_is_encodable(int encoding, Oid type, Datum value)
 {
 	int ours = GetDatabaseEncoding();
-	Oid output;
-	bool varlena;
 	char *string;
 	int length;
 	Size room;
@@ -107,8 +106,7 @@ lj_is_encodable(int encoding, Oid type, Datum value)
 
 	if (encoding == ours || encoding == PG_SQL_ASCII || lj_is_integer_type(type))
 		return true;
-	getTypeOutputInfo(type, &output, &varlena);
-	string = OidOutputFunctionCall(output, value);
+	string = lj_print_value(type, value);
 	length = (int) strlen(string);
 	if (pg_is_ascii(string))
 		return true;

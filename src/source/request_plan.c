@@ -17,6 +17,7 @@
 #include "compat.h"
 #include "safety/expression.h"
 #include "settings.h"
+#include "shorthand.h"
 #include "source/ask.h"
 
 /* A request that is being planned.  It is found by its list of parameters. */
@@ -252,12 +253,7 @@ make_union_tree(const SetOperationStmt *model, int first, int last)
 	SetOperationStmt *operation;
 
 	if (first == last)
-	{
-		RangeTblRef *reference = makeNode(RangeTblRef);
-
-		reference->rtindex = first;
-		return (Node *) reference;
-	}
+		return (Node *) lj_make_reference(first);
 	operation = copyObject(unconstify(SetOperationStmt *, model));
 	operation->larg = make_union_tree(model, first, (first + last) / 2);
 	operation->rarg = make_union_tree(model, (first + last) / 2 + 1, last);

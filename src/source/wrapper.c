@@ -30,6 +30,7 @@
 
 #include "compat.h"
 #include "settings.h"
+#include "shorthand.h"
 #include "source/wrapper.h"
 
 #define KB ((Size) 1024)
@@ -257,21 +258,11 @@ lj_mysql_may_garble(Oid relid, const char *string)
 			pg_strcasecmp(defGetString(option), "utf8mb4") != 0);
 }
 
-static char *
-print_value(Oid type, Datum value)
-{
-	Oid output;
-	bool varlena;
-
-	getTypeOutputInfo(type, &output, &varlena);
-	return OidOutputFunctionCall(output, value);
-}
-
 /* Is it a number of up to 38 digits, or a time in the years 1 to 9999? */
 bool
 lj_is_ordinary_value(Oid type, Datum value)
 {
-	const char *string = print_value(type, value);
+	const char *string = lj_print_value(type, value);
 
 	return string[strspn(string, "0123456789-.: ")] == '\0' &&
 		   (type == NUMERICOID ? strlen(string) <= 38 : string[4] == '-');
@@ -315,5 +306,5 @@ lj_wrapper_sends_value(const LjWrapper *wrapper, Oid relid, Oid type, Datum valu
 		return bytea_output == BYTEA_OUTPUT_HEX;
 	if (wrapper->finite_only && !type_is_collatable(type))
 		return lj_is_ordinary_value(type, value);
-	return sends_string(wrapper, relid, print_value(type, value));
+	return sends_string(wrapper, relid, lj_print_value(type, value));
 }

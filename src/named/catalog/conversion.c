@@ -23,6 +23,7 @@
 #include "utils/typcache.h"
 
 #include "named/catalog/conversion.h"
+#include "shorthand.h"
 
 /* What a call site of convert_exactly() keeps. */
 typedef struct Conversion
@@ -199,16 +200,6 @@ prepare_conversion(FunctionCallInfo fcinfo)
 	return conversion;
 }
 
-static char *
-value_text(Oid type, Datum value)
-{
-	Oid output;
-	bool varlena;
-
-	getTypeOutputInfo(type, &output, &varlena);
-	return OidOutputFunctionCall(output, value);
-}
-
 static bool
 is_unchanged(Conversion *conversion, NullableDatum value, NullableDatum converted)
 {
@@ -233,8 +224,8 @@ is_unchanged(Conversion *conversion, NullableDatum value, NullableDatum converte
 		return true;
 
 	/* As 0.1 does in a float of either width. */
-	return strcmp(value_text(conversion->from, value.value),
-				  value_text(conversion->to, converted.value)) == 0;
+	return strcmp(lj_print_value(conversion->from, value.value),
+				  lj_print_value(conversion->to, converted.value)) == 0;
 }
 
 /* Puts our words to an overflow too, which would name neither the column nor the cure. */

@@ -24,6 +24,7 @@
 #include "compat.h"
 #include "named/catalog/definition.h"
 #include "named/catalog/rights.h"
+#include "shorthand.h"
 
 #define MAX_KEY_BYTES_SHOWN 200
 
@@ -421,15 +422,12 @@ lj_definition_signature(Relation relation)
 char *
 lj_describe_value(Oid type, NullableDatum value)
 {
-	Oid output;
-	bool varlena;
 	char *text;
 	int length;
 
 	if (value.isnull)
 		return "null";
-	getTypeOutputInfo(type, &output, &varlena);
-	text = OidOutputFunctionCall(output, value.value);
+	text = lj_print_value(type, value.value);
 	length = pg_mbcliplen(text, strlen(text), MAX_KEY_BYTES_SHOWN);
 	return psprintf("%.*s%s", length, text, text[length] != '\0' ? "..." : "");
 }

@@ -23,6 +23,7 @@
 #include "named/rows/registry.h"
 #include "named/sql/ddl.h"
 #include "named/write/write.h"
+#include "shorthand.h"
 
 /* The arguments are the name and the options.  These two keep their places among them. */
 #define COLUMNS_ARGUMENT (1 + LJ_OPTION_RANGE_END)
@@ -64,13 +65,10 @@ static char *
 argument_text(FunctionCallInfo fcinfo, int argument)
 {
 	Oid type = getBaseType(get_fn_expr_argtype(fcinfo->flinfo, argument));
-	Oid output;
-	bool varlena;
 
 	if (type == BOOLOID)
 		return PG_GETARG_BOOL(argument) ? "true" : "false";
-	getTypeOutputInfo(type == REGCLASSOID ? OIDOID : type, &output, &varlena);
-	return OidOutputFunctionCall(output, PG_GETARG_DATUM(argument));
+	return lj_print_value(type == REGCLASSOID ? OIDOID : type, PG_GETARG_DATUM(argument));
 }
 
 static char *

@@ -9,6 +9,7 @@
 
 #include "compat.h"
 #include "join/plan/restate/restate.h"
+#include "shorthand.h"
 
 static Query *
 make_select(List *rtable, List *from)
@@ -20,15 +21,6 @@ make_select(List *rtable, List *from)
 	query->rtable = rtable;
 	query->jointree = makeFromExpr(from, NULL);
 	return query;
-}
-
-static RangeTblRef *
-make_reference(int index)
-{
-	RangeTblRef *reference = makeNode(RangeTblRef);
-
-	reference->rtindex = index;
-	return reference;
 }
 
 static ParseNamespaceItem *
@@ -50,7 +42,7 @@ add_column(Query *query, Var *column, char *name)
 Query *
 lj_select_from_item(const ParseNamespaceItem *item)
 {
-	Query *query = make_select(list_make1(item->p_rte), list_make1(make_reference(1)));
+	Query *query = make_select(list_make1(item->p_rte), list_make1(lj_make_reference(1)));
 
 	foreach_ptr(String, name, item->p_rte->eref->colnames)
 	{
@@ -98,8 +90,8 @@ lj_union_all(Query *first, Query *second)
 
 	both->op = SETOP_UNION;
 	both->all = true;
-	both->larg = (Node *) make_reference(1);
-	both->rarg = (Node *) make_reference(2);
+	both->larg = (Node *) lj_make_reference(1);
+	both->rarg = (Node *) lj_make_reference(2);
 	foreach_ptr(TargetEntry, column, first->targetList)
 	{
 		Node *value = (Node *) column->expr;

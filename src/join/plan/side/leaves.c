@@ -17,6 +17,7 @@
 #include "compat.h"
 #include "join/plan/join.h"
 #include "join/plan/side/side.h"
+#include "shorthand.h"
 
 /* The range table of a join's query. */
 enum
@@ -143,15 +144,6 @@ move_conditions(List *conditions, Mover mover)
 			   : (Node *) make_ands_explicit((List *) move((Node *) conditions, &mover));
 }
 
-static RangeTblRef *
-make_reference(int index)
-{
-	RangeTblRef *reference = makeNode(RangeTblRef);
-
-	reference->rtindex = index;
-	return reference;
-}
-
 static Query *
 make_select(List *rtable, void *from, Node *where, List *outputs, Mover mover)
 {
@@ -230,7 +222,7 @@ describe_base(PlannerInfo *root, RelOptInfo *rel, List *outputs, bool holds_back
 				lappend(rte->securityQuals, move_conditions(filters, mover));
 	lj_find_pushed_filters(root, rel, &filters);
 	filters = list_concat(filters, get_filters(rel, first, true, holds_back));
-	query = make_select(list_make1(rte), make_reference(1),
+	query = make_select(list_make1(rte), lj_make_reference(1),
 						move_conditions(filters, mover), outputs, mover);
 	if (rte->rtekind == RTE_RELATION)
 		*lj_query_user(query) = rel->userid;
@@ -265,7 +257,7 @@ make_exists(RangeTblEntry *inner, List *conditions, Mover mover)
 	exists->subLinkType = EXISTS_SUBLINK;
 	exists->location = -1;
 	exists->subselect =
-		(Node *) make_select(list_make1(inner), make_reference(1),
+		(Node *) make_select(list_make1(inner), lj_make_reference(1),
 							 move_conditions(conditions, mover), NIL, mover);
 	return mover.join->type == JOIN_ANTI ? make_notclause((Expr *) exists)
 										 : (Expr *) exists;
@@ -294,7 +286,7 @@ describe_join(PlannerInfo *root, RelOptInfo *rel, List *outputs, List **params)
 	}
 	if (joined->type == JOIN_SEMI || joined->type == JOIN_ANTI)
 	{
-		query = make_select(list_make1(outer), make_reference(RT_OUTER),
+		query = make_select(list_make1(outer), lj_make_reference(RT_OUTER),
 							make_and_qual((Node *) make_exists(inner, conditions, above),
 										  move_conditions(filters, above)),
 							outputs, above);
@@ -305,8 +297,8 @@ describe_join(PlannerInfo *root, RelOptInfo *rel, List *outputs, List **params)
 	rte->rtekind = RTE_JOIN;
 	rte->eref = makeAlias("sides", NIL);
 	rte->jointype = join->jointype = joined->type;
-	join->larg = (Node *) make_reference(RT_OUTER);
-	join->rarg = (Node *) make_reference(RT_INNER);
+	join->larg = (Node *) lj_make_reference(RT_OUTER);
+	join->rarg = (Node *) lj_make_reference(RT_INNER);
 	join->quals = move_conditions(conditions, (Mover){params, joined, SPOT_CONDITION});
 	join->rtindex = RT_JOIN;
 	return make_select(list_make3(outer, inner, rte), join,
