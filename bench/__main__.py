@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import report
+from bench.groups import GROUPS
 from bench.lab import Lab, Unavailable
 from bench.model import Workload
-from bench.workloads import GROUPS
 from harness.installation import staged
 from harness.process import CommandFailed, run_program, scratch_folder
 

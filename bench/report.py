@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from bench.groups import GROUPS
 from bench.model import Medians, Target, Workload
-from bench.workloads import GROUPS
 from harness.process import ROOT, CommandFailed
 
 Results = dict[str, Medians]  # by workload

@@ -1,4 +1,4 @@
-"""Every workload, with its contenders and targets, in groups."""
+"""The workloads of joins and named lookups, with their contenders and targets."""
 
 import re
 from pathlib import Path
@@ -492,27 +492,3 @@ def abroad() -> Iterator[Workload]:
         ]
         name = f"{local.name}-foreign"
         yield Workload(name, "trade_abroad,trade", contenders, local.targets, repeats=15)
-
-
-GROUPS = {
-    group.__name__: list(group())
-    for group in (
-        remote,
-        narrowed,
-        stores,
-        sides,
-        subqueries,
-        ranges,
-        auto,
-        local,
-        named,
-        writes,
-        shared,
-        scaling,
-        memory,
-        overhead,
-        analytic,
-        trade,
-        abroad,
-    )
-}

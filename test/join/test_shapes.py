@@ -1,4 +1,9 @@
-"""Everyday queries get stock's answer, do no harm, and keep budgets."""
+"""Everyday queries get stock's answer, do no harm, and keep budgets.
+
+A shape's heading gives its group, its name, and its budget: the rows that the remote
+server may return, and the requests that it may get.  One without a budget must only do no
+harm.
+"""
 
 import re
 from collections import namedtuple
@@ -17,9 +22,8 @@ SHAPE = re.compile(
 Shape = namedtuple("Shape", "group name most_rows most_requests statement")
 SHAPES = [
     Shape(group, name, float(rows or "inf"), float(requests or "inf"), statement)
-    for group, name, rows, requests, statement in SHAPE.findall(
-        (FOLDER / "shapes.sql").read_text()
-    )
+    for file in sorted(FOLDER.glob("groups/*.sql"))
+    for group, name, rows, requests, statement in SHAPE.findall(file.read_text())
 ]
 
 

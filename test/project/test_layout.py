@@ -17,14 +17,14 @@ LAYERS = [
     "lookup",
     "named/catalog",
     "named/rows named/freshness named/shared",
-    "named/write named/scan",
+    "named/write named/load named/scan",
     "named/sql",
     "named/fdw",
     "safety/plan",
     "join/plan join/plan/clauses join/plan/side join/plan/cost",
     "join/plan/restate",
     "join/exec join/exec/input join/exec/probe join/exec/output",
-    "correlated",
+    "correlated correlated/loops",
     "neighbours monitor",
 ]
 CODE = {

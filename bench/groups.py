@@ -1,0 +1,26 @@
+"""The groups of workloads, in the order in which they run and are reported."""
+
+from bench import workloads
+
+GROUPS = {
+    group.__name__: list(group())
+    for group in (
+        workloads.remote,
+        workloads.narrowed,
+        workloads.stores,
+        workloads.sides,
+        workloads.subqueries,
+        workloads.ranges,
+        workloads.auto,
+        workloads.local,
+        workloads.named,
+        workloads.writes,
+        workloads.shared,
+        workloads.scaling,
+        workloads.memory,
+        workloads.overhead,
+        workloads.analytic,
+        workloads.trade,
+        workloads.abroad,
+    )
+}
