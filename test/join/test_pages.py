@@ -125,3 +125,22 @@ def test_a_sort_key_with_a_subquery_is_computed_once(metered):
 def test_a_cursor_without_scroll_goes_back_in_a_page(metered):
     sql = f"DECLARE k CURSOR FOR {LEFT} {NEWEST} LIMIT 25; FETCH 3 k; FETCH PRIOR k"
     assert compare(metered(DATA), sql).rows <= 25
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"{LEFT} AND tick(v.id)",
+        f"{LEFT} LEFT JOIN LATERAL tick(land) ON true".replace("name", "name, tick"),
+        f"{INNER} WHERE tick(v.id + land)",
+        f"{INNER} WHERE (SELECT tick(v.id + land))",
+    ],
+)
+def test_a_function_with_effects_is_called_for_the_rows_past_the_page(metered, sql):
+    db = metered(
+        f"""{DATA} CREATE SEQUENCE ticks;
+        CREATE FUNCTION tick(int) RETURNS bool
+        LANGUAGE plpgsql AS $$ BEGIN RETURN nextval('ticks') > 0; END $$;"""
+    ).db
+    db.run(f"{sql} {NEWEST} LIMIT 25")
+    assert db.value("SELECT currval('ticks')") > 15000

@@ -28,6 +28,7 @@
 #include "join/plan/side/side.h"
 #include "prices.h"
 #include "safety/expression.h"
+#include "safety/plan/hazards.h"
 
 /* For a LIMIT or OFFSET that is a parameter. */
 #define GUESSED_PAGE_ROWS 100
@@ -85,6 +86,16 @@ find_order(PlannerInfo *root, RelOptInfo *rel)
 	return order;
 }
 
+/* PostgreSQL joins all rows before it sorts them, and each may leave a trace. */
+static bool
+joining_has_effects(PlannerInfo *root)
+{
+	for (int i = -1; (i = bms_next_member(root->all_baserels, i)) >= 0;)
+		if (lj_hazards_of(root, root->simple_rel_array[i]) & LJ_HAZARD_LASTING)
+			return true;
+	return false;
+}
+
 /* Is there a page whose first rows the main side of this join could name? */
 bool
 lj_has_page(const LjJoin *join)
@@ -94,7 +105,8 @@ lj_has_page(const LjJoin *join)
 	return count_page_rows(root) > 0 && !join->unique_main && !IS_OTHER_REL(join->rel) &&
 		   bms_is_empty(join->rel->lateral_relids) &&
 		   lj_reads_foreign_table(root, join->lookup) && !lj_is_correlated(root) &&
-		   !lj_survey_level(root)->locks_foreign && find_order(root, join->main) != NIL;
+		   !lj_survey_level(root)->locks_foreign && find_order(root, join->main) != NIL &&
+		   !joining_has_effects(root);
 }
 
 /* And is there no condition on it other than that join's? */
