@@ -39,7 +39,9 @@ CREATE FUNCTION create_lookup(
     read_as text DEFAULT NULL,
     surrogate text DEFAULT NULL,
     audit text DEFAULT NULL,
-    confirmed_at text DEFAULT NULL
+    confirmed_at text DEFAULT NULL,
+    inferred_flag text DEFAULT NULL,
+    clean_key text DEFAULT NULL
 ) RETURNS regclass AS 'MODULE_PATHNAME', 'lj_create_lookup' LANGUAGE C;
 COMMENT ON FUNCTION create_lookup IS 'creates a named lookup with the columns of its source';
 
@@ -90,6 +92,10 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION trim_key(text) RETURNS text
+    AS 'MODULE_PATHNAME', 'lj_trim_key' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION trim_key IS 'drops white space, no-break spaces and byte-order marks at both ends';
+
 -- A CHECK that probes a lookup holds for a row when that is written, and need not later.  As
 -- NOT VALID it is enforced just the same, but pg_dump adds it after all the data, and so a
 -- restore neither fails on it nor loads a lookup whose source is still empty.
@@ -104,7 +110,7 @@ CREATE FUNCTION defer_checks(owners oid[]) RETURNS void
       AND contype = 'c' AND convalidated
       AND EXISTS (SELECT FROM pg_depend d JOIN pg_proc p ON p.oid = d.refobjid
                   WHERE (d.classid, d.objid) = ('pg_constraint'::regclass, c.oid)
-                    AND d.refclassid = 'pg_proc'::regclass
+                    AND d.refclassid = 'pg_proc'::regclass AND p.oid <> 'lookupjoin.trim_key'::regproc
                     AND (p.pronamespace = 'lookupjoin'::regnamespace
                          OR CASE p.prokind WHEN 'f' THEN pg_get_functiondef(p.oid) END ~* '\mlookupjoin"?\.'))
 $$;

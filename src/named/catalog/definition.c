@@ -191,7 +191,7 @@ find_write_columns(Relation relation, LjDefinition *definition)
 
 	assign_duty(relation, definition, duties, "key", options->key);
 	assign_duty(relation, definition, duties, "range", options->range);
-	definition->flag = definition->confirmed = -1;
+	definition->flag = definition->confirmed = definition->inferred = -1;
 	if (options->current_flag != NIL)
 		definition->flag = assign_typed_duty(relation, definition, duties, "current_flag",
 											 options->current_flag, BOOLOID);
@@ -199,6 +199,10 @@ find_write_columns(Relation relation, LjDefinition *definition)
 		definition->confirmed =
 			assign_typed_duty(relation, definition, duties, "confirmed_at",
 							  options->confirmed_at, lj_start_type(definition));
+	if (options->inferred_flag != NIL)
+		definition->inferred =
+			assign_typed_duty(relation, definition, duties, "inferred_flag",
+							  options->inferred_flag, BOOLOID);
 	definition->overwritten =
 		assign_duty(relation, definition, duties, "overwrite", options->overwrite);
 	definition->surrogate =
@@ -327,6 +331,7 @@ lj_define(Relation relation, LjDefinition *definition)
 	lj_definition_take_name(definition, relation);
 	definition->owner = relation->rd_rel->relowner;
 	definition->by_caller = false;
+	definition->cleaners = NULL;
 	definition->attributes = CreateTupleDescCopy(RelationGetDescr(relation));
 
 	lj_parse_options(GetForeignTable(definition->relid)->options, options);

@@ -9,6 +9,8 @@
 
 #include "named/catalog/options.h"
 
+typedef struct LjCleaner LjCleaner;
+
 /*
  * An "attribute" is a column of the foreign table, and a "column" is one of a stored row.
  * A stored row has the key first, then the range, then the rest.  For a query with
@@ -32,11 +34,13 @@ typedef struct LjDefinition
 	int end;
 	int flag;	   /* current_flag, or -1 */
 	int confirmed; /* confirmed_at, or -1 */
+	int inferred;  /* inferred_flag, or -1 */
 	Bitmapset *overwritten;
 	Bitmapset *surrogate; /* as declared */
 	Bitmapset *audit;
 	int changed; /* changed_at, or -1 */
 	Const *changed_lag;
+	LjCleaner **cleaners; /* by column, or NULL without clean_key: see clean.h */
 } LjDefinition;
 
 extern bool lj_is_lookup(Oid relid);

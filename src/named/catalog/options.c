@@ -49,6 +49,8 @@ const char *const lj_option_names[] = {"key",
 									   "surrogate",
 									   "audit",
 									   "confirmed_at",
+									   "inferred_flag",
+									   "clean_key",
 									   NULL};
 
 typedef enum Lifetime
@@ -64,6 +66,9 @@ static const char *const on_error_names[] = {"error", "keep", NULL};
 static const char *const range_end_names[] = {"exclusive", "inclusive", NULL};
 static const char *const range_match_names[] = {"prefix", NULL};
 static const char *const on_duplicate_names[] = {"error", "first", "last", "all", NULL};
+
+/* In the order of LjLetterCase. */
+static const char *const cleaning_names[] = {"trim", "upper", "lower", NULL};
 
 /* The text of each option, or NULL where it was not given. */
 typedef const char *OptionValues[LJ_OPTION_COUNT];
@@ -259,6 +264,32 @@ parse_key(OptionValues values, LjOptions *options)
 	parse_word(values, LJ_OPTION_RANGE_MATCH, range_match_names, 0);
 }
 
+static void
+parse_cleaning(const char *value, LjOptions *options)
+{
+	const char *hint = "Give trim, upper or lower, or several with commas.";
+	List *steps;
+
+	if (value == NULL)
+		return;
+	if (!SplitIdentifierString(pstrdup(value), ',', &steps) || steps == NIL)
+		lj_report_bad_value("clean_key", value, hint);
+	foreach_ptr(const char, step, steps)
+	{
+		int word = find_word(cleaning_names, step);
+
+		if (word < 0)
+			lj_report_bad_value("clean_key", value, hint);
+		else if (word == LJ_CASE_KEPT)
+			options->trims = true;
+		else if (options->letter_case == LJ_CASE_KEPT || options->letter_case == word)
+			options->letter_case = word;
+		else
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("option \"clean_key\" cannot have both upper and lower"));
+	}
+}
+
 static List *
 parse_column(OptionValues values, LjOptionId id, const char *hint)
 {
@@ -300,6 +331,8 @@ parse_versions(OptionValues values, LjOptions *options)
 		parse_column(values, LJ_OPTION_CURRENT_FLAG, "Give one boolean column.");
 	options->confirmed_at =
 		parse_column(values, LJ_OPTION_CONFIRMED_AT, "Give one column.");
+	options->inferred_flag =
+		parse_column(values, LJ_OPTION_INFERRED_FLAG, "Give one boolean column.");
 	options->surrogate = lj_parse_names("surrogate", values[LJ_OPTION_SURROGATE]);
 	options->audit = lj_parse_names("audit", values[LJ_OPTION_AUDIT]);
 	if (values[LJ_OPTION_OPEN_END] != NULL)
@@ -398,6 +431,8 @@ refuse_contradictions(OptionValues values, const LjOptions *options)
 	for (int i = 0; i < lengthof(need_end); i++)
 		refuse_if(values[need_end[i]] != NULL && list_length(options->range) != 2,
 				  lj_option_names[need_end[i]], "unless \"range\" names two columns");
+	refuse_if(options->inferred_flag != NIL && !options->writable, "inferred_flag",
+			  "without \"writable\"");
 	refuse_if(options->by_prefix && list_length(options->range) != 1, "range_match",
 			  "unless \"range\" names one column");
 	refuse_if(options->batched && !options->per_key, "batched",
@@ -452,6 +487,7 @@ lj_parse_options(List *defelems, LjOptions *options)
 	memset(options, 0, sizeof(*options));
 	collect_values(defelems, values);
 	parse_key(values, options);
+	parse_cleaning(values[LJ_OPTION_CLEAN_KEY], options);
 	parse_versions(values, options);
 	parse_origin(values, options);
 	simple = options->simple;

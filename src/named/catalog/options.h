@@ -26,17 +26,27 @@ typedef enum LjReadAs
 	LJ_READ_AS_NEEDED /* the caller, if the rows depend on who reads them */
 } LjReadAs;
 
+typedef enum LjLetterCase
+{
+	LJ_CASE_KEPT,
+	LJ_CASE_UPPER,
+	LJ_CASE_LOWER
+} LjLetterCase;
+
 /* Defaults are filled in, except those that come from a setting or from the source. */
 typedef struct LjOptions
 {
 	List *key;	 /* column names, as C strings */
 	List *range; /* none, the start, or the start and the end */
 	bool inclusive_end;
-	bool by_prefix; /* is the range a network? */
+	bool by_prefix; /* is the range a network, or the first part of a text? */
+	bool trims;		/* this and the next are "clean_key" */
+	LjLetterCase letter_case;
 	List *overwrite;
 	const char *open_end;
-	List *current_flag; /* one name, or none */
-	List *confirmed_at; /* likewise */
+	List *current_flag;	 /* one name, or none */
+	List *confirmed_at;	 /* likewise */
+	List *inferred_flag; /* likewise */
 	List *surrogate;
 	List *audit;
 	RangeVar *source;
@@ -122,6 +132,8 @@ typedef enum LjOptionId
 	LJ_OPTION_SURROGATE,
 	LJ_OPTION_AUDIT,
 	LJ_OPTION_CONFIRMED_AT,
+	LJ_OPTION_INFERRED_FLAG,
+	LJ_OPTION_CLEAN_KEY,
 	LJ_OPTION_COUNT
 } LjOptionId;
 

@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/shape.h"
 #include "named/catalog/span.h"
 
@@ -152,6 +153,7 @@ lj_shape_init(LjShape *shape, Relation relation)
 	Oid *types;
 
 	lj_define(relation, &shape->definition);
+	lj_find_cleaned_columns(&shape->definition);
 	shape->ncolumns = definition->columns->natts;
 	types = palloc((shape->ncolumns + 2) * sizeof(Oid));
 	for (int i = 0; i < shape->ncolumns + 2; i++)

@@ -125,6 +125,7 @@ column_names(const LjOptions *options, List *chosen, Query *query)
 	named = list_concat(named, options->overwrite);
 	named = list_concat(named, options->changed_at);
 	named = list_concat(named, options->confirmed_at);
+	named = list_concat(named, options->inferred_flag);
 	named = list_concat(named, options->surrogate);
 	named = list_concat(named, options->audit);
 	if (chosen == NIL)
