@@ -199,6 +199,19 @@ lj_reading_user(Query *query, RangeTblEntry *rte)
 #endif
 }
 
+/* The user whose mapping a foreign table is written with. */
+static inline Oid
+lj_writing_user(ResultRelInfo *target, EState *estate)
+{
+#if PG_VERSION_NUM >= 160000
+	return ExecGetResultRelCheckAsUser(target, estate);
+#else
+	Oid user = exec_rt_fetch(target->ri_RangeTableIndex, estate)->checkAsUser;
+
+	return OidIsValid(user) ? user : GetUserId();
+#endif
+}
+
 /* Ties a foreign scan to the one relation of its statement, and to a user's mapping. */
 static inline void
 lj_set_scan_relation(ForeignScan *scan, RangeTblEntry *rte, Oid user)

@@ -26,6 +26,7 @@
 	"\\(\\(([^ ()]+ = \\$\\d+::[^()]+|\\$\\d+::[^()]+ = [^ ()]+)\\)\\)"
 
 #define OR " OR "
+#define BY_PLACE " WHERE ctid = $1"
 
 #define NO_LIMIT "(SELECT NULL::bigint)"
 
@@ -117,26 +118,72 @@ lj_sql_by_width(const char *original, LjWidths widths, bool narrow)
 	return sql.data;
 }
 
-/* A server that knew their number would multiply the cost by it, and start its JIT. */
-static void
-append_keys(StringInfo sql, TupleDesc params)
+static List *
+name_types(TupleDesc params)
 {
-	appendStringInfoString(sql, "(SELECT place::integer");
-	for (int i = 1; i <= params->natts; i++)
+	List *names = NIL;
+
+	for (int i = 0; i < params->natts; i++)
 	{
-		Oid type = TupleDescAttr(params, i - 1)->atttypid;
+		Oid type = TupleDescAttr(params, i)->atttypid;
 		bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN |
 					   (type >= FirstGenbkiObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0);
 
-		appendStringInfo(sql, ", p%d::%s", i, format_type_extended(type, -1, flags));
+		names = lappend(names, format_type_extended(type, -1, flags));
 	}
+	return names;
+}
+
+/* A server that knew their number would multiply the cost by it, and start its JIT. */
+static void
+append_keys(StringInfo sql, const List *types)
+{
+	appendStringInfoString(sql, "(SELECT place::integer");
+	foreach_ptr(const char, type, types)
+		appendStringInfo(sql, ", p%d::%s", foreach_current_index(type) + 1, type);
 	appendStringInfoString(sql, " FROM unnest(");
-	for (int i = 1; i <= params->natts; i++)
+	for (int i = 1; i <= list_length(types); i++)
 		appendStringInfo(sql, "%s(SELECT $%d::text[])", i > 1 ? ", " : "", i);
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
-	for (int i = 1; i <= params->natts; i++)
+	for (int i = 1; i <= list_length(types); i++)
 		appendStringInfo(sql, "p%d, ", i);
 	appendStringInfoString(sql, "place) OFFSET 0) " KEYS_NAME);
+}
+
+/* Copies SQL, with a column of those keys in the place of each $n. */
+static void
+append_with_keys(StringInfo sql, const char *original)
+{
+	for (const char *token = original, *next; *token != '\0'; token = next)
+	{
+		next = next_token(token);
+		if (*token == '$')
+		{
+			appendStringInfoString(sql, KEYS_NAME ".p");
+			token++;
+		}
+		appendBinaryStringInfo(sql, token, (int) (next - token));
+	}
+}
+
+/*
+ * Runs an UPDATE or DELETE of one row for many sets of its parameters, each of which
+ * becomes a text[].  "types" has the server's names for their types.
+ */
+char *
+lj_sql_writing_each(const char *original, const List *types)
+{
+	int length = (int) (strlen(original) - strlen(BY_PLACE));
+	StringInfoData sql;
+
+	if (length < 0 || strcmp(original + length, BY_PLACE) != 0)
+		elog(ERROR, "unexpected statement from postgres_fdw");
+	initStringInfo(&sql);
+	append_with_keys(&sql, pnstrdup(original, length));
+	appendStringInfoString(&sql, *original == 'U' ? " FROM " : " USING ");
+	append_keys(&sql, types);
+	append_with_keys(&sql, BY_PLACE);
+	return sql.data;
 }
 
 /*
@@ -162,20 +209,11 @@ lj_sql_for_each_key(const char *original, TupleDesc params, LjWidths widths,
 							 : ", c%d",
 						 i);
 	appendStringInfoString(&sql, " FROM ");
-	append_keys(&sql, params);
+	append_keys(&sql, name_types(params));
 	appendStringInfoString(&sql, ", LATERAL (SELECT *, ");
 	append_narrow_test(&sql, widths);
 	appendStringInfoString(&sql, " FROM (SELECT * FROM (");
-	for (const char *token = original, *next; *token != '\0'; token = next)
-	{
-		next = next_token(token);
-		if (*token == '$')
-		{
-			appendStringInfoString(&sql, KEYS_NAME ".p");
-			token++;
-		}
-		appendBinaryStringInfo(&sql, token, (int) (next - token));
-	}
+	append_with_keys(&sql, original);
 	appendStringInfoString(&sql, ") r (");
 	append_columns(&sql, Max(widths.ncolumns, 1), "", "",
 				   ", "); /* it may select a NULL */

@@ -59,6 +59,7 @@ typedef struct LjFdwScan
 
 #define LJ_LIBPQ_FUNCTIONS(X)                                                            \
 	X(clear)                                                                             \
+	X(cmdTuples)                                                                         \
 	X(consumeInput)                                                                      \
 	X(errorMessage)                                                                      \
 	X(finish)                                                                            \
