@@ -299,11 +299,14 @@ def named() -> Iterator[Workload]:
 
 
 def writes() -> Iterator[Workload]:
-    update = """UPDATE near.customer c SET credit = credit + 1
-        FROM sparse m WHERE c.id = m.customer_id"""
-    credit = "SELECT sum(credit) FROM near.customer"
-    contenders = pair(update, meter=meters.writing("customers.customer", credit, True))
-    yield Workload("update", "customers,streams", contenders, [faster(5)], repeats=3)
+    credit = "SELECT count(*), sum(credit) FROM far.customer"
+    meter = meters.writing("customers.customer", credit, True)
+    for name, write in (
+        ("update", "UPDATE far.customer c SET credit = credit + 1 FROM sparse m"),
+        ("delete", "DELETE FROM far.customer c USING sparse m"),
+    ):
+        contenders = pair(f"{write} WHERE c.id = m.customer_id", meter=meter)
+        yield Workload(name, "customers,streams", contenders, [faster(100)], repeats=3)
 
     for name, table, columns, call, by_sets in (
         ("get-or-insert", "products", "code", GET_OR_INSERT, INSERT_BY_SETS),

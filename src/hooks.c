@@ -10,6 +10,7 @@
 
 #include "correlated/batch.h"
 #include "hooks.h"
+#include "join/exec/late_writes.h"
 #include "join/exec/node.h"
 #include "join/plan/cost/cost.h"
 #include "join/plan/level.h"
@@ -160,6 +161,7 @@ start_any(QueryDesc *query, int flags)
 	lj_own_writes_start(query, flags, next.start);
 	lj_deferred_adjust(query);
 	lj_watch_late_readers(query);
+	lj_delay_remote_writes(query);
 	if (will_run && query->plannedstmt->parallelModeNeeded)
 		lj_offer_copies(query);
 	lj_frame_end(&frame, query);
