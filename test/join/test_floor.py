@@ -622,3 +622,21 @@ def test_the_remote_join_of_a_plan_that_may_not_sort_is_kept(metered):
         """SELECT b.v, count(DISTINCT b.v) FROM a, b, few
         WHERE b.id = a.id AND b.id % 50 = 3 AND few.id = b.v GROUP BY 1"""
     )
+
+
+def test_all_keys_are_not_asked_for_where_stock_stops_at_its_limit(metered):
+    client = metered(
+        numbers("remote.even", 10000, "2 * n AS id, n % 9 AS v")
+        + numbers("d", 3000, "n AS id, md5(n::text) AS name")
+    )
+    client.db.run(
+        """CREATE TABLE f (LIKE even) PARTITION BY LIST ((id % 2));
+        ALTER TABLE f ATTACH PARTITION even FOR VALUES IN (0);
+        CREATE TABLE odd PARTITION OF f FOR VALUES IN (1); CREATE UNIQUE INDEX ON d (id);
+        INSERT INTO odd SELECT 2 * n + 1, n % 9 FROM generate_series(1, 5000) n"""
+    )
+    load = client.check(
+        """SELECT f.id FROM f JOIN d ON d.id = f.v JOIN d e ON e.id = f.id % 20
+        ORDER BY 1 DESC LIMIT 5"""
+    )
+    assert load.rows <= 200

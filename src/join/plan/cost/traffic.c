@@ -3,10 +3,10 @@
  *		Compares two plans of a join search by the remote rows that they would fetch.
  *
  * PostgreSQL's plan may fetch just a part of a foreign table: by a nested loop, by a
- *merge that ends at the other side's last key, or under a LIMIT.  The planner prices
- *remote rows too low to defend that against a discount of ours, which may also change the
- *order of the other joins.  So each table that our plan would read whole instead has to
- *be paid for by others that only our plan asks by key.
+ * merge that ends at the other side's last key, or under a LIMIT.  The planner prices
+ * remote rows too low to defend that against a discount of ours, which may also change
+ * the order of the other joins.  So each table that our plan would read whole instead has
+ * to be paid for by others that only our plan asks by key.
  */
 #include "postgres.h"
 
@@ -25,6 +25,7 @@ typedef struct Tally
 {
 	PlannerInfo *root;
 	bool is_stocks;
+	bool counts_requests; /* or do they cost next to nothing, beside the other plan? */
 	double rows;
 } Tally;
 
@@ -88,10 +89,14 @@ add_plan(Tally *tally, Path *path, double wanted, double scans)
 		add_scan(tally, path, wanted, scans);
 	else if (info != NULL && IsA(path, CustomPath))
 	{
-		add_plan(tally, linitial(((CustomPath *) path)->custom_paths), wanted, scans);
+		Path *main = linitial(((CustomPath *) path)->custom_paths);
+		Path *lookup = lsecond(((CustomPath *) path)->custom_paths);
+
+		add_plan(tally, main, wanted, scans);
 		if (info->fetches_much)
-			add_plan(tally, lsecond(((CustomPath *) path)->custom_paths),
-					 info->start_mode == LJ_MODE_ONCE ? 1 : wanted, scans);
+			add_plan(tally, lookup, info->start_mode == LJ_MODE_ONCE ? 1 : wanted, scans);
+		else if (tally->counts_requests && info->side.foreign)
+			tally->rows += wanted * Min(main->rows, size_of(tally->root, lookup->parent));
 	}
 	else if (IsA(path, MergePath))
 	{
@@ -117,17 +122,21 @@ add_plan(Tally *tally, Path *path, double wanted, double scans)
 			add_plan(tally, input, IsA(path, UniquePath) ? 1 : wanted, scans);
 }
 
-static double
-count_rows(PlannerInfo *root, Path *path, bool is_stocks)
+/* Does a LIMIT end a plan that is built on this path? */
+static bool
+is_cut_short(PlannerInfo *root, const Path *path)
 {
-	const Query *query = root->parse;
-	Tally tally = {root, is_stocks};
-	bool stops = root->tuple_fraction >= 1 && !query->hasAggs &&
-				 query->groupClause == NIL &&
-				 pathkeys_contained_in(root->query_pathkeys, path->pathkeys);
+	return root->tuple_fraction >= 1 && !root->parse->hasAggs &&
+		   root->parse->groupClause == NIL &&
+		   pathkeys_contained_in(root->query_pathkeys, path->pathkeys);
+}
 
-	add_plan(&tally, path, stops ? Min(root->tuple_fraction / Max(path->rows, 1), 1) : 1,
-			 1);
+static double
+count_rows(Tally tally, Path *path)
+{
+	double share = Min(tally.root->tuple_fraction / Max(path->rows, 1), 1);
+
+	add_plan(&tally, path, is_cut_short(tally.root, path) ? share : 1, 1);
 	return tally.rows;
 }
 
@@ -135,12 +144,15 @@ count_rows(PlannerInfo *root, Path *path, bool is_stocks)
 void
 lj_note_stocks_loops(PlannerInfo *root, Path *stock)
 {
-	count_rows(root, stock, true);
+	count_rows((Tally){root, .is_stocks = true}, stock);
 }
 
 bool
 lj_fetches_more_than_stock(PlannerInfo *root, Path *ours, Path *stock)
 {
-	return count_rows(root, ours, false) >
-		   TOLERATED_FACTOR * count_rows(root, stock, true) + LJ_SMALL_SOURCE_ROWS;
+	bool only_stock_stops = is_cut_short(root, stock) && !is_cut_short(root, ours);
+
+	return count_rows((Tally){root, .counts_requests = only_stock_stops}, ours) >
+		   TOLERATED_FACTOR * count_rows((Tally){root, .is_stocks = true}, stock) +
+			   LJ_SMALL_SOURCE_ROWS;
 }
