@@ -60,6 +60,7 @@ class Lab:
         self.ready: set[str] = set()
         self.local = self.start(installation, folder / "local")
         self.remote = self.start(installation, folder / "remote")
+        self.remote_ports = {"near": self.remote.port}
         self.admin = stack.enter_context(self.local.connect())
 
     def start(self, installation: Installation, folder: Path) -> Server:
@@ -116,8 +117,8 @@ class Lab:
 
     def provide_customers(self) -> None:
         self.load(self.remote, "customers")
-        ports = {"near": self.remote.port, "far": self.distant_port(FAR_DELAY)}
-        for name, port in ports.items():
+        self.remote_ports["far"] = self.distant_port(FAR_DELAY)
+        for name, port in self.remote_ports.items():
             self.link_both(name, port)
         self.link("analyzed", self.remote.port)
         self.load(self.local, "imports")

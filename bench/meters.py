@@ -48,6 +48,17 @@ def elapsed(lab: Lab, sql: str, settings: Settings) -> Iterator[Run]:
 
 
 @contextmanager
+def first(lab: Lab, sql: str, settings: Settings) -> Iterator[Run]:
+    """Like elapsed, for the first statement of a new connection."""
+
+    def measure() -> Reading:
+        with Session(conninfo(lab, settings)) as session:
+            return timed(lambda: session.run(sql))
+
+    yield measure
+
+
+@contextmanager
 def patience(lab: Lab, sql: str, settings: Settings) -> Iterator[Run]:
     """Like elapsed, but without the answer, and for ten seconds at most."""
 

@@ -6,6 +6,7 @@ from typing import Iterator
 
 from bench import meters
 from bench.model import Contender, Target, Workload
+from bench.trino import trino
 from harness.server import Settings
 
 HERE = Path(__file__).parent
@@ -73,6 +74,12 @@ def faster(bound: float, than: str = "stock", subject: str = "lookupjoin") -> Ta
     return Target(bound, (than,), speedup=True, subject=subject)
 
 
+def by_trino(main: str, table: str) -> Contender:
+    schema = "facts" if main == "fact" else "streams"
+    sql = customers(main, table).replace("FROM ", f"FROM here.{schema}.")
+    return Contender("Trino", sql, meter=trino)
+
+
 def remote() -> Iterator[Workload]:
     for main, speedup, over_hand in (("sparse", 50, 1.4), ("skewed", 20, 1)):
         for place in ("near", "far"):
@@ -81,17 +88,32 @@ def remote() -> Iterator[Workload]:
                 Contender("tuned", customers(main, tuned)),
                 Contender("by hand", BY_HAND.format(main, tuned)),
                 Contender("server alone", main, meter=meters.finding, question="floor"),
+                by_trino(main, f"{place}.customers.customer"),
             ]
             if place == "near":  # far away, a round trip for each key takes minutes
                 contenders.append(Contender("Memoize", customers(main, tuned), MEMOIZE))
             targets = [faster(speedup, "tuned"), faster(over_hand, "by hand")]
+            targets += [Target(1.15, ("server alone",))] * (main == "sparse")
             yield Workload(
                 f"{main}-{place}", "customers,streams", contenders, targets, repeats=9
             )
 
+    first = [
+        Contender(
+            "lookupjoin", customers("sparse", "near.customer"), LOADED, meters.first
+        ),
+        Contender(
+            "by hand", BY_HAND.format("sparse", "near_tuned.customer"), meter=meters.first
+        ),
+    ]
+    yield Workload(
+        "sparse-first", "customers,streams", first, [faster(1.15, "by hand")], repeats=15
+    )
+
     dense = pair(customers("fact", "near.unindexed"))
     dense.append(Contender("tuned", customers("fact", "near_tuned.unindexed")))
-    yield Workload("dense", "customers,facts", dense, [faster(3, "tuned")])
+    dense.append(by_trino("fact", "near.customers.unindexed"))
+    yield Workload("dense", "customers,facts", dense, [faster(6, "tuned")])
 
     in_a_row = CUSTOMERS.format("sparse", "near.customer", "id")
     contenders = [
@@ -251,10 +273,10 @@ def local() -> Iterator[Workload]:
         "scan alone", "SELECT count(*), sum(s1) FROM fact", question="floor"
     )
     joins = {
-        "integer": (INTEGER, 8),
+        "integer": (INTEGER, 12),
         "text": (TEXT, 6),
-        "small": (SMALL, 3),
-        "star": (STAR, 7),
+        "small": (SMALL, 6),
+        "star": (STAR, 10),
         "selective-star": (STAR.replace("LEFT ", "") + " WHERE c.id % 100 = 0", 3),
     }
     for name, (sql, speedup) in joins.items():
@@ -292,7 +314,7 @@ def named() -> Iterator[Workload]:
     get = scalar.format("(lookupjoin.get(NULL::small_lookup, f.s1)).name")
     for name, stock, ours, speedup in (
         ("loop", "SELECT loop_select()", "SELECT loop_get()", 20),
-        ("scalar", subquery, get, 12),
+        ("scalar", subquery, get, 15),
     ):
         contenders = [Contender("stock", stock), Contender("lookupjoin", ours, LOADED)]
         yield Workload(name, "facts,named", contenders, [faster(speedup)])
@@ -441,13 +463,13 @@ def scaling() -> Iterator[Workload]:
 
 def overhead() -> Iterator[Workload]:
     branches = "JOIN pgbench_branches USING (bid)"
-    for name, query in (
-        ("select-only", "abalance FROM pgbench_accounts"),
-        ("one-row-join", f"abalance, bbalance FROM pgbench_accounts {branches}"),
+    for name, query, bound in (
+        ("select-only", "abalance FROM pgbench_accounts", 1.03),
+        ("one-row-join", f"abalance, bbalance FROM pgbench_accounts {branches}", 1.02),
     ):
         script = f"\\set id random(1, 100000)\nSELECT {query} WHERE aid = :id;"
         contenders = pair(script, meter=meters.transactions(3000))
-        yield Workload(name, "pgbench", contenders, [Target(1.03)], repeats=101)
+        yield Workload(name, "pgbench", contenders, [Target(bound)], repeats=101)
 
     twelve = "SELECT * FROM sale" + "".join(
         f" JOIN {table} t{n} ON t{n}.id = sale.{table}_id"
@@ -494,4 +516,5 @@ def abroad() -> Iterator[Workload]:
             Contender("all local", stock.sql, at_home),
         ]
         name = f"{local.name}-foreign"
-        yield Workload(name, "trade_abroad,trade", contenders, local.targets, repeats=15)
+        targets = [*local.targets, Target(1.5, ("all local",))]
+        yield Workload(name, "trade_abroad,trade", contenders, targets, repeats=15)
