@@ -344,6 +344,8 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 		lj_cache_end_batch(cache);
 	group = lj_cache_find(cache, probe->values, probe->nulls, true);
 	*missed = group == LJ_UNKNOWN || group == LJ_WANTED;
+	if (*missed && access->find_missing != NULL)
+		return access->find_missing(access, probe, matches);
 	if (!*missed && access->prepaid > 0)
 	{
 		access->prepaid--;

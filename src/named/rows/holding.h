@@ -20,6 +20,10 @@ typedef struct LjAccess
 		coming;		/* keys to fetch along with a missing one, in the columns' types */
 	bool blind;		/* did that have no rows to go by, at the last fetch? */
 	uint64 prepaid; /* keys so fetched, whose probes are still to count as misses */
+
+	/* If set, does the work of lj_access_find_cached() for a key that is missing. */
+	bool (*find_missing)(struct LjAccess *access, const LjProbe *probe,
+						 LjMatches *matches);
 } LjAccess;
 
 /* What is held now. */
