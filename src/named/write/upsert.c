@@ -10,6 +10,7 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
@@ -19,6 +20,7 @@
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/conversion.h"
 #include "named/catalog/rights.h"
 #include "named/rows/named.h"
@@ -110,6 +112,7 @@ append_condition(Statement *statement, LjValues identity, int column)
 {
 	const LjShape *shape = &statement->lookup->shape;
 	Form_pg_attribute attribute = lj_column(statement->definition, column);
+	bool is_cleaned = lj_is_cleaned(statement->definition, column);
 
 	if (identity.nulls[column])
 	{
@@ -117,8 +120,11 @@ append_condition(Statement *statement, LjValues identity, int column)
 		return;
 	}
 	generate_operator_clause(
-		&statement->sql, column_value(statement, column), attribute->atttypid,
-		lj_shape_equality(shape, column),
+		&statement->sql,
+		is_cleaned
+			? lj_clean_sql(statement->definition, column, column_name(statement, column))
+			: column_value(statement, column),
+		is_cleaned ? TEXTOID : attribute->atttypid, lj_shape_equality(shape, column),
 		bind_value(statement, shape->ncolumns + column, identity, column),
 		attribute->atttypid);
 	if (OidIsValid(attribute->attcollation) &&
@@ -289,6 +295,13 @@ run_statement(Statement *statement, LjValues *result)
 	if (processed == 1)
 		take_result(statement, result);
 	lj_become_caller(&scope);
+	if (processed > 1 && statement->definition->cleaners != NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+			errmsg(
+				"lookup \"%s\" cannot tell apart rows of its source whose cleaned keys are the same",
+				statement->definition->name),
+			errhint("Write the source itself, to leave one row for the key."));
 	if (processed > 1)
 		ereport(
 			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
