@@ -640,3 +640,17 @@ def test_all_keys_are_not_asked_for_where_stock_stops_at_its_limit(metered):
         ORDER BY 1 DESC LIMIT 5"""
     )
     assert load.rows <= 200
+
+
+def test_a_nested_loop_does_not_rescan_a_table_for_the_main_rows_of_a_join(metered):
+    client = metered(
+        numbers("remote.tiny", 150)
+        + numbers("remote.large", 20000)
+        + numbers("m", 40, "n AS id, 0 AS a, 0 AS b")
+    )
+    client.db.run("ANALYZE tiny")
+    load = client.check_node(
+        """SELECT m.id, t.id FROM m LEFT JOIN tiny t ON t.id < m.id
+        JOIN large l ON l.id = coalesce(t.id, 0) WHERE a + 0 = 0 AND b + 0 = 0"""
+    )
+    assert load.requests < 10

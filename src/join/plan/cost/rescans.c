@@ -7,7 +7,8 @@
  * its price or by the join order that it favors, where PostgreSQL's own plan has no such
  * loop.  Storing the rows costs little, and a wrong guess costs a scan for each row.
  *
- * Only loops above a path of ours are changed, so no plan without one is.
+ * Loops above a path of ours are changed, and copies of those that give it its main rows.
+ * So no plan without such a path is.
  */
 #include "postgres.h"
 
@@ -29,24 +30,45 @@ should_store(PlannerInfo *root, Path *inner)
 			lj_likely_bytes(inner->rows, inner) <= work_mem * 1024.0);
 }
 
+static void
+store_inner_side(PlannerInfo *root, JoinPath *loop)
+{
+	if (should_store(root, loop->innerjoinpath))
+		loop->innerjoinpath = (Path *) create_material_path(loop->innerjoinpath->parent,
+															loop->innerjoinpath);
+}
+
+static Path *
+copy_loops(PlannerInfo *root, Path *path)
+{
+	JoinPath *loop;
+
+	if (!IsA(path, NestPath))
+		return path;
+	loop = memcpy(palloc(sizeof(NestPath)), path, sizeof(NestPath));
+	loop->outerjoinpath = copy_loops(root, loop->outerjoinpath);
+	store_inner_side(root, loop);
+	return &loop->path;
+}
+
 /* Returns whether the path has one of ours. */
 static bool
 store_inner_sides(PlannerInfo *root, Path *path)
 {
 	bool has_ours = lj_path_info(path) != NULL;
-	JoinPath *loop = (JoinPath *) path;
+	List *sides =
+		has_ours && IsA(path, CustomPath) ? ((CustomPath *) path)->custom_paths : NIL;
 
 	check_stack_depth();
 	if (IsA(path, SubqueryScanPath))
 		return store_inner_sides(path->parent->subroot,
 								 ((SubqueryScanPath *) path)->subpath);
-	foreach_ptr(Path, input,
-				has_ours && IsA(path, CustomPath) ? ((CustomPath *) path)->custom_paths
-												  : lj_path_inputs(path))
+	if (sides != NIL)
+		linitial(sides) = copy_loops(root, linitial(sides));
+	foreach_ptr(Path, input, sides != NIL ? sides : lj_path_inputs(path))
 		has_ours |= store_inner_sides(root, input);
-	if (has_ours && IsA(path, NestPath) && should_store(root, loop->innerjoinpath))
-		loop->innerjoinpath = (Path *) create_material_path(loop->innerjoinpath->parent,
-															loop->innerjoinpath);
+	if (has_ours && IsA(path, NestPath))
+		store_inner_side(root, (JoinPath *) path);
 	return has_ours;
 }
 
