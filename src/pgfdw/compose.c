@@ -11,6 +11,7 @@
 
 #include "access/transam.h"
 #include "catalog/pg_collation.h"
+#include "common/string.h"
 #include "regex/regex.h"
 #include "utils/builtins.h"
 
@@ -350,12 +351,13 @@ is_joined(int mark)
 	return mark == LJ_JOIN_LOCATION || mark == LJ_FIRST_ROW_LOCATION;
 }
 
-/* The key whose index is to be searched, or NULL. */
+/* The key whose index is to be searched, or NULL.  There is no array of arrays. */
 static const Test *
 find_leading_key(const List *tests)
 {
 	foreach_ptr(const Test, test, tests)
-		if (test->location > LJ_LIST_LOCATION && strcmp(test->op, "=") == 0)
+		if (test->location > LJ_LIST_LOCATION && strcmp(test->op, "=") == 0 &&
+			!pg_str_endswith(test->cast, "[]"))
 			return test;
 	return NULL;
 }

@@ -66,3 +66,16 @@ def test_an_equality_that_is_sent_does_not_replace_its_filter(db):
         expected = stock_rows(db, sql)
         assert len(expected) == 20
         assert_same_rows(db.run(sql), expected)
+
+
+def test_one_row_is_found_for_a_key_that_is_an_array(metered):
+    client = metered(
+        """CREATE TABLE remote.tagged AS
+        SELECT ARRAY[n % 100, 1] AS tags FROM generate_series(1, 20000) n;
+        CREATE INDEX ON remote.tagged (tags);
+        CREATE TABLE wanted AS
+        SELECT ARRAY[n, n % 2] AS tags FROM generate_series(1, 9) n;
+        ANALYZE wanted, remote.tagged"""
+    )
+    load = client.check_node("SELECT * FROM wanted WHERE tags IN (TABLE tagged)")
+    assert load.rows <= 10
