@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_operator.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -45,6 +46,25 @@ Oid
 lj_operator_from(const OpExpr *op, int arg)
 {
 	return arg == 0 ? op->opno : get_commutator(op->opno);
+}
+
+/* Which argument of an operator holds the other, or -1. */
+int
+lj_find_holder(Oid opno)
+{
+	switch (opno)
+	{
+		case OID_RANGE_CONTAINS_ELEM_OP:
+		case OID_INET_SUP_OP:
+		case OID_INET_SUPEQ_OP:
+			return 0;
+		case OID_RANGE_ELEM_CONTAINED_OP:
+		case OID_INET_SUB_OP:
+		case OID_INET_SUBEQ_OP:
+			return 1;
+		default:
+			return -1;
+	}
 }
 
 static Oid

@@ -16,6 +16,7 @@ typedef struct LjComparison
 
 extern LjComparison lj_read_condition(Expr *condition);
 extern Oid lj_operator_from(const OpExpr *op, int arg);
+extern int lj_find_holder(Oid opno);
 extern Oid lj_btree_operator(Oid type, int16 strategy);
 extern int lj_strategy_of(Oid op, Oid type);
 extern int lj_strategy_from(const OpExpr *op, int arg, Oid type);

@@ -80,6 +80,8 @@ choose_column_form(const LjSource *source, LjLeaf *leaf, int i, const LjSurvey *
 
 	*test = (LjKeyTest){list_nth_node(TargetEntry, leaf->query->targetList, i)->expr,
 						column->request_op, column->collation};
+	if (source->cleaned_keys != NULL)
+		test->cleaning = source->cleaned_keys[i];
 	lj_choose_key_test(test, leaf->query, survey);
 	if (test->form == LJ_FORM_NONE || (leaf->derived && test->trace.stop != NULL))
 		return LJ_FORM_NONE;

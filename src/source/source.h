@@ -67,9 +67,12 @@ typedef struct LjKeyTest
 	LjForm form; /* the best that is safe */
 	LjTrace trace;
 	LjKeyWrapping wrapping;
-	List *ends;				   /* LjKeyEnds, which are tested as well */
-	bool never_empty;		   /* can no row have the empty string? */
-	bool is_object_id;		   /* can rows have nothing but one of MongoDB's? */
+	List *ends;							 /* LjKeyEnds, which are tested as well */
+	bool never_empty;					 /* can no row have the empty string? */
+	bool is_object_id;					 /* can rows have nothing but one of MongoDB's? */
+	const struct LjCleanedKey *cleaning; /* or NULL; see cleaned_key.c for these three */
+	bool sends_cleaning;
+	const char *outline;	   /* if set, only these characters of a key are tested */
 	struct LjMysqlText *mysql; /* if set, mysql_text.c makes the test */
 } LjKeyTest;
 
@@ -169,6 +172,9 @@ typedef struct LjSource
 	LjRouter *router; /* set if keys can be sorted out by partition */
 	int nshards;	  /* foreign leaves that the router tells apart */
 	bool foreign;	  /* is any leaf? */
+
+	/* If the owner sets it before it adds a query: by key column, NULL for any other. */
+	struct LjCleanedKey **cleaned_keys;
 
 	/* The owner may change these at any time. */
 	int batch_size;

@@ -7,9 +7,11 @@
  */
 #include "postgres.h"
 
+#include <limits.h>
+
 #include "catalog/namespace.h"
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 
 #include "compat.h"
 #include "source/filter/blanks.h"
@@ -19,26 +21,55 @@ static const pg_wchar wide_blanks[] = {
 	0x2007, 0x2008, 0x2009, 0x200A, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF};
 
 /* Room for any one character, and a zero. */
-typedef char Character[MAX_MULTIBYTE_CHAR_LEN * MAX_CONVERSION_GROWTH + 1];
+#define CHARACTER_ROOM (MAX_MULTIBYTE_CHAR_LEN * MAX_CONVERSION_GROWTH + 1)
 
-/* The same in the database's encoding; empty where that has none. */
-static Character local_blanks[lengthof(wide_blanks)];
-static bool local_blanks_known = false;
+/* The wide blanks in the database's encoding, and the bytes that they begin with. */
+static const char *local_blanks = NULL;
+static bool begins_blank[UCHAR_MAX + 1];
 
-/* Leaves the result empty if the encoding lacks the character. */
-static void
-encode(pg_wchar code, int encoding, Character result)
+/* A string of those of some Unicode characters that the database's encoding has. */
+char *
+lj_encode_characters(const pg_wchar *codes, int count)
 {
-	Character utf8 = {0};
-	Oid conversion;
+	int encoding = GetDatabaseEncoding();
+	Oid conversion = FindDefaultConversionProc(PG_UTF8, encoding);
+	StringInfo string = makeStringInfo();
 
-	unicode_to_utf8(code, (unsigned char *) utf8);
-	strcpy(result, encoding == PG_UTF8 ? utf8 : "");
-	if (encoding != PG_UTF8 &&
-		OidIsValid(conversion = FindDefaultConversionProc(PG_UTF8, encoding)))
-		pg_do_encoding_conversion_buf(conversion, PG_UTF8, encoding,
-									  (unsigned char *) utf8, strlen(utf8),
-									  (unsigned char *) result, sizeof(Character), true);
+	for (int i = 0; i < count; i++)
+	{
+		unsigned char utf8[CHARACTER_ROOM] = {0};
+		unsigned char converted[CHARACTER_ROOM] = {0};
+
+		unicode_to_utf8(codes[i], utf8);
+		if (OidIsValid(conversion))
+			pg_do_encoding_conversion_buf(conversion, PG_UTF8, encoding, utf8,
+										  pg_utf_mblen(utf8), converted, CHARACTER_ROOM,
+										  true);
+		appendStringInfoString(string, (char *) (encoding == PG_UTF8 ? utf8 : converted));
+	}
+	return string->data;
+}
+
+static const char *
+get_wide_blanks(void)
+{
+	if (unlikely(local_blanks == NULL))
+	{
+		char *blanks = lj_encode_characters(wide_blanks, lengthof(wide_blanks));
+
+		for (const char *c = blanks; *c != '\0'; c += pg_mblen(c))
+			begins_blank[(unsigned char) *c] = true;
+		local_blanks = MemoryContextStrdup(TopMemoryContext, blanks);
+	}
+	return local_blanks;
+}
+
+/* All of them, for btrim().  The manual has this string, which remote indexes may hold.
+ */
+char *
+lj_list_blanks(void)
+{
+	return psprintf("\t\n\v\f\r %s", get_wide_blanks());
 }
 
 static inline bool
@@ -50,17 +81,16 @@ is_ascii_blank(char c)
 static bool
 is_blank(const char *character, int length)
 {
+	const char *blank;
+
 	if (!IS_HIGHBIT_SET(*character))
 		return is_ascii_blank(*character);
-	for (int i = 0; !local_blanks_known && i < lengthof(wide_blanks); i++)
-		encode(wide_blanks[i], GetDatabaseEncoding(), local_blanks[i]);
-	local_blanks_known = true;
-
-	for (int i = 0; i < lengthof(wide_blanks); i++)
-		if (*local_blanks[i] == *character &&
-			memcmp(local_blanks[i], character, length) == 0)
-			return true;
-	return false;
+	blank = get_wide_blanks();
+	if (!begins_blank[(unsigned char) *character])
+		return false;
+	while (*blank != '\0' && strncmp(blank, character, length) != 0)
+		blank += pg_mblen(blank);
+	return *blank != '\0';
 }
 
 /* Narrows a string to what lies between its blanks. */

@@ -21,6 +21,7 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#include "source/filter/cleaned_key.h"
 #include "source/filter/key_expr.h"
 #include "source/filter/mysql_text.h"
 #include "source/relabel.h"
@@ -129,6 +130,11 @@ read_digits(const char *string, const char *pattern, PGFunction input, Datum *va
 bool
 lj_key_test_value(const LjKeyTest *test, Datum *value)
 {
+	if (test->outline != NULL)
+	{
+		*value = lj_outline_of(test, *value);
+		return true;
+	}
 	if (test->wrapping.prefix != NULL &&
 		!lj_cut_affixes(test->wrapping.prefix, test->wrapping.suffix, value))
 		return false;
@@ -290,15 +296,20 @@ reads_only_postgres(const LjSurvey *survey)
 	return survey->foreign_tables != NIL;
 }
 
-/* Completes a test of which the expression, operator and collation are set. */
-void
-lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
+/* Chooses the expression to test, and traces it. */
+static void
+choose_expression(LjKeyTest *test, Query *query, const LjSurvey *survey)
 {
 	bool foreign = survey->foreign_tables != NIL;
 	bool takes_exprs = reads_only_postgres(survey);
 	Expr *respelt;
-	ListCell *cell;
 
+	if (test->cleaning != NULL)
+	{
+		test->expr = test->cleaning->cleaned;
+		if ((takes_exprs || !foreign) && lj_test_cleaned_key(test, query, foreign))
+			return;
+	}
 	if (foreign)
 		unwrap(test, takes_exprs);
 	if (list_length(survey->foreign_tables) == 1 && !survey->combines &&
@@ -313,6 +324,16 @@ lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
 		test_instead(test, respelt);
 	else if (respelt != NULL)
 		test->expr = respelt;
+}
+
+/* Completes a test of which the expression, operator and collation are set. */
+void
+lj_choose_key_test(LjKeyTest *test, Query *query, const LjSurvey *survey)
+{
+	bool foreign = survey->foreign_tables != NIL;
+	ListCell *cell;
+
+	choose_expression(test, query, survey);
 	test->form = LJ_FORM_ARRAY;
 
 	/* Only in the scan of a local table can the query's own filters be put first. */

@@ -22,11 +22,12 @@ typedef struct LjBaseColumn
 {
 	Oid relid;
 	AttrNumber attnum;
-	Oid user;		  /* whose mapping reads it; InvalidOid for the current one */
-	bool computed;	  /* by more than a relabeling? */
-	bool can_fail;	  /* in a way that might raise an error? */
-	bool by_locale;	  /* as by lower()? */
-	bool stays_local; /* by what no wrapper sends? */
+	Oid user;		   /* whose mapping reads it; InvalidOid for the current one */
+	bool computed;	   /* by more than a relabeling? */
+	bool only_cleaned; /* as a named lookup cleans its key, and no more? */
+	bool can_fail;	   /* in a way that might raise an error? */
+	bool by_locale;	   /* as by lower()? */
+	bool stays_local;  /* by what no wrapper sends? */
 	bool inherited; /* is the table one of several children of the one that was named? */
 } LjBaseColumn;
 

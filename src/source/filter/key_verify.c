@@ -17,6 +17,7 @@
 #include "reasons.h"
 #include "safety/plan_tree.h"
 #include "source/ask.h"
+#include "source/filter/cleaned_key.h"
 
 /* A table of no more rows may be read whole by each request. */
 #define SMALL_TABLE_ROWS 1000
@@ -104,7 +105,7 @@ lj_why_not_sent(const LjBaseColumn *base, const LjRemoteTable *table, bool never
 		return table->why_unrepeatable ? table->why_unrepeatable : LJ_NO_REMOTE_COLUMN;
 	if (!column->comparable || (base->computed && !column->same_type))
 		return LJ_OTHER_TYPE;
-	if ((base->computed && !column->computable) ||
+	if ((base->computed && !base->only_cleaned && !column->computable) ||
 		(base->by_locale && !column->same_locale))
 		return LJ_NO_KEY_FILTER;
 	if (column->can_fail || (base->can_fail && !table->is_table))
@@ -242,6 +243,21 @@ judge_table(LjSource *source, const Check *check)
 }
 
 static bool
+fit_cleaning(LjSource *source, LjLeaf *leaf, const LjRemoteKey *remote_key)
+{
+	LjKeyTest *test = &leaf->tests[remote_key->column];
+	MemoryContext old;
+
+	if (!lj_needs_outline(test, &remote_key->remote))
+		return true;
+	old = MemoryContextSwitchTo(source->context);
+	lj_test_outline(test);
+	MemoryContextSwitchTo(old);
+	memset(leaf->prepared, 0, sizeof(leaf->prepared));
+	return false;
+}
+
+static bool
 judge_column(LjSource *source, const Check *check)
 {
 	const LjRemoteTable *table = check->question.answer;
@@ -267,7 +283,8 @@ judge_column(LjSource *source, const Check *check)
 		 (source->may_load && !leaf->takes_list &&
 		  list_length(check->ask->chosen) > LJ_MAX_REMOTE_ORS)))
 		reason = "the remote server would compare each row with each key";
-	return reason == NULL || withhold(source, leaf, 1U << remote_key->column, reason);
+	return reason == NULL ? fit_cleaning(source, leaf, remote_key)
+						  : withhold(source, leaf, 1U << remote_key->column, reason);
 }
 
 static bool
@@ -297,6 +314,7 @@ check_encodings(const LjSource *source, LjAsk *ask)
 	{
 		if (lj_filter_form(ask) == LJ_FORM_NONE ||
 			!lj_leaf_sends(ask->leaf, remote_key->column) ||
+			ask->leaf->tests[remote_key->column].outline != NULL ||
 			keys_are_encodable(source, ask, remote_key))
 			continue;
 		lj_ask_withhold(source, ask, remote_key->column);

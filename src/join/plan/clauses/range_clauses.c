@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/nbtree.h"
-#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -163,25 +162,6 @@ span_of_network(Expr *network)
 				   call(F_SET_MASKLEN_INET_INT4, INETOID, list_make2(last, host_mask))}};
 }
 
-/* Which argument of an operator holds the other, or -1. */
-static int
-find_holder(Oid opno)
-{
-	switch (opno)
-	{
-		case OID_RANGE_CONTAINS_ELEM_OP:
-		case OID_INET_SUP_OP:
-		case OID_INET_SUPEQ_OP:
-			return 0;
-		case OID_RANGE_ELEM_CONTAINED_OP:
-		case OID_INET_SUB_OP:
-		case OID_INET_SUBEQ_OP:
-			return 1;
-		default:
-			return -1;
-	}
-}
-
 /* "range @> point" or "address <<= network", either way round.  It gives both limits. */
 static void
 try_containment(Finder *finder, OpExpr *op, int arg, int holder)
@@ -229,8 +209,8 @@ try_clause(Finder *finder, Expr *clause)
 
 	if (arg < 0)
 		return;
-	if (!found.passes_null && find_holder(found.op->opno) >= 0)
-		try_containment(finder, found.op, arg, find_holder(found.op->opno));
+	if (!found.passes_null && lj_find_holder(found.op->opno) >= 0)
+		try_containment(finder, found.op, arg, lj_find_holder(found.op->opno));
 	else if (found.null_tested == NULL ||
 			 is_null_with(list_nth(found.op->args, arg), found.null_tested))
 		read_comparison(finder, found.op, arg, found.passes_null);
