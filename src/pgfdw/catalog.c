@@ -556,6 +556,12 @@ name_column(Oid relid, AttrNumber attnum)
 					   get_attname(relid, attnum, false));
 }
 
+char *
+lj_remote_column_name(Oid relid, AttrNumber attnum)
+{
+	return TextDatumGetCString(name_column(relid, attnum));
+}
+
 /* As the text of an array. */
 static Datum
 name_columns(const LjRemoteTable *table)

@@ -45,8 +45,8 @@ typedef struct Test
  * In postgres_fdw's SQL: steps over a quoted string or name, a $n, or else one byte.  It
  * doubles a quote inside those, and quotes any name that has a dollar sign.
  */
-static const char *
-next_token(const char *sql)
+const char *
+lj_sql_next_token(const char *sql)
 {
 	if (*sql == '\'' || *sql == '"')
 		return strchr(sql + 1, *sql) + 1;
@@ -157,7 +157,7 @@ append_with_keys(StringInfo sql, const char *original)
 {
 	for (const char *token = original, *next; *token != '\0'; token = next)
 	{
-		next = next_token(token);
+		next = lj_sql_next_token(token);
 		if (*token == '$')
 		{
 			appendStringInfoString(sql, KEYS_NAME ".p");
@@ -272,14 +272,14 @@ static Test *
 parse_test(const char *start, const char *param)
 {
 	Test *test = palloc(sizeof(Test));
-	const char *cast = next_token(param);
+	const char *cast = lj_sql_next_token(param);
 	const char *end = cast;
 	const char *space = start;
 
-	for (const char *token = start; token < param - 1; token = next_token(token))
+	for (const char *token = start; token < param - 1; token = lj_sql_next_token(token))
 		if (*token == ' ')
 			space = token;
-	for (int depth = 0; depth > 0 || *end != ')'; end = next_token(end))
+	for (int depth = 0; depth > 0 || *end != ')'; end = lj_sql_next_token(end))
 		depth += (*end == '(') - (*end == ')');
 	*test = (Test){pnstrdup(start, space - start), pnstrdup(space + 1, param - space - 2),
 				   (int) strtol(param + 1, NULL, 10), pnstrdup(cast, end - cast)};
@@ -292,7 +292,7 @@ parse_tests(const List *params, const char *sql)
 	List *open = list_make1(unconstify(char *, sql));
 	List *tests = NIL;
 
-	for (const char *token = sql; *token != '\0'; token = next_token(token))
+	for (const char *token = sql; *token != '\0'; token = lj_sql_next_token(token))
 		if (*token == '(')
 			open = lappend(open, unconstify(char *, token + 1));
 		else if (*token == ')')
@@ -462,7 +462,7 @@ lj_sql_with_lists(const char *original, List *params, List **listed)
 	initStringInfo(&sql);
 	for (const char *token = original, *next; *token != '\0'; token = next)
 	{
-		next = next_token(token);
+		next = lj_sql_next_token(token);
 		if (*token == '$' && is_mark(param_at(params, token)))
 		{
 			int start = llast_int(open);

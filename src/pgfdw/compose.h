@@ -20,6 +20,7 @@ typedef struct LjWidths
 	Size narrow_bytes; /* a row is narrow if they are shorter together, as text */
 } LjWidths;
 
+extern const char *lj_sql_next_token(const char *sql);
 extern char *lj_sql_locking(const char *sql, LockClauseStrength strength);
 extern char *lj_sql_limited(const char *sql, int64 rows);
 extern char *lj_sql_exceeding(const char *sql, double rows);

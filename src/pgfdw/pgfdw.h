@@ -59,6 +59,7 @@ extern bool lj_is_fresh(const LjRemoteTable *table);
 
 /* catalog.c */
 extern LjRemoteServer lj_ask_about_server(Oid relid, Oid user, Snapshot snapshot);
+extern char *lj_remote_column_name(Oid relid, AttrNumber attnum);
 extern int lj_ask_about_tables(List *tables, Snapshot snapshot);
 extern List *lj_ask_about_writes(const LjRemoteTable *table, CmdType operation,
 								 const List *attnums, Snapshot snapshot);
