@@ -8,15 +8,22 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
 #include "compat.h"
 #include "named/catalog/clean.h"
+#include "named/catalog/own_function.h"
 #include "source/filter/blanks.h"
+#include "source/filter/cleaned_key.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -28,14 +35,6 @@ struct LjCleaner
 	void *domain;	  /* for domain_check() */
 	MemoryContext context;
 };
-
-/* Are its values laid out as text is?  Those of citext are. */
-bool
-lj_is_text_type(Oid type)
-{
-	type = getBaseType(type);
-	return type == BPCHAROID || IsBinaryCoercible(type, TEXTOID);
-}
 
 static char *
 change_case(LjLetterCase letter_case, const char *string, int length, Oid collation)
@@ -76,35 +75,17 @@ make_cleaner(const LjOptions *options, Form_pg_attribute column)
 	return cleaner;
 }
 
-/* Those are the text columns of the key, and that of a prefix. */
+/* For lj_clean_value() and lj_clean_row(). */
 void
-lj_find_cleaned_columns(LjDefinition *definition)
+lj_prepare_cleaners(LjDefinition *definition)
 {
-	const LjOptions *options = &definition->options;
-	int count = options->by_prefix ? definition->nidentity : definition->nkeys;
-	bool found = false;
-
-	if (!options->trims && options->letter_case == LJ_CASE_KEPT)
+	if (definition->cleaned == NULL)
 		return;
-	definition->cleaners = palloc0(definition->columns->natts * sizeof(LjCleaner *));
-	for (int i = 0; i < count; i++)
-	{
-		LjCleaner *cleaner;
-
-		if (!lj_is_text_type(lj_column(definition, i)->atttypid))
-			continue;
-
-		/* A query with parameters has its key twice. */
-		cleaner = make_cleaner(options, lj_column(definition, i));
-		definition->cleaners[definition->column_of[definition->attribute_of[i] - 1]] =
-			definition->cleaners[i] = cleaner;
-		found = true;
-	}
-	if (!found)
-		ereport(
-			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-			errmsg("option \"clean_key\" of lookup \"%s\" needs a text column in \"key\"",
-				   definition->name));
+	definition->cleaners = palloc0(definition->nidentity * sizeof(LjCleaner *));
+	for (int i = 0; i < definition->nidentity; i++)
+		if (lj_is_cleaned(definition, i))
+			definition->cleaners[i] =
+				make_cleaner(&definition->options, lj_column(definition, i));
 }
 
 /* For a probe, which need not fit the column's length or its domain. */
@@ -172,4 +153,81 @@ lj_clean_sql(const LjDefinition *definition, int column, const char *value)
 			psprintf("pg_catalog.%s(%s)",
 					 options->letter_case == LJ_CASE_UPPER ? "upper" : "lower", value);
 	return value;
+}
+
+static Node *
+cast(Node *value, Oid type)
+{
+	value = coerce_to_target_type(NULL, value, exprType(value), type, -1,
+								  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	assign_expr_collations(NULL, value);
+	return value;
+}
+
+static Node *
+call(Oid function, Node *value)
+{
+	return (Node *) makeFuncExpr(function, TEXTOID, list_make1(value),
+								 exprCollation(value), exprCollation(value),
+								 COERCE_EXPLICIT_CALL);
+}
+
+static Oid
+case_function(const LjOptions *options)
+{
+	if (options->letter_case == LJ_CASE_KEPT)
+		return InvalidOid;
+	return options->letter_case == LJ_CASE_UPPER ? F_UPPER_TEXT : F_LOWER_TEXT;
+}
+
+/* The same for an expression, in the form that an index on it would have. */
+Node *
+lj_clean_expression(const LjDefinition *definition, int column, Node *value)
+{
+	Oid collation = lj_column(definition, column)->attcollation;
+
+	value = cast(value, TEXTOID);
+	if (exprCollation(value) != collation)
+	{
+		CollateExpr *collated = makeNode(CollateExpr);
+
+		collated->arg = (Expr *) value;
+		collated->collOid = collation;
+		collated->location = -1;
+		value = (Node *) collated;
+	}
+	if (definition->options.trims)
+		value = call(lj_require_own_function("trim_key", TEXTOID, definition->name,
+											 "trim its key"),
+					 value);
+	if (OidIsValid(case_function(&definition->options)))
+		value = call(case_function(&definition->options), value);
+	return value;
+}
+
+/*
+ * For the LjSource of the source's query, or NULL.  A filter tests a key without the
+ * conversion that follows its cleaning, which changes no value.
+ */
+LjCleanedKey **
+lj_describe_cleaned_keys(const LjDefinition *definition, Query *query)
+{
+	LjCleanedKey **keys;
+
+	if (definition->cleaned == NULL || definition->options.per_key)
+		return NULL;
+	keys = palloc0(definition->nidentity * sizeof(LjCleanedKey *));
+	for (int i = -1; (i = bms_next_member(definition->cleaned, i)) >= 0;)
+	{
+		Node *column = linitial(pull_vars_of_level(list_nth(query->targetList, i), 0));
+		Node *value = cast(copyObject(column), TEXTOID);
+		Node *cleaned = cast(lj_clean_expression(definition, i, copyObject(value)),
+							 definition->cleaners[i]->base_type);
+
+		keys[i] = palloc(sizeof(LjCleanedKey));
+		*keys[i] =
+			(LjCleanedKey){(Expr *) value, (Expr *) cleaned, definition->options.trims,
+						   case_function(&definition->options)};
+	}
+	return keys;
 }

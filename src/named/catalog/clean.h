@@ -10,17 +10,19 @@
 static inline bool
 lj_is_cleaned(const LjDefinition *definition, int column)
 {
-	return definition->cleaners != NULL && definition->cleaners[column] != NULL;
+	return definition->cleaned != NULL && bms_is_member(column, definition->cleaned);
 }
 
-extern bool lj_is_text_type(Oid type);
-extern void lj_find_cleaned_columns(LjDefinition *definition);
+extern void lj_prepare_cleaners(LjDefinition *definition);
 
-/* These allocate in the current memory context.  The first two need a cleaned column. */
+/* These allocate in the current memory context.  A column must be a cleaned one. */
+extern void lj_clean_row(const LjDefinition *definition, Datum *values,
+						 const bool *nulls);
 extern Datum lj_clean_value(const LjDefinition *definition, int column, Datum value);
 extern const char *lj_clean_sql(const LjDefinition *definition, int column,
 								const char *value);
-extern void lj_clean_row(const LjDefinition *definition, Datum *values,
-						 const bool *nulls);
+extern Node *lj_clean_expression(const LjDefinition *definition, int column, Node *value);
+extern struct LjCleanedKey **lj_describe_cleaned_keys(const LjDefinition *definition,
+													  Query *query);
 
 #endif

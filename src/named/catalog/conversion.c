@@ -8,9 +8,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -19,11 +17,14 @@
 #include "parser/parse_collate.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/conversion.h"
+#include "named/catalog/own_function.h"
 #include "shorthand.h"
+
+#define CHECKING_FUNCTION "convert_exactly"
 
 /* What a call site of convert_exactly() keeps. */
 typedef struct Conversion
@@ -83,18 +84,6 @@ is_exact(Node *value, Oid type, int32 typmod)
 	return IsA(limited, RelabelType) || IsA(limited, CoerceToDomainValue);
 }
 
-/* InvalidOid in version 0.1.0 of the extension. */
-static Oid
-checking_function(void)
-{
-	Oid types[] = {INTERNALOID};
-
-	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid,
-						   CStringGetDatum("convert_exactly"),
-						   PointerGetDatum(buildoidvector(types, lengthof(types))),
-						   ObjectIdGetDatum(get_namespace_oid("lookupjoin", false)));
-}
-
 static Const *
 name_constant(const char *name)
 {
@@ -108,31 +97,27 @@ checked_cast(const LjDefinition *definition, Form_pg_attribute column, Node *val
 {
 	int32 typmod = column->atttypmod;
 	Oid type = getBaseTypeAndTypmod(column->atttypid, &typmod);
-	Oid function = checking_function();
+	Oid function = lj_require_own_function(
+		CHECKING_FUNCTION, INTERNALOID, definition->name,
+		psprintf("convert column \"%s\"", NameStr(column->attname)));
 	List *arguments = list_make4(value,
 								 makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
 										   Int32GetDatum(typmod), false, true),
 								 name_constant(definition->name),
 								 name_constant(NameStr(column->attname)));
 
-	if (!OidIsValid(function))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg(
-				"lookup \"%s\" needs a newer version of the extension to convert column \"%s\"",
-				definition->name, NameStr(column->attname)),
-			errhint("Run ALTER EXTENSION lookupjoin UPDATE."));
 	return (Node *) makeFuncExpr(function, type, arguments, InvalidOid, InvalidOid,
 								 COERCE_EXPLICIT_CALL);
 }
 
-/* An expression of the stored column's type. */
+/* An expression of the stored column's type.  A key is cleaned on the way. */
 Node *
 lj_convert_column(const LjDefinition *definition, int column, Node *value)
 {
 	Form_pg_attribute attribute = lj_column(definition, column);
 	Oid type = attribute->atttypid;
 	Node *converted = cast(value, type, attribute->atttypmod, COERCION_ASSIGNMENT);
+	bool needs_check;
 
 	if (converted == NULL)
 		ereport(
@@ -142,7 +127,13 @@ lj_convert_column(const LjDefinition *definition, int column, Node *value)
 				NameStr(attribute->attname), definition->name, format_type_be(type),
 				format_type_be(exprType(value))),
 			errhint("Change the column's type, or cast it in a query."));
-	if (converted != value && !is_exact(value, type, attribute->atttypmod))
+	needs_check = converted != value && !is_exact(value, type, attribute->atttypmod);
+	if (lj_is_cleaned(definition, column))
+	{
+		value = lj_clean_expression(definition, column, value);
+		converted = cast(value, type, attribute->atttypmod, COERCION_ASSIGNMENT);
+	}
+	if (needs_check)
 		converted = cast(checked_cast(definition, attribute, value), type, -1,
 						 COERCION_ASSIGNMENT);
 	assign_expr_collations(NULL, converted);
@@ -157,7 +148,8 @@ lj_is_checked_conversion(Node *expression)
 		return lj_is_checked_conversion((Node *) ((RelabelType *) expression)->arg);
 	return IsA(expression, CoerceToDomain) ||
 		   (IsA(expression, FuncExpr) &&
-			((FuncExpr *) expression)->funcid == checking_function());
+			((FuncExpr *) expression)->funcid ==
+				lj_find_own_function(CHECKING_FUNCTION, INTERNALOID));
 }
 
 static void

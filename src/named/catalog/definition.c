@@ -14,6 +14,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -296,13 +297,6 @@ check_column_types(const LjDefinition *definition)
 							  format_type_be(column->atttypid)),
 					errhint("Declare the column with another type, such as text."));
 	}
-	if (definition->options.by_prefix && lj_start_type(definition) != INETOID &&
-		lj_start_type(definition) != CIDROID)
-		ereport(
-			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-			errmsg(
-				"option \"range_match\" of lookup \"%s\" needs a \"range\" column of type inet or cidr",
-				definition->name));
 	if (definition->end >= 0 &&
 		lj_start_type(definition) !=
 			getBaseType(lj_column(definition, definition->end)->atttypid))
@@ -311,6 +305,61 @@ check_column_types(const LjDefinition *definition)
 			errmsg("the range columns of lookup \"%s\" have different types",
 				   definition->name),
 			errhint("Declare both with one type; the source's values are converted."));
+}
+
+static void
+find_prefix_kind(LjDefinition *definition)
+{
+	Oid type = definition->options.by_prefix ? lj_start_type(definition) : InvalidOid;
+
+	definition->text_prefix = type == TEXTOID || type == VARCHAROID;
+	if (OidIsValid(type) && !definition->text_prefix && type != INETOID &&
+		type != CIDROID)
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg(
+				"option \"range_match\" of lookup \"%s\" needs a \"range\" column of type text, varchar, inet or cidr",
+				definition->name));
+	if (definition->text_prefix &&
+		!get_collation_isdeterministic(
+			lj_column(definition, definition->start)->attcollation))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg(
+				"option \"range_match\" of lookup \"%s\" needs a \"range\" column with a deterministic collation",
+				definition->name),
+			errhint("To ignore letter case, use the option \"clean_key\"."));
+}
+
+/* Are its values laid out as text is?  Those of citext are. */
+static bool
+is_text_type(Oid type)
+{
+	type = getBaseType(type);
+	return type == BPCHAROID ||
+		   (TypeCategory(type) == TYPCATEGORY_STRING && IsBinaryCoercible(type, TEXTOID));
+}
+
+/* The text columns of the key and of a prefix.  A per-key query has its key twice. */
+static void
+find_cleaned_columns(LjDefinition *definition)
+{
+	const LjOptions *options = &definition->options;
+
+	definition->cleaned = NULL;
+	definition->cleaners = NULL;
+	if (!options->trims && options->letter_case == LJ_CASE_KEPT)
+		return;
+	for (int i = 0; i < definition->nkeys + definition->text_prefix; i++)
+		if (is_text_type(lj_column(definition, i)->atttypid))
+			definition->cleaned =
+				bms_add_member(bms_add_member(definition->cleaned, i),
+							   definition->column_of[definition->attribute_of[i] - 1]);
+	if (definition->cleaned == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg("option \"clean_key\" of lookup \"%s\" needs a text column in \"key\"",
+				   definition->name));
 }
 
 /* A new name changes nothing else. */
@@ -331,7 +380,6 @@ lj_define(Relation relation, LjDefinition *definition)
 	lj_definition_take_name(definition, relation);
 	definition->owner = relation->rd_rel->relowner;
 	definition->by_caller = false;
-	definition->cleaners = NULL;
 	definition->attributes = CreateTupleDescCopy(RelationGetDescr(relation));
 
 	lj_parse_options(GetForeignTable(definition->relid)->options, options);
@@ -343,6 +391,8 @@ lj_define(Relation relation, LjDefinition *definition)
 	find_write_columns(relation, definition);
 	find_changed_column(relation, definition);
 	check_column_types(definition);
+	find_prefix_kind(definition);
+	find_cleaned_columns(definition);
 }
 
 static void sign_type(StringInfo signature, Oid type);

@@ -40,7 +40,9 @@ typedef struct LjDefinition
 	Bitmapset *audit;
 	int changed; /* changed_at, or -1 */
 	Const *changed_lag;
-	LjCleaner **cleaners; /* by column, or NULL without clean_key: see clean.h */
+	bool text_prefix;	  /* is the range the first part of a text? */
+	Bitmapset *cleaned;	  /* the columns of clean_key */
+	LjCleaner **cleaners; /* for those, in a shape's definition: see clean.c */
 } LjDefinition;
 
 extern bool lj_is_lookup(Oid relid);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "parser/parse_oper.h"
 #include "utils/builtins.h"
@@ -56,7 +57,8 @@ prepare_order(LjShape *shape)
 		SortSupport order = &shape->bounds.order[bound];
 
 		order->ssup_cxt = CurrentMemoryContext;
-		order->ssup_collation = start->attcollation;
+		order->ssup_collation =
+			shape->definition.text_prefix ? C_COLLATION_OID : start->attcollation;
 		PrepareSortSupportFromOrderingOp(
 			lookup_type_cache(start->atttypid, TYPECACHE_LT_OPR)->lt_opr, order);
 	}
@@ -153,7 +155,7 @@ lj_shape_init(LjShape *shape, Relation relation)
 	Oid *types;
 
 	lj_define(relation, &shape->definition);
-	lj_find_cleaned_columns(&shape->definition);
+	lj_prepare_cleaners(&shape->definition);
 	shape->ncolumns = definition->columns->natts;
 	types = palloc((shape->ncolumns + 2) * sizeof(Oid));
 	for (int i = 0; i < shape->ncolumns + 2; i++)
@@ -164,6 +166,8 @@ lj_shape_init(LjShape *shape, Relation relation)
 	shape->row_order = make_row_order(definition);
 	shape->key = make_key(shape, definition->nkeys);
 	shape->identity = make_key(shape, definition->nidentity);
+	shape->asked =
+		definition->text_prefix && definition->nkeys == 0 ? shape->identity : shape->key;
 	if (definition->start >= 0)
 		prepare_order(shape);
 	shape->open_end.isnull = definition->options.open_end == NULL;

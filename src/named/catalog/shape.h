@@ -18,6 +18,7 @@ typedef struct LjShape
 	LjLayout *versioned_layout; /* followed by two stamps */
 	LjKey *key;					/* the key columns */
 	LjKey *identity;			/* and the range's start */
+	LjKey *asked; /* what the source is asked for: the key, but see lookup/prefixes.c */
 	LjBounds bounds;
 	NullableDatum open_end;
 	List *row_order; /* of a simple lookup's duplicates: see row_order.c */
@@ -34,6 +35,12 @@ extern LjStash *lj_shape_renew_answer(const LjShape *shape, MemoryContext parent
 extern Size lj_shape_memory_limit(const LjShape *shape);
 extern bool lj_shape_may_spill(const LjShape *shape);
 extern int lj_shape_batch_size(const LjShape *shape);
+
+static inline bool
+lj_shape_asks_prefixes(const LjShape *shape)
+{
+	return shape->asked != shape->key;
+}
 
 /* Spreads a stored row over the foreign table's attributes.  They point into the row. */
 static inline void

@@ -1,17 +1,20 @@
 /*
  * span.c
- *		Reads and orders the ends of range values and networks.
+ *		Reads and orders the ends of range values, networks and text prefixes.
  *
- * Both types sort by their start already, so only their ends need an order of ours.
+ * A prefix is the range of the texts that start with it, in the order of their bytes.
+ * All three sort by their start already, so only their ends need an order of ours.
  */
 #include "postgres.h"
 
 #include <sys/socket.h>
 
+#include "catalog/pg_type.h"
 #include "utils/inet.h"
 #include "utils/lsyscache.h"
 #include "utils/rangetypes.h"
 
+#include "compat.h"
 #include "named/catalog/span.h"
 
 /* The value may point into the range, or into a copy in the current memory context. */
@@ -73,11 +76,44 @@ compare_network_ends(Datum a, Datum b, SortSupport order)
 	return lj_compare_networks(a, b, LJ_END);
 }
 
-/* For a range type, inet or cidr. */
+/* Zero if a text starts with a prefix, or else the side on which it lies of those that
+ * do. */
+int
+lj_compare_with_prefix(Datum value, Datum prefix)
+{
+	const text *whole = DatumGetTextPP(value);
+	const text *part = DatumGetTextPP(prefix);
+	int length = VARSIZE_ANY_EXHDR(whole);
+	int needed = VARSIZE_ANY_EXHDR(part);
+	int order = memcmp(VARDATA_ANY(whole), VARDATA_ANY(part), Min(length, needed));
+
+	return order != 0 ? order : -(length < needed);
+}
+
+static bool
+starts_with(Datum value, Datum prefix)
+{
+	return lj_compare_with_prefix(value, prefix) == 0;
+}
+
+/* Where one prefix starts with the other, the shorter one ends later. */
+static int
+compare_prefix_ends(Datum a, Datum b, SortSupport order)
+{
+	if (starts_with(b, a))
+		return !starts_with(a, b);
+	return lj_compare_with_prefix(a, b) > 0 ? 1 : -1;
+}
+
+/* For a range type, inet, cidr, or the type of a text prefix. */
 void
 lj_span_prepare_end_order(Oid type, SortSupport order)
 {
-	order->comparator = type_is_range(type) ? compare_range_ends : compare_network_ends;
+	if (type == INETOID || type == CIDROID)
+		order->comparator = compare_network_ends;
+	else
+		order->comparator =
+			type_is_range(type) ? compare_range_ends : compare_prefix_ends;
 	order->ssup_extra =
 		type_is_range(type) ? lookup_type_cache(type, TYPECACHE_RANGE_INFO) : NULL;
 }

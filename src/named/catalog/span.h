@@ -1,6 +1,6 @@
 /*
  * span.h
- *		Ranges that lie in one column: a value of a range type, or a network.
+ *		Ranges that lie in one column: a value of a range type, a network, or a prefix.
  */
 #ifndef LJ_CATALOG_SPAN_H
 #define LJ_CATALOG_SPAN_H
@@ -22,5 +22,6 @@ typedef struct LjSpanEnd
 extern void lj_span_prepare_end_order(Oid type, SortSupport order);
 extern LjSpanEnd lj_span_end(TypeCacheEntry *type, Datum range, LjBound bound);
 extern int lj_compare_networks(Datum a, Datum b, LjBound bound);
+extern int lj_compare_with_prefix(Datum value, Datum prefix);
 
 #endif

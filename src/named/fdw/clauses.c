@@ -3,8 +3,9 @@
  *		Recognizes the conditions that a probe of a named lookup can answer.
  *
  * A key needs an equality that means what the column's own does.  A point needs a
- * condition on each bound.  Those stay as filters, so the probe may return more rows than
- * they accept, and they may spell an open end in any of the usual ways.
+ * condition on each bound, or one that has the range hold it.  Those stay as filters, so
+ * the probe may return more rows than they accept, and they may spell an open end in any
+ * of the usual ways.
  */
 #include "postgres.h"
 
@@ -14,6 +15,9 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
@@ -60,9 +64,18 @@ is_target(const Target *target, Expr *expression)
 	return lj_is_column(target->scope, expression, target->column);
 }
 
+/* Can the value be worked out before the probe? */
+static bool
+is_known_first(const Target *target, Expr *value)
+{
+	return !bms_is_member(target->scope->relid,
+						  pull_varnos(target->scope->root, (Node *) value)) &&
+		   lj_may_repeat(value);
+}
+
 /*
- * Can the value be worked out before the probe, and converted to at most one value of the
- * column?  A timestamptz may equal two timestamps, and text is cut short to make a name.
+ * Can it also be converted to at most one value of the column?  A timestamptz may equal
+ * two timestamps, and text is cut short to make a name.
  */
 static bool
 is_usable_value(const Target *target, Expr *value, Oid type)
@@ -73,9 +86,7 @@ is_usable_value(const Target *target, Expr *value, Oid type)
 		 target->type == NAMEOID ||
 		 (target->type == TIMESTAMPOID && type == TIMESTAMPTZOID)))
 		return false;
-	return !bms_is_member(target->scope->relid,
-						  pull_varnos(target->scope->root, (Node *) value)) &&
-		   lj_may_repeat(value);
+	return is_known_first(target, value);
 }
 
 /* For "column op value" or its mirror image, which argument the column is; or -1. */
@@ -168,14 +179,94 @@ bounded_point(const Target *target, Expr *clause)
 			   : NULL;
 }
 
-/* The point that some RestrictInfos put between both bounds of the lookup's range. */
+/* Is it a built-in range of the lookup's two bounds, that holds no more than they do? */
+static bool
+is_range_of_bounds(const Target *start, Expr *range)
+{
+	const LjDefinition *definition = start->scope->definition;
+	const FuncExpr *call = (FuncExpr *) range;
+	const Const *flags;
+
+	if (!IsA(call, FuncExpr) || call->funcid >= FirstGenbkiObjectId ||
+		get_range_subtype(call->funcresulttype) != start->type ||
+		list_length(call->args) < 2 ||
+		!lj_is_column(start->scope, linitial(call->args), definition->start) ||
+		!lj_is_column(start->scope, lsecond(call->args), definition->end))
+		return false;
+	if (list_length(call->args) == 2 || definition->options.inclusive_end)
+		return true;
+	flags = lthird(call->args);
+	return IsA(flags, Const) && !flags->constisnull &&
+		   strchr(TextDatumGetCString(flags->constvalue), ']') == NULL;
+}
+
+/* Which argument of an operator holds the other as the lookup's range would, or -1. */
+static int
+find_holder(const LjDefinition *definition, const OpExpr *op)
+{
+	int holder = lj_find_holder(op->opno);
+
+	if (definition->text_prefix)
+		return get_opcode(op->opno) == F_STARTS_WITH ? 1 : -1;
+	if (holder < 0 || definition->options.by_prefix)
+		return holder;
+
+	/* A probe would take some texts for ranges. */
+	return type_is_range(getBaseType(exprType(list_nth(op->args, holder)))) &&
+				   TypeCategory(exprType(list_nth(op->args, 1 - holder))) !=
+					   TYPCATEGORY_STRING
+			   ? holder
+			   : -1;
+}
+
+/* For "range @> point", "point <<= network" or "starts_with(point, prefix)", the point.
+ */
+static Expr *
+held_point(const Target *start, Expr *clause)
+{
+	const LjDefinition *definition = start->scope->definition;
+	List *arguments = NIL;
+	int holder = -1;
+	Expr *range;
+	Expr *point;
+
+	if (IsA(clause, OpExpr))
+	{
+		arguments = ((OpExpr *) clause)->args;
+		holder = find_holder(definition, (OpExpr *) clause);
+	}
+	else if (definition->text_prefix && IsA(clause, FuncExpr) &&
+			 ((FuncExpr *) clause)->funcid == F_STARTS_WITH)
+	{
+		arguments = ((FuncExpr *) clause)->args;
+		holder = 1;
+	}
+	if (holder < 0)
+		return NULL;
+	range = list_nth(arguments, holder);
+	point = list_nth(arguments, 1 - holder);
+	return (definition->end >= 0
+				? is_range_of_bounds(start, range)
+				: lj_is_column(start->scope, range, definition->start)) &&
+				   is_known_first(start, point)
+			   ? point
+			   : NULL;
+}
+
+/* The point that some RestrictInfos put inside the lookup's range. */
 Expr *
 lj_find_point(const LjClauseScope *scope, List *clauses)
 {
 	Target start = make_target(scope, scope->definition->start);
-	Target end = make_target(scope, scope->definition->end);
+	Target end;
 	ListCell *second;
 
+	foreach_ptr(RestrictInfo, info, clauses)
+		if (held_point(&start, info->clause) != NULL)
+			return held_point(&start, info->clause);
+	if (scope->definition->end < 0)
+		return NULL;
+	end = make_target(scope, scope->definition->end);
 	foreach_ptr(RestrictInfo, info, clauses)
 	{
 		Expr *point = bounded_point(&start, info->clause);
@@ -254,7 +345,7 @@ bool
 lj_match_clauses(const LjClauseScope *scope, List *clauses, bool allow_several,
 				 LjProbeClauses *match)
 {
-	Expr *point = scope->definition->end >= 0 ? lj_find_point(scope, clauses) : NULL;
+	Expr *point = scope->definition->start >= 0 ? lj_find_point(scope, clauses) : NULL;
 
 	*match = (LjProbeClauses){0};
 	if (add_arm(scope, clauses, allow_several, match))
@@ -279,8 +370,10 @@ lj_clause_may_help(const LjClauseScope *scope, RestrictInfo *clause)
 	{
 		Target target = make_target(scope, i);
 
-		if (i < scope->definition->nkeys ? key_value(&target, clause->clause) != NULL
-										 : bounded_point(&target, clause->clause) != NULL)
+		if (i < scope->definition->nkeys
+				? key_value(&target, clause->clause) != NULL
+				: bounded_point(&target, clause->clause) != NULL ||
+					  held_point(&target, clause->clause) != NULL)
 			return true;
 	}
 	return false;

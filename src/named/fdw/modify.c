@@ -154,18 +154,34 @@ begin_modify(ModifyTableState *state, ResultRelInfo *target, List *assigned, int
 								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
+static LjValues
+read_slot(const LjNamed *lookup, TupleTableSlot *slot)
+{
+	slot_getallattrs(slot);
+	return lj_values_from_attributes(&lookup->shape, slot->tts_values, slot->tts_isnull);
+}
+
+static TupleTableSlot *
+fill_slot(const LjNamed *lookup, LjValues row, TupleTableSlot *slot)
+{
+	ExecForceStoreHeapTuple(lj_values_to_tuple(&lookup->shape, row), slot, false);
+	ExecMaterializeSlot(slot);
+	return slot;
+}
+
 /*
  * The planner trusts a foreign table's constraints, and for a simple lookup only we can
- * enforce them.
+ * enforce them.  They are to hold for the cleaned key.
  */
 static LjValues
 new_row(LjNamed *lookup, ResultRelInfo *target, TupleTableSlot *slot, EState *estate)
 {
+	if (lj_options(lookup)->simple && lookup->shape.definition.cleaned != NULL)
+		fill_slot(lookup, read_slot(lookup, slot), slot);
 	if (lj_options(lookup)->simple &&
 		RelationGetDescr(target->ri_RelationDesc)->constr != NULL)
 		ExecConstraints(target, slot, estate);
-	slot_getallattrs(slot);
-	return lj_values_from_attributes(&lookup->shape, slot->tts_values, slot->tts_isnull);
+	return read_slot(lookup, slot);
 }
 
 static LjValues
@@ -193,9 +209,7 @@ return_row(const LjNamed *lookup, LjValues row, TupleTableSlot *slot)
 {
 	if (lj_options(lookup)->simple && !TTS_EMPTY(slot))
 		return slot;
-	ExecForceStoreHeapTuple(lj_values_to_tuple(&lookup->shape, row), slot, false);
-	ExecMaterializeSlot(slot);
-	return slot;
+	return fill_slot(lookup, row, slot);
 }
 
 /* Those that are NULL or hold the lookup's default, and no value from elsewhere. */

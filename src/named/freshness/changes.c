@@ -274,6 +274,7 @@ lj_add_unchanged(LjStore **store, LjStore *previous, LjTable *changes, bool may_
 	if (may_borrow && patch(store, previous, changes))
 		return;
 	copy_unchanged(*store, previous->rows.table, changes);
+	(*store)->prefix_lengths |= previous->prefix_lengths;
 	lj_store_finish_load(store);
 }
 

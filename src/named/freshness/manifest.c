@@ -15,8 +15,10 @@
 #include "catalog/pg_inherits.h"
 #include "parser/parse_relation.h"
 #include "port/pg_bitutils.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "named/catalog/clean.h"
 #include "named/freshness/manifest.h"
 
 /* The entries in a row of the manifest's table. */
@@ -49,8 +51,9 @@ typedef struct Walk
 	Relation relation;
 	TableScanDesc scan;
 	uint32 file_hash;
-	bool has_keys; /* are they in the tuples, as the lookup has them? */
+	bool has_keys; /* are they in the tuples, in the types of the lookup? */
 	AttrNumber key_attributes[LJ_MAX_KEY_COLUMNS];
+	MemoryContext scratch; /* for a cleaned key */
 	HeapTuple tuple;
 	Entry entry; /* of that tuple, without its key */
 } Walk;
@@ -67,9 +70,12 @@ typedef struct Reader
 static Walk
 start_walk(const LjStore *store, Oid table, Snapshot snapshot)
 {
-	return (Walk){store->shape, snapshot,
-				  find_all_inheritors(table, AccessShareLock, NULL), -1,
-				  .has_keys = store->shape->definition.nkeys > 0};
+	return (Walk){store->shape,
+				  snapshot,
+				  find_all_inheritors(table, AccessShareLock, NULL),
+				  -1,
+				  .has_keys = store->shape->definition.nkeys > 0,
+				  .scratch = lj_memory_context(CurrentMemoryContext)};
 }
 
 static void
@@ -136,14 +142,23 @@ walk_on(Walk *walk)
 static uint32
 hash_key(const Walk *walk)
 {
+	const LjDefinition *definition = &walk->shape->definition;
 	Datum values[LJ_MAX_KEY_COLUMNS];
 	bool nulls[LJ_MAX_KEY_COLUMNS];
+	MemoryContext old;
 
 	if (!walk->has_keys)
 		return 0;
-	for (int i = 0; i < walk->shape->definition.nkeys; i++)
+	MemoryContextReset(walk->scratch);
+	old = MemoryContextSwitchTo(walk->scratch);
+	for (int i = 0; i < definition->nkeys; i++)
+	{
 		values[i] = heap_getattr(walk->tuple, walk->key_attributes[i],
 								 RelationGetDescr(walk->relation), &nulls[i]);
+		if (!nulls[i] && lj_is_cleaned(definition, i))
+			values[i] = lj_clean_value(definition, i, values[i]);
+	}
+	MemoryContextSwitchTo(old);
 	return lj_key_hash(walk->shape->key, LJ_LOOKUP, values, nulls);
 }
 

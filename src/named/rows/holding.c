@@ -12,6 +12,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "lookup/prefixes.h"
 #include "named/freshness/follow.h"
 #include "named/rows/cache_cursor.h"
 #include "named/rows/holding.h"
@@ -23,6 +24,7 @@ typedef struct Reload
 {
 	const LjProbe *probe;
 	LjLookup *engine;
+	bool asks_prefixes;
 	LjRowBuffer *buffer; /* for a row that it locks */
 	const LjRow *locked;
 } Reload;
@@ -62,6 +64,7 @@ drop_answers(LjHolding *holding)
 	drop_store(&holding->store);
 	drop_cache(holding);
 	lj_stash_destroy(&holding->engine.answer);
+	lj_stash_destroy(&holding->prefixes);
 }
 
 /* Forgets everything.  It cannot fail. */
@@ -162,7 +165,7 @@ lj_access_mode(const LjAccess *access)
 
 	if (mode == LJ_MODE_RELOAD || access->to_modify)
 		return LJ_MODE_RELOAD;
-	if (access->holding->store != NULL || lookup->shape.definition.nkeys == 0)
+	if (access->holding->store != NULL || lookup->shape.asked->ncolumns == 0)
 		return LJ_MODE_ONCE;
 	if (mode == LJ_MODE_ONCE && !lookup->follows)
 		return LJ_MODE_ONCE;
@@ -233,6 +236,11 @@ lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls)
 	lj_cursors_copy_out(holding);
 	if (cache == NULL || lj_key_is_void(lookup->shape.key, nulls))
 		return false;
+	if (lj_shape_asks_prefixes(&lookup->shape))
+	{
+		drop_cache(holding);
+		return true;
+	}
 	known = lj_cache_find(cache, values, nulls, false) != LJ_UNKNOWN;
 	lj_cache_forget(cache, LJ_LOOKUP, values, nulls);
 	return known;
@@ -252,7 +260,7 @@ get_cache(const LjAccess *access)
 	lj_memory_init(&holding->cache_memory, holding->parent,
 				   lj_shape_memory_limit(&lookup->shape), true);
 	lj_lookup_start_cache(&holding->engine,
-						  lj_cache_create(&holding->cache_memory, lookup->shape.key,
+						  lj_cache_create(&holding->cache_memory, lookup->shape.asked,
 										  lookup->shape.layout,
 										  &lookup->counters->engine),
 						  false);
@@ -290,15 +298,12 @@ each_uncovered_key(void *arg, LjConsumer consume, void *consume_arg)
 
 /* After LJ_LOAD there is a store, and no cache. */
 static LjRef
-fetch_key(LjAccess *access, const LjProbe *probe)
+fetch_key(LjAccess *access, const Datum *values, const bool *nulls, LjKeyStream coming)
 {
 	LjNamed *lookup = access->lookup;
 	LjLookup *engine = &access->holding->engine;
-	LjCaller caller = {access,
-					   lj_source_batch_keys(lj_origin_source(lookup)),
-					   {each_uncovered_key, access},
-					   foresee,
-					   lj_access_read};
+	LjCaller caller = {access, lj_source_batch_keys(lj_origin_source(lookup)), coming,
+					   foresee, lj_access_read};
 	uint64 before = engine->keys_fetched;
 	double scanned = engine->bill.traffic.scanned;
 	LjRef group;
@@ -306,7 +311,7 @@ fetch_key(LjAccess *access, const LjProbe *probe)
 	lj_cursors_copy_out(access->holding);
 	engine->cache->memory->limit = lj_shape_memory_limit(&lookup->shape);
 	engine->is_auto = turns_by_itself(lookup);
-	group = lj_lookup_fetch(engine, &caller, probe->values, probe->nulls);
+	group = lj_lookup_fetch(engine, &caller, values, nulls);
 	access->prepaid += Max(engine->keys_fetched - before, 1) - 1;
 	if (lookup->follows)
 		lj_follow_pay(access, (double) (engine->keys_fetched - before),
@@ -314,6 +319,89 @@ fetch_key(LjAccess *access, const LjProbe *probe)
 	if (group == LJ_LOAD)
 		load_store(access);
 	return group;
+}
+
+/* A probe of a cache whose keys are prefixes. */
+typedef struct PrefixSearch
+{
+	LjAccess *access;
+	bool needs_all; /* or only the longest? */
+	Datum prefix;	/* that it has come to */
+	bool missed;
+	bool failed;
+	LjConsumer consume; /* of the coming prefixes */
+	void *consume_arg;
+} PrefixSearch;
+
+static bool
+pass_prefixes(void *arg, Datum *values, bool *nulls)
+{
+	const PrefixSearch *search = arg;
+
+	return lj_each_prefix(values[0], search->consume, search->consume_arg);
+}
+
+static void
+each_coming_prefix(void *arg, LjConsumer consume, void *consume_arg)
+{
+	PrefixSearch *search = arg;
+
+	search->consume = consume;
+	search->consume_arg = consume_arg;
+	if (lj_each_prefix(search->prefix, consume, consume_arg))
+		each_uncovered_key(search->access, pass_prefixes, search);
+}
+
+/* The rows are copied, since the fetch of one prefix may evict those of another. */
+static bool
+take_prefix(void *arg, Datum *values, bool *nulls)
+{
+	PrefixSearch *search = arg;
+	LjHolding *holding = search->access->holding;
+	LjRef group = lj_cache_find(holding->engine.cache, values, nulls, true);
+	LjTable *rows;
+
+	search->prefix = values[0];
+	search->missed |= !lj_is_answer(group);
+	if (!lj_is_answer(group))
+		group = fetch_key(search->access, values, nulls,
+						  (LjKeyStream){each_coming_prefix, search});
+	search->failed = !lj_is_answer(group);
+	if (search->failed)
+		return false;
+	rows = holding->engine.cache->rows;
+	for (LjRef ref = lj_table_first(rows, group); ref != LJ_NO_ROW;
+		 ref = lj_row_next(lj_table_row(rows, ref)))
+		lj_stash_add_row(holding->prefixes, lj_table_row(rows, ref));
+	return group == LJ_NO_ROW || search->needs_all;
+}
+
+static void
+match_answer(LjShape *shape, LjTable *answer, const LjProbe *probe, LjMatches *matches)
+{
+	lj_match_group(shape, answer,
+				   lj_table_find(answer, LJ_MAIN, probe->values, probe->nulls), probe,
+				   matches);
+}
+
+static bool
+find_cached_prefixes(LjAccess *access, const LjProbe *probe, LjMatches *matches,
+					 bool *missed)
+{
+	LjHolding *holding = access->holding;
+	PrefixSearch search = {access, probe->ask != LJ_ASK_ONE && probe->ask != LJ_ASK_ANY};
+
+	if (!lj_can_list_prefixes(probe->point))
+	{
+		load_store(access);
+		return false;
+	}
+	lj_shape_renew_answer(&access->lookup->shape, holding->parent, &holding->prefixes);
+	lj_each_prefix(probe->point->value, take_prefix, &search);
+	*missed = search.missed;
+	if (!search.failed)
+		match_answer(&access->lookup->shape, holding->prefixes->table, probe, matches);
+	return !search.failed;
 }
 
 /*
@@ -342,6 +430,8 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 	if ((access->coming.produce == NULL || access->blind) &&
 		access->holding->engine.forgets_absent)
 		lj_cache_end_batch(cache);
+	if (lj_shape_asks_prefixes(&access->lookup->shape))
+		return find_cached_prefixes(access, probe, matches, missed);
 	group = lj_cache_find(cache, probe->values, probe->nulls, true);
 	*missed = group == LJ_UNKNOWN || group == LJ_WANTED;
 	if (*missed && access->find_missing != NULL)
@@ -351,7 +441,10 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 		access->prepaid--;
 		*missed = true;
 	}
-	if (!lj_is_answer(group) && !lj_is_answer(group = fetch_key(access, probe)))
+	if (!lj_is_answer(group))
+		group = fetch_key(access, probe->values, probe->nulls,
+						  (LjKeyStream){each_uncovered_key, access});
+	if (!lj_is_answer(group))
 		return false;
 	matches->table = cache->rows;
 	if (lj_counts_group(&access->lookup->shape, probe))
@@ -369,8 +462,12 @@ read_key(LjSource *source, Snapshot snapshot, void *arg)
 {
 	Reload *reload = arg;
 
-	lj_lookup_open(reload->engine, source, snapshot, reload->probe->values,
-				   reload->probe->nulls);
+	if (reload->asks_prefixes)
+		lj_request_prefixes(source, snapshot, reload->probe->point,
+							reload->engine->answer);
+	else
+		lj_lookup_open(reload->engine, source, snapshot, reload->probe->values,
+					   reload->probe->nulls);
 }
 
 /*
@@ -398,7 +495,8 @@ void
 lj_access_reload(const LjAccess *access, const LjProbe *probe, LjMatches *matches)
 {
 	LjNamed *lookup = access->lookup;
-	Reload reload = {probe, &access->holding->engine};
+	Reload reload = {probe, &access->holding->engine,
+					 lj_shape_asks_prefixes(&lookup->shape)};
 	LjTable *answer;
 
 	lj_origin_check_idle(lookup);
@@ -411,9 +509,7 @@ lj_access_reload(const LjAccess *access, const LjProbe *probe, LjMatches *matche
 		lj_follow_probe(access, probe, reload.engine->answer);
 	else
 		lj_access_read(unconstify(LjAccess *, access), read_key, &reload);
-	lj_match_group(&lookup->shape, answer,
-				   lj_table_find(answer, LJ_MAIN, probe->values, probe->nulls), probe,
-				   matches);
+	match_answer(&lookup->shape, answer, probe, matches);
 }
 
 static void
@@ -436,7 +532,7 @@ read_locked(LjSource *source, Snapshot snapshot, void *arg)
 const LjRow *
 lj_access_lock(const LjAccess *access, const LjProbe *identity, LjRowBuffer *buffer)
 {
-	Reload lock = {identity, &(LjLookup){0}, buffer};
+	Reload lock = {identity, &(LjLookup){0}, .buffer = buffer};
 
 	lj_origin_read(access->lookup, access->snapshot, true, read_locked, &lock);
 	return lock.locked;

@@ -69,7 +69,7 @@ lj_rows_needed(const LjShape *shape, LjQuestion ask)
 {
 	LjOnDuplicate policy = shape->definition.options.on_duplicate;
 
-	/* Networks nest by design, and only equal ones are duplicates. */
+	/* Prefixes nest by design, and only equal ones are duplicates. */
 	if (ask == LJ_ASK_VERSIONS || (shape->definition.options.by_prefix &&
 								   (ask == LJ_ASK_ALL || ask == LJ_ASK_COUNT)))
 		return PG_INT64_MAX;

@@ -58,6 +58,7 @@ typedef struct LjHolding
 	dlist_head cursors; /* of those rows: see cache_cursor.c */
 	LjStore *ranges;	/* see cached_ranges.c */
 	uint64 ranges_generation;
+	LjStash *prefixes; /* the cache's rows for the last probe, if it is asked for those */
 	TimestampTz since; /* when the oldest of it was read */
 	LjStore *base;	   /* an older store, from which a newer state can be worked out */
 

@@ -25,6 +25,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
 #include "named/rows/named.h"
@@ -78,6 +79,7 @@ lj_origin_make_source(LjNamed *lookup, LjKey *key, Query *query)
 	LjSource *source =
 		lj_source_create(key, lookup->shape.layout, &lookup->counters->engine);
 
+	source->cleaned_keys = lj_describe_cleaned_keys(&lookup->shape.definition, query);
 	lj_source_add_query(source, query, lj_options(lookup)->per_key,
 						lj_options(lookup)->batched);
 	source->detoast = true;
@@ -235,7 +237,7 @@ resolve(LjNamed *lookup)
 			RangeVarGetRelid(definition->options.source, AccessShareLock, false);
 	check_source(definition, &fingerprint, origin->relid);
 	origin->context = lj_memory_context(lookup->context);
-	origin->source = make_source(lookup, lookup->shape.key, query);
+	origin->source = make_source(lookup, lookup->shape.asked, query);
 	keep_exposure(lookup, &fingerprint);
 	lj_become_caller(&scope);
 

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 
+#include "compat.h"
 #include "named/rows/row_store.h"
 #include "named/rows/values.h"
 
@@ -137,6 +138,40 @@ search_ranges(Search *search, const LjProbe *probe)
 					 latest_first, visit_versions, search);
 }
 
+/*
+ * The table groups its rows by key and prefix.  Looking there for each length that a
+ * prefix has is faster than a tree.  Returns false if those may be too many.
+ */
+static bool
+search_prefixes(Search *search, const LjProbe *probe)
+{
+	LjStore *store = search->store;
+	const text *whole = DatumGetTextPP(probe->point->value);
+	int length = Min(VARSIZE_ANY_EXHDR(whole), LJ_LONG_PREFIX);
+	int start = store->shape->definition.start;
+	int64 enough = probe->ask == LJ_ASK_ONE ? 1 : search->needed;
+	int32 prefix[2 + LJ_LONG_PREFIX / sizeof(int32)];
+	Datum values[LJ_MAX_KEY_COLUMNS];
+	bool nulls[LJ_MAX_KEY_COLUMNS];
+
+	if (length == LJ_LONG_PREFIX && store->prefix_lengths >> LJ_LONG_PREFIX)
+		return false;
+	memcpy(values, probe->values, start * sizeof(Datum));
+	memcpy(nulls, probe->nulls, start * sizeof(bool));
+	memcpy(VARDATA(prefix), VARDATA_ANY(whole), length);
+	values[start] = PointerGetDatum(prefix);
+	nulls[start] = false;
+	search->point = NULL;
+	for (; length >= 0 && search->matches->count < enough; length--)
+	{
+		if (!(store->prefix_lengths >> length & 1))
+			continue;
+		SET_VARSIZE(prefix, VARHDRSZ + length);
+		collect(search, lj_table_find(store->rows.table, LJ_LOOKUP, values, nulls));
+	}
+	return true;
+}
+
 typedef struct Visit
 {
 	LjStore *store;
@@ -186,7 +221,9 @@ lj_store_find(LjStore *store, LjStamp as_of, const LjProbe *probe, LjMatches *ma
 	matches->count = 0;
 	if (shape->definition.start >= 0)
 	{
-		search_ranges(&search, probe);
+		if (!shape->definition.text_prefix || probe->point == NULL ||
+			!search_prefixes(&search, probe))
+			search_ranges(&search, probe);
 		return;
 	}
 	group = lj_table_find(store->rows.table, LJ_LOOKUP, probe->values, probe->nulls);

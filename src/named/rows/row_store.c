@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
@@ -131,12 +132,24 @@ stamp_values(const LjStore *store, Datum *values, bool *nulls, LjStamp born)
 	nulls[LJ_BORN_COLUMN(store)] = nulls[LJ_DIED_COLUMN(store)] = false;
 }
 
+static inline void
+note_prefix(LjStore *store, const Datum *values, const bool *nulls)
+{
+	int start = store->shape->definition.start;
+
+	if (store->shape->definition.text_prefix && !nulls[start])
+		store->prefix_lengths |= UINT64CONST(1)
+								 << Min(toast_raw_datum_size(values[start]) - VARHDRSZ,
+										LJ_LONG_PREFIX);
+}
+
 /* Adds a row of the source, which no rollback will take away. */
 void
 lj_store_load_row(LjStore *store, Datum *values, bool *nulls)
 {
 	if (store->versioned)
 		stamp_values(store, values, nulls, ++store->history.clock);
+	note_prefix(store, values, nulls);
 	lj_once_add(&store->rows, values, nulls);
 }
 
@@ -298,6 +311,7 @@ replace_with_copy(LjStore **store)
 	PG_TRY();
 	{
 		copy->has_duplicates = old->has_duplicates;
+		copy->prefix_lengths = old->prefix_lengths;
 		lj_history_inherit(&copy->history, &old->history);
 		copy_rows(old, copy);
 	}
@@ -355,6 +369,7 @@ lj_store_append(LjStore **store, Datum *values, bool *nulls)
 	lj_store_collect(store);
 	(*store)->memory.limit = table_limit((*store)->shape);
 	stamp_values(*store, values, nulls, lj_history_write(&(*store)->history));
+	note_prefix(*store, values, nulls);
 
 	ref = lj_table_append((*store)->rows.table, values, nulls);
 	if (ref == LJ_NO_ROW)

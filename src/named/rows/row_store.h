@@ -19,6 +19,9 @@ typedef struct LjMilestones
 	uint64 ncovered;
 } LjMilestones;
 
+/* The last bit of prefix_lengths stands for so many bytes, and any more. */
+#define LJ_LONG_PREFIX 63
+
 typedef struct LjStore
 {
 	LjShape *shape;
@@ -32,6 +35,7 @@ typedef struct LjStore
 	uint64 kept_bytes;		  /* dead versions that the last copy could not leave out */
 	LjRanges *ranges;		  /* made when first needed */
 	LjMilestones *milestones; /* likewise */
+	uint64 prefix_lengths;	  /* a bit for each that a text prefix may have */
 	LjTallies tallies;
 	LjTable *results; /* see ready_results.c */
 	uint64 gets;	  /* answered without that */

@@ -10,13 +10,19 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/ruleutils.h"
 
 #include "compat.h"
+#include "named/catalog/clean.h"
 #include "named/rows/source_checks.h"
 #include "safety/expression.h"
+#include "shorthand.h"
 
 static bool
 is_unique_on_identity(const LjDefinition *definition, Relation table, Relation index)
@@ -65,6 +71,57 @@ lj_check_writable_source(const LjDefinition *definition, Oid relid)
 				   RelationGetRelationName(table)),
 			errhint("Create a unique index on %s that is neither partial nor deferrable.",
 					lj_describe_columns(definition, NULL, definition->nidentity)));
+	table_close(table, NoLock);
+}
+
+static bool
+has_index_on(Relation table, Node *expression)
+{
+	bool found = false;
+
+	foreach_oid(index_oid, RelationGetIndexList(table))
+	{
+		Relation index = index_open(index_oid, AccessShareLock);
+
+		found |= list_member(RelationGetIndexExpressions(index), expression);
+		index_close(index, AccessShareLock);
+	}
+	return found;
+}
+
+/* A write looks for the table's rows by their cleaned key, which no plain index finds. */
+void
+lj_suggest_cleaned_index(const LjDefinition *definition, Oid relid)
+{
+	Relation table = table_open(relid, NoLock);
+	List *dialect = deparse_context_for(RelationGetRelationName(table), relid);
+	StringInfo columns = makeStringInfo();
+	bool found = false;
+
+	for (int i = 0; i < definition->nidentity; i++)
+	{
+		int attnum =
+			attnameAttNum(table, NameStr(lj_column(definition, i)->attname), false);
+		Form_pg_attribute source = TupleDescAttr(RelationGetDescr(table), attnum - 1);
+		Node *value = (Node *) makeVar(1, attnum, source->atttypid, source->atttypmod,
+									   source->attcollation, 0);
+
+		if (lj_is_cleaned(definition, i))
+		{
+			value = lj_clean_expression(definition, i, value);
+			found |= has_index_on(table, eval_const_expressions(NULL, value));
+		}
+		appendStringInfo(columns, "%s%s", i > 0 ? ", " : "",
+						 deparse_expression(value, dialect, false, false));
+	}
+	if (!found)
+		ereport(NOTICE,
+				errmsg("lookup \"%s\" has no index to find a cleaned key in \"%s\"",
+					   definition->name, RelationGetRelationName(table)),
+				errdetail("Each write may have to read the whole table."),
+				errhint("Use CREATE INDEX ON %s (%s).",
+						lj_print_value(REGCLASSOID, ObjectIdGetDatum(relid)),
+						columns->data));
 	table_close(table, NoLock);
 }
 

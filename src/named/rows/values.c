@@ -8,6 +8,7 @@
 
 #include "access/htup_details.h"
 
+#include "named/catalog/clean.h"
 #include "named/rows/values.h"
 
 /* All NULL.  It has room for the foreign table's attributes too. */
@@ -44,6 +45,7 @@ lj_values_to_probe(const LjShape *shape, LjValues row, LjQuestion ask)
 	return probe;
 }
 
+/* With its key cleaned. */
 LjValues
 lj_values_from_attributes(const LjShape *shape, const Datum *values, const bool *nulls)
 {
@@ -54,6 +56,7 @@ lj_values_from_attributes(const LjShape *shape, const Datum *values, const bool 
 		row.values[i] = values[shape->definition.attribute_of[i] - 1];
 		row.nulls[i] = nulls[shape->definition.attribute_of[i] - 1];
 	}
+	lj_clean_row(&shape->definition, row.values, row.nulls);
 	return row;
 }
 

@@ -13,6 +13,7 @@ typedef struct Header
 	Size highest_bytes;
 	uint64 source_rows;
 	TimestampTz whole_at;
+	uint64 prefix_lengths;
 	bool has_duplicates;
 	bool has_manifest;
 } Header;
@@ -22,9 +23,9 @@ void
 lj_store_flatten(LjSink *sink, void *arg)
 {
 	LjStore *store = arg;
-	Header header = {store->history.live,	 store->visibility, store->highest_bytes,
-					 store->source_rows,	 store->whole_at,	store->has_duplicates,
-					 store->manifest != NULL};
+	Header header = {store->history.live,	store->visibility,		store->highest_bytes,
+					 store->source_rows,	store->whole_at,		store->prefix_lengths,
+					 store->has_duplicates, store->manifest != NULL};
 
 	Assert(!store->versioned);
 	lj_sink_put(sink, &header, sizeof(header));
@@ -47,6 +48,7 @@ map(LjStore *store, const LjImage *image)
 	store->highest = unconstify(void *, lj_flat_take(&cursor, header->highest_bytes));
 	store->source_rows = header->source_rows;
 	store->whole_at = header->whole_at;
+	store->prefix_lengths = header->prefix_lengths;
 	store->has_duplicates = header->has_duplicates;
 
 	/* While the table is empty, so that there is nothing to index. */

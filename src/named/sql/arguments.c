@@ -21,6 +21,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/conversion.h"
 #include "named/sql/arguments.h"
 #include "named/sql/point.h"
@@ -320,7 +321,9 @@ prepare_point(LjArguments *arguments, Oid type)
 	Oid target = lj_start_type(definition);
 	bool has_elements = definition->end < 0 && type_is_range(target) && type != target;
 
-	if (definition->options.by_prefix)
+	if (definition->text_prefix)
+		prepare_reading(arguments, &arguments->as_column, type, TEXTOID);
+	else if (definition->options.by_prefix)
 		prepare_reading(arguments, &arguments->as_column,
 						type == CIDROID ? INETOID : type, INETOID);
 	else if (!has_elements || type == UNKNOWNOID || is_string(type))
@@ -432,12 +435,9 @@ convert(LjArguments *arguments, const Argument *argument, Datum *value)
 	return !isnull;
 }
 
-/*
- * Fills in a probe's key and point, allocating in the current context.  Returns false if
- * nothing can match.  A value that its column cannot hold is then left NULL.
- */
-bool
-lj_arguments_convert(LjArguments *arguments, const NullableDatum *values, LjProbe *probe)
+static inline bool
+make_probe(LjArguments *arguments, const NullableDatum *values, bool cleans,
+		   LjProbe *probe)
 {
 	const LjDefinition *definition = &arguments->shape->definition;
 	Reading *reading = arguments->count > definition->nkeys
@@ -461,6 +461,8 @@ lj_arguments_convert(LjArguments *arguments, const NullableDatum *values, LjProb
 			probe->nulls[i] = true;
 			possible = false;
 		}
+		else if (cleans && lj_is_cleaned(definition, i))
+			probe->values[i] = lj_clean_value(definition, i, probe->values[i]);
 	}
 	probe->point = NULL;
 	if (reading != NULL)
@@ -472,23 +474,53 @@ lj_arguments_convert(LjArguments *arguments, const NullableDatum *values, LjProb
 }
 
 /*
- * The same under the rules of SQL: a NULL equals nothing.  The conditions on a point may
- * accept a NULL one, so that asks for every version.
+ * Fills in a probe's key and point, allocating in the current context.  Returns false if
+ * nothing can match.  A value that its column cannot hold is then left NULL.
+ */
+bool
+lj_arguments_convert(LjArguments *arguments, const NullableDatum *values, LjProbe *probe)
+{
+	return make_probe(arguments, values, true, probe);
+}
+
+/* Could a row have the probe's key?  A per-key query would answer for an untidy one too.
+ */
+static bool
+is_clean(LjShape *shape, const LjProbe *probe)
+{
+	Datum cleaned[LJ_MAX_KEY_COLUMNS];
+
+	for (int i = 0; i < shape->definition.nkeys; i++)
+		cleaned[i] = lj_is_cleaned(&shape->definition, i)
+						 ? lj_clean_value(&shape->definition, i, probe->values[i])
+						 : probe->values[i];
+	return lj_key_equal(shape->key, LJ_LOOKUP, cleaned, probe->nulls, LJ_LOOKUP,
+						probe->values, probe->nulls);
+}
+
+/*
+ * The same under the rules of SQL: nothing is cleaned, and a NULL equals nothing.  The
+ * conditions on two bounds may accept a NULL point, so that asks for every version.
  */
 bool
 lj_arguments_for_join(LjArguments *arguments, const NullableDatum *values, LjProbe *probe)
 {
-	int nkeys = arguments->shape->definition.nkeys;
+	const LjDefinition *definition = &arguments->shape->definition;
 
-	lj_arguments_convert(arguments, values, probe);
-	if (probe->point != NULL && probe->nulls[nkeys])
+	make_probe(arguments, values, false, probe);
+	if (probe->point != NULL && probe->nulls[definition->nkeys])
+	{
 		probe->point = NULL;
-	for (int i = 0; i < nkeys; i++)
+		if (definition->end < 0)
+			return false;
+	}
+	for (int i = 0; i < definition->nkeys; i++)
 	{
 		if (probe->nulls[i])
 			return false;
 	}
-	return true;
+	return definition->cleaned == NULL || !definition->options.per_key ||
+		   is_clean(arguments->shape, probe);
 }
 
 /* Names the caller's own values in an error. */

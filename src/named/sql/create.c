@@ -21,6 +21,7 @@
 #include "named/catalog/rights.h"
 #include "named/catalog/source_query.h"
 #include "named/rows/registry.h"
+#include "named/rows/source_checks.h"
 #include "named/sql/ddl.h"
 #include "named/write/write.h"
 #include "shorthand.h"
@@ -331,6 +332,8 @@ lj_create_lookup(PG_FUNCTION_ARGS)
 	relid = get_relname_relid(name->relname, schema);
 	lookup = lj_registry_try(relid);
 	check_lifetime(lookup);
+	if (options.writable && lookup->shape.definition.cleaned != NULL)
+		lj_suggest_cleaned_index(&lookup->shape.definition, lookup->origin.relid);
 	if (new_source)
 		check_constraints(lookup);
 	MemoryContextDelete(lookup->context);

@@ -76,12 +76,26 @@ passes_network(const LjPoint *point, Datum network)
 	return lj_compare_networks(network, point->value, LJ_END) < 0;
 }
 
+static bool
+reaches_prefix(const LjPoint *point, Datum prefix)
+{
+	return lj_compare_with_prefix(point->value, prefix) >= 0;
+}
+
+static bool
+passes_prefix(const LjPoint *point, Datum prefix)
+{
+	return lj_compare_with_prefix(point->value, prefix) > 0;
+}
+
 /* A point that lacks only its value. */
 LjPoint
 lj_point_template(LjPointTests *tests)
 {
 	const LjDefinition *definition = &tests->shape->definition;
 
+	if (definition->text_prefix)
+		return (LjPoint){0, reaches_prefix, passes_prefix, tests};
 	if (definition->options.by_prefix)
 		return (LjPoint){0, reaches_network, passes_network, tests};
 	if (tests->range_type != NULL)

@@ -78,7 +78,7 @@ is_ascii_blank(char c)
 	return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
-static bool
+static inline bool
 is_blank(const char *character, int length)
 {
 	const char *blank;
@@ -113,7 +113,8 @@ lj_trim_blanks(const char **string, int *length)
 		end = start;
 		for (const char *at = start, *next; at < limit; at = next)
 		{
-			next = at + Min(pg_encoding_mblen(GetDatabaseEncoding(), at), limit - at);
+			next = at + (IS_HIGHBIT_SET(*at) ? pg_mblen(at) : 1);
+			next = Min(next, limit);
 			if (!is_blank(at, next - at))
 				end = next;
 			else if (at == start)
