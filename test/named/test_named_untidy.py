@@ -316,6 +316,7 @@ def test_a_remote_table_is_asked_by_key(
     assert db.run("SELECT id FROM l WHERE k IN ('IÉ-11', 'ié-12')") == [(11,)]
     rows, loads = fetched(db)
     assert rows < 10 and loads == 0
+    assert db.value("SELECT requests FROM stats") == (7 if mode == "reload" else 2)
 
 
 @pytest.mark.parametrize("step", ["upper", "lower"])

@@ -230,6 +230,10 @@ held_point(const Target *start, Expr *clause)
 	Expr *range;
 	Expr *point;
 
+	/* Each probe would read the whole source, which a listing does once. */
+	if (definition->options.mode == LJ_MODE_RELOAD && definition->nkeys == 0 &&
+		!definition->text_prefix)
+		return NULL;
 	if (IsA(clause, OpExpr))
 	{
 		arguments = ((OpExpr *) clause)->args;

@@ -150,10 +150,14 @@ start_probe(LookupScan *scan)
 		value->value = ExecEvalExpr(lfirst(cell), scan->econtext, &value->isnull);
 	}
 	take_driven(scan, scan->driven_values, scan->driven_nulls, scan->values);
-	if (lj_arguments_for_join(scan->arguments, scan->values, &scan->probe))
-		find_rows(scan);
-	else
+	if (!lj_arguments_for_join(scan->arguments, scan->values, &scan->probe))
+	{
 		lj_snapshot_find_nothing(scan->snap);
+		return;
+	}
+	if (scan->snap->probes_at_point)
+		scan->probe.point = scan->snap->find_point(scan->snap->find_point_arg);
+	find_rows(scan);
 }
 
 /*

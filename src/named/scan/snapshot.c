@@ -351,7 +351,7 @@ lj_snapshot_find(LjSnapshot *snap, const LjProbe *probe)
 		find_in_store(snap, probe);
 	else
 		missed = find_without_store(snap, probe);
-	if (snap->find_point != NULL)
+	if (snap->find_point != NULL && probe->point == NULL)
 		pass_over_duplicates(snap);
 	snap->layout = snap->matches.table->layout;
 	lj_finish_probe(snap->access.lookup, probe, &snap->matches, missed);

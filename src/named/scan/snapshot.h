@@ -50,6 +50,7 @@ typedef struct LjSnapshot
 
 	LjFindPoint find_point; /* if set, only a duplicate at that point is an error */
 	void *find_point_arg;
+	bool probes_at_point; /* may that be computed for every key, and searched for? */
 
 	/* The rows that are being returned. */
 	bool listing;

@@ -9,7 +9,8 @@
 
 #include <limits.h>
 
-#include "catalog/namespace.h"
+#include "catalog/pg_conversion.h"
+#include "catalog/pg_namespace.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -32,7 +33,7 @@ char *
 lj_encode_characters(const pg_wchar *codes, int count)
 {
 	int encoding = GetDatabaseEncoding();
-	Oid conversion = FindDefaultConversionProc(PG_UTF8, encoding);
+	Oid conversion = FindDefaultConversion(PG_CATALOG_NAMESPACE, PG_UTF8, encoding);
 	StringInfo string = makeStringInfo();
 
 	for (int i = 0; i < count; i++)
