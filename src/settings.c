@@ -13,6 +13,7 @@
 
 int lj_enabled = LJ_ENABLED_ON;
 int lj_mode = LJ_MODE_AUTO;
+int lj_totals_mode = LJ_TOTALS_AUTO;
 int lj_named_memory_limit = 256 * 1024;
 int lj_shared_memory_limit = 1024 * 1024;
 bool lj_spill = true;
@@ -40,6 +41,13 @@ static const struct config_enum_entry enabled_options[] = {
 	{"0", LJ_ENABLED_OFF, true},	 {NULL, 0, false},
 };
 
+static const struct config_enum_entry totals_options[] = {
+	{"auto", LJ_TOTALS_AUTO, false},
+	{"always", LJ_TOTALS_ALWAYS, false},
+	{"off", LJ_TOTALS_OFF, false},
+	{NULL, 0, false},
+};
+
 static bool
 check_memory_limit(int *value, void **extra, GucSource source)
 {
@@ -60,6 +68,11 @@ lj_settings_init(void)
 		"lookupjoin.mode", "Sets how a lookup join reads its lookup side.",
 		"\"auto\" competes on cost; any other mode is used wherever it is legal.",
 		&lj_mode, LJ_MODE_AUTO, mode_options, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomEnumVariable(
+		"lookupjoin.totals", "Lets remote servers add up the rows of an aggregate.",
+		"\"auto\" does so where that saves rows, and \"always\" wherever it is exact.",
+		&lj_totals_mode, LJ_TOTALS_AUTO, totals_options, PGC_USERSET, GUC_EXPLAIN, NULL,
+		NULL, NULL);
 	DefineCustomIntVariable("lookupjoin.memory_limit",
 							"Sets the most memory that one lookup join holds.",
 							"-1 means work_mem times hash_mem_multiplier.", &memory_limit,

@@ -20,11 +20,19 @@ typedef enum LjEnabled
 	LJ_ENABLED_ON
 } LjEnabled;
 
+typedef enum LjTotalsMode
+{
+	LJ_TOTALS_OFF,
+	LJ_TOTALS_AUTO,
+	LJ_TOTALS_ALWAYS
+} LjTotalsMode;
+
 #define LJ_MIN_MEMORY_KB 64
 #define LJ_MAX_BATCH_SIZE 1000000
 
 extern int lj_enabled;			   /* an LjEnabled */
 extern int lj_mode;				   /* an LjMode */
+extern int lj_totals_mode;		   /* an LjTotalsMode */
 extern int lj_named_memory_limit;  /* kB */
 extern int lj_shared_memory_limit; /* kB */
 extern bool lj_spill;
