@@ -1,6 +1,6 @@
 """The groups of workloads, in the order in which they run and are reported."""
 
-from bench import workloads
+from bench import untidy, workloads
 
 GROUPS = {
     group.__name__: list(group())
@@ -14,6 +14,7 @@ GROUPS = {
         workloads.auto,
         workloads.local,
         workloads.named,
+        untidy.untidy,
         workloads.writes,
         workloads.shared,
         workloads.scaling,

@@ -89,7 +89,7 @@ SELECT in_each_mode('tariff', $$SELECT get(NULL::tariff, '55')$$);
 SELECT in_each_mode('tariff', $$SELECT get(NULL::tariff, 49)$$);
 SELECT in_each_mode('tariff', $$SELECT n, price FROM unnest('{491,NULL}'::text[]) n JOIN tariff ON n ^@ prefix$$);
 
--- a join probes for a point that a range is to hold
+-- a join probes for a point that a range is to hold; a probe for the key alone finds every key
 CREATE TABLE bands AS SELECT g % 2 AS k, g AS low, g + 3 AS high, int4range(g, g + 3) AS span,
 	set_masklen('10.0.0.0'::inet + g * 4, 30 - g % 3) AS net FROM generate_series(1, 200) g;
 INSERT INTO bands VALUES (0, NULL, 2, '(,2)', NULL), (1, 199, 199, 'empty', '::/0'), (1, 300, NULL, NULL, NULL);
@@ -101,15 +101,18 @@ SELECT create_lookup('by_span', 'k', 'bands', range => 'span', on_duplicate => '
 CREATE FUNCTION joined(lookup regclass, condition text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
 	query text := 'SELECT count(b.k), sum(p.point * b.low) FROM points p LEFT JOIN %s b ON ' || condition;
-	plan json;
+	misses bigint;
 BEGIN
-	EXECUTE 'EXPLAIN (FORMAT JSON) ' || format(query, lookup) INTO plan;
-	RETURN format('%s, same %s', jsonb_path_query_first(plan::jsonb, '$.**."Lookup Key"'),
+	PERFORM reset_stats(), rows_of(format(query, lookup));
+	misses := (SELECT sum(not_found) FROM stats);
+	RETURN format('%s not found, same %s', misses,
 		ARRAY(SELECT in_each_mode(lookup, format(query, lookup))) = rows_of(format(query, 'bands')));
 END $$;
 SELECT condition, joined(lookup::regclass, condition) FROM (VALUES
 	('by_span', 'b.k = p.k AND b.span @> p.point'),
 	('by_span', 'b.k = p.k AND p.point <@ b.span'),
+	('by_span', 'b.k = p.k AND b.span @> p.point / 2 + 150'),
+	('by_bounds', 'b.k = p.k AND b.low <= p.point AND p.point < b.high'),
 	('by_span', 'b.k = p.k AND coalesce(b.span, ''(,)'') @> p.point'),
 	('by_bounds', 'b.k = p.k AND int4range(b.low, b.high) @> p.point'),
 	('by_bounds', 'b.k = p.k AND int4range(b.low, b.high, ''()'') @> p.point'),

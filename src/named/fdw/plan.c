@@ -24,6 +24,7 @@
 #include "compat.h"
 #include "named/fdw/fdw.h"
 #include "named/rows/registry.h"
+#include "safety/expression.h"
 #include "shared/stamp.h"
 
 /* For a lookup that has not been read. */
@@ -220,8 +221,8 @@ get_paths(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 
 /*
  * The path of a scan whose key a join supplies, from some of these equalities.  NULL if
- * they do not complete the key; or if the join's other clauses give a point, which a
- * nested loop can find in the ranges of a store.
+ * they do not complete the key; or if the join's other clauses give a point that only a
+ * nested loop would compute first, and find in the ranges of a store.
  */
 Path *
 lj_driven_path(RelOptInfo *rel, List *equalities, List *others)
@@ -239,7 +240,8 @@ lj_driven_path(RelOptInfo *rel, List *equalities, List *others)
 		return NULL;
 	lj_match_clauses(scope, list_concat_copy(clauses, others), false, &with_others);
 	if (lj_options_load_whole(&scope->definition->options) &&
-		list_length(with_others.arguments) > list_length(match.arguments))
+		list_length(with_others.arguments) > list_length(match.arguments) &&
+		!lj_may_test_ahead(llast(with_others.arguments)))
 		return NULL;
 
 	path = lj_foreign_path(scope->root, rel, 1, 0, PROBE_COST, NULL);

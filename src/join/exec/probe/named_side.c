@@ -16,6 +16,7 @@
 #include "named/fdw/fdw.h"
 #include "named/rows/named.h"
 #include "named/scan/snapshot.h"
+#include "safety/expression.h"
 
 /* What stands for each side in a join filter that is being searched for a point. */
 #define LOOKUP_RELID 1
@@ -257,7 +258,7 @@ find_point(void *arg)
 	return lj_scan_make_point(node->named->scan, node->named->point->expr, value);
 }
 
-/* Lets the lookup tell whether a duplicate among a key's versions concerns the join. */
+/* Lets the lookup search for the join's point, or tell whether a duplicate lies there. */
 static void
 offer_point(LjNode *node)
 {
@@ -265,8 +266,7 @@ offer_point(LjNode *node)
 	const LjDefinition *definition = &named->snap->access.lookup->shape.definition;
 	Expr *point;
 
-	if (node->pair.filter == NULL || definition->end < 0 ||
-		definition->options.on_duplicate != LJ_DUPLICATE_ERROR)
+	if (node->pair.filter == NULL || definition->start < 0)
 		return;
 	point = lj_scan_find_point(
 		named->scan, LOOKUP_RELID,
@@ -276,6 +276,7 @@ offer_point(LjNode *node)
 	named->point = ExecInitExpr(point, &node->state.ss.ps);
 	named->snap->find_point = find_point;
 	named->snap->find_point_arg = node;
+	named->snap->probes_at_point = lj_may_test_ahead(point);
 }
 
 /* Takes over a node whose lookup side is a scan that waits for keys, and returns true. */
