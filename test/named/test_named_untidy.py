@@ -373,6 +373,8 @@ def test_a_remote_table_is_asked_for_the_prefixes_of_a_text(server, database, mo
     longest = "SELECT (get(NULL::l, n)).p FROM unnest(%s) n"
     assert db.run(longest, ["12345678", "2468", "77é"]) == [("12345",), (None,), ("77",)]
     assert fetched(db) == (5, 0)
+    requests = db.value("SELECT requests FROM stats")
+    assert requests == (3 if mode == "reload" else 1)
     assert db.run(longest, ["99" * 200, "3€"]) == [("9999",), ("3",)]
 
 

@@ -115,7 +115,7 @@ lj_prefetch_batch_size(Oid relid)
 
 	lj_parse_options(GetForeignTable(relid)->options, &options);
 	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
-		options.key == NIL || lj_options_trust_rows(&options) ||
+		(options.key == NIL && !options.by_prefix) || lj_options_trust_rows(&options) ||
 		(options.source != NULL && needs_no_batches(relid, &options)))
 		return 0;
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
@@ -221,7 +221,7 @@ static bool
 enlist(Team *team, Member *member)
 {
 	LjShape *shape = &team->access.lookup->shape;
-	int nkeys = shape->definition.nkeys;
+	int nkeys = shape->asked->ncolumns;
 	Oid types[LJ_MAX_KEY_COLUMNS];
 	MemoryContext old;
 
