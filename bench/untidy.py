@@ -45,7 +45,7 @@ def untidy() -> Iterator[Workload]:
         "prefix",
         "SELECT sum((lookupjoin.get(NULL::tariff_lookup, number)).price) FROM call",
         {
-            "a join for each length": f"SELECT sum(coalesce({prices})) FROM call c {joins}",
+            "hash joins": f"SELECT sum(coalesce({prices})) FROM call c {joins}",
             "indexed subquery": f"""SELECT sum((SELECT price FROM tariff
                 WHERE prefix IN ({starts}) ORDER BY prefix DESC LIMIT 1)) FROM call c""",
         },

@@ -31,7 +31,7 @@ HOLDINGS = {
     "once": "mode 'once'",
     "spilled": "mode 'once', memory_limit '64kB'",
     "cached": f"mode 'cached', {KEPT}",
-    "cramped": "mode 'cached', memory_limit '64kB', batch_size '3', cache_not_found 'off'",
+    "cramped": "mode 'cached', memory_limit '64kB', batch_size '3', cache_not_found 'f'",
     "reload": "mode 'reload'",
     "auto": "mode 'auto'",
     "shared": "lifetime 'server', ttl 'infinity'",
@@ -331,7 +331,8 @@ def test_no_change_of_case_loses_a_remote_row(server, database, here, step):
     far.run("CREATE TABLE source AS SELECT unnest(%s) AS k", letters)
     link(server, db, name)
     db.run(
-        f"SELECT create_lookup('l', 'k', 'source', mode => 'cached', clean_key => '{step}')"
+        "SELECT create_lookup('l', 'k', 'source', mode => 'cached', clean_key => %s)",
+        step,
     )
     missing = "SELECT k FROM unnest(%s) k WHERE NOT has(NULL::l, k)"
     assert len(letters) > 1000 and db.run(missing, letters) == []
@@ -398,7 +399,8 @@ def test_two_connections_make_one_row_of_two_spellings(database, server):
     db, name = database("same")
     db.run(
         """CREATE TABLE source (id serial, k text PRIMARY KEY);
-        SELECT create_lookup('l', 'k', 'source', writable => true, clean_key => 'lower')"""
+        SELECT create_lookup('l', 'k', 'source', writable => true,
+                             clean_key => 'lower')"""
     )
     db.run("BEGIN; SELECT get_or_insert(NULL::l, 'Tea')")
     with server.connect(name) as other:

@@ -2,11 +2,12 @@
  * clean.c
  *		Cleans a named lookup's keys, as its option "clean_key" says.
  *
- * Cleaning is upper(lookupjoin.trim_key(x)), or a part of that, under the collation of
- *the lookup's column.  Each form of it here must give what that expression gives.
+ * Cleaning is upper(lookupjoin.trim_key(x)), or a part of that, under the collation
+ * of the lookup's column.  Each form of it here must give what that expression gives.
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -17,7 +18,7 @@
 #include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
-#include "utils/ruleutils.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "named/catalog/clean.h"
@@ -137,15 +138,25 @@ lj_clean_row(const LjDefinition *definition, Datum *values, const bool *nulls)
 	}
 }
 
+/* The statement may run under another search path than the present one. */
+static char *
+qualified_collation(Oid collation)
+{
+	Oid schema = GetSysCacheOid1(COLLOID, Anum_pg_collation_collnamespace,
+								 ObjectIdGetDatum(collation));
+
+	return quote_qualified_identifier(get_namespace_name_or_temp(schema),
+									  get_collation_name(collation));
+}
+
 /* Wraps the SQL for a value in that which cleans it.  The result is of type text. */
 const char *
 lj_clean_sql(const LjDefinition *definition, int column, const char *value)
 {
 	const LjOptions *options = &definition->options;
 
-	value =
-		psprintf("(%s)::pg_catalog.text COLLATE %s", value,
-				 generate_collation_name(lj_column(definition, column)->attcollation));
+	value = psprintf("(%s)::pg_catalog.text COLLATE %s", value,
+					 qualified_collation(lj_column(definition, column)->attcollation));
 	if (options->trims)
 		value = psprintf("lookupjoin.trim_key(%s)", value);
 	if (options->letter_case != LJ_CASE_KEPT)
@@ -180,7 +191,7 @@ case_function(const LjOptions *options)
 	return options->letter_case == LJ_CASE_UPPER ? F_UPPER_TEXT : F_LOWER_TEXT;
 }
 
-/* The same for an expression, in the form that an index on it would have. */
+/* Cleans an expression, in the form that an index on it would have.  It gives text. */
 Node *
 lj_clean_expression(const LjDefinition *definition, int column, Node *value)
 {

@@ -65,8 +65,7 @@ get_wide_blanks(void)
 	return local_blanks;
 }
 
-/* All of them, for btrim().  The manual has this string, which remote indexes may hold.
- */
+/* All of them, for btrim().  Remote indexes hold this string, as the manual has it. */
 char *
 lj_list_blanks(void)
 {
