@@ -654,3 +654,15 @@ def test_a_nested_loop_does_not_rescan_a_table_for_the_main_rows_of_a_join(meter
         JOIN large l ON l.id = coalesce(t.id, 0) WHERE a + 0 = 0 AND b + 0 = 0"""
     )
     assert load.requests < 10
+
+
+def test_a_set_operation_is_not_run_for_a_lookup_side_without_rows(metered):
+    client = metered(
+        numbers("remote.large", 20000) + numbers("remote.span", 900, "n AS id, n AS last")
+    )
+    client.db.run("ANALYZE large, span")
+    load = client.check(
+        """SELECT count(*) FROM span s JOIN (TABLE large EXCEPT ALL SELECT 1) l
+        ON l.id BETWEEN s.id AND s.last AND l.id % 2 = s.id % 2 WHERE s.id = 1000"""
+    )
+    assert load.rows < 100

@@ -51,16 +51,19 @@ lj_stock_may_hash_main(const LjPlan *plan, const CustomScanState *join,
 
 /*
  * Would an inner join read the lookup side first?  An empty side may spare the other, so
- * the cheaper goes first.  Over many scans, expect the main side to be read to its end. A
- * one-time filter goes before either.
+ * the cheaper goes first.  Over many scans, expect the main side to be read to its end;
+ * and so for a single lookup row, from which a loop would start.  A one-time filter goes
+ * before either.
  */
 bool
 lj_stock_reads_lookup_first(const CustomScanState *join, bool rescanned)
 {
 	const Plan *main = side_of(join, LJ_MAIN);
+	const Plan *lookup = side_of(join, LJ_LOOKUP);
+	bool reads_main = rescanned || lookup->plan_rows <= 1;
 
-	return !IsA(main, Result) && side_of(join, LJ_LOOKUP)->total_cost <=
-									 (rescanned ? main->total_cost : main->startup_cost);
+	return !IsA(main, Result) &&
+		   lookup->total_cost <= (reads_main ? main->total_cost : main->startup_cost);
 }
 
 /* Might even the first rows of a plan take long?  The planner cannot tell of all. */
