@@ -187,3 +187,37 @@ COMMENT ON FUNCTION read_progress IS 'the rows of lookupjoin.progress';
 CREATE VIEW progress AS SELECT * FROM read_progress();
 COMMENT ON VIEW progress IS 'what each process that is joining or loading has done so far';
 GRANT SELECT ON progress TO PUBLIC;
+
+CREATE FUNCTION load(
+    lookup regclass,
+    query text,
+    complete boolean DEFAULT false,
+    as_of anycompatible DEFAULT NULL::text,
+    rejects regclass DEFAULT NULL,
+    OUT inserted bigint,
+    OUT versioned bigint,
+    OUT overwritten bigint,
+    OUT unchanged bigint,
+    OUT closed bigint,
+    OUT rejected bigint
+) AS 'MODULE_PATHNAME', 'lj_load_query' LANGUAGE C;
+COMMENT ON FUNCTION load IS 'writes the rows of a query into a lookup, and counts what became of them';
+
+-- These take a key in the same forms as get() does.
+DO $$
+DECLARE
+    f record;
+BEGIN
+    FOR f IN
+        SELECT * FROM (VALUES
+            ('end_version', 'boolean', 'lj_end_version_at', 'closes a member at a point'),
+            ('get_or_infer', 'anyelement', 'lj_get_or_infer', 'the row of a key, made up if the key is unknown')
+        ) AS functions (name, result, symbol, comment),
+        unnest(ARRAY['', ', VARIADIC "any"', ', text', ', text, VARIADIC "any"', ', "any", text', ', text, text']) keys
+    LOOP
+        EXECUTE format('CREATE FUNCTION lookupjoin.%I(lookup anyelement, key anycompatible%s) RETURNS %s AS %L, %L LANGUAGE C',
+                       f.name, f.keys, f.result, 'MODULE_PATHNAME', f.symbol);
+        EXECUTE format('COMMENT ON FUNCTION lookupjoin.%I(anyelement, anycompatible%s) IS %L', f.name, f.keys, f.comment);
+    END LOOP;
+END
+$$;

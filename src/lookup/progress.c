@@ -32,7 +32,10 @@ lj_phase_name(LjPhase phase)
 		[LJ_PHASE_AWAITING_LOADER] = "waiting for a loader",
 		[LJ_PHASE_SPILLING] = "spilling the main side",
 		[LJ_PHASE_SPLITTING] = "splitting spilled rows",
-		[LJ_PHASE_JOINING_SPILLED] = "joining spilled rows"};
+		[LJ_PHASE_JOINING_SPILLED] = "joining spilled rows",
+		[LJ_PHASE_STAGING] = "reading the query",
+		[LJ_PHASE_COMPARING] = "comparing",
+		[LJ_PHASE_WRITING] = "writing"};
 
 	return names[phase];
 }

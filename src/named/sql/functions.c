@@ -257,16 +257,10 @@ lj_forget(PG_FUNCTION_ARGS)
 }
 
 static void
-check_can_insert_key(FunctionCallInfo fcinfo, const Found *found)
+check_key_fits(FunctionCallInfo fcinfo, const Found *found)
 {
 	const LjDefinition *definition = &found->call->lookup->shape.definition;
 
-	if (definition->options.simple || definition->start >= 0)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("get_or_insert cannot be used on lookup \"%s\", which has %s",
-					   definition->name,
-					   definition->options.simple ? "no source" : "a range"),
-				errhint("Use get_or_put with a whole row."));
 	for (int i = 0; i < definition->nkeys; i++)
 	{
 		if (found->probe.nulls[i] && !PG_ARGISNULL(i + 1))
@@ -275,6 +269,17 @@ check_can_insert_key(FunctionCallInfo fcinfo, const Found *found)
 				errmsg("lookup \"%s\" cannot hold %s", definition->name,
 					   lj_arguments_describe(found->call->arguments, &fcinfo->args[1])));
 	}
+}
+
+static void
+check_can_insert_key(const LjDefinition *definition)
+{
+	if (definition->options.simple || definition->start >= 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("get_or_insert cannot be used on lookup \"%s\", which has %s",
+					   definition->name,
+					   definition->options.simple ? "no source" : "a range"),
+				errhint("Use get_or_put with a whole row."));
 }
 
 PG_FUNCTION_INFO_V1(lj_get_or_insert);
@@ -292,7 +297,8 @@ lj_get_or_insert(PG_FUNCTION_ARGS)
 	if (lj_named_may_decide(lookup) && find_key(LJ_ASK_ONE, &found))
 		return first_match(&found);
 
-	check_can_insert_key(fcinfo, &found);
+	check_can_insert_key(&lookup->shape.definition);
+	check_key_fits(fcinfo, &found);
 	nkeys = lookup->shape.definition.nkeys;
 	row = lj_values_from_probe(&lookup->shape, &found.probe);
 	lj_write_put(lookup, &row, bms_add_range(NULL, nkeys, lookup->shape.ncolumns - 1),
@@ -371,7 +377,134 @@ lj_put_version_row(PG_FUNCTION_ARGS)
 	LjCallSite *call = lj_call_get(fcinfo, LJ_RETURNS_ROWS | LJ_INSERTS | LJ_UPDATES);
 	LjValues row = read_row(fcinfo, call);
 
-	lj_check_versioned(call->lookup);
+	lj_check_versioned(call->lookup, "put_version");
 	row = lj_put_version(lj_call_versioner(call), row);
 	return HeapTupleGetDatum(lj_values_to_tuple(&call->lookup->shape, row));
+}
+
+/* The call site's, having waited for any other writer of versions. */
+static LjVersioner *
+versioner_for(LjCallSite *call, const char *command)
+{
+	if (!lj_options(call->lookup)->simple)
+		PreventCommandIfReadOnly(command);
+	return lj_call_versioner(call);
+}
+
+PG_FUNCTION_INFO_V1(lj_end_version_at);
+
+/* It may insert too: see resume_version() in version_rules.c. */
+Datum
+lj_end_version_at(PG_FUNCTION_ARGS)
+{
+	LjVersioner *versioner;
+	LjShape *shape;
+	LjValues row;
+	Found found;
+	int start;
+
+	read_key(fcinfo, LJ_TAKES_KEY | LJ_INSERTS | LJ_UPDATES, &found);
+	lj_check_versioned(found.call->lookup, "end_version");
+	shape = &found.call->lookup->shape;
+	start = shape->definition.start;
+	row = lj_values_from_probe(shape, &found.probe);
+	if (PG_ARGISNULL(start + 1))
+		lj_check_start(shape, row);
+	if (!found.possible)
+		PG_RETURN_BOOL(false);
+	versioner = versioner_for(found.call, "end_version()");
+	row.values[start] =
+		lj_assign_point(&versioner->rules, get_fn_expr_argtype(fcinfo->flinfo, start + 1),
+						PG_GETARG_DATUM(start + 1));
+	row.nulls[start] = false;
+	PG_RETURN_BOOL(lj_apply_end(&versioner->keeper, row));
+}
+
+static void
+check_can_infer(const LjNamed *lookup)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	if (definition->start >= 0)
+		lj_check_versioned(lookup, "get_or_infer");
+	if (definition->inferred < 0)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("get_or_infer cannot be used on lookup \"%s\"", definition->name),
+			errhint(
+				"Name a boolean column in its option \"inferred_flag\", to mark the members that are made up."));
+}
+
+/* The key as it would be stored, with the lookup's own defaults. */
+static LjValues
+made_up_row(Found *found)
+{
+	LjCallSite *call = found->call;
+	const LjShape *shape = &call->lookup->shape;
+	int nkeys = shape->definition.nkeys;
+	LjValues row;
+
+	lj_call_fill_defaults(call);
+	row = lj_values_from_attributes(shape, call->values, call->nulls);
+	memcpy(row.values, found->probe.values, nkeys * sizeof(Datum));
+	memcpy(row.nulls, found->probe.nulls, nkeys * sizeof(bool));
+	lj_rules_fit_given(lj_source_rules(call->lookup), row, nkeys);
+	memcpy(found->probe.values, row.values, nkeys * sizeof(Datum));
+	row.values[shape->definition.inferred] = BoolGetDatum(true);
+	row.nulls[shape->definition.inferred] = false;
+	return row;
+}
+
+/* Makes up a member unless the table has the key, and then asks that for the point. */
+static bool
+infer_version(Found *found, LjValues row)
+{
+	LjNamed *lookup = found->call->lookup;
+	LjAccess access = lj_latest_access(lookup);
+
+	/* A key that is known, and only lacks the point, need not wait for a load. */
+	if (!lj_has_version(lookup, row))
+		lj_apply_inferred(&versioner_for(found->call, "get_or_infer()")->keeper, row);
+	if (lj_options(lookup)->simple)
+		return find_key(LJ_ASK_ONE, found);
+	access.to_modify = true;
+	found->probe.ask = LJ_ASK_ONE;
+	lj_matches_init(&found->matches, CurrentMemoryContext);
+	lj_access_reload(&access, &found->probe, &found->matches);
+	lj_check_duplicates(&lookup->shape, &found->probe, &found->matches);
+	return found->matches.count > 0;
+}
+
+PG_FUNCTION_INFO_V1(lj_get_or_infer);
+
+Datum
+lj_get_or_infer(PG_FUNCTION_ARGS)
+{
+	LjNamed *lookup;
+	LjValues row;
+	Found found;
+
+	read_key(fcinfo, GETS | LJ_INSERTS, &found);
+	lookup = found.call->lookup;
+	check_can_infer(lookup);
+	if (lj_named_may_decide(lookup) && find_key(LJ_ASK_ONE, &found))
+		return first_match(&found);
+	check_key_fits(fcinfo, &found);
+	if (!found.possible)
+		PG_RETURN_NULL();
+
+	row = made_up_row(&found);
+	if (found.probe.point != NULL)
+	{
+		if (!infer_version(&found, row))
+			PG_RETURN_NULL();
+		return first_match(&found);
+	}
+	if (lj_options(lookup)->simple)
+		lj_check_constraints(lookup, row);
+	lj_write_put(
+		lookup, &row,
+		lj_null_columns(row, lookup->shape.definition.nkeys, lookup->shape.ncolumns),
+		true);
+	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
 }

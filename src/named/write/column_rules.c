@@ -69,6 +69,7 @@ follow_column(LjColumnRules *rules, int column, Relation table,
 	bool is_serial = source->attidentity || lj_only_draws_from_sequence(value);
 	bool is_value = column >= definition->nidentity && column != definition->end;
 	bool has_duty = column == definition->flag || column == definition->confirmed ||
+					column == definition->inferred ||
 					bms_is_member(column, definition->overwritten) ||
 					bms_is_member(column, definition->audit);
 
@@ -81,6 +82,7 @@ follow_column(LjColumnRules *rules, int column, Relation table,
 		rules->generated = bms_add_member(rules->generated, column);
 		return;
 	}
+	rules->columns[column].default_value = value;
 	if (source->attnotnull)
 		rules->required = bms_add_member(rules->required, column);
 	if (is_value && source->attnotnull && value != NULL)
@@ -112,9 +114,10 @@ lj_rules_init(LjColumnRules *rules, LjNamed *lookup)
 {
 	const LjDefinition *definition = &lookup->shape.definition;
 
-	*rules =
-		(LjColumnRules){lookup, palloc0(lookup->shape.ncolumns * sizeof(LjColumnRule)),
-						.surrogate = bms_copy(definition->surrogate)};
+	*rules = (LjColumnRules){
+		lookup, palloc0(lookup->shape.ncolumns * sizeof(LjColumnRule)),
+		.overwritten = definition->overwritten, .audit = definition->audit,
+		.surrogate = bms_copy(definition->surrogate)};
 	for (int i = 0; i < lookup->shape.ncolumns; i++)
 	{
 		Oid equality = lj_shape_equality(&lookup->shape, i);
@@ -126,11 +129,34 @@ lj_rules_init(LjColumnRules *rules, LjNamed *lookup)
 	if (!definition->options.simple)
 		follow_source(rules);
 	for (int i = definition->nidentity; i < lookup->shape.ncolumns; i++)
+	{
+		if (bms_is_member(i, definition->audit) || bms_is_member(i, rules->surrogate) ||
+			bms_is_member(i, rules->generated))
+			continue;
+		rules->compared = bms_add_member(rules->compared, i);
 		if (i != definition->end && i != definition->flag && i != definition->confirmed &&
-			!bms_is_member(i, definition->overwritten) &&
-			!bms_is_member(i, definition->audit) && !bms_is_member(i, rules->surrogate) &&
-			!bms_is_member(i, rules->generated))
+			i != definition->inferred && !bms_is_member(i, definition->overwritten))
 			rules->tracked = bms_add_member(rules->tracked, i);
+	}
+}
+
+/*
+ * Says that the incoming rows lack some columns.  A member keeps its values in those, but
+ * for one that the table fills anew for each row, as with now().
+ */
+void
+lj_rules_omit(LjColumnRules *rules, Bitmapset *omitted)
+{
+	for (int i = -1; (i = bms_next_member(omitted, i)) >= 0;)
+		if (bms_is_member(i, rules->overwritten) ||
+			(bms_is_member(i, rules->tracked) &&
+			 lj_is_immutable(rules->columns[i].default_value)))
+			rules->carried = bms_add_member(rules->carried, i);
+	rules->omitted = omitted;
+	rules->compared = bms_difference(rules->compared, omitted);
+	rules->tracked = bms_difference(rules->tracked, omitted);
+	rules->overwritten = bms_difference(rules->overwritten, omitted);
+	rules->audit = bms_difference(rules->audit, omitted);
 }
 
 /* The lookup's own.  They are good until it next runs a statement. */
@@ -201,16 +227,51 @@ lj_rules_fit_row(const LjColumnRules *rules, LjValues row)
 	lj_rules_fit_given(rules, row, shape->ncolumns);
 }
 
-/* A type without an equality, such as json, is compared by its bytes. */
-static bool
-are_equal(const LjColumnRules *rules, int column, Datum a, Datum b)
+/* IS DISTINCT FROM.  A type without an equality, such as json, goes by its bytes. */
+bool
+lj_rules_differ(const LjColumnRules *rules, int column, LjValues a, LjValues b)
 {
-	Form_pg_attribute attribute = lj_column(&rules->lookup->shape.definition, column);
+	const LjShape *shape = &rules->lookup->shape;
 	FmgrInfo *equal = &rules->columns[column].equal;
+	Datum x = a.values[column];
+	Datum y = b.values[column];
+	Form_pg_attribute attribute;
 
+	if (a.nulls[column] || b.nulls[column])
+		return a.nulls[column] != b.nulls[column];
+	if (x == y ||
+		(shape->layout->columns[column].length == -1 && lj_are_same_short(x, y)))
+		return false;
+	attribute = lj_column(&shape->definition, column);
 	if (!OidIsValid(equal->fn_oid))
-		return datum_image_eq(a, b, attribute->attbyval, attribute->attlen);
-	return DatumGetBool(FunctionCall2Coll(equal, attribute->attcollation, a, b));
+		return !datum_image_eq(x, y, attribute->attbyval, attribute->attlen);
+	return !DatumGetBool(FunctionCall2Coll(equal, attribute->attcollation, x, y));
+}
+
+/* Would a row change the one that it replaces?  A NULL that is refused changes nothing.
+ */
+bool
+lj_rules_replace(const LjColumnRules *rules, const Bitmapset *kept, LjValues row,
+				 LjValues present)
+{
+	for (int i = -1; (i = bms_next_member(rules->compared, i)) >= 0;)
+		if (!bms_is_member(i, kept) &&
+			!(row.nulls[i] && bms_is_member(i, rules->required)) &&
+			lj_rules_differ(rules, i, row, present))
+			return true;
+	return false;
+}
+
+/* Those in [from, to). */
+Bitmapset *
+lj_null_columns(LjValues row, int from, int to)
+{
+	Bitmapset *columns = NULL;
+
+	for (int i = from; i < to; i++)
+		if (row.nulls[i])
+			columns = bms_add_member(columns, i);
+	return columns;
 }
 
 /* Has a row, in any of these columns, a value that is distinct from a version's? */
@@ -223,8 +284,7 @@ lj_rules_find_change(const LjColumnRules *rules, const Bitmapset *columns, LjVal
 		if (row.nulls[i] &&
 			(bms_is_member(i, rules->varying) || bms_is_member(i, rules->generated)))
 			continue;
-		if (row.nulls[i] != version.nulls[i] ||
-			(!row.nulls[i] && !are_equal(rules, i, row.values[i], version.values[i])))
+		if (lj_rules_differ(rules, i, row, version))
 			return true;
 	}
 	return false;

@@ -14,6 +14,7 @@ typedef struct LjColumnRule
 {
 	FmgrInfo equal;			  /* unset if its type has no equality */
 	struct ExprState *assign; /* gives a value as the source would store it; or NULL */
+	Node *default_value;	  /* the source's, in its own type; or NULL */
 	NullableDatum fallback;	  /* what the source stores for a NULL, if that is constant */
 } LjColumnRule;
 
@@ -22,20 +23,41 @@ typedef struct LjColumnRules
 {
 	LjNamed *lookup;
 	LjColumnRule *columns;
-	Bitmapset *tracked;	  /* a change starts a version */
-	Bitmapset *generated; /* by the table */
-	Bitmapset *surrogate; /* names its row, and never changes */
-	Bitmapset *required;  /* the source refuses a NULL */
-	Bitmapset *varying;	  /* a NULL takes a default that is not constant */
-	Bitmapset *drawn;	  /* and that is new each time, as a surrogate key is */
-	bool converts;		  /* must "assign" run as the reader? */
+	Bitmapset *compared;	/* a change replaces a row */
+	Bitmapset *tracked;		/* a change starts a version */
+	Bitmapset *overwritten; /* a change goes into all versions */
+	Bitmapset *audit;		/* is written along with a change */
+	Bitmapset *omitted;		/* the incoming rows lack it, so it is in none of the above */
+	Bitmapset *carried;		/* and a new version takes it from the old one */
+	Bitmapset *generated;	/* by the table */
+	Bitmapset *surrogate;	/* names its row, and never changes */
+	Bitmapset *required;	/* the source refuses a NULL */
+	Bitmapset *varying;		/* a NULL takes a default that is not constant */
+	Bitmapset *drawn;		/* and that is new each time, as a surrogate key is */
+	bool converts;			/* must "assign" run as the reader? */
 } LjColumnRules;
 
+static inline bool
+lj_has_flag(LjValues row, int column)
+{
+	return column >= 0 && !row.nulls[column] && DatumGetBool(row.values[column]);
+}
+
+extern Bitmapset *lj_null_columns(LjValues row, int from, int to);
 extern void lj_rules_init(LjColumnRules *rules, LjNamed *lookup);
+extern void lj_rules_omit(LjColumnRules *rules, Bitmapset *omitted);
 extern const LjColumnRules *lj_source_rules(LjNamed *lookup);
 extern void lj_rules_fit_given(const LjColumnRules *rules, LjValues row, int ncolumns);
 extern void lj_rules_fit_row(const LjColumnRules *rules, LjValues row);
+extern bool lj_rules_differ(const LjColumnRules *rules, int column, LjValues a,
+							LjValues b);
+extern bool lj_rules_replace(const LjColumnRules *rules, const Bitmapset *kept,
+							 LjValues row, LjValues present);
 extern bool lj_rules_find_change(const LjColumnRules *rules, const Bitmapset *columns,
 								 LjValues row, LjValues version);
+
+/* assignment.c */
+extern Node *lj_assign_to_column(const LjDefinition *definition, int column, Node *value);
+extern Datum lj_assign_point(const LjColumnRules *rules, Oid type, Datum point);
 
 #endif

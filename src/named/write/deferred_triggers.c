@@ -163,16 +163,15 @@ lj_deferred_restrict(void)
 	set_restricted(true);
 }
 
-/* SPI_execute_plan(), for a statement that writes a lookup's source. */
+/* SPI_execute_plan(), for a statement that writes a source.  See lj_write_author. */
 int
-lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
-					const char *nulls)
+lj_deferred_execute(uint64 author, SPIPlanPtr plan, Datum *values, const char *nulls)
 {
 	bool was_writing = writing;
 	volatile int result = 0;
 
 	writing = true;
-	lj_write_author = lookup->serial;
+	lj_write_author = author;
 	PG_TRY();
 	{
 		result = SPI_execute_plan(plan, values, nulls, false, 0);

@@ -5,6 +5,8 @@
  * Values are always parameters: $1 to $n are a stored row, and those that follow are the
  * key and start of the row to find.  A statement's text depends on which values are NULL,
  * so a lookup keeps a few of them prepared.
+ *
+ * A statement for many rows reads them from a named tuplestore instead.
  */
 #include "postgres.h"
 
@@ -28,6 +30,14 @@
 
 #define MAX_PREPARED 32
 
+#define ROWS_NAME "lookupjoin_rows"
+
+/*
+ * The most rows that the planner is told of.  They come in the order of the index, whose
+ * pages it would price as random reads, and so scan a large table for each statement.
+ */
+#define MOST_DECLARED_ROWS 100
+
 typedef struct Prepared
 {
 	char *sql;
@@ -44,6 +54,7 @@ typedef struct Statement
 	Relation table;
 	const char *table_name;
 	StringInfoData sql;
+	bool has_many_rows;
 	int nparams;
 	Datum *params;
 	char *nulls;
@@ -64,6 +75,7 @@ begin_statement(Statement *statement, LjNamed *lookup)
 		get_namespace_name_or_temp(RelationGetNamespace(statement->table)),
 		RelationGetRelationName(statement->table));
 	initStringInfo(&statement->sql);
+	statement->has_many_rows = false;
 	statement->nparams = lookup->shape.ncolumns + definition->nidentity;
 	statement->params = palloc0(statement->nparams * sizeof(Datum));
 	statement->nulls = memset(palloc(statement->nparams), 'n', statement->nparams);
@@ -73,6 +85,12 @@ static const char *
 column_name(const Statement *statement, int column)
 {
 	return quote_identifier(NameStr(lj_column(statement->definition, column)->attname));
+}
+
+static const char *
+qualified_name(const Statement *statement, int column)
+{
+	return psprintf("t.%s", column_name(statement, column));
 }
 
 /* Resolving the origin has shown that it exists. */
@@ -91,10 +109,11 @@ static const char *
 column_value(const Statement *statement, int column)
 {
 	Oid type = lj_column(statement->definition, column)->atttypid;
+	const char *value = qualified_name(statement, column);
 
 	if (source_column(statement, column)->atttypid == type)
-		return column_name(statement, column);
-	return psprintf("%s::%s", column_name(statement, column),
+		return value;
+	return psprintf("%s::%s", value,
 					format_type_extended(
 						type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 }
@@ -102,6 +121,8 @@ column_value(const Statement *statement, int column)
 static const char *
 bind_value(Statement *statement, int param, LjValues row, int column)
 {
+	if (statement->has_many_rows)
+		return psprintf("r.%s", column_name(statement, column));
 	statement->params[param] = row.values[column];
 	statement->nulls[param] = row.nulls[column] ? 'n' : ' ';
 	return psprintf("$%d", param + 1);
@@ -116,14 +137,15 @@ append_condition(Statement *statement, LjValues identity, int column)
 
 	if (identity.nulls[column])
 	{
-		appendStringInfo(&statement->sql, "%s IS NULL", column_name(statement, column));
+		appendStringInfo(&statement->sql, "%s IS NULL",
+						 qualified_name(statement, column));
 		return;
 	}
 	generate_operator_clause(
 		&statement->sql,
-		is_cleaned
-			? lj_clean_sql(statement->definition, column, column_name(statement, column))
-			: column_value(statement, column),
+		is_cleaned ? lj_clean_sql(statement->definition, column,
+								  qualified_name(statement, column))
+				   : column_value(statement, column),
 		is_cleaned ? TEXTOID : attribute->atttypid, lj_shape_equality(shape, column),
 		bind_value(statement, shape->ncolumns + column, identity, column),
 		attribute->atttypid);
@@ -288,8 +310,8 @@ run_statement(Statement *statement, LjValues *result)
 	uint64 processed;
 
 	lj_become_writer(statement->definition, &scope);
-	if (lj_deferred_execute(statement->lookup, get_plan(statement), statement->params,
-							statement->nulls) < 0)
+	if (lj_deferred_execute(statement->lookup->serial, get_plan(statement),
+							statement->params, statement->nulls) < 0)
 		elog(ERROR, "could not run \"%s\"", statement->sql.data);
 	processed = SPI_processed;
 	if (processed == 1)
@@ -321,7 +343,7 @@ lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result)
 
 	begin_statement(&statement, lookup);
 	append_list(&statement, "SELECT ", lookup->shape.ncolumns, column_name);
-	appendStringInfo(&statement.sql, " FROM %s", statement.table_name);
+	appendStringInfo(&statement.sql, " FROM %s t", statement.table_name);
 	append_where(&statement, identity);
 	return run_statement(&statement, result);
 }
@@ -431,7 +453,7 @@ run_update(Statement *statement, LjValues identity, LjValues row,
 		end_statement(statement);
 		return lj_upsert_select(statement->lookup, identity, result);
 	}
-	appendStringInfo(&statement->sql, "UPDATE %s", statement->table_name);
+	appendStringInfo(&statement->sql, "UPDATE %s t", statement->table_name);
 	for (int i = -1; (i = bms_next_member(columns, i)) >= 0; separator = ", ")
 		appendStringInfo(&statement->sql, "%s%s = %s", separator,
 						 column_name(statement, i), new_value(statement, row, i));
@@ -474,8 +496,112 @@ lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result)
 	Statement statement;
 
 	begin_statement(&statement, lookup);
-	appendStringInfo(&statement.sql, "DELETE FROM %s", statement.table_name);
+	appendStringInfo(&statement.sql, "DELETE FROM %s t", statement.table_name);
 	append_where(&statement, identity);
 	append_returning(&statement);
 	return run_statement(&statement, result);
+}
+
+/* Lets the statement read the rows.  Their types are not domains, so that it checks
+ * those. */
+static Tuplestorestate *
+register_rows(const Statement *statement, const List *rows)
+{
+	const LjShape *shape = &statement->lookup->shape;
+	TupleDesc desc = CreateTemplateTupleDesc(shape->ncolumns);
+	Tuplestorestate *store = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
+	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
+
+	for (int i = 0; i < shape->ncolumns; i++)
+	{
+		Form_pg_attribute column = lj_column(statement->definition, i);
+		int32 typmod = column->atttypmod;
+		Oid type = getBaseTypeAndTypmod(column->atttypid, &typmod);
+
+		TupleDescInitEntry(desc, i + 1, NameStr(column->attname), type, typmod, 0);
+	}
+	foreach_ptr(LjValues, row, rows)
+		tuplestore_putvalues(store, desc, row->values, row->nulls);
+	*relation =
+		(EphemeralNamedRelationData){{ROWS_NAME, InvalidOid, desc, ENR_NAMED_TUPLESTORE,
+									  Min(list_length(rows), MOST_DECLARED_ROWS)},
+									 store};
+	SPI_register_relation(relation);
+	return store;
+}
+
+static void
+append_columns(Statement *statement, const Bitmapset *columns, const char *before,
+			   bool assigns)
+{
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0; before = ", ")
+	{
+		appendStringInfo(&statement->sql, "%s%s", before, column_name(statement, i));
+		if (assigns)
+			appendStringInfo(&statement->sql, " = r.%s", column_name(statement, i));
+	}
+}
+
+static void
+write_for_rows(Statement *statement, CmdType command, LjValues first,
+			   const Bitmapset *columns)
+{
+	StringInfo sql = &statement->sql;
+
+	statement->has_many_rows = true;
+	if (command == CMD_INSERT)
+	{
+		appendStringInfo(sql, "INSERT INTO %s", statement->table_name);
+		append_columns(statement, columns, " (", false);
+		append_columns(statement, columns, ") SELECT ", false);
+		appendStringInfoString(sql, " FROM " ROWS_NAME);
+		return;
+	}
+	if (command == CMD_UPDATE)
+	{
+		appendStringInfo(sql, "UPDATE %s t", statement->table_name);
+		append_columns(statement, columns, " SET ", true);
+		appendStringInfoString(sql, " FROM " ROWS_NAME " r");
+	}
+	else
+		appendStringInfo(sql, "DELETE FROM %s t USING " ROWS_NAME " r",
+						 statement->table_name);
+	append_where(statement, first);
+}
+
+/* Without a lookup join, whose progress would be shown in the place of the caller's. */
+static SPIPlanPtr
+plan_for_rows(const Statement *statement)
+{
+	SPIPlanPtr plan = SPI_prepare(statement->sql.data, 0, NULL);
+	int level = NewGUCNestLevel();
+
+	set_config_option("lookupjoin.enabled", "off", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	ReleaseCachedPlan(SPI_plan_get_cached_plan(plan), NULL);
+	AtEOXact_GUC(false, level);
+	return plan;
+}
+
+/* One statement for lj_write_rows().  It takes each value as it is, also a NULL. */
+uint64
+lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
+			   const Bitmapset *columns)
+{
+	Statement statement;
+	Tuplestorestate *store;
+	LjReaderScope scope;
+	uint64 processed;
+
+	begin_statement(&statement, lookup);
+	store = register_rows(&statement, rows);
+	write_for_rows(&statement, command, *(LjValues *) linitial(rows), columns);
+	lj_become_writer(statement.definition, &scope);
+	if (lj_deferred_execute(0, plan_for_rows(&statement), NULL, NULL) < 0)
+		elog(ERROR, "could not run \"%s\"", statement.sql.data);
+	processed = SPI_processed;
+	lj_become_caller(&scope);
+	tuplestore_end(store);
+	end_statement(&statement);
+	return processed;
 }

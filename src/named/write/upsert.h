@@ -23,6 +23,8 @@ extern bool lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *om
 							  LjValues *result);
 extern bool lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result);
 
+extern uint64 lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
+							 const Bitmapset *columns);
 extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
 									   const Bitmapset *omitted);
 extern Size lj_upsert_statement_bytes(const LjNamed *lookup);
@@ -31,7 +33,7 @@ extern Size lj_upsert_statement_bytes(const LjNamed *lookup);
 extern void lj_deferred_adjust(QueryDesc *query);
 extern bool lj_deferred_lift(QueryDesc *query);
 extern void lj_deferred_restrict(void);
-extern int lj_deferred_execute(const LjNamed *lookup, SPIPlanPtr plan, Datum *values,
+extern int lj_deferred_execute(uint64 author, SPIPlanPtr plan, Datum *values,
 							   const char *nulls);
 
 #endif

@@ -214,8 +214,9 @@ search_source(LjVersioner *versioner, LjValues row, Snapshot snapshot)
 
 /* Around a row's start. */
 LjNeighbours
-lj_find_neighbours(LjVersioner *versioner, LjValues row)
+lj_find_neighbours(LjKeeper *keeper, LjValues row)
 {
+	LjVersioner *versioner = (LjVersioner *) keeper;
 	LjNamed *lookup = versioner->rules.lookup;
 	LjStats *stats = &lookup->counters->engine;
 	LjStore *store = trusted_store(versioner);
@@ -233,29 +234,87 @@ lj_find_neighbours(LjVersioner *versioner, LjValues row)
 	return neighbours;
 }
 
-/* All of a key's, each an LjValues. */
-List *
-lj_list_versions(LjVersioner *versioner, LjValues row)
+static List *
+list_in_store(LjStore *store, LjValues row)
 {
-	LjNamed *lookup = versioner->rules.lookup;
-	LjStore *store = trusted_store(versioner);
-	LjProbe probe = lj_values_to_probe(&lookup->shape, row, LJ_ASK_VERSIONS);
+	LjProbe probe = lj_values_to_probe(store->shape, row, LJ_ASK_VERSIONS);
 	LjMatches matches;
 	List *versions = NIL;
 
 	lj_matches_init(&matches, CurrentMemoryContext);
-	if (store != NULL)
-		lj_store_find(store, LJ_LATEST, &probe, &matches);
-	else
-		ask_source(lookup, row, NULL, &matches);
+	lj_store_find(store, LJ_LATEST, &probe, &matches);
 	for (int64 i = 0; i < matches.count; i++)
 	{
 		LjValues *version = palloc(sizeof(LjValues));
 
-		*version = lj_values_from_table(&lookup->shape, matches.table, matches.refs[i]);
+		*version = lj_values_from_table(store->shape, matches.table, matches.refs[i]);
 		versions = lappend(versions, version);
 	}
 	return versions;
+}
+
+typedef struct Listing
+{
+	const LjShape *shape;
+	LjValues key;
+	MemoryContext context;
+	List *versions;
+} Listing;
+
+static void
+list_in_source(LjSource *source, Snapshot snapshot, void *arg)
+{
+	Listing *listing = arg;
+	const LjLayout *layout = listing->shape->layout;
+	LjLookup engine = {0};
+	LjValues row;
+
+	lj_lookup_open(&engine, source, snapshot, listing->key.values, listing->key.nulls);
+	while (lj_lookup_next(&engine, &row.values, &row.nulls))
+	{
+		MemoryContext old = MemoryContextSwitchTo(listing->context);
+		LjRowBuffer buffer = {listing->context};
+		LjValues *version = palloc(sizeof(LjValues));
+
+		*version = lj_values_create(listing->shape);
+		lj_row_deform(layout, lj_row_buffer_form(&buffer, layout, row.values, row.nulls),
+					  layout->ncolumns, version->values, version->nulls);
+		listing->versions = lappend(listing->versions, version);
+		MemoryContextSwitchTo(old);
+	}
+	lj_lookup_close(&engine);
+}
+
+/*
+ * The rows that the source is asked for by a row's key, each an LjValues.  With no
+ * snapshot, they are the latest that the transaction may see.
+ */
+List *
+lj_read_versions(LjNamed *lookup, LjValues row, Snapshot snapshot)
+{
+	LjAccess access = lj_latest_access(lookup);
+	Listing listing = {&lookup->shape, row, CurrentMemoryContext};
+
+	if (lj_options(lookup)->simple)
+		return list_in_store(lj_access_store(&access), row);
+	if (snapshot == NULL)
+	{
+		CommandCounterIncrement();
+		snapshot = GetTransactionSnapshot();
+	}
+	lj_origin_read(lookup, snapshot, false, list_in_source, &listing);
+	return listing.versions;
+}
+
+/* The latest of them. */
+List *
+lj_list_versions(LjKeeper *keeper, LjValues row)
+{
+	LjVersioner *versioner = (LjVersioner *) keeper;
+	LjStore *store = trusted_store(versioner);
+
+	return store != NULL ? list_in_store(store, row)
+						 : lj_read_versions(versioner->rules.lookup, row, NULL);
 }
 
 void
@@ -271,8 +330,9 @@ lj_report_unseen_write(const LjNamed *lookup, LjValues row)
 		errhint("The transaction might succeed if it is run again."));
 }
 
-static bool
-are_same(const LjShape *shape, LjValues a, LjValues b)
+/* Bit for bit.  Either may have no values. */
+bool
+lj_are_same_rows(const LjShape *shape, LjValues a, LjValues b)
 {
 	if (a.values == NULL || b.values == NULL)
 		return a.values == b.values;
@@ -290,8 +350,9 @@ are_same(const LjShape *shape, LjValues a, LjValues b)
 
 /* Before a write.  Above READ COMMITTED, the snapshot may be older than the lock. */
 void
-lj_check_neighbours(LjVersioner *versioner, LjValues row, const LjNeighbours *seen)
+lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen)
 {
+	LjVersioner *versioner = (LjVersioner *) keeper;
 	LjNamed *lookup = versioner->rules.lookup;
 	LjNeighbours latest;
 
@@ -299,8 +360,8 @@ lj_check_neighbours(LjVersioner *versioner, LjValues row, const LjNeighbours *se
 		return;
 	CommandCounterIncrement();
 	latest = search_source(versioner, row, GetLatestSnapshot());
-	if (!are_same(&lookup->shape, seen->holding, latest.holding) ||
-		!are_same(&lookup->shape, seen->next, latest.next) ||
-		!are_same(&lookup->shape, seen->last, latest.last))
+	if (!lj_are_same_rows(&lookup->shape, seen->holding, latest.holding) ||
+		!lj_are_same_rows(&lookup->shape, seen->next, latest.next) ||
+		!lj_are_same_rows(&lookup->shape, seen->last, latest.last))
 		lj_report_unseen_write(lookup, row);
 }

@@ -190,17 +190,11 @@ kept_columns(LjNamed *lookup, LjValues row, const LjValues *present,
 	const LjDefinition *definition = &lookup->shape.definition;
 	const LjColumnRules *rules = lj_source_rules(lookup);
 	Bitmapset *kept = bms_union(omitted, rules->surrogate);
-	Bitmapset *compared = NULL;
 
 	if (present == NULL)
 		return kept;
-	for (int i = definition->nidentity; i < lookup->shape.ncolumns; i++)
-		if (!bms_is_member(i, kept) && !bms_is_member(i, definition->audit) &&
-			!bms_is_member(i, rules->generated) &&
-			!(row.nulls[i] && bms_is_member(i, rules->required)))
-			compared = bms_add_member(compared, i);
 	lj_rules_fit_given(rules, row, lookup->shape.ncolumns);
-	return lj_rules_find_change(rules, compared, row, *present)
+	return lj_rules_replace(rules, kept, row, *present)
 			   ? kept
 			   : bms_add_members(kept, definition->audit);
 }
@@ -366,13 +360,14 @@ put_sourced(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 
 /*
  * Writes a row.  With a source, the stored columns that the caller has omitted take its
- * defaults, or keep their values.
+ * defaults, or keep their values.  A row is not an inferred one unless it says so.
  */
 LjWritten
 lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only_if_new)
 {
 	LjOnDuplicate policy =
 		only_if_new ? LJ_DUPLICATE_FIRST : policy_by_order(lookup, *row);
+	int inferred = lookup->shape.definition.inferred;
 	LjWritten written;
 
 	lj_origin_check_idle(lookup);
@@ -380,6 +375,12 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 		bms_next_member(omitted, -1) < lookup->shape.definition.nidentity)
 		lj_upsert_default_identity(lookup, *row, omitted);
 	lj_check_key(lookup, *row);
+	if (inferred >= 0 && row->nulls[inferred])
+	{
+		row->values[inferred] = BoolGetDatum(false);
+		row->nulls[inferred] = false;
+		omitted = bms_del_member(bms_copy(omitted), inferred);
+	}
 	if (lj_options(lookup)->simple)
 	{
 		if (policy == LJ_DUPLICATE_LAST)
@@ -406,12 +407,27 @@ lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
 	return true;
 }
 
-/* Gives the row of that key and start these columns.  Returns false if there is none. */
+static int64
+remove_simple(LjNamed *lookup, LjValues row)
+{
+	LjStore **store = own_store(lookup);
+	int64 count = lj_store_delete_identity(*store, row.values, row.nulls);
+
+	lj_store_collect(store);
+	return count;
+}
+
+/*
+ * Gives the row of that key and start these columns.  Returns false if there is none.  A
+ * simple lookup drops a version that becomes empty, since no write could find it again.
+ */
 bool
 lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns)
 {
 	if (lj_options(lookup)->simple)
 	{
+		if (lj_shape_is_empty(&lookup->shape, row->values, row->nulls))
+			return remove_simple(lookup, *row) > 0;
 		lj_check_constraints(lookup, *row);
 		return put_simple(lookup, row, LJ_DUPLICATE_LAST) == LJ_WROTE_ANOTHER;
 	}
@@ -485,20 +501,6 @@ lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row)
 									  : delete_sourced(lookup, row);
 }
 
-static int64
-remove_identity(LjNamed *lookup, LjValues *row)
-{
-	LjStore **store;
-	int64 count;
-
-	if (!lj_options(lookup)->simple)
-		return delete_sourced(lookup, row);
-	store = own_store(lookup);
-	count = lj_store_delete_identity(*store, row->values, row->nulls);
-	lj_store_collect(store);
-	return count;
-}
-
 /* Removes every version whose range holds the point, as the source has them now. */
 static int64
 remove_versions(LjNamed *lookup, const LjProbe *probe)
@@ -541,7 +543,45 @@ lj_write_remove(LjNamed *lookup, const LjProbe *probe)
 	if (probe->point != NULL)
 		return remove_versions(lookup, probe);
 	key = lj_values_from_probe(&lookup->shape, probe);
-	return remove_identity(lookup, &key);
+	return lj_options(lookup)->simple ? remove_simple(lookup, key)
+									  : delete_sourced(lookup, &key);
+}
+
+static uint64
+write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
+{
+	uint64 count = 0;
+
+	foreach_ptr(LjValues, row, rows)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (command == CMD_INSERT)
+			count += lj_write_insert(lookup, row, NULL);
+		else if (command == CMD_UPDATE)
+			count += lj_write_change(lookup, row, NULL);
+		else
+			count += remove_simple(lookup, *row);
+	}
+	return count;
+}
+
+/*
+ * Inserts, updates or deletes many rows, each an LjValues, and returns how many it did.
+ * Those to be found have their NULLs in the same columns of the key and start.  What the
+ * lookup holds of its source is then void, as after any statement that writes that.
+ */
+uint64
+lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
+			  const Bitmapset *columns)
+{
+	uint64 count;
+
+	if (lj_options(lookup)->simple)
+		return write_simple_rows(lookup, command, rows);
+	count = lj_upsert_rows(lookup, command, rows, columns);
+	lookup->written = true;
+	lookup->write_command = lj_command_after_writes();
+	return count;
 }
 
 void

@@ -33,6 +33,8 @@ extern bool lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValu
 							const Bitmapset *columns);
 extern bool lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row);
 extern int64 lj_write_remove(LjNamed *lookup, const LjProbe *probe);
+extern uint64 lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
+							const Bitmapset *columns);
 extern void lj_write_truncate(LjNamed *lookup);
 
 #endif

@@ -1,0 +1,310 @@
+/*
+ * chunk.c
+ *		Writes a chunk of the members of a load, and finds the rows that the table
+ *refuses.
+ *
+ * A chunk is written in one subtransaction.  If that fails on some row's values, each
+ *half is tried by itself, down to a member, and then to each half of that member's rows.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "named/catalog/rights.h"
+#include "named/load/job.h"
+#include "named/write/versions.h"
+#include "source/attempt.h"
+
+/* Members that are written together. */
+typedef struct Run
+{
+	LjLoadJob *job;
+	const List *members;
+	int from;
+	int to;
+} Run;
+
+static LjMember *
+nth_member(const Run *run, int n)
+{
+	return list_nth(run->members, n);
+}
+
+static int
+compare_versions(const void *a, const void *b, void *job)
+{
+	return lj_order_by_start(job, *(LjValues *) lfirst((const ListCell *) a),
+							 *(LjValues *) lfirst((const ListCell *) b));
+}
+
+/* With no snapshot, as the latest that the transaction may see. */
+static List *
+read_member(LjLoadJob *job, const LjMember *member, Snapshot snapshot)
+{
+	List *versions = NIL;
+
+	foreach_ptr(LjValues, version, lj_read_versions(job->lookup, member->key, snapshot))
+		if (lj_have_one_key(job, member->key, *version) && lj_is_reachable(job, *version))
+			versions = lappend(versions, version);
+	if (job->versioned && versions != NIL)
+		qsort_arg(list_head(versions), list_length(versions), sizeof(ListCell),
+				  compare_versions, job);
+	return versions;
+}
+
+static bool
+are_same_versions(const LjLoadJob *job, const List *a, const List *b)
+{
+	if (list_length(a) != list_length(b))
+		return false;
+	foreach_ptr(LjValues, version, a)
+		if (!lj_are_same_rows(job->shape, *version,
+							  *(LjValues *) list_nth(b, foreach_current_index(version))))
+			return false;
+	return true;
+}
+
+/* Above READ COMMITTED, the snapshot may be older than the lock. */
+static void
+check_snapshot(const Run *run)
+{
+	LjLoadJob *job = run->job;
+	LjVisibility seen;
+	LjVisibility latest;
+
+	if (!IsolationUsesXactSnapshot() || job->definition->options.simple)
+		return;
+	CommandCounterIncrement();
+	seen = lj_visibility_of(GetTransactionSnapshot());
+	latest = lj_visibility_of(GetLatestSnapshot());
+	for (int i = run->from; i < run->to && !lj_sees_the_same(&seen, &latest); i++)
+	{
+		const LjMember *member = nth_member(run, i);
+		MemoryContext old = MemoryContextSwitchTo(job->scratch);
+
+		if (member->is_written &&
+			!are_same_versions(job, member->versions,
+							   read_member(job, member, GetLatestSnapshot())))
+			lj_report_unseen_write(job->lookup, member->key);
+		MemoryContextSwitchTo(old);
+		MemoryContextReset(job->scratch);
+	}
+}
+
+/* The table's defaults are computed as its writer. */
+static void
+write_run(void *arg)
+{
+	const Run *run = arg;
+	LjWrites writes = {0};
+	LjReaderScope scope;
+
+	lj_become_writer(run->job->definition, &scope);
+	for (int i = run->from; i < run->to; i++)
+		lj_plan_member(run->job, nth_member(run, i), &writes);
+	lj_become_caller(&scope);
+	check_snapshot(run);
+	lj_writes_make(run->job, &writes);
+}
+
+/* Returns an error that is the fault of some row, or NULL.  Any other is raised. */
+static ErrorData *
+attempt(Run *run)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin run",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	ErrorData *error = lj_attempt(write_run, run);
+
+	MemoryContextSwitchTo(old);
+	if (error == NULL)
+		MemoryContextDelete(context);
+	else if (!lj_is_fault_of_row(error, false))
+		ReThrowError(error);
+	return error;
+}
+
+/* With all else that its attempt has allocated. */
+static void
+free_error(ErrorData *error)
+{
+	MemoryContextDelete(GetMemoryChunkContext(error));
+}
+
+static ErrorData *
+attempt_member(LjLoadJob *job, LjMember *member)
+{
+	return attempt(&(Run){job, list_make1(member), 0, 1});
+}
+
+static void
+count_row(LjLoadJob *job, const LjIncoming *incoming)
+{
+	if (incoming->reason == NULL)
+	{
+		job->counts[incoming->outcome]++;
+		job->counts[LJ_UNCHANGED] += list_length(incoming->twins);
+	}
+	else
+	{
+		lj_reject_row(job, incoming->row, incoming->reason);
+		foreach_ptr(LjValues, twin, incoming->twins)
+			lj_reject_row(job, *twin, incoming->reason);
+	}
+	lj_progress_advance(&job->progress, 1 + list_length(incoming->twins));
+}
+
+static void
+count_member(LjLoadJob *job, const LjMember *member)
+{
+	job->counts[LJ_CLOSED] += member->rows == NIL && member->is_written;
+	foreach_ptr(const LjIncoming, incoming, member->rows)
+		count_row(job, incoming);
+}
+
+/* Writes some of a member's rows on top of those before, and marks the ones that fail. */
+static void
+try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
+{
+	MemoryContext outer = CurrentMemoryContext;
+	MemoryContext context =
+		AllocSetContextCreate(outer, "lookupjoin trial", ALLOCSET_DEFAULT_SIZES);
+	LjMember part = {member->key};
+	ErrorData *error;
+	bool has_failed;
+
+	MemoryContextSwitchTo(context);
+	part.versions = read_member(job, member, NULL);
+	for (int i = from; i < to; i++)
+		part.rows = lappend(part.rows, list_nth(member->rows, i));
+	error = attempt_member(job, &part);
+	has_failed = error != NULL;
+	MemoryContextSwitchTo(outer);
+	if (has_failed && to - from == 1)
+		((LjIncoming *) linitial(part.rows))->reason = lj_reason_of(job, error, -1);
+	MemoryContextDelete(context);
+	if (has_failed && to - from > 1)
+	{
+		try_rows(job, member, from, (from + to) / 2);
+		try_rows(job, member, (from + to) / 2, to);
+	}
+}
+
+static void
+try_and_undo(void *arg)
+{
+	const Run *run = arg;
+	const LjMember *member = nth_member(run, run->from);
+
+	try_rows(run->job, member, 0, list_length(member->rows));
+	ereport(ERROR, errcode(ERRCODE_SAVEPOINT_EXCEPTION),
+			errmsg_internal("undoing a trial"));
+}
+
+/*
+ * The trial is undone, and the good rows are written together.  Written in parts, they
+ * could each overwrite a type 1 column, every time that they are loaded.
+ */
+static ErrorData *
+write_good_rows(LjLoadJob *job, const LjMember *member)
+{
+	ErrorData *error =
+		lj_attempt(try_and_undo, &(Run){job, list_make1((void *) member), 0, 1});
+	LjMember good = {member->key, member->versions};
+
+	if (error->sqlerrcode != ERRCODE_SAVEPOINT_EXCEPTION)
+		ReThrowError(error);
+	foreach_ptr(LjIncoming, incoming, member->rows)
+		if (incoming->reason == NULL)
+			good.rows = lappend(good.rows, incoming);
+	return good.rows != NIL ? attempt_member(job, &good) : NULL;
+}
+
+static void
+name_member(const LjLoadJob *job, const LjMember *member, ErrorData *error)
+{
+	char *texts[LJ_MAX_KEY_COLUMNS];
+	int count = job->member_key->ncolumns;
+
+	for (int i = 0; i < count; i++)
+		texts[i] = lj_describe_value(
+			lj_column(job->definition, i)->atttypid,
+			(NullableDatum){member->key.values[i], member->key.nulls[i]});
+	error->context = psprintf("%s%s%s key %s", error->context ? error->context : "",
+							  error->context ? "\n" : "",
+							  member->rows != NIL ? "loading" : "closing the absent",
+							  lj_describe_columns(job->definition, texts, count));
+}
+
+/* Another transaction may have written it since it was read, as put() and plain SQL can.
+ */
+static ErrorData *
+catch_up(LjLoadJob *job, LjMember *member, ErrorData *error)
+{
+	while (error != NULL)
+	{
+		List *versions = read_member(job, member, NULL);
+
+		if (are_same_versions(job, versions, member->versions))
+			break;
+		member->versions = versions;
+		error = attempt_member(job, member);
+	}
+	return error;
+}
+
+/* For a member that has failed by itself.  An absent one has no row to put aside. */
+static void
+mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
+{
+	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(error));
+
+	error = catch_up(job, member, error);
+	if (error != NULL && job->rejects != NULL && list_length(member->rows) > 1)
+		error = write_good_rows(job, member);
+	if (error != NULL)
+	{
+		const char *reason;
+
+		name_member(job, member, error);
+		if (member->rows == NIL)
+			ReThrowError(error);
+		reason = lj_reason_of(job, error, -1);
+		foreach_ptr(LjIncoming, incoming, member->rows)
+			if (incoming->reason == NULL)
+				incoming->reason = reason;
+	}
+	count_member(job, member);
+	MemoryContextSwitchTo(old);
+}
+
+static void
+write_members(Run run)
+{
+	ErrorData *error = attempt(&run);
+	int middle = run.from + (run.to - run.from) / 2;
+
+	if (error == NULL)
+	{
+		for (int i = run.from; i < run.to; i++)
+			count_member(run.job, nth_member(&run, i));
+		return;
+	}
+	if (middle == run.from)
+		mend_member(run.job, nth_member(&run, run.from), error);
+	free_error(error);
+	if (middle == run.from)
+		return;
+	write_members((Run){run.job, run.members, run.from, middle});
+	write_members((Run){run.job, run.members, middle, run.to});
+}
+
+/* Also counts their rows, and puts aside those that fail. */
+void
+lj_write_chunk(LjLoadJob *job, const List *members)
+{
+	if (members != NIL)
+		write_members((Run){job, members, 0, list_length(members)});
+}

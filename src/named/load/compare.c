@@ -1,0 +1,439 @@
+/*
+ * compare.c
+ *		Finds the members that a load may have to write, and sorts them.
+ *
+ * The incoming rows go into a hash table, past which the lookup's rows are read once.  A
+ * member is "settled" if it has one incoming row, which repeats its open version, and all
+ * its other versions have ended before that row.  The rows and versions of any other
+ *member go to the sort.  Versions that have ended wait in a stash until that is known.
+ *
+ * This only saves work.  If the incoming rows do not fit in memory, all of them are
+ *sorted with all the versions, and the rules come to the same.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/xact.h"
+#include "catalog/pg_collation.h"
+#include "parser/parse_oper.h"
+#include "utils/snapmgr.h"
+
+#include "named/load/job.h"
+#include "named/rows/holding.h"
+
+/* Marks beside the LjRowKind of a member's only incoming row. */
+#define KIND_MASK 0x03
+#define REPEATS 0x04   /* an open version, which has been dropped */
+#define CONTESTED 0x08 /* by another version */
+
+typedef struct Reading
+{
+	LjLoadJob *job;
+	LjRowBlock block;
+	LjValues row;
+	LjStash *history; /* versions, with their member's group in place of a kind */
+	LjRef after;	  /* the groups that the present request is for */
+	LjRef last;
+	bool has_overlap; /* has any row got both marks? */
+} Reading;
+
+static void
+report_full(const LjLoadJob *job)
+{
+	ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("the load of lookup \"%s\" exceeds its memory limit",
+				   job->definition->name),
+			errhint("Raise its option \"memory_limit\", or set \"spill\" to true."));
+}
+
+/* By member and start.  Text that is equal only if its bytes are needs no collation. */
+static void
+begin_sort(LjLoadJob *job, int share)
+{
+	MemoryContext old = MemoryContextSwitchTo(job->context);
+	int count = job->definition->nidentity;
+	AttrNumber columns[LJ_MAX_KEY_COLUMNS];
+	Oid operators[LJ_MAX_KEY_COLUMNS];
+	Oid collations[LJ_MAX_KEY_COLUMNS];
+	bool nulls_first[LJ_MAX_KEY_COLUMNS];
+
+	for (int i = 0; i < count; i++)
+	{
+		Form_pg_attribute column = lj_column(job->definition, i);
+		LjKeyKind kind = job->shape->identity->columns[i].kind;
+		bool by_bytes = i < job->definition->nkeys && OidIsValid(column->attcollation) &&
+						(kind == LJ_KEY_VARLENA || kind == LJ_KEY_PADDED);
+
+		get_sort_group_operators(column->atttypid, true, false, false, &operators[i],
+								 NULL, NULL, NULL);
+		columns[i] = (AttrNumber) (i + 1);
+		collations[i] = by_bytes ? C_COLLATION_OID : column->attcollation;
+		nulls_first[i] = true;
+	}
+	job->sort = tuplesort_begin_heap(job->desc, count, columns, operators, collations,
+									 nulls_first, (int) (lj_job_share(job, share) / 1024),
+									 NULL, TUPLESORT_NONE);
+	MemoryContextSwitchTo(old);
+}
+
+static uint64
+sort_disk_bytes(const LjLoadJob *job)
+{
+	TuplesortInstrumentation usage;
+
+	tuplesort_get_stats(job->sort, &usage);
+	return usage.spaceType == SORT_SPACE_TYPE_DISK ? Max(usage.spaceUsed, 1) * 1024 : 0;
+}
+
+/* A stored row has only the stored columns. */
+static void
+sort_row(LjLoadJob *job, LjValues row, LjRowKind kind)
+{
+	TupleTableSlot *slot = ExecClearTuple(job->unsorted);
+	int count = kind == LJ_ROW_STORED ? job->shape->ncolumns : job->desc->natts;
+
+	memcpy(slot->tts_values, row.values, count * sizeof(Datum));
+	memcpy(slot->tts_isnull, row.nulls, count);
+	memset(slot->tts_isnull + count, true, job->desc->natts - count);
+	slot->tts_values[lj_kind_column(job)] = Int32GetDatum(kind);
+	slot->tts_isnull[lj_kind_column(job)] = false;
+	tuplesort_puttupleslot(job->sort, ExecStoreVirtualTuple(slot));
+	job->nsorted += kind == LJ_ROW_INCOMING;
+	if (!lj_shape_may_spill(job->shape) && sort_disk_bytes(job) > 0)
+		report_full(job);
+}
+
+static inline int
+marks_of(const LjLoadJob *job, const LjRow *row)
+{
+	return DatumGetInt32(lj_row_value(job->layout, row, lj_kind_column(job)));
+}
+
+/* Moves the hash table's rows to the sort, and returns how many it has left out. */
+static int64
+sort_incoming(LjLoadJob *job, bool even_settled)
+{
+	LjValues row = lj_job_create_row(job);
+	int64 settled = 0;
+
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(job->incoming, ref)) != LJ_NO_ROW;)
+	{
+		const LjRow *held = lj_table_resident(job->incoming, ref);
+		int marks = marks_of(job, held);
+
+		if ((marks & REPEATS) && !even_settled)
+		{
+			settled++;
+			continue;
+		}
+		lj_row_deform(job->layout, held, job->desc->natts, row.values, row.nulls);
+		sort_row(job, row, marks & KIND_MASK);
+	}
+	MemoryContextDelete(job->memory.context);
+	job->incoming = NULL;
+	return settled;
+}
+
+/* Once the job's rows have been laid out. */
+void
+lj_compare_begin(LjLoadJob *job)
+{
+	lj_memory_init(&job->memory, job->context, lj_job_share(job, LJ_INPUT_SHARE), false);
+	job->incoming =
+		lj_table_create(&job->memory, job->member_key, LJ_LOOKUP, job->layout);
+	job->unsorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsVirtual);
+	job->sorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsMinimalTuple);
+}
+
+void
+lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind)
+{
+	row.values[lj_kind_column(job)] = Int32GetDatum(kind);
+	row.nulls[lj_kind_column(job)] = false;
+	if (job->incoming != NULL)
+	{
+		if (likely(lj_table_append(job->incoming, row.values, row.nulls) != LJ_NO_ROW))
+			return;
+		begin_sort(job, LJ_INPUT_SHARE);
+		sort_incoming(job, true);
+	}
+	sort_row(job, row, kind);
+}
+
+static bool
+repeats(const LjLoadJob *job, LjValues row, LjValues version)
+{
+	if (job->versioned)
+		return lj_repeats_open_version(&job->rules, row, version);
+	return !lj_overwrites(job, row, version);
+}
+
+static bool
+is_history(const LjLoadJob *job, LjValues row, LjValues version)
+{
+	return job->versioned &&
+		   (lj_has_ended(job->shape, version, row.values[job->definition->start]) ||
+			lj_shape_is_empty(job->shape, version.values, version.nulls));
+}
+
+static void
+keep_history(Reading *reading, LjValues version, LjRef group)
+{
+	LjLoadJob *job = reading->job;
+	LjValues row = reading->row;
+	int count = job->shape->ncolumns;
+
+	memcpy(row.values, version.values, count * sizeof(Datum));
+	memcpy(row.nulls, version.nulls, count);
+	memset(row.nulls + count, true, job->desc->natts - count);
+	row.values[lj_kind_column(job)] = Int32GetDatum((int32) group);
+	row.nulls[lj_kind_column(job)] = false;
+	lj_stash_add(reading->history, row.values, row.nulls);
+	if (reading->history->table->pager != NULL && !lj_shape_may_spill(job->shape))
+		report_full(job);
+}
+
+static inline void
+compare_version(Reading *reading, LjValues version, LjRef group)
+{
+	LjLoadJob *job = reading->job;
+	LjRow *held = lj_table_resident(job->incoming, group);
+	int marks = marks_of(job, held);
+
+	if (held->next != group || (marks & KIND_MASK) != LJ_ROW_INCOMING)
+	{
+		sort_row(job, version, LJ_ROW_STORED);
+		return;
+	}
+	lj_row_deform(job->layout, held, job->shape->ncolumns, reading->row.values,
+				  reading->row.nulls);
+	if (repeats(job, reading->row, version))
+		marks |= REPEATS;
+	else if (is_history(job, reading->row, version))
+		keep_history(reading, version, group);
+	else
+	{
+		marks |= CONTESTED;
+		sort_row(job, version, LJ_ROW_STORED);
+	}
+	lj_row_set(job->layout, held, lj_kind_column(job), Int32GetDatum(marks));
+	reading->has_overlap |= (marks & REPEATS) && (marks & CONTESTED);
+}
+
+/* Many at a time, so that the probes wait for memory together. */
+static void
+compare_block(Reading *reading)
+{
+	LjLoadJob *job = reading->job;
+	LjRowBlock *block = &reading->block;
+	MemoryContext old = MemoryContextSwitchTo(block->context);
+	LjRef groups[LJ_PROBE_BATCH];
+
+	lj_table_find_many(job->incoming, block->values, block->nulls,
+					   block->layout->ncolumns, block->count, groups);
+	for (int i = 0; i < block->count; i++)
+		if (groups[i] > reading->after && groups[i] <= reading->last)
+			compare_version(reading, lj_block_row(block, i), groups[i]);
+		else if (job->complete)
+			sort_row(job, lj_block_row(block, i), LJ_ROW_STORED);
+	MemoryContextSwitchTo(old);
+	lj_block_reset(block);
+}
+
+static bool
+take_version(void *arg, Datum *values, bool *nulls)
+{
+	Reading *reading = arg;
+	LjLoadJob *job = reading->job;
+
+	lj_progress_advance(&job->progress, 1);
+	if (lj_key_is_void(job->member_key, nulls))
+		return true;
+	if (job->incoming == NULL)
+		sort_row(job, (LjValues){values, nulls}, LJ_ROW_STORED);
+	else if (lj_block_add(&reading->block, values, nulls))
+		compare_block(reading);
+	return true;
+}
+
+static void
+take_versions(Reading *reading, LjRequest *request)
+{
+	lj_request_each(request, take_version, reading);
+	lj_request_close(request);
+	if (reading->block.count > 0)
+		compare_block(reading);
+}
+
+/* Asks for the members after those that have been.  Returns false if there are none. */
+static bool
+ask_for_next_members(Reading *reading, LjSource *source, Snapshot snapshot)
+{
+	LjLoadJob *job = reading->job;
+	int nkeys = job->member_key->ncolumns;
+	int most =
+		(int) Min(Min(lj_source_batch_keys(source), job->incoming->nrows),
+				  lj_job_share(job, LJ_CHUNK_SHARE) / (nkeys * sizeof(NullableDatum)));
+	Datum *values = palloc((Size) most * nkeys * sizeof(Datum));
+	bool *nulls = palloc((Size) most * nkeys);
+	LjRef *groups = palloc(most * sizeof(LjRef));
+	int count = 0;
+
+	for (LjRef ref = reading->after;
+		 count < most && (ref = lj_table_scan(job->incoming, ref)) != LJ_NO_ROW;)
+	{
+		const LjRow *row = lj_table_resident(job->incoming, ref);
+		Size first = (Size) count * nkeys;
+
+		if (!row->last)
+			continue;
+		lj_row_deform(job->layout, row, nkeys, values + first, nulls + first);
+		groups[count++] = ref;
+	}
+	if (count > 0)
+	{
+		LjRequest *request = lj_request_keys(
+			source, snapshot, (LjKeys){values, nulls, count}, false, &count);
+
+		reading->last = groups[count - 1];
+		take_versions(reading, request);
+		reading->after = reading->last;
+	}
+	pfree(values);
+	pfree(nulls);
+	pfree(groups);
+	return count > 0;
+}
+
+/* Asks by key while that is cheaper than a scan, and the table is not scanned for it. */
+static void
+read_source(LjSource *source, Snapshot snapshot, void *arg)
+{
+	Reading *reading = arg;
+	LjLoadJob *job = reading->job;
+	double scanned = source->traffic.scanned;
+	bool by_key =
+		job->incoming != NULL && !job->complete && job->member_key == source->key &&
+		(double) job->incoming->nrows * LJ_LOCAL_KEY_PRICE * LJ_LOCAL_ROWS_PER_REMOTE <
+			job->progress.total;
+
+	lj_progress_report(&job->progress);
+	while (by_key && lj_source_filters(source) &&
+		   source->traffic.scanned - scanned < job->progress.total)
+		if (!ask_for_next_members(reading, source, snapshot) ||
+			reading->after == job->incoming->newest)
+			return;
+	reading->last = PG_UINT32_MAX;
+	take_versions(reading, lj_request_all(source, snapshot));
+}
+
+static void
+read_simple(Reading *reading)
+{
+	LjLoadJob *job = reading->job;
+	LjAccess access = lj_latest_access(job->lookup);
+	LjStore *store = lj_access_store(&access);
+	LjValues row = lj_values_create(job->shape);
+
+	reading->last = PG_UINT32_MAX;
+	for (LjRef ref = LJ_NO_ROW;
+		 (ref = lj_store_next(store, LJ_LATEST, ref)) != LJ_NO_ROW;)
+	{
+		LjTable *table = store->rows.table;
+
+		lj_row_deform(table->layout, lj_table_row(table, ref), job->shape->ncolumns,
+					  row.values, row.nulls);
+		if (lj_is_reachable(job, row))
+			take_version(reading, row.values, row.nulls);
+	}
+	if (reading->block.count > 0)
+		compare_block(reading);
+}
+
+static void
+read_versions(Reading *reading)
+{
+	LjLoadJob *job = reading->job;
+	bool simple = job->definition->options.simple;
+	double rows = simple ? 0 : lj_origin_estimate_rows(job->lookup);
+
+	lj_progress_start(&job->progress, lj_named_subject(job->lookup), LJ_PHASE_COMPARING,
+					  isinf(rows) ? 0 : rows);
+	if (simple)
+		read_simple(reading);
+	else
+	{
+		CommandCounterIncrement();
+		lj_origin_read(job->lookup, GetTransactionSnapshot(), false, read_source,
+					   reading);
+	}
+}
+
+static void
+sort_history(Reading *reading)
+{
+	LjLoadJob *job = reading->job;
+	LjValues row;
+
+	while (lj_stash_next(reading->history, &row.values, &row.nulls))
+	{
+		LjRef group = (LjRef) DatumGetInt32(row.values[lj_kind_column(job)]);
+
+		if (!(marks_of(job, lj_table_resident(job->incoming, group)) & REPEATS))
+			sort_row(job, row, LJ_ROW_STORED);
+	}
+}
+
+/* Returns false, with nothing sorted but the incoming rows, if versions overlap. */
+static bool
+settle_members(Reading *reading)
+{
+	LjLoadJob *job = reading->job;
+
+	begin_sort(job, LJ_SORT_SHARE);
+	lj_table_index_complete(job->incoming);
+	reading->history =
+		lj_stash_create(job->context, lj_job_share(job, LJ_HISTORY_SHARE),
+						CurrentResourceOwner, job->member_key, LJ_LOOKUP, job->layout);
+	reading->history->table->unindexed = true;
+	read_versions(reading);
+	if (reading->has_overlap)
+		tuplesort_reset(job->sort);
+	else
+		sort_history(reading);
+	lj_count(LJ_SPILLED_BYTES, lj_table_disk_bytes(reading->history->table));
+	lj_stash_destroy(&reading->history);
+	job->counts[LJ_UNCHANGED] += sort_incoming(job, reading->has_overlap);
+	return !reading->has_overlap;
+}
+
+/* After the last incoming row. */
+void
+lj_compare_finish(LjLoadJob *job)
+{
+	Reading reading = {job, .row = lj_job_create_row(job)};
+
+	lj_block_init(&reading.block, job, job->shape->layout);
+	if (job->incoming == NULL || !settle_members(&reading))
+		read_versions(&reading);
+	MemoryContextDelete(reading.block.context);
+	tuplesort_performsort(job->sort);
+	lj_count(LJ_SPILLED_BYTES, sort_disk_bytes(job));
+}
+
+/* Gets the next sorted row, which is good until the next call.  The last ends the sort.
+ */
+bool
+lj_compare_next(LjLoadJob *job, LjValues *row, LjRowKind *kind)
+{
+	if (!tuplesort_gettupleslot(job->sort, true, false, job->sorted, NULL))
+	{
+		tuplesort_end(job->sort);
+		return false;
+	}
+	slot_getallattrs(job->sorted);
+	*row = (LjValues){job->sorted->tts_values, job->sorted->tts_isnull};
+	*kind = DatumGetInt32(row->values[lj_kind_column(job)]);
+	return true;
+}

@@ -1,0 +1,205 @@
+/*
+ * job.h
+ *		One call of load(), as its steps share it.
+ *
+ * A "member" is what has one history: a key, or without versions one row of the table.
+ *
+ *	input.c		runs the query, and converts and checks its rows
+ *	compare.c	drops the members that are plainly unchanged, and sorts the rest with
+ *their versions gather.c	makes chunks of those
+ *	chunk.c		writes a chunk, and finds the rows that the table refuses
+ *	member.c	works out a member's writes, by the rules that put_version() follows
+ *	writes.c	makes them, in one statement for all that are alike
+ *
+ * The sort is why neither the order of the query's rows nor the memory limit has any
+ * bearing on the result, surrogate keys included.
+ */
+#ifndef LJ_LOAD_JOB_H
+#define LJ_LOAD_JOB_H
+
+#include "utils/tuplesort.h"
+
+#include "named/write/reject_table.h"
+#include "named/write/version_rules.h"
+
+/* The parts of the memory limit.  A chunk takes thrice its own while it is written. */
+#define LJ_INPUT_SHARE 2
+#define LJ_SORT_SHARE 4
+#define LJ_HISTORY_SHARE 8
+#define LJ_CHUNK_SHARE 16
+
+#define LJ_REJECTS_HINT "To put such rows aside, give load a table in \"rejects\"."
+
+typedef enum LjRowKind
+{
+	LJ_ROW_INCOMING,
+	LJ_ROW_REJECTED, /* only its key counts, as present */
+	LJ_ROW_STORED	 /* in the lookup */
+} LjRowKind;
+
+typedef struct LjLoadJob
+{
+	LjNamed *lookup;
+	LjShape *shape;
+	const LjDefinition *definition;
+	MemoryContext context;
+	MemoryContext scratch;
+	LjColumnRules rules;
+	Bitmapset *own_flag; /* the column of inferred_flag, if any */
+	bool versioned;
+	bool complete;
+	NullableDatum as_of;
+	LjKey *member_key;
+
+	/*
+	 * A row of the job has the stored columns, then its LjRowKind, and then those values
+	 * of the query that only the table of rejects needs.
+	 */
+	TupleDesc desc;
+	LjLayout *layout;
+
+	Oid rejects_relid;
+	LjRejectTable *rejects; /* NULL if a bad row is an error */
+	int *kept_in;			/* for each field of the query, a row's column; or -1 */
+
+	/* See compare.c. */
+	LjMemory memory;
+	LjTable *incoming;
+	Tuplesortstate *sort;
+	TupleTableSlot *unsorted;
+	TupleTableSlot *sorted;
+
+	struct ExprState **defaults; /* the table's, by stored column */
+	struct ExprContext *econtext;
+	LjProgress progress;
+	uint64 nsorted; /* incoming rows */
+	int64 counts[LJ_OUTCOME_COUNT];
+} LjLoadJob;
+
+/* Copies of some rows, to be dealt with together. */
+typedef struct LjRowBlock
+{
+	MemoryContext context;
+	const LjLayout *layout;
+	Size room; /* bytes of values that make it full */
+	Size bytes;
+	int count;
+	Datum *values;
+	bool *nulls;
+} LjRowBlock;
+
+/* A row of the query, with the others that have its key, its start and its values. */
+typedef struct LjIncoming
+{
+	LjValues row;
+	List *twins; /* each an LjValues */
+	LjOutcome outcome;
+	const char *reason; /* if it is rejected */
+} LjIncoming;
+
+/* Both lists are in order of start. */
+typedef struct LjMember
+{
+	LjValues key;
+	List *versions; /* each an LjValues */
+	List *rows;		/* each an LjIncoming; none if it is absent */
+	bool is_written;
+} LjMember;
+
+/* In the order in which they are made, so that no two versions ever overlap. */
+typedef enum LjWriteStep
+{
+	LJ_WRITE_DELETE,
+	LJ_WRITE_UPDATE,
+	LJ_WRITE_REFILL, /* an update of an empty version */
+	LJ_WRITE_INSERT,
+	LJ_WRITE_STEP_COUNT
+} LjWriteStep;
+
+typedef struct LjWrites
+{
+	List *groups[LJ_WRITE_STEP_COUNT];
+} LjWrites;
+
+static inline Size
+lj_job_share(const LjLoadJob *job, int share)
+{
+	return lj_shape_memory_limit(job->shape) / share;
+}
+
+static inline int
+lj_kind_column(const LjLoadJob *job)
+{
+	return job->shape->ncolumns;
+}
+
+static inline bool
+lj_have_one_key(const LjLoadJob *job, LjValues a, LjValues b)
+{
+	return lj_key_equal(job->member_key, LJ_LOOKUP, a.values, a.nulls, LJ_LOOKUP,
+						b.values, b.nulls);
+}
+
+static inline int
+lj_order_by_start(const LjLoadJob *job, LjValues a, LjValues b)
+{
+	int start = job->definition->start;
+
+	return lj_compare_starts(&job->shape->bounds,
+							 (NullableDatum){a.values[start], a.nulls[start]},
+							 (NullableDatum){b.values[start], b.nulls[start]});
+}
+
+/* No write finds an empty version of a simple lookup, nor is hindered by it. */
+static inline bool
+lj_is_reachable(const LjLoadJob *job, LjValues stored)
+{
+	return !job->definition->options.simple ||
+		   !lj_shape_is_empty(job->shape, stored.values, stored.nulls);
+}
+
+static inline LjValues
+lj_block_row(const LjRowBlock *block, int i)
+{
+	Size first = (Size) i * block->layout->ncolumns;
+
+	return (LjValues){block->values + first, block->nulls + first};
+}
+
+/* job.c */
+extern bool lj_overwrites(const LjLoadJob *job, LjValues row, LjValues present);
+extern LjValues lj_job_create_row(const LjLoadJob *job);
+extern void lj_block_init(LjRowBlock *block, const LjLoadJob *job,
+						  const LjLayout *layout);
+extern bool lj_block_add(LjRowBlock *block, const Datum *values, const bool *nulls);
+extern void lj_block_reset(LjRowBlock *block);
+
+/* rejects.c */
+extern bool lj_is_fault_of_row(const ErrorData *error, bool in_conversion);
+extern const char *lj_reason_of(const LjLoadJob *job, ErrorData *error, int column);
+extern void lj_reject_row(LjLoadJob *job, LjValues row, const char *reason);
+
+/* input.c */
+extern void lj_read_input(LjLoadJob *job, const char *query);
+
+/* compare.c */
+extern void lj_compare_begin(LjLoadJob *job);
+extern void lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind);
+extern void lj_compare_finish(LjLoadJob *job);
+extern bool lj_compare_next(LjLoadJob *job, LjValues *row, LjRowKind *kind);
+
+/* gather.c */
+extern void lj_write_sorted(LjLoadJob *job);
+
+/* chunk.c */
+extern void lj_write_chunk(LjLoadJob *job, const List *members);
+
+/* member.c */
+extern void lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes);
+
+/* writes.c */
+extern void lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step,
+						  LjValues *row, Bitmapset *columns);
+extern void lj_writes_make(const LjLoadJob *job, const LjWrites *writes);
+
+#endif

@@ -1,0 +1,145 @@
+/*
+ * load.c
+ *		Writes the rows of a query into a named lookup.  job.h lists the steps.
+ *
+ * The lock of version_search.c is taken before the query runs, so that both it and the
+ * comparison see what an earlier load has left.  Nothing needs undoing after an error.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "utils/memutils.h"
+
+#include "named/catalog/conversion.h"
+#include "named/catalog/rights.h"
+#include "named/load/job.h"
+#include "named/load/load.h"
+#include "named/write/write.h"
+
+static void
+check_call(const LjNamed *lookup, const LjLoadCall *call)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	if (lj_keeps_versions(definition))
+	{
+		lj_check_versioned(lookup, "load");
+		if (call->complete && call->as_of.isnull)
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"complete\" needs \"as_of\" for lookup \"%s\"",
+					   definition->name),
+				errhint(
+					"Give the point at which absent members end, such as current_date."));
+	}
+	else if (call->complete && definition->nkeys > 0 && definition->start >= 0 &&
+			 !definition->options.by_prefix)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("\"complete\" cannot be used on lookup \"%s\"", definition->name),
+				errdetail("Its \"range\" has no end column in which to close a member."));
+}
+
+static void
+take_as_of(LjLoadJob *job, const LjLoadCall *call)
+{
+	LjValues row = lj_values_create(job->shape);
+	int start = job->definition->start;
+
+	job->as_of.isnull = call->as_of.isnull || start < 0;
+	if (job->as_of.isnull)
+		return;
+	job->as_of.value = lj_assign_point(&job->rules, call->as_of_type, call->as_of.value);
+	row.values[start] = job->as_of.value;
+	row.nulls[start] = false;
+	lj_check_start(job->shape, row);
+}
+
+static void
+compile_defaults(LjLoadJob *job)
+{
+	LjReaderScope scope;
+
+	job->defaults = palloc0(job->shape->ncolumns * sizeof(ExprState *));
+	lj_become_reader(job->definition, &scope);
+	for (int i = job->definition->nidentity; i < job->shape->ncolumns; i++)
+	{
+		Node *value = job->rules.columns[i].default_value;
+
+		if (value != NULL)
+			job->defaults[i] =
+				lj_operand_compile(lj_convert_column(job->definition, i, value));
+	}
+	lj_become_caller(&scope);
+}
+
+static void
+init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	*job = (LjLoadJob){lookup,
+					   &lookup->shape,
+					   definition,
+					   CurrentMemoryContext,
+					   AllocSetContextCreate(CurrentMemoryContext, "lookupjoin member",
+											 ALLOCSET_DEFAULT_SIZES),
+					   .versioned = lj_keeps_versions(definition),
+					   .complete = call->complete,
+					   .rejects_relid = call->rejects,
+					   .econtext = lj_operand_context()};
+	job->member_key =
+		job->versioned || definition->start < 0 ? job->shape->key : job->shape->identity;
+	if (definition->inferred >= 0)
+		job->own_flag = bms_make_singleton(definition->inferred);
+	if (OidIsValid(call->rejects))
+		job->rejects = lj_rejects_create(job->context);
+	lj_rules_init(&job->rules, lookup);
+	compile_defaults(job);
+	take_as_of(job, call);
+}
+
+static void
+name_lookup(void *name)
+{
+	errcontext("load of lookup \"%s\"", (const char *) name);
+}
+
+/* Fills in the counts, by LjOutcome.  The caller has checked the privileges. */
+void
+lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCOME_COUNT])
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	ErrorContextCallback errors = {error_context_stack, name_lookup, definition->name};
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin load",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	Relation source = NULL;
+	Relation own;
+	LjLoadJob job;
+
+	check_stack_depth();
+	check_call(lookup, call);
+	lj_origin_check_idle(lookup);
+
+	/* While they are open, neither the query nor a trigger can alter them. */
+	own = table_open(definition->relid, NoLock);
+	if (!definition->options.simple)
+	{
+		lj_lock_writers(lookup, "load()");
+		source = table_open(lookup->origin.relid, RowExclusiveLock);
+	}
+	error_context_stack = &errors;
+	init_job(&job, lookup, call);
+	lj_read_input(&job, call->query);
+	lj_compare_finish(&job);
+	lj_write_sorted(&job);
+	lj_progress_end(&job.progress);
+	error_context_stack = errors.previous;
+
+	memcpy(counts, job.counts, sizeof(job.counts));
+	if (source != NULL)
+		table_close(source, NoLock);
+	table_close(own, NoLock);
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(context);
+}

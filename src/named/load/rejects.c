@@ -1,0 +1,130 @@
+/*
+ * rejects.c
+ *		Decides whether an error is a row's own fault, and puts such a row aside.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_index.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/syscache.h"
+
+#include "named/load/job.h"
+
+/*
+ * Any other error would meet every row, or is the server's.  Some types report bad input
+ * as a syntax error, an unknown name or an unsupported feature.
+ */
+bool
+lj_is_fault_of_row(const ErrorData *error, bool in_conversion)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+		category == ERRCODE_FEATURE_NOT_SUPPORTED)
+		return in_conversion && error->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE;
+	return category == ERRCODE_DATA_EXCEPTION ||
+		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+}
+
+/* The columns in an array of a catalog's row.  An index has 0 for an expression. */
+static List *
+columns_in_catalog(int cache, Oid object, AttrNumber array, Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(object));
+	List *names = NIL;
+	ArrayType *numbers;
+	Datum value;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		return NIL;
+	value = SysCacheGetAttr(cache, tuple, array, &isnull);
+	numbers = isnull ? NULL : DatumGetArrayTypeP(value);
+	for (int i = 0; numbers != NULL && i < ARR_DIMS(numbers)[0]; i++)
+	{
+		char *name = get_attname(relid, ((int16 *) ARR_DATA_PTR(numbers))[i], true);
+
+		if (name != NULL)
+			names = lappend(names, name);
+	}
+	ReleaseSysCache(tuple);
+	return names;
+}
+
+/* Those of the constraint or unique index that an error names. */
+static List *
+constrained_columns(const ErrorData *error)
+{
+	Oid schema;
+	Oid relid;
+	Oid constraint;
+
+	if (error->schema_name == NULL || error->table_name == NULL ||
+		error->constraint_name == NULL)
+		return NIL;
+	schema = get_namespace_oid(error->schema_name, true);
+	relid = get_relname_relid(error->table_name, schema);
+	constraint = get_relation_constraint_oid(relid, error->constraint_name, true);
+	if (OidIsValid(constraint))
+		return columns_in_catalog(CONSTROID, constraint, Anum_pg_constraint_conkey,
+								  relid);
+	return columns_in_catalog(INDEXRELID,
+							  get_relname_relid(error->constraint_name, schema),
+							  Anum_pg_index_indkey, relid);
+}
+
+/*
+ * An error's message, after the stored column that it is about; with -1, after those that
+ * it points to.  Without a table of rejects, this raises the error instead.
+ */
+const char *
+lj_reason_of(const LjLoadJob *job, ErrorData *error, int column)
+{
+	List *names = column >= 0
+					  ? list_make1(NameStr(lj_column(job->definition, column)->attname))
+					  : constrained_columns(error);
+	StringInfoData reason;
+
+	initStringInfo(&reason);
+	foreach_ptr(const char, name, names)
+		appendStringInfo(&reason, "%s\"%s\"",
+						 reason.len > 0			   ? ", "
+						 : list_length(names) == 1 ? "column "
+												   : "columns ",
+						 name);
+	appendStringInfo(&reason, "%s%s", names != NIL ? ": " : "", error->message);
+	if (job->rejects != NULL)
+		return pstrdup(reason.data);
+	error->message = reason.data;
+	if (error->hint == NULL)
+		error->hint = LJ_REJECTS_HINT;
+	ReThrowError(error);
+}
+
+/* With the values that the query gave. */
+void
+lj_reject_row(LjLoadJob *job, LjValues row, const char *reason)
+{
+	int nfields = job->rejects->nfields;
+	Datum *values = palloc0((nfields + 1) * sizeof(Datum));
+	bool *nulls = palloc0((nfields + 1) * sizeof(bool));
+
+	for (int i = 0; i < nfields; i++)
+	{
+		nulls[i] = job->kept_in[i] < 0 || row.nulls[job->kept_in[i]];
+		if (!nulls[i])
+			values[i] = row.values[job->kept_in[i]];
+	}
+	values[nfields] = CStringGetTextDatum(reason);
+	lj_rejects_insert(job->rejects, values, nulls);
+	job->counts[LJ_REJECTED]++;
+	pfree(DatumGetPointer(values[nfields]));
+	pfree(values);
+	pfree(nulls);
+}

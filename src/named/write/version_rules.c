@@ -1,0 +1,554 @@
+/*
+ * version_rules.c
+ *		What an incoming row does to the versions of its key.
+ *
+ * These are the rules of put_version(), load(), end_version() and get_or_infer().  They
+ * read and write through a keeper, and know nothing of tables or locks.
+ *
+ * A version is ended, and loses the current flag, before the next one is inserted.  So an
+ * exclusion constraint, or a unique index on the flagged rows, holds after each write.
+ *
+ * Under "confirmed_at" a version knows the latest start at which its values were seen.  A
+ * row before that is late: it holds only until then, when the version's values resume.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+
+#include "named/write/version_rules.h"
+
+/* One call. */
+typedef struct Put
+{
+	LjKeeper *keeper;
+	const LjColumnRules *rules;
+	LjShape *shape;
+	const LjDefinition *definition;
+	LjValues row;
+	LjNeighbours found;
+} Put;
+
+/* Each takes its step as an integer. */
+static PGFunction
+choose_subtraction(const LjDefinition *definition, const char *function)
+{
+	switch (lj_start_type(definition))
+	{
+		case DATEOID:
+			return date_mii;
+		case INT2OID:
+			return int2mi;
+		case INT4OID:
+			return int4mi;
+		case INT8OID:
+			return int84mi;
+		default:
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s cannot end a version of lookup \"%s\" inclusively", function,
+					   definition->name),
+				errdetail("A value of type %s has none just before it.",
+						  format_type_be(lj_start_type(definition))),
+				errhint("Use dates or integers, or leave out the option \"range_end\"."));
+	}
+	pg_unreachable();
+}
+
+/* The end of a version that is followed by one with this start.  Others have checked. */
+NullableDatum
+lj_end_before(const LjDefinition *definition, Datum start)
+{
+	if (definition->options.inclusive_end)
+		start = DirectFunctionCall2(choose_subtraction(definition, "get_or_put"), start,
+									Int32GetDatum(1));
+	return (NullableDatum){start};
+}
+
+/* Raises an error unless a function that keeps versions can be used on the lookup. */
+void
+lj_check_versioned(const LjNamed *lookup, const char *function)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	if (!lj_keeps_versions(definition))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("%s cannot be used on lookup \"%s\"", function, definition->name),
+			errhint("It needs a \"key\", and a start and an end column as \"range\"."));
+	if (definition->options.inclusive_end)
+		choose_subtraction(definition, function);
+}
+
+static inline void
+set_value(LjValues row, int column, NullableDatum value)
+{
+	row.values[column] = value.value;
+	row.nulls[column] = value.isnull;
+}
+
+static inline NullableDatum
+value_of(LjValues row, int column)
+{
+	return (NullableDatum){row.values[column], row.nulls[column]};
+}
+
+static void
+copy_columns(LjValues to, LjValues from, const Bitmapset *columns)
+{
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
+		set_value(to, i, value_of(from, i));
+}
+
+static inline void
+set_flag(LjValues row, int column, bool value)
+{
+	if (column >= 0)
+		set_value(row, column, (NullableDatum){BoolGetDatum(value)});
+}
+
+static inline int
+compare_to_start(LjShape *shape, NullableDatum value, LjValues row)
+{
+	return lj_compare_starts(&shape->bounds, value,
+							 value_of(row, shape->definition.start));
+}
+
+/* Is a point at or past an end, which is not NULL? */
+static inline bool
+is_past(LjShape *shape, Datum point, Datum end)
+{
+	return ApplySortComparator(point, false, end, false, &shape->bounds.order[LJ_END]) >=
+		   shape->definition.options.inclusive_end;
+}
+
+bool
+lj_has_ended(LjShape *shape, LjValues version, Datum point)
+{
+	int end = shape->definition.end;
+
+	return !version.nulls[end] && is_past(shape, point, version.values[end]);
+}
+
+bool
+lj_is_open(LjShape *shape, LjValues version)
+{
+	NullableDatum end = value_of(version, shape->definition.end);
+
+	return end.isnull || (!shape->open_end.isnull &&
+						  lj_compare_starts(&shape->bounds, end, shape->open_end) >= 0);
+}
+
+bool
+lj_is_valid_start(LjShape *shape, LjValues row)
+{
+	int start = shape->definition.start;
+
+	return !row.nulls[start] &&
+		   (shape->open_end.isnull ||
+			!is_past(shape, row.values[start], shape->open_end.value));
+}
+
+void
+lj_check_start(LjShape *shape, LjValues row)
+{
+	const LjDefinition *definition = &shape->definition;
+	const char *name = NameStr(lj_column(definition, definition->start)->attname);
+
+	if (row.nulls[definition->start])
+		ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+				errmsg("null value in start column \"%s\" of lookup \"%s\"", name,
+					   definition->name));
+	if (!lj_is_valid_start(shape, row))
+		ereport(
+			ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg(
+				"value in start column \"%s\" of lookup \"%s\" is past its \"open_end\"",
+				name, definition->name));
+}
+
+static void
+find(Put *put)
+{
+	put->found = put->keeper->find(put->keeper, put->row);
+}
+
+static Put
+start_put(LjKeeper *keeper, LjValues row)
+{
+	LjShape *shape = &keeper->rules->lookup->shape;
+	Put put = {keeper, keeper->rules, shape, &shape->definition, row};
+
+	find(&put);
+	return put;
+}
+
+static void
+verify(const Put *put)
+{
+	if (put->keeper->verify != NULL)
+		put->keeper->verify(put->keeper, put->row, &put->found);
+}
+
+static void
+change(const Put *put, LjValues *version, const Bitmapset *columns)
+{
+	put->keeper->change(put->keeper, version, columns);
+}
+
+/* Of these columns, those that the row replaces in a version: not its surrogate key. */
+static Bitmapset *
+replaced_columns(const Put *put, const Bitmapset *columns, const Bitmapset *kept_if_null)
+{
+	Bitmapset *replaced = bms_del_members(bms_difference(columns, put->rules->generated),
+										  put->rules->surrogate);
+
+	for (int i = -1; (i = bms_next_member(kept_if_null, i)) >= 0;)
+		if (put->row.nulls[i])
+			replaced = bms_del_member(replaced, i);
+	return replaced;
+}
+
+/* Gives a version these of the row's columns, and with them its audit ones. */
+static void
+change_values(const Put *put, LjValues *version, const Bitmapset *columns)
+{
+	Bitmapset *written = bms_add_members(
+		replaced_columns(put, put->rules->audit, put->rules->required), columns);
+
+	copy_columns(*version, put->row, written);
+	change(put, version, written);
+}
+
+/* Is the row before the latest start at which a version's values were seen? */
+static bool
+precedes_confirmation(const Put *put, LjValues version)
+{
+	int confirmed = put->definition->confirmed;
+
+	return confirmed >= 0 && version.values != NULL && !version.nulls[confirmed] &&
+		   compare_to_start(put->shape, value_of(version, confirmed), put->row) > 0;
+}
+
+/* Is it after that? */
+static bool
+follows_confirmation(LjShape *shape, LjValues row, LjValues version)
+{
+	int confirmed = shape->definition.confirmed;
+
+	return confirmed >= 0 &&
+		   compare_to_start(shape, value_of(version, confirmed), row) < 0;
+}
+
+/* For a row that equals the version that holds its start. */
+static void
+confirm(Put *put)
+{
+	int confirmed = put->definition->confirmed;
+	LjValues *version = &put->found.holding;
+
+	if (!follows_confirmation(put->shape, put->row, *version))
+		return;
+	verify(put);
+	set_value(*version, confirmed, value_of(put->row, confirmed));
+	change(put, version, bms_make_singleton(confirmed));
+}
+
+/* Puts the row's type 1 values in all versions of its key. */
+static void
+overwrite(Put *put)
+{
+	Bitmapset *columns =
+		replaced_columns(put, put->rules->overwritten, put->rules->varying);
+
+	foreach_ptr(LjValues, version, put->keeper->list(put->keeper, put->row))
+	{
+		if (!lj_rules_find_change(put->rules, columns, put->row, *version) ||
+			(put->definition->options.simple &&
+			 lj_shape_is_empty(put->shape, version->values, version->nulls)))
+			continue;
+		change_values(put, version, columns);
+	}
+	find(put);
+}
+
+/* Ends the version that holds the row's start, and takes the flag from the last one. */
+static void
+make_room(Put *put)
+{
+	const LjDefinition *definition = put->definition;
+	LjValues version = put->found.holding;
+	Bitmapset *columns = NULL;
+
+	if (version.values != NULL)
+	{
+		set_value(version, definition->end,
+				  lj_end_before(definition, put->row.values[definition->start]));
+		columns = bms_make_singleton(definition->end);
+		if (definition->confirmed >= 0 &&
+			compare_to_start(put->shape, value_of(version, definition->confirmed),
+							 put->row) >= 0)
+		{
+			set_value(version, definition->confirmed,
+					  value_of(version, definition->start));
+			columns = bms_add_member(columns, definition->confirmed);
+		}
+	}
+	else
+		version = put->found.last;
+	if (version.values != NULL && put->found.next.values == NULL &&
+		(lj_has_flag(version, definition->flag) ||
+		 (definition->flag >= 0 && version.nulls[definition->flag])))
+	{
+		set_flag(version, definition->flag, false);
+		columns = bms_add_member(columns, definition->flag);
+	}
+	if (columns != NULL)
+		change(put, &version, columns);
+}
+
+static NullableDatum
+choose_end(const Put *put)
+{
+	LjValues next = put->found.next;
+
+	if (put->found.holding.values != NULL)
+		return value_of(put->found.holding, put->definition->end);
+	if (next.values != NULL)
+		return lj_end_before(put->definition, next.values[put->definition->start]);
+	return put->shape->open_end;
+}
+
+/* Will the row be the current version?  Not if it lies in one that has been closed. */
+static bool
+becomes_current(const Put *put)
+{
+	LjValues holding = put->found.holding;
+
+	return put->found.next.values == NULL &&
+		   (holding.values == NULL || lj_has_flag(holding, put->definition->flag) ||
+			lj_is_open(put->shape, holding));
+}
+
+/* Gives the row what it takes from other versions.  Returns what is left to the table. */
+static const Bitmapset *
+inherit_values(Put *put)
+{
+	const LjColumnRules *rules = put->rules;
+	LjNeighbours found = put->found;
+	const Bitmapset *overwritten = put->definition->overwritten;
+
+	if (found.last.values == NULL)
+		return bms_union(rules->generated, rules->omitted);
+	copy_columns(put->row, found.holding.values != NULL ? found.holding : found.last,
+				 rules->carried);
+	for (int i = -1; (i = bms_next_member(overwritten, i)) >= 0;)
+		if (!bms_is_member(i, rules->generated))
+			set_value(put->row, i, value_of(found.last, i));
+	return bms_add_members(bms_difference(rules->omitted, rules->carried),
+						   rules->generated);
+}
+
+/* The table's unique index counts an empty version too, which then becomes the row. */
+static void
+insert(Put *put, const Bitmapset *defaulted)
+{
+	Bitmapset *columns;
+
+	if (put->keeper->insert(put->keeper, &put->row, defaulted))
+		return;
+	columns = bms_add_range(NULL, put->definition->end, put->shape->ncolumns - 1);
+	change(put, &put->row,
+		   replaced_columns(put, bms_del_members(columns, defaulted), put->rules->drawn));
+}
+
+static LjValues
+add_version(Put *put)
+{
+	const Bitmapset *defaulted = inherit_values(put);
+
+	set_value(put->row, put->definition->end, choose_end(put));
+	set_flag(put->row, put->definition->flag, becomes_current(put));
+	make_room(put);
+	insert(put, defaulted);
+	return put->row;
+}
+
+static LjValues
+replace_version(Put *put)
+{
+	Bitmapset *columns = replaced_columns(put, put->rules->tracked, put->rules->drawn);
+
+	if (put->definition->confirmed >= 0)
+		columns = bms_add_member(columns, put->definition->confirmed);
+	if (lj_has_flag(put->found.holding, put->definition->inferred))
+		columns = bms_add_member(columns, put->definition->inferred);
+	change_values(put, &put->found.holding, columns);
+	return put->found.holding;
+}
+
+/* Was the version that holds the row's start seen again later, and before its end? */
+static bool
+is_interrupted(const Put *put)
+{
+	LjValues version = put->found.holding;
+
+	return precedes_confirmation(put, version) &&
+		   !lj_has_ended(put->shape, version, version.values[put->definition->confirmed]);
+}
+
+/* Splits that version where it was last seen, so that its values resume there. */
+static void
+resume_version(Put *put)
+{
+	const LjDefinition *definition = put->definition;
+	LjShape *shape = put->shape;
+	Put resumed = *put;
+
+	resumed.row = lj_values_create(shape);
+	copy_columns(resumed.row, put->found.holding,
+				 bms_add_range(NULL, 0, shape->ncolumns - 1));
+	copy_columns(resumed.row, put->row, definition->audit);
+	set_value(resumed.row, definition->start,
+			  value_of(put->found.holding, definition->confirmed));
+	for (int i = 0; i < shape->ncolumns; i++)
+		resumed.row.nulls[i] |= bms_is_member(i, put->rules->surrogate) ||
+								bms_is_member(i, put->rules->generated);
+	add_version(&resumed);
+	find(put);
+}
+
+static bool
+differs(const LjColumnRules *rules, LjValues row, LjValues version)
+{
+	return lj_has_flag(version, rules->lookup->shape.definition.inferred) ||
+		   lj_rules_find_change(rules, rules->tracked, row, version);
+}
+
+/*
+ * Would lj_apply_version() write nothing, if this were the key's last version?  That is
+ * most rows of a load, which needs no other version to tell.
+ */
+bool
+lj_repeats_open_version(const LjColumnRules *rules, LjValues row, LjValues version)
+{
+	LjShape *shape = &rules->lookup->shape;
+
+	return lj_is_open(shape, version) &&
+		   compare_to_start(shape, value_of(version, shape->definition.start), row) <=
+			   0 &&
+		   !differs(rules, row, version) &&
+		   !lj_rules_find_change(rules, rules->overwritten, row, version) &&
+		   !follows_confirmation(shape, row, version);
+}
+
+/* For a row whose values no version has at its start. */
+static LjOutcome
+start_version(Put *put, LjValues *result)
+{
+	LjValues *holding = &put->found.holding;
+	bool is_new = put->found.last.values == NULL;
+
+	if (is_interrupted(put))
+		resume_version(put);
+	if (holding->values != NULL &&
+		(lj_has_flag(*holding, put->definition->inferred) ||
+		 compare_to_start(put->shape, value_of(*holding, put->definition->start),
+						  put->row) == 0))
+	{
+		*result = replace_version(put);
+		return LJ_OVERWRITTEN;
+	}
+	*result = add_version(put);
+	return is_new ? LJ_INSERTED : LJ_VERSIONED;
+}
+
+/*
+ * Makes a row's values valid from its start, and leaves in *row the version that is then
+ * in force there.  The row has been fitted and checked.  Its type 1 values need not be
+ * written if those of a later row are to follow.
+ */
+LjOutcome
+lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
+{
+	Put put = start_put(keeper, *row);
+	const LjDefinition *definition = put.definition;
+	LjNeighbours *found = &put.found;
+	bool is_change =
+		found->holding.values == NULL || differs(put.rules, *row, found->holding);
+	bool overwrites =
+		may_overwrite && found->next.values == NULL && found->last.values != NULL &&
+		!precedes_confirmation(&put, found->last) &&
+		lj_rules_find_change(put.rules, put.rules->overwritten, *row, found->last);
+
+	if (definition->confirmed >= 0)
+		set_value(*row, definition->confirmed, value_of(*row, definition->start));
+	set_flag(*row, definition->inferred, false);
+	if (is_change || overwrites)
+		verify(&put);
+	if (overwrites)
+		overwrite(&put);
+	if (is_change || found->holding.values == NULL)
+		return start_version(&put, row);
+	confirm(&put);
+	*row = found->holding;
+	return overwrites ? LJ_OVERWRITTEN : LJ_UNCHANGED;
+}
+
+/*
+ * Ends the version that holds a row's start there, and returns whether there was one.
+ * Only the row's key and start count.
+ */
+bool
+lj_apply_end(LjKeeper *keeper, LjValues row)
+{
+	Put put = start_put(keeper, row);
+
+	verify(&put);
+	if (put.found.holding.values == NULL)
+		return false;
+	copy_columns(row, put.found.holding, put.definition->audit);
+	if (is_interrupted(&put))
+		resume_version(&put);
+	make_room(&put);
+	return true;
+}
+
+/* The start of a version that is valid at all times: NULL for a type that has no least.
+ */
+static NullableDatum
+earliest_start(const LjDefinition *definition)
+{
+	Oid type = lj_start_type(definition);
+	const char *least =
+		type == INT2OID	  ? "-32768"
+		: type == INT4OID ? "-2147483648"
+		: type == INT8OID ? "-9223372036854775808"
+		: type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID ? "-infinity"
+																			: NULL;
+
+	return (NullableDatum){least != NULL ? lj_read_open_end(least, type, -1) : 0,
+						   least == NULL};
+}
+
+/* Unless its key has a version, makes a row the one for all times.  NULLs are defaults.
+ */
+void
+lj_apply_inferred(LjKeeper *keeper, LjValues row)
+{
+	LjShape *shape = &keeper->rules->lookup->shape;
+	const LjDefinition *definition = &shape->definition;
+	Put put;
+
+	set_value(row, definition->start, earliest_start(definition));
+	put = start_put(keeper, row);
+	verify(&put);
+	if (put.found.last.values != NULL)
+		return;
+	set_value(row, definition->end, shape->open_end);
+	set_flag(row, definition->flag, true);
+	set_flag(row, definition->inferred, true);
+	if (definition->confirmed >= 0)
+		set_value(row, definition->confirmed, value_of(row, definition->start));
+	insert(&put, lj_null_columns(row, definition->end + 1, shape->ncolumns));
+}
