@@ -6,6 +6,9 @@ import zlib
 
 import psycopg2
 import pytest
+from joins import need_wrapper
+
+from harness.mariadb import mariadb
 
 BLANKS = (
     "\t\n\v\f\r \x85\xa0\u1680"
@@ -356,6 +359,32 @@ def test_a_remote_index_on_the_cleaning_is_used(server, database):
     )
     assert db.value("SELECT (get(NULL::l, 'k7 ')).k") == "K7"
     assert "using cleaned" in server.read_log()
+
+
+def test_mysql_is_asked_by_key_unless_that_is_trimmed(db):
+    need_wrapper(db, "mysql_fdw")
+    with mariadb() as maria:
+        maria.run(
+            """CREATE TABLE source (k varchar(9)) COLLATE utf8mb4_bin
+                SELECT concat(if(seq % 2, 'Tea', ' tea'), seq) AS k FROM seq_1_to_3000"""
+        )
+        maria.declare(db, "maria")
+        db.run(
+            """CREATE EXTENSION lookupjoin; SET search_path = public, lookupjoin;
+            CREATE FOREIGN TABLE source (k varchar(9)) SERVER maria
+                OPTIONS (dbname 'test')"""
+        )
+        found = "SELECT (get(NULL::l, k)).k FROM unnest('{tEa7,tea8}'::text[]) k"
+        for steps, rows, traffic in (
+            ("upper", [("TEA7",), (None,)], (1, 0)),
+            ("trim, upper", [("TEA7",), ("TEA8",)], (3000, 1)),
+        ):
+            db.run(
+                """SELECT reset_stats(), create_lookup('l', 'k', 'source',
+                    mode => 'cached', clean_key => %s, replace => true)""",
+                steps,
+            )
+            assert db.run(found) == rows and fetched(db) == traffic
 
 
 @pytest.mark.parametrize("mode", ["cached", "reload", "auto"])
