@@ -26,6 +26,7 @@
 #include "named/catalog/definition.h"
 #include "named/catalog/rights.h"
 #include "shorthand.h"
+#include "source/remote.h"
 
 #define MAX_KEY_BYTES_SHOWN 200
 
@@ -307,12 +308,29 @@ check_column_types(const LjDefinition *definition)
 			errhint("Declare both with one type; the source's values are converted."));
 }
 
+static bool
+is_prefix_type(Oid type)
+{
+	return OidIsValid(type) && lj_is_string_type(getBaseType(type));
+}
+
+/* Those of a lookup that exists.  The type of a prefix decides how it can be asked for.
+ */
+void
+lj_read_options(Oid relid, LjOptions *options)
+{
+	lj_parse_options(GetForeignTable(relid)->options, options);
+	if (options->by_prefix && options->key == NIL &&
+		is_prefix_type(get_atttype(relid, get_attnum(relid, linitial(options->range)))))
+		lj_options_ask_prefixes(options);
+}
+
 static void
 find_prefix_kind(LjDefinition *definition)
 {
 	Oid type = definition->options.by_prefix ? lj_start_type(definition) : InvalidOid;
 
-	definition->text_prefix = type == TEXTOID || type == VARCHAROID;
+	definition->text_prefix = is_prefix_type(type);
 	if (OidIsValid(type) && !definition->text_prefix && type != INETOID &&
 		type != CIDROID)
 		ereport(
@@ -382,7 +400,7 @@ lj_define(Relation relation, LjDefinition *definition)
 	definition->by_caller = false;
 	definition->attributes = CreateTupleDescCopy(RelationGetDescr(relation));
 
-	lj_parse_options(GetForeignTable(definition->relid)->options, options);
+	lj_read_options(definition->relid, options);
 	if (options->search_path == NULL)
 		options->search_path =
 			quote_identifier(get_namespace_name_or_temp(RelationGetNamespace(relation)));

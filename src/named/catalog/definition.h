@@ -47,6 +47,7 @@ typedef struct LjDefinition
 
 extern bool lj_is_lookup(Oid relid);
 extern bool lj_is_shared_lookup(Oid relid);
+extern void lj_read_options(Oid relid, LjOptions *options);
 extern void lj_define(Relation relation, LjDefinition *definition);
 extern Oid lj_start_type(const LjDefinition *definition);
 extern void lj_definition_take_name(LjDefinition *definition, Relation relation);

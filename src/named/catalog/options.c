@@ -380,8 +380,9 @@ default_mode(const LjOptions *options)
 {
 	if (options->per_key)
 		return LJ_MODE_CACHED;
-	return options->simple || options->key == NIL || options->shared ||
-				   options->changed_at != NIL || options->keeps_on_error
+	return options->simple || (options->key == NIL && !options->asks_prefixes) ||
+				   options->shared || options->changed_at != NIL ||
+				   options->keeps_on_error
 			   ? LJ_MODE_ONCE
 			   : LJ_MODE_AUTO;
 }
@@ -507,6 +508,15 @@ lj_parse_options(List *defelems, LjOptions *options)
 
 	refuse_contradictions(values, options);
 	refuse_odd_freshness(options);
+}
+
+/* For a lookup without a key, whose prefix has turned out to be a text. */
+void
+lj_options_ask_prefixes(LjOptions *options)
+{
+	options->asks_prefixes = true;
+	if (!options->mode_given)
+		options->mode = default_mode(options);
 }
 
 /* For the options of any foreign table, which it does not check. */

@@ -39,8 +39,9 @@ typedef struct LjOptions
 	List *key;	 /* column names, as C strings */
 	List *range; /* none, the start, or the start and the end */
 	bool inclusive_end;
-	bool by_prefix; /* is the range a network, or the first part of a text? */
-	bool trims;		/* this and the next are "clean_key" */
+	bool by_prefix;		/* is the range a network, or the first part of a text? */
+	bool asks_prefixes; /* of a text, in place of a key?  See lj_read_options(). */
+	bool trims;			/* this and the next are "clean_key" */
 	LjLetterCase letter_case;
 	List *overwrite;
 	const char *open_end;
@@ -140,6 +141,7 @@ typedef enum LjOptionId
 extern const char *const lj_option_names[];
 
 extern void lj_parse_options(List *defelems, LjOptions *options);
+extern void lj_options_ask_prefixes(LjOptions *options);
 extern bool lj_options_are_shared(List *defelems);
 extern const char *lj_options_mode_name(const LjOptions *options);
 extern char *lj_spell_ttl(const char *value);

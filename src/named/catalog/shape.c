@@ -166,8 +166,7 @@ lj_shape_init(LjShape *shape, Relation relation)
 	shape->row_order = make_row_order(definition);
 	shape->key = make_key(shape, definition->nkeys);
 	shape->identity = make_key(shape, definition->nidentity);
-	shape->asked =
-		definition->text_prefix && definition->nkeys == 0 ? shape->identity : shape->key;
+	shape->asked = definition->options.asks_prefixes ? shape->identity : shape->key;
 	if (definition->start >= 0)
 		prepare_order(shape);
 	shape->open_end.isnull = definition->options.open_end == NULL;

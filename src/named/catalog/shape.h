@@ -36,12 +36,6 @@ extern Size lj_shape_memory_limit(const LjShape *shape);
 extern bool lj_shape_may_spill(const LjShape *shape);
 extern int lj_shape_batch_size(const LjShape *shape);
 
-static inline bool
-lj_shape_asks_prefixes(const LjShape *shape)
-{
-	return shape->asked != shape->key;
-}
-
 /* Spreads a stored row over the foreign table's attributes.  They point into the row. */
 static inline void
 lj_shape_to_attributes(const LjShape *shape, const LjLayout *layout, const LjRow *row,

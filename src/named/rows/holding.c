@@ -236,7 +236,7 @@ lj_named_forget(LjNamed *lookup, const Datum *values, const bool *nulls)
 	lj_cursors_copy_out(holding);
 	if (cache == NULL || lj_key_is_void(lookup->shape.key, nulls))
 		return false;
-	if (lj_shape_asks_prefixes(&lookup->shape))
+	if (lj_options(lookup)->asks_prefixes)
 	{
 		drop_cache(holding);
 		return true;
@@ -430,7 +430,7 @@ lj_access_find_cached(LjAccess *access, const LjProbe *probe, LjMatches *matches
 	if ((access->coming.produce == NULL || access->blind) &&
 		access->holding->engine.forgets_absent)
 		lj_cache_end_batch(cache);
-	if (lj_shape_asks_prefixes(&access->lookup->shape))
+	if (lj_options(access->lookup)->asks_prefixes)
 		return find_cached_prefixes(access, probe, matches, missed);
 	group = lj_cache_find(cache, probe->values, probe->nulls, true);
 	*missed = group == LJ_UNKNOWN || group == LJ_WANTED;
@@ -495,8 +495,7 @@ void
 lj_access_reload(const LjAccess *access, const LjProbe *probe, LjMatches *matches)
 {
 	LjNamed *lookup = access->lookup;
-	Reload reload = {probe, &access->holding->engine,
-					 lj_shape_asks_prefixes(&lookup->shape)};
+	Reload reload = {probe, &access->holding->engine, lj_options(lookup)->asks_prefixes};
 	LjTable *answer;
 
 	lj_origin_check_idle(lookup);
