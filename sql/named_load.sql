@@ -187,15 +187,34 @@ SELECT * FROM load('tariff', $$SELECT * FROM (VALUES ('4', 5), ('49', 0), ('33',
 SELECT * FROM tariffs ORDER BY code;
 
 -- A lookup without a source has defaults and constraints of its own.
-CREATE FOREIGN TABLE simple (k int, v text NOT NULL, who text DEFAULT 'me') SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
+CREATE FOREIGN TABLE simple (k int, v text NOT NULL, sk serial) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session');
 CREATE TABLE bad_simple (k int, reject_reason text);
 SELECT * FROM load('simple', $$SELECT g AS k, nullif(g, 2)::text AS v FROM generate_series(1, 3) g$$, rejects => 'bad_simple');
 SELECT * FROM load('simple', $$SELECT g AS k, 'x' AS v FROM generate_series(3, 4) g$$, complete => true);
 SELECT * FROM simple ORDER BY k;
 TABLE bad_simple;
 
--- The query and the rejects are the caller's.  The table is written as its policies allow.
+-- Values of many kinds, loaded by a role that writes as the owner under a deferred foreign key.
+CREATE EXTENSION citext;
+CREATE DOMAIN positive AS int NOT NULL CHECK (VALUE > 0);
+CREATE TABLE kinds (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), code citext, tags int[], doc json, big text, n positive,
+	ok boolean, parent uuid REFERENCES kinds DEFERRABLE INITIALLY DEFERRED, since timestamptz, until timestamptz, UNIQUE (code, since));
+SELECT create_lookup('kind', key => 'code', range => 'since, until', source => 'kinds', writable => true);
+CREATE TABLE raw AS SELECT code, tags, doc, (SELECT string_agg(md5(g::text), '') FROM generate_series(1, 500) g) AS big, n, 1 AS ok
+FROM (VALUES ('a', '{1}', '{}', '1'), ('A', '{ 1 }', '{}', '01'), ('b', '{x}', '{}', '1'), ('c', '{}', '{', '1'),
+	('d', '{}', '1', '0'), ('e', NULL, NULL, NULL), ('f', NULL, NULL, '2')) v (code, tags, doc, n);
+CREATE TABLE bad_kinds (LIKE raw, reject_reason text);
 CREATE ROLE regress_loader;
+GRANT ALL ON kind, raw, bad_kinds TO regress_loader;
+SET ROLE regress_loader;
+SELECT * FROM load('kind', 'TABLE raw', as_of => '2024-01-01', rejects => 'bad_kinds');
+SELECT * FROM load('kind', 'SELECT code, 3 AS n FROM raw', as_of => '2024-02-01', rejects => 'bad_kinds');
+RESET ROLE;
+SELECT code, tags, doc, length(big), n, ok FROM kinds ORDER BY code, since;
+SELECT code, length(big), reject_reason FROM bad_kinds ORDER BY code;
+SELECT outcome($$SELECT load('kind', 'SELECT ''z'' AS code', as_of => now())$$);
+
+-- The query and the rejects are the caller's.  The table is written as its policies allow.
 CREATE TABLE owned (k int PRIMARY KEY, v text, tenant text NOT NULL DEFAULT current_user);
 INSERT INTO owned VALUES (1, 'theirs', 'other'), (2, 'mine', 'regress_loader');
 ALTER TABLE owned ENABLE ROW LEVEL SECURITY;

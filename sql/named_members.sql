@@ -55,6 +55,8 @@ CREATE FOREIGN TABLE rate (k int, lo int, hi int, v int DEFAULT 0, inferred bool
 SELECT get_or_infer(NULL::rate, 1, 5), put_version((1, 7, NULL, 1, NULL)::rate), end_version(NULL::rate, 1, 9);
 SELECT put_version((2, 7, NULL, 1, NULL)::rate), end_version(NULL::rate, 2, 7);
 TABLE rate;
+CREATE FOREIGN TABLE short (k varchar(2), inferred boolean) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session', inferred_flag 'inferred');
+SELECT get_or_infer(NULL::short, 'ab'), outcome($$SELECT get_or_infer(NULL::short, 'abc')$$);
 
 -- Calls that make no sense.
 SELECT create_lookup('unmarked', key => 'code', range => 'valid_from, valid_to', source => 'dim', writable => true);

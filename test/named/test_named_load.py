@@ -422,6 +422,21 @@ def test_memory_limit_holds_at_ten_times_that(db):
         assert idle < db.value("SELECT last_value FROM peak") < idle + limit
 
 
+def test_a_foreign_query_with_bad_rows(db):
+    """Its scan is open while subtransactions fail, and rejects go to its server."""
+    db.run(f"{TABLES}; {DIMENSION.format(CONFIRMED)}")
+    db.add_server("loop", db.connection.info.port, db.connection.info.dbname)
+    db.run(
+        """CREATE SCHEMA far;
+        IMPORT FOREIGN SCHEMA public LIMIT TO (staged, bad) FROM SERVER loop INTO far"""
+    )
+    feed = random_feed(random.Random(0), 2000, 0)
+    stage(db, feed)
+    counts, rejected = Model(True).load(feed, False, None)
+    assert db.run(load_call("TABLE far.staged", ", rejects => 'far.bad'")) == [counts]
+    assert Counter(db.run("SELECT code, city, phone, since FROM bad")) == rejected
+
+
 def test_without_spilling_the_limit_is_an_error(db):
     db.run(f"{TABLES}; {DIMENSION.format('memory_limit => 1024, spill => false')}")
     assert db.run(load_call(many(100))) == [(100, 0, 0, 0, 0, 0)]

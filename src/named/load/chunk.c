@@ -3,8 +3,10 @@
  *		Writes a chunk of the members of a load, and finds the rows that the table
  *refuses.
  *
- * A chunk is written in one subtransaction.  If that fails on some row's values, each
- *half is tried by itself, down to a member, and then to each half of that member's rows.
+ * A chunk is written in one subtransaction.  If that fails on some row's values, it is
+ *halved down to the first member that fails, and so then are that member's rows.  All the
+ *work of a failed run is lost.  So the next run is half as long as the way to that member
+ *was, and runs double in length from there.
  */
 #include "postgres.h"
 
@@ -12,7 +14,6 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "named/catalog/rights.h"
 #include "named/load/job.h"
 #include "named/write/versions.h"
 #include "source/attempt.h"
@@ -93,7 +94,6 @@ check_snapshot(const Run *run)
 	}
 }
 
-/* The table's defaults are computed as its writer. */
 static void
 write_run(void *arg)
 {
@@ -101,10 +101,10 @@ write_run(void *arg)
 	LjWrites writes = {0};
 	LjReaderScope scope;
 
-	lj_become_writer(run->job->definition, &scope);
+	lj_job_become_writer(run->job, &scope);
 	for (int i = run->from; i < run->to; i++)
 		lj_plan_member(run->job, nth_member(run, i), &writes);
-	lj_become_caller(&scope);
+	lj_job_become_caller(run->job, &scope);
 	check_snapshot(run);
 	lj_writes_make(run->job, &writes);
 }
@@ -280,31 +280,51 @@ mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 	MemoryContextSwitchTo(old);
 }
 
-static void
-write_members(Run run)
+/* Writes members up to the first that fails, which is mended.  Returns where it stopped.
+ */
+static int
+write_until_fault(Run run)
 {
-	ErrorData *error = attempt(&run);
-	int middle = run.from + (run.to - run.from) / 2;
+	int suspects_end = 0; /* one of those before this is known to fail */
 
-	if (error == NULL)
+	for (;;)
 	{
-		for (int i = run.from; i < run.to; i++)
-			count_member(run.job, nth_member(&run, i));
-		return;
+		ErrorData *error = attempt(&run);
+
+		if (error != NULL && run.to - run.from == 1)
+		{
+			mend_member(run.job, nth_member(&run, run.from), error);
+			free_error(error);
+			run.job->run_length = Max(run.job->since_fault / 2, 1);
+			run.job->since_fault = 0;
+			return run.to;
+		}
+		if (error != NULL)
+		{
+			free_error(error);
+			suspects_end = run.to;
+		}
+		else
+		{
+			run.job->since_fault += run.to - run.from;
+			for (; run.from < run.to; run.from++)
+				count_member(run.job, nth_member(&run, run.from));
+			if (run.to >= suspects_end)
+				return run.to;
+		}
+		run.to = run.from + Max((suspects_end - run.from) / 2, 1);
 	}
-	if (middle == run.from)
-		mend_member(run.job, nth_member(&run, run.from), error);
-	free_error(error);
-	if (middle == run.from)
-		return;
-	write_members((Run){run.job, run.members, run.from, middle});
-	write_members((Run){run.job, run.members, middle, run.to});
 }
 
 /* Also counts their rows, and puts aside those that fail. */
 void
 lj_write_chunk(LjLoadJob *job, const List *members)
 {
-	if (members != NIL)
-		write_members((Run){job, members, 0, list_length(members)});
+	for (int from = 0; from < list_length(members);)
+	{
+		int length = (int) Min(job->run_length, list_length(members) - from);
+
+		job->run_length = Max(job->run_length, 2 * (int64) length);
+		from = write_until_fault((Run){job, members, from, from + length});
+	}
 }

@@ -146,19 +146,25 @@ lj_compare_begin(LjLoadJob *job)
 	job->sorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsMinimalTuple);
 }
 
+/* The table is given up a little before it is full, which depends on the order of its
+ * rows. */
 void
 lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind)
 {
+	LjTable *table = job->incoming;
+	bool is_held;
+
 	row.values[lj_kind_column(job)] = Int32GetDatum(kind);
 	row.nulls[lj_kind_column(job)] = false;
-	if (job->incoming != NULL)
+	is_held = table != NULL && lj_table_append(table, row.values, row.nulls) != LJ_NO_ROW;
+	if (table != NULL && (!is_held || table->bytes + table->nrows * 2 * sizeof(LjSlot) >
+										  job->memory.limit - job->memory.limit / 8))
 	{
-		if (likely(lj_table_append(job->incoming, row.values, row.nulls) != LJ_NO_ROW))
-			return;
 		begin_sort(job, LJ_INPUT_SHARE);
 		sort_incoming(job, true);
 	}
-	sort_row(job, row, kind);
+	if (!is_held)
+		sort_row(job, row, kind);
 }
 
 static bool

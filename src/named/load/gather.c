@@ -13,12 +13,16 @@
 #include "named/load/job.h"
 #include "shorthand.h"
 
+/* For its member and its list. */
+#define ROW_OVERHEAD 128
+
 /* The rows of the sort, on their way to be members. */
 typedef struct Gathering
 {
 	LjLoadJob *job;
 	List *members;
 	LjMember *member; /* the latest, which may not be in the list yet */
+	Size bytes;		  /* that the chunk takes, roughly */
 	bool is_present;  /* has the query any row for it? */
 } Gathering;
 
@@ -118,6 +122,7 @@ write_chunk(Gathering *gathering)
 {
 	lj_write_chunk(gathering->job, gathering->members);
 	gathering->members = NIL;
+	gathering->bytes = 0;
 	MemoryContextReset(CurrentMemoryContext);
 }
 
@@ -132,15 +137,15 @@ end_member(Gathering *gathering)
 		gathering->members = lappend(gathering->members, member);
 	gathering->member = NULL;
 	gathering->is_present = false;
-	if (MemoryContextMemAllocated(CurrentMemoryContext, false) >=
-		lj_job_share(job, LJ_CHUNK_SHARE))
+	if (gathering->bytes >= lj_job_share(job, LJ_CHUNK_SHARE))
 		write_chunk(gathering);
 }
 
 /* In one allocation. */
 static LjIncoming *
-copy_sorted(const LjLoadJob *job, LjValues sorted)
+copy_sorted(Gathering *gathering, LjValues sorted)
 {
+	const LjLoadJob *job = gathering->job;
 	int count = job->desc->natts;
 	Size size = lj_row_measure(job->layout, sorted.values, sorted.nulls);
 	LjRow *row =
@@ -148,6 +153,7 @@ copy_sorted(const LjLoadJob *job, LjValues sorted)
 	LjIncoming *copy = (LjIncoming *) ((char *) row + size);
 	Datum *values = (Datum *) (copy + 1);
 
+	gathering->bytes += GetMemoryChunkSpace(row) + ROW_OVERHEAD;
 	*copy = (LjIncoming){{values, (bool *) (values + count)}};
 	lj_row_form(job->layout, sorted.values, sorted.nulls, row, size);
 	lj_row_deform(job->layout, row, count, copy->row.values, copy->row.nulls);
@@ -164,7 +170,7 @@ gather(Gathering *gathering, LjValues sorted, LjRowKind kind)
 	if (gathering->member != NULL &&
 		!lj_have_one_key(job, gathering->member->key, sorted))
 		end_member(gathering);
-	copy = copy_sorted(job, sorted);
+	copy = copy_sorted(gathering, sorted);
 	if (gathering->member == NULL)
 	{
 		gathering->member = palloc0(sizeof(LjMember));

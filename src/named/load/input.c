@@ -8,11 +8,9 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "parser/parse_coerce.h"
-#include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/plancache.h"
@@ -26,7 +24,7 @@
 
 typedef enum StepKind
 {
-	STEP_COMPUTE, /* a cast or a default, which a NULL goes through too */
+	STEP_CAST, /* which a NULL goes through too */
 	STEP_CLEAN,
 	STEP_FIT /* to the table's type, perhaps as the reader */
 } StepKind;
@@ -152,14 +150,14 @@ add_step(Input *input, StepKind kind, int column, ExprState *expression)
 }
 
 static void
-add_computation(Input *input, int column, Node *value)
+add_cast(Input *input, int column, Node *value)
 {
 	Node *inner = value;
 
-	while (inner != NULL && IsA(inner, RelabelType))
+	while (IsA(inner, RelabelType))
 		inner = (Node *) ((RelabelType *) inner)->arg;
-	if (inner != NULL && !IsA(inner, CoerceToDomainValue))
-		add_step(input, STEP_COMPUTE, column, lj_operand_compile(value));
+	if (!IsA(inner, CoerceToDomainValue))
+		add_step(input, STEP_CAST, column, lj_operand_compile(value));
 }
 
 /* A key is cleaned first, since it may be too long with its blanks. */
@@ -171,14 +169,13 @@ add_conversion(Input *input, int column, Form_pg_attribute field)
 
 	if (lj_is_cleaned(definition, column))
 	{
-		add_computation(input, column,
-						coerce_to_target_type(NULL, value, field->atttypid, TEXTOID, -1,
-											  COERCION_EXPLICIT, COERCE_EXPLICIT_CAST,
-											  -1));
+		add_cast(input, column,
+				 coerce_to_target_type(NULL, value, field->atttypid, TEXTOID, -1,
+									   COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1));
 		add_step(input, STEP_CLEAN, column, NULL);
 		value = lj_operand(TEXTOID, -1);
 	}
-	add_computation(input, column, lj_assign_to_column(definition, column, value));
+	add_cast(input, column, lj_assign_to_column(definition, column, value));
 }
 
 static void
@@ -186,20 +183,15 @@ plan_steps(Input *input, TupleDesc query)
 {
 	LjLoadJob *job = input->job;
 	const LjDefinition *definition = job->definition;
-	Relation lookup = table_open(definition->relid, NoLock);
 
 	for (int i = 0; i < job->shape->ncolumns; i++)
 	{
 		const LjColumnRule *rule = &job->rules.columns[i];
 		int field = input->field_of[i];
-		AttrNumber attnum = definition->attribute_of[i];
 
 		if (field >= 0)
 			add_conversion(input, i, TupleDescAttr(query, field));
-		else if (bms_is_member(i, job->rules.omitted) &&
-				 !TupleDescAttr(RelationGetDescr(lookup), attnum - 1)->attgenerated)
-			add_computation(input, i, build_column_default(lookup, attnum));
-		if (rule->assign != NULL && (field >= 0 || bms_is_member(i, input->altered)))
+		if (field >= 0 && rule->assign != NULL)
 			add_step(input, STEP_FIT, i, rule->assign);
 		if (i == definition->start
 				? !job->as_of.isnull
@@ -207,7 +199,6 @@ plan_steps(Input *input, TupleDesc query)
 			input->filled = bms_add_member(input->filled, i);
 	}
 	input->altered = bms_add_members(input->altered, input->filled);
-	table_close(lookup, NoLock);
 }
 
 /* A reject has the query's own values.  Those that no stored column keeps are added. */
@@ -290,23 +281,28 @@ lacks_identity(const LjLoadJob *job, LjValues row)
 		   (job->definition->start >= 0 && !lj_is_valid_start(job->shape, row));
 }
 
-static void
-report_identity(void *arg)
+typedef struct Suspect
 {
-	const Input *input = arg;
+	LjNamed *lookup;
+	LjValues row;
+} Suspect;
 
-	lj_check_key(input->job->lookup, input->row);
-	lj_check_start(input->job->shape, input->row);
+static void
+check_identity(void *arg)
+{
+	const Suspect *suspect = arg;
+
+	lj_check_key(suspect->lookup, suspect->row);
+	lj_check_start(&suspect->lookup->shape, suspect->row);
 }
 
 /* Only a bad row comes here, for the error that put_version() would raise. */
 static Fault
-explain_identity(const Input *input, LjValues row)
+explain_identity(const LjLoadJob *job, LjValues row)
 {
-	LjLoadJob *job = input->job;
-	Input one = {.job = job, .row = row};
+	ErrorData *error = lj_attempt(check_identity, &(Suspect){job->lookup, row});
 
-	return (Fault){lj_reason_of(job, lj_attempt(report_identity, &one), -1),
+	return (Fault){lj_reason_of(job, error, -1),
 				   lj_key_is_void(job->shape->key, row.nulls) ? 0
 															  : job->definition->start};
 }
@@ -344,7 +340,7 @@ take_row(Input *input, LjValues row)
 		}
 	if (unlikely(lacks_identity(job, row)))
 	{
-		put_aside(input, row, explain_identity(input, row));
+		put_aside(input, row, explain_identity(job, row));
 		return;
 	}
 	lj_row_detoast(job->layout, row.values, row.nulls);
@@ -370,7 +366,7 @@ run_step(void *arg)
 		NullableDatum value = {row.values[step->column], row.nulls[step->column]};
 
 		if (input->faults[input->position].reason != NULL ||
-			(value.isnull && step->kind != STEP_COMPUTE))
+			(value.isnull && step->kind != STEP_CAST))
 			continue;
 		if (step->kind == STEP_CLEAN)
 			value.value = lj_clean_value(definition, step->column, value.value);

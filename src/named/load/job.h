@@ -11,14 +11,16 @@
  *	member.c	works out a member's writes, by the rules that put_version() follows
  *	writes.c	makes them, in one statement for all that are alike
  *
- * The sort is why neither the order of the query's rows nor the memory limit has any
- * bearing on the result, surrogate keys included.
+ * The order of the query's rows has no bearing on the result.  That holds for surrogate
+ *keys too, which a failed chunk uses up: so what fits in memory, and what makes a chunk,
+ *is decided by sums of sizes, and not by what the allocator has taken.
  */
 #ifndef LJ_LOAD_JOB_H
 #define LJ_LOAD_JOB_H
 
 #include "utils/tuplesort.h"
 
+#include "named/catalog/rights.h"
 #include "named/write/reject_table.h"
 #include "named/write/version_rules.h"
 
@@ -69,7 +71,11 @@ typedef struct LjLoadJob
 	TupleTableSlot *unsorted;
 	TupleTableSlot *sorted;
 
-	struct ExprState **defaults; /* the table's, by stored column */
+	/* See chunk.c.  Both count members. */
+	int64 run_length;
+	int64 since_fault;
+
+	struct ExprState **defaults; /* by stored column */
 	struct ExprContext *econtext;
 	LjProgress progress;
 	uint64 nsorted; /* incoming rows */
@@ -156,6 +162,21 @@ lj_is_reachable(const LjLoadJob *job, LjValues stored)
 {
 	return !job->definition->options.simple ||
 		   !lj_shape_is_empty(job->shape, stored.values, stored.nulls);
+}
+
+/* To compute defaults.  A simple lookup is written as the caller. */
+static inline void
+lj_job_become_writer(const LjLoadJob *job, LjReaderScope *scope)
+{
+	if (!job->definition->options.simple)
+		lj_become_writer(job->definition, scope);
+}
+
+static inline void
+lj_job_become_caller(const LjLoadJob *job, LjReaderScope *scope)
+{
+	if (!job->definition->options.simple)
+		lj_become_caller(scope);
 }
 
 static inline LjValues

@@ -11,7 +11,6 @@
 #include "utils/memutils.h"
 
 #include "named/catalog/conversion.h"
-#include "named/catalog/rights.h"
 #include "named/load/job.h"
 #include "named/load/load.h"
 #include "named/write/write.h"
@@ -54,13 +53,14 @@ take_as_of(LjLoadJob *job, const LjLoadCall *call)
 	lj_check_start(job->shape, row);
 }
 
+/* Once it is known which columns the query has. */
 static void
 compile_defaults(LjLoadJob *job)
 {
 	LjReaderScope scope;
 
 	job->defaults = palloc0(job->shape->ncolumns * sizeof(ExprState *));
-	lj_become_reader(job->definition, &scope);
+	lj_job_become_writer(job, &scope);
 	for (int i = job->definition->nidentity; i < job->shape->ncolumns; i++)
 	{
 		Node *value = job->rules.columns[i].default_value;
@@ -69,7 +69,7 @@ compile_defaults(LjLoadJob *job)
 			job->defaults[i] =
 				lj_operand_compile(lj_convert_column(job->definition, i, value));
 	}
-	lj_become_caller(&scope);
+	lj_job_become_caller(job, &scope);
 }
 
 static void
@@ -85,6 +85,7 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 											 ALLOCSET_DEFAULT_SIZES),
 					   .versioned = lj_keeps_versions(definition),
 					   .complete = call->complete,
+					   .run_length = PG_INT32_MAX,
 					   .rejects_relid = call->rejects,
 					   .econtext = lj_operand_context()};
 	job->member_key =
@@ -94,7 +95,6 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 	if (OidIsValid(call->rejects))
 		job->rejects = lj_rejects_create(job->context);
 	lj_rules_init(&job->rules, lookup);
-	compile_defaults(job);
 	take_as_of(job, call);
 }
 
@@ -131,6 +131,7 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 	error_context_stack = &errors;
 	init_job(&job, lookup, call);
 	lj_read_input(&job, call->query);
+	compile_defaults(&job);
 	lj_compare_finish(&job);
 	lj_write_sorted(&job);
 	lj_progress_end(&job.progress);

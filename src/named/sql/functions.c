@@ -446,8 +446,15 @@ made_up_row(Found *found)
 
 	lj_call_fill_defaults(call);
 	row = lj_values_from_attributes(shape, call->values, call->nulls);
-	memcpy(row.values, found->probe.values, nkeys * sizeof(Datum));
-	memcpy(row.nulls, found->probe.nulls, nkeys * sizeof(bool));
+	for (int i = 0; i < nkeys; i++)
+	{
+		NullableDatum key = {found->probe.values[i], found->probe.nulls[i]};
+
+		key = lj_assign_value(&shape->definition, i,
+							  shape->key->columns[i].types[LJ_MAIN], key);
+		row.values[i] = key.value;
+		row.nulls[i] = key.isnull;
+	}
 	lj_rules_fit_given(lj_source_rules(call->lookup), row, nkeys);
 	memcpy(found->probe.values, row.values, nkeys * sizeof(Datum));
 	row.values[shape->definition.inferred] = BoolGetDatum(true);

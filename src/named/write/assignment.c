@@ -43,20 +43,29 @@ lj_assign_to_column(const LjDefinition *definition, int column, Node *value)
 	return cast(assigned, attribute->atttypid, attribute->atttypmod, COERCION_ASSIGNMENT);
 }
 
-/* A function's argument, of any type, as the start that the table would store. */
+/* The same for one value, which may be a literal without a type. */
+NullableDatum
+lj_assign_value(const LjDefinition *definition, int column, Oid type, NullableDatum value)
+{
+	Node *operand = lj_operand(type == UNKNOWNOID ? TEXTOID : type, -1);
+
+	if (type == UNKNOWNOID && !value.isnull)
+		value.value = CStringGetTextDatum(DatumGetCString(value.value));
+	return lj_operand_evaluate(
+		lj_operand_compile(lj_assign_to_column(definition, column, operand)),
+		lj_operand_context(), value);
+}
+
+/* A function's argument, as the start that the table would store. */
 Datum
 lj_assign_point(const LjColumnRules *rules, Oid type, Datum point)
 {
 	const LjShape *shape = &rules->lookup->shape;
 	int start = shape->definition.start;
 	LjValues row = lj_values_create(shape);
-	NullableDatum value = {
-		type == UNKNOWNOID ? CStringGetTextDatum(DatumGetCString(point)) : point};
-	Node *operand = lj_operand(type == UNKNOWNOID ? TEXTOID : type, -1);
+	NullableDatum value =
+		lj_assign_value(&shape->definition, start, type, (NullableDatum){point});
 
-	value = lj_operand_evaluate(
-		lj_operand_compile(lj_assign_to_column(&shape->definition, start, operand)),
-		lj_operand_context(), value);
 	row.values[start] = value.value;
 	row.nulls[start] = value.isnull;
 	lj_rules_fit_given(rules, row, start + 1);

@@ -141,17 +141,30 @@ lj_rules_init(LjColumnRules *rules, LjNamed *lookup)
 }
 
 /*
- * Says that the incoming rows lack some columns.  A member keeps its values in those, but
- * for one that the table fills anew for each row, as with now().
+ * Says that the incoming rows lack some columns, in which the lookup's own default then
+ * comes first.  A member keeps its values there, unless the default varies, as now()
+ * does.
  */
 void
 lj_rules_omit(LjColumnRules *rules, Bitmapset *omitted)
 {
+	const LjDefinition *definition = &rules->lookup->shape.definition;
+	Relation own = table_open(definition->relid, NoLock);
+
 	for (int i = -1; (i = bms_next_member(omitted, i)) >= 0;)
+	{
+		AttrNumber attnum = definition->attribute_of[i];
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(own), attnum - 1);
+
+		if (!attribute->attgenerated &&
+			(attribute->atthasdef || rules->columns[i].default_value == NULL))
+			rules->columns[i].default_value = build_column_default(own, attnum);
 		if (bms_is_member(i, rules->overwritten) ||
 			(bms_is_member(i, rules->tracked) &&
 			 lj_is_immutable(rules->columns[i].default_value)))
 			rules->carried = bms_add_member(rules->carried, i);
+	}
+	table_close(own, NoLock);
 	rules->omitted = omitted;
 	rules->compared = bms_difference(rules->compared, omitted);
 	rules->tracked = bms_difference(rules->tracked, omitted);

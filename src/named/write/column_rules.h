@@ -14,7 +14,7 @@ typedef struct LjColumnRule
 {
 	FmgrInfo equal;			  /* unset if its type has no equality */
 	struct ExprState *assign; /* gives a value as the source would store it; or NULL */
-	Node *default_value;	  /* the source's, in its own type; or NULL */
+	Node *default_value;	  /* in the type of whoever declares it; or NULL */
 	NullableDatum fallback;	  /* what the source stores for a NULL, if that is constant */
 } LjColumnRule;
 
@@ -58,6 +58,8 @@ extern bool lj_rules_find_change(const LjColumnRules *rules, const Bitmapset *co
 
 /* assignment.c */
 extern Node *lj_assign_to_column(const LjDefinition *definition, int column, Node *value);
+extern NullableDatum lj_assign_value(const LjDefinition *definition, int column, Oid type,
+									 NullableDatum value);
 extern Datum lj_assign_point(const LjColumnRules *rules, Oid type, Datum point);
 
 #endif
