@@ -73,6 +73,7 @@ SELECT get(NULL::member, 'ada', 2);
 SELECT pg_stat_get_xact_numscans('members_upper_idx'::regclass) >= 3;
 COMMIT;
 SELECT outcome($$SELECT put((NULL, 'ben', 1, NULL, 'Rome')::member)$$);
+SELECT outcome($$UPDATE member SET code = 'Ada', since = 1 WHERE sk = 4 AND code = 'ADA'$$);
 SELECT members FROM members ORDER BY sk;
 
 -- a CHECK that trims is no probe of a lookup

@@ -476,6 +476,11 @@ lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row,
 	if (has_null_identity(lookup, *row) && !same_identity(lookup, old, *row) &&
 		claim_null_identity(lookup, *row))
 		report_taken(lookup, *row);
+
+	/* No unique index sees that an untidy key of the table is the same. */
+	if (lookup->shape.definition.cleaned != NULL && !same_identity(lookup, old, *row) &&
+		lj_upsert_select(lookup, *row, row))
+		report_taken(lookup, *row);
 	if (!lj_upsert_update(lookup, old, *row, columns, row))
 		return false;
 	if (!same_identity(lookup, old, *row))
