@@ -266,6 +266,13 @@ lj_add_nulling(Var *var, int join)
 #endif
 }
 
+/* The relids of a query level's last join, which since 16 has its outer joins too. */
+#if PG_VERSION_NUM >= 160000
+#define lj_all_relids(root) ((root)->all_query_rels)
+#else
+#define lj_all_relids(root) ((root)->all_baserels)
+#endif
+
 /* The column of pg_database with the locale of a provider other than libc. */
 #if PG_VERSION_NUM >= 170000
 #define LJ_ANUM_DATABASE_LOCALE Anum_pg_database_datlocale

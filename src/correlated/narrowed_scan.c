@@ -64,18 +64,13 @@ describe_order(PlannedScan *planned, const List *pathkeys)
 	foreach_ptr(const PathKey, key, pathkeys)
 	{
 		const EquivalenceMember *member = find_sort_key(key, named);
-		SortGroupClause *clause = makeNode(SortGroupClause);
 
 		if (member == NULL)
 			return false;
-		clause->tleSortGroupRef = list_length(planned->sort_keys) + 1;
-		clause->sortop = get_opfamily_member(key->pk_opfamily, member->em_datatype,
-											 member->em_datatype, lj_sort_strategy(key));
-		clause->eqop = get_equality_op_for_ordering_op(clause->sortop, NULL);
-		clause->nulls_first = key->pk_nulls_first;
-		lj_set_sort_direction(clause, lj_sort_strategy(key));
 		planned->sort_keys = lappend(planned->sort_keys, member->em_expr);
-		planned->sort_order = lappend(planned->sort_order, clause);
+		planned->sort_order =
+			lappend(planned->sort_order,
+					lj_make_sort_clause(key, member, list_length(planned->sort_keys)));
 	}
 	planned->sort_keys = lj_translate(root, planned->sort_keys,
 									  root->simple_rel_array[bms_singleton_member(named)],

@@ -20,6 +20,7 @@
 #include "monitor/advice.h"
 #include "reasons.h"
 #include "safety/statement.h"
+#include "totals/totals.h"
 
 typedef struct Statement
 {
@@ -59,11 +60,18 @@ add_row(const ReturnSetInfo *result, Oid relid, LjAdvice advice)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* Is the plan below only what would run if that were not to be? */
+static bool
+replaces_plan(LjAdvice advice)
+{
+	return advice.read == LJ_READ_BY_KEY || advice.read == LJ_READ_TOTALS;
+}
+
 /* A node that loads its side leaves the scan to do what it can, and mostly knows why. */
 static LjAdvice
 choose_advice(LjAdvice above, LjAdvice own)
 {
-	if (above.read == LJ_READ_BY_KEY)
+	if (replaces_plan(above))
 		return above;
 	if (above.read == LJ_READ_UNSAID || own.read == LJ_READ_BY_KEY ||
 		own.read == LJ_READ_LIMITED)
@@ -111,8 +119,7 @@ enter_child(Walk *walk, PlanState *parent, const PlanState *child)
 {
 	LjAdvicePlace *place = &walk->place;
 
-	/* Below a side that is asked by key, the plan is only what a load would run. */
-	if (walk->above.read == LJ_READ_BY_KEY)
+	if (replaces_plan(walk->above))
 		return;
 	if (IsA(parent, NestLoopState) && child == innerPlanState(parent))
 	{
@@ -123,6 +130,8 @@ enter_child(Walk *walk, PlanState *parent, const PlanState *child)
 	else if (ExecMaterializesOutput(nodeTag(parent->plan)) || IsA(parent, HashState) ||
 			 (IsA(parent, AggState) && ((Agg *) parent->plan)->aggstrategy == AGG_HASHED))
 		keep_rows(place, child);
+	else if (lj_plan_is(parent->plan, LJ_TOTALS_NAME) && lj_totals_are_likely(parent))
+		walk->above = (LjAdvice){LJ_READ_TOTALS, "the remote server adds up its rows"};
 	else if (lj_plan_is(parent->plan, LJ_SCAN_NAME))
 	{
 		LjAdvice own = lj_advise_on_narrowing((LjNode *) parent);

@@ -53,6 +53,24 @@ lj_sql_next_token(const char *sql)
 	return sql + 1 + (*sql == '$' ? strspn(sql + 1, "0123456789") : 0);
 }
 
+/* For a query whose parameters are to come after some others. */
+char *
+lj_sql_renumbered(const char *sql, int earlier)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (const char *token = sql, *next; *token != '\0'; token = next)
+	{
+		next = lj_sql_next_token(token);
+		if (*token == '$')
+			appendStringInfo(&text, "$%ld", strtol(token + 1, NULL, 10) + earlier);
+		else
+			appendBinaryStringInfo(&text, token, (int) (next - token));
+	}
+	return text.data;
+}
+
 char *
 lj_sql_locking(const char *sql, LockClauseStrength strength)
 {

@@ -21,6 +21,7 @@ typedef struct LjWidths
 } LjWidths;
 
 extern const char *lj_sql_next_token(const char *sql);
+extern char *lj_sql_renumbered(const char *sql, int earlier);
 extern char *lj_sql_locking(const char *sql, LockClauseStrength strength);
 extern char *lj_sql_limited(const char *sql, int64 rows);
 extern char *lj_sql_exceeding(const char *sql, double rows);

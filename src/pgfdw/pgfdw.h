@@ -42,6 +42,7 @@ extern void lj_set_remote_sql(ForeignScan *scan, char *sql);
 extern List *lj_retrieved_columns(const ForeignScan *scan);
 extern int lj_fetch_size_of(const ForeignScan *scan);
 extern void lj_set_fetch_size(ForeignScan *scan, int rows);
+extern ForeignScan *lj_plan_bare_scan(PlannerInfo *root, RelOptInfo *rel, Oid relid);
 extern PlannedStmt *lj_plan_remote_query(Oid relid, Oid user, LjRemoteQuery query);
 extern PlannedStmt *lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types);
 extern void lj_fill_in_lists(PlannedStmt *plan);

@@ -10,6 +10,7 @@
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/pathnode.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
@@ -63,6 +64,15 @@ lj_set_fetch_size(ForeignScan *scan, int rows)
 		!IsA(list_nth(items, ITEM_FETCH_SIZE), Integer))
 		elog(ERROR, "unexpected plan from postgres_fdw");
 	intVal(list_nth(items, ITEM_FETCH_SIZE)) = rows;
+}
+
+/* The wrapper's scan of a table by its own filters, in no order, for no plan to run. */
+ForeignScan *
+lj_plan_bare_scan(PlannerInfo *root, RelOptInfo *rel, Oid relid)
+{
+	return GetFdwRoutineByRelId(relid)->GetForeignPlan(
+		root, rel, relid, lj_foreign_path(root, rel, rel->rows, 0, 0, NULL), NIL,
+		rel->baserestrictinfo, NULL);
 }
 
 /*

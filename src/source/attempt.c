@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/resowner.h"
 
+#include "safety/expression.h"
 #include "safety/statement.h"
 #include "source/attempt.h"
 
@@ -68,4 +70,22 @@ lj_try_ahead(void (*work)(void *arg), void *arg, bool can_fail)
 	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);
 	return error == NULL;
+}
+
+static bool
+find_failure(Node *node, void *unused)
+{
+	if (node == NULL || IsA(node, RangeTblRef))
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, find_failure, NULL, 0);
+	return (!IsA(node, FromExpr) && !IsA(node, JoinExpr) && lj_node_can_fail(node)) ||
+		   expression_tree_walker(node, find_failure, NULL);
+}
+
+/* As lj_can_fail(), where there may be Queries and join trees among the expressions. */
+bool
+lj_query_can_fail(void *tree)
+{
+	return find_failure(tree, NULL);
 }

@@ -75,6 +75,28 @@ lj_plan_run_start(PlannedStmt *plan, const char *text, Snapshot snapshot,
 	return run;
 }
 
+/* The same, for a plan that may read some stored rows.  It finds them as it starts. */
+LjPlanRun *
+lj_plan_run_start_over(PlannedStmt *plan, const char *text, Snapshot snapshot,
+					   ParamListInfo params, EphemeralNamedRelation rows)
+{
+	LjPlanRun *volatile run = NULL;
+
+	if (rows == NULL)
+		return lj_plan_run_start(plan, text, snapshot, params, false);
+	register_ENR(get_environment(), rows);
+	PG_TRY();
+	{
+		run = lj_plan_run_start(plan, text, snapshot, params, false);
+	}
+	PG_FINALLY();
+	{
+		unregister_ENR(environment, rows->md.name);
+	}
+	PG_END_TRY();
+	return run;
+}
+
 /* Has the remote servers start.  Run it or end it before the statement pauses. */
 void
 lj_plan_run_send(LjPlanRun *run)

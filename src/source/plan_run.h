@@ -25,6 +25,9 @@ typedef struct LjPlanRun
 extern LjPlanRun *lj_plan_run_start(PlannedStmt *plan, const char *text,
 									Snapshot snapshot, ParamListInfo params,
 									bool counts_rows);
+extern LjPlanRun *lj_plan_run_start_over(PlannedStmt *plan, const char *text,
+										 Snapshot snapshot, ParamListInfo params,
+										 EphemeralNamedRelation rows);
 extern void lj_plan_run_send(LjPlanRun *run);
 extern void lj_plan_run_fetch(LjPlanRun *run, uint64 count, LjConsumer consume,
 							  void *arg);

@@ -25,6 +25,7 @@ LAYERS = [
     "join/plan/restate",
     "join/exec join/exec/input join/exec/probe join/exec/output",
     "correlated correlated/loops",
+    "totals",
     "neighbours monitor",
 ]
 CODE = {

@@ -143,8 +143,8 @@ explain_figures(const Figure *figures, int count, ExplainState *es)
 						 i + 1 < count ? "  " : "\n");
 }
 
-static void
-explain_traffic(const LjReport *report, ExplainState *es)
+void
+lj_explain_traffic(const LjReport *report, ExplainState *es)
 {
 	Figure source[] = {{"Lookup Requests", report->stats.requests},
 					   {"Lookup Keys Sent", report->stats.keys_sent},
@@ -165,7 +165,7 @@ lj_explain_report(const LjReport *report, ExplainState *es)
 	Figure space[] = {{"Peak Memory Usage", (report->peak_memory + 1023) / 1024, "kB"},
 					  {"Disk Usage", (report->peak_disk + 1023) / 1024, "kB"}};
 
-	explain_traffic(report, es);
+	lj_explain_traffic(report, es);
 	explain_figures(cache, lengthof(cache), es);
 	explain_figures(space, lengthof(space), es);
 	if (report->joint_bytes > 0)
@@ -220,7 +220,7 @@ lj_node_explain(CustomScanState *state, List *ancestors, ExplainState *es)
 	{
 		explain_narrowing(node, es);
 		if (es->analyze)
-			explain_traffic(&node->report, es);
+			lj_explain_traffic(&node->report, es);
 		return;
 	}
 	ExplainPropertyText("Join Type", join_type_name(node->plan.join_type), es);

@@ -55,6 +55,7 @@ extern void lj_workers_prepare_again(CustomScanState *state, ParallelContext *co
 extern void lj_workers_attach(CustomScanState *state, shm_toc *toc, void *space);
 
 /* explain.c */
+extern void lj_explain_traffic(const LjReport *report, ExplainState *es);
 extern void lj_explain_report(const LjReport *report, ExplainState *es);
 extern void lj_node_explain(CustomScanState *state, List *ancestors, ExplainState *es);
 

@@ -311,3 +311,19 @@ const CustomPathMethods lj_path_methods = {
 	.CustomName = LJ_NODE_NAME,
 	.PlanCustomPath = make_plan,
 };
+
+/* For a query whose output with this ressortgroupref is a member of the pathkey's class.
+ */
+SortGroupClause *
+lj_make_sort_clause(const PathKey *key, const EquivalenceMember *member, Index column)
+{
+	SortGroupClause *clause = makeNode(SortGroupClause);
+
+	clause->tleSortGroupRef = column;
+	clause->sortop = get_opfamily_member(key->pk_opfamily, member->em_datatype,
+										 member->em_datatype, lj_sort_strategy(key));
+	clause->eqop = get_equality_op_for_ordering_op(clause->sortop, NULL);
+	clause->nulls_first = key->pk_nulls_first;
+	lj_set_sort_direction(clause, lj_sort_strategy(key));
+	return clause;
+}

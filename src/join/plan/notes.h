@@ -34,10 +34,13 @@ typedef struct LjNotes
 	bool finds_floor; /* is it being searched without our paths?  See floor.c. */
 	bool has_floor;
 	int join_settings; /* see steering.c */
+	Relids facts;	   /* its foreign relations: see totals/star.c */
 
 	/* Of a join. */
 	LjForced forced;
 	LjJoined joined;
+	LjJoined step; /* a way to make it that keeps those together */
+	double step_rows;
 	bool is_sent; /* to its server, by PostgreSQL's own plan? */
 
 	/* Of a base relation. */

@@ -416,13 +416,15 @@ record_decline(const LjJoin *join, const char *reason, bool was_priced)
 	MemoryContextSwitchTo(old);
 }
 
-/* Remembers how a join is made, in case it becomes the lookup side of another. */
+/* Remembers how a join is made, in case it becomes a lookup side, or a part of a total.
+ */
 static void
 note_join(const LjJoin *join)
 {
 	LjJoined *joined;
 
-	if ((join->rel->fdwroutine == NULL && join->root->join_info_list == NIL) ||
+	if ((join->rel->fdwroutine == NULL && join->root->join_info_list == NIL &&
+		 !lj_may_total(join->root)) ||
 		(join->type != JOIN_INNER && join->type != JOIN_LEFT && join->type != JOIN_FULL &&
 		 join->type != JOIN_SEMI && join->type != JOIN_ANTI))
 		return;

@@ -54,4 +54,7 @@ extern void lj_force_restore(PlannerInfo *root, RelOptInfo *rel);
 /* create_plan.c */
 extern const CustomPathMethods lj_path_methods;
 
+/* query_level.c */
+extern bool lj_may_total(PlannerInfo *root);
+
 #endif

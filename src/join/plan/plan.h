@@ -19,6 +19,8 @@
 #include "source/narrow/narrow.h"
 #include "store/range/range_tree.h"
 
+#define LJ_TOTALS_NAME "LookupTotals"
+
 #define LJ_PARTIAL_CHILD 2
 
 #define LJ_MAX_ARMS 32
@@ -143,6 +145,10 @@ extern uint64 lj_joins_planned;
 
 extern void lj_plan_write(LjPlan plan, CustomScan *scan);
 extern LjPlan lj_plan_read(const CustomScan *scan);
+
+/* create_plan.c */
+extern SortGroupClause *
+lj_make_sort_clause(const PathKey *key, const EquivalenceMember *member, Index column);
 
 /* scroll.c */
 typedef PlannedStmt *(*LjPlanQuery)(Query *query, const char *text, int options,

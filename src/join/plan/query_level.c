@@ -18,6 +18,7 @@
 
 #include "join/plan/join.h"
 #include "join/plan/level.h"
+#include "join/plan/path.h"
 #include "join/plan/side/side.h"
 #include "named/fdw/fdw.h"
 #include "safety/expression.h"
@@ -224,6 +225,21 @@ lj_survey_level(PlannerInfo *root)
 	level->surveyed = true;
 	MemoryContextSwitchTo(old);
 	return level;
+}
+
+/* Might remote servers add up the rows that a query level groups?  See totals/totals.h.
+ */
+bool
+lj_may_total(PlannerInfo *root)
+{
+	const Query *query = root->parse;
+
+	return (query->hasAggs || query->groupClause != NIL ||
+			query->distinctClause != NIL) &&
+		   lj_enabled != LJ_ENABLED_OFF &&
+		   (lj_totals_mode == LJ_TOTALS_ALWAYS ||
+			(lj_totals_mode == LJ_TOTALS_AUTO && lj_competes())) &&
+		   !lj_plans_request(root) && lj_survey_level(root)->foreign;
 }
 
 /* Is it the table whose rows requests may lock, or a partition of that? */

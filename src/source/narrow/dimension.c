@@ -14,7 +14,6 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
-#include "safety/expression.h"
 #include "source/attempt.h"
 #include "source/comparison.h"
 #include "source/narrow/narrow.h"
@@ -65,21 +64,6 @@ read_leaves(void *arg)
 	}
 }
 
-static bool
-can_fail(const List *leaves)
-{
-	foreach_ptr(Query, query, leaves)
-	{
-		const RangeTblEntry *rte = linitial(query->rtable);
-
-		if (rte->rtekind != RTE_RELATION ||
-			lj_can_fail(list_make3(query->targetList, query->jointree->quals,
-								   rte->securityQuals)))
-			return true;
-	}
-	return false;
-}
-
 static Oid
 value_type(const LjDimension *dimension, int column)
 {
@@ -123,7 +107,7 @@ lj_read_dimension(const LjNarrower *narrower, LjDimension *dimension)
 	Reading reading = {narrower, dimension, create_table(narrower, dimension)};
 
 	dimension->was_read = true;
-	if (!lj_try_ahead(read_leaves, &reading, can_fail(dimension->leaves)) ||
+	if (!lj_try_ahead(read_leaves, &reading, lj_query_can_fail(dimension->leaves)) ||
 		reading.is_full)
 	{
 		lj_table_destroy(reading.rows);

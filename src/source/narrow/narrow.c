@@ -51,8 +51,8 @@ typedef struct Outlook
 } Outlook;
 
 /* 1 if it is not known. */
-static double
-count_distinct(const LjRemoteTable *table, Expr *expr)
+double
+lj_count_distinct(const LjRemoteTable *table, Expr *expr)
 {
 	const Var *var = lj_plain_column_of(expr);
 	const LjRemoteColumn *column;
@@ -68,8 +68,8 @@ count_distinct(const LjRemoteTable *table, Expr *expr)
 
 /* The share of the rows that "column = value" or "column IN (...)" lets the server send.
  */
-static double
-share_sent(const LjRemoteTable *table, OpExpr *op)
+double
+lj_share_sent(const LjRemoteTable *table, OpExpr *op)
 {
 	ScalarArrayOpExpr *any = (ScalarArrayOpExpr *) op;
 	const Const *list =
@@ -83,14 +83,14 @@ share_sent(const LjRemoteTable *table, OpExpr *op)
 		ArrayType *array = DatumGetArrayTypeP(list->constvalue);
 
 		return Min(ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) /
-					   count_distinct(table, linitial(any->args)),
+					   lj_count_distinct(table, linitial(any->args)),
 				   1);
 	}
 	for (int i = 0; IsA(op, OpExpr) && list_length(op->args) == 2 && i < 2; i++)
 		if (!contain_var_clause(list_nth(op->args, 1 - i)) &&
 			lj_strategy_from(op, i, exprType(list_nth(op->args, i))) ==
 				BTEqualStrategyNumber)
-			return 1 / count_distinct(table, list_nth(op->args, i));
+			return 1 / lj_count_distinct(table, list_nth(op->args, i));
 	return 1;
 }
 
@@ -112,13 +112,13 @@ foresee(const LjNarrower *narrower, const LjRemoteTable *table)
 	rows = table->stored_rows;
 	foreach_ptr(OpExpr, filter, lj_leaf_filters(leaf))
 	{
-		double share = share_sent(table, filter);
+		double share = lj_share_sent(table, filter);
 
 		rows *= share;
 		is_sure &= share < 1 || !lj_is_immutable(filter);
 	}
 	for (int i = 0; nkeys > 0 && i < narrower->source->key->ncolumns; i++)
-		distinct *= count_distinct(table, leaf->tests[i].expr);
+		distinct *= lj_count_distinct(table, leaf->tests[i].expr);
 	return (Outlook){is_sure && table->is_table ? rows : Min(rows, estimate),
 					 nkeys > 0 ? rows * Min(nkeys / Min(distinct, Max(rows, 1)), 1)
 							   : rows};

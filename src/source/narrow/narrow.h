@@ -114,6 +114,8 @@ typedef struct LjNarrower
 } LjNarrower;
 
 /* narrow.c */
+extern double lj_count_distinct(const LjRemoteTable *table, Expr *expr);
+extern double lj_share_sent(const LjRemoteTable *table, OpExpr *op);
 extern bool lj_narrow_asks(LjSource *source, List *asks, LjKeys keys, Snapshot snapshot);
 
 /* stable.c */

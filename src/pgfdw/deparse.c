@@ -1,0 +1,338 @@
+/*
+ * deparse.c
+ *		Writes the remote SQL that postgres_fdw would not: joins to lists, and totals.
+ *
+ * The wrapper's own queries for single tables go in whole, as subqueries.  The
+ * expressions are those that sendable.c admits.  Their operands have the very types that
+ * they have here, so a name finds the same built-in function there.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+
+#include "compat.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/deparse.h"
+
+typedef struct Writer
+{
+	List *params;
+	const List *items;
+	const char *case_value; /* of the CASE whose arms are being written */
+} Writer;
+
+static char *write_expr(Writer *writer, void *expr);
+
+static char *
+name_type(Oid type)
+{
+	return format_type_extended(getBaseType(type), -1, FORMAT_TYPE_TYPEMOD_GIVEN);
+}
+
+static char *
+join_texts(const List *texts, const char *separator)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	foreach_ptr(const char, text, texts)
+		appendStringInfo(&sql, "%s%s", sql.len > 0 ? separator : "", text);
+	return sql.data;
+}
+
+static List *
+write_each(Writer *writer, const List *exprs)
+{
+	List *texts = NIL;
+
+	foreach_ptr(Node, expr, exprs)
+		texts = lappend(texts, write_expr(writer, expr));
+	return texts;
+}
+
+static char *
+write_list(Writer *writer, const List *exprs, const char *separator)
+{
+	return join_texts(write_each(writer, exprs), separator);
+}
+
+static char *
+write_call(Writer *writer, const char *name, const List *args)
+{
+	return psprintf("%s(%s)", name, write_list(writer, args, ", "));
+}
+
+static char *
+write_operator(Writer *writer, const char *name, const List *args)
+{
+	if (list_length(args) == 1)
+		return psprintf("(%s %s)", name, write_expr(writer, linitial(args)));
+	return psprintf("(%s)", write_list(writer, args, psprintf(" %s ", name)));
+}
+
+static char *
+write_any(Writer *writer, const ScalarArrayOpExpr *any)
+{
+	List *args = write_each(writer, any->args);
+
+	return psprintf("(%s %s %s (%s))", (char *) linitial(args), get_opname(any->opno),
+					any->useOr ? "ANY" : "ALL", (char *) lsecond(args));
+}
+
+static char *
+write_case(Writer *writer, const CaseExpr *choice)
+{
+	const char *outer = writer->case_value;
+	List *words = list_make1("CASE");
+
+	if (choice->arg != NULL)
+		writer->case_value = write_expr(writer, choice->arg);
+	foreach_ptr(CaseWhen, arm, choice->args)
+		words = lappend(
+			words,
+			psprintf("WHEN %s",
+					 write_list(writer, list_make2(arm->expr, arm->result), " THEN ")));
+	writer->case_value = outer;
+	return psprintf("%s ELSE %s END", join_texts(words, " "),
+					write_expr(writer, choice->defresult));
+}
+
+static char *
+write_aggregate(Writer *writer, const Aggref *aggregate)
+{
+	char *call = psprintf(
+		"%s(%s%s)", get_func_name(aggregate->aggfnoid),
+		aggregate->aggdistinct != NIL ? "DISTINCT " : "",
+		aggregate->args == NIL
+			? "*"
+			: write_expr(writer, linitial_node(TargetEntry, aggregate->args)->expr));
+
+	return aggregate->aggfilter == NULL
+			   ? call
+			   : psprintf("%s FILTER (WHERE %s)", call,
+						  write_expr(writer, aggregate->aggfilter));
+}
+
+static char *
+write_test(Writer *writer, Node *node)
+{
+	static const char *const truths[] = {
+		[IS_TRUE] = "TRUE",		  [IS_NOT_TRUE] = "NOT TRUE",
+		[IS_FALSE] = "FALSE",	  [IS_NOT_FALSE] = "NOT FALSE",
+		[IS_UNKNOWN] = "UNKNOWN", [IS_NOT_UNKNOWN] = "NOT UNKNOWN"};
+	const BooleanTest *truth = (const BooleanTest *) node;
+	const NullTest *null = (const NullTest *) node;
+
+	if (IsA(node, BooleanTest))
+		return psprintf("(%s IS %s)", write_expr(writer, truth->arg),
+						truths[truth->booltesttype]);
+	return psprintf("(%s IS %s)", write_expr(writer, null->arg),
+					null->nulltesttype == IS_NULL ? "NULL" : "NOT NULL");
+}
+
+static char *
+write_expr(Writer *writer, void *expr)
+{
+	Node *node = expr;
+	const OpExpr *op = expr;
+
+	check_stack_depth();
+	if (lj_is_value(node))
+	{
+		writer->params = lappend(writer->params, node);
+		return psprintf("$%d::%s", list_length(writer->params),
+						name_type(exprType(node)));
+	}
+	switch (nodeTag(node))
+	{
+		case T_Var:
+			return psprintf("r%d.c%d", ((Var *) node)->varno, ((Var *) node)->varattno);
+		case T_RelabelType:
+			return psprintf("%s::%s", write_expr(writer, ((RelabelType *) node)->arg),
+							name_type(exprType(node)));
+		case T_OpExpr:
+			return write_operator(writer, get_opname(op->opno), op->args);
+		case T_DistinctExpr:
+			return write_operator(writer, "IS DISTINCT FROM", op->args);
+		case T_NullIfExpr:
+			return write_call(writer, "NULLIF", op->args);
+		case T_ScalarArrayOpExpr:
+			return write_any(writer, expr);
+		case T_BoolExpr:
+			return write_operator(writer,
+								  is_andclause(node)  ? "AND"
+								  : is_orclause(node) ? "OR"
+													  : "NOT",
+								  ((BoolExpr *) node)->args);
+		case T_BooleanTest:
+		case T_NullTest:
+			return write_test(writer, node);
+		case T_CaseExpr:
+			return write_case(writer, expr);
+		case T_CaseTestExpr:
+			return pstrdup(writer->case_value);
+		case T_CoalesceExpr:
+			return write_call(writer, "COALESCE", ((CoalesceExpr *) node)->args);
+		case T_MinMaxExpr:
+			return write_call(
+				writer, ((MinMaxExpr *) node)->op == IS_LEAST ? "LEAST" : "GREATEST",
+				((MinMaxExpr *) node)->args);
+		case T_FuncExpr:
+			return write_call(
+				writer, quote_identifier(get_func_name(((FuncExpr *) node)->funcid)),
+				((FuncExpr *) node)->args);
+		case T_Aggref:
+			return write_aggregate(writer, expr);
+		default:
+			elog(ERROR, "unexpected node type: %d", (int) nodeTag(node));
+	}
+}
+
+static char *
+write_item(Writer *writer, int varno)
+{
+	foreach_ptr(const LjSqlItem, item, writer->items)
+	{
+		List *names = NIL;
+		char *text;
+
+		if (item->varno != varno)
+			continue;
+		text = lj_sql_renumbered(item->sql.text, list_length(writer->params));
+		writer->params = list_concat(writer->params, item->sql.params);
+		foreach_int(attnum, item->attnums)
+			names = lappend(names, psprintf("c%d", attnum));
+		return names == NIL
+				   ? psprintf("(%s) r%d", text, varno)
+				   : psprintf("(%s) r%d (%s)", text, varno, join_texts(names, ", "));
+	}
+	elog(ERROR, "no query for relation %d", varno);
+}
+
+static char *
+all_of(const List *conditions)
+{
+	return conditions == NIL ? "true" : join_texts(conditions, " AND ");
+}
+
+/*
+ * Returns a FROM item, and adds the conditions that its rows have yet to pass.  Those of
+ * the nullable side of a join go into its ON.
+ */
+static char *
+write_from(Writer *writer, Node *node, List **where)
+{
+	const JoinExpr *join = (const JoinExpr *) node;
+	List *on = NIL;
+	char *left;
+	char *right;
+
+	check_stack_depth();
+	if (IsA(node, RangeTblRef))
+		return write_item(writer, ((RangeTblRef *) node)->rtindex);
+	if (IsA(node, FromExpr))
+	{
+		left = write_from(writer, linitial(((FromExpr *) node)->fromlist), where);
+		*where =
+			list_concat(*where, write_each(writer, (List *) ((FromExpr *) node)->quals));
+		return left;
+	}
+	left = write_from(writer, join->larg, join->jointype == JOIN_RIGHT ? &on : where);
+	right = write_from(writer, join->rarg, join->jointype == JOIN_RIGHT ? where : &on);
+	on = list_concat(on, write_each(writer, (List *) join->quals));
+	if (join->jointype != JOIN_SEMI && join->jointype != JOIN_ANTI)
+		return psprintf("(%s %sJOIN %s ON %s)", left,
+						join->jointype == JOIN_INNER  ? ""
+						: join->jointype == JOIN_LEFT ? "LEFT "
+													  : "RIGHT ",
+						right, all_of(on));
+	*where = lappend(*where, psprintf("%sEXISTS (SELECT FROM %s WHERE %s)",
+									  join->jointype == JOIN_ANTI ? "NOT " : "", right,
+									  all_of(on)));
+	return left;
+}
+
+LjSqlItem *
+lj_sql_item(int varno, LjSql sql, List *attnums)
+{
+	LjSqlItem *item = palloc(sizeof(LjSqlItem));
+
+	*item = (LjSqlItem){varno, sql, attnums};
+	return item;
+}
+
+/*
+ * "from" is a tree of RangeTblRefs, JoinExprs other than full ones, and FromExprs of one
+ * item.  Their conditions are lists.
+ */
+LjSql
+lj_sql_select(List *outputs, Node *from, const List *items)
+{
+	Writer writer = {.items = items};
+	List *where = NIL;
+	char *columns = write_list(&writer, outputs, ", ");
+	char *text =
+		psprintf("SELECT %s FROM %s", columns, write_from(&writer, from, &where));
+
+	if (where != NIL)
+		text = psprintf("%s WHERE %s", text, all_of(where));
+	return (LjSql){text, writer.params};
+}
+
+/* The first may have no text. */
+LjSql
+lj_sql_union_all(LjSql first, LjSql second)
+{
+	if (first.text == NULL)
+		return second;
+	return (LjSql){psprintf("%s UNION ALL %s", first.text,
+							lj_sql_renumbered(second.text, list_length(first.params))),
+				   list_concat_copy(first.params, second.params)};
+}
+
+/*
+ * Groups a query by its first columns.  Without any, no rows make no group.  The order
+ * is of no use to us, but keeps the server from choosing a plan for its quick start.
+ */
+LjSql
+lj_sql_grouped(LjSql select, int nkeys)
+{
+	List *keys = NIL;
+
+	for (int i = 1; i <= nkeys; i++)
+		keys = lappend(keys, psprintf("%d", i));
+	select.text = nkeys == 0 ? psprintf("%s HAVING count(*) > 0", select.text)
+							 : psprintf("%s GROUP BY %s ORDER BY count(*)", select.text,
+										join_texts(keys, ", "));
+	return select;
+}
+
+/*
+ * The rows of some arrays, which are given as text[].  The server cannot see how long
+ * they are, and takes the series beside them for their length.  A LIMIT would do that
+ * too, but would keep the join from running in parallel.
+ */
+LjSql
+lj_sql_list(const List *types, List *arrays, int rows)
+{
+	List *columns = NIL;
+	List *params = NIL;
+
+	foreach_oid(type, types)
+	{
+		int number = foreach_current_index(type) + 1;
+
+		columns = lappend(columns, psprintf("unnest(a%d)", number));
+		params = lappend(params,
+						 psprintf("$%d::%s[] AS a%d", number, name_type(type), number));
+	}
+	return (LjSql){
+		psprintf(
+			"SELECT %s, generate_series(1, $%d::integer) FROM (SELECT %s OFFSET 0) r",
+			join_texts(columns, ", "), list_length(types) + 1, join_texts(params, ", ")),
+		lappend(list_copy(arrays),
+				makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
+						  Int32GetDatum(Min(rows, LJ_MOST_SHOWN_ROWS)), false, true))};
+}

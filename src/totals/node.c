@@ -1,0 +1,306 @@
+/*
+ * node.c
+ *		The LookupTotals node: it tries totals, and else runs the plan below it.
+ *
+ * It stores the groups, and computes HAVING and its outputs for one at a time, so those
+ * fail or not for the same rows as they would below.
+ */
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "join/exec/report.h"
+#include "settings.h"
+#include "totals/run.h"
+
+/* A list of more than this part of the fact's rows is too long to save anything. */
+#define MOST_LISTED_SHARE 0.5
+
+typedef enum Phase
+{
+	PHASE_NEW,
+	PHASE_TOTALS,
+	PHASE_CHILD
+} Phase;
+
+typedef struct TotalsNode
+{
+	CustomScanState state;
+	Phase phase;
+	Tuplestorestate *groups;
+	TupleTableSlot *group;
+	ExprState *having;
+	ProjectionInfo *outputs;
+
+	/* For EXPLAIN ANALYZE, of the latest try. */
+	List *sent;
+	const char *setback;
+	LjReport report;
+} TotalsNode;
+
+static PlanState *
+child_of(const TotalsNode *node)
+{
+	return linitial(node->state.custom_ps);
+}
+
+static bool
+find_scanned(PlanState *state, List **tables)
+{
+	if (IsA(state, ForeignScanState))
+		*tables = list_concat(*tables, lj_tables_of((ForeignScan *) state->plan,
+													state->state->es_range_table));
+	return planstate_tree_walker(state, find_scanned, tables);
+}
+
+/* Without the partitions that the child has pruned as it started. */
+static LjTotalsPlan
+read_plan(const TotalsNode *node)
+{
+	LjTotalsPlan plan = lj_totals_plan_read((CustomScan *) node->state.ss.ps.plan);
+	List *scanned = NIL;
+	ListCell *cell;
+
+	find_scanned(child_of(node), &scanned);
+	foreach(cell, plan.parts)
+	{
+		const LjFactTable *table = linitial(((LjFactPart *) lfirst(cell))->tables);
+
+		if (!list_member_oid(scanned, table->relid))
+			plan.parts = foreach_delete_current(plan.parts, cell);
+	}
+	return plan;
+}
+
+static LjTotalsRun *
+start_run(TotalsNode *node)
+{
+	LjTotalsRun *run = lj_foresee_run(read_plan(node));
+
+	run->estate = node->state.ss.ps.state;
+	run->econtext = node->state.ss.ps.ps_ExprContext;
+	run->stats = &node->report.stats;
+	run->memory_limit = lj_join_memory_limit();
+	lj_arrange_totals(run);
+	if (run->plan.parts == NIL)
+		run->setback = "no remote partition is left";
+	return run;
+}
+
+static void
+read_dimensions(LjTotalsRun *run)
+{
+	double most_rows = run->plan.is_forced ? INT_MAX : MOST_LISTED_SHARE * run->rows;
+
+	foreach_ptr(LjStep, step, run->plan.steps)
+		if (step->role == LJ_ROLE_LOCAL || !lj_is_worth_reading(run, step) ||
+			!lj_read_listed(run, step, most_rows))
+			step->most = LJ_ROLE_LOCAL;
+}
+
+/* Returns false after a setback. */
+static bool
+prepare(LjTotalsRun *run)
+{
+	if (run->setback != NULL || (run->setback = lj_examine_fact(run, false)) != NULL ||
+		!lj_compute_values(run))
+		return false;
+	lj_find_step_keys(run);
+	lj_arrange_totals(run);
+	read_dimensions(run);
+	return (run->setback = lj_choose_roles(run)) == NULL &&
+		   (run->setback = lj_examine_fact(run, true)) == NULL;
+}
+
+static Tuplestorestate *
+create_store(const LjTotalsRun *run)
+{
+	return tuplestore_begin_heap(
+		false, false, (int) (LJ_STORE_SHARE * (double) run->memory_limit / 1024));
+}
+
+static void
+drop_groups(TotalsNode *node)
+{
+	ExecClearTuple(node->group);
+	if (node->groups != NULL)
+		tuplestore_end(node->groups);
+	node->groups = NULL;
+}
+
+static void
+get_groups(TotalsNode *node, LjTotalsRun *run)
+{
+	Tuplestorestate *partials = create_store(run);
+	MemoryContext work = MemoryContextSwitchTo(run->estate->es_query_cxt);
+
+	node->groups = create_store(run);
+	MemoryContextSwitchTo(work);
+	if (!lj_fetch_partials(run, partials) ||
+		!lj_combine_partials(run, partials, node->groups))
+		drop_groups(node);
+	node->report.peak_memory =
+		Max(node->report.peak_memory, MemoryContextMemAllocated(work, true));
+	tuplestore_end(partials);
+}
+
+/* An executor that has failed goes with the memory, before the child needs a connection.
+ */
+static void
+try_totals(TotalsNode *node)
+{
+	EState *estate = node->state.ss.ps.state;
+	MemoryContext work = AllocSetContextCreate(estate->es_query_cxt, "lookupjoin totals",
+											   ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(work);
+	LjTotalsRun *run = start_run(node);
+
+	node->phase = PHASE_CHILD;
+	lj_counted_start(&node->report.counted);
+	PushActiveSnapshot(estate->es_snapshot);
+	if (prepare(run))
+		get_groups(node, run);
+	PopActiveSnapshot();
+	lj_report_count(&node->report);
+
+	MemoryContextSwitchTo(estate->es_query_cxt);
+	node->setback = run->setback;
+	list_free_deep(node->sent);
+	node->sent = NIL;
+	foreach_ptr(const char, sql, run->setback == NULL ? run->sent : NIL)
+		node->sent = lappend(node->sent, pstrdup(sql));
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(work);
+	if (node->setback != NULL)
+		return;
+	node->phase = PHASE_TOTALS;
+	ereport(DEBUG2, (errmsg_internal("lookup totals ran")));
+}
+
+static TupleTableSlot *
+next_row(CustomScanState *state)
+{
+	TotalsNode *node = (TotalsNode *) state;
+	ExprContext *econtext = state->ss.ps.ps_ExprContext;
+
+	if (node->phase == PHASE_NEW)
+		try_totals(node);
+	if (node->phase == PHASE_CHILD)
+		return ExecProcNode(child_of(node));
+	while (tuplestore_gettupleslot(node->groups, true, false, node->group))
+	{
+		CHECK_FOR_INTERRUPTS();
+		ResetExprContext(econtext);
+		econtext->ecxt_outertuple = node->group;
+		if (ExecQual(node->having, econtext))
+			return ExecProject(node->outputs);
+	}
+	return NULL;
+}
+
+static void
+begin_node(CustomScanState *state, EState *estate, int flags)
+{
+	TotalsNode *node = (TotalsNode *) state;
+	CustomScan *scan = (CustomScan *) state->ss.ps.plan;
+	LjTotalsPlan plan = lj_totals_plan_read(scan);
+
+	state->custom_ps =
+		list_make1(ExecInitNode(linitial(scan->custom_plans), estate, flags));
+	node->group = ExecInitExtraTupleSlot(
+		estate, ExecTypeFromTL(plan.grouping->targetList), &TTSOpsMinimalTuple);
+	node->having = ExecInitQual(plan.having, &state->ss.ps);
+	node->outputs =
+		ExecBuildProjectionInfo(plan.outputs, state->ss.ps.ps_ExprContext,
+								state->ss.ps.ps_ResultTupleSlot, &state->ss.ps, NULL);
+
+	/* The child's rows are passed on in its own slot. */
+	state->ss.ps.resultopsfixed = false;
+}
+
+static void
+end_node(CustomScanState *state)
+{
+	drop_groups((TotalsNode *) state);
+	ExecEndNode(child_of((TotalsNode *) state));
+}
+
+static void
+rescan_node(CustomScanState *state)
+{
+	TotalsNode *node = (TotalsNode *) state;
+	PlanState *child = child_of(node);
+
+	if (state->ss.ps.chgParam != NULL)
+		UpdateChangedParamSet(child, state->ss.ps.chgParam);
+	if (node->phase == PHASE_CHILD && child->chgParam == NULL)
+		ExecReScan(child);
+	if (state->ss.ps.chgParam != NULL)
+	{
+		drop_groups(node);
+		node->phase = PHASE_NEW;
+	}
+	else if (node->phase == PHASE_TOTALS)
+		tuplestore_rescan(node->groups);
+}
+
+/* Before it has run, the queries are those that it would send if all lists were short. */
+static void
+explain_node(CustomScanState *state, List *ancestors, ExplainState *es)
+{
+	TotalsNode *node = (TotalsNode *) state;
+	List *sent = node->sent;
+
+	if (sent == NIL && node->setback == NULL)
+		sent = lj_write_totals_sql(start_run(node));
+	if (es->format != EXPLAIN_FORMAT_TEXT)
+		ExplainPropertyList("Remote Totals", sent, es);
+	foreach_ptr(const char, sql, es->format == EXPLAIN_FORMAT_TEXT ? sent : NIL)
+		ExplainPropertyText("Remote Totals", sql, es);
+	if (node->setback != NULL)
+		ExplainPropertyText("Lookup Note", node->setback, es);
+	if (es->analyze && (node->setback == NULL || node->report.stats.requests > 0))
+	{
+		lj_explain_traffic(&node->report, es);
+		ExplainPropertyUInteger("Peak Memory Usage", "kB",
+								(node->report.peak_memory + 1023) / 1024, es);
+	}
+}
+
+/* For advise(): what a node would do if the planner is right about its dimensions. */
+bool
+lj_totals_are_likely(PlanState *state)
+{
+	LjTotalsRun *run = start_run((TotalsNode *) state);
+
+	if (run->setback != NULL || lj_examine_fact(run, false) != NULL)
+		return false;
+	foreach_ptr(LjStep, step, run->plan.steps)
+		if (!lj_is_worth_reading(run, step))
+			step->most = LJ_ROLE_LOCAL;
+	return lj_choose_roles(run) == NULL;
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = LJ_TOTALS_NAME,
+	.BeginCustomScan = begin_node,
+	.ExecCustomScan = next_row,
+	.EndCustomScan = end_node,
+	.ReScanCustomScan = rescan_node,
+	.ExplainCustomScan = explain_node,
+};
+
+static Node *
+create_node(CustomScan *scan)
+{
+	TotalsNode *node = palloc0(sizeof(TotalsNode));
+
+	NodeSetTag(node, T_CustomScanState);
+	node->state.methods = &exec_methods;
+	return (Node *) node;
+}
+
+const CustomScanMethods lj_totals_methods = {LJ_TOTALS_NAME, create_node};

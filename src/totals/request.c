@@ -1,0 +1,369 @@
+/*
+ * request.c
+ *		Asks all of a fact's servers for their partials, at the same time.
+ *
+ * A server may compute an expression for a row that the query drops later.  So a request
+ * that can fail runs in a subtransaction, and its error is nobody's business.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "nodes/nodeFuncs.h"
+
+#include "compat.h"
+#include "lookup/totals.h"
+#include "pgfdw/compose.h"
+#include "pgfdw/pgfdw.h"
+#include "safety/expression.h"
+#include "shorthand.h"
+#include "source/attempt.h"
+#include "totals/aggregates.h"
+#include "totals/run.h"
+
+#define QUERY_TEXT "lookupjoin request for totals"
+
+/* A list of so many keys is sent without a look at how many rows the fact has. */
+#define FREE_KEYS 1000
+#define LEAST_ROWS_PER_KEY 4
+
+/* From this part of a table's rows, a scan of it is quicker than its index. */
+#define LEAST_SCANNED_SHARE 0.1
+
+#define GUESSED_BYTES 256
+
+/* What all servers get, but for the fact. */
+typedef struct Request
+{
+	LjTotalsRun *run;
+	List *keys; /* Vars: the fact's columns that are kept, and the dimensions' numbers */
+	List *items;
+	Node *from;
+	List *queries; /* an LjSqlItem for each server */
+
+	Tuplestorestate *partials;
+	TupleTableSlot *slot; /* of those */
+} Request;
+
+static List *
+attnums_of(const List *columns)
+{
+	List *attnums = NIL;
+
+	foreach_ptr(const Var, column, columns)
+		attnums = lappend_int(attnums, column->varattno);
+	return attnums;
+}
+
+/* The query for a server's rows of the fact. */
+static LjSql
+write_fact(const List *parts)
+{
+	LjSql sql = {0};
+
+	foreach_ptr(const LjFactPart, part, parts)
+	{
+		List *items = NIL;
+
+		foreach_ptr(const LjFactTable, table, part->tables)
+			items = lappend(items, lj_sql_item(table->varno,
+											   (LjSql){strVal(table->sql), table->params},
+											   table->attnums));
+		sql = lj_sql_union_all(sql, lj_sql_select(part->outputs, part->from, items));
+	}
+	return sql;
+}
+
+static Node *
+hide_columns(Node *node, void *unused)
+{
+	CoalesceExpr *hidden;
+
+	if (node == NULL || !IsA(node, Var) || ((Var *) node)->varno != LJ_FACT)
+		return expression_tree_mutator(node, hide_columns, NULL);
+	hidden = makeNode(CoalesceExpr);
+	hidden->coalescetype = exprType(node);
+	hidden->args = list_make1(node);
+	return (Node *) hidden;
+}
+
+/* A server takes a long list for a short one, and would search an index for each key. */
+static bool
+must_hide_index(const LjTotalsRun *run, const LjStep *step)
+{
+	return step->listed != NULL && step->count > LJ_MOST_SHOWN_ROWS &&
+		   lj_share_matched(run, step) >= LEAST_SCANNED_SHARE;
+}
+
+static void
+add_list(Request *request, const LjStep *step, List *used)
+{
+	const LjTotalsRun *run = request->run;
+	int varno = lj_varno_of(&run->plan, step);
+	bool is_sent = step->role == LJ_ROLE_SENT;
+	List *conditions = is_sent ? step->conditions : step->keys;
+	List *columns = lj_columns_of(varno, is_sent ? used : conditions);
+	List *payload =
+		is_sent && step->type != JOIN_ANTI ? lj_columns_of(varno, run->kept) : NIL;
+	bool with_numbers = payload != NIL || columns == NIL;
+	Var *number = makeVar(varno, (AttrNumber) (list_length(step->columns) + 1), INT4OID,
+						  -1, InvalidOid, 0);
+	JoinExpr *join = makeNode(JoinExpr);
+	LjSql sql;
+
+	if (with_numbers)
+		lj_number_listed(step, payload);
+	sql = lj_write_listed(step, columns, with_numbers);
+	if (with_numbers)
+		columns = lappend(columns, number);
+	if (payload != NIL)
+		request->keys = lappend(request->keys, number);
+	request->items =
+		lappend(request->items, lj_sql_item(varno, sql, attnums_of(columns)));
+	join->jointype = is_sent ? step->type : JOIN_SEMI;
+	join->larg = request->from;
+	join->rarg = (Node *) lj_make_reference(varno);
+	join->quals = must_hide_index(run, step) ? hide_columns((Node *) conditions, NULL)
+											 : (Node *) conditions;
+	request->from = (Node *) join;
+}
+
+static Request
+write_request(LjTotalsRun *run)
+{
+	Request request = {run, lj_columns_of(LJ_FACT, run->kept),
+					   .from = (Node *) lj_make_reference(LJ_FACT)};
+	List *used = list_copy(run->aggregates);
+
+	foreach_ptr(const LjStep, step, run->plan.steps)
+		used = lappend(used, step->role == LJ_ROLE_SENT ? step->conditions : NIL);
+	foreach_ptr(const LjStep, step, run->plan.steps)
+		if (step->role != LJ_ROLE_LOCAL)
+			add_list(&request, step, used);
+	foreach_ptr(const List, parts, run->servers)
+	{
+		LjSqlItem *fact =
+			lj_sql_item(LJ_FACT, write_fact(parts), attnums_of(run->plan.columns));
+		LjSql sql = lj_sql_grouped(
+			lj_sql_select(list_concat_copy(request.keys, run->aggregates), request.from,
+						  lcons(fact, list_copy(request.items))),
+			list_length(request.keys));
+
+		request.queries = lappend(request.queries, lj_sql_item(0, sql, NIL));
+		run->sent = lappend(run->sent, unconstify(char *, sql.text));
+	}
+	return request;
+}
+
+/* The text of each server's query, for a run that has been arranged. */
+List *
+lj_write_totals_sql(LjTotalsRun *run)
+{
+	write_request(run);
+	return run->sent;
+}
+
+static PlannedStmt *
+plan_query(const List *parts, LjSql sql, List *columns, int fetch_size)
+{
+	const LjFactTable *table = linitial(((const LjFactPart *) linitial(parts))->tables);
+	LjRemoteQuery query = {sql.text, .params = sql.params, .fetch_size = fetch_size};
+	PlannedStmt *plan;
+
+	foreach_ptr(Node, column, columns)
+		query.columns = lappend(
+			query.columns, makeNullConst(exprType(column), -1, exprCollation(column)));
+	plan = lj_plan_remote_query(table->relid, table->user, query);
+	plan->queryId = lj_query_id(QUERY_TEXT);
+	return plan;
+}
+
+static bool
+can_fail(const LjTotalsRun *run)
+{
+	bool fails = false;
+
+	foreach_ptr(const Aggref, aggregate, run->aggregates)
+		fails |= lj_aggregate_can_fail(aggregate);
+	foreach_ptr(const LjStep, step, run->plan.steps)
+		fails |= step->role != LJ_ROLE_LOCAL && lj_can_fail(step->conditions);
+	foreach_ptr(const LjFactPart, part, run->plan.parts)
+	{
+		fails |= lj_can_fail(part->outputs) || lj_query_can_fail(part->from);
+		foreach_ptr(const LjFactTable, table, part->tables)
+			fails |= !table->remote->is_table || lj_can_fail(table->filters);
+	}
+	return fails;
+}
+
+static bool
+stop(void *arg, Datum *values, bool *nulls)
+{
+	return false;
+}
+
+/* Are the lists short beside the rows that pass the fact's filters?  May ask a server. */
+static bool
+has_rows_for_keys(LjTotalsRun *run)
+{
+	double keys = run->keys * list_length(run->servers);
+
+	if (run->is_sure || run->plan.is_forced || keys <= FREE_KEYS)
+		return true;
+	foreach_ptr(const List, parts, run->servers)
+	{
+		LjSql sql = write_fact(parts);
+
+		sql.text = lj_sql_exceeding(sql.text, LEAST_ROWS_PER_KEY * keys);
+		run->stats->requests++;
+		if (lj_plan_run_each(
+				plan_query(parts, sql, list_make1(makeNullConst(INT4OID, -1, InvalidOid)),
+						   LJ_STOCK_FETCH_SIZE),
+				QUERY_TEXT, run->estate->es_snapshot, 1, stop, NULL) > 0)
+			return true;
+	}
+	return false;
+}
+
+/* Where the columns of the fact, a dimension or the partials begin, in a partial row. */
+static int
+offset_of(const LjTotalsPlan *plan, int varno)
+{
+	int offset = varno > LJ_FACT ? list_length(plan->columns) : 0;
+
+	for (int i = 0; i < varno - LJ_FACT - 1; i++)
+		offset += list_length(((const LjStep *) list_nth(plan->steps, i))->columns);
+	return offset;
+}
+
+static bool
+store_partials(void *arg, Datum *values, bool *nulls)
+{
+	const Request *request = arg;
+	const LjTotalsPlan *plan = &request->run->plan;
+	TupleTableSlot *slot = request->slot;
+	int nkeys = list_length(request->keys);
+	int first = offset_of(plan, LJ_PARTIALS(plan));
+
+	memset(slot->tts_isnull, true, first);
+	foreach_ptr(const Var, key, request->keys)
+	{
+		int i = foreach_current_index(key);
+		int offset = offset_of(plan, key->varno);
+
+		if (key->varno == LJ_FACT)
+		{
+			slot->tts_values[key->varattno - 1] = values[i];
+			slot->tts_isnull[key->varattno - 1] = nulls[i];
+		}
+		else if (!nulls[i])
+			lj_fill_in_listed(list_nth(plan->steps, key->varno - LJ_FACT - 1),
+							  DatumGetInt32(values[i]), &slot->tts_values[offset],
+							  &slot->tts_isnull[offset]);
+	}
+	for (int i = first; i < slot->tts_tupleDescriptor->natts; i++)
+	{
+		slot->tts_values[i] = values[nkeys + i - first];
+		slot->tts_isnull[i] = nulls[nkeys + i - first];
+	}
+	tuplestore_putvalues(request->partials, slot->tts_tupleDescriptor, slot->tts_values,
+						 slot->tts_isnull);
+	request->run->stats->rows_fetched++;
+	return true;
+}
+
+static int
+choose_fetch_size(const LjTotalsRun *run, const List *columns)
+{
+	Size bytes = 0;
+
+	foreach_ptr(const Var, column, columns)
+		bytes += type_is_collatable(column->vartype) ? GUESSED_BYTES : 16;
+	return (int) fmax(
+		fmin(LJ_FETCH_SHARE * (double) run->memory_limit / list_length(run->servers) /
+				 (double) lj_fetched_row_bytes(bytes, list_length(columns)),
+			 LJ_MAX_FETCH_SIZE),
+		LJ_STOCK_FETCH_SIZE / 4);
+}
+
+/* Only a query without a cursor can have parallel workers there. */
+static LjPlanRun *
+start_query(const Request *request, const List *parts, LjSql sql)
+{
+	const LjTotalsRun *run = request->run;
+	List *columns = list_concat_copy(
+		request->keys, lj_columns_of(LJ_PARTIALS(&run->plan), lj_partial_columns(run)));
+	int fetch_size = choose_fetch_size(run, columns);
+	LjPlanRun *query =
+		lj_plan_run_start(plan_query(parts, sql, columns, fetch_size), QUERY_TEXT,
+						  run->estate->es_snapshot, NULL, false);
+
+	query->direct.reads_all = true;
+	if (run->groups <= fetch_size)
+		query->direct.expected_rows =
+			(uint64) fmin(2 * run->groups + LJ_LEAST_TOTALLED_ROWS / 2.0, fetch_size);
+	lj_direct_attach(&query->direct, query->query->planstate);
+	return query;
+}
+
+static bool
+goes_along(const List *parts)
+{
+	const LjFactTable *table = linitial(((const LjFactPart *) linitial(parts))->tables);
+
+	return enable_async_append &&
+		   lj_wrapper_is_async(lj_wrapper_of(table->relid), table->relid);
+}
+
+static void
+ask_servers(void *arg)
+{
+	Request *request = arg;
+	LjTotalsRun *run = request->run;
+	List *queries = NIL;
+
+	if (!has_rows_for_keys(run))
+	{
+		run->setback = "the remote table's filters leave too few rows for the lists";
+		return;
+	}
+	foreach_ptr(const LjSqlItem, item, request->queries)
+		queries = lappend(
+			queries, start_query(request, list_nth(run->servers, list_length(queries)),
+								 item->sql));
+	foreach_ptr(LjPlanRun, query, queries)
+		if (goes_along(list_nth(run->servers, foreach_current_index(query))))
+			lj_plan_run_send(query);
+	foreach_ptr(LjPlanRun, query, queries)
+	{
+		run->stats->requests++;
+		run->stats->keys_sent += (uint64) run->keys;
+		lj_plan_run_fetch(query, 0, store_partials, request);
+		run->stats->requests += query->direct.wasted_queries;
+		run->stats->rows_in_vain += query->direct.wasted_rows;
+	}
+	foreach_ptr(LjPlanRun, query, queries)
+		lj_plan_run_end(query);
+}
+
+/* Stores rows with the columns of lj_partial_columns().  Returns false after a setback.
+ */
+bool
+lj_fetch_partials(LjTotalsRun *run, Tuplestorestate *partials)
+{
+	Request request;
+	LjWait wait;
+
+	/* PostgreSQL's scan would begin by computing these, too. */
+	foreach_ptr(LjFactTable, table, lj_tables_of_fact(&run->plan))
+		table->params = (List *) lj_bind_params(table->params, run);
+	request = write_request(run);
+	request.partials = partials;
+	request.slot = MakeSingleTupleTableSlot(ExecTypeFromExprList(lj_partial_columns(run)),
+											&TTSOpsVirtual);
+	lj_wait_begin(&wait);
+	if (!lj_try_ahead(ask_servers, &request, can_fail(run)))
+		run->setback = "the totals could not be computed without the risk of an error";
+	lj_wait_end(&wait);
+	return run->setback == NULL;
+}
