@@ -19,6 +19,7 @@
 #include "settings.h"
 #include "shared/stamp.h"
 #include "source/write_guard.h"
+#include "totals/totals.h"
 
 PG_MODULE_MAGIC;
 
@@ -33,6 +34,7 @@ _PG_init(void)
 	RegisterCustomScanMethods(&lj_narrowed_scan_methods);
 	RegisterCustomScanMethods(&lj_read_ahead_methods);
 	RegisterCustomScanMethods(&lj_batch_methods);
+	RegisterCustomScanMethods(&lj_totals_methods);
 
 	/* These register callbacks, for invalidations and the ends of transactions. */
 	lj_citus_init();

@@ -157,6 +157,9 @@ find_scans(const LjLeash *leash, PlanState *state, bool appended, List **scans)
 			return IsA(outerPlanState(state), IndexScanState) &&
 				   outerPlanState(state)->qual == NULL;
 		case T_CustomScanState:
+			if (lj_plan_is(state->plan, LJ_TOTALS_NAME))
+				return lj_plan_reads_all_first(
+					linitial(((CustomScan *) state->plan)->custom_plans));
 			*scans = lappend(*scans, state);
 			return !appended && lj_plan_is(state->plan, LJ_NODE_NAME);
 		default:
