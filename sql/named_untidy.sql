@@ -90,6 +90,11 @@ SELECT in_each_mode('tariff', $$SELECT get(NULL::tariff, '55')$$);
 SELECT in_each_mode('tariff', $$SELECT get(NULL::tariff, 49)$$);
 SELECT in_each_mode('tariff', $$SELECT n, price FROM unnest('{491,NULL}'::text[]) n JOIN tariff ON n ^@ prefix$$);
 
+-- a long text needs every row, which a lookup that may not spill does not keep
+CREATE TABLE many AS SELECT g::text AS prefix FROM generate_series(1, 9999) g;
+SELECT create_lookup('cramped', source => 'many', range => 'prefix', range_match => 'prefix', memory_limit => '64kB', spill => false);
+SELECT get(NULL::cramped, repeat('12', 200)), get(NULL::cramped, '34567');
+
 -- a join probes for a point that a range is to hold; a probe for the key alone finds every key
 CREATE TABLE bands AS SELECT g % 2 AS k, g AS low, g + 3 AS high, int4range(g, g + 3) AS span,
 	set_masklen('10.0.0.0'::inet + g * 4, 30 - g % 3) AS net FROM generate_series(1, 200) g;

@@ -408,6 +408,25 @@ def test_a_remote_table_is_asked_for_the_prefixes_of_a_text(server, database, mo
     assert db.run(longest, ["99" * 200, "3€"]) == [("9999",), ("3",)]
 
 
+@pytest.mark.parametrize("mode", ["once", "cached", "reload"])
+def test_a_compressed_text_is_unpacked_once(database, mode):
+    db, _ = database("same")
+    db.run(
+        f"""CREATE TABLE source AS SELECT 1 AS k, repeat('ab', g) AS p
+            FROM generate_series(1, 300) g;
+        CREATE TABLE long AS SELECT repeat('ab', 500000) AS t;
+        SELECT create_lookup('l', 'k', 'source', mode => '{mode}',
+                             range => 'p', range_match => 'prefix')"""
+    )
+    used = "(SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE n > 0)"
+    count, grown = db.run(
+        f"""SELECT match_count(NULL::l, 1, t), {used} - before
+            FROM long, (SELECT sum(total_bytes), 1 FROM pg_backend_memory_contexts)
+                AS m (before, n)"""
+    )[0]
+    assert count == 300 and grown < 20_000_000
+
+
 @pytest.mark.parametrize(
     "kind, blanks, others",
     [

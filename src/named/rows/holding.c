@@ -393,7 +393,8 @@ find_cached_prefixes(LjAccess *access, const LjProbe *probe, LjMatches *matches,
 
 	if (!lj_can_list_prefixes(probe->point))
 	{
-		load_store(access);
+		if (lj_shape_may_spill(&access->lookup->shape))
+			load_store(access);
 		return false;
 	}
 	lj_shape_renew_answer(&access->lookup->shape, holding->parent, &holding->prefixes);

@@ -467,7 +467,12 @@ make_probe(LjArguments *arguments, const NullableDatum *values, bool cleans,
 	probe->point = NULL;
 	if (reading != NULL)
 	{
-		reading->point.value = probe->values[definition->nkeys];
+		Datum *point = &probe->values[definition->nkeys];
+
+		/* Or else each comparison with a prefix would make a copy of it. */
+		if (definition->text_prefix && !probe->nulls[definition->nkeys])
+			*point = PointerGetDatum(DatumGetTextPP(*point));
+		reading->point.value = *point;
 		probe->point = &reading->point;
 	}
 	return possible;
