@@ -6,8 +6,7 @@
  * reads no table, and tells which tables the others may read.  The second describes
  * relations and their columns.  The third is only for a relation that is more than one
  * table, and goes through its views, policies and partitions.  Each brings a row for a
- * relation, and names travel as parameters.  A fourth is asked before many rows are
- * written.
+ * relation, and names travel as parameters.
  */
 #include "postgres.h"
 
@@ -16,7 +15,6 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "foreign/foreign.h"
@@ -51,8 +49,7 @@
 	MAY_READ("pg_attribute") " AND " MAY_READ("pg_type") " AND " MAY_READ("pg_index") \
 	" AND has_function_privilege('pg_relation_size(regclass, text)', 'EXECUTE'), " \
 	MAY_READ("pg_rewrite") " AND " MAY_READ("pg_proc") " AND " MAY_READ("pg_policy") \
-	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") \
-	" AND " MAY_READ("pg_trigger") ", " \
+	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") ", " \
 	MAY_READ("pg_database") ", " MAY_READ("pg_stats")
 
 /* Of the pg_class row "c".  This waits for a lock, as reading the table would. */
@@ -186,32 +183,6 @@
 	"AND " FINDS_KEYS("t") "))), " \
 	"counted, live FROM whole, (SELECT sum(" COUNTED_ROWS "), sum(greatest(reltuples, " \
 	"pg_stat_get_live_tuples(oid))) FROM c WHERE relkind IN ('r', 'm')) size (counted, live)"
-
-/*
- * The types of the columns $3 of the table $1.$2, or no row if writing its rows together
- * could differ from writing them one by one.  That is so if code runs for them, or if a
- * unique key is set or a foreign key acts, since then their order counts.  %d is the
- * command's bit in a trigger's type.  A cast to a domain would cut a long string short.
- */
-#define WRITE_QUERY \
-	"SELECT ARRAY(SELECT (SELECT format_type(t.oid, -1) FROM pg_attribute a " \
-	"JOIN pg_type d ON d.oid = a.atttypid " \
-	"JOIN pg_type t ON t.oid = coalesce(nullif(d.typbasetype, 0), d.oid) " \
-	"WHERE attrelid = c.oid AND attname = w.name::name AND t.typtype <> 'd' " \
-	"AND t.typname <> 'regclass' AND has_schema_privilege(t.typnamespace, 'USAGE')) " \
-	"FROM unnest($3::text[]) w (name)) " \
-	"FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace " \
-	"WHERE nspname = $1::name AND relname = $2::name AND relkind = 'r' " \
-	"AND NOT (relhassubclass OR relhasrules OR relrowsecurity) " \
-	"AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & %d <> 0 " \
-	"AND NOT (tgisinternal AND tgconstrrelid <> 0 AND (cardinality($3::text[]) > 0 " \
-	"OR tgconstrrelid <> c.oid AND tgfoid IN (" CppAsString2(F_RI_FKEY_NOACTION_DEL) ", " \
-	CppAsString2(F_RI_FKEY_RESTRICT_DEL) ")))) " \
-	"AND NOT EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid " \
-	"WHERE indrelid = c.oid AND (indisunique OR indisexclusion) " \
-	"AND (attname = ANY ($3::name[]) OR attgenerated <> '') AND cardinality($3::text[]) > 0 " \
-	"AND (attnum = ANY (indkey) " \
-	"OR concat(indexprs, indpred) ~ (':varattno (0|' || attnum || ') ')))"
 /* clang-format on */
 
 enum
@@ -636,43 +607,4 @@ lj_ask_about_tables(List *tables, Snapshot snapshot)
 	foreach_ptr(LjRemoteTable, table, absent)
 		table->why_unrepeatable = LJ_NO_REMOTE_TABLE;
 	return queries;
-}
-
-/*
- * The server's names for the types of a row's ctid and of the columns that are set.  NIL
- * if the rows of this UPDATE or DELETE have to be written one by one.
- */
-List *
-lj_ask_about_writes(const LjRemoteTable *table, CmdType operation, const List *attnums,
-					Snapshot snapshot)
-{
-	Datum *names = palloc(list_length(attnums) * sizeof(Datum));
-	LjRemoteQuery query = {psprintf(WRITE_QUERY, operation == CMD_UPDATE
-													 ? TRIGGER_TYPE_UPDATE
-													 : TRIGGER_TYPE_DELETE)};
-	List *types = list_make1("tid");
-	const char **found;
-	List *rows;
-	int count;
-
-	if (!table->is_table || !table->server.shows_definitions)
-		return NIL;
-	foreach_int(attnum, attnums)
-		names[foreach_current_index(attnum)] =
-			name_column(table->relid, (AttrNumber) attnum);
-	query.params =
-		list_make3(make_param(TEXTOID, name_schema(table->relid)),
-				   make_param(TEXTOID, name_table(table->relid)),
-				   make_param(TEXTARRAYOID, make_texts(names, list_length(attnums))));
-	rows = ask(table->relid, table->user, query, 1, 1, snapshot);
-	if (rows == NIL)
-		return NIL;
-	found = elements_of(*(const char **) linitial(rows), &count);
-	for (int i = 0; i < count; i++)
-	{
-		if (*found[i] == '\0')
-			return NIL;
-		types = lappend(types, unconstify(char *, found[i]));
-	}
-	return types;
 }

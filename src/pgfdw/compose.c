@@ -27,7 +27,6 @@
 	"\\(\\(([^ ()]+ = \\$\\d+::[^()]+|\\$\\d+::[^()]+ = [^ ()]+)\\)\\)"
 
 #define OR " OR "
-#define BY_PLACE " WHERE ctid = $1"
 
 #define NO_LIMIT "(SELECT NULL::bigint)"
 
@@ -183,26 +182,6 @@ append_with_keys(StringInfo sql, const char *original)
 		}
 		appendBinaryStringInfo(sql, token, (int) (next - token));
 	}
-}
-
-/*
- * Runs an UPDATE or DELETE of one row for many sets of its parameters, each of which
- * becomes a text[].  "types" has the server's names for their types.
- */
-char *
-lj_sql_writing_each(const char *original, const List *types)
-{
-	int length = (int) (strlen(original) - strlen(BY_PLACE));
-	StringInfoData sql;
-
-	if (length < 0 || strcmp(original + length, BY_PLACE) != 0)
-		elog(ERROR, "unexpected statement from postgres_fdw");
-	initStringInfo(&sql);
-	append_with_keys(&sql, pnstrdup(original, length));
-	appendStringInfoString(&sql, *original == 'U' ? " FROM " : " USING ");
-	append_keys(&sql, types);
-	append_with_keys(&sql, BY_PLACE);
-	return sql.data;
 }
 
 /*

@@ -28,7 +28,6 @@ extern char *lj_sql_exceeding(const char *sql, double rows);
 extern char *lj_sql_by_width(const char *original, LjWidths widths, bool narrow);
 extern char *lj_sql_for_each_key(const char *original, TupleDesc params, LjWidths widths,
 								 int64 rows_per_key, uint64 most_rows);
-extern char *lj_sql_writing_each(const char *original, const List *types);
 extern char *lj_sql_with_lists(const char *original, List *params, List **listed);
 extern bool lj_has_list_mark(const List *params);
 extern bool lj_sql_needs_values(const char *sql);

@@ -3,11 +3,13 @@
  *		Talks to a remote server over the connection that postgres_fdw has to it.
  *
  * One command is under way at a time, as with postgres_fdw's own.  So after an error or a
- * cancel, its cleanup finds nothing that it does not know how to end.
+ * cancel, its cleanup finds nothing that it does not know how to end.  pipeline.c is the
+ * exception, and cleans up itself.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/latch.h"
@@ -51,14 +53,29 @@ is_postgres_fdw(Oid server)
 	return true;
 }
 
+/* The connection that a claim is part of; NULL if it is not what it should be. */
+static LjConnection *
+connection_around(AsyncRequest **claim, const PGconn *conn, Oid server)
+{
+	LjConnection *connection =
+		(LjConnection *) ((char *) claim - offsetof(LjConnection, claim));
+	MemoryContext old;
+
+	if (connection->conn != conn || connection->server != server ||
+		connection->depth != GetCurrentTransactionNestLevel())
+		return NULL;
+	old = MemoryContextSwitchTo(TopMemoryContext);
+	known_connections = list_append_unique_ptr(known_connections, connection);
+	MemoryContextSwitchTo(old);
+	return connection;
+}
+
 /* The connection of a scan that has just begun; NULL if its state is unfamiliar. */
 LjConnection *
 lj_connection_of(ForeignScanState *scan)
 {
 	ForeignScan *plan = (ForeignScan *) scan->ss.ps.plan;
 	LjFdwScan *state = scan->fdw_state;
-	LjConnection *connection;
-	MemoryContext old;
 
 	if (plan->operation != CMD_SELECT || state == NULL ||
 		!is_postgres_fdw(plan->fs_server) ||
@@ -68,15 +85,24 @@ lj_connection_of(ForeignScanState *scan)
 		state->nparams != list_length(plan->fdw_exprs) ||
 		state->fetch_size != lj_fetch_size_of(plan))
 		return NULL;
-	connection = (LjConnection *) ((char *) state->claim - offsetof(LjConnection, claim));
-	if (connection->conn != state->conn || connection->server != plan->fs_server ||
-		connection->depth != GetCurrentTransactionNestLevel())
-		return NULL;
+	return connection_around(state->claim, state->conn, plan->fs_server);
+}
 
-	old = MemoryContextSwitchTo(TopMemoryContext);
-	known_connections = list_append_unique_ptr(known_connections, connection);
-	MemoryContextSwitchTo(old);
-	return connection;
+/* The same for a foreign table whose rows are about to be written one by one. */
+LjConnection *
+lj_connection_of_write(const ModifyTableState *node, const ResultRelInfo *target)
+{
+	Oid server = GetForeignServerIdByRelId(RelationGetRelid(target->ri_RelationDesc));
+	LjFdwModify *state = target->ri_FdwState;
+	const List *items =
+		lj_write_plan_of((ModifyTable *) node->ps.plan, target->ri_RangeTableIndex);
+
+	if (state == NULL || !is_postgres_fdw(server) ||
+		GetMemoryChunkSpace(state) < sizeof(LjFdwModify) ||
+		state->table != target->ri_RelationDesc ||
+		state->sql != strVal(linitial(items)) || state->attnums != lsecond(items))
+		return NULL;
+	return connection_around(state->claim, state->conn, server);
 }
 
 /* The connection for a user mapping, if lj_connection_of() has ever found it. */

@@ -57,24 +57,47 @@ typedef struct LjFdwScan
 	int fetch_size;
 } LjFdwScan;
 
+/* The start of the ri_FdwState of a table that is updated or deleted from. */
+typedef struct LjFdwModify
+{
+	Relation table;
+	void *unused_inputs;
+	PGconn *conn;
+	AsyncRequest **claim;
+	char *name; /* of its prepared statement; NULL before the first row */
+	char *sql;	/* $1 is the row's ctid */
+	char *unused_sql;
+	List *attnums; /* that it sets: all but the generated ones to the next $n */
+} LjFdwModify;
+
 #define LJ_LIBPQ_FUNCTIONS(X)                                                            \
+	X(cancel)                                                                            \
 	X(clear)                                                                             \
 	X(cmdTuples)                                                                         \
 	X(consumeInput)                                                                      \
+	X(enterPipelineMode)                                                                 \
 	X(errorMessage)                                                                      \
+	X(exitPipelineMode)                                                                  \
 	X(finish)                                                                            \
+	X(flush)                                                                             \
 	X(fmod)                                                                              \
+	X(freeCancel)                                                                        \
 	X(ftype)                                                                             \
+	X(getCancel)                                                                         \
 	X(getResult)                                                                         \
 	X(getisnull)                                                                         \
 	X(getvalue)                                                                          \
 	X(isBusy)                                                                            \
 	X(nfields)                                                                           \
 	X(ntuples)                                                                           \
+	X(pipelineSync)                                                                      \
 	X(resultErrorField)                                                                  \
 	X(resultStatus)                                                                      \
 	X(sendQueryParams)                                                                   \
+	X(sendQueryPrepared)                                                                 \
+	X(setnonblocking)                                                                    \
 	X(socket)                                                                            \
+	X(status)                                                                            \
 	X(transactionStatus)
 
 /*
@@ -91,6 +114,8 @@ typedef struct LjLibpq
 extern LjLibpq lj_pq;
 
 extern LjConnection *lj_connection_of(ForeignScanState *scan);
+extern LjConnection *lj_connection_of_write(const ModifyTableState *node,
+											const ResultRelInfo *target);
 extern LjConnection *lj_connection_for(Oid mapping);
 extern bool lj_scan_must_fetch(const ForeignScanState *scan);
 extern bool lj_connection_is_free(const LjConnection *connection);

@@ -26,13 +26,6 @@ typedef struct LjRealType
 	bool same_locale; /* as ours, in that database? */
 } LjRealType;
 
-/* How postgres_fdw updates or deletes a row. */
-typedef struct LjWritePlan
-{
-	const char *sql; /* $1 is the row's ctid */
-	List *attnums;	 /* that it sets; all but the generated ones to the next $n */
-} LjWritePlan;
-
 /* routines.c */
 extern void lj_pgfdw_init(void);
 
@@ -47,7 +40,7 @@ extern PlannedStmt *lj_plan_remote_query(Oid relid, Oid user, LjRemoteQuery quer
 extern PlannedStmt *lj_plan_remote_sql(Oid relid, Oid user, const char *sql, List *types);
 extern void lj_fill_in_lists(PlannedStmt *plan);
 extern bool lj_can_send_join(const RelOptInfo *join);
-extern LjWritePlan lj_write_plan_of(const ModifyTable *node, Index target);
+extern const List *lj_write_plan_of(const ModifyTable *node, Index target);
 
 /* relations.c */
 extern void lj_remote_table_init(void);
@@ -62,8 +55,6 @@ extern bool lj_is_fresh(const LjRemoteTable *table);
 extern LjRemoteServer lj_ask_about_server(Oid relid, Oid user, Snapshot snapshot);
 extern char *lj_remote_column_name(Oid relid, AttrNumber attnum);
 extern int lj_ask_about_tables(List *tables, Snapshot snapshot);
-extern List *lj_ask_about_writes(const LjRemoteTable *table, CmdType operation,
-								 const List *attnums, Snapshot snapshot);
 
 /* column.c */
 extern LjRemoteColumn lj_judge_remote_column(Oid relid, AttrNumber attnum,

@@ -170,15 +170,13 @@ lj_can_send_join(const RelOptInfo *join)
 	return *(bool *) join->fdw_private;
 }
 
-LjWritePlan
+/* Its notes on the target of a write start with the SQL, and the columns that this sets.
+ */
+const List *
 lj_write_plan_of(const ModifyTable *node, Index target)
 {
 	foreach_int(index, node->resultRelations)
-	{
-		const List *items = list_nth(node->fdwPrivLists, foreach_current_index(index));
-
 		if (index == (int) target)
-			return (LjWritePlan){strVal(linitial(items)), lsecond(items)};
-	}
-	elog(ERROR, "unexpected plan from postgres_fdw");
+			return list_nth(node->fdwPrivLists, foreach_current_index(index));
+	elog(ERROR, "relation %u is no target of the plan", target);
 }

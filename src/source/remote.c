@@ -32,15 +32,6 @@ lj_may_time_out(const LjRemoteTable *table)
 			 table->rows <= (double) table->server.timeout * SCANNED_ROWS_PER_MS);
 }
 
-/* How many rows a command can find before it meets the server's statement_timeout. */
-int
-lj_rows_in_time(const LjRemoteServer *server)
-{
-	return server->timeout > 0
-			   ? (int) Min((int64) server->timeout * FOUND_ROWS_PER_MS, INT_MAX)
-			   : INT_MAX;
-}
-
 /*
  * The most rows that one command may bring, or keys that it may look for.  The command
  * may have a filter that passes over any number of rows for each.
@@ -54,7 +45,9 @@ lj_rows_per_command(const LjRemoteTable *table, bool passes_over_rows)
 		return INT_MAX;
 	if (!table->is_table || passes_over_rows)
 		return LJ_STOCK_FETCH_SIZE;
-	return Max(lj_rows_in_time(&table->server), LJ_STOCK_FETCH_SIZE);
+	return (int) Min(
+		Max((int64) table->server.timeout * FOUND_ROWS_PER_MS, LJ_STOCK_FETCH_SIZE),
+		INT_MAX);
 }
 
 /*

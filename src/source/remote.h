@@ -177,7 +177,6 @@ typedef struct LjRemoteRoutines
 extern const LjRemoteRoutines *lj_remote;
 
 extern bool lj_may_time_out(const LjRemoteTable *table);
-extern int lj_rows_in_time(const LjRemoteServer *server);
 extern int lj_rows_per_command(const LjRemoteTable *table, bool passes_over_rows);
 extern bool lj_size_is_evident(const LjRemoteTable *table, bool filtered, double rows,
 							   bool *has_more);

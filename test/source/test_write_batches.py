@@ -1,9 +1,11 @@
 """The rows of a remote UPDATE or DELETE go many at a time, where nobody could tell."""
 
 import re
+import threading
 
 import psycopg2
 import pytest
+from joins import wait_for
 
 DATA = """
 CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN short AS varchar(4);
@@ -28,34 +30,30 @@ AUDIT = """CREATE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$
     RETURN coalesce(NEW, OLD); END $$;"""
 
 
-def outcome(client, sql, enabled):
-    db = client.db
+def outcome(db, sql, enabled):
     db.run(f"BEGIN; SET LOCAL lookupjoin.enabled = {enabled}")
-    client.meter.reset()
     try:
         with db.connection.cursor() as cursor:
             cursor.execute(sql)
             result = cursor.statusmessage, cursor.description and sorted(cursor)
-        return (result, db.run(OUTCOME)), client.meter.read(db).by_ctid
+        return result, db.run(OUTCOME)
     except psycopg2.Error as error:
-        return (error.pgcode, error.diag.message_primary), None
+        return error.pgcode, error.diag.message_primary, error.diag.context
     finally:
         db.run("ROLLBACK")
 
 
-def compare(client, sql):
-    """Check the outcome against stock's.  Returns how many rows went one by one."""
-    expected, _ = outcome(client, sql, "off")
-    actual, singly = outcome(client, sql, "on")
-    assert actual == expected
-    return singly
-
-
-def batches(db, sql):
+def batched_rows(db, sql):
     db.run("BEGIN")
     plan = str(db.run(f"EXPLAIN (ANALYZE) {sql}"))
     db.run("ROLLBACK")
-    return sum(map(int, re.findall(r"Remote Write Batches: (\d+)", plan)))
+    return sum(map(int, re.findall(r"Rows Sent in Batches: (\d+)", plan)))
+
+
+def compare(client, sql):
+    """Check the outcome against stock's.  Returns how many rows went in batches."""
+    assert outcome(client.db, sql, "on") == outcome(client.db, sql, "off")
+    return batched_rows(client.db, sql)
 
 
 def test_values_of_any_type_arrive_as_they_would_one_by_one(metered):
@@ -67,28 +65,31 @@ def test_values_of_any_type_arrive_as_they_would_one_by_one(metered):
         "code = left(s.name, 4), tags = ARRAY[s.name, NULL, '\"'], mood = 'glad'",
         "doc = to_jsonb(s), flags = s.id::bit(2), pad = left(s.name, 2)",
     ]:
-        assert compare(client, UPDATE.format(assignments)) == 8
-    assert compare(client, DELETE) == 8
+        assert compare(client, UPDATE.format(assignments)) == 499
+    assert compare(client, DELETE) == 499
 
 
 @pytest.mark.parametrize("batch_size", [7, 10000])
 def test_a_row_that_is_joined_twice_is_written_and_counted_once(metered, batch_size):
     client = metered(DATA + "INSERT INTO s SELECT * FROM s;")
     client.db.set({"lookupjoin.batch_size": batch_size})
-    assert compare(client, UPDATE.format("pos = pos + 1")) == 8
-    assert compare(client, DELETE) == 8
+    assert compare(client, UPDATE.format("pos = pos + 1")) == 999
+    assert compare(client, DELETE) == 999
 
 
-def test_batches_keep_to_their_size_and_to_the_memory_limit(metered):
+def test_a_batch_keeps_to_the_memory_limit(metered):
     client = metered(DATA)
-    assert batches(client.db, RENAME) == 1
-    assert batches(client.db, f"{RENAME} AND s.id <= 7 * 8") == 0
-    client.db.set({"lookupjoin.batch_size": 100})
-    assert batches(client.db, DELETE) == 5
-    client.db.set({"lookupjoin.batch_size": 1000, "lookupjoin.memory_limit": "64kB"})
-    assert batches(client.db, RENAME) > 3
-    wide = UPDATE.format("name = repeat(s.name, CASE s.id WHEN 700 THEN 999 ELSE 1 END)")
-    assert compare(client, wide) == 9
+    client.db.set({"lookupjoin.memory_limit": "1MB"})
+    wide = UPDATE.format("name = repeat(s.name, 6000)")
+    status = f"SELECT pg_read_file('/proc/{client.db.pid}/status')"
+
+    def peak():
+        return int(re.findall(r"VmHWM:\s*(\d+)", client.db.value(status))[0])
+
+    batched_rows(client.db, RENAME)
+    before = peak()
+    assert batched_rows(client.db, wide) == 499
+    assert peak() - before < 20000  # kB, of 96 MB that were sent
 
 
 @pytest.mark.parametrize(
@@ -111,10 +112,10 @@ def test_batches_keep_to_their_size_and_to_the_memory_limit(metered):
 def test_a_row_that_the_server_refuses_raises_its_error(metered, setup, sql, code):
     client = metered(DATA)
     client.db.run(setup)
-    assert batches(client.db, f"{UPDATE.format(sql)} AND s.id < 700") == 1
-    compare(client, UPDATE.format(sql))
-    assert outcome(client, UPDATE.format(sql), "on")[0][0] == code
-    assert compare(client, RENAME) == 8
+    assert batched_rows(client.db, f"{UPDATE.format(sql)} AND s.id < 700") == 98
+    error = outcome(client.db, UPDATE.format(sql), "on")
+    assert error == outcome(client.db, UPDATE.format(sql), "off") and error[0] == code
+    assert compare(client, RENAME) == 499
 
 
 def trigger(schema, kind):
@@ -131,20 +132,6 @@ SINGLY = {
     "stable function": (COUNT.format("STABLE"), UPDATE.format("name = count_named()")),
     "another write": ("", f"WITH i AS (INSERT INTO audit VALUES (1, 1)) {RENAME}"),
     "local trigger": (trigger("plain", ("BEFORE", "ROW")), RENAME),
-    "remote row trigger": (trigger("remote", ("AFTER", "ROW")), DELETE),
-    "remote statement trigger": (trigger("remote", ("AFTER", "STATEMENT")), RENAME),
-    "rule": (
-        """CREATE RULE r AS ON UPDATE TO remote.c
-        DO ALSO INSERT INTO remote.audit (seen) VALUES (1)""",
-        RENAME,
-    ),
-    "unique key": ("CREATE UNIQUE INDEX ON remote.c (name)", RENAME),
-    "unique expression": ("CREATE UNIQUE INDEX ON remote.c (upper(name))", RENAME),
-    "own foreign key": (
-        """ALTER TABLE remote.c ADD FOREIGN KEY (boss) REFERENCES remote.c
-        ON DELETE CASCADE; CREATE INDEX ON remote.c (boss)""",
-        DELETE,
-    ),
     "switched off": ("SET lookupjoin.direct_remote_read = off", RENAME),
 }
 
@@ -153,33 +140,88 @@ SINGLY = {
 def test_rows_go_one_by_one_where_something_could_tell(metered, setup, sql):
     client = metered(DATA + "DELETE FROM s WHERE id > 7 * 30;")
     client.db.run(setup or "SELECT")
-    assert compare(client, sql) >= 30
+    assert compare(client, sql) == 0
 
 
-def test_foreign_keys_that_only_check_are_no_obstacle(metered):
-    client = metered(
-        f"""{DATA} ALTER TABLE remote.c ADD FOREIGN KEY (land) REFERENCES remote.land;
-        ALTER TABLE remote.audit ADD FOREIGN KEY (seen) REFERENCES remote.c;"""
-    )
-    assert compare(client, UPDATE.format("land = s.id % 7")) == 8
-    assert compare(client, DELETE) == 8
-    client.db.run("INSERT INTO remote.audit (seen) VALUES (700)")
-    assert compare(client, DELETE) is None
+BATCHED = {
+    "row trigger": (trigger("remote", ("AFTER", "ROW")), DELETE),
+    "statement trigger": (trigger("remote", ("AFTER", "STATEMENT")), RENAME),
+    "rule": (
+        """CREATE RULE r AS ON UPDATE TO remote.c
+        DO ALSO INSERT INTO remote.audit (seen) VALUES (1)""",
+        RENAME,
+    ),
+    "rule that writes nothing": (
+        "CREATE RULE r AS ON DELETE TO remote.c WHERE id % 2 = 0 DO INSTEAD NOTHING",
+        DELETE,
+    ),
+    "cast from text": (
+        """CREATE FUNCTION zero(text) RETURNS int RETURN 0;
+        CREATE CAST (text AS int) WITH FUNCTION zero(text)""",
+        UPDATE.format("pos = -s.id"),
+    ),
+    "domain over hours": (
+        """CREATE DOMAIN hours AS interval hour; ALTER TABLE plain.c ALTER at TYPE text;
+        ALTER TABLE remote.c ALTER at TYPE hours USING NULL""",
+        UPDATE.format("at = s.id"),
+    ),
+}
 
 
-def test_each_shard_has_batches_of_its_own(metered):
+@pytest.mark.parametrize("setup, sql", BATCHED.values(), ids=BATCHED)
+def test_the_server_cannot_tell_a_batch(metered, setup, sql):
+    client = metered(DATA + "DELETE FROM s WHERE id > 7 * 30;")
+    client.db.run(setup)
+    assert compare(client, sql) == 29
+
+
+def test_the_tables_of_a_server_are_written_in_the_order_of_the_plan(metered):
     client = metered(
         f"""{DATA}
-        CREATE TABLE remote.low AS SELECT id, name FROM remote.c WHERE id < 1000;
-        CREATE TABLE remote.high AS SELECT id, name FROM remote.c WHERE id >= 2000;"""
+        CREATE TABLE remote.bill (id int REFERENCES remote.c ON DELETE SET NULL);
+        CREATE TABLE own AS SELECT id FROM s; INSERT INTO remote.bill TABLE own;"""
     )
     client.db.run(
-        """CREATE TABLE whole (id int, name text) PARTITION BY RANGE (id);
-        ALTER TABLE whole ATTACH PARTITION low FOR VALUES FROM (0) TO (1000);
-        CREATE TABLE middle PARTITION OF whole FOR VALUES FROM (1000) TO (2000);
-        ALTER TABLE whole ATTACH PARTITION high FOR VALUES FROM (2000) TO (9000);
-        INSERT INTO middle SELECT generate_series(1000, 1999)"""
+        """CREATE TABLE whole (id int); ALTER TABLE own INHERIT whole;
+        ALTER TABLE bill INHERIT whole; ALTER TABLE c INHERIT whole"""
     )
-    update = "UPDATE whole w SET name = s.name FROM s WHERE s.id = w.id"
-    assert batches(client.db, update) == 2
-    assert compare(client, f"{update}; SELECT * FROM whole") == 16
+    delete = "DELETE FROM whole WHERE id % 7 = 0 AND random() < 2"
+    assert compare(client, delete) == 499 + 713
+
+
+@pytest.mark.parametrize("padding", [1, 3000], ids=["all sent", "socket full"])
+def test_a_cancel_in_a_batch_leaves_the_transaction_usable(metered, padding):
+    client = metered(
+        f"""{DATA} CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(60); RETURN NEW; END';
+        CREATE TRIGGER t BEFORE UPDATE ON remote.c
+            FOR EACH ROW WHEN (NEW.id >= 700) EXECUTE FUNCTION stall();"""
+    )
+    db, admin = client.db, client.meter.admin
+
+    def cancel():
+        wait_for(
+            lambda: admin.run("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+        )
+        admin.run("SELECT pg_cancel_backend(%s)", db.pid)
+
+    db.run("BEGIN; INSERT INTO audit VALUES (1, 1); SAVEPOINT p")
+    (canceller := threading.Thread(target=cancel)).start()
+    with pytest.raises(psycopg2.errors.QueryCanceled):
+        db.run(UPDATE.format(f"name = repeat(s.name, {padding})"))
+    canceller.join()
+    db.run(f"ROLLBACK TO p; {DELETE}; COMMIT")
+    assert db.run(
+        "SELECT count(*), count(name), (SELECT count(*) FROM audit) FROM c"
+    ) == [(4500, 0, 1)]
+
+
+def test_a_connection_that_is_lost_in_a_batch_is_an_error(metered):
+    client = metered(
+        f"""{DATA} CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END';
+        CREATE TRIGGER t BEFORE UPDATE ON remote.c
+            FOR EACH ROW WHEN (NEW.id = 700) EXECUTE FUNCTION die();"""
+    )
+    assert outcome(client.db, RENAME, "on")[0] in ("57P01", "08006")
+    assert compare(client, DELETE) == 499

@@ -21,7 +21,6 @@ void
 lj_delay_remote_writes(QueryDesc *query)
 {
 	ModifyTableState *node = (ModifyTableState *) query->planstate;
-	bool has_target = false;
 
 	if ((query->operation != CMD_UPDATE && query->operation != CMD_DELETE) ||
 		lj_enabled == LJ_ENABLED_OFF || !lj_direct_remote_read ||
@@ -35,9 +34,8 @@ lj_delay_remote_writes(QueryDesc *query)
 		if (triggers != NULL &&
 			(triggers->trig_update_before_row || triggers->trig_delete_before_row))
 			return;
-		has_target |= lj_can_batch_writes(&node->resultRelInfo[i]);
 	}
-	if (has_target &&
+	if (lj_can_batch_writes(node) &&
 		!(lj_statement_hazards(&(LjHazards){query->plannedstmt}) & MAY_LOOK))
 		lj_batch_writes(node);
 }
