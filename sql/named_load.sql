@@ -109,6 +109,22 @@ UPDATE products SET note = 'old';
 SELECT * FROM load('product', $$SELECT * FROM (VALUES (1, 1.001, NULL), (2, 7, NULL), (6, 6, NULL)) v (code, price, unit)$$, complete => true);
 SELECT code, price, unit, mail, note, gross FROM products ORDER BY code;
 
+-- A key that cannot be converted may be any member's.
+SELECT * FROM load('product', $$SELECT unnest('{1,2.0}'::text[]) AS code$$, true, rejects => 'bad_offers');
+
+-- A NULL that the table refuses is a fault only in a new row, and a CHECK may fail by itself.
+CREATE TABLE stock (k int PRIMARY KEY, n int NOT NULL CHECK (10 / n > 0), m int CHECK (m > k));
+INSERT INTO stock VALUES (1, 1, NULL);
+SELECT create_lookup('stocked', key => 'k', source => 'stock', writable => true);
+CREATE TABLE bad_stock (k text, reject_reason text);
+SELECT * FROM load('stocked', 'SELECT * FROM (VALUES (1, NULL, 5), (2, NULL, 5), (3, 0, 5), (4, 1, 4)) v (k, n, m)', rejects => 'bad_stock');
+SELECT * FROM bad_stock ORDER BY k;
+
+-- A trigger may mend a row that would fail.
+CREATE FUNCTION mend() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := 1; RETURN NEW; END';
+CREATE TRIGGER mend BEFORE INSERT ON stock FOR EACH ROW EXECUTE FUNCTION mend();
+SELECT * FROM load('stocked', 'SELECT * FROM (VALUES (2, NULL), (3, 0)) v (k, n)');
+
 -- A member that cannot be deleted has no row to reject.
 CREATE TABLE sales (code int REFERENCES products);
 INSERT INTO sales VALUES (6);

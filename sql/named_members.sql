@@ -32,6 +32,11 @@ SELECT get_or_infer(NULL::customer, code, day::date)
 FROM (VALUES ('b', '2024-05-01'), ('b', '1900-01-01'), ('c', '2024-05-01'), ('a', '2024-02-01'), ('a', '2024-07-01'),
 	(NULL, '2024-05-01'), ('d', NULL)) v (code, day);
 
+-- The lookup's own rows tell that a key is known.
+SELECT reset_stats();
+SELECT count(get_or_infer(NULL::customer, 'a', date '2000-01-01' + g)) FROM generate_series(1, 100) g;
+SELECT requests < 5 FROM counters WHERE lookup = 'customer'::regclass;
+
 -- A complete load leaves it open.  The first real row fills it in place.
 SELECT * FROM load('customer', $$SELECT 'a' AS code$$, true, date '2024-11-01');
 CALL see('b', '?', '2024-12-01');

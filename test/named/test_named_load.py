@@ -20,6 +20,9 @@ CREATE TABLE staged (code text, city text, phone text, since text);
 CREATE TABLE bad (LIKE staged, reject_reason text)"""
 NO_OVERLAP = """ALTER TABLE dim ADD EXCLUDE USING gist
     (int4range(code, code, '[]') WITH =, int4range(since, until) WITH &&)"""
+TRIGGER = """
+    CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+    CREATE TRIGGER pass BEFORE INSERT ON dim FOR EACH ROW EXECUTE FUNCTION pass()"""
 DIMENSION = """SELECT lookupjoin.create_lookup('customer', key => 'code', source => 'dim',
     range => 'since, until', writable => true, overwrite => 'phone',
     current_flag => 'latest', inferred_flag => 'inferred', {})"""
@@ -110,6 +113,10 @@ def number(text):
     return int(text) if text and text.isdigit() else None
 
 
+def closes(feed, complete):
+    return complete and all(row[0] is None or row[0].isdigit() for row in feed)
+
+
 class Model:
     def __init__(self, confirms):
         self.members = defaultdict(lambda: Member(confirms))
@@ -129,7 +136,8 @@ class Model:
                 counts["unchanged"] += len(rows) - 1
         for code, rows in good.items():
             counts.update(self.members[code].load(sorted(rows), complete and as_of))
-        for code in set(self.members) - {code for code, _ in twins} if complete else ():
+        absent = set(self.members) - {code for code, _ in twins}
+        for code in absent if closes(feed, complete) else ():
             if self.members[code].at(as_of):
                 self.members[code].cut(as_of)
                 counts["closed"] += 1
@@ -182,19 +190,23 @@ def nights(chance):
     for night, count in enumerate((700, 3, 1500, 300, 10, 900, 400, 5)):
         complete = night in (3, 5, 6)
         as_of = 41 + 10 * night - chance.choice([0, 0, 24]) if night % 4 else None
-        yield random_feed(chance, count, night), complete, as_of or (
-            complete and 99
-        ) or None
+        feed = random_feed(chance, count, night)
+        feed = [row for row in feed if row[0] != "x" or night not in (3, 5)]
+        yield feed, complete, as_of
 
 
+@pytest.mark.parametrize("has_trigger", [False, True])
 @pytest.mark.parametrize("options", [*OPTIONS, f"{CONFIRMED}, simple"])
-def test_nights_are_the_models(db, options):
+def test_nights_are_the_models(db, options, has_trigger):
+    """With a trigger, it takes a failed write to find a bad row."""
     simple = "simple" in options
     db.run(f"{TABLES}; {SIMPLE if simple else DIMENSION.format(options)}")
     if "inclusive" not in options:
         db.run(NO_OVERLAP)
+    if has_trigger:
+        db.run(TRIGGER)
     model = Model(CONFIRMED in options)
-    for feed, complete, as_of in nights(random.Random(options)):
+    for feed, complete, as_of in nights(random.Random(f"{options}{has_trigger}")):
         stage(db, feed)
         counts, rejected = model.load(feed, complete, as_of)
         db.run("BEGIN; SELECT count(*) FROM customer")
@@ -214,7 +226,7 @@ def test_nights_are_the_models(db, options):
 @pytest.mark.parametrize("options", OPTIONS[:2])
 def test_any_order_gives_the_same_table(db, options):
     """Surrogate keys too."""
-    db.run(f"{TABLES}; {DIMENSION.format(options)}")
+    db.run(f"{TABLES}; {DIMENSION.format(options)}; {TRIGGER}")
     tables = []
     for order in (1, 2):
         db.run("TRUNCATE dim RESTART IDENTITY")
@@ -292,7 +304,7 @@ def test_rows_without_a_range_are_the_models(db, limit):
             counts["unchanged" if table.get(code) == rows[0] else outcome] += 1
             counts["unchanged"] += len(rows) - 1
             table[code] = rows[0]
-        for code in set(table) - set(twins) if complete else ():
+        for code in set(table) - set(twins) if closes(feed, complete) else ():
             counts["closed"] += bool(table.pop(code))
         assert db.run(LOAD, complete, None) == [tuple(counts[name] for name in COUNTS)]
         assert {
@@ -448,6 +460,23 @@ def test_a_clean_load_takes_a_subtransaction_for_a_chunk(db):
     db.run(f"{TABLES}; {DIMENSION.format(CONFIRMED)}")
     db.run(load_call(many(20000, since="'1'::text"), ", rejects => 'bad'"))
     assert db.run("SELECT count(*), count(DISTINCT xmin::text) FROM dim") == [(20000, 1)]
+
+
+def test_rows_that_fail_a_check_use_up_no_keys_or_transactions(db):
+    db.run(f"{TABLES}; {DIMENSION.format(CONFIRMED)}")
+    feed = many(5000, "CASE g % 10 WHEN 0 THEN 'Atlantis' END")
+    assert db.run(load_call(feed, ", rejects => 'bad'")) == [(4500, 0, 0, 0, 0, 500)]
+    assert db.run("SELECT max(sk), count(DISTINCT xmin::text) FROM dim") == [(4500, 1)]
+
+
+def test_bad_rows_of_a_long_history_do_not_have_it_read_again(db):
+    db.run(f"{TABLES}; {DIMENSION.format(CONFIRMED)}; {TRIGGER}")
+    feed = """SELECT 1 AS code, g AS phone, g AS since,
+                     CASE g % 10 WHEN 0 THEN 'Atlantis' ELSE g::text END AS city
+              FROM generate_series(1, 500) g"""
+    for counts in ((1, 449, 0, 0, 0, 50), (0, 0, 0, 450, 0, 50)):
+        assert db.run(load_call(feed, ", rejects => 'bad'")) == [counts]
+    assert db.value("SELECT rows_fetched FROM lookupjoin.stats") <= 2 * 450
 
 
 def test_a_few_rows_ask_for_their_members(db):

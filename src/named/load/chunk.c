@@ -18,6 +18,9 @@
 #include "named/write/versions.h"
 #include "source/attempt.h"
 
+/* An error is the way out of a subtransaction that undoes it. */
+#define TRIAL_HAS_PASSED ERRCODE_SAVEPOINT_EXCEPTION
+
 /* Members that are written together. */
 typedef struct Run
 {
@@ -85,7 +88,7 @@ check_snapshot(const Run *run)
 		const LjMember *member = nth_member(run, i);
 		MemoryContext old = MemoryContextSwitchTo(job->scratch);
 
-		if (member->is_written &&
+		if (member->is_written && !member->is_trial &&
 			!are_same_versions(job, member->versions,
 							   read_member(job, member, GetLatestSnapshot())))
 			lj_report_unseen_write(job->lookup, member->key);
@@ -140,48 +143,67 @@ attempt_member(LjLoadJob *job, LjMember *member)
 }
 
 static void
-count_row(LjLoadJob *job, const LjIncoming *incoming)
+count_member(LjLoadJob *job, const LjMember *member)
 {
-	if (incoming->reason == NULL)
+	job->counts[LJ_CLOSED] += member->is_absent && member->is_written;
+	foreach_ptr(const LjIncoming, incoming, member->rows)
+		lj_count_incoming(job, incoming);
+}
+
+/* Those that the rules need for some rows: from the first row on, up to the next, and the
+ * last. */
+static List *
+versions_around(const LjLoadJob *job, const List *versions, const List *rows)
+{
+	LjValues first = ((LjIncoming *) linitial(rows))->row;
+	LjValues final = ((LjIncoming *) llast(rows))->row;
+	List *around = NIL;
+	LjValues *last = NULL;
+	bool has_next = false;
+
+	foreach_ptr(LjValues, version, versions)
 	{
-		job->counts[incoming->outcome]++;
-		job->counts[LJ_UNCHANGED] += list_length(incoming->twins);
+		bool is_empty = lj_shape_is_empty(job->shape, version->values, version->nulls);
+
+		if (!has_next &&
+			(lj_order_by_start(job, *version, first) >= 0 ||
+			 !lj_has_ended(job->shape, *version, first.values[job->definition->start])))
+			around = lappend(around, version);
+		has_next |= !is_empty && lj_order_by_start(job, *version, final) > 0;
+		last = is_empty ? last : version;
 	}
-	else
-	{
-		lj_reject_row(job, incoming->row, incoming->reason);
-		foreach_ptr(LjValues, twin, incoming->twins)
-			lj_reject_row(job, *twin, incoming->reason);
-	}
-	lj_progress_advance(&job->progress, 1 + list_length(incoming->twins));
+	if (last == NULL || list_member_ptr(around, last))
+		return around;
+	return has_next ? lappend(around, last) : lcons(last, around);
 }
 
 static void
-count_member(LjLoadJob *job, const LjMember *member)
+write_and_undo(void *arg)
 {
-	job->counts[LJ_CLOSED] += member->rows == NIL && member->is_written;
-	foreach_ptr(const LjIncoming, incoming, member->rows)
-		count_row(job, incoming);
+	write_run(arg);
+	ereport(ERROR, errcode(TRIAL_HAS_PASSED), errmsg_internal("undoing a trial"));
 }
 
-/* Writes some of a member's rows on top of those before, and marks the ones that fail. */
+/* Marks those of some of a member's rows that fail without the others. */
 static void
 try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
 {
 	MemoryContext outer = CurrentMemoryContext;
 	MemoryContext context =
 		AllocSetContextCreate(outer, "lookupjoin trial", ALLOCSET_DEFAULT_SIZES);
-	LjMember part = {member->key};
+	LjMember part = {member->key, .is_trial = true};
 	ErrorData *error;
 	bool has_failed;
 
 	MemoryContextSwitchTo(context);
-	part.versions = read_member(job, member, NULL);
 	for (int i = from; i < to; i++)
 		part.rows = lappend(part.rows, list_nth(member->rows, i));
-	error = attempt_member(job, &part);
-	has_failed = error != NULL;
+	part.versions = versions_around(job, member->versions, part.rows);
+	error = lj_attempt(write_and_undo, &(Run){job, list_make1(&part), 0, 1});
+	has_failed = error->sqlerrcode != TRIAL_HAS_PASSED;
 	MemoryContextSwitchTo(outer);
+	if (has_failed && !lj_is_fault_of_row(error, false))
+		ReThrowError(error);
 	if (has_failed && to - from == 1)
 		((LjIncoming *) linitial(part.rows))->reason = lj_reason_of(job, error, -1);
 	MemoryContextDelete(context);
@@ -192,50 +214,22 @@ try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
 	}
 }
 
-static void
-try_and_undo(void *arg)
-{
-	const Run *run = arg;
-	const LjMember *member = nth_member(run, run->from);
-
-	try_rows(run->job, member, 0, list_length(member->rows));
-	ereport(ERROR, errcode(ERRCODE_SAVEPOINT_EXCEPTION),
-			errmsg_internal("undoing a trial"));
-}
-
 /*
- * The trial is undone, and the good rows are written together.  Written in parts, they
+ * Each trial is undone, and the good rows are written together.  Written in parts, they
  * could each overwrite a type 1 column, every time that they are loaded.
  */
 static ErrorData *
 write_good_rows(LjLoadJob *job, const LjMember *member)
 {
-	ErrorData *error =
-		lj_attempt(try_and_undo, &(Run){job, list_make1((void *) member), 0, 1});
+	int count = list_length(member->rows);
 	LjMember good = {member->key, member->versions};
 
-	if (error->sqlerrcode != ERRCODE_SAVEPOINT_EXCEPTION)
-		ReThrowError(error);
+	try_rows(job, member, 0, count / 2);
+	try_rows(job, member, count / 2, count);
 	foreach_ptr(LjIncoming, incoming, member->rows)
 		if (incoming->reason == NULL)
 			good.rows = lappend(good.rows, incoming);
 	return good.rows != NIL ? attempt_member(job, &good) : NULL;
-}
-
-static void
-name_member(const LjLoadJob *job, const LjMember *member, ErrorData *error)
-{
-	char *texts[LJ_MAX_KEY_COLUMNS];
-	int count = job->member_key->ncolumns;
-
-	for (int i = 0; i < count; i++)
-		texts[i] = lj_describe_value(
-			lj_column(job->definition, i)->atttypid,
-			(NullableDatum){member->key.values[i], member->key.nulls[i]});
-	error->context = psprintf("%s%s%s key %s", error->context ? error->context : "",
-							  error->context ? "\n" : "",
-							  member->rows != NIL ? "loading" : "closing the absent",
-							  lj_describe_columns(job->definition, texts, count));
 }
 
 /* Another transaction may have written it since it was read, as put() and plain SQL can.
@@ -268,8 +262,8 @@ mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 	{
 		const char *reason;
 
-		name_member(job, member, error);
-		if (member->rows == NIL)
+		lj_name_member(job, member, error);
+		if (member->is_absent)
 			ReThrowError(error);
 		reason = lj_reason_of(job, error, -1);
 		foreach_ptr(LjIncoming, incoming, member->rows)

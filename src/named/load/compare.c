@@ -241,7 +241,7 @@ compare_block(Reading *reading)
 	for (int i = 0; i < block->count; i++)
 		if (groups[i] > reading->after && groups[i] <= reading->last)
 			compare_version(reading, lj_block_row(block, i), groups[i]);
-		else if (job->complete)
+		else if (job->closes)
 			sort_row(job, lj_block_row(block, i), LJ_ROW_STORED);
 	MemoryContextSwitchTo(old);
 	lj_block_reset(block);
@@ -320,7 +320,7 @@ read_source(LjSource *source, Snapshot snapshot, void *arg)
 	LjLoadJob *job = reading->job;
 	double scanned = source->traffic.scanned;
 	bool by_key =
-		job->incoming != NULL && !job->complete && job->member_key == source->key &&
+		job->incoming != NULL && !job->closes && job->member_key == source->key &&
 		(double) job->incoming->nrows * LJ_LOCAL_KEY_PRICE * LJ_LOCAL_ROWS_PER_REMOTE <
 			job->progress.total;
 

@@ -23,7 +23,6 @@ typedef struct Gathering
 	List *members;
 	LjMember *member; /* the latest, which may not be in the list yet */
 	Size bytes;		  /* that the chunk takes, roughly */
-	bool is_present;  /* has the query any row for it? */
 } Gathering;
 
 static inline LjIncoming *
@@ -120,6 +119,8 @@ resolve_twins(LjLoadJob *job, List *rows)
 static void
 write_chunk(Gathering *gathering)
 {
+	if (gathering->job->screen != NULL)
+		lj_screen_members(gathering->job->screen, gathering->members);
 	lj_write_chunk(gathering->job, gathering->members);
 	gathering->members = NIL;
 	gathering->bytes = 0;
@@ -133,10 +134,9 @@ end_member(Gathering *gathering)
 	LjMember *member = gathering->member;
 
 	member->rows = resolve_twins(job, member->rows);
-	if (member->rows != NIL || (job->complete && !gathering->is_present))
+	if (member->rows != NIL || (job->closes && member->is_absent))
 		gathering->members = lappend(gathering->members, member);
 	gathering->member = NULL;
-	gathering->is_present = false;
 	if (gathering->bytes >= lj_job_share(job, LJ_CHUNK_SHARE))
 		write_chunk(gathering);
 }
@@ -175,9 +175,10 @@ gather(Gathering *gathering, LjValues sorted, LjRowKind kind)
 	{
 		gathering->member = palloc0(sizeof(LjMember));
 		gathering->member->key = copy->row;
+		gathering->member->is_absent = true;
 	}
 	member = gathering->member;
-	gathering->is_present |= kind != LJ_ROW_STORED;
+	member->is_absent &= kind == LJ_ROW_STORED;
 	if (kind == LJ_ROW_STORED)
 		member->versions = lappend(member->versions, &copy->row);
 	else if (kind == LJ_ROW_INCOMING)

@@ -56,7 +56,8 @@ typedef struct Input
 	Fault faults[LJ_PROBE_BATCH];
 	const Step *step; /* that is under way */
 	int position;	  /* of that in the block */
-	bool has_key;	  /* has any row named a member? */
+	bool has_unreadable_key;
+	bool has_key; /* has any row named a member? */
 } Input;
 
 static const char *
@@ -407,7 +408,11 @@ take_block(Input *input)
 		take_step(input, step);
 	for (int i = 0; i < block->count; i++)
 		if (input->faults[i].reason != NULL)
+		{
+			input->has_unreadable_key |=
+				input->faults[i].column < input->job->member_key->ncolumns;
 			put_aside(input, lj_block_row(block, i), input->faults[i]);
+		}
 		else
 			take_row(input, lj_block_row(block, i));
 	MemoryContextSwitchTo(old);
@@ -504,4 +509,16 @@ lj_read_input(LjLoadJob *job, const char *query)
 					  job->definition->name),
 			errdetail("Every member would be %s.",
 					  job->versioned ? "closed" : "deleted"));
+
+	/* Such a key, as 2.0 for an integer, may be meant for any member that seems absent.
+	 */
+	job->closes = job->complete && !input->has_unreadable_key;
+	if (job->complete && !job->closes)
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg("no absent member of lookup \"%s\" is %s", job->definition->name,
+				   job->versioned ? "closed" : "deleted"),
+			errdetail(
+				"The key of a rejected row could not be converted, so it may be any member's."),
+			errhint("Mend that key or leave its row out, and load the rows again."));
 }

@@ -7,7 +7,8 @@
  *	input.c		runs the query, and converts and checks its rows
  *	compare.c	drops the members that are plainly unchanged, and sorts the rest with
  *their versions gather.c	makes chunks of those
- *	chunk.c		writes a chunk, and finds the rows that the table refuses
+ *	screen.c	rejects the rows that are sure to fail a constraint
+ *	chunk.c		writes a chunk, and finds the other rows that the table refuses
  *	member.c	works out a member's writes, by the rules that put_version() follows
  *	writes.c	makes them, in one statement for all that are alike
  *
@@ -39,6 +40,8 @@ typedef enum LjRowKind
 	LJ_ROW_STORED	 /* in the lookup */
 } LjRowKind;
 
+typedef struct LjScreen LjScreen;
+
 typedef struct LjLoadJob
 {
 	LjNamed *lookup;
@@ -50,6 +53,7 @@ typedef struct LjLoadJob
 	Bitmapset *own_flag; /* the column of inferred_flag, if any */
 	bool versioned;
 	bool complete;
+	bool closes; /* absent members?  Not if a row's key cannot be read. */
 	NullableDatum as_of;
 	LjKey *member_key;
 
@@ -75,6 +79,7 @@ typedef struct LjLoadJob
 	int64 run_length;
 	int64 since_fault;
 
+	LjScreen *screen;			 /* or NULL */
 	struct ExprState **defaults; /* by stored column */
 	struct ExprContext *econtext;
 	LjProgress progress;
@@ -108,7 +113,9 @@ typedef struct LjMember
 {
 	LjValues key;
 	List *versions; /* each an LjValues */
-	List *rows;		/* each an LjIncoming; none if it is absent */
+	List *rows;		/* each an LjIncoming */
+	bool is_absent;
+	bool is_trial; /* has it only some of its rows and versions? */
 	bool is_written;
 } LjMember;
 
@@ -199,6 +206,13 @@ extern void lj_block_reset(LjRowBlock *block);
 extern bool lj_is_fault_of_row(const ErrorData *error, bool in_conversion);
 extern const char *lj_reason_of(const LjLoadJob *job, ErrorData *error, int column);
 extern void lj_reject_row(LjLoadJob *job, LjValues row, const char *reason);
+extern void lj_name_member(const LjLoadJob *job, const LjMember *member,
+						   ErrorData *error);
+extern void lj_count_incoming(LjLoadJob *job, const LjIncoming *incoming);
+
+/* screen.c */
+extern LjScreen *lj_screen_create(LjLoadJob *job, Relation table);
+extern void lj_screen_members(LjScreen *screen, const List *members);
 
 /* input.c */
 extern void lj_read_input(LjLoadJob *job, const char *query);

@@ -132,6 +132,8 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 	init_job(&job, lookup, call);
 	lj_read_input(&job, call->query);
 	compile_defaults(&job);
+	if (source != NULL)
+		job.screen = lj_screen_create(&job, source);
 	lj_compare_finish(&job);
 	lj_write_sorted(&job);
 	lj_progress_end(&job.progress);

@@ -201,8 +201,9 @@ bring_back(Copy *copy, LjIncoming *latest)
 }
 
 static void
-apply_rows(Copy *copy, const List *rows)
+apply_rows(Copy *copy, const LjMember *member)
 {
+	const List *rows = member->rows;
 	const LjLoadJob *job = copy->job;
 	LjIncoming *latest = llast(rows);
 
@@ -212,7 +213,7 @@ apply_rows(Copy *copy, const List *rows)
 	/* A version that was split has forgotten the earlier rows that confirmed it. */
 	for (int i = 0; job->definition->confirmed >= 0 && i < list_length(rows) - 1; i++)
 		apply(copy, ((LjIncoming *) list_nth(rows, i))->row, false);
-	if (job->complete)
+	if (job->complete && !member->is_trial)
 		bring_back(copy, latest);
 }
 
@@ -241,10 +242,10 @@ plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 						 lj_shape_is_empty(job->shape, stored->values, stored->nulls)
 							 ? LJ_WRITE_REFILL
 							 : LJ_WRITE_UPDATE));
-	if (member->rows != NIL)
-		apply_rows(&copy, member->rows);
-	else
+	if (member->is_absent)
 		close_member(&copy, member->key);
+	else
+		apply_rows(&copy, member);
 	foreach_ptr(Version, version, copy.versions)
 	{
 		if (version->step != LJ_WRITE_INSERT && bms_is_empty(version->changed))
@@ -320,10 +321,12 @@ void
 lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes)
 {
 	member->is_written = false;
+	if (member->rows == NIL && !member->is_absent)
+		return;
 	if (job->versioned)
 		plan_versions(job, member, writes);
-	else if (member->rows != NIL)
-		plan_row(job, member, writes);
-	else
+	else if (member->is_absent)
 		plan_deletion(job, member, writes);
+	else
+		plan_row(job, member, writes);
 }

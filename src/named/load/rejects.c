@@ -1,6 +1,7 @@
 /*
  * rejects.c
- *		Decides whether an error is a row's own fault, and puts such a row aside.
+ *		Decides whether an error is a row's own fault, puts such a row aside, and counts
+ *rows.
  */
 #include "postgres.h"
 
@@ -127,4 +128,39 @@ lj_reject_row(LjLoadJob *job, LjValues row, const char *reason)
 	pfree(DatumGetPointer(values[nfields]));
 	pfree(values);
 	pfree(nulls);
+}
+
+/* In the context of an error. */
+void
+lj_name_member(const LjLoadJob *job, const LjMember *member, ErrorData *error)
+{
+	char *texts[LJ_MAX_KEY_COLUMNS];
+	int count = job->member_key->ncolumns;
+
+	for (int i = 0; i < count; i++)
+		texts[i] = lj_describe_value(
+			lj_column(job->definition, i)->atttypid,
+			(NullableDatum){member->key.values[i], member->key.nulls[i]});
+	error->context = psprintf("%s%s%s key %s", error->context ? error->context : "",
+							  error->context ? "\n" : "",
+							  member->is_absent ? "closing the absent" : "loading",
+							  lj_describe_columns(job->definition, texts, count));
+}
+
+/* A row whose fate is known, with its twins. */
+void
+lj_count_incoming(LjLoadJob *job, const LjIncoming *incoming)
+{
+	if (incoming->reason == NULL)
+	{
+		job->counts[incoming->outcome]++;
+		job->counts[LJ_UNCHANGED] += list_length(incoming->twins);
+	}
+	else
+	{
+		lj_reject_row(job, incoming->row, incoming->reason);
+		foreach_ptr(LjValues, twin, incoming->twins)
+			lj_reject_row(job, *twin, incoming->reason);
+	}
+	lj_progress_advance(&job->progress, 1 + list_length(incoming->twins));
 }

@@ -482,6 +482,21 @@ infer_version(Found *found, LjValues row)
 	return found->matches.count > 0;
 }
 
+/* Has the lookup a version of the key at any time? */
+static bool
+knows_key(const Found *found)
+{
+	Found any = {found->call, true, found->probe};
+
+	any.probe.point = NULL;
+	find_key(LJ_ASK_VERSIONS, &any);
+	for (int64 i = 0; i < any.matches.count; i++)
+		if (!lj_holds_nothing(&any.call->lookup->shape, any.matches.table,
+							  any.matches.refs[i]))
+			return true;
+	return false;
+}
+
 PG_FUNCTION_INFO_V1(lj_get_or_infer);
 
 Datum
@@ -490,14 +505,16 @@ lj_get_or_infer(PG_FUNCTION_ARGS)
 	LjNamed *lookup;
 	LjValues row;
 	Found found;
+	bool may_decide;
 
 	read_key(fcinfo, GETS | LJ_INSERTS, &found);
 	lookup = found.call->lookup;
 	check_can_infer(lookup);
-	if (lj_named_may_decide(lookup) && find_key(LJ_ASK_ONE, &found))
+	may_decide = lj_named_may_decide(lookup);
+	if (may_decide && find_key(LJ_ASK_ONE, &found))
 		return first_match(&found);
 	check_key_fits(fcinfo, &found);
-	if (!found.possible)
+	if (!found.possible || (may_decide && found.probe.point != NULL && knows_key(&found)))
 		PG_RETURN_NULL();
 
 	row = made_up_row(&found);

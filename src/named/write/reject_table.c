@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -67,23 +68,41 @@ lj_match_fields(TupleDesc row, TupleDesc target, const char *name)
 	return fields;
 }
 
+/* The server's own error would be about a statement that nobody has written. */
+static void
+check_type(Relation target, Form_pg_attribute column, Oid given)
+{
+	if (!can_coerce_type(1, &given, &column->atttypid, COERCION_ASSIGNMENT))
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg(
+				"column \"%s\" of table \"%s\" is of type %s, but a rejected row has type %s",
+				NameStr(column->attname), RelationGetRelationName(target),
+				format_type_be(column->atttypid), format_type_be(given)),
+			errhint(
+				"Give that column of the table of rejects the type text, so that it can keep any value."));
+}
+
 /* What to insert into a column of the target, or NULL to leave its default. */
 static char *
-column_value(TupleDesc target, int index, TupleDesc row, Bitmapset **used)
+column_value(Relation target, Form_pg_attribute column, TupleDesc row, Bitmapset **used)
 {
-	Form_pg_attribute column = TupleDescAttr(target, index);
-	List *fields = lj_match_fields(row, target, NameStr(column->attname));
+	List *fields =
+		lj_match_fields(row, RelationGetDescr(target), NameStr(column->attname));
 	int field = fields != NIL ? linitial_int(fields) : -1;
 
 	if (column->attisdropped || column->attgenerated)
 		return NULL;
 	if (field >= 0)
 		*used = bms_add_member(*used, field);
-	if (namestrcmp(&column->attname, REASON_COLUMN) != 0)
-		return field >= 0 ? psprintf("$%d", field + 1) : NULL;
+	if (namestrcmp(&column->attname, REASON_COLUMN) == 0)
+		return field < 0 ? psprintf("$%d", row->natts + 1)
+						 : psprintf("COALESCE($%d, $%d::pg_catalog.text)", row->natts + 1,
+									field + 1);
 	if (field < 0)
-		return psprintf("$%d", row->natts + 1);
-	return psprintf("COALESCE($%d, $%d::pg_catalog.text)", row->natts + 1, field + 1);
+		return NULL;
+	check_type(target, column, TupleDescAttr(row, field)->atttypid);
+	return psprintf("$%d", field + 1);
 }
 
 static char *
@@ -96,7 +115,7 @@ insert_statement(Relation target, TupleDesc row, Bitmapset **used)
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
-		const char *value = column_value(desc, i, row, used);
+		const char *value = column_value(target, column, row, used);
 		const char *comma = names->len > 0 ? ", " : "";
 
 		if (value == NULL)
