@@ -24,6 +24,7 @@
 #include "named/write/upsert.h"
 #include "neighbours/neighbours.h"
 #include "source/write_guard.h"
+#include "totals/totals.h"
 
 /* What each hook was before.  Where PostgreSQL has a standard routine, it is not NULL. */
 static struct
@@ -122,6 +123,7 @@ add_join_paths(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo
 	if (next.join_paths && lj_gate_clauses(extra->restrictlist) == NIL)
 		next.join_paths(root, rel, outer, inner, type, extra);
 	lj_add_join_paths(root, rel, outer, inner, type, extra);
+	lj_note_star_join(root, rel, outer, inner, type, extra->restrictlist);
 }
 
 static RelOptInfo *
@@ -138,6 +140,8 @@ add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 {
 	if (next.upper_paths)
 		next.upper_paths(root, stage, input, output, extra);
+	if (stage == UPPERREL_GROUP_AGG || stage == UPPERREL_DISTINCT)
+		lj_add_totals_paths(root, stage, input, output);
 	if (stage == UPPERREL_FINAL)
 		lj_rewrite_note_planner(root);
 }

@@ -191,7 +191,8 @@ lj_plan_open_children(Plan *plan)
 	if (lj_plan_is(plan, LJ_NODE_NAME))
 		return list_truncate(lj_plan_children(plan), 1);
 	if (IsA(plan, Gather) || IsA(plan, GatherMerge) || IsA(plan, ForeignScan) ||
-		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_AHEAD_NAME)))
+		(IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_AHEAD_NAME) &&
+		 !lj_plan_is(plan, LJ_TOTALS_NAME)))
 		return NIL;
 	return lj_plan_children(plan);
 }
