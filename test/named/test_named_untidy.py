@@ -387,7 +387,7 @@ def test_mysql_is_asked_by_key_unless_that_is_trimmed(db):
             assert db.run(found) == rows and fetched(db) == traffic
 
 
-@pytest.mark.parametrize("mode", ["cached", "reload", "auto"])
+@pytest.mark.parametrize("mode", ["cached", "reload", None])
 def test_a_remote_table_is_asked_for_the_prefixes_of_a_text(server, database, mode):
     db, _ = database("same")
     far, name = database("latin1")
@@ -397,8 +397,9 @@ def test_a_remote_table_is_asked_for_the_prefixes_of_a_text(server, database, mo
     )
     link(server, db, name)
     db.run(
-        f"""SELECT create_lookup('l', source => 'source', mode => '{mode}',
-                                 range => 'p', range_match => 'prefix')"""
+        """SELECT create_lookup('l', source => 'source', mode => %s,
+                                range => 'p', range_match => 'prefix')""",
+        mode,
     )
     longest = "SELECT (get(NULL::l, n)).p FROM unnest(%s) n"
     assert db.run(longest, ["12345678", "2468", "77é"]) == [("12345",), (None,), ("77",)]

@@ -14,7 +14,6 @@
 #include "access/transam.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
-#include "foreign/foreign.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
@@ -113,9 +112,10 @@ lj_prefetch_batch_size(Oid relid)
 {
 	LjOptions options;
 
-	lj_parse_options(GetForeignTable(relid)->options, &options);
+	lj_read_options(relid, &options);
 	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
-		(options.key == NIL && !options.by_prefix) || lj_options_trust_rows(&options) ||
+		(options.key == NIL && !options.asks_prefixes) ||
+		lj_options_trust_rows(&options) ||
 		(options.source != NULL && needs_no_batches(relid, &options)))
 		return 0;
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
