@@ -1,6 +1,6 @@
 """The groups of workloads, in the order in which they run and are reported."""
 
-from bench import untidy, workloads
+from bench import loading, untidy, workloads
 
 GROUPS = {
     group.__name__: list(group())
@@ -16,6 +16,7 @@ GROUPS = {
         workloads.named,
         untidy.untidy,
         workloads.writes,
+        loading.loading,
         workloads.shared,
         workloads.scaling,
         workloads.memory,
