@@ -42,12 +42,14 @@
 #define MAY_READ(table) "has_table_privilege(to_regclass('" table "'), 'SELECT')"
 
 /* clang-format off */
+/* Without array_nulls a server would misread our lists, so it counts as showing nothing. */
 #define SERVER_QUERY \
 	"SELECT current_setting('server_version_num'), getdatabaseencoding(), " \
 	"ceil(1000 * extract(epoch FROM current_setting('statement_timeout')::interval)), " \
 	MAY_READ("pg_class") " AND " MAY_READ("pg_namespace") " AND " \
 	MAY_READ("pg_attribute") " AND " MAY_READ("pg_type") " AND " MAY_READ("pg_index") \
-	" AND has_function_privilege('pg_relation_size(regclass, text)', 'EXECUTE'), " \
+	" AND has_function_privilege('pg_relation_size(regclass, text)', 'EXECUTE') " \
+	"AND current_setting('array_nulls')::boolean, " \
 	MAY_READ("pg_rewrite") " AND " MAY_READ("pg_proc") " AND " MAY_READ("pg_policy") \
 	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") ", " \
 	MAY_READ("pg_database") ", " MAY_READ("pg_stats")
