@@ -116,6 +116,15 @@ write_aggregate(Writer *writer, const Aggref *aggregate)
 }
 
 static char *
+write_element(Writer *writer, const SubscriptingRef *element)
+{
+	List *args =
+		write_each(writer, lcons(element->refexpr, list_copy(element->refupperindexpr)));
+
+	return psprintf("(%s)[%s]", (char *) linitial(args), (char *) lsecond(args));
+}
+
+static char *
 write_test(Writer *writer, Node *node)
 {
 	static const char *const truths[] = {
@@ -183,6 +192,8 @@ write_expr(Writer *writer, void *expr)
 			return write_call(
 				writer, quote_identifier(get_func_name(((FuncExpr *) node)->funcid)),
 				((FuncExpr *) node)->args);
+		case T_SubscriptingRef:
+			return write_element(writer, expr);
 		case T_Aggref:
 			return write_aggregate(writer, expr);
 		default:
@@ -306,6 +317,28 @@ lj_sql_grouped(LjSql select, int nkeys)
 	select.text = nkeys == 0 ? psprintf("%s HAVING count(*) > 0", select.text)
 							 : psprintf("%s GROUP BY %s ORDER BY count(*)", select.text,
 										join_texts(keys, ", "));
+	return select;
+}
+
+/*
+ * Keeps the rows that have a number in each of some columns, and no negative one.  As a
+ * HAVING, that would be tested for every row that is grouped.
+ */
+LjSql
+lj_sql_numbered(LjSql select, const List *columns)
+{
+	List *names = NIL;
+	List *tests = NIL;
+
+	foreach_int(column, columns)
+	{
+		while (list_length(names) < column)
+			names = lappend(names, psprintf("c%d", list_length(names) + 1));
+		tests = lappend(tests, psprintf("c%d >= 0", column));
+	}
+	if (tests != NIL)
+		select.text = psprintf("SELECT * FROM (%s OFFSET 0) r (%s) WHERE %s", select.text,
+							   join_texts(names, ", "), all_of(tests));
 	return select;
 }
 

@@ -36,6 +36,7 @@ extern LjSqlItem *lj_sql_item(int varno, LjSql sql, List *attnums);
 extern LjSql lj_sql_select(List *outputs, Node *from, const List *items);
 extern LjSql lj_sql_union_all(LjSql first, LjSql second);
 extern LjSql lj_sql_grouped(LjSql select, int nkeys);
+extern LjSql lj_sql_numbered(LjSql select, const List *columns);
 extern LjSql lj_sql_list(const List *types, List *arrays, int rows);
 
 /* A server takes a longer list for one with few distinct values, and will not hash it. */

@@ -282,11 +282,11 @@ is_null(void *value)
 	return lj_make_null_test(value, -1);
 }
 
-static Expr *
-make_count(int64 count)
+Expr *
+lj_make_bigint(int64 value)
 {
 	return (Expr *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
-							  Int64GetDatum(count), false, FLOAT8PASSBYVAL);
+							  Int64GetDatum(value), false, FLOAT8PASSBYVAL);
 }
 
 /* The partial of a row that has the aggregate's columns.  A NULL weight stands for 1. */
@@ -298,7 +298,7 @@ compute_partial(const Aggref *aggregate, Expr *weight)
 
 	if (is_named(aggregate, "count"))
 		value = choose(value != NULL ? make_notclause(is_null(value)) : NULL,
-					   weight != NULL ? weight : make_count(1), NULL);
+					   weight != NULL ? weight : lj_make_bigint(1), NULL);
 	else if (is_named(aggregate, "sum") && weight != NULL)
 		value = call(type == NUMERICOID	 ? F_NUMERIC_MUL
 					 : type == FLOAT8OID ? F_FLOAT8MUL
@@ -319,8 +319,8 @@ lj_combine_aggregate(Aggref *aggregate, LjShare share)
 	if (input == NULL && (lj_is_counted_once(aggregate) || !is_added(aggregate)))
 		return (Expr *) aggregate;
 	if (input == NULL)
-		input =
-			compute_partial(aggregate, choose(is_null(weight), make_count(1), weight));
+		input = compute_partial(aggregate,
+								choose(is_null(weight), lj_make_bigint(1), weight));
 	else if (share.has_raw)
 		input = choose(is_null(weight), compute_partial(aggregate, NULL), input);
 	if (!is_added(aggregate))
@@ -329,7 +329,7 @@ lj_combine_aggregate(Aggref *aggregate, LjShare share)
 	if (is_named(aggregate, "sum"))
 		return total;
 	count->coalescetype = INT8OID;
-	count->args = list_make2(total, make_count(0));
+	count->args = list_make2(total, lj_make_bigint(0));
 	count->location = -1;
 	return (Expr *) count;
 }

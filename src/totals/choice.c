@@ -157,7 +157,7 @@ count_values_in(const LjFactPart *part, Node *expr)
 {
 	double count = 1;
 
-	foreach_ptr(Var, column, lj_columns_in(expr))
+	foreach_ptr(Var, column, list_concat_unique(NIL, lj_columns_in(expr)))
 	{
 		const LjRemoteColumn *remote = remote_column(part, column);
 
@@ -334,30 +334,45 @@ count_groups(const LjTotalsRun *run)
 	return fmax(groups, 1) * count_values(run, columns);
 }
 
+/* The rows of the servers' joins, beyond one for each of the fact's that they read. */
+static double
+count_repeats(const LjTotalsRun *run)
+{
+	double times = 1;
+
+	foreach_ptr(const LjStep, step, run->plan.steps)
+		if (step->role == LJ_ROLE_SENT && step->type != JOIN_SEMI &&
+			step->type != JOIN_ANTI)
+			times *= fmax(fan_out(step), 1);
+	return (times - 1) * count_matching(run, LJ_ROLE_FILTER);
+}
+
 /* Arranges the run, and sets what it is expected to move. */
 static double
 price(LjTotalsRun *run)
 {
 	int nservers = list_length(run->servers);
-	double joined;
 	double read;
 
 	if (!lj_arrange_totals(run))
 		return INFINITY;
-	joined = read = count_matching(run, LJ_ROLE_FILTER);
+	read = count_matching(run, LJ_ROLE_FILTER);
 	run->keys = 0;
 	foreach_ptr(const LjStep, step, run->plan.steps)
-	{
 		run->keys += step->role != LJ_ROLE_LOCAL ? step->count : 0;
-		if (step->role == LJ_ROLE_SENT && step->type != JOIN_SEMI &&
-			step->type != JOIN_ANTI)
-			joined *= fan_out(step);
-	}
-	run->groups = fmin(count_groups(run), fmax(joined, read) / nservers);
+	run->groups = fmin(count_groups(run), (read + count_repeats(run)) / nservers);
 	return nservers * (run->keys + GROUP_PRICE * run->groups) +
 		   LJ_SCANNED_ROW_PRICE *
-			   (fmax(joined, read) - count_matching(run, LJ_ROLE_LOCAL) +
-				run->plan.local_rows);
+			   (read - count_matching(run, LJ_ROLE_LOCAL) + run->plan.local_rows);
+}
+
+/* The other plan would make those repeats too, but totals by key need not. */
+static double
+price_with_repeats(LjTotalsRun *run)
+{
+	double cost = price(run);
+
+	return cost + LJ_SCANNED_ROW_PRICE * count_repeats(run);
 }
 
 /* A list is kept unless totals cost far less without it, since it keeps the groups few.
@@ -365,7 +380,7 @@ price(LjTotalsRun *run)
 static double
 drop_dear_lists(LjTotalsRun *run)
 {
-	double best = price(run);
+	double best = price_with_repeats(run);
 
 	foreach_ptr(LjStep, step, run->plan.is_forced ? NIL : run->plan.steps)
 	{
@@ -373,7 +388,7 @@ drop_dear_lists(LjTotalsRun *run)
 		double cost;
 
 		step->most = LJ_ROLE_LOCAL;
-		cost = price(run);
+		cost = price_with_repeats(run);
 		if (2 * cost + FREE_COST < best)
 			best = cost;
 		else

@@ -11,6 +11,7 @@
 #include <math.h>
 
 #include "nodes/nodeFuncs.h"
+#include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -20,6 +21,7 @@
 #include "source/ask.h"
 #include "source/attempt.h"
 #include "source/filter/text_list.h"
+#include "source/narrow/narrow.h"
 #include "totals/run.h"
 
 #define QUERY_TEXT "lookupjoin request for a dimension of totals"
@@ -28,6 +30,9 @@
 #define ROW_BYTES 160
 #define VALUE_BYTES 32
 #define PRINTED_BYTES 12
+
+/* An array by key may have so many places for each row. */
+#define MOST_PLACES 2
 
 typedef struct Row
 {
@@ -270,6 +275,42 @@ lj_write_listed(const LjStep *step, List *columns, bool with_numbers)
 		arrays = lappend(arrays, print_column(rows, 0, INT4OID));
 	}
 	return lj_sql_list(types, arrays, step->count);
+}
+
+/*
+ * An array of the rows' present numbers, whose subscripts are the values of an integer
+ * column, with -1 for a value that no row has.  NULL if those repeat or lie far apart.
+ */
+Const *
+lj_numbers_by_key(const LjStep *step, const Var *key)
+{
+	int64 lowest = PG_INT64_MAX;
+	int64 highest = PG_INT64_MIN;
+	Datum *numbers;
+	int size;
+
+	foreach_ptr(const Row, row, step->listed->rows)
+	{
+		NullableDatum value = row->values[key->varattno - 1];
+
+		lowest = Min(lowest, lj_read_integer(key->vartype, value.value));
+		highest = Max(highest, lj_read_integer(key->vartype, value.value));
+	}
+	if (step->count == 0 || step->distinct_keys < step->count || lowest <= PG_INT32_MIN ||
+		highest >= PG_INT32_MAX || highest - lowest >= (int64) MOST_PLACES * step->count)
+		return NULL;
+	size = (int) (highest - lowest + 1);
+	numbers = palloc(size * sizeof(Datum));
+	for (int i = 0; i < size; i++)
+		numbers[i] = Int32GetDatum(-1);
+	foreach_ptr(const Row, row, step->listed->rows)
+		numbers[lj_read_integer(key->vartype, row->values[key->varattno - 1].value) -
+				lowest] = Int32GetDatum(row->number);
+	return makeConst(
+		INT4ARRAYOID, -1, InvalidOid, -1,
+		PointerGetDatum(construct_md_array(numbers, NULL, 1, &size, &(int){(int) lowest},
+										   INT4OID, sizeof(int32), true, TYPALIGN_INT)),
+		false, false);
 }
 
 /* Sets the numbered columns, among all of the dimension's, to those of a number. */

@@ -30,6 +30,9 @@
 /* From this part of a table's rows, a scan of it is quicker than its index. */
 #define LEAST_SCANNED_SHARE 0.1
 
+/* From this part, it is quicker to group all rows than to join them to a list. */
+#define LEAST_GROUPED_SHARE 0.5
+
 #define GUESSED_BYTES 256
 
 /* What all servers get, but for the fact. */
@@ -37,6 +40,8 @@ typedef struct Request
 {
 	LjTotalsRun *run;
 	List *keys; /* Vars: the fact's columns that are kept, and the dimensions' numbers */
+	List *grouped;	/* the remote expression for each of those */
+	List *required; /* the places, from 1, of those that are to have a number */
 	List *items;
 	Node *from;
 	List *queries; /* an LjSqlItem for each server */
@@ -95,6 +100,71 @@ must_hide_index(const LjTotalsRun *run, const LjStep *step)
 		   lj_share_matched(run, step) >= LEAST_SCANNED_SHARE;
 }
 
+static bool
+aggregates_can_fail(const LjTotalsRun *run)
+{
+	foreach_ptr(const Aggref, aggregate, run->aggregates)
+		if (lj_aggregate_can_fail(aggregate))
+			return true;
+	return false;
+}
+
+/* A subscript is an integer.  No array has a place at either end of its range. */
+static Expr *
+make_subscript(Expr *key)
+{
+	for (int i = 0; exprType((Node *) key) == INT8OID && i < 2; i++)
+	{
+		MinMaxExpr *clamp = makeNode(MinMaxExpr);
+
+		clamp->minmaxtype = INT8OID;
+		clamp->op = i == 0 ? IS_GREATEST : IS_LEAST;
+		clamp->args =
+			list_make2(key, lj_make_bigint(i == 0 ? PG_INT32_MIN : PG_INT32_MAX));
+		key = (Expr *) clamp;
+	}
+	return key;
+}
+
+/*
+ * The number of the fact's row, from an array by its key, which takes the server half as
+ * long as a join.  The rows without a match are grouped too.  NULL if that will not do.
+ */
+static Expr *
+look_up_number(const LjTotalsRun *run, const LjStep *step, const List *columns)
+{
+	SubscriptingRef *element = makeNode(SubscriptingRef);
+	const OpExpr *key = step->keys != NIL ? linitial(step->keys) : NULL;
+	int side;
+
+	if (step->listed == NULL || step->type != JOIN_INNER || key == NULL ||
+		list_length(step->conditions) > 1 || list_length(columns) > 1 ||
+		lj_share_matched(run, step) < LEAST_GROUPED_SHARE || aggregates_can_fail(run))
+		return NULL;
+	side = equal(linitial(key->args), linitial(columns)) ? 0 : 1;
+	if (!equal(list_nth(key->args, side), linitial(columns)) ||
+		!lj_is_integer_type(exprType(linitial(key->args))) ||
+		!lj_is_integer_type(exprType(lsecond(key->args))))
+		return NULL;
+	element->refrestype = INT4OID;
+	element->refupperindexpr = list_make1(make_subscript(list_nth(key->args, 1 - side)));
+	element->refexpr = (Expr *) lj_numbers_by_key(step, linitial(columns));
+	return element->refexpr != NULL ? (Expr *) element : NULL;
+}
+
+/* Is a step's key needed for nothing but its own join, and no row made up after it? */
+static bool
+stands_alone(const LjTotalsRun *run, const LjStep *step)
+{
+	int varno = lj_varno_of(&run->plan, step);
+
+	foreach_ptr(const LjStep, other, run->plan.steps)
+		if (other != step && other->role == LJ_ROLE_SENT &&
+			(other->type == JOIN_RIGHT || lj_columns_of(varno, other->conditions) != NIL))
+			return false;
+	return lj_columns_of(varno, run->aggregates) == NIL;
+}
+
 static void
 add_list(Request *request, const LjStep *step, List *used)
 {
@@ -109,15 +179,26 @@ add_list(Request *request, const LjStep *step, List *used)
 	Var *number = makeVar(varno, (AttrNumber) (list_length(step->columns) + 1), INT4OID,
 						  -1, InvalidOid, 0);
 	JoinExpr *join = makeNode(JoinExpr);
+	Expr *looked_up = NULL;
 	LjSql sql;
 
 	if (with_numbers)
 		lj_number_listed(step, payload);
+	if (payload != NIL)
+	{
+		looked_up = stands_alone(run, step) ? look_up_number(run, step, columns) : NULL;
+		request->keys = lappend(request->keys, number);
+		request->grouped =
+			lappend(request->grouped, looked_up != NULL ? looked_up : (Expr *) number);
+	}
+	if (looked_up != NULL)
+	{
+		request->required = lappend_int(request->required, list_length(request->keys));
+		return;
+	}
 	sql = lj_write_listed(step, columns, with_numbers);
 	if (with_numbers)
 		columns = lappend(columns, number);
-	if (payload != NIL)
-		request->keys = lappend(request->keys, number);
 	request->items =
 		lappend(request->items, lj_sql_item(varno, sql, attnums_of(columns)));
 	join->jointype = is_sent ? step->type : JOIN_SEMI;
@@ -132,6 +213,7 @@ static Request
 write_request(LjTotalsRun *run)
 {
 	Request request = {run, lj_columns_of(LJ_FACT, run->kept),
+					   lj_columns_of(LJ_FACT, run->kept),
 					   .from = (Node *) lj_make_reference(LJ_FACT)};
 	List *used = list_copy(run->aggregates);
 
@@ -144,11 +226,11 @@ write_request(LjTotalsRun *run)
 	{
 		LjSqlItem *fact =
 			lj_sql_item(LJ_FACT, write_fact(parts), attnums_of(run->plan.columns));
-		LjSql sql = lj_sql_grouped(
-			lj_sql_select(list_concat_copy(request.keys, run->aggregates), request.from,
-						  lcons(fact, list_copy(request.items))),
-			list_length(request.keys));
+		LjSql sql = lj_sql_select(list_concat_copy(request.grouped, run->aggregates),
+								  request.from, lcons(fact, list_copy(request.items)));
 
+		sql = lj_sql_numbered(lj_sql_grouped(sql, list_length(request.keys)),
+							  request.required);
 		request.queries = lappend(request.queries, lj_sql_item(0, sql, NIL));
 		run->sent = lappend(run->sent, unconstify(char *, sql.text));
 	}
@@ -181,10 +263,8 @@ plan_query(const List *parts, LjSql sql, List *columns, int fetch_size)
 static bool
 can_fail(const LjTotalsRun *run)
 {
-	bool fails = false;
+	bool fails = aggregates_can_fail(run);
 
-	foreach_ptr(const Aggref, aggregate, run->aggregates)
-		fails |= lj_aggregate_can_fail(aggregate);
 	foreach_ptr(const LjStep, step, run->plan.steps)
 		fails |= step->role != LJ_ROLE_LOCAL && lj_can_fail(step->conditions);
 	foreach_ptr(const LjFactPart, part, run->plan.parts)
@@ -256,7 +336,7 @@ store_partials(void *arg, Datum *values, bool *nulls)
 			slot->tts_values[key->varattno - 1] = values[i];
 			slot->tts_isnull[key->varattno - 1] = nulls[i];
 		}
-		else if (!nulls[i])
+		else if (!nulls[i] && DatumGetInt32(values[i]) != 0)
 			lj_fill_in_listed(list_nth(plan->steps, key->varno - LJ_FACT - 1),
 							  DatumGetInt32(values[i]), &slot->tts_values[offset],
 							  &slot->tts_isnull[offset]);

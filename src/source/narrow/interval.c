@@ -40,8 +40,8 @@ is_point_in_time(Oid type)
 	return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
 }
 
-static int64
-read_integer(Oid type, Datum value)
+int64
+lj_read_integer(Oid type, Datum value)
 {
 	return type == INT8OID	 ? DatumGetInt64(value)
 		   : type == INT4OID ? DatumGetInt32(value)
@@ -65,7 +65,7 @@ lj_convert_value(Oid from, Oid to, Datum *value)
 	if (from == to || (lj_is_string_type(from) && lj_is_string_type(to)))
 		return true;
 	if (lj_is_integer_type(from) && lj_is_integer_type(to))
-		*value = nearest_integer(to, read_integer(from, *value));
+		*value = nearest_integer(to, lj_read_integer(from, *value));
 	else if (from == NAMEOID && lj_is_string_type(to))
 		*value = DirectFunctionCall1(name_text, *value);
 	else
@@ -142,7 +142,7 @@ convert_bound(Oid from, Oid to, bool is_upper, bool is_strict, Datum *value)
 		return convert_time(from, to, is_upper, step, value);
 	if (!lj_is_integer_type(from) || !lj_is_integer_type(to))
 		return from == to;
-	number = read_integer(from, *value);
+	number = lj_read_integer(from, *value);
 	*value = nearest_integer(
 		to, number == PG_INT64_MIN || number == PG_INT64_MAX ? number : number + step);
 	return true;

@@ -147,6 +147,7 @@ extern void lj_note_sent(const LjNarrower *narrower, const char *shape);
 
 /* interval.c */
 extern bool lj_type_has_plain_order(Oid type);
+extern int64 lj_read_integer(Oid type, Datum value);
 extern bool lj_convert_value(Oid from, Oid to, Datum *value);
 extern void lj_restrict_interval(LjInterval *interval, Oid type, int strategy,
 								 Oid value_type, Datum value);
