@@ -138,6 +138,19 @@ lj_clean_row(const LjDefinition *definition, Datum *values, const bool *nulls)
 	}
 }
 
+/* For a write that meets two rows of the table, which only their spelling kept apart. */
+void
+lj_report_collision(const LjDefinition *definition, const Datum *values,
+					const bool *nulls)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+		errmsg("several rows in the table of lookup \"%s\" hold for cleaned key %s",
+			   definition->name, lj_describe_identity(definition, values, nulls)),
+		errhint(
+			"Write the table itself, to merge the rows whose keys are spelt differently."));
+}
+
 /* The statement may run under another search path than the present one. */
 static char *
 qualified_collation(Oid collation)

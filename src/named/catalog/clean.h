@@ -25,4 +25,7 @@ extern Node *lj_clean_expression(const LjDefinition *definition, int column, Nod
 extern struct LjCleanedKey **lj_describe_cleaned_keys(const LjDefinition *definition,
 													  Query *query);
 
+extern void lj_report_collision(const LjDefinition *definition, const Datum *values,
+								const bool *nulls);
+
 #endif
