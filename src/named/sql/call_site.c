@@ -107,7 +107,7 @@ bind_lookup(LjCallSite *call, FunctionCallInfo fcinfo, LjNamed *lookup, int flag
 	call->values = palloc(natts * sizeof(Datum));
 	call->nulls = palloc(natts * sizeof(bool));
 	call->defaults = NULL;
-	call->prefetching = lj_prefetching_access(lookup, call->context);
+	call->prefetching = lj_prefetching_access(lookup, fcinfo->flinfo);
 	call->lookup = lookup;
 	call->serial = lookup->serial;
 	MemoryContextSwitchTo(old);

@@ -291,9 +291,9 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 
 /* How the calls in a statement use a lookup, or NULL if it has no prefetches. */
 LjAccess *
-lj_prefetching_access(LjNamed *lookup, MemoryContext statement)
+lj_prefetching_access(LjNamed *lookup, const FmgrInfo *call)
 {
-	Team *team = find_team(statement, lookup->shape.definition.relid);
+	Team *team = find_team(call->fn_mcxt, lookup->shape.definition.relid);
 
 	if (team == NULL || team->serial == lookup->serial)
 		return team != NULL ? &team->access : NULL;

@@ -27,6 +27,6 @@ extern bool lj_is_probe(const Node *node);
 extern Oid lj_probed_lookup(const FuncExpr *call);
 extern int lj_prefetch_batch_size(Oid relid);
 extern void lj_prefetch_register(EState *estate, LjPrefetch prefetch);
-extern LjAccess *lj_prefetching_access(LjNamed *lookup, MemoryContext statement);
+extern LjAccess *lj_prefetching_access(LjNamed *lookup, const FmgrInfo *call);
 
 #endif
