@@ -1,12 +1,13 @@
 """The groups of workloads, in the order in which they run and are reported."""
 
-from bench import loading, untidy, workloads
+from bench import loading, totals, untidy, workloads
 
 GROUPS = {
     group.__name__: list(group())
     for group in (
         workloads.remote,
         workloads.narrowed,
+        totals.totals,
         workloads.stores,
         workloads.sides,
         workloads.subqueries,

@@ -103,10 +103,11 @@ class Lab:
         else:
             self.admin.add_server(name, port, "postgres", **options)
 
-    def link_both(self, name: str, port: int) -> None:
+    def link_both(self, name: str, port: int, **options: str) -> None:
         """A server with the default options, and a tuned one."""
-        self.link(name, port)
-        self.link(f"{name}_tuned", port, use_remote_estimate="on", fetch_size="10000")
+        tuning = {"use_remote_estimate": "on", "fetch_size": "10000"}
+        self.link(name, port, **options)
+        self.link(f"{name}_tuned", port, **options, **tuning)
 
     def distant_port(self, delay: float) -> int:
         """A relay to the remote server, corrected for its own overhead."""
@@ -131,6 +132,13 @@ class Lab:
         self.load(self.remote, "sales", again=True)  # kept data would lack today
         self.link_both("near", self.remote.port)
         self.load(self.local, "retail", again=True)
+
+    def provide_reports(self) -> None:
+        self.load(self.remote, "sales")
+        port = self.distant_port(FAR_DELAY)
+        self.link_both("far", port)
+        self.link_both("parallel", port, options="-c max_parallel_workers_per_gather=2")
+        self.load(self.local, "reports")
 
     def provide_sharded(self) -> None:
         self.load(self.remote, "shards")

@@ -118,7 +118,7 @@ class Trace:
     """Counts what a session's nodes have done while client_min_messages is debug2."""
 
     def __init__(self, db):
-        self.joins = self.batches = self.trees = self.narrowed = 0
+        self.joins = self.batches = self.trees = self.narrowed = self.totals = 0
         db.connection.notices = self
 
     def append(self, notice):
@@ -126,3 +126,4 @@ class Trace:
         self.batches += "lookup batch ran" in notice
         self.trees += "lookup join indexed ranges" in notice
         self.narrowed += "lookup request narrowed" in notice
+        self.totals += "lookup totals ran" in notice
