@@ -80,6 +80,11 @@ SELECT members FROM members ORDER BY sk;
 CREATE TABLE tidy (code text CHECK (code = lookupjoin.trim_key(code)));
 SELECT convalidated FROM pg_constraint WHERE conrelid = 'tidy'::regclass;
 
+-- row security keeps an index from serving a change of case
+ALTER TABLE tidy ADD UNIQUE (code), ENABLE ROW LEVEL SECURITY;
+CREATE INDEX ON tidy (upper(code));
+SELECT create_lookup('guarded', 'code', 'tidy', writable => true, clean_key => 'upper');
+
 -- prefixes: the empty one fits any text, NULL none, and % and _ are ordinary characters
 CREATE TABLE tariffs (prefix, price) AS VALUES ('', 9), ('4', 5), ('49', 3), ('4930', 1), ('49_', 7), ('5', 2), ('5', 4), (NULL, 0);
 SELECT create_lookup('tariff', source => 'tariffs', range => 'prefix', range_match => 'prefix');

@@ -114,7 +114,19 @@ lj_suggest_cleaned_index(const LjDefinition *definition, Oid relid)
 		appendStringInfo(columns, "%s%s", i > 0 ? ", " : "",
 						 deparse_expression(value, dialect, false, false));
 	}
-	if (!found)
+	if (table->rd_rel->relrowsecurity &&
+		definition->options.read_as != LJ_READ_AS_OWNER &&
+		definition->options.letter_case != LJ_CASE_KEPT)
+		ereport(
+			NOTICE,
+			errmsg(
+				"under row security, lookup \"%s\" can use no index to find a cleaned key in \"%s\"",
+				definition->name, RelationGetRelationName(table)),
+			errdetail(
+				"Each write may have to read the whole table, since upper() and lower() are not leakproof."),
+			errhint(
+				"Keep the table's keys in one letter case, and have \"clean_key\" only trim."));
+	else if (!found)
 		ereport(NOTICE,
 				errmsg("lookup \"%s\" has no index to find a cleaned key in \"%s\"",
 					   definition->name, RelationGetRelationName(table)),
