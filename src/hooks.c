@@ -7,8 +7,10 @@
 #include "catalog/pg_class.h"
 #include "optimizer/plancat.h"
 #include "optimizer/planner.h"
+#include "utils/memutils.h"
 
 #include "correlated/batch.h"
+#include "correlated/loops/loops.h"
 #include "hooks.h"
 #include "join/exec/late_writes.h"
 #include "join/exec/node.h"
@@ -153,6 +155,40 @@ check_rights(LJ_CHECK_PARAMETERS)
 	return !next.check_rights || next.check_rights(LJ_CHECK_ARGUMENTS);
 }
 
+static inline bool
+has_foreign_table(const PlannedStmt *statement)
+{
+	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
+		if (rte->relkind == RELKIND_FOREIGN_TABLE)
+			return true;
+	return false;
+}
+
+/* In a function or a loop, the executor may get a copy of the plan, which ends with it.
+ */
+static pg_noinline void
+start_foreign(QueryDesc *query, int flags)
+{
+	PlannedStmt *planned = query->plannedstmt;
+	PlannedStmt *covered = lj_cover_scans(query, flags);
+
+	query->plannedstmt = covered != NULL ? covered : planned;
+	lj_own_writes_start(query, flags, next.start);
+	if (covered == NULL)
+		return;
+	query->plannedstmt = planned;
+	MemoryContextSetParent(GetMemoryChunkContext(covered), query->estate->es_query_cxt);
+}
+
+static inline void
+start_next(QueryDesc *query, int flags)
+{
+	if (has_foreign_table(query->plannedstmt))
+		start_foreign(query, flags);
+	else
+		lj_own_writes_start(query, flags, next.start);
+}
+
 static pg_noinline void
 start_any(QueryDesc *query, int flags)
 {
@@ -162,7 +198,7 @@ start_any(QueryDesc *query, int flags)
 	lj_frame_begin(&frame);
 	if (will_run)
 		lj_guard_before_start(query->plannedstmt);
-	lj_own_writes_start(query, flags, next.start);
+	start_next(query, flags);
 	lj_deferred_adjust(query);
 	lj_watch_late_readers(query);
 	lj_delay_remote_writes(query);
@@ -182,7 +218,7 @@ start_executor(QueryDesc *query, int flags)
 		start_any(query, flags);
 		return;
 	}
-	lj_own_writes_start(query, flags, next.start);
+	start_next(query, flags);
 	lj_watch_late_readers(query);
 	lj_frame_end(&lj_first_frame, query);
 }
@@ -212,12 +248,14 @@ run_any(LJ_RUN_PARAMETERS)
 	LjWorkerLookups on_workers = lj_citus_before_run(query->plannedstmt);
 	LjSpool spool = lj_spool_begin(query, count);
 	bool is_parallel = query->plannedstmt->parallelModeNeeded;
+	LjUnderWay under_way;
 	LjRunning run;
 	LjFrame frame;
 
 	lj_frame_begin(&frame);
 	if (is_parallel)
 		lj_forget_workers();
+	lj_statement_enter(&under_way, query->plannedstmt);
 	lj_running_begin(&run, query, count);
 	lj_nesting++;
 	PG_TRY();
@@ -230,12 +268,14 @@ run_any(LJ_RUN_PARAMETERS)
 	{
 		lj_nesting--;
 		lj_running_end(&run);
+		lj_statement_leave(&under_way);
 		lj_citus_explain_error(&on_workers);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
 	lj_nesting--;
 	lj_running_end(&run);
+	lj_statement_leave(&under_way);
 	if (is_parallel)
 		lj_collect_workers();
 	lj_frame_end(&frame, query);
@@ -272,12 +312,17 @@ run_executor(LJ_RUN_PARAMETERS)
 	lj_frame_end(&frame, query);
 }
 
+/* Without a WITH query that writes, only the AFTER triggers are left. */
 static pg_noinline void
 finish_writes(QueryDesc *query)
 {
+	bool goes_on = query->plannedstmt->hasModifyingCTE;
+	LjUnderWay under_way;
 	LjFrame frame;
 
 	lj_frame_begin(&frame);
+	if (goes_on)
+		lj_statement_enter(&under_way, query->plannedstmt);
 	lj_nesting++;
 	PG_TRY();
 	{
@@ -286,6 +331,8 @@ finish_writes(QueryDesc *query)
 	PG_FINALLY();
 	{
 		lj_nesting--;
+		if (goes_on)
+			lj_statement_leave(&under_way);
 	}
 	PG_END_TRY();
 	lj_frame_end(&frame, query);
@@ -322,9 +369,11 @@ static void
 count_utility(LJ_UTILITY_PARAMETERS)
 {
 	uint64 id = statement->queryId;
+	LjUnderWay under_way;
 	LjFrame frame;
 
 	lj_frame_begin(&frame);
+	lj_statement_enter(&under_way, statement);
 	lj_nesting++;
 	PG_TRY();
 	{
@@ -333,6 +382,7 @@ count_utility(LJ_UTILITY_PARAMETERS)
 	PG_FINALLY();
 	{
 		lj_nesting--;
+		lj_statement_leave(&under_way);
 	}
 	PG_END_TRY();
 	lj_end_utility(&frame, id);

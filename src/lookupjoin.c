@@ -7,6 +7,7 @@
 #include "fmgr.h"
 
 #include "correlated/batch.h"
+#include "correlated/loops/loops.h"
 #include "hooks.h"
 #include "join/exec/node.h"
 #include "monitor/statements.h"
@@ -44,6 +45,7 @@ _PG_init(void)
 	lj_copies_init();
 	lj_guard_init();
 	lj_pgfdw_init();
+	lj_loops_init();
 	lj_statements_init();
 
 	lj_install_hooks();

@@ -15,7 +15,9 @@
 #include "nodes/extensible.h"
 
 #include "join/plan/plan.h"
+#include "lookup/credit.h"
 #include "lookup/forecast.h"
+#include "pgfdw/batch_query.h"
 
 #define LJ_AHEAD_NAME "LookupReadAhead"
 #define LJ_BATCH_NAME "LookupBatch"
@@ -89,6 +91,20 @@ lj_next_output(ScanState *state, bool (*next_row)(void *node))
 	return NULL;
 }
 
+/* For a node that covers a foreign scan, from the columns that this retrieves. */
+static inline void
+lj_fill_scan_tuple(ScanState *state, const List *attnums, const Datum *values,
+				   const bool *nulls)
+{
+	TupleTableSlot *scan = ExecClearTuple(state->ss_ScanTupleSlot);
+
+	foreach_int(attnum, attnums)
+	{
+		scan->tts_values[attnum - 1] = values[foreach_current_index(attnum)];
+		scan->tts_isnull[attnum - 1] = nulls[foreach_current_index(attnum)];
+	}
+}
+
 /* As they were inside the planner.  Another hook may have set them for just so long. */
 typedef struct LjPlanSettings
 {
@@ -127,6 +143,9 @@ extern const CustomScanMethods lj_read_ahead_methods;
 
 /* batch_scan.c */
 extern const CustomScanMethods lj_batch_methods;
+extern LjKey *lj_batch_cache_key(void);
+extern const char *lj_why_not_batched(LjBatchQuery *query, LjCredit *credit,
+									  const LjRemoteTable *table);
 extern const char *lj_why_no_batches(PlanState *state);
 
 #endif

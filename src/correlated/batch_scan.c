@@ -107,11 +107,9 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	node->query = (LjBatchQuery){scan,
 								 (ForeignScanState *) outerPlanState(state),
 								 rte->relid,
-								 lj_scan_user(scan, rte),
+								 lj_user_of_scan(scan, estate->es_range_table),
 								 lj_private_int(plan, LJ_BATCH_ROWS_PER_KEY),
 								 Min(limit / 4, MAX_BUFFER_BYTES)};
-	if (!OidIsValid(node->query.user))
-		node->query.user = GetUserId();
 	lj_batch_query_init(&node->query);
 	node->wrapper = lj_wrapper_of(rte->relid);
 	lj_memory_init(&node->memory, CurrentMemoryContext, limit - node->query.buffer_limit,
@@ -135,6 +133,16 @@ preserve(void *arg, const List *written)
 	((Batch *) arg)->note = "a foreign table was written while the subquery was open";
 }
 
+/* Of a cache whose keys come from lj_batch_key(). */
+LjKey *
+lj_batch_cache_key(void)
+{
+	LjKey *key = lj_key_create(1);
+
+	lj_key_set_column(key, 0, ByteaEqualOperator, InvalidOid, BYTEAOID, BYTEAOID, false);
+	return key;
+}
+
 /* Settles, at the first call, whether there may be batches, and makes their cache. */
 static void
 prepare(Batch *node)
@@ -142,7 +150,6 @@ prepare(Batch *node)
 	EState *estate = node->state.ss.ps.state;
 	List *exposure =
 		list_make1_oid(lj_wrapper_exposure(node->wrapper, node->query.scan->fs_server));
-	LjKey *key = lj_key_create(1);
 
 	lj_counted_start(&node->report.counted);
 	lj_progress_start(&node->progress,
@@ -157,9 +164,8 @@ prepare(Batch *node)
 	if (node->note != NULL)
 		return;
 
-	lj_key_set_column(key, 0, ByteaEqualOperator, InvalidOid, BYTEAOID, BYTEAOID, false);
 	lj_lookup_start_cache(&node->lookup,
-						  lj_cache_create(&node->memory, key,
+						  lj_cache_create(&node->memory, lj_batch_cache_key(),
 										  lj_batch_layout(node->query.scan),
 										  &node->report.stats),
 						  false);
@@ -221,7 +227,24 @@ ask(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume, void *con
 	return outcome.answered;
 }
 
-/* A batch reads rows that are never reached, and reads them once for many calls. */
+/*
+ * A batch reads rows that are never reached, and reads them once for many calls.  Returns
+ * why one of a query's tables does not allow that, or else notes its server's timeout.
+ */
+const char *
+lj_why_not_batched(LjBatchQuery *query, LjCredit *credit, const LjRemoteTable *table)
+{
+	if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
+		return table->why_unrepeatable ? table->why_unrepeatable : table->why_unfiltered;
+	if (lj_batch_may_lose_index(query, table))
+		return "the remote server may need each value to choose an index";
+	if (table->prunes_wrongly)
+		return "the remote server might prune a default partition wrongly";
+	credit->most_seconds = table->server.timeout / 1000.0;
+	query->has_timeout = table->server.timeout > 0;
+	return NULL;
+}
+
 static const char *
 why_not_in_batches(Batch *node)
 {
@@ -233,17 +256,11 @@ why_not_in_batches(Batch *node)
 	lj_learn_remote_tables(inquiries, estate->es_snapshot);
 	foreach_ptr(LjInquiry, inquiry, inquiries)
 	{
-		const LjRemoteTable *table = inquiry->answer;
+		const char *why =
+			lj_why_not_batched(&node->query, &node->credit, inquiry->answer);
 
-		if (table->why_unrepeatable != NULL || table->why_unfiltered != NULL)
-			return table->why_unrepeatable ? table->why_unrepeatable
-										   : table->why_unfiltered;
-		if (lj_batch_may_lose_index(&node->query, table))
-			return "the remote server may need each value to choose an index";
-		if (table->prunes_wrongly)
-			return "the remote server might prune a default partition wrongly";
-		node->credit.most_seconds = table->server.timeout / 1000.0;
-		node->query.has_timeout = table->server.timeout > 0;
+		if (why != NULL)
+			return why;
 	}
 	return NULL;
 }
@@ -401,7 +418,6 @@ static bool
 next_row(void *arg)
 {
 	Batch *node = arg;
-	TupleTableSlot *scan = node->state.ss.ss_ScanTupleSlot;
 	Datum *values = node->values + 1;
 	bool *nulls = node->nulls + 1;
 
@@ -423,12 +439,7 @@ next_row(void *arg)
 			lj_batch_row_finish(node->query.state, node->values, node->nulls);
 		MemoryContextSwitchTo(old);
 	}
-	ExecClearTuple(scan);
-	foreach_int(attnum, node->attnums)
-	{
-		scan->tts_values[attnum - 1] = values[foreach_current_index(attnum)];
-		scan->tts_isnull[attnum - 1] = nulls[foreach_current_index(attnum)];
-	}
+	lj_fill_scan_tuple(&node->state.ss, node->attnums, values, nulls);
 	node->rows_read++;
 	return true;
 }

@@ -101,9 +101,12 @@ may_batch(LjRewrite *rewrite, const Plan *plan, Node *expr)
 		   lj_can_unhash(rewrite, expr, plan->plan_rows);
 }
 
-/* WHERE CURRENT OF needs a cursor's scan to be at the cursor's row. */
-static bool
-can_split(const LjRewrite *rewrite, const Plan *plan)
+/*
+ * Can a node be given another output, and fewer filters?  WHERE CURRENT OF needs a
+ * cursor's scan to be at the cursor's row.
+ */
+bool
+lj_can_split(const Plan *plan, bool is_cursor)
 {
 	switch (nodeTag(plan))
 	{
@@ -114,9 +117,9 @@ can_split(const LjRewrite *rewrite, const Plan *plan)
 		case T_BitmapHeapScan:
 		case T_TidRangeScan:
 		case T_SubqueryScan:
-			return !rewrite->is_cursor;
+			return !is_cursor;
 		case T_Result:
-			return !rewrite->is_cursor && outerPlan(plan) != NULL;
+			return !is_cursor && outerPlan(plan) != NULL;
 		case T_FunctionScan:
 		case T_TableFuncScan:
 		case T_ValuesScan:
@@ -155,7 +158,7 @@ lj_read_ahead_above(LjRewrite *rewrite, Plan **slot, LjPlace place)
 	int kept = 0;
 
 	if ((rewrite->statement->subplans == NIL && !rewrite->probes_allowed) ||
-		!can_split(rewrite, plan))
+		!lj_can_split(plan, rewrite->is_cursor))
 		return;
 	while (kept < list_length(plan->qual) &&
 		   !may_batch(rewrite, plan, list_nth(plan->qual, kept)))

@@ -78,11 +78,16 @@ extern List *lj_probes_of_loop(const LjRewrite *rewrite, const LjRowCall *loop);
 extern void lj_serve_probes(List *probes, CustomScan *ahead, List *neighbours);
 
 /* targets.c */
+extern bool lj_is_plain_remote_scan(const PlannedStmt *statement,
+									const ForeignScan *scan);
+extern CustomScan *lj_cover_scan(const PlannedStmt *statement, ForeignScan *scan,
+								 const CustomScanMethods *methods);
 extern List *lj_find_targets(LjRewrite *rewrite, const LjRowCall *call);
 extern bool lj_serve_call(LjRewrite *rewrite, const LjRowCall *call, CustomScan *ahead,
 						  bool may_read_ahead);
 
 /* placement.c */
+extern bool lj_can_split(const Plan *plan, bool is_cursor);
 extern void lj_read_ahead_above(LjRewrite *rewrite, Plan **slot, LjPlace place);
 extern void lj_read_ahead_below(LjRewrite *rewrite, Plan *plan, LjPlace place);
 

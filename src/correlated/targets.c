@@ -45,18 +45,12 @@ has_param_in(const List *exprs, const Bitmapset *params)
 
 /* A batch locks no rows, and has no place for what only a tuple or its own scan has. */
 static bool
-can_batch(const LjRewrite *rewrite, const ForeignScan *scan)
+has_plain_rows(const PlannedStmt *statement, const ForeignScan *scan)
 {
-	const PlannedStmt *statement = rewrite->statement;
-	const LjWrapper *wrapper =
-		lj_wrapper_of(lj_first_table_of(scan, statement->rtable)->relid);
 	ListCell *cell;
 
 	if (scan->operation != CMD_SELECT || scan->scan.plan.async_capable ||
-		scan->fsSystemCol || outerPlan(scan) != NULL ||
-		list_member_oid(rewrite->written_servers, scan->fs_server) ||
-		!(wrapper->open_plans || (wrapper->is_mysql && rewrite->written_servers == NIL &&
-								  lj_mysql_can_batch(scan))))
+		scan->fsSystemCol || outerPlan(scan) != NULL)
 		return false;
 	foreach_ptr(PlanRowMark, plan_row_mark, statement->rowMarks)
 		if (plan_row_mark->strength != LCS_NONE &&
@@ -70,6 +64,32 @@ can_batch(const LjRewrite *rewrite, const ForeignScan *scan)
 		if (exprType((Node *) entry->expr) == RECORDOID)
 			return false;
 	return true;
+}
+
+static const LjWrapper *
+wrapper_of_scan(const PlannedStmt *statement, const ForeignScan *scan)
+{
+	return lj_wrapper_of(lj_first_table_of(scan, statement->rtable)->relid);
+}
+
+/* Is it a scan of postgres_fdw whose rows a batch could have? */
+bool
+lj_is_plain_remote_scan(const PlannedStmt *statement, const ForeignScan *scan)
+{
+	return wrapper_of_scan(statement, scan)->open_plans &&
+		   has_plain_rows(statement, scan);
+}
+
+static bool
+can_batch(const LjRewrite *rewrite, const ForeignScan *scan)
+{
+	const LjWrapper *wrapper = wrapper_of_scan(rewrite->statement, scan);
+
+	return has_plain_rows(rewrite->statement, scan) &&
+		   !list_member_oid(rewrite->written_servers, scan->fs_server) &&
+		   (wrapper->open_plans ||
+			(wrapper->is_mysql && rewrite->written_servers == NIL &&
+			 lj_mysql_can_batch(scan)));
 }
 
 /* Does a plan do nothing but read local rows? */
@@ -170,29 +190,42 @@ make_scan_column(const PlannedStmt *statement, const ForeignScan *scan, AttrNumb
 	return makeVar((int) index, attnum, type, typmod, collation, 0);
 }
 
-static Plan *
-make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
+/*
+ * A node with the scan tuple, the filter and the output of a foreign scan.  That becomes
+ * its outer child, and returns just what it retrieves.
+ */
+CustomScan *
+lj_cover_scan(const PlannedStmt *statement, ForeignScan *scan,
+			  const CustomScanMethods *methods)
 {
-	CustomScan *batch = makeNode(CustomScan);
+	CustomScan *cover = makeNode(CustomScan);
 	Plan *plan = &scan->scan.plan;
 
-	batch->scan = scan->scan;
-	NodeSetTag(batch, T_CustomScan);
-	outerPlan(batch) = plan;
-	batch->custom_scan_tlist = scan->fdw_scan_tlist;
-	batch->custom_relids = scan->fs_relids;
-	batch->custom_private =
-		list_make5(makeInteger(lj_new_param(rewrite, InvalidOid)), makeInteger(most_rows),
-				   makeInteger(rewrite->settings.mode), makeInteger(1), NIL);
-	batch->methods = &lj_batch_methods;
+	cover->scan = scan->scan;
+	NodeSetTag(cover, T_CustomScan);
+	outerPlan(cover) = plan;
+	cover->custom_scan_tlist = scan->fdw_scan_tlist;
+	cover->custom_relids = scan->fs_relids;
+	cover->methods = methods;
 
 	plan->targetlist = plan->qual = plan->initPlan = NIL;
 	foreach_int(attnum, lj_retrieved_columns(scan))
-		plan->targetlist = lappend(
-			plan->targetlist,
-			makeTargetEntry(
-				(Expr *) make_scan_column(rewrite->statement, scan, (AttrNumber) attnum),
-				(AttrNumber) (foreach_current_index(attnum) + 1), NULL, false));
+		plan->targetlist =
+			lappend(plan->targetlist,
+					makeTargetEntry(
+						(Expr *) make_scan_column(statement, scan, (AttrNumber) attnum),
+						(AttrNumber) (foreach_current_index(attnum) + 1), NULL, false));
+	return cover;
+}
+
+static Plan *
+make_batch(LjRewrite *rewrite, ForeignScan *scan, int most_rows)
+{
+	CustomScan *batch = lj_cover_scan(rewrite->statement, scan, &lj_batch_methods);
+
+	batch->custom_private =
+		list_make5(makeInteger(lj_new_param(rewrite, InvalidOid)), makeInteger(most_rows),
+				   makeInteger(rewrite->settings.mode), makeInteger(1), NIL);
 	rewrite->batches = lappend(rewrite->batches, batch);
 	return &batch->scan.plan;
 }

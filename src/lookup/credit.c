@@ -43,6 +43,21 @@ lj_credit_note_call(LjCredit *credit, bool cached, uint64 rows)
 		credit->rows_per_key = (credit->rows_per_key + (double) rows) / 2;
 }
 
+/* The same for some whose rows have not been counted. */
+void
+lj_credit_note_calls(LjCredit *credit, bool cached, uint64 calls)
+{
+	credit->balance += LJ_REQUEST_PRICE * (ALLOWANCE + cached) * (double) calls;
+	credit->served += cached ? calls : 0;
+}
+
+/* For requests other than batches, which have answered no call. */
+void
+lj_credit_note_waste(LjCredit *credit, int requests, uint64 rows)
+{
+	credit->balance -= LJ_REQUEST_PRICE * requests + (double) rows;
+}
+
 /* A request for one key has taken so long to its first row. */
 void
 lj_credit_note_request(LjCredit *credit, double seconds)
@@ -82,12 +97,19 @@ lj_credit_pause(LjCredit *credit)
 	credit->pause = 2 * credit->pause + 1;
 }
 
+/* How many keys at a price the credit covers in one batch. */
+int
+lj_credit_covers(const LjCredit *credit, double price)
+{
+	return (int) Max(Min((credit->balance - BATCH_PRICE) / price, LJ_MAX_BATCH_SIZE), 0);
+}
+
 /* At a miss: how many keys a batch may have.  Below 2, there is to be none. */
 int
 lj_credit_keys(LjCredit *credit)
 {
-	double keys = (credit->balance - BATCH_PRICE) /
-				  (LJ_LISTED_KEY_PRICE + 2 * credit->rows_per_key + 1);
+	int keys =
+		lj_credit_covers(credit, LJ_LISTED_KEY_PRICE + 2 * credit->rows_per_key + 1);
 
 	if (credit->served < 2)
 		lj_credit_pause(credit);
@@ -99,7 +121,7 @@ lj_credit_keys(LjCredit *credit)
 		credit->paused--;
 		return 0;
 	}
-	return credit->alone_seconds == 0 ? 0 : (int) Max(Min(keys, credit->most_keys), 0);
+	return credit->alone_seconds == 0 ? 0 : Min(keys, credit->most_keys);
 }
 
 /* How many rows a batch of so many keys may fetch. */

@@ -30,10 +30,13 @@ typedef struct LjOutcome
 
 extern void lj_credit_init(LjCredit *credit, int peers);
 extern void lj_credit_note_call(LjCredit *credit, bool cached, uint64 rows);
+extern void lj_credit_note_calls(LjCredit *credit, bool cached, uint64 calls);
+extern void lj_credit_note_waste(LjCredit *credit, int requests, uint64 rows);
 extern void lj_credit_note_request(LjCredit *credit, double seconds);
 extern void lj_credit_note_batch(LjCredit *credit, LjOutcome outcome);
 extern void lj_credit_pause(LjCredit *credit);
 extern int lj_credit_keys(LjCredit *credit);
+extern int lj_credit_covers(const LjCredit *credit, double price);
 extern uint64 lj_credit_rows(const LjCredit *credit, int keys);
 
 #endif

@@ -137,10 +137,17 @@ is_not_built_in(Oid function, void *unused)
 	return function >= FirstNormalObjectId;
 }
 
+/* For one node of an expression, whatever its arguments do. */
+bool
+lj_node_calls_user_function(Node *node)
+{
+	return check_functions_in_node(node, is_not_built_in, NULL);
+}
+
 static bool
 calls_user_function(Node *node, void *unused)
 {
-	return node != NULL && (check_functions_in_node(node, is_not_built_in, NULL) ||
+	return node != NULL && (lj_node_calls_user_function(node) ||
 							expression_tree_walker(node, calls_user_function, NULL));
 }
 
@@ -195,6 +202,12 @@ bool
 lj_is_immutable(void *expr)
 {
 	return !contain_mutable_functions(expr);
+}
+
+bool
+lj_function_may_repeat(Oid function)
+{
+	return func_volatile(function) != PROVOLATILE_VOLATILE;
 }
 
 bool

@@ -19,6 +19,8 @@ extern bool lj_only_draws_from_sequence(void *expr);
 
 extern bool lj_node_can_fail(Node *node);
 extern bool lj_builtin_can_fail(Oid function);
+extern bool lj_node_calls_user_function(Node *node);
+extern bool lj_function_may_repeat(Oid function);
 extern bool lj_function_is_immutable(Oid function);
 extern bool lj_is_plain_string_function(Oid function);
 extern bool lj_has_late_value(void *expr);

@@ -196,3 +196,12 @@ lj_first_table_of(const ForeignScan *scan, List *rtable)
 		index = bms_next_member(scan->fs_relids, index);
 	return rt_fetch(index, rtable);
 }
+
+/* Whose user mapping a scan would take, if it were started now. */
+Oid
+lj_user_of_scan(const ForeignScan *scan, List *rtable)
+{
+	Oid user = lj_scan_user(scan, lj_first_table_of(scan, rtable));
+
+	return OidIsValid(user) ? user : GetUserId();
+}

@@ -20,5 +20,6 @@ extern int lj_rows_taken(const Plan *plan, int most_rows);
 extern bool lj_plan_reads_all_first(const Plan *plan);
 extern List *lj_tables_of(const ForeignScan *scan, List *rtable);
 extern RangeTblEntry *lj_first_table_of(const ForeignScan *scan, List *rtable);
+extern Oid lj_user_of_scan(const ForeignScan *scan, List *rtable);
 
 #endif

@@ -35,6 +35,15 @@ extern void lj_run_without_workers(EState *estate);
 extern List *lj_targets_of_utility(Node *command);
 extern bool lj_fires_between_rows(Relation table);
 
+/* Do its rows go to the code of a function?  Those of a cursor do only while it runs. */
+static inline bool
+lj_sends_to_routine(const QueryDesc *query)
+{
+	CommandDest dest = query->dest->mydest;
+
+	return dest == DestSPI || dest == DestSQLFunction || dest == DestTuplestore;
+}
+
 /* The executor goes by the statement that lj_run_without_workers() may have left. */
 static inline void
 lj_running_begin(LjRunning *run, QueryDesc *query, uint64 count)

@@ -51,6 +51,8 @@ typedef struct Team
 	LjAccess access;
 } Team;
 
+bool (*lj_find_by_guessing)(LjAccess *access, const LjProbe *probe, LjMatches *matches);
+
 static dlist_head teams = DLIST_STATIC_INIT(teams);
 
 /* Is it a call of a function that reads a lookup by key, and writes none? */
@@ -106,6 +108,14 @@ needs_no_batches(Oid relid, const LjOptions *options)
 		   !lj_has_own_scan(source->oid);
 }
 
+static bool
+asks_for_several(const LjOptions *options)
+{
+	return (options->mode == LJ_MODE_CACHED || options->mode == LJ_MODE_AUTO) &&
+		   (options->key != NIL || options->asks_prefixes) &&
+		   !lj_options_trust_rows(options);
+}
+
 /* The most keys in one of a lookup's requests, or 0 if it never asks for several. */
 int
 lj_prefetch_batch_size(Oid relid)
@@ -113,9 +123,7 @@ lj_prefetch_batch_size(Oid relid)
 	LjOptions options;
 
 	lj_read_options(relid, &options);
-	if ((options.mode != LJ_MODE_CACHED && options.mode != LJ_MODE_AUTO) ||
-		(options.key == NIL && !options.asks_prefixes) ||
-		lj_options_trust_rows(&options) ||
+	if (!asks_for_several(&options) ||
 		(options.source != NULL && needs_no_batches(relid, &options)))
 		return 0;
 	return options.batch_size > 0 ? options.batch_size : lj_batch_size;
@@ -208,8 +216,8 @@ might_see_writes(const PlannedStmt *statement, const List *lookups)
 }
 
 /* A wrapper that we do not know may answer several keys with its whole table. */
-static bool
-takes_batches(const LjSource *source)
+bool
+lj_takes_batches(const LjSource *source)
 {
 	const LjLeaf *leaf = source != NULL ? linitial(source->leaves) : NULL;
 
@@ -226,7 +234,7 @@ enlist(Team *team, Member *member)
 	MemoryContext old;
 
 	if (list_length(member->prefetch.types) != shape->definition.nidentity ||
-		!takes_batches(team->access.lookup->origin.source))
+		!lj_takes_batches(team->access.lookup->origin.source))
 		return false;
 	ResetExprContext(member->prefetch.econtext);
 	old = MemoryContextSwitchTo(member->prefetch.econtext->ecxt_per_tuple_memory);
@@ -289,14 +297,34 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 	}
 }
 
-/* How the calls in a statement use a lookup, or NULL if it has no prefetches. */
+/* For a call whose keys no plan knows.  Only in a function or a loop are they guessed. */
+static LjAccess *
+make_guessing_access(LjNamed *lookup, MemoryContext statement)
+{
+	LjAccess *access;
+
+	if (!asks_for_several(lj_options(lookup)) || lj_options(lookup)->simple ||
+		(lj_running != NULL && lj_running->outer == NULL &&
+		 lj_running->query->estate->es_query_cxt == statement &&
+		 !lj_sends_to_routine(lj_running->query)))
+		return NULL;
+	access = MemoryContextAlloc(statement, sizeof(LjAccess));
+	*access = lj_latest_access(lookup);
+	access->find_missing = lj_find_by_guessing;
+	return access;
+}
+
+/* How the calls in a statement use a lookup, or NULL if they ask for one key at a time.
+ */
 LjAccess *
 lj_prefetching_access(LjNamed *lookup, const FmgrInfo *call)
 {
 	Team *team = find_team(call->fn_mcxt, lookup->shape.definition.relid);
 
-	if (team == NULL || team->serial == lookup->serial)
-		return team != NULL ? &team->access : NULL;
+	if (team == NULL)
+		return make_guessing_access(lookup, statement);
+	if (team->serial == lookup->serial)
+		return &team->access;
 	foreach_ptr(Member, member, team->members)
 		member->arguments = NULL;
 	team->serial = lookup->serial;

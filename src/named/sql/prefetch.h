@@ -23,6 +23,11 @@ typedef struct LjPrefetch
 	bool *wanted; /* is set when a key was missing, and the node may read ahead */
 } LjPrefetch;
 
+/* The "find_missing" of a call in a function or a loop: see correlated/loops/. */
+extern bool (*lj_find_by_guessing)(LjAccess *access, const LjProbe *probe,
+								   LjMatches *matches);
+
+extern bool lj_takes_batches(const LjSource *source);
 extern bool lj_is_probe(const Node *node);
 extern Oid lj_probed_lookup(const FuncExpr *call);
 extern int lj_prefetch_batch_size(Oid relid);

@@ -1,0 +1,294 @@
+/*
+ * guessed_probes.c
+ *		Has get() and its kin, in a function or a loop, ask for the keys that may come
+ *next.
+ *
+ * The rows go into the lookup's own cache, and last as its declaration says.  A guessed
+ *key may never be reached.  So the source must have no effects, and the request is made
+ *in a subtransaction.  If that fails, the lookup is asked for one key at a time from then
+ *on.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "correlated/loops/guessed_probes.h"
+#include "correlated/loops/site.h"
+#include "named/rows/load.h"
+#include "named/sql/prefetch.h"
+#include "safety/expression.h"
+#include "source/attempt.h"
+
+/* The part of a lookup's memory limit that the coming keys may take besides. */
+#define KEYS_SHARE 8
+
+/* Fewer probes are not worth a look at the source. */
+#define LEAST_CALLS 8
+
+typedef enum Verdict
+{
+	UNJUDGED,
+	MAY_GUESS,
+	MAY_NOT_GUESS
+} Verdict;
+
+/* A lookup that has been probed in this transaction, or in this call of a procedure. */
+typedef struct Probed
+{
+	uint64 serial;
+	Verdict verdict;
+	TupleDesc key;
+	LjGuess *guess;
+	LjCredit credit;
+	uint64 calls;
+	uint64 probes; /* by the lookup's counters, at the last miss */
+} Probed;
+
+typedef struct Fetch
+{
+	Probed *probed;
+	LjAccess access;
+	const LjProbe *probe;
+	LjMatches *matches;
+	int most_keys;
+	bool is_found;
+
+	LjConsumer consume; /* of the coming keys */
+	void *consume_arg;
+} Fetch;
+
+static MemoryContext context;
+static List *all_probed;
+
+static Probed *
+find_probed(const LjNamed *lookup)
+{
+	const LjKey *key = lookup->shape.key;
+	Oid types[LJ_MAX_INPUTS];
+	MemoryContext old;
+	Probed *probed;
+
+	foreach_ptr(Probed, known, all_probed)
+		if (known->serial == lookup->serial)
+			return known;
+	if (context == NULL)
+		context = AllocSetContextCreate(TopMemoryContext, "lookupjoin probes",
+										ALLOCSET_SMALL_SIZES);
+	old = MemoryContextSwitchTo(context);
+	probed = palloc(sizeof(Probed));
+	*probed = (Probed){lookup->serial, UNJUDGED, CreateTemplateTupleDesc(key->ncolumns),
+					   .probes = PG_UINT64_MAX};
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		types[i] = key->columns[i].types[LJ_MAIN];
+		TupleDescInitEntry(probed->key, (AttrNumber) (i + 1), NULL, types[i], -1, 0);
+	}
+	probed->guess = lj_guess_create(types, key->ncolumns);
+	lj_credit_init(&probed->credit, 1 + list_length(all_probed));
+	all_probed = lappend(all_probed, probed);
+	MemoryContextSwitchTo(old);
+	return probed;
+}
+
+void
+lj_forget_probed(void)
+{
+	if (all_probed != NIL)
+		MemoryContextReset(context);
+	all_probed = NIL;
+}
+
+/* The connectors' functions are volatile only because other servers' rows may change. */
+static bool
+only_reads(Oid function)
+{
+	const char *name = get_func_name(function);
+
+	return lj_function_may_repeat(function) ||
+		   (get_func_namespace(function) == get_namespace_oid("lookupjoin", true) &&
+			(strcmp(name, "mongodb_find") == 0 || strcmp(name, "hbase_get") == 0));
+}
+
+/* A local table is searched in less time than a guess would take. */
+static void
+judge_source(LjSource *source, Snapshot snapshot, void *arg)
+{
+	LjLeaf *leaf = linitial(source->leaves);
+	LjDependencies found = lj_survey_dependencies((Node *) leaf->query);
+	List *inquiries = NIL;
+
+	if (!(source->foreign || leaf->batched) || !lj_takes_batches(source) ||
+		(found.needs.flags & LJ_NEEDS_UNKNOWN))
+		return;
+	foreach_oid(function, found.functions)
+		if (!only_reads(function))
+			return;
+	foreach_oid(relid, found.relations)
+		if (lj_wrapper_of(relid)->writes_here)
+			return;
+		else if (lj_wrapper_of(relid)->open_plans && leaf->batched)
+			inquiries = lappend(inquiries, lj_make_inquiry(relid, InvalidOid));
+	lj_learn_remote_tables(inquiries, snapshot);
+	foreach_ptr(const LjInquiry, inquiry, inquiries)
+		if (inquiry->answer->why_unrepeatable != NULL)
+			return;
+	((Probed *) arg)->verdict = MAY_GUESS;
+}
+
+static void
+judge(void *arg)
+{
+	Fetch *fetch = arg;
+
+	lj_access_read(&fetch->access, judge_source, fetch->probed);
+}
+
+static Datum
+make_key(void *arg, Datum *values, bool *nulls)
+{
+	TupleDesc key = arg;
+
+	for (int i = 0; i < key->natts; i++)
+		if (!nulls[i] && TupleDescAttr(key, i)->attlen == -1)
+			values[i] = PointerGetDatum(PG_DETOAST_DATUM(values[i]));
+	return PointerGetDatum(heap_form_tuple(key, values, nulls)->t_data);
+}
+
+static List *
+add_sights(void *unused, List *sights)
+{
+	return lj_add_site_sights(NULL, sights);
+}
+
+static bool
+unpack_key(void *arg, Datum *packed, bool *unused)
+{
+	Fetch *fetch = arg;
+	HeapTupleData tuple = {.t_len = VARSIZE(DatumGetPointer(*packed)),
+						   .t_data = (HeapTupleHeader) DatumGetPointer(*packed)};
+	LjProbe coming;
+
+	heap_deform_tuple(&tuple, fetch->probed->key, coming.values, coming.nulls);
+	return fetch->consume(fetch->consume_arg, coming.values, coming.nulls) &&
+		   fetch->access.holding->engine.cache->wanted->nrows < fetch->most_keys;
+}
+
+static void
+each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
+{
+	Fetch *fetch = arg;
+
+	fetch->consume = consume;
+	fetch->consume_arg = consume_arg;
+	lj_guess_each_key(fetch->probed->guess, unpack_key, fetch);
+}
+
+static void
+run_fetch(void *arg)
+{
+	Fetch *fetch = arg;
+	bool missed;
+
+	fetch->is_found =
+		lj_access_find_cached(&fetch->access, fetch->probe, fetch->matches, &missed);
+}
+
+/* Returns whether there are keys to fetch with the present one. */
+static bool
+has_guessed(Fetch *fetch)
+{
+	Probed *probed = fetch->probed;
+	LjMiss miss = {fetch->probe->values,
+				   fetch->probe->nulls,
+				   probed->calls,
+				   lj_shape_memory_limit(&fetch->access.lookup->shape) / KEYS_SHARE,
+				   make_key,
+				   add_sights,
+				   probed->key};
+
+	if (probed->verdict == MAY_NOT_GUESS || probed->calls < LEAST_CALLS ||
+		(fetch->most_keys = lj_credit_keys(&probed->credit)) < 2)
+		return false;
+	if (probed->verdict == UNJUDGED)
+	{
+		probed->verdict = MAY_NOT_GUESS;
+		lj_try_ahead(judge, fetch, true);
+	}
+	return probed->verdict == MAY_GUESS && lj_guess_ahead(probed->guess, &miss);
+}
+
+/* Returns false if the batch has failed. */
+static bool
+fetch_with_guesses(Fetch *fetch)
+{
+	const LjStats *stats = &fetch->access.lookup->counters->engine;
+	LjStats before = *stats;
+	instr_time started;
+	int keys;
+
+	ereport(DEBUG2, (errmsg_internal("lookup keys were guessed")));
+	INSTR_TIME_SET_CURRENT(started);
+	fetch->access.coming = (LjKeyStream){each_coming_key, fetch};
+	if (!lj_try_ahead(run_fetch, fetch, true))
+	{
+		fetch->probed->verdict = MAY_NOT_GUESS;
+		fetch->access = lj_latest_access(fetch->access.lookup);
+		fetch->matches->count = 0;
+		return false;
+	}
+	keys = (int) fetch->access.prepaid + 1;
+	lj_credit_note_batch(&fetch->probed->credit,
+						 (LjOutcome){keys, keys,
+									 stats->rows_fetched - before.rows_fetched,
+									 lj_seconds_since(started)});
+	lj_credit_note_call(&fetch->probed->credit, true, fetch->matches->count);
+	return true;
+}
+
+/* As lj_access_find_cached(), for a key that is missing. */
+static bool
+find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
+{
+	LjNamed *lookup = access->lookup;
+	Fetch fetch = {find_probed(lookup), lj_latest_access(lookup), probe, matches};
+	Probed *probed = fetch.probed;
+	uint64 probes = lookup->counters->engine.hits + lookup->counters->engine.misses;
+	uint64 hits = probes > probed->probes ? probes - probed->probes - 1 : 0;
+	instr_time started;
+
+	probed->probes = probes;
+	probed->calls += hits + 1;
+	lj_credit_note_calls(&probed->credit, true, hits);
+	lj_guess_note(probed->guess, probe->values, probe->nulls);
+	if (has_guessed(&fetch) && fetch_with_guesses(&fetch))
+	{
+		access->prepaid += fetch.access.prepaid;
+		return fetch.is_found;
+	}
+	INSTR_TIME_SET_CURRENT(started);
+	run_fetch(&fetch);
+	lj_credit_note_request(&probed->credit, lj_seconds_since(started));
+	lj_credit_note_call(&probed->credit, false, matches->count);
+	return fetch.is_found;
+}
+
+static bool
+guess_or_find(LjAccess *access, const LjProbe *probe, LjMatches *matches)
+{
+	LjAccess plain = lj_latest_access(access->lookup);
+	bool missed;
+
+	if (lj_enabled == LJ_ENABLED_OFF || access->lookup->follows ||
+		access->lookup->shape.key->ncolumns > LJ_MAX_INPUTS || !lj_may_attempt())
+		return lj_access_find_cached(&plain, probe, matches, &missed);
+	return find_missing(access, probe, matches);
+}
+
+void
+lj_guessed_probes_init(void)
+{
+	lj_find_by_guessing = guess_or_find;
+}

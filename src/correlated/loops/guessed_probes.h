@@ -1,0 +1,12 @@
+/*
+ * guessed_probes.h
+ *		Has get() and its kin, in a function or a loop, ask for the keys that may come
+ *next.
+ */
+#ifndef LJ_LOOPS_GUESSED_PROBES_H
+#define LJ_LOOPS_GUESSED_PROBES_H
+
+extern void lj_guessed_probes_init(void);
+extern void lj_forget_probed(void);
+
+#endif

@@ -1,0 +1,199 @@
+/*
+ * scout.c
+ *		Runs a part of a statement a second time, to see the rows that are to come.
+ *
+ * The statement itself is left alone, so it need not be prepared for this, and pays
+ *nothing unless it happens.  The scout has an executor of its own, with the statement's
+ *snapshot and parameters.  It therefore has the same rows in the same order, for the most
+ *part.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/snapmgr.h"
+
+#include "correlated/loops/scout_plan.h"
+#include "correlated/rewrite.h"
+#include "join/exec/input/leash.h"
+#include "pgfdw/keyed_query.h"
+
+#define QUERY_TEXT "lookupjoin preview of the rows that are to come"
+
+/* For its executor; and for a row of another server's, beyond what any row costs. */
+#define START_COST 50
+#define REMOTE_ROW_COST 1
+
+/* A scan under a leash may go through four times as many rows as it is said to need. */
+#define LEASH_SLACK 8
+
+/* The planner's units in a second.  Only a long run is charged by the clock. */
+#define COST_PER_SECOND 100000
+#define LONG_SECONDS 0.2
+
+/* What the statement's own executor shows. */
+typedef struct Survey
+{
+	const PlannedStmt *statement;
+	Bitmapset *asked_scans; /* by plan_node_id */
+	List *heap_scans;		/* SeqScanStates that have begun */
+} Survey;
+
+typedef struct Scout
+{
+	LjOriginal original;
+	PlannedStmt *statement;
+	List *heap_scans;
+	List *inquiries; /* for its foreign tables */
+} Scout;
+
+static bool
+is_heap_scan(const PlanState *state)
+{
+	return IsA(state, SeqScanState) &&
+		   ((const ScanState *) state)->ss_currentRelation->rd_tableam ==
+			   GetHeapamTableAmRoutine();
+}
+
+/* To ask a server that the statement has not would fix its snapshot too early. */
+static bool
+survey_node(PlanState *state, Survey *survey)
+{
+	const ForeignScan *scan = (ForeignScan *) state->plan;
+
+	if (is_heap_scan(state) && ((ScanState *) state)->ss_currentScanDesc != NULL)
+		survey->heap_scans = lappend(survey->heap_scans, state);
+	if (IsA(state, ForeignScanState) &&
+		lj_is_plain_remote_scan(survey->statement, scan) &&
+		lj_scan_has_asked((ForeignScanState *) state,
+						  lj_user_of_scan(scan, survey->statement->rtable)))
+		survey->asked_scans =
+			bms_add_member(survey->asked_scans, state->plan->plan_node_id);
+	return planstate_tree_walker(state, survey_node, survey);
+}
+
+/*
+ * The scan of a large table begins wherever another one is, and tells the next where it
+ * has got to.  A scout's must begin where the statement's did, and tell nobody.
+ */
+static void
+begin_heap_scan(const Scout *scout, ScanState *state)
+{
+	TableScanDesc scan = table_beginscan_strat(
+		state->ss_currentRelation, state->ps.state->es_snapshot, 0, NULL, true, false);
+
+	state->ss_currentScanDesc = scan;
+	foreach_ptr(const ScanState, original, scout->heap_scans)
+	{
+		BlockNumber start = ((HeapScanDesc) original->ss_currentScanDesc)->rs_startblock;
+
+		if (original->ps.plan->plan_node_id == state->ps.plan->plan_node_id &&
+			start < ((HeapScanDesc) scan)->rs_nblocks)
+			heap_setscanlimits(scan, start, InvalidBlockNumber);
+	}
+}
+
+static bool
+prepare_node(PlanState *state, Scout *scout)
+{
+	const ForeignScan *scan = (ForeignScan *) state->plan;
+	List *rtable = scout->statement->rtable;
+
+	if (is_heap_scan(state) && ((ScanState *) state)->ss_currentScanDesc == NULL)
+		begin_heap_scan(scout, (ScanState *) state);
+	foreach_oid(relid, IsA(scan, ForeignScan) ? lj_tables_of(scan, rtable) : NIL)
+	{
+		scout->inquiries = lappend(scout->inquiries,
+								   lj_make_inquiry(relid, lj_user_of_scan(scan, rtable)));
+		((LjInquiry *) llast(scout->inquiries))->must_be_fresh = true;
+	}
+	return planstate_tree_walker(state, prepare_node, scout);
+}
+
+static bool
+reads_only_tables(const Scout *scout)
+{
+	lj_learn_remote_tables(scout->inquiries, scout->original.snapshot);
+	foreach_ptr(const LjInquiry, inquiry, scout->inquiries)
+		if (!inquiry->answer->is_table)
+			return false;
+	return true;
+}
+
+/* A plan that cannot be stopped between two rows is paid for whole. */
+static void
+pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
+{
+	LjLeash *leash =
+		lj_leash_create(top, (LjReading){LJ_DEMAND_SOME, LJ_HAZARD_SCANS}, NULL);
+	Cost cost = leash->holds ? top->plan->startup_cost : top->plan->total_cost;
+
+	if (cost > *preview->allowance || !reads_only_tables(scout))
+		return;
+	*preview->allowance -= cost;
+	leash->needed =
+		(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
+	while (!leash->holds || lj_leash_tighten(leash, true))
+	{
+		TupleTableSlot *row = ExecProcNode(top);
+
+		if ((leash->holds && !lj_leash_release(leash, 0)) || TupIsNull(row))
+			break;
+		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;
+		if (!lj_preview_row(preview, row))
+			break;
+	}
+	*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
+}
+
+static void
+run_scout(void *arg, const LjPreview *preview)
+{
+	Scout *scout = arg;
+	const LjOriginal *original = &scout->original;
+	QueryDesc *query;
+	MemoryContext old;
+	instr_time started;
+
+	if (scout->statement->planTree->startup_cost + START_COST > *preview->allowance)
+		return;
+	*preview->allowance -= START_COST;
+	INSTR_TIME_SET_CURRENT(started);
+	PushActiveSnapshot(original->snapshot);
+	query =
+		CreateQueryDesc(scout->statement, QUERY_TEXT, original->snapshot, InvalidSnapshot,
+						None_Receiver, original->params, original->environment, 0);
+	ExecutorStart(query, EXEC_FLAG_SKIP_TRIGGERS);
+	old = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	scout->inquiries = NIL;
+	prepare_node(query->planstate, scout);
+	pass_rows(scout, query->planstate, preview);
+	MemoryContextSwitchTo(old);
+	ExecutorFinish(query);
+	ExecutorEnd(query);
+	FreeQueryDesc(query);
+	PopActiveSnapshot();
+	if (lj_seconds_since(started) > LONG_SECONDS)
+		*preview->allowance -= lj_seconds_since(started) * COST_PER_SECOND;
+}
+
+/* With "of_output", the statement's own rows are to be shown too. */
+List *
+lj_add_plan_sights(List *sights, LjOriginal original, bool of_output)
+{
+	Survey survey = {original.statement};
+
+	if (original.state != NULL)
+		survey_node(original.state, &survey);
+	foreach_ptr(PlannedStmt, statement,
+				lj_plan_scouts(original, of_output, survey.asked_scans))
+	{
+		Scout *scout = palloc(sizeof(Scout));
+
+		*scout = (Scout){original, statement, survey.heap_scans};
+		sights = lj_add_sight(sights,
+							  (LjSight){original.owner, foreach_current_index(statement),
+										run_scout, scout});
+	}
+	return sights;
+}
