@@ -39,6 +39,7 @@ lj_credit_note_call(LjCredit *credit, bool cached, uint64 rows)
 {
 	credit->balance += (LJ_REQUEST_PRICE + (double) rows) * (ALLOWANCE + cached);
 	credit->served += cached;
+	credit->calls++;
 	if (!cached && (double) rows > credit->rows_per_key)
 		credit->rows_per_key = (credit->rows_per_key + (double) rows) / 2;
 }
@@ -49,6 +50,7 @@ lj_credit_note_calls(LjCredit *credit, bool cached, uint64 calls)
 {
 	credit->balance += LJ_REQUEST_PRICE * (ALLOWANCE + cached) * (double) calls;
 	credit->served += cached ? calls : 0;
+	credit->calls += calls;
 }
 
 /* For requests other than batches, which have answered no call. */
@@ -89,6 +91,25 @@ lj_credit_note_batch(LjCredit *credit, LjOutcome outcome)
 	credit->served = 0;
 }
 
+/* The cache has been emptied, as when a loop writes or commits. */
+void
+lj_credit_note_void(LjCredit *credit)
+{
+	credit->last_span = Max(credit->calls, 1);
+	credit->calls = 0;
+}
+
+/* Such a loop is expected to keep to its pace. */
+static int
+count_useful_keys(const LjCredit *credit)
+{
+	uint64 keys = credit->calls < credit->last_span ? credit->last_span - credit->calls
+													: GROWTH * credit->calls;
+
+	return credit->last_span == 0 ? credit->most_keys
+								  : (int) Min(keys, credit->most_keys);
+}
+
 /* Looking ahead has been in vain. */
 void
 lj_credit_pause(LjCredit *credit)
@@ -121,7 +142,7 @@ lj_credit_keys(LjCredit *credit)
 		credit->paused--;
 		return 0;
 	}
-	return credit->alone_seconds == 0 ? 0 : Min(keys, credit->most_keys);
+	return credit->alone_seconds == 0 ? 0 : Min(keys, count_useful_keys(credit));
 }
 
 /* How many rows a batch of so many keys may fetch. */

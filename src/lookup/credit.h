@@ -17,6 +17,11 @@ typedef struct LjCredit
 	uint64 served; /* calls, from the cache, since the last batch */
 	uint64 pause;  /* misses to let pass after a batch that served nothing else */
 	uint64 paused; /* of those, the ones still to come */
+
+	/* For a cache that is emptied now and then: the calls since, and in the span before.
+	 */
+	uint64 calls;
+	uint64 last_span;
 } LjCredit;
 
 /* What became of a batch. */
@@ -34,6 +39,7 @@ extern void lj_credit_note_calls(LjCredit *credit, bool cached, uint64 calls);
 extern void lj_credit_note_waste(LjCredit *credit, int requests, uint64 rows);
 extern void lj_credit_note_request(LjCredit *credit, double seconds);
 extern void lj_credit_note_batch(LjCredit *credit, LjOutcome outcome);
+extern void lj_credit_note_void(LjCredit *credit);
 extern void lj_credit_pause(LjCredit *credit);
 extern int lj_credit_keys(LjCredit *credit);
 extern int lj_credit_covers(const LjCredit *credit, double price);

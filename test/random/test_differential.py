@@ -2,7 +2,8 @@
 
 $QUERIES says how many to compare, $SEED at which round of tables to start, and $JOBS on
 how many servers at once.  $SIZE keeps the small, large or huge rounds alone, and
-WRITES=only the statements that write.  $LOCAL has another extension keep the tables.
+WRITES=only the statements that write.  PROGRAMS=only compares stored programs instead.
+$LOCAL has another extension keep the tables.
 $CASE names one case to replay.  The test stops once it cannot pass, unless HARM=report or
 DIFFERENCES=report has it list every such case.
 """
@@ -13,9 +14,12 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
+import pytest
 from differential.case import Case
 from differential.dice import Dice, shrink
+from differential.program_tester import EVENTS, ProgramTester
 from differential.schema import size_of
 from differential.storage import STORAGES
 from differential.tester import CASES_PER_ROUND, Tester, difference
@@ -26,6 +30,10 @@ JUDGED_PER_HARM = 5000
 
 def reports(variable):
     return os.getenv(variable) == "report"
+
+
+def only(variable):
+    return os.getenv(variable) == "only"
 
 
 def chosen_seeds():
@@ -67,38 +75,69 @@ def run_rounds(testers, queries):
             done.set()
 
 
-def test_random_joins_answer_as_stock_does(installation, new_server):
-    storage = STORAGES[os.getenv("LOCAL", "heaps")]()
+def compare(tester_class, storage, start_server, queries, case=None):
+    """Returns the counts, or None after replaying a case."""
     listed = ["harmful"] + ["different"] * reports("DIFFERENCES")
-    only_writes = os.getenv("WRITES") == "only"
 
     def new_tester(listed):
-        server = storage.start(installation, new_server)
-        return Tester(server, storage, listed, only_writes)
+        return tester_class(start_server(), storage, listed, only("WRITES"))
 
-    if name := os.getenv("CASE"):
+    if case:
         with new_tester(()) as tester:
-            return tester.replay(name)
+            return tester.replay(case)
     with ExitStack() as stack:
         testers = [
             stack.enter_context(new_tester(listed))
             for _ in range(int(os.environ.get("JOBS", 1)))
         ]
-        run_rounds(testers, int(os.environ.get("QUERIES", 3000)))
+        run_rounds(testers, queries)
     counts = total(testers)
     judged = counts["harmless"] + counts["harmful"]
     print(*(line for tester in testers for line in tester.failures), sep="\n")
     print(f"{counts['different']} differ; {counts['harmful']} of {judged} judged do harm")
     assert counts["different"] == 0
-    if not storage.is_stock:
-        assert counts["through the node"] > 0
-        return
-    assert judged > 0 and is_tolerable(counts["harmful"], judged)
-    if "SIZE" not in os.environ and not only_writes:  # these hold for the usual mix
+    assert not storage.is_stock or judged > 0 and is_tolerable(counts["harmful"], judged)
+    return counts
+
+
+def check_joins(counts, storage):
+    assert counts["through the node"] > 0
+    if storage.is_stock and "SIZE" not in os.environ and not only("WRITES"):
         assert counts["through the node"] > counts["same"] / 2
         assert counts["batched"] > 0 and counts["by range"] > 0
         assert counts["narrowed"] > 0
         assert counts["skipped"] < counts["same"] / 10
+
+
+def check_programs(counts, _):
+    print(f"{counts['kept or batched']} of {counts['same']} used kept or batched rows")
+    assert counts["kept or batched"] > counts["same"] / 3
+    assert all(counts[event] > 0 for event in EVENTS)
+    assert counts["skipped"] < counts["same"] / 10
+
+
+KINDS = {
+    "joins": (Tester, check_joins, 3000),
+    "programs": (ProgramTester, check_programs, 600),
+}
+
+
+def chosen_kinds():
+    """A run that asks for anything in particular is of one kind."""
+    if only("PROGRAMS"):
+        return ["programs"]
+    particular = {"QUERIES", "CASE", "SIZE", "WRITES", "LOCAL"} & set(os.environ)
+    return ["joins"] if particular else list(KINDS)
+
+
+@pytest.mark.parametrize("kind", chosen_kinds())
+def test_random_cases_answer_as_stock_does(installation, new_server, kind):
+    tester_class, check, usual = KINDS[kind]
+    storage = STORAGES[os.getenv("LOCAL", "heaps")]()
+    start_server = partial(storage.start, installation, new_server)
+    queries = int(os.environ.get("QUERIES", usual))
+    if counts := compare(tester_class, storage, start_server, queries, os.getenv("CASE")):
+        check(counts, storage)
 
 
 def test_comparison_allows_only_what_sql_allows():

@@ -78,7 +78,6 @@ prepare(Answer *answer)
 		kept->memory.limit > lj_site_share())
 		lj_renew_rows(site, stamp);
 	kept->memory.limit = lj_site_share() / 2;
-	kept->calls++;
 	return true;
 }
 

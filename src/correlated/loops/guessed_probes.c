@@ -44,7 +44,8 @@ typedef struct Probed
 	LjGuess *guess;
 	LjCredit credit;
 	uint64 calls;
-	uint64 probes; /* by the lookup's counters, at the last miss */
+	uint64 probes;	   /* by the lookup's counters, at the last miss */
+	TimestampTz since; /* of its cache then */
 } Probed;
 
 typedef struct Fetch
@@ -262,6 +263,9 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 	probed->probes = probes;
 	probed->calls += hits + 1;
 	lj_credit_note_calls(&probed->credit, true, hits);
+	if (probed->since != 0 && probed->since != lookup->holding.since)
+		lj_credit_note_void(&probed->credit);
+	probed->since = lookup->holding.since;
 	lj_guess_note(probed->guess, probe->values, probe->nulls);
 	if (has_guessed(&fetch) && fetch_with_guesses(&fetch))
 	{

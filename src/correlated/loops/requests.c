@@ -17,8 +17,6 @@
 
 #define MOST_BUFFER_BYTES ((Size) 16 * 1024 * 1024)
 
-#define GROWTH 4
-
 typedef struct Alone
 {
 	LjSite *site;
@@ -108,27 +106,14 @@ lj_fetch_wanted(LjSite *site)
 	lj_fetch_in_order(&site->kept.lookup, ask_for_batch, site);
 }
 
-/* A loop that writes or commits now and then is expected to keep to its pace. */
-static int
-count_keys_before_void(const LjSite *site)
-{
-	uint64 calls = site->kept.calls;
-
-	if (site->last_span == 0)
-		return LJ_MAX_BATCH_SIZE;
-	return (int) Min(calls <= site->last_span ? site->last_span - calls + 1
-											  : GROWTH * calls,
-					 LJ_MAX_BATCH_SIZE);
-}
-
 /* Fetches a key with those that may come next, and returns whether it has tried. */
 bool
 lj_fetch_guessed(LjSite *site, const LjCall *call, Datum key)
 {
 	LjLookup *lookup = &site->kept.lookup;
-	int useful = Min(count_keys_before_void(site), lj_batch_size);
-	int affordable = useful < 2 ? 0 : lj_credit_keys(&site->credit);
-	LjCaller caller = {site, Min(useful, affordable), {lj_guess_each_key, site->guess}};
+	int affordable = lj_credit_keys(&site->credit);
+	LjCaller caller = {
+		site, Min(affordable, lj_batch_size), {lj_guess_each_key, site->guess}};
 	LjMiss miss = {call->values,
 				   call->nulls,
 				   site->calls,

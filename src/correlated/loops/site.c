@@ -115,7 +115,7 @@ static void
 void_rows(LjSite *site)
 {
 	if (site->kept.stamp != 0)
-		site->last_span = site->kept.calls;
+		lj_credit_note_void(&site->credit);
 	if (site->kept.memory.context != NULL)
 		MemoryContextDelete(site->kept.memory.context);
 	site->kept = (LjKept){0};

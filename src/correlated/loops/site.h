@@ -40,7 +40,6 @@ typedef struct LjKept
 	LjMemory memory;
 	LjLookup lookup;
 	LjStats stats;
-	uint64 calls;
 	double spent;	   /* on requests for one key */
 	double load_price; /* at least, after a load that has failed */
 
@@ -79,7 +78,6 @@ typedef struct LjSite
 	LjCredit credit;
 	Datum first_key;
 	Bitmapset *varying; /* the parts in which other keys have differed from that */
-	uint64 last_span;	/* the calls that its previous rows lasted for */
 	bool has_served;
 
 	LjKept kept;

@@ -88,6 +88,8 @@ class Tester(ExitStack):
     """
 
     __test__ = False
+    trace_class = Trace
+    replay_options = ""
 
     def __init__(self, server, storage, listed=(), only_writes=False):
         super().__init__()
@@ -120,7 +122,7 @@ class Tester(ExitStack):
         self.session = self.enter_context(self.server.connect())
         self.session.run(f"{SESSION}; SET jit = off")
         self.session.run("SET max_parallel_workers_per_gather = 0")
-        self.trace = Trace(self.session)
+        self.trace = self.trace_class(self.session)
         extensions.register_type(AS_TEXT, self.session.connection)
 
     def _answer(self, settings, statements, metered=False):
@@ -359,6 +361,7 @@ class Tester(ExitStack):
             f"foreign tables: {schema.describe(query)}\n"
             f"script: {script}\nreplay: make test-random CASE={name}"
             + " WRITES=only" * self.only_writes
+            + self.replay_options
         )
 
     def _count(self, case, outcome):
@@ -392,8 +395,14 @@ class Tester(ExitStack):
         print(f"\n{report}\n", flush=True)
         return False
 
+    def _schema(self, seed):
+        return Schema(seed, self.has_icu, self.storage)
+
+    def _cases_in(self, schema):
+        return CASES_PER_ROUND[schema.size.name]
+
     def _make_tables(self, seed):
-        schema = Schema(seed, self.has_icu, self.storage)
+        schema = self._schema(seed)
         self._answer([], ["ROLLBACK"])
         for statement in schema.script:
             self.session.run(statement)
@@ -413,7 +422,7 @@ class Tester(ExitStack):
     def run_round(self, seed):
         """Make the seed's tables and run its cases."""
         schema = self._make_tables(seed)
-        for number in range(CASES_PER_ROUND[schema.size.name]):
+        for number in range(self._cases_in(schema)):
             self._run_case(schema, seed, number)
         self._check_and_empty_log(seed)
 

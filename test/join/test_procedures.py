@@ -1,0 +1,344 @@
+"""Lookups in functions, loops and triggers are batched, and nobody can tell."""
+
+import psycopg2
+import pytest
+from harm import COUNTING, Client, Meter, harm
+
+from harness.server import throwaway
+
+ORDERS = 400
+TABLES = f"""
+CREATE EXTENSION dblink; CREATE EXTENSION lookupjoin;
+CREATE SCHEMA remote;
+CREATE TABLE remote.item AS SELECT n AS id, 'c' || n AS code, n % 50 AS kind, n % 7 AS v
+    FROM generate_series(1, 20000) n;
+ALTER TABLE remote.item ADD PRIMARY KEY (id); CREATE INDEX ON remote.item (code);
+CREATE TABLE remote.line AS SELECT n / 3 AS item, n FROM generate_series(1, 30000) n;
+CREATE INDEX ON remote.line (item, n);
+CREATE TABLE remote.crowd AS SELECT n % 500 AS id, n FROM generate_series(1, 75000) n;
+CREATE INDEX ON remote.crowd (id);
+CREATE TABLE remote.kind AS SELECT n AS id, 'kind ' || n AS name,
+    timestamp '2024-01-01' AS since FROM generate_series(0, 49) n;
+CREATE TABLE remote.journal (id int);
+CREATE FUNCTION bump() RETURNS int LANGUAGE sql AS
+    'UPDATE remote.kind SET name = name || ''+''; SELECT 1';
+CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS
+    'BEGIN PERFORM public.bump(); RETURN NULL; END';
+CREATE TRIGGER pass_on AFTER INSERT OR TRUNCATE ON remote.journal
+    EXECUTE FUNCTION pass_on();
+CREATE VIEW remote.bumped AS SELECT bump() AS id;
+CREATE VIEW remote.clock AS SELECT id, statement_timestamp()::text AS name FROM remote.kind;
+CREATE TABLE remote.secret AS TABLE remote.kind;
+ALTER TABLE remote.secret ENABLE ROW LEVEL SECURITY;
+CREATE POLICY odd ON remote.secret USING (id % 2 = 1);
+
+CREATE TABLE orders AS SELECT n AS i, abs(hashint4(n)) % 9000 + 1 AS a,
+    abs(hashint4(-n)) % 9000 + 1 AS b FROM generate_series(1, {ORDERS}) n;
+CREATE TABLE sink (LIKE orders, name text);
+CREATE FUNCTION code_of(k int) RETURNS text STABLE LANGUAGE plpgsql AS
+    'BEGIN RETURN (SELECT code FROM item WHERE id = k); END';
+CREATE FUNCTION enrich() RETURNS trigger LANGUAGE plpgsql AS
+    'BEGIN NEW.name := code_of(NEW.a); RETURN NEW; END';
+CREATE FUNCTION kind_of(k int) RETURNS text LANGUAGE plpgsql AS
+    'BEGIN RETURN (SELECT name FROM kind WHERE id = k); END';
+CREATE ROLE guest LOGIN;
+GRANT SET ON PARAMETER pg_stat_statements.track, log_statement, log_min_messages TO guest;
+ANALYZE"""
+LOOKUPS = """
+CREATE USER MAPPING FOR guest SERVER plain OPTIONS (user 'guest', password_required 'false');
+GRANT USAGE ON SCHEMA remote, plain TO guest;
+GRANT SELECT ON ALL TABLES IN SCHEMA remote, plain TO guest;
+CREATE FUNCTION items(int[]) RETURNS TABLE (id int, v int) STABLE LANGUAGE sql AS
+    'SELECT id, 6 / v FROM plain.item WHERE id = ANY ($1)';
+CREATE SEQUENCE asked;
+CREATE FUNCTION counted_items(int[]) RETURNS TABLE (id int, v bigint) LANGUAGE sql AS
+    'SELECT id, nextval(''public.asked'') FROM unnest($1) id';
+SELECT lookupjoin.create_lookup('by_id', key => 'id', source => 'plain.item');
+SELECT lookupjoin.create_lookup('fresh', key => 'id', source => 'plain.item',
+                                mode => 'reload');
+SELECT lookupjoin.create_lookup('risky', key => 'id', batched => true,
+                                query => 'SELECT * FROM items($1)');
+SELECT lookupjoin.create_lookup('counted', key => 'id', batched => true,
+                                query => 'SELECT * FROM counted_items($1)')"""
+
+BY_KEY = "SELECT code INTO x FROM item WHERE id = a;"
+EACH_ORDER = "FOR i, a, b IN TABLE orders"
+FEW_REQUESTS = 35
+
+
+@pytest.fixture(scope="module")
+def procedures_server(installation):
+    with throwaway(installation, COUNTING | {"autovacuum": "off"}) as server:
+        with server.connect() as admin:
+            admin.run(TABLES)
+            Meter(admin).import_schema("remote", "plain")
+            admin.run(LOOKUPS)
+        yield server
+
+
+@pytest.fixture
+def client(procedures_server):
+    with procedures_server.connect() as admin, procedures_server.connect() as db:
+        client = Client(admin, db, "plain")
+        db.set({"client_min_messages": "notice"})
+        yield client
+    procedures_server.check_log()
+
+
+def block(steps, head=EACH_ORDER, before=""):
+    """Each turn's `x` goes into app.seen."""
+    return f"""DO $do$ DECLARE i int; a int; b int; x text; seen text := ''; keys int[];
+        c refcursor; BEGIN {before} {head} LOOP {steps}
+        seen := seen || ' ' || coalesce(x, '-'); END LOOP;
+        PERFORM set_config('app.seen', seen, false); END $do$"""
+
+
+def loop(*arguments, **named):
+    return f"{block(*arguments, **named)}; SHOW app.seen"
+
+
+def caught(steps):
+    return f"BEGIN {steps} EXCEPTION WHEN OTHERS THEN x := SQLSTATE; END;"
+
+
+def trigger(when):
+    return f"CREATE TRIGGER t {when} ON sink FOR EACH ROW EXECUTE FUNCTION enrich()"
+
+
+BATCHED = {
+    "by key": loop(BY_KEY),
+    "exists": loop("x := EXISTS (SELECT FROM line WHERE item = a AND n % 5 = 0);"),
+    "aggregate": loop("SELECT sum(n) INTO x FROM line WHERE item = a;"),
+    "as of": loop(
+        "SELECT n INTO x FROM line WHERE item = a AND n < b ORDER BY n DESC LIMIT 1;"
+    ),
+    "remote join": loop(
+        "SELECT sum(n + v) INTO x FROM item JOIN line ON item = id AND id = a;"
+    ),
+    "computed key": "SET LOCAL plan_cache_mode = force_generic_plan;"
+    + loop("SELECT code INTO x FROM item WHERE id = a * 2 + b % 2;"),
+    "custom plans": f"SET LOCAL plan_cache_mode = force_custom_plan; {loop(BY_KEY)}",
+    "dynamic": loop(
+        "EXECUTE format('SELECT id FROM item WHERE code = %L', t) INTO x;",
+        "FOR t IN SELECT 'c' || o.a FROM orders o",
+    ).replace("x text", "x text; t text"),
+    "exception block": loop(caught(f"{BY_KEY} a := 1 / (a % 9);")),
+    "some turns": loop(f"IF b % 3 = 0 THEN {BY_KEY} END IF;"),
+    "sorted": loop(BY_KEY, f"{EACH_ORDER} ORDER BY 3"),
+    "joined": loop(BY_KEY, "FOR a IN SELECT o.a FROM orders o JOIN orders p USING (i)"),
+    "remote rows": loop(BY_KEY, "FOR a IN SELECT n * n % 19997 FROM line WHERE n < 400"),
+    "cursor": loop(
+        f"FETCH c INTO i, a; EXIT WHEN NOT FOUND; {BY_KEY}",
+        "",
+        "OPEN c FOR TABLE orders;",
+    ),
+    "foreach": loop(BY_KEY, "FOREACH a IN ARRAY ARRAY(SELECT o.a FROM orders o)"),
+    "foreach variable": loop(
+        "x := code_of(a);",
+        "FOREACH a IN ARRAY keys",
+        "SELECT array_agg(o.a) INTO keys FROM orders o;",
+    ),
+    "subscript": loop(
+        "SELECT code INTO x FROM item WHERE id = keys[n];",
+        f"FOR n IN 1..{ORDERS}",
+        "SELECT array_agg(o.a) INTO keys FROM orders o;",
+    ),
+    "function": "SELECT code_of(a + 1) FROM orders",
+    "function in a filter": "SELECT i FROM orders WHERE code_of(a) < 'c5'",
+    "function in an aggregate": "SELECT max(code_of(a)) FROM orders",
+    "function of a group": "SELECT code_of(a), count(*) FROM orders GROUP BY a",
+    "function in FROM": "SELECT c FROM orders, code_of(a) c",
+    "function in a CTE": "WITH w AS MATERIALIZED (SELECT code_of(a) FROM orders) TABLE w",
+    "function in an update": "UPDATE orders SET i = length(code_of(a)) RETURNING *",
+    "function of a row": """CREATE FUNCTION f(o orders) RETURNS text LANGUAGE plpgsql AS
+        'BEGIN RETURN code_of(o.b); END'; SELECT f(o) FROM orders o""",
+    "two calls": "SELECT code_of(a), code_of(b) FROM orders",
+    "insert trigger": f"{trigger('BEFORE INSERT')}; INSERT INTO sink TABLE orders RETURNING *",
+    "update trigger": f"""INSERT INTO sink TABLE orders; {trigger('BEFORE UPDATE')};
+        UPDATE sink SET i = 0 RETURNING *""",
+    "get": loop("x := (lookupjoin.get(NULL::by_id, a)).code;"),
+    "has in a statement": loop(
+        "SELECT lookupjoin.has(NULL::by_id, a) INTO x FROM pg_am LIMIT 1;"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_keys_are_asked_for_in_batches(client, name):
+    load = client.check(BATCHED[name])
+    assert load.requests <= FEW_REQUESTS, load
+
+
+def test_one_lookup_finds_the_keys_of_the_next(client):
+    first = "SELECT n INTO b FROM line WHERE item = a ORDER BY n LIMIT 1;"
+    load = client.check(loop(f"{first} SELECT code INTO x FROM item WHERE id = b;"))
+    assert load.requests <= 2 * FEW_REQUESTS, load
+
+
+@pytest.mark.parametrize(
+    "lookup", [BY_KEY, "x := (lookupjoin.get(NULL::by_id, a)).code;"]
+)
+@pytest.mark.parametrize("turns, most_requests", [(100, 45), (1, ORDERS + 5)])
+def test_a_procedure_may_commit(client, lookup, turns, most_requests):
+    def run(enabled):
+        client.db.set({"lookupjoin.enabled": enabled})
+        client.meter.reset()
+        client.db.run(block(f"{lookup} IF i % {turns} = 0 THEN COMMIT; END IF;"))
+        return client.db.value("SHOW app.seen"), client.meter.read(client.db)
+
+    (expected, stock), (actual, load) = run("off"), run("on")
+    assert actual == expected and not harm(load, stock)
+    assert load.requests <= most_requests, load
+
+
+def test_a_repeated_key_is_not_asked_for_again(client):
+    keys = "INSERT INTO sink SELECT i, a % 10 * 1000 FROM orders"
+    load = client.check(f"{trigger('AFTER INSERT')}; {keys}; TABLE sink")
+    assert load.requests <= FEW_REQUESTS, load
+
+
+@pytest.mark.parametrize("result", ["name", "count(*)"])
+def test_a_small_table_is_loaded_and_shows_which_keys_it_lacks(client, result):
+    lookup = f"SELECT {result} INTO x FROM kind WHERE id = a;"
+    load = client.check(loop(f"a := abs(hashint4(a)) % 200; {lookup}"))
+    assert load.requests <= FEW_REQUESTS + 5, load
+
+
+KIND = "x := kind_of(a % 3);"
+CHANGES = {
+    "update": "UPDATE kind SET name = i;",
+    "remote trigger": "INSERT INTO journal VALUES (1);",
+    "truncate": "TRUNCATE journal;",
+    "copy": "COPY journal FROM PROGRAM 'echo 1';",
+    "routed": "INSERT INTO routed VALUES (1);",
+    "view with effects": "PERFORM id FROM bumped;",
+    "analyze": "ANALYZE bumped;",
+    "unread CTE": "WITH w AS (INSERT INTO journal VALUES (1)) SELECT kind_of(1) INTO x;",
+    "between rows": """INSERT INTO journal SELECT length(kind_of(n % 2))
+        FROM generate_series(1, 9) n; SELECT sum(id) INTO x FROM journal; seen := seen || x;""",
+    "rolled back": caught(
+        f"UPDATE kind SET name = i; {KIND} seen := seen || x; RAISE 'no';"
+    ),
+    "local definition": "ALTER FOREIGN TABLE kind ALTER name OPTIONS (SET column_name 'id');",
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_own_writes_are_seen(client, name):
+    routed = """CREATE TABLE routed (id int) PARTITION BY LIST (id);
+        CREATE FOREIGN TABLE there PARTITION OF routed DEFAULT
+        SERVER plain OPTIONS (schema_name 'remote', table_name 'journal');"""
+    steps = f"IF i % 100 = 0 THEN {CHANGES[name]} END IF; {KIND}"
+    assert client.check(routed + loop(steps)).requests < ORDERS / 3
+
+
+def test_a_write_on_every_turn_does_no_harm(client):
+    client.check(loop(f"UPDATE item SET code = i WHERE id = a; {BY_KEY}"))
+
+
+def test_keys_with_many_rows_do_no_harm(client):
+    rows = "FOR b IN SELECT n FROM crowd WHERE id = a LOOP x := b; END LOOP;"
+    client.check(loop(f"a := a % 500; {rows}"))
+    client.check(loop("a := i; x := EXISTS (SELECT FROM crowd WHERE id = a);"))
+
+
+def test_others_commits_show_in_the_next_transaction(client):
+    rename = "UPDATE remote.kind SET name = %L WHERE id = 1"
+    info = client.db.connection.info
+    other = f"host={info.host} port={info.port} dbname={info.dbname} user={info.user}"
+    steps = f"""x := kind_of(1); CONTINUE WHEN i % 20 <> 0;
+        IF i = 40 THEN PERFORM dblink_exec('{other}', format('{rename}', 'new')); END IF;
+        IF i = 60 THEN COMMIT; END IF;
+        IF i = 80 THEN PERFORM dblink_exec('{other}', format('{rename}', 'kind 1')); END IF;"""
+    client.db.run(block(steps, "FOR i IN 1..100"))
+    assert client.db.value("SHOW app.seen") == " kind 1" * 3 + " new" * 2
+    assert client.db.value("SELECT kind_of(1)") == "kind 1"
+
+
+def test_rows_are_not_used_under_another_role(client):
+    role = "PERFORM set_config('role', (ARRAY['guest', 'none'])[1 + i / 30 % 2], true);"
+    write = "UPDATE kind SET name = 'mine'; GRANT SELECT ON orders TO guest;"
+    assert client.check(write + loop(f"{role} {KIND}")).requests < ORDERS / 4
+    client.check(loop(f"{role} SELECT name INTO x FROM secret WHERE id = a % 4;"))
+
+
+def test_kept_text_is_read_under_the_present_settings(client):
+    retype = "ALTER FOREIGN TABLE kind ALTER since TYPE timestamptz;"
+    steps = """PERFORM set_config('timezone', 'EST+' || i % 9, true);
+        SELECT extract(epoch FROM since) INTO x FROM kind WHERE id = a % 3;"""
+    assert client.check(retype + loop(steps)).requests <= FEW_REQUESTS
+
+
+def test_a_view_is_asked_each_time(client):
+    client.db.run(block("SELECT name INTO x FROM clock WHERE id = 1;"))
+    assert len(set(client.db.value("SHOW app.seen").split("+00"))) > ORDERS
+
+
+def test_only_the_rows_that_are_reached_are_locked(client):
+    steps = "SELECT code INTO x FROM item WHERE id = a FOR UPDATE; EXIT WHEN i = 30;"
+    assert len(client.check(loop(steps)).locked) == 30
+
+
+FAILING = {
+    "on the server": "SELECT code INTO x FROM item WHERE id = a AND 6 / (v + id - a) > 0;",
+    "in the key": "SELECT code INTO x FROM item WHERE id = a + 1 / (a % 7);",
+    "in a lookup's source": "x := (lookupjoin.get(NULL::risky, a)).v;",
+}
+
+
+@pytest.mark.parametrize("name", FAILING)
+def test_only_a_key_that_is_reached_raises_its_error(client, name):
+    client.check(loop(f"CONTINUE WHEN a % 7 = 0; {FAILING[name]}"))
+    client.check(loop(caught(FAILING[name])))
+
+
+def test_a_row_that_is_never_reached_may_fail(client):
+    query = "SELECT code_of(a + 0 / (100 - i)) FROM orders LIMIT 99"
+    assert client.check(query).requests <= FEW_REQUESTS
+
+
+def test_nothing_with_effects_is_run_for_a_guess(client):
+    calls = """CREATE TEMP SEQUENCE s; SELECT code_of(a), nextval('s') FROM orders
+        WHERE nextval('s') > 0; SELECT currval('s')"""
+    assert client.check(calls).requests <= FEW_REQUESTS
+    client.db.run(block("x := (lookupjoin.get(NULL::counted, a)).v; EXIT WHEN i = 50;"))
+    assert client.db.value("SELECT currval('asked')") == 50
+
+
+def test_a_lookup_that_reloads_is_asked_for_each_key(client):
+    load = client.check(loop("x := (lookupjoin.get(NULL::fresh, a)).code;"))
+    assert load.keys >= ORDERS
+
+
+def test_hidden_rows_give_no_keys(client):
+    policy = """CREATE FUNCTION is_shown(int) RETURNS boolean STABLE LANGUAGE plpgsql AS
+        'BEGIN RETURN $1 <= 50; END';
+        ALTER TABLE orders ENABLE ROW LEVEL SECURITY; GRANT SELECT ON orders TO guest;
+        CREATE POLICY shown ON orders USING (is_shown(i)); SET LOCAL ROLE guest;"""
+    assert client.check(f"{policy} SELECT code_of(a) FROM orders").rows <= 55
+
+
+def test_memory_stays_within_the_limit_and_is_freed(client):
+    held = """SELECT coalesce(sum(total_bytes), 0) FROM pg_backend_memory_contexts
+        WHERE name IN ('lookupjoin', 'lookupjoin site', 'lookupjoin coming keys')"""
+    client.db.set({"lookupjoin.memory_limit": "256kB"})
+    client.db.run("BEGIN")
+    client.meter.reset()
+    client.db.run("SELECT code_of(n * 7 % 20011) FROM generate_series(1, 20000) n")
+    assert client.meter.read(client.db).requests < 200
+    assert 64 * 1024 < client.db.value(held) <= 256 * 1024
+    client.db.run("COMMIT")
+    assert client.db.value(held) == 0
+
+
+def test_a_few_calls_are_left_to_postgresql(client):
+    query = "SELECT code_of(a) FROM orders LIMIT 8"
+    assert client.check(query) == client.measure(query, "off")[1]
+
+
+def test_rights_are_checked_for_each_statement(client):
+    steps = "IF i = 50 THEN SET LOCAL ROLE pg_monitor; END IF; x := kind_of(1);"
+    with pytest.raises(psycopg2.errors.InsufficientPrivilege):
+        client.db.run(
+            block(steps, "FOR i IN 1..60", "GRANT USAGE ON SCHEMA plain TO PUBLIC;")
+        )

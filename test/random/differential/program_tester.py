@@ -1,0 +1,74 @@
+"""The tester, for random stored programs: see programs.py."""
+
+from joins import Trace
+
+from .programs import OUTSIDE_TRANSACTION, ROLES, ProgramGenerator, ProgramSchema
+from .schema import SESSION
+from .tester import Tester
+
+# What a program's lookups did, by the messages that say so.
+EVENTS = {
+    "used kept rows": "lookup used kept rows",
+    "guessed keys": "lookup keys were guessed",
+    "loaded a table": "lookup table was loaded",
+}
+
+
+class ProgramTrace(Trace):
+    def __init__(self, db):
+        super().__init__(db)
+        self.events = set()
+
+    def append(self, notice):
+        self.events.update(name for name, text in EVENTS.items() if text in notice)
+
+
+class ProgramTester(Tester):
+    __test__ = False
+    trace_class = ProgramTrace
+    replay_options = " PROGRAMS=only"
+
+    def __init__(self, server, storage, listed=(), only_writes=False):
+        super().__init__(server, storage, listed)
+        self.prelude += ROLES
+        self.meter.admin.run(ROLES)
+
+    def _schema(self, seed):
+        return ProgramSchema(seed, SESSION)
+
+    def _cases_in(self, schema):
+        return 200
+
+    def _case(self, schema, dice):
+        return ProgramGenerator(dice).case()
+
+    def _answer(self, settings, statements, metered=False):
+        self.trace.events.clear()
+        if not statements[0].startswith(OUTSIDE_TRANSACTION):
+            return super()._answer(settings, statements, metered)
+        self.session.run("ROLLBACK")
+        self.session.run("; SET ".join(["SET ROLE pg_monitor", *settings]))
+        try:
+            if metered:
+                self.meter.reset()
+            return [row for sql in statements for row in self.session.run(sql)]
+        finally:
+            names = (setting.partition(" =")[0] for setting in settings)
+            if not self.session.connection.closed:
+                self.session.run("; RESET ".join(["RESET ROLE", *names]))
+
+    def _outcome(self, case, expected, settings, metered=False):
+        outcome = super()._outcome(case, expected, settings, metered)
+        self.events |= self.trace.events
+        return outcome
+
+    def _compare(self, case):
+        self.events = set()
+        return super()._compare(case)
+
+    def _count(self, case, outcome):
+        self.counts[outcome] += 1
+        if outcome == "same":
+            self.counts["harmless"] += self._is_judged(case)
+            self.counts["kept or batched"] += bool(self.events)
+            self.counts.update(self.events)
