@@ -19,6 +19,17 @@ CUSTOMERS = """\
 SELECT count(*) AS orders, count(DISTINCT c.country) AS countries, min(c.name)
 FROM orders o JOIN remote.customer c ON c.id = o.customer_id"""
 
+LOOP = """\
+CREATE FUNCTION highest_name() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE o record; found_name text; highest text := '';
+BEGIN
+  FOR o IN SELECT * FROM orders LOOP
+    SELECT name INTO found_name FROM remote.customer WHERE id = o.customer_id;
+    highest := greatest(highest, found_name);
+  END LOOP;
+  RETURN highest;
+END $$"""
+
 CONTENDERS = {"stock": {"lookupjoin.enabled": "off"}} | {
     mode: {"lookupjoin.mode": mode} for mode in ("once", "reload", "cached", "auto")
 }
@@ -53,6 +64,24 @@ def compare(server: Server, query: str) -> None:
     print("The answers agree.")
 
 
+def run_loop(server: Server) -> None:
+    """Show what a stored function's loop costs, with nothing changed but a setting."""
+    show(LOOP)
+    server.psql("-c", LOOP)
+    lines, answers = [], set()
+    for name in ("stock", "auto"):
+        with server.connect() as session:
+            session.set(CONTENDERS[name])
+            session.run("SELECT FROM remote.customer LIMIT 1")  # connects
+            start = time.perf_counter()
+            answers.add(session.value("SELECT highest_name()"))
+            lines.append(f"{name:8}{1000 * (time.perf_counter() - start):>7,.0f} ms")
+    show("\n".join(lines))
+    if len(answers) > 1:
+        raise CommandFailed("The loop's answer is not stock PostgreSQL's.")
+    print("The answers agree.")
+
+
 def load_with_rejects(server: Server) -> None:
     show(server.psql("--echo-all", "-f", HERE / "named.sql"))
     with server.connect() as session:
@@ -83,7 +112,9 @@ def main() -> int:
         compare(local, MAKERS)
         heading("2. Joining 3,000 orders to a million remote customers")
         compare(local, CUSTOMERS)
-        heading("3. A named lookup, with rejects for the keys that it lacks")
+        heading("3. The same lookups, one at a time in a stored function's loop")
+        run_loop(local)
+        heading("4. A named lookup, with rejects for the keys that it lacks")
         load_with_rejects(local)
     return 0
 

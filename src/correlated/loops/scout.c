@@ -120,6 +120,20 @@ reads_only_tables(const Scout *scout)
 	return true;
 }
 
+/* The next row, unless that is too far to get.  The statement has got the first. */
+static TupleTableSlot *
+read_row(LjLeash *leash, bool is_first)
+{
+	TupleTableSlot *row;
+
+	if (is_first || !leash->holds)
+		return ExecProcNode(leash->plan);
+	if (!lj_leash_tighten(leash, true))
+		return NULL;
+	row = ExecProcNode(leash->plan);
+	return lj_leash_release(leash, 0) ? row : NULL;
+}
+
 /* A plan that cannot be stopped between two rows is paid for whole. */
 static void
 pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
@@ -133,16 +147,9 @@ pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
 	*preview->allowance -= cost;
 	leash->needed =
 		(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
-	while (!leash->holds || lj_leash_tighten(leash, true))
-	{
-		TupleTableSlot *row = ExecProcNode(top);
-
-		if ((leash->holds && !lj_leash_release(leash, 0)) || TupIsNull(row))
-			break;
+	for (TupleTableSlot *row = read_row(leash, true);
+		 !TupIsNull(row) && lj_preview_row(preview, row); row = read_row(leash, false))
 		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;
-		if (!lj_preview_row(preview, row))
-			break;
-	}
 	*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
 }
 
