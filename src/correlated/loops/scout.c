@@ -122,35 +122,38 @@ reads_only_tables(const Scout *scout)
 
 /* The next row, unless that is too far to get.  The statement has got the first. */
 static TupleTableSlot *
-read_row(LjLeash *leash, bool is_first)
+read_row(PlanState *top, LjLeash *leash)
 {
 	TupleTableSlot *row;
 
-	if (is_first || !leash->holds)
-		return ExecProcNode(leash->plan);
+	if (leash == NULL)
+		return ExecProcNode(top);
 	if (!lj_leash_tighten(leash, true))
 		return NULL;
-	row = ExecProcNode(leash->plan);
+	row = ExecProcNode(top);
 	return lj_leash_release(leash, 0) ? row : NULL;
 }
 
-/* A plan that cannot be stopped between two rows is paid for whole. */
+/* A plan is paid for whole or, if that is too dear, must stop between any two rows. */
 static void
 pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
 {
-	LjLeash *leash =
-		lj_leash_create(top, (LjReading){LJ_DEMAND_SOME, LJ_HAZARD_SCANS}, NULL);
-	Cost cost = leash->holds ? top->plan->startup_cost : top->plan->total_cost;
+	LjLeash *leash = NULL;
 
-	if (cost > *preview->allowance || !reads_only_tables(scout))
+	if (top->plan->total_cost > *preview->allowance / 2)
+		leash = lj_leash_create(top, (LjReading){LJ_DEMAND_SOME, LJ_HAZARD_SCANS}, NULL);
+	if ((leash != NULL && !leash->holds) || !reads_only_tables(scout))
 		return;
-	*preview->allowance -= cost;
-	leash->needed =
-		(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
-	for (TupleTableSlot *row = read_row(leash, true);
-		 !TupIsNull(row) && lj_preview_row(preview, row); row = read_row(leash, false))
+	*preview->allowance -=
+		leash != NULL ? top->plan->startup_cost : top->plan->total_cost;
+	if (leash != NULL)
+		leash->needed =
+			(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
+	for (TupleTableSlot *row = read_row(top, NULL);
+		 !TupIsNull(row) && lj_preview_row(preview, row); row = read_row(top, leash))
 		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;
-	*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
+	if (leash != NULL)
+		*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
 }
 
 static void
