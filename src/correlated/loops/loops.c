@@ -49,6 +49,7 @@ cover_below(Cover *cover, Plan **slot, int most_rows)
 {
 	Plan *plan = *slot;
 	PlannedStmt *statement = cover->statement;
+	ListCell *cell;
 
 	check_stack_depth();
 	if (plan == NULL || IsA(plan, CustomScan))
@@ -57,8 +58,8 @@ cover_below(Cover *cover, Plan **slot, int most_rows)
 				statement->subplans != NIL ? lj_plan_subplans(plan) : NIL)
 		cover_below(cover, lj_subplan_slot(statement, subplan->plan_id),
 					lj_rows_read_by(subplan));
-	foreach_ptr(Plan *, child, lj_plan_open_children(plan))
-		cover_below(cover, child, lj_rows_taken(plan, most_rows));
+	foreach(cell, lj_plan_open_children(plan))
+		cover_below(cover, lfirst(cell), lj_rows_taken(plan, most_rows));
 	if (IsA(plan, ForeignScan) && can_cover(statement, (ForeignScan *) plan))
 	{
 		*slot = lj_make_kept_scan(statement, (ForeignScan *) plan, most_rows,

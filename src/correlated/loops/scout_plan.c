@@ -162,8 +162,10 @@ works_quietly(Search *search, Plan *plan)
 static bool
 has_quiet_children(Search *search, Plan *plan)
 {
-	foreach_ptr(Plan *, child, lj_plan_children(plan))
-		if (!is_quiet_tree(search, *child))
+	ListCell *cell;
+
+	foreach(cell, lj_plan_children(plan))
+		if (!is_quiet_tree(search, *(Plan **) lfirst(cell)))
 			return false;
 	return true;
 }
@@ -447,6 +449,7 @@ static void
 find_scouts(Search *search, Plan *plan, List *wanted, List *init_plans)
 {
 	List *values;
+	ListCell *cell;
 
 	check_stack_depth();
 	if (search->triggered == NULL && !IsA(plan, Hash) && is_quiet_tree(search, plan))
@@ -470,9 +473,9 @@ find_scouts(Search *search, Plan *plan, List *wanted, List *init_plans)
 	if ((search->triggered == NULL || scans_table(plan)) &&
 		try_to_silence(search, plan, values, init_plans))
 		return;
-	foreach_ptr(Plan *, child, list_free_children(search, plan))
-		find_scouts(search, *child,
-					values_from_child(plan, foreach_current_index(child), values),
+	foreach(cell, list_free_children(search, plan))
+		find_scouts(search, *(Plan **) lfirst(cell),
+					values_from_child(plan, foreach_current_index(cell), values),
 					init_plans);
 }
 

@@ -297,13 +297,24 @@ each_coming_key(void *arg, LjConsumer consume, void *consume_arg)
 	}
 }
 
-/* For a call whose keys no plan knows.  Only in a function or a loop are they guessed. */
-static LjAccess *
-make_guessing_access(LjNamed *lookup, MemoryContext statement)
+static bool
+has_column(Node *node, void *unused)
 {
+	return node != NULL &&
+		   (IsA(node, Var) ||
+			(IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC) ||
+			expression_tree_walker(node, has_column, NULL));
+}
+
+/* Keys are guessed only in a function or a loop, and only those that it hands in. */
+static LjAccess *
+make_guessing_access(LjNamed *lookup, const FmgrInfo *call)
+{
+	MemoryContext statement = call->fn_mcxt;
 	LjAccess *access;
 
 	if (!asks_for_several(lj_options(lookup)) || lj_options(lookup)->simple ||
+		has_column(call->fn_expr, NULL) ||
 		(lj_running != NULL && lj_running->outer == NULL &&
 		 lj_running->query->estate->es_query_cxt == statement &&
 		 !lj_sends_to_routine(lj_running->query)))
@@ -314,15 +325,14 @@ make_guessing_access(LjNamed *lookup, MemoryContext statement)
 	return access;
 }
 
-/* How the calls in a statement use a lookup, or NULL if they ask for one key at a time.
- */
+/* How a call uses a lookup, or NULL if it asks for one key at a time. */
 LjAccess *
 lj_prefetching_access(LjNamed *lookup, const FmgrInfo *call)
 {
 	Team *team = find_team(call->fn_mcxt, lookup->shape.definition.relid);
 
 	if (team == NULL)
-		return make_guessing_access(lookup, statement);
+		return make_guessing_access(lookup, call);
 	if (team->serial == lookup->serial)
 		return &team->access;
 	foreach_ptr(Member, member, team->members)
