@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.installation import staged
 from harness.process import CommandFailed, run_program
 from harness.server import PRELOAD, Server, throwaway
-from harness.session import remote_traffic
+from harness.session import plan_nodes, remote_traffic
 
 HERE = Path(__file__).parent
 
@@ -18,7 +18,9 @@ GROUP BY 1 ORDER BY 2 DESC, 1"""
 CUSTOMERS = """\
 SELECT count(*) AS orders, count(DISTINCT c.country) AS countries, min(c.name)
 FROM orders o JOIN remote.customer c ON c.id = o.customer_id"""
-
+MARKETS = """\
+SELECT k.market, count(*) AS customers, max(c.id) AS newest
+FROM remote.customer c JOIN country k ON k.id = c.country GROUP BY 1 ORDER BY 1"""
 LOOP = """\
 CREATE FUNCTION highest_name() RETURNS text LANGUAGE plpgsql AS $$
 DECLARE o record; found_name text; highest text := '';
@@ -82,6 +84,28 @@ def run_loop(server: Server) -> None:
     print("The answers agree.")
 
 
+def add_up(server: Server, query: str) -> None:
+    """Show a report, and the rows that travel for it without totals and with them."""
+    show(query)
+    show(server.psql("-c", query))
+    lines = [f"{'':8}{'time':>10}{'rows fetched':>16}"]
+    answers = []
+    for name in ("stock", "auto"):
+        with server.connect() as session:
+            session.set(CONTENDERS[name])
+            plan = session.plan(query)
+            sent = [node for node in plan_nodes(plan) if node.get("Remote Totals")]
+            rows = sent[0]["Lookup Rows Fetched"] if sent else remote_traffic(plan)[1]
+            start = time.perf_counter()
+            answers.append(session.run(query))
+            milliseconds = 1000 * (time.perf_counter() - start)
+        lines.append(f"{name:8}{milliseconds:>7,.0f} ms{rows:>16,}")
+    show("\n".join(lines))
+    if not sent or answers[0] != answers[1]:
+        raise CommandFailed("No totals were sent, or they are not stock PostgreSQL's.")
+    print("The remote server added up the rows, and the totals agree.")
+
+
 def load_with_rejects(server: Server) -> None:
     show(server.psql("--echo-all", "-f", HERE / "named.sql"))
     with server.connect() as session:
@@ -114,7 +138,9 @@ def main() -> int:
         compare(local, CUSTOMERS)
         heading("3. The same lookups, one at a time in a stored function's loop")
         run_loop(local)
-        heading("4. A named lookup, with rejects for the keys that it lacks")
+        heading("4. Counting those customers by a market that only we know")
+        add_up(local, MARKETS)
+        heading("5. A named lookup, with rejects for the keys that it lacks")
         load_with_rejects(local)
     return 0
 

@@ -17,4 +17,7 @@ CREATE FUNCTION prefix_of(device macaddr) RETURNS text IMMUTABLE PARALLEL SAFE
 
 CREATE TABLE orders AS
 SELECT g AS id, 1 + floor(random() * 1000000)::int AS customer_id FROM generate_series(1, 3000) g;
-ANALYZE sighting, orders;
+
+CREATE TABLE country AS
+SELECT g AS id, ('{north, east, south, west}'::text[])[1 + g % 4] AS market FROM generate_series(0, 199) g;
+ANALYZE sighting, orders, country;

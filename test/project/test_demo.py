@@ -11,5 +11,6 @@ def test_demo(installation):
     assert output.count("Custom Scan (LookupJoin)") == 2
     assert output.count("The answers agree.") == 3
     assert "FOR o IN SELECT * FROM orders LOOP" in output
+    assert "the totals agree" in output
     assert "Weidmüller" in output
     assert "5,000 rows read" in output

@@ -2,8 +2,8 @@
 
 $QUERIES says how many to compare, $SEED at which round of tables to start, and $JOBS on
 how many servers at once.  $SIZE keeps the small, large or huge rounds alone, and
-WRITES=only the statements that write.  PROGRAMS=only compares stored programs instead.
-$LOCAL has another extension keep the tables.
+WRITES=only the statements that write.  TOTALS=only makes only aggregates, and
+PROGRAMS=only stored programs.  $LOCAL has another extension keep the tables.
 $CASE names one case to replay.  The test stops once it cannot pass, unless HARM=report or
 DIFFERENCES=report has it list every such case.
 """
@@ -101,8 +101,8 @@ def compare(tester_class, storage, start_server, queries, case=None):
 
 
 def check_joins(counts, storage):
-    assert counts["through the node"] > 0
-    if storage.is_stock and "SIZE" not in os.environ and not only("WRITES"):
+    assert counts["totalled" if only("TOTALS") else "through the node"] > 0
+    if storage.is_stock and not {"SIZE", "WRITES", "TOTALS"} & set(os.environ):
         assert counts["through the node"] > counts["same"] / 2
         assert counts["batched"] > 0 and counts["by range"] > 0
         assert counts["narrowed"] > 0
@@ -126,7 +126,9 @@ def chosen_kinds():
     """A run that asks for anything in particular is of one kind."""
     if only("PROGRAMS"):
         return ["programs"]
-    particular = {"QUERIES", "CASE", "SIZE", "WRITES", "LOCAL"} & set(os.environ)
+    particular = {"QUERIES", "CASE", "SIZE", "WRITES", "TOTALS", "LOCAL"} & set(
+        os.environ
+    )
     return ["joins"] if particular else list(KINDS)
 
 

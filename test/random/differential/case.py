@@ -25,4 +25,5 @@ class Case:
     def is_judged_for_harm(self):
         """Whether the node competes on cost with all of PostgreSQL's join methods."""
         no_rival = re.search("enable_(hashjoin|mergejoin|nestloop)", str(self.settings))
-        return "lookupjoin.mode = auto" in self.settings and not (no_rival or self.named)
+        is_forced = no_rival or "lookupjoin.totals = always" in self.settings
+        return "lookupjoin.mode = auto" in self.settings and not (is_forced or self.named)

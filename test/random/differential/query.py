@@ -12,6 +12,7 @@ from .remote import COLUMNS, NOT_ABROAD
 from .restated import RestatedForms
 from .routines import RoutineForms
 from .schema import HUGE, LOCAL_ROWS, QUOTIENTS, SMALL, literal
+from .totals import ONLY_TOTALS, TotalForms
 from .writes import WriteForms
 
 MODES = ["once", "cached", "reload", "cached", "auto"]
@@ -128,7 +129,9 @@ LATERALS = [  # each has the columns id and v
 ]
 
 
-class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms, RestatedForms):
+class Generator(
+    WriteForms, NarrowedForms, FloorForms, RoutineForms, RestatedForms, TotalForms
+):
     """Makes one case. A scope is the list of aliases that an expression may use."""
 
     def __init__(self, schema, dice):
@@ -155,8 +158,9 @@ class Generator(WriteForms, NarrowedForms, FloorForms, RoutineForms, RestatedFor
         forms += [self._mismatched] * (3 if self.schema.size is SMALL else 0)
         forms += [self._locking, self._locking_lookup]
         forms += [self._delicate, *self._floor_forms(), *self._routine_forms()]
-        forms += self._restated_forms()
-        form = self.dice.pick(forms * (not only_writes) + self._write_forms())
+        forms += self._restated_forms() + self._total_forms()
+        forms = forms * (not only_writes) + self._write_forms()
+        form = self.dice.pick(self._total_forms() if ONLY_TOTALS else forms)
         case = form()
         case.form = form.__name__.strip("_")
         if case.only_whole:  # other settings might keep stock from sending it

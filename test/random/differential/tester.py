@@ -22,6 +22,7 @@ from .query import Generator
 from .remote import ABROAD, BEHIND, CREATE_ABROAD, SERVERS
 from .routines import FUNCTIONS
 from .schema import CASELESS, PRELUDE, SESSION, TYPES, Schema
+from .totals import ONLY_TOTALS
 
 CASES_PER_ROUND = {"small": 500, "large": 60, "huge": 80}
 # A case that stock cannot answer quickly is skipped, as is one that it refuses.
@@ -249,7 +250,7 @@ class Tester(ExitStack):
             known = error.pgcode or self._stock_crashed_as_it_does_alone()
             return "skipped" if known else f"stock failed: {error}"
         self.trace.joins = self.trace.batches = self.trace.trees = 0
-        self.trace.narrowed = 0
+        self.trace.narrowed = self.trace.totals = 0
         outcome = self._run(case, expected)
         if outcome.startswith((*PASSED, HARM)):
             return outcome
@@ -361,6 +362,7 @@ class Tester(ExitStack):
             f"foreign tables: {schema.describe(query)}\n"
             f"script: {script}\nreplay: make test-random CASE={name}"
             + " WRITES=only" * self.only_writes
+            + " TOTALS=only" * ONLY_TOTALS
             + self.replay_options
         )
 
@@ -372,6 +374,7 @@ class Tester(ExitStack):
             self.counts["batched"] += self.trace.batches > 0
             self.counts["by range"] += self.trace.trees > 0
             self.counts["narrowed"] += self.trace.narrowed > 0
+            self.counts["totalled"] += self.trace.totals > 0
             self.counts["harmless"] += self._is_judged(case)
 
     def _run_case(self, schema, seed, number, shrinking=True):
