@@ -343,12 +343,13 @@ lj_sql_numbered(LjSql select, const List *columns)
 }
 
 /*
- * The rows of some arrays, which are given as text[].  The server cannot see how long
- * they are, and takes the series beside them for their length.  A LIMIT would do that
- * too, but would keep the join from running in parallel.
+ * The rows of some arrays, which are given as text[], and rows of NULLs up to
+ * "shown_rows".  The server cannot see how long they are, and takes the series beside
+ * them for their length.  A LIMIT would do that too, but would keep the join from running
+ * in parallel.
  */
 LjSql
-lj_sql_list(const List *types, List *arrays, int rows)
+lj_sql_list(const List *types, List *arrays, int shown_rows)
 {
 	List *columns = NIL;
 	List *params = NIL;
@@ -365,7 +366,6 @@ lj_sql_list(const List *types, List *arrays, int rows)
 		psprintf(
 			"SELECT %s, generate_series(1, $%d::integer) FROM (SELECT %s OFFSET 0) r",
 			join_texts(columns, ", "), list_length(types) + 1, join_texts(params, ", ")),
-		lappend(list_copy(arrays),
-				makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
-						  Int32GetDatum(Min(rows, LJ_MOST_SHOWN_ROWS)), false, true))};
+		lappend(list_copy(arrays), makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
+											 Int32GetDatum(shown_rows), false, true))};
 }

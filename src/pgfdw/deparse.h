@@ -37,7 +37,7 @@ extern LjSql lj_sql_select(List *outputs, Node *from, const List *items);
 extern LjSql lj_sql_union_all(LjSql first, LjSql second);
 extern LjSql lj_sql_grouped(LjSql select, int nkeys);
 extern LjSql lj_sql_numbered(LjSql select, const List *columns);
-extern LjSql lj_sql_list(const List *types, List *arrays, int rows);
+extern LjSql lj_sql_list(const List *types, List *arrays, int shown_rows);
 
 /* A server takes a longer list for one with few distinct values, and will not hash it. */
 #define LJ_MOST_SHOWN_ROWS 199

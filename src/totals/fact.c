@@ -21,8 +21,12 @@
 #include "join/plan/side/side.h"
 #include "pgfdw/deparse.h"
 #include "pgfdw/pgfdw.h"
+#include "safety/expression.h"
 #include "shorthand.h"
 #include "totals/totals.h"
+
+/* The planner's estimate of what passes a filter may be too low by this factor. */
+#define DOUBT 4
 
 static Node *
 make_plain(Node *node, void *unused)
@@ -168,6 +172,17 @@ as_sent(Expr *expr)
 	return (Expr *) makeRelabelType(expr, TEXTOID, -1, InvalidOid, COERCE_EXPLICIT_CAST);
 }
 
+/* For a table.  Its statistics say little of a value that is not known yet. */
+static double
+count_most_rows(PlannerInfo *root, RelOptInfo *rel, List *filters)
+{
+	if (lj_size_is_a_guess(linitial(lj_members_of(root, rel))))
+		return LJ_UNKNOWN_ROWS;
+	if (lj_has_late_value(filters))
+		return rel->tuples > 0 ? rel->tuples : LJ_UNKNOWN_ROWS;
+	return rel->rows * (filters != NIL ? DOUBT : 1);
+}
+
 static bool
 add_remote_part(PlannerInfo *root, RelOptInfo *rel, List *exprs, LjTotalsPlan *plan)
 {
@@ -181,6 +196,9 @@ add_remote_part(PlannerInfo *root, RelOptInfo *rel, List *exprs, LjTotalsPlan *p
 	}
 	part->from = describe_join(root, rel, exprs, part);
 	plan->parts = lappend(plan->parts, part);
+	foreach_ptr(const LjFactTable, table, part->tables)
+		plan->most_rows +=
+			count_most_rows(root, root->simple_rel_array[table->varno], table->filters);
 	return part->from != NULL;
 }
 

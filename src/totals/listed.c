@@ -258,7 +258,7 @@ print_column(const List *rows, AttrNumber attnum, Oid type)
 
 /* The query for some columns of its rows, and perhaps for their present numbers. */
 LjSql
-lj_write_listed(const LjStep *step, List *columns, bool with_numbers)
+lj_write_listed(const LjStep *step, List *columns, bool with_numbers, int shown_rows)
 {
 	const List *rows = step->listed != NULL ? step->listed->rows : NIL;
 	List *types = NIL;
@@ -274,7 +274,21 @@ lj_write_listed(const LjStep *step, List *columns, bool with_numbers)
 		types = lappend_oid(types, INT4OID);
 		arrays = lappend(arrays, print_column(rows, 0, INT4OID));
 	}
-	return lj_sql_list(types, arrays, step->count);
+	return lj_sql_list(types, arrays, shown_rows);
+}
+
+/* An array of a column's values, without its NULLs, in a type with the same bytes. */
+Const *
+lj_listed_values(const LjStep *step, const Var *column, Oid type)
+{
+	ArrayBuildState *values = initArrayResult(type, CurrentMemoryContext, false);
+
+	foreach_ptr(const Row, row, step->listed->rows)
+		if (!row->values[column->varattno - 1].isnull)
+			accumArrayResult(values, row->values[column->varattno - 1].value, false, type,
+							 CurrentMemoryContext);
+	return makeConst(get_array_type(type), -1, InvalidOid, -1,
+					 makeArrayResult(values, CurrentMemoryContext), false, false);
 }
 
 /*

@@ -84,21 +84,6 @@ wrap_path(PlannerInfo *root, Path *path, LjTotalsPlan plan)
 	return &custom->path;
 }
 
-/* Has a table statistics, by which it is too small?  A server's estimate is of a part. */
-static bool
-is_known_to_be_small(const LjTotalsPlan *plan)
-{
-	double rows = 0;
-
-	foreach_ptr(const LjFactTable, table, lj_tables_of_fact(plan))
-	{
-		double analyzed = lj_local_rows(table->relid);
-
-		rows += analyzed >= 0 ? analyzed : LJ_UNKNOWN_ROWS;
-	}
-	return rows < LJ_LEAST_TOTALLED_ROWS;
-}
-
 /* A test for the commonest queries, which is quicker than a survey. */
 static bool
 has_only_local_tables(const PlannerInfo *root)
@@ -141,7 +126,7 @@ lj_add_totals_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *inpu
 													 stage == UPPERREL_DISTINCT)) == NULL)
 		return;
 	plan->is_forced = lj_totals_mode == LJ_TOTALS_ALWAYS;
-	if ((!plan->is_forced && is_known_to_be_small(plan)) ||
+	if ((!plan->is_forced && plan->most_rows < LJ_LEAST_TOTALLED_ROWS) ||
 		!lj_arrange_totals(lj_foresee_run(*plan)))
 		return;
 	foreach(cell, output->pathlist)

@@ -18,6 +18,7 @@
 #include "safety/expression.h"
 #include "shorthand.h"
 #include "source/attempt.h"
+#include "source/relabel.h"
 #include "totals/aggregates.h"
 #include "totals/run.h"
 
@@ -92,12 +93,55 @@ hide_columns(Node *node, void *unused)
 	return (Node *) hidden;
 }
 
-/* A server takes a long list for a short one, and would search an index for each key. */
-static bool
-must_hide_index(const LjTotalsRun *run, const LjStep *step)
+/* "column = ANY (keys)" for each of a step's keys whose array the server can hash. */
+static List *
+match_keys(const LjStep *step)
 {
-	return step->listed != NULL && step->count > LJ_MOST_SHOWN_ROWS &&
-		   lj_share_matched(run, step) >= LEAST_SCANNED_SHARE;
+	List *tests = NIL;
+
+	foreach_ptr(const OpExpr, key, step->keys)
+	{
+		int side = lj_columns_of(LJ_FACT, linitial(key->args)) != NIL ? 0 : 1;
+		const Var *column = lj_column_of(list_nth(key->args, 1 - side));
+		Oid type = exprType(list_nth(key->args, side));
+		ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
+
+		if (column == NULL || exprType(list_nth(key->args, 1 - side)) != type)
+			continue;
+		any->opno = key->opno;
+		any->useOr = true;
+		any->args =
+			list_make2(list_nth(key->args, side), lj_listed_values(step, column, type));
+		tests = lappend(tests, any);
+	}
+	return tests;
+}
+
+/*
+ * A join can search just one index, and the server takes a long list for a short one.  So
+ * keys that few rows have go as a filter too, and the join is then kept from any index.
+ * Its list is padded with NULLs, so that the server does not count its selectivity twice.
+ */
+static List *
+write_conditions(const LjTotalsRun *run, const LjStep *step, int *shown_rows)
+{
+	List *conditions = step->role == LJ_ROLE_SENT ? step->conditions : step->keys;
+	double share;
+	List *tests;
+
+	*shown_rows = Min(step->count, LJ_MOST_SHOWN_ROWS);
+	if (step->listed == NULL)
+		return conditions;
+	share = lj_share_matched(run, step);
+	tests = share < LEAST_GROUPED_SHARE &&
+					(step->type == JOIN_INNER || step->type == JOIN_SEMI)
+				? match_keys(step)
+				: NIL;
+	if (tests != NIL)
+		*shown_rows = LJ_MOST_SHOWN_ROWS;
+	else if (step->count == *shown_rows || share < LEAST_SCANNED_SHARE)
+		return conditions;
+	return list_concat(tests, (List *) hide_columns((Node *) conditions, NULL));
 }
 
 static bool
@@ -171,8 +215,8 @@ add_list(Request *request, const LjStep *step, List *used)
 	const LjTotalsRun *run = request->run;
 	int varno = lj_varno_of(&run->plan, step);
 	bool is_sent = step->role == LJ_ROLE_SENT;
-	List *conditions = is_sent ? step->conditions : step->keys;
-	List *columns = lj_columns_of(varno, is_sent ? used : conditions);
+
+	List *columns = lj_columns_of(varno, is_sent ? used : step->keys);
 	List *payload =
 		is_sent && step->type != JOIN_ANTI ? lj_columns_of(varno, run->kept) : NIL;
 	bool with_numbers = payload != NIL || columns == NIL;
@@ -180,6 +224,7 @@ add_list(Request *request, const LjStep *step, List *used)
 						  -1, InvalidOid, 0);
 	JoinExpr *join = makeNode(JoinExpr);
 	Expr *looked_up = NULL;
+	int shown_rows;
 	LjSql sql;
 
 	if (with_numbers)
@@ -196,7 +241,8 @@ add_list(Request *request, const LjStep *step, List *used)
 		request->required = lappend_int(request->required, list_length(request->keys));
 		return;
 	}
-	sql = lj_write_listed(step, columns, with_numbers);
+	join->quals = (Node *) write_conditions(run, step, &shown_rows);
+	sql = lj_write_listed(step, columns, with_numbers, shown_rows);
 	if (with_numbers)
 		columns = lappend(columns, number);
 	request->items =
@@ -204,8 +250,7 @@ add_list(Request *request, const LjStep *step, List *used)
 	join->jointype = is_sent ? step->type : JOIN_SEMI;
 	join->larg = request->from;
 	join->rarg = (Node *) lj_make_reference(varno);
-	join->quals = must_hide_index(run, step) ? hide_columns((Node *) conditions, NULL)
-											 : (Node *) conditions;
+
 	request->from = (Node *) join;
 }
 

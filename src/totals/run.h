@@ -79,7 +79,9 @@ extern LjPlanRun *lj_start_local_query(LjTotalsRun *run, Query *query, const cha
 									   EphemeralNamedRelation rows);
 extern bool lj_read_listed(LjTotalsRun *run, LjStep *step, double most_rows);
 extern int lj_number_listed(const LjStep *step, List *columns);
-extern LjSql lj_write_listed(const LjStep *step, List *columns, bool with_numbers);
+extern LjSql lj_write_listed(const LjStep *step, List *columns, bool with_numbers,
+							 int shown_rows);
+extern Const *lj_listed_values(const LjStep *step, const Var *column, Oid type);
 extern Const *lj_numbers_by_key(const LjStep *step, const Var *key);
 extern void lj_fill_in_listed(const LjStep *step, int number, Datum *values, bool *nulls);
 

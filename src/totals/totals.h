@@ -92,6 +92,7 @@ typedef struct LjTotalsPlan
 	List *params;	 /* for the $n of the dimensions and the local parts */
 	bool may_stop;	 /* might the other plan read only the first groups? */
 	bool is_forced;
+	double most_rows; /* that the planner credits the remote parts with; for it alone */
 } LjTotalsPlan;
 
 static inline List *

@@ -129,8 +129,8 @@ may_compute(const LjTotalsRun *run, const List *slots)
 	LjHazards hazards = {run->estate->es_plannedstmt};
 	List *params = NIL;
 
-	foreach_ptr(Node *, slot, slots)
-		find_init_plans(*slot, &params);
+	foreach_ptr(void, slot, slots)
+		find_init_plans(*(Node **) slot, &params);
 	if (params == NIL)
 		return true;
 	lj_statement_hazards(&hazards);
@@ -152,8 +152,8 @@ lj_compute_values(LjTotalsRun *run)
 		slots = lappend(lappend(slots, &step->conditions), &step->filters);
 	if (!may_compute(run, slots))
 		run->setback = "a subquery could not be run beforehand";
-	foreach_ptr(Node *, slot, slots)
-		*slot = compute(*slot, run);
+	foreach_ptr(void, slot, slots)
+		*(Node **) slot = compute(*(Node **) slot, run);
 	if (run->setback != NULL)
 		return false;
 	run->params = plan->params != NIL ? makeParamList(list_length(plan->params)) : NULL;
