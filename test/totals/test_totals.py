@@ -1,0 +1,490 @@
+"""Remote servers add up an aggregate's rows, and the answer is stock's to the digit."""
+
+import psycopg2
+import pytest
+from harm import Client, Meter, harm
+from joins import assert_same_rows, running, wait_for
+
+from harness.session import plan_nodes
+
+TABLES = """
+CREATE EXTENSION lookupjoin;
+CREATE TYPE state AS ENUM ('open', 'paid', 'void');
+CREATE SCHEMA remote;
+CREATE TABLE remote.sale AS
+SELECT n AS id, nullif(n % 41, 40) AS store, n % 600 AS item, 'S' || n % 41 AS code,
+       date '2024-01-01' + n % 365 AS day,
+       timestamp '2024-01-01' + n * interval '20 min' AS at, nullif(n % 9, 0) AS qty,
+       (n % 997 / 10.0)::numeric(9, 2) AS amount, round(n / 7.0, n % 4) AS loose,
+       CASE n WHEN 7 THEN 'NaN' WHEN 8 THEN 'Infinity' ELSE n::numeric END AS odd,
+       9000000000000000000 + n AS big, (n % 8)::float4 AS light, n % 5 = 0 AS rush,
+       (enum_range(NULL::state))[1 + n % 3] AS state, n % 3000 AS buyer
+FROM generate_series(1, 24000) n;
+ALTER TABLE remote.sale ADD PRIMARY KEY (id);
+CREATE TABLE remote.old_sale AS SELECT * FROM remote.sale WHERE id % 3 = 0;
+CREATE TABLE remote.buyer AS SELECT n AS id, n % 4 AS tier FROM generate_series(0, 2500) n;
+CREATE VIEW remote.kept AS SELECT store, 90 / qty AS share FROM remote.sale WHERE qty > 0;
+CREATE VIEW remote.drawn AS SELECT store, qty FROM remote.sale WHERE random() < 2;
+
+CREATE TABLE store AS
+SELECT n AS id, 'S' || n AS code, nullif('r' || n % 4, 'r3') AS region, n % 7 AS zone,
+       round(1.0, n % 2) AS rate, date '2024-01-01' + n * 5 AS opened
+FROM generate_series(3, 45) n;
+ALTER TABLE store ADD PRIMARY KEY (id);
+CREATE TABLE zone AS SELECT n AS id, n % 2 AS half FROM generate_series(0, 5) n;
+CREATE TABLE item AS SELECT n AS id, n % 6 AS brand, n % 4 AS weight
+FROM generate_series(0, 599) n;
+CREATE TABLE tag AS SELECT n % 30 AS store, n % 4 AS label, n % 7 AS weight
+FROM generate_series(1, 150) n;
+CREATE TABLE calendar AS SELECT date '2024-01-01' + n AS day FROM generate_series(0, 365) n;
+CREATE TABLE person AS SELECT n AS id, n % 3 AS kind FROM generate_series(0, 2999) n;
+CREATE TABLE home AS SELECT store, qty FROM remote.sale WHERE id <= 500;
+ANALYZE"""
+VIEWS = """
+CREATE VIEW placed AS SELECT coalesce(t.region, '?') AS region, s.qty * 2 AS twice
+FROM plain.sale s LEFT JOIN store t ON t.id = s.store;
+CREATE VIEW regional AS SELECT region, sum(twice) AS total FROM placed GROUP BY 1;
+CREATE FOREIGN TABLE askew (store int, at date, loose numeric(9, 1), big int, qty bigint)
+    SERVER plain OPTIONS (schema_name 'remote', table_name 'sale')"""
+
+JOINED = "FROM sale s JOIN store t ON t.id = s.store"
+BY_REGION = f"SELECT t.region, {{}} {JOINED} GROUP BY 1"
+TAGGED = "SELECT g.label, {} FROM sale s JOIN tag g USING (store) GROUP BY 1"
+REGION_SUMS = BY_REGION.format("sum(s.qty)")
+
+# Each with the most rows that may travel.
+TOTALLED = {
+    "counts": (BY_REGION.format("count(*), count(qty), count(region), count(s.code)"), 4),
+    "sums": (BY_REGION.format("sum(qty), sum(big), sum(amount), sum(loose)"), 4),
+    "averages": (BY_REGION.format("avg(qty), avg(big), avg(amount), avg(loose)"), 4),
+    "floats": (BY_REGION.format("sum(light), avg(light), max(light::float8)"), 4),
+    "NaN": (BY_REGION.format("sum(odd), avg(odd), min(odd), max(odd)"), 4),
+    "extremes": (BY_REGION.format("min(day), max(at), max(amount), min(opened)"), 4),
+    "truths": (BY_REGION.format("bool_and(rush), bool_or(rush), every(qty > 0)"), 4),
+    "filter": (BY_REGION.format("sum(qty) FILTER (WHERE rush AND t.zone = 9)"), 4),
+    "case": (BY_REGION.format("sum(CASE t.zone WHEN 1 THEN amount ELSE 0 END)"), 4),
+    "product": (BY_REGION.format("sum(s.qty * t.zone), avg(s.amount * t.rate)"), 4),
+    "local sums": (BY_REGION.format("sum(t.rate), avg(t.zone), max(t.code)"), 40),
+    "text here": (BY_REGION.format("min(s.code), sum(ascii(s.code))"), 40),
+    "distinct count": (BY_REGION.format("count(DISTINCT buyer), sum(DISTINCT qty)"), 4),
+    "duplicates": (
+        TAGGED.format("count(*), sum(qty * weight), count(DISTINCT buyer)"),
+        4,
+    ),
+    "plain distinct": (f"SELECT DISTINCT t.region, s.rush {JOINED} ORDER BY 1, 2", 8),
+    "no aggregate": (f"SELECT t.region {JOINED} GROUP BY 1", 4),
+    "no group": (f"SELECT count(*), avg(qty) {JOINED}", 1),
+    "no row": (f"SELECT count(*), avg(qty), max(day) {JOINED} WHERE qty > 99", 0),
+    "remote keys": (
+        f"SELECT state, extract(year FROM at), count(*) {JOINED} GROUP BY 1, 2",
+        3,
+    ),
+    "determined": (f"SELECT t.id, t.rate, count(DISTINCT buyer) {JOINED} GROUP BY 1", 40),
+    "text key": ("SELECT zone, count(*) FROM sale JOIN store USING (code) GROUP BY 1", 7),
+    "few keys": (
+        """SELECT t.region, sum(qty) FROM sale s JOIN store t USING (code)
+        JOIN item i ON i.id = s.item WHERE t.zone < 3 AND i.id < 280 GROUP BY 1""",
+        4,
+    ),
+    "months": (
+        """SELECT to_char(c.day, 'Mon'), t.region, sum(amount) FROM sale s
+        JOIN store t ON t.id = s.store JOIN calendar c USING (day) GROUP BY 1, 2""",
+        48,
+    ),
+    "snowflake": (
+        f"SELECT half, sum(qty) {JOINED} JOIN zone z ON z.id = t.zone GROUP BY 1",
+        2,
+    ),
+    "bound": (f"SELECT region, count(*) {JOINED} AND s.day >= t.opened GROUP BY 1", 4),
+    "range": (
+        """SELECT t.region, count(*) FROM sale s
+        JOIN store t ON s.day BETWEEN t.opened AND t.opened + 9 GROUP BY 1""",
+        365,
+    ),
+    "from the dimension": (
+        """SELECT t.zone, count(*), count(s.id), sum(coalesce(qty, 1)), count(DISTINCT buyer)
+        FROM store t LEFT JOIN sale s ON s.store = t.id AND s.rush GROUP BY 1""",
+        7,
+    ),
+    "to the dimension": (
+        """SELECT t.region, count(t.id), count(DISTINCT buyer)
+        FROM sale s LEFT JOIN store t ON t.id = s.store GROUP BY 1""",
+        4,
+    ),
+    "in": ("SELECT sum(qty) FROM sale WHERE store IN (SELECT store FROM tag)", 1),
+    "not exists": (
+        """SELECT count(*) FROM sale s
+        WHERE NOT EXISTS (SELECT FROM tag g WHERE g.store = s.store)""",
+        1,
+    ),
+    "two remote": (
+        f"SELECT region, tier, sum(qty) {JOINED} JOIN buyer b ON b.id = s.buyer GROUP BY 1, 2",
+        16,
+    ),
+    "remote left join": (
+        f"SELECT region, count(tier) {JOINED} LEFT JOIN buyer b ON b.id = s.buyer GROUP BY 1",
+        4,
+    ),
+    "union all": (
+        """SELECT t.region, count(DISTINCT qty), sum(qty) FROM store t JOIN (
+            SELECT store, qty FROM sale WHERE rush UNION ALL SELECT store, -qty FROM old_sale
+        ) s ON t.id = s.store GROUP BY 1""",
+        4,
+    ),
+    "local arm": (
+        """SELECT t.region, count(*), avg(qty * zone) FROM store t LEFT JOIN (
+            SELECT store, qty FROM sale UNION ALL TABLE home) s ON t.id = s.store GROUP BY 1""",
+        360,
+    ),
+    "having": (f"{REGION_SUMS} HAVING avg(amount) > 0 AND min(t.zone) = 0", 4),
+    "rollup": (
+        f"""SELECT region, rush, grouping(region, rush), avg(qty), count(DISTINCT state)
+        {JOINED} GROUP BY ROLLUP (1, 2)""",
+        24,
+    ),
+    "no dimension": ("SELECT rush, state, sum(qty) FROM sale GROUP BY CUBE (1, 2)", 6),
+    "window": (BY_REGION.format("rank() OVER (ORDER BY sum(amount))"), 4),
+    "top": (f"{REGION_SUMS} ORDER BY 2 DESC LIMIT 2", 4),
+    "cte": (f"WITH w AS MATERIALIZED ({REGION_SUMS}) TABLE w UNION ALL TABLE w", 4),
+    "views": ("TABLE regional", 4),
+    "remote view": (
+        "SELECT region, sum(share) FROM kept s JOIN store t ON t.id = s.store GROUP BY 1",
+        4,
+    ),
+    "stable value": (
+        f"SELECT count(*) {JOINED} WHERE day < current_date AND qty > (SELECT max(id) FROM zone)",
+        1,
+    ),
+    "time zone": (
+        f"""SELECT count(*) {JOINED} WHERE day > timestamptz '2024-05-31 22:00+00'
+        AND at <= timestamptz '2024-09-01 12:00+00'""",
+        1,
+    ),
+    "widths": ("SELECT count(*) FROM askew s JOIN store t ON t.id = s.store", 1),
+}
+LEFT_ALONE = {
+    "ordered": BY_REGION.format("array_agg(qty ORDER BY s.id)"),
+    "volatile": BY_REGION.format("sum(qty + (random() * 0)::int)"),
+    "interval": BY_REGION.format("avg(at - day)"),
+    "equal keys": f"SELECT count(*) {JOINED} GROUP BY t.rate",
+    "equal remote keys": f"SELECT count(*) {JOINED} GROUP BY round(1.0, qty)",
+    "many groups": f"SELECT s.id, count(*) {JOINED} GROUP BY 1",
+    "few rows": f"SELECT count(*) {JOINED} WHERE s.id = 5",
+    "unique key": "SELECT kind, sum(qty) FROM sale JOIN person USING (id) GROUP BY 1",
+    "long list": "SELECT sum(kind) FROM sale s JOIN person p ON p.id = buyer WHERE s.id < 99",
+    "no keys": f"SELECT count(*) {JOINED} WHERE t.zone + 0 > 99",
+    "volatile view": "SELECT sum(qty) FROM drawn s JOIN store t ON t.id = s.store",
+    "cut to a date": "SELECT count(DISTINCT at) FROM askew s JOIN store t ON t.id = s.store",
+    "rounded": "SELECT sum(loose) FROM askew s JOIN store t ON t.id = s.store",
+    "wider": "SELECT sum(qty * 999999999) FROM askew s JOIN store t ON t.id = s.store",
+    "clocks change": f"SELECT count(*) {JOINED} WHERE at < timestamptz '2024-03-31 01:10+00'",
+    "guarded": f"SELECT sum(9 / (s.store - 3)) {JOINED} AND ascii(s.code) + t.id <> 86",
+}
+
+
+@pytest.fixture(scope="module")
+def database(counting_server):
+    with counting_server.connect() as owner:
+        owner.run("CREATE DATABASE totals")
+        with counting_server.connect("totals") as admin:
+            admin.run(TABLES)
+            Meter(admin).import_schema("remote", "plain")
+            admin.run(VIEWS)
+        yield "totals"
+        owner.run("DROP DATABASE totals WITH (FORCE)")
+
+
+@pytest.fixture
+def client(counting_server, database):
+    with counting_server.connect(database) as admin:
+        with counting_server.connect(database) as db:
+            db.set({"timezone": "Europe/Berlin"})
+            yield Client(admin, db, "plain")
+    counting_server.check_log()
+
+
+def totals_nodes(db, sql, analyze=True):
+    nodes = plan_nodes(db.plan(sql, analyze))
+    return [node for node in nodes if node.get("Custom Plan Provider") == "LookupTotals"]
+
+
+def described(db, sql):
+    """The rows, with the types and type modifiers of their columns."""
+    with db.connection.cursor() as cursor:
+        cursor.execute(sql)
+        return [tuple(cursor.description), *cursor]
+
+
+def both(client, statements):
+    """Runs statements without us and with us.  Returns the last one's rows."""
+    answers = []
+    for enabled in ("off", "on"):
+        client.db.run(f"DEALLOCATE ALL; BEGIN; SET LOCAL lookupjoin.enabled = {enabled}")
+        answers.append([client.db.run(sql) for sql in statements])
+        client.db.run("ROLLBACK")
+    for expected, actual in zip(*answers):
+        assert_same_rows(actual, expected)
+    assert answers[0][-1], "the statements prove nothing"
+    return answers[1][-1]
+
+
+@pytest.mark.parametrize("name", TOTALLED)
+def test_only_totals_travel(client, name):
+    sql, most_rows = TOTALLED[name]
+    client.check(sql)
+    assert client.trace.totals == 1
+    (node,) = totals_nodes(client.db, sql)
+    assert node["Lookup Rows Fetched"] <= most_rows
+    assert node["Plans"][-1]["Actual Loops"] == 0
+    types = described(client.db, sql)[0]
+    client.db.set({"lookupjoin.enabled": "off"})
+    assert types == described(client.db, sql)[0]
+
+
+@pytest.mark.parametrize("name", LEFT_ALONE)
+def test_other_aggregates_are_left_alone(client, name):
+    client.check(LEFT_ALONE[name])
+    assert client.trace.totals == 0
+
+
+@pytest.mark.parametrize("order", ["", "DESC", "NULLS FIRST"])
+def test_groups_keep_the_order_of_the_plan(client, order):
+    client.db.set({"enable_hashagg": "off"})
+    sql = f"{REGION_SUMS} ORDER BY 1 {order}"
+    assert client.db.plan(sql)["Custom Plan Provider"] == "LookupTotals"
+    assert client.measure(sql)[0] == client.measure(sql, "off")[0]
+    assert client.trace.totals == 2
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        BY_REGION.format("sum(s.qty * (t.zone + 2147483000))"),
+        BY_REGION.format("sum(s.big + s.big)"),
+        BY_REGION.format("sum(s.qty / t.zone)"),
+        BY_REGION.format("sum(light * 3e37::float4)"),
+        f"SELECT 1 / t.zone, count(*) {JOINED} GROUP BY 1",
+        f"{REGION_SUMS} HAVING 1 / min(t.zone) > 0",
+        "SELECT sum(big) FROM askew s JOIN store t ON t.id = s.store",
+    ],
+)
+def test_an_error_is_stocks(client, sql):
+    errors = []
+    for enabled in ("off", "on"):
+        client.db.set({"lookupjoin.enabled": enabled})
+        with pytest.raises(psycopg2.DataError) as raised:
+            client.db.run(sql)
+        errors.append((raised.value.pgcode, raised.value.diag.message_primary[-25:]))
+    assert errors[0] == errors[1]
+    assert totals_nodes(client.db, sql, analyze=False)
+
+
+def test_a_value_that_stock_never_computes_raises_no_error(client):
+    both(client, [BY_REGION.format("sum(coalesce(s.id, (SELECT id FROM zone)))")])
+    never = "sum(coalesce(s.id, 1 / (current_date - current_date)))"
+    both(client, [BY_REGION.format(never)])
+
+
+def test_a_prepared_statement_sends_each_execution_its_values(client):
+    sql = f"""SELECT region, sum(qty * $1) {JOINED}
+        WHERE s.item > $1 AND coalesce(t.zone, 0) <> $1 GROUP BY 1 HAVING count(*) > $1"""
+    client.db.set({"plan_cache_mode": "force_generic_plan"})
+    runs = [f"EXECUTE p ({value})" for value in (1, "NULL", 2)]
+    both(client, [f"PREPARE p (int) AS {sql}", *runs])
+    assert client.trace.totals >= 2
+
+
+def test_a_rescan_asks_no_more(client):
+    client.db.set({"enable_material": "off"})
+    sql = f"SELECT * FROM zone z LEFT JOIN ({REGION_SUMS}) r ON r.sum > z.id"
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert node["Actual Loops"] == 6 and node["Lookup Requests"] == 1
+
+
+def test_a_cursor_goes_back_and_sees_no_later_write(client):
+    declare = f"DECLARE k SCROLL CURSOR FOR {REGION_SUMS} ORDER BY 1"
+    write = "UPDATE sale SET qty = 0 WHERE id < 99"
+    both(client, [declare, "FETCH 1 k", write, "FETCH ALL k", "FETCH BACKWARD ALL k"])
+    assert client.trace.totals == 1
+
+
+def test_the_transactions_own_writes_are_counted(client):
+    writes = ["DELETE FROM sale WHERE rush", "UPDATE store SET region = 'x' WHERE id = 9"]
+    both(client, [*writes, BY_REGION.format("sum(qty * zone)")])
+    assert client.trace.totals == 1
+
+
+def test_a_failed_request_leaves_the_remote_transaction_whole(client):
+    write = "DELETE FROM sale WHERE rush"
+    both(client, [write, LEFT_ALONE["guarded"], "SELECT count(*) FROM sale"])
+    (node,) = totals_nodes(client.db, LEFT_ALONE["guarded"])
+    assert "error" in node["Lookup Note"]
+
+
+def test_a_changed_remote_type_is_seen_at_once(client):
+    admin = client.meter.admin
+    sql = "SELECT count(DISTINCT day) FROM old_sale s JOIN store t ON t.id = s.store"
+    client.check(sql)
+    admin.run("ALTER TABLE remote.old_sale ALTER day TYPE timestamp USING day + at::time")
+    try:
+        client.check(sql)
+    finally:
+        admin.run(
+            "ALTER TABLE remote.old_sale ALTER day TYPE date; ANALYZE remote.old_sale"
+        )
+    assert client.trace.totals == 1
+
+
+def test_rights_and_policies_hold(client):
+    as_reader = """CREATE ROLE totals_reader;
+        GRANT USAGE ON SCHEMA plain TO totals_reader;
+        GRANT SELECT ON store, regional TO totals_reader;
+        ALTER TABLE store ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY zones ON store USING (zone > 0);
+        GRANT SELECT (store, qty) ON sale TO totals_reader; SET ROLE totals_reader"""
+    both(client, [as_reader, BY_REGION.format("sum(qty / zone)"), "TABLE regional"])
+    assert client.trace.totals == 2
+    with pytest.raises(psycopg2.errors.InsufficientPrivilege):
+        both(client, [as_reader, BY_REGION.format("sum(amount)")])
+
+
+def test_a_dimension_that_does_not_fit_is_grouped_by_its_key(client):
+    sql = "SELECT kind, sum(qty) FROM sale s JOIN person p ON p.id = s.buyer GROUP BY 1"
+    for limit, keys, rows in (2048, 3000, 3), (400, 0, 3000):
+        client.db.set({"lookupjoin.memory_limit": f"{limit}kB"})
+        client.check(sql)
+        (node,) = totals_nodes(client.db, sql)
+        assert (node["Lookup Keys Sent"], node["Lookup Rows Fetched"]) == (keys, rows)
+        assert node["Peak Memory Usage"] <= limit
+
+
+@pytest.mark.parametrize(
+    "key", ["store", "store::int2", "CASE WHEN store > 35 THEN 9000000000 ELSE store END"]
+)
+def test_dense_keys_go_as_subscripts(client, key):
+    sql = f"""SELECT t.region, count(*), count(DISTINCT qty) FROM sale
+        JOIN store t ON t.id = {key} AND t.zone <> 2 GROUP BY 1"""
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert "unnest" not in node["Remote Totals"][0]
+    assert node["Lookup Rows Fetched"] == 4
+
+
+def test_explain_shows_the_remote_query_without_values(client):
+    sql = BY_REGION.format("sum(qty * 4711) FILTER (WHERE s.code <> 'secret')")
+    for analyze in (False, True):
+        (node,) = totals_nodes(client.db, sql, analyze)
+        (remote,) = node["Remote Totals"]
+        assert "FROM remote.sale" in remote and "GROUP BY" in remote
+        assert "4711" not in remote and "secret" not in remote and "r1'" not in remote
+
+
+def test_a_table_that_is_known_to_be_small_gets_no_node(client):
+    client.db.run("BEGIN; ANALYZE old_sale")
+    sql = "SELECT count(*) FROM old_sale s JOIN store t ON t.id = s.store"
+    assert totals_nodes(client.db, sql)
+    assert not totals_nodes(client.db, f"{sql} WHERE s.id < 99")
+    client.db.run("ROLLBACK")
+
+
+def test_explain_alone_asks_nothing(client):
+    client.meter.reset()
+    assert totals_nodes(client.db, REGION_SUMS, analyze=False)
+    assert client.meter.read(client.db).requests == 0
+
+
+def test_advise_says_totals_where_they_would_be_sent(client):
+    advice = "SELECT read FROM lookupjoin.advise(%s)"
+    assert client.db.value(advice, REGION_SUMS) == "totals"
+    assert client.db.value(advice, LEFT_ALONE["unique key"]) != "totals"
+
+
+def test_the_setting_turns_totals_off_or_forces_them(client):
+    client.db.set({"lookupjoin.totals": "off"})
+    assert not totals_nodes(client.db, REGION_SUMS)
+    client.db.set({"lookupjoin.totals": "always"})
+    both(client, [LEFT_ALONE["few rows"]])
+    assert client.trace.totals == 1
+
+
+@pytest.mark.parametrize(
+    "setting, reason",
+    [
+        ("statement_timeout=400", "statement_timeout"),
+        ("array_nulls=off", "does not show"),
+    ],
+)
+def test_a_remote_setting_can_rule_totals_out(metered, setting, reason):
+    client = metered(
+        """CREATE TABLE remote.sale AS
+        SELECT n % 9 AS store FROM generate_series(1, 99000) n;
+        CREATE TABLE store (id) AS VALUES (1), (NULL); ANALYZE""",
+        settings=f"-c {setting}",
+    )
+    (node,) = totals_nodes(client.db, f"SELECT count(*) {JOINED}")
+    assert reason in node["Lookup Note"]
+
+
+SHARDED = "FROM sharded s JOIN store t ON t.id = s.store"
+
+
+@pytest.fixture
+def shards(client):
+    """A copy of the sales on four servers, whose sessions each have a name."""
+    admin = client.meter.admin
+    admin.run(
+        """CREATE TABLE remote.whole (LIKE remote.sale) PARTITION BY HASH (id);
+        CREATE TABLE sharded (LIKE remote.sale) PARTITION BY HASH (id)"""
+    )
+    for n in range(4):
+        bound = f"FOR VALUES WITH (MODULUS 4, REMAINDER {n})"
+        client.meter.add_server(f"shard{n}", application_name=f"shard{n}")
+        admin.run(
+            f"""CREATE TABLE remote.part{n} PARTITION OF remote.whole {bound};
+            CREATE FOREIGN TABLE part{n} PARTITION OF sharded {bound}
+                SERVER shard{n} OPTIONS (schema_name 'remote')"""
+        )
+    admin.run("INSERT INTO remote.whole TABLE remote.sale; ANALYZE remote.whole")
+    yield client
+    admin.run("DROP SERVER shard0, shard1, shard2, shard3 CASCADE")
+    admin.run("DROP TABLE sharded, remote.whole")
+
+
+def test_no_shard_sends_more_rows_than_there_are_groups(shards):
+    sql = f"""SELECT t.region, i.brand, count(*), avg(amount), sum(qty * weight)
+        {SHARDED} JOIN item i ON i.id = s.item GROUP BY 1, 2"""
+    expected, stock = shards.measure(sql, "off")
+    actual, load = shards.measure(sql)
+    assert_same_rows(actual, expected)
+    assert not harm(load, stock)
+    sent = shards.meter.admin.run(
+        r"SELECT rows FROM pg_stat_statements WHERE query ~ 'remote\.part\d.*GROUP BY'"
+    )
+    assert len(sent) == 4 and all(0 < rows <= len(expected) for (rows,) in sent)
+
+
+def test_shards_give_no_distinct_count_or_outer_join_of_their_own(shards):
+    shards.check(f"SELECT t.region, count(DISTINCT qty) {SHARDED} GROUP BY 1")
+    shards.check(
+        """SELECT t.region, count(*), count(s.id)
+        FROM store t LEFT JOIN sharded s ON s.store = t.id GROUP BY 1"""
+    )
+    assert shards.trace.totals == 2
+
+
+def test_shards_work_at_the_same_time(shards):
+    """The first waits for a lock, and meanwhile the others have all been asked."""
+    admin = shards.meter.admin
+    sql = f"SELECT count(*) {SHARDED}"
+    asked = """SELECT pg_stat_clear_snapshot(); SELECT count(*) = 4 FROM pg_stat_activity
+        WHERE application_name ~ '^shard' AND query ~ 'HAVING'"""
+    shards.db.run("BEGIN; SELECT lookupjoin.advise(%s)", sql)
+    admin.run("BEGIN; LOCK remote.part0")
+    with running(shards.db, sql) as query:
+        try:
+            wait_for(lambda: admin.value(asked))
+        finally:
+            admin.run("ROLLBACK")
+        assert query.result(30)[0][0] > 0
+    shards.db.run("ROLLBACK")
