@@ -232,6 +232,7 @@ def test_a_key_larger_than_the_cache_leaves_the_others_batched(client):
 @pytest.mark.parametrize("mode", ["auto", "cached"])
 def test_work_grows_evenly_across_the_memory_limit(client, mode):
     client.db.set({"lookupjoin.mode": mode, "lookupjoin.memory_limit": "1MB"})
+    client.db.set({"lookupjoin.totals": "off"})
     overflows = []
     for rows in range(8000, 28000, 800):
         join = "SELECT count(n) FROM many LEFT JOIN crowded c ON c.id = many.id"
@@ -246,6 +247,7 @@ def test_work_grows_evenly_across_the_memory_limit(client, mode):
 
 
 def test_one_hot_key_that_nearly_fills_the_cache(client):
+    client.db.set({"lookupjoin.totals": "off"})
     for limit in range(2000, 5000, 200):
         client.db.set({"lookupjoin.memory_limit": f"{limit}kB"})
         (node,) = client.db.lookup_nodes(

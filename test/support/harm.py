@@ -220,8 +220,14 @@ class Client:
         return load
 
     def check_node(self, sql):
-        """The same, for a statement in which a lookup join or a batch must run."""
-        before = self.trace.joins + self.trace.batches
+        """The same, for a statement in which a lookup join or a batch must run.
+
+        One that is answered by totals is checked again without them.
+        """
+        before, totals = self.trace.joins + self.trace.batches, self.trace.totals
         load = self.check(sql)
+        if self.trace.totals > totals:
+            self.db.set({"lookupjoin.totals": "off"})
+            return self.check_node(sql)
         assert self.trace.joins + self.trace.batches > before, "no node ran"
         return load
