@@ -35,6 +35,8 @@ TABLE history;
 -- A member keeps the columns that the query lacks.  Names may be in another case.
 SELECT * FROM load('customer', $$SELECT 'b' AS "CODE", 'Bern' AS "City"$$, as_of => date '2020-06-01');
 SELECT * FROM load('customer', $$SELECT 'b' AS code, '8' AS phone, 'Bonn' AS citty$$, as_of => '2020-06-02');
+CREATE TABLE misnamed (code text, citty text, reject_reason text);
+SELECT * FROM load('customer', 'SELECT code, citty FROM misnamed', as_of => '2020-06-02', rejects => 'misnamed');
 SELECT * FROM history WHERE code = 'b';
 
 -- Bad rows: without a table for them nothing is written, and with one all else is.
@@ -68,6 +70,12 @@ SELECT code, valid_to, latest FROM history WHERE valid_to IS NULL OR code = 'c';
 -- One that returns gets a new version, even if its row has the start of the old one.
 SELECT * FROM load('customer', $$SELECT code, city, valid_from FROM dim WHERE latest OR code = 'c'$$, true, date '2022-02-01');
 SELECT code, city, phone, valid_from, valid_to, latest FROM history WHERE code = 'c';
+
+-- Later complete loads correct that version too.
+BEGIN;
+SELECT * FROM load('customer', $$SELECT 'c' AS code, 'Graz' AS city, '2020-01-01' AS valid_from$$, true, date '2022-03-01');
+SELECT code, city, valid_from, valid_to FROM history WHERE code = 'c';
+ROLLBACK;
 
 -- Closed on the day of its start, a version is empty, and is used again if it returns that day.
 SELECT * FROM load('customer', $$SELECT unnest('{a,b}'::text[]) AS code$$, true, date '2022-02-01');
@@ -173,6 +181,8 @@ INSERT INTO rates VALUES ('a', 1, 1), ('a', 2, 2), ('b', 1, 1);
 SELECT create_lookup('rate', key => 'code', range => 'since, until', source => 'rates', writable => true, on_duplicate => 'last');
 SELECT * FROM load('rate', $$SELECT unnest('{a,b}'::text[]) AS code, 1 AS rate$$, as_of => 3);
 SELECT * FROM rates ORDER BY code, since;
+SELECT * FROM load('rate', $$SELECT 'b' AS code$$, true, 4);
+SELECT * FROM rates ORDER BY code, since;
 
 -- With a range that keeps no versions, each start is a row of its own.
 SELECT create_lookup('daily', key => 'code', range => 'since', source => 'rates', writable => true, columns => 'rate');
@@ -196,6 +206,11 @@ SELECT * FROM load('shop', $$SELECT * FROM (VALUES ('   Ab  ', 'new'), ('cd', 'o
 	as_of => 2, rejects => 'bad_codes');
 SELECT quote_literal(code), name, since, until FROM shops ORDER BY since, code;
 SELECT quote_literal(code) FROM bad_codes ORDER BY code COLLATE "C";
+CREATE TABLE doubled (code text PRIMARY KEY, v int);
+INSERT INTO doubled VALUES ('x', 1), ('X', 2);
+CREATE INDEX ON doubled (upper(code));
+SELECT create_lookup('double', key => 'code', source => 'doubled', writable => true, clean_key => 'upper');
+SELECT outcome(format($$SELECT load('double', 'SELECT ''x'' AS code, %s AS v')$$, v)) FROM generate_series(1, 3) v;
 CREATE TABLE tariffs (code text PRIMARY KEY, price int CHECK (price > 0));
 INSERT INTO tariffs VALUES ('4', 1), ('49', 2), ('493', 3);
 SELECT create_lookup('tariff', range => 'code', range_match => 'prefix', source => 'tariffs', writable => true);
@@ -253,6 +268,15 @@ RESET ROLE;
 GRANT DELETE ON own TO regress_loader;
 SET ROLE regress_loader;
 SELECT * FROM load('own', 'SELECT 3 AS k', true);
+DO $$
+DECLARE
+	context text;
+BEGIN
+	PERFORM load('own', 'SELECT g AS k, CASE g WHEN 7 THEN ''other'' END AS tenant FROM generate_series(3, 9) g');
+EXCEPTION WHEN insufficient_privilege THEN
+	GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+	RAISE NOTICE '%', substring(context, 'loading key.*');
+END $$;
 RESET ROLE;
 SELECT * FROM owned ORDER BY k;
 DROP OWNED BY regress_loader;

@@ -63,6 +63,14 @@ TABLE rate;
 CREATE FOREIGN TABLE short (k varchar(2), inferred boolean) SERVER lookupjoin OPTIONS (key 'k', lifetime 'session', inferred_flag 'inferred');
 SELECT get_or_infer(NULL::short, 'ab'), outcome($$SELECT get_or_infer(NULL::short, 'abc')$$);
 
+-- A number has a least value too.  A write that is skipped is no reason to try again.
+CREATE TABLE sized (k int, lo numeric, hi numeric, inferred boolean, PRIMARY KEY (k, lo));
+SELECT create_lookup('size', key => 'k', range => 'lo, hi', source => 'sized', writable => true, inferred_flag => 'inferred');
+SELECT get_or_infer(NULL::size, 1, 5);
+CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE TRIGGER skip BEFORE INSERT OR UPDATE ON sized FOR EACH ROW EXECUTE FUNCTION skip();
+SELECT outcome('SELECT end_version(NULL::size, 1, 5)'), outcome('SELECT get_or_infer(NULL::size, 2, 5)');
+
 -- Calls that make no sense.
 SELECT create_lookup('unmarked', key => 'code', range => 'valid_from, valid_to', source => 'dim', writable => true);
 SELECT create_lookup('fixed', key => 'code', range => 'valid_from, valid_to', source => 'dim');

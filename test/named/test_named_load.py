@@ -97,12 +97,18 @@ class Member:
     def load(self, rows, as_of):
         """Takes (since, city, phone) in order, and as_of if the load is complete."""
         self.phone = self.phone if self.versions else rows[0][2]
-        outcomes = [self.see(city, since) for since, city, _ in rows]
-        for since, city, _ in rows:
-            self.see(city, since)
-        since, city, phone = rows[-1]
-        if as_of and not self.at(as_of) and self.next_start(as_of) is None:
-            outcomes[-1], since = self.see(city, as_of), as_of
+        at_as_of = max((row for row in rows if as_of and row[0] <= as_of), default=None)
+        outcomes = []
+        for row in rows:
+            since, city, phone = row
+            outcomes.append(self.see(city, since))
+            held = row is at_as_of and self.at(as_of)
+            stale = row is rows[-1] and self.phone != phone and self.is_late(since)
+            if row is at_as_of and (not held or held.city != city or stale):
+                outcomes[-1] = min(outcomes[-1], self.see(city, as_of), key=COUNTS.index)
+                since = as_of
+        for row in rows:
+            self.see(row[1], row[0])
         if not self.is_late(since) and self.phone != phone:
             self.phone = phone
             outcomes[-1] = outcomes[-1].replace("unchanged", "overwritten")
@@ -434,6 +440,34 @@ def test_memory_limit_holds_at_ten_times_that(db):
         assert idle < db.value("SELECT last_value FROM peak") < idle + limit
 
 
+def test_memory_limit_holds_for_many_twins(db):
+    limit = 2 << 20
+    db.run(f"{TABLES}; {DIMENSION.format(f'memory_limit => {limit >> 10}')}; {MEASURE}")
+    db.run(load_call(many(1499), ", rejects => 'bad'"))
+    idle = db.value("SELECT last_value FROM peak")
+    feed = f"""SELECT 1499 AS code, repeat('x', 700) AS city, 2 AS since, g AS phone
+               FROM ({many(30000)}) many (g) UNION ALL SELECT 2998, '', 2, 0"""
+    assert db.run(load_call(feed, ", rejects => 'bad'")) == [(1, 0, 0, 0, 0, 30000)]
+    assert db.value("SELECT count(DISTINCT phone) FROM bad") == 30000
+    assert idle < db.value("SELECT last_value FROM peak") < idle + limit
+
+
+def test_members_that_wait_for_others_are_written(db):
+    """Whatever chunks they fall in: here, for a unique value and for a parent."""
+    db.run(
+        f"""{TABLES}; CREATE TABLE plain (code int PRIMARY KEY, mail int UNIQUE,
+                                          parent int REFERENCES plain);
+        INSERT INTO plain SELECT g, g FROM generate_series(991, 1000) g;
+        SELECT lookupjoin.create_lookup('customer', key => 'code', source => 'plain',
+                                        writable => true, memory_limit => '64kB')"""
+    )
+    feed = """SELECT g AS code, CASE WHEN g <= 10 THEN 990 + g ELSE g END AS mail,
+                     CASE WHEN g % 100 = 0 AND g < 900 THEN g + 100 END AS parent
+              FROM generate_series(1, 900) g"""
+    assert db.run(load_call(feed, ", true")) == [(900, 0, 0, 0, 10, 0)]
+    assert db.run("TABLE plain ORDER BY 1") == db.run(feed)
+
+
 def test_a_foreign_query_with_bad_rows(db):
     """Its scan is open while subtransactions fail, and rejects go to its server."""
     db.run(f"{TABLES}; {DIMENSION.format(CONFIRMED)}")
@@ -487,3 +521,14 @@ def test_a_few_rows_ask_for_their_members(db):
         (0, 55, 0, 55, 0, 0)
     ]
     assert db.run("SELECT requests, rows_fetched FROM lookupjoin.stats") == [(4, 100)]
+
+
+def test_a_few_rows_without_versions_ask_by_key_and_start(db):
+    db.run(
+        f"""{TABLES}; INSERT INTO dim (code, since)
+            SELECT g % 10, g FROM generate_series(1, 30000) g; ANALYZE dim;
+        SELECT lookupjoin.create_lookup('customer', key => 'code', range => 'since',
+            source => 'dim', writable => true, columns => 'city, phone')"""
+    )
+    assert db.run(load_call(many(3))) == [(2, 0, 1, 0, 0, 0)]
+    assert db.value("SELECT rows_fetched FROM lookupjoin.stats") == 1

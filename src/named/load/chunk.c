@@ -1,12 +1,12 @@
 /*
  * chunk.c
  *		Writes a chunk of the members of a load, and finds the rows that the table
- *refuses.
+ *		refuses.
  *
  * A chunk is written in one subtransaction.  If that fails on some row's values, it is
- *halved down to the first member that fails, and so then are that member's rows.  All the
- *work of a failed run is lost.  So the next run is half as long as the way to that member
- *was, and runs double in length from there.
+ * halved down to the first member that fails, and so then are that member's rows.  All
+ * the work of a failed run is lost.  So the next run is half as long as the way to that
+ * member was, and runs double in length from there.
  */
 #include "postgres.h"
 
@@ -43,7 +43,6 @@ compare_versions(const void *a, const void *b, void *job)
 							 *(LjValues *) lfirst((const ListCell *) b));
 }
 
-/* With no snapshot, as the latest that the transaction may see. */
 static List *
 read_member(LjLoadJob *job, const LjMember *member, Snapshot snapshot)
 {
@@ -70,7 +69,10 @@ are_same_versions(const LjLoadJob *job, const List *a, const List *b)
 	return true;
 }
 
-/* Above READ COMMITTED, the snapshot may be older than the lock. */
+/*
+ * Above READ COMMITTED, the snapshot that writes may not show the versions that were
+ * read.
+ */
 static void
 check_snapshot(const Run *run)
 {
@@ -90,7 +92,7 @@ check_snapshot(const Run *run)
 
 		if (member->is_written && !member->is_trial &&
 			!are_same_versions(job, member->versions,
-							   read_member(job, member, GetLatestSnapshot())))
+							   read_member(job, member, GetTransactionSnapshot())))
 			lj_report_unseen_write(job->lookup, member->key);
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(job->scratch);
@@ -112,7 +114,10 @@ write_run(void *arg)
 	lj_writes_make(run->job, &writes);
 }
 
-/* Returns an error that is the fault of some row, or NULL.  Any other is raised. */
+/*
+ * Returns an error that some row has caused, or NULL.  A policy's is one, but rejects
+ * none.
+ */
 static ErrorData *
 attempt(Run *run)
 {
@@ -124,7 +129,8 @@ attempt(Run *run)
 	MemoryContextSwitchTo(old);
 	if (error == NULL)
 		MemoryContextDelete(context);
-	else if (!lj_is_fault_of_row(error, false))
+	else if (!lj_is_fault_of_row(error, false) &&
+			 error->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
 		ReThrowError(error);
 	return error;
 }
@@ -145,13 +151,16 @@ attempt_member(LjLoadJob *job, LjMember *member)
 static void
 count_member(LjLoadJob *job, const LjMember *member)
 {
+	job->has_written |= member->is_written;
 	job->counts[LJ_CLOSED] += member->is_absent && member->is_written;
 	foreach_ptr(const LjIncoming, incoming, member->rows)
 		lj_count_incoming(job, incoming);
 }
 
-/* Those that the rules need for some rows: from the first row on, up to the next, and the
- * last. */
+/*
+ * Those that the rules need for some rows: from the first row on, up to the next, and the
+ * last.
+ */
 static List *
 versions_around(const LjLoadJob *job, const List *versions, const List *rows)
 {
@@ -203,7 +212,10 @@ try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
 	has_failed = error->sqlerrcode != TRIAL_HAS_PASSED;
 	MemoryContextSwitchTo(outer);
 	if (has_failed && !lj_is_fault_of_row(error, false))
+	{
+		lj_name_member(job, member, error);
 		ReThrowError(error);
+	}
 	if (has_failed && to - from == 1)
 		((LjIncoming *) linitial(part.rows))->reason = lj_reason_of(job, error, -1);
 	MemoryContextDelete(context);
@@ -232,14 +244,15 @@ write_good_rows(LjLoadJob *job, const LjMember *member)
 	return good.rows != NIL ? attempt_member(job, &good) : NULL;
 }
 
-/* Another transaction may have written it since it was read, as put() and plain SQL can.
+/*
+ * Another transaction may have written it since it was read, as put() and plain SQL can.
  */
 static ErrorData *
 catch_up(LjLoadJob *job, LjMember *member, ErrorData *error)
 {
 	while (error != NULL)
 	{
-		List *versions = read_member(job, member, NULL);
+		List *versions = read_member(job, member, GetLatestSnapshot());
 
 		if (are_same_versions(job, versions, member->versions))
 			break;
@@ -249,32 +262,65 @@ catch_up(LjLoadJob *job, LjMember *member, ErrorData *error)
 	return error;
 }
 
-/* For a member that has failed by itself.  An absent one has no row to put aside. */
+static bool
+postpone_row(void *arg, Datum *values, bool *nulls)
+{
+	LjLoadJob *job = arg;
+
+	lj_sort_put(job, job->postponed, (LjValues){values, nulls}, LJ_ROW_INCOMING);
+	return true;
+}
+
+static void
+postpone(LjLoadJob *job, const LjMember *member)
+{
+	if (job->postponed == NULL)
+		job->postponed = lj_sort_begin(job, LJ_POSTPONED_SHARE);
+	foreach_ptr(LjValues, version, member->versions)
+		lj_sort_put(job, job->postponed, *version, LJ_ROW_STORED);
+	foreach_ptr(const LjIncoming, incoming, member->rows)
+		lj_with_twins(job, incoming, postpone_row, job);
+}
+
+/* Rejects those of a member's rows that fail.  An absent one has no row to put aside. */
+static void
+give_up(LjLoadJob *job, LjMember *member, ErrorData *error)
+{
+	const char *reason;
+
+	if (job->rejects != NULL && list_length(member->rows) > 1 &&
+		(error = write_good_rows(job, member)) == NULL)
+		return;
+	lj_name_member(job, member, error);
+	if (member->is_absent || !lj_is_fault_of_row(error, false))
+		ReThrowError(error);
+	reason = lj_reason_of(job, error, -1);
+	foreach_ptr(LjIncoming, incoming, member->rows)
+		if (incoming->reason == NULL)
+			incoming->reason = reason;
+	member->is_written = false;
+}
+
+/* For a member that has failed by itself. */
 static void
 mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 {
 	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(error));
 
 	error = catch_up(job, member, error);
-	if (error != NULL && job->rejects != NULL && list_length(member->rows) > 1)
-		error = write_good_rows(job, member);
-	if (error != NULL)
+	if (error != NULL && job->may_postpone && lj_may_depend_on_others(job, error))
+		postpone(job, member);
+	else
 	{
-		const char *reason;
-
-		lj_name_member(job, member, error);
-		if (member->is_absent)
-			ReThrowError(error);
-		reason = lj_reason_of(job, error, -1);
-		foreach_ptr(LjIncoming, incoming, member->rows)
-			if (incoming->reason == NULL)
-				incoming->reason = reason;
+		if (error != NULL)
+			give_up(job, member, error);
+		count_member(job, member);
 	}
-	count_member(job, member);
 	MemoryContextSwitchTo(old);
 }
 
-/* Writes members up to the first that fails, which is mended.  Returns where it stopped.
+/*
+ * Writes members up to the first that fails, which is mended.  Returns where it stopped.
  */
 static int
 write_until_fault(Run run)

@@ -5,20 +5,19 @@
  * The incoming rows go into a hash table, past which the lookup's rows are read once.  A
  * member is "settled" if it has one incoming row, which repeats its open version, and all
  * its other versions have ended before that row.  The rows and versions of any other
- *member go to the sort.  Versions that have ended wait in a stash until that is known.
+ * member go to the sort.  Versions that have ended wait in a stash until that is known.
  *
  * This only saves work.  If the incoming rows do not fit in memory, all of them are
- *sorted with all the versions, and the rules come to the same.
+ * sorted with all the versions, and the rules come to the same.
  */
 #include "postgres.h"
 
 #include <math.h>
 
 #include "access/xact.h"
-#include "catalog/pg_collation.h"
-#include "parser/parse_oper.h"
 #include "utils/snapmgr.h"
 
+#include "named/catalog/source_query.h"
 #include "named/load/job.h"
 #include "named/rows/holding.h"
 
@@ -37,72 +36,6 @@ typedef struct Reading
 	LjRef last;
 	bool has_overlap; /* has any row got both marks? */
 } Reading;
-
-static void
-report_full(const LjLoadJob *job)
-{
-	ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg("the load of lookup \"%s\" exceeds its memory limit",
-				   job->definition->name),
-			errhint("Raise its option \"memory_limit\", or set \"spill\" to true."));
-}
-
-/* By member and start.  Text that is equal only if its bytes are needs no collation. */
-static void
-begin_sort(LjLoadJob *job, int share)
-{
-	MemoryContext old = MemoryContextSwitchTo(job->context);
-	int count = job->definition->nidentity;
-	AttrNumber columns[LJ_MAX_KEY_COLUMNS];
-	Oid operators[LJ_MAX_KEY_COLUMNS];
-	Oid collations[LJ_MAX_KEY_COLUMNS];
-	bool nulls_first[LJ_MAX_KEY_COLUMNS];
-
-	for (int i = 0; i < count; i++)
-	{
-		Form_pg_attribute column = lj_column(job->definition, i);
-		LjKeyKind kind = job->shape->identity->columns[i].kind;
-		bool by_bytes = i < job->definition->nkeys && OidIsValid(column->attcollation) &&
-						(kind == LJ_KEY_VARLENA || kind == LJ_KEY_PADDED);
-
-		get_sort_group_operators(column->atttypid, true, false, false, &operators[i],
-								 NULL, NULL, NULL);
-		columns[i] = (AttrNumber) (i + 1);
-		collations[i] = by_bytes ? C_COLLATION_OID : column->attcollation;
-		nulls_first[i] = true;
-	}
-	job->sort = tuplesort_begin_heap(job->desc, count, columns, operators, collations,
-									 nulls_first, (int) (lj_job_share(job, share) / 1024),
-									 NULL, TUPLESORT_NONE);
-	MemoryContextSwitchTo(old);
-}
-
-static uint64
-sort_disk_bytes(const LjLoadJob *job)
-{
-	TuplesortInstrumentation usage;
-
-	tuplesort_get_stats(job->sort, &usage);
-	return usage.spaceType == SORT_SPACE_TYPE_DISK ? Max(usage.spaceUsed, 1) * 1024 : 0;
-}
-
-/* A stored row has only the stored columns. */
-static void
-sort_row(LjLoadJob *job, LjValues row, LjRowKind kind)
-{
-	TupleTableSlot *slot = ExecClearTuple(job->unsorted);
-	int count = kind == LJ_ROW_STORED ? job->shape->ncolumns : job->desc->natts;
-
-	memcpy(slot->tts_values, row.values, count * sizeof(Datum));
-	memcpy(slot->tts_isnull, row.nulls, count);
-	memset(slot->tts_isnull + count, true, job->desc->natts - count);
-	slot->tts_values[lj_kind_column(job)] = Int32GetDatum(kind);
-	slot->tts_isnull[lj_kind_column(job)] = false;
-	tuplesort_puttupleslot(job->sort, ExecStoreVirtualTuple(slot));
-	job->nsorted += kind == LJ_ROW_INCOMING;
-	if (!lj_shape_may_spill(job->shape) && sort_disk_bytes(job) > 0)
-		report_full(job);
-}
 
 static inline int
 marks_of(const LjLoadJob *job, const LjRow *row)
@@ -128,7 +61,7 @@ sort_incoming(LjLoadJob *job, bool even_settled)
 			continue;
 		}
 		lj_row_deform(job->layout, held, job->desc->natts, row.values, row.nulls);
-		sort_row(job, row, marks & KIND_MASK);
+		lj_sort_put(job, job->sort, row, marks & KIND_MASK);
 	}
 	MemoryContextDelete(job->memory.context);
 	job->incoming = NULL;
@@ -142,12 +75,12 @@ lj_compare_begin(LjLoadJob *job)
 	lj_memory_init(&job->memory, job->context, lj_job_share(job, LJ_INPUT_SHARE), false);
 	job->incoming =
 		lj_table_create(&job->memory, job->member_key, LJ_LOOKUP, job->layout);
-	job->unsorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsVirtual);
-	job->sorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsMinimalTuple);
 }
 
-/* The table is given up a little before it is full, which depends on the order of its
- * rows. */
+/*
+ * The table is given up a little before it is full, which depends on the order of its
+ * rows.
+ */
 void
 lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind)
 {
@@ -160,11 +93,11 @@ lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind)
 	if (table != NULL && (!is_held || table->bytes + table->nrows * 2 * sizeof(LjSlot) >
 										  job->memory.limit - job->memory.limit / 8))
 	{
-		begin_sort(job, LJ_INPUT_SHARE);
+		job->sort = lj_sort_begin(job, LJ_INPUT_SHARE);
 		sort_incoming(job, true);
 	}
 	if (!is_held)
-		sort_row(job, row, kind);
+		lj_sort_put(job, job->sort, row, kind);
 }
 
 static bool
@@ -195,9 +128,7 @@ keep_history(Reading *reading, LjValues version, LjRef group)
 	memset(row.nulls + count, true, job->desc->natts - count);
 	row.values[lj_kind_column(job)] = Int32GetDatum((int32) group);
 	row.nulls[lj_kind_column(job)] = false;
-	lj_stash_add(reading->history, row.values, row.nulls);
-	if (reading->history->table->pager != NULL && !lj_shape_may_spill(job->shape))
-		report_full(job);
+	lj_job_stash(job, reading->history, row);
 }
 
 static inline void
@@ -209,19 +140,19 @@ compare_version(Reading *reading, LjValues version, LjRef group)
 
 	if (held->next != group || (marks & KIND_MASK) != LJ_ROW_INCOMING)
 	{
-		sort_row(job, version, LJ_ROW_STORED);
+		lj_sort_put(job, job->sort, version, LJ_ROW_STORED);
 		return;
 	}
 	lj_row_deform(job->layout, held, job->shape->ncolumns, reading->row.values,
 				  reading->row.nulls);
-	if (repeats(job, reading->row, version))
+	if (!(marks & REPEATS) && repeats(job, reading->row, version))
 		marks |= REPEATS;
 	else if (is_history(job, reading->row, version))
 		keep_history(reading, version, group);
 	else
 	{
 		marks |= CONTESTED;
-		sort_row(job, version, LJ_ROW_STORED);
+		lj_sort_put(job, job->sort, version, LJ_ROW_STORED);
 	}
 	lj_row_set(job->layout, held, lj_kind_column(job), Int32GetDatum(marks));
 	reading->has_overlap |= (marks & REPEATS) && (marks & CONTESTED);
@@ -242,7 +173,7 @@ compare_block(Reading *reading)
 		if (groups[i] > reading->after && groups[i] <= reading->last)
 			compare_version(reading, lj_block_row(block, i), groups[i]);
 		else if (job->closes)
-			sort_row(job, lj_block_row(block, i), LJ_ROW_STORED);
+			lj_sort_put(job, job->sort, lj_block_row(block, i), LJ_ROW_STORED);
 	MemoryContextSwitchTo(old);
 	lj_block_reset(block);
 }
@@ -257,7 +188,7 @@ take_version(void *arg, Datum *values, bool *nulls)
 	if (lj_key_is_void(job->member_key, nulls))
 		return true;
 	if (job->incoming == NULL)
-		sort_row(job, (LjValues){values, nulls}, LJ_ROW_STORED);
+		lj_sort_put(job, job->sort, (LjValues){values, nulls}, LJ_ROW_STORED);
 	else if (lj_block_add(&reading->block, values, nulls))
 		compare_block(reading);
 	return true;
@@ -318,12 +249,16 @@ read_source(LjSource *source, Snapshot snapshot, void *arg)
 {
 	Reading *reading = arg;
 	LjLoadJob *job = reading->job;
-	double scanned = source->traffic.scanned;
 	bool by_key =
-		job->incoming != NULL && !job->closes && job->member_key == source->key &&
+		job->incoming != NULL && !job->closes &&
 		(double) job->incoming->nrows * LJ_LOCAL_KEY_PRICE * LJ_LOCAL_ROWS_PER_REMOTE <
 			job->progress.total;
+	double scanned;
 
+	if (by_key && source->key != job->member_key)
+		source = lj_origin_make_source(job->lookup, job->member_key,
+									   lj_build_source_query(job->definition, false));
+	scanned = source->traffic.scanned;
 	lj_progress_report(&job->progress);
 	while (by_key && lj_source_filters(source) &&
 		   source->traffic.scanned - scanned < job->progress.total)
@@ -357,6 +292,7 @@ read_simple(Reading *reading)
 		compare_block(reading);
 }
 
+/* As they are now, whatever the isolation level: see check_snapshot() in chunk.c. */
 static void
 read_versions(Reading *reading)
 {
@@ -371,8 +307,7 @@ read_versions(Reading *reading)
 	else
 	{
 		CommandCounterIncrement();
-		lj_origin_read(job->lookup, GetTransactionSnapshot(), false, read_source,
-					   reading);
+		lj_origin_read(job->lookup, GetLatestSnapshot(), false, read_source, reading);
 	}
 }
 
@@ -387,7 +322,7 @@ sort_history(Reading *reading)
 		LjRef group = (LjRef) DatumGetInt32(row.values[lj_kind_column(job)]);
 
 		if (!(marks_of(job, lj_table_resident(job->incoming, group)) & REPEATS))
-			sort_row(job, row, LJ_ROW_STORED);
+			lj_sort_put(job, job->sort, row, LJ_ROW_STORED);
 	}
 }
 
@@ -397,12 +332,9 @@ settle_members(Reading *reading)
 {
 	LjLoadJob *job = reading->job;
 
-	begin_sort(job, LJ_SORT_SHARE);
+	job->sort = lj_sort_begin(job, LJ_SORT_SHARE);
 	lj_table_index_complete(job->incoming);
-	reading->history =
-		lj_stash_create(job->context, lj_job_share(job, LJ_HISTORY_SHARE),
-						CurrentResourceOwner, job->member_key, LJ_LOOKUP, job->layout);
-	reading->history->table->unindexed = true;
+	reading->history = lj_job_create_stash(job, LJ_HISTORY_SHARE);
 	read_versions(reading);
 	if (reading->has_overlap)
 		tuplesort_reset(job->sort);
@@ -424,22 +356,4 @@ lj_compare_finish(LjLoadJob *job)
 	if (job->incoming == NULL || !settle_members(&reading))
 		read_versions(&reading);
 	MemoryContextDelete(reading.block.context);
-	tuplesort_performsort(job->sort);
-	lj_count(LJ_SPILLED_BYTES, sort_disk_bytes(job));
-}
-
-/* Gets the next sorted row, which is good until the next call.  The last ends the sort.
- */
-bool
-lj_compare_next(LjLoadJob *job, LjValues *row, LjRowKind *kind)
-{
-	if (!tuplesort_gettupleslot(job->sort, true, false, job->sorted, NULL))
-	{
-		tuplesort_end(job->sort);
-		return false;
-	}
-	slot_getallattrs(job->sorted);
-	*row = (LjValues){job->sorted->tts_values, job->sorted->tts_isnull};
-	*kind = DatumGetInt32(row->values[lj_kind_column(job)]);
-	return true;
 }

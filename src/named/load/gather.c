@@ -2,8 +2,13 @@
  * gather.c
  *		Makes members of the sorted rows of a load, and chunks of those.
  *
- * Rows with one key and start are "twins".  If their values agree, one stands for all. If
- * not, all are rejected, since only their order could say which is right.
+ * Rows with one key and start are "twins".  If their values agree, one stands for all.
+ * If not, all are rejected, since only their order could say which is right.  A blank key
+ * can have any number of them, so they wait in a stash.
+ *
+ * A member may fail only because another has yet to be written, as when it takes over a
+ * unique value.  It is then postponed to another round, for as long as the rounds write
+ * anything.
  */
 #include "postgres.h"
 
@@ -13,8 +18,11 @@
 #include "named/load/job.h"
 #include "shorthand.h"
 
-/* For its member and its list. */
+/* For a member, or for a row's place in a list. */
 #define ROW_OVERHEAD 128
+
+/* A chain of members that each wait for the next takes a round for each. */
+#define MOST_ROUNDS 32
 
 /* The rows of the sort, on their way to be members. */
 typedef struct Gathering
@@ -25,39 +33,23 @@ typedef struct Gathering
 	Size bytes;		  /* that the chunk takes, roughly */
 } Gathering;
 
-static inline LjIncoming *
-nth_row(const List *rows, int n)
+/* In one allocation. */
+static LjIncoming *
+copy_sorted(const LjLoadJob *job, LjValues sorted)
 {
-	return list_nth(rows, n);
-}
+	int count = job->desc->natts;
+	Size size = lj_row_measure(job->layout, sorted.values, sorted.nulls);
+	LjIncoming *copy =
+		palloc(sizeof(LjIncoming) + size + count * (sizeof(Datum) + sizeof(bool)));
+	LjRow *row = (LjRow *) (copy + 1);
+	Datum *values = (Datum *) ((char *) row + size);
 
-/* The first column in which some twins differ, or -1. */
-static int
-find_disagreement(const LjLoadJob *job, const List *rows, int from, int to)
-{
-	for (int column = -1; (column = bms_next_member(job->rules.compared, column)) >= 0;)
-		for (int i = from + 1; i < to; i++)
-			if (lj_rules_differ(&job->rules, column, nth_row(rows, from)->row,
-								nth_row(rows, i)->row))
-				return column;
-	return -1;
-}
-
-static void
-reject_twins(LjLoadJob *job, const List *rows, int from, int to, int column)
-{
-	LjValues first = nth_row(rows, from)->row;
-	const char *reason =
-		psprintf("column \"%s\": the query has rows with different values for key %s",
-				 NameStr(lj_column(job->definition, column)->attname),
-				 lj_describe_identity(job->definition, first.values, first.nulls));
-
-	if (job->rejects == NULL)
-		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION), errmsg("%s", reason),
-				errhint(LJ_REJECTS_HINT));
-	for (int i = from; i < to; i++)
-		lj_reject_row(job, nth_row(rows, i)->row, reason);
-	lj_progress_advance(&job->progress, to - from);
+	*copy = (LjIncoming){{values, (bool *) (values + count)},
+						 .first_twin = job->twins.stash->table->nrows,
+						 .disputed = -1};
+	lj_row_form(job->layout, sorted.values, sorted.nulls, row, size);
+	lj_row_deform(job->layout, row, count, copy->row.values, copy->row.nulls);
+	return copy;
 }
 
 /* Twins that agree may still differ in audit columns, or as 1.0 and 1.00 do. */
@@ -78,52 +70,73 @@ is_preferred(const LjLoadJob *job, LjValues a, LjValues b)
 	return false;
 }
 
-static LjIncoming *
-merge_twins(const LjLoadJob *job, const List *rows, int from, int to)
+/* Notes where two twins differ.  Returns whether the new one is to stand for both. */
+static bool
+compare_twins(const LjLoadJob *job, LjIncoming *chosen, LjValues twin)
 {
-	LjIncoming *chosen = nth_row(rows, from);
+	MemoryContext old = MemoryContextSwitchTo(job->scratch);
+	bool replaces;
 
-	for (int i = from + 1; i < to; i++)
-		if (is_preferred(job, nth_row(rows, i)->row, chosen->row))
-			chosen = nth_row(rows, i);
-	for (int i = from; i < to; i++)
-		if (nth_row(rows, i) != chosen)
-			chosen->twins = lappend(chosen->twins, &nth_row(rows, i)->row);
-	return chosen;
+	for (int i = -1;
+		 (i = bms_next_member(job->rules.compared, i)) >= 0 && i != chosen->disputed;)
+		if (lj_rules_differ(&job->rules, i, chosen->row, twin))
+		{
+			chosen->disputed = i;
+			break;
+		}
+	replaces = is_preferred(job, twin, chosen->row);
+	MemoryContextSwitchTo(old);
+	MemoryContextReset(job->scratch);
+	return replaces;
 }
 
-/* Leaves a member one row for each start. */
-static List *
-resolve_twins(LjLoadJob *job, List *rows)
+/* Of the member's latest row. */
+static void
+add_twin(const LjLoadJob *job, LjMember *member, LjValues twin)
 {
-	List *resolved = NIL;
+	LjIncoming *chosen = llast(member->rows);
+	LjIncoming *successor;
 
-	if (list_length(rows) < 2)
-		return rows;
-	for (int from = 0, to = 0; from < list_length(rows); from = to)
+	chosen->ntwins++;
+	if (!compare_twins(job, chosen, twin))
 	{
-		int column;
-
-		while (to < list_length(rows) &&
-			   (!job->versioned || lj_order_by_start(job, nth_row(rows, from)->row,
-													 nth_row(rows, to)->row) == 0))
-			to++;
-		if ((column = find_disagreement(job, rows, from, to)) >= 0)
-			reject_twins(job, rows, from, to, column);
-		else
-			resolved = lappend(resolved, merge_twins(job, rows, from, to));
+		lj_job_stash(job, job->twins.stash, twin);
+		return;
 	}
-	return resolved;
+	lj_job_stash(job, job->twins.stash, chosen->row);
+	successor = copy_sorted(job, twin);
+	successor->disputed = chosen->disputed;
+	successor->ntwins = chosen->ntwins;
+	successor->first_twin = chosen->first_twin;
+	member->key = successor->row;
+	llast(member->rows) = successor;
+	pfree(chosen);
+}
+
+static void
+reject_twins(LjLoadJob *job, LjIncoming *incoming)
+{
+	incoming->reason = psprintf(
+		"column \"%s\": the query has rows with different values for key %s",
+		NameStr(lj_column(job->definition, incoming->disputed)->attname),
+		lj_describe_identity(job->definition, incoming->row.values, incoming->row.nulls));
+	if (job->rejects == NULL)
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("%s", incoming->reason), errhint(LJ_REJECTS_HINT));
+	lj_count_incoming(job, incoming);
 }
 
 static void
 write_chunk(Gathering *gathering)
 {
-	if (gathering->job->screen != NULL)
-		lj_screen_members(gathering->job->screen, gathering->members);
-	lj_write_chunk(gathering->job, gathering->members);
+	LjLoadJob *job = gathering->job;
+
+	if (job->screen != NULL)
+		lj_screen_members(job->screen, gathering->members);
+	lj_write_chunk(job, gathering->members);
 	gathering->members = NIL;
 	gathering->bytes = 0;
+	lj_stash_reset(job->twins.stash);
 	MemoryContextReset(CurrentMemoryContext);
 }
 
@@ -132,8 +145,19 @@ end_member(Gathering *gathering)
 {
 	LjLoadJob *job = gathering->job;
 	LjMember *member = gathering->member;
+	ListCell *cell;
 
-	member->rows = resolve_twins(job, member->rows);
+	foreach(cell, member->rows)
+	{
+		LjIncoming *incoming = lfirst(cell);
+
+		gathering->bytes += GetMemoryChunkSpace(incoming) + ROW_OVERHEAD;
+		if (incoming->disputed >= 0)
+		{
+			reject_twins(job, incoming);
+			member->rows = foreach_delete_current(member->rows, cell);
+		}
+	}
 	if (member->rows != NIL || (job->closes && member->is_absent))
 		gathering->members = lappend(gathering->members, member);
 	gathering->member = NULL;
@@ -141,48 +165,59 @@ end_member(Gathering *gathering)
 		write_chunk(gathering);
 }
 
-/* In one allocation. */
-static LjIncoming *
-copy_sorted(Gathering *gathering, LjValues sorted)
-{
-	const LjLoadJob *job = gathering->job;
-	int count = job->desc->natts;
-	Size size = lj_row_measure(job->layout, sorted.values, sorted.nulls);
-	LjRow *row =
-		palloc(size + sizeof(LjIncoming) + count * (sizeof(Datum) + sizeof(bool)));
-	LjIncoming *copy = (LjIncoming *) ((char *) row + size);
-	Datum *values = (Datum *) (copy + 1);
-
-	gathering->bytes += GetMemoryChunkSpace(row) + ROW_OVERHEAD;
-	*copy = (LjIncoming){{values, (bool *) (values + count)}};
-	lj_row_form(job->layout, sorted.values, sorted.nulls, row, size);
-	lj_row_deform(job->layout, row, count, copy->row.values, copy->row.nulls);
-	return copy;
-}
-
 static void
 gather(Gathering *gathering, LjValues sorted, LjRowKind kind)
 {
 	LjLoadJob *job = gathering->job;
-	LjIncoming *copy;
 	LjMember *member;
+	LjIncoming *copy;
 
 	if (gathering->member != NULL &&
 		!lj_have_one_key(job, gathering->member->key, sorted))
 		end_member(gathering);
-	copy = copy_sorted(gathering, sorted);
 	if (gathering->member == NULL)
 	{
+		gathering->bytes += ROW_OVERHEAD;
 		gathering->member = palloc0(sizeof(LjMember));
-		gathering->member->key = copy->row;
 		gathering->member->is_absent = true;
 	}
 	member = gathering->member;
 	member->is_absent &= kind == LJ_ROW_STORED;
-	if (kind == LJ_ROW_STORED)
-		member->versions = lappend(member->versions, &copy->row);
-	else if (kind == LJ_ROW_INCOMING)
+	if (kind == LJ_ROW_INCOMING && member->rows != NIL &&
+		(!job->versioned ||
+		 lj_order_by_start(job, ((LjIncoming *) llast(member->rows))->row, sorted) == 0))
+	{
+		add_twin(job, member, sorted);
+		return;
+	}
+	if (kind == LJ_ROW_REJECTED && member->key.values != NULL)
+		return;
+	copy = copy_sorted(job, sorted);
+	member->key = copy->row;
+	if (kind == LJ_ROW_INCOMING)
 		member->rows = lappend(member->rows, copy);
+	else if (kind == LJ_ROW_STORED)
+	{
+		member->versions = lappend(member->versions, &copy->row);
+		gathering->bytes += GetMemoryChunkSpace(copy) + ROW_OVERHEAD;
+	}
+}
+
+static void
+write_round(LjLoadJob *job)
+{
+	Gathering gathering = {job};
+	LjValues row;
+	LjRowKind kind;
+
+	while (lj_sort_next(job, &row, &kind))
+	{
+		CHECK_FOR_INTERRUPTS();
+		gather(&gathering, row, kind);
+	}
+	if (gathering.member != NULL)
+		end_member(&gathering);
+	write_chunk(&gathering);
 }
 
 void
@@ -193,20 +228,20 @@ lj_write_sorted(LjLoadJob *job)
 		job->context, "lookupjoin chunk", 0, ALLOCSET_SMALL_INITSIZE,
 		MAXALIGN(Max(block, ALLOCSET_SMALL_MAXSIZE)));
 	MemoryContext old = MemoryContextSwitchTo(context);
-	Gathering gathering = {job};
-	LjValues row;
-	LjRowKind kind;
 
+	job->twins.stash = lj_job_create_stash(job, LJ_TWINS_SHARE);
 	lj_progress_start(&job->progress, lj_named_subject(job->lookup), LJ_PHASE_WRITING,
 					  (double) job->nsorted);
-	while (lj_compare_next(job, &row, &kind))
+	for (int round = 1; job->sort != NULL; round++)
 	{
-		CHECK_FOR_INTERRUPTS();
-		gather(&gathering, row, kind);
+		job->may_postpone = round == 1 || (job->has_written && round < MOST_ROUNDS);
+		job->has_written = false;
+		job->postponed = NULL;
+		lj_sort_perform(job);
+		write_round(job);
+		job->sort = job->postponed;
 	}
-	if (gathering.member != NULL)
-		end_member(&gathering);
-	write_chunk(&gathering);
+	lj_stash_destroy(&job->twins.stash);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
 }

@@ -118,10 +118,10 @@ warn_of_misnaming(const LjLoadJob *job, TupleDesc query, const Bitmapset *used,
 }
 
 static void
-match_columns(Input *input, TupleDesc query, const Bitmapset *rejects_use)
+match_columns(Input *input, TupleDesc query)
 {
 	LjLoadJob *job = input->job;
-	Bitmapset *used = bms_copy(rejects_use);
+	Bitmapset *used = NULL;
 	Bitmapset *omitted = NULL;
 	Bitmapset *missing;
 
@@ -251,6 +251,8 @@ lay_out_rows(Input *input, TupleDesc query, int width)
 	job->desc = CreateTemplateTupleDesc(width);
 	for (int i = 0; i < width; i++)
 		TupleDescInitEntry(job->desc, i + 1, NULL, types[i], -1, 0);
+	job->unsorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsVirtual);
+	job->sorted = MakeSingleTupleTableSlot(job->desc, &TTSOpsMinimalTuple);
 	input->row = lj_job_create_row(job);
 	lj_block_init(&input->block, job,
 				  lj_layout_create(width, list_types(input, query, width, false)));
@@ -268,7 +270,7 @@ start_input(DestReceiver *receiver, int operation, TupleDesc query)
 	input->field_of[lj_kind_column(job)] = -1;
 	if (job->rejects != NULL)
 		rejects_use = lj_rejects_prepare(job->rejects, job->rejects_relid, query);
-	match_columns(input, query, rejects_use);
+	match_columns(input, query);
 	plan_steps(input, query);
 	lay_out_rows(input, query, keep_for_rejects(input, query, rejects_use));
 	lj_compare_begin(job);
@@ -333,12 +335,9 @@ take_row(Input *input, LjValues row)
 	for (int i = -1;
 		 input->filled != NULL && (i = bms_next_member(input->filled, i)) >= 0;)
 		if (row.nulls[i])
-		{
-			row.values[i] = i == job->definition->start
-								? job->as_of.value
-								: job->rules.columns[i].fallback.value;
-			row.nulls[i] = false;
-		}
+			lj_set_value(row, i,
+						 i == job->definition->start ? job->as_of
+													 : job->rules.columns[i].fallback);
 	if (unlikely(lacks_identity(job, row)))
 	{
 		put_aside(input, row, explain_identity(job, row));
@@ -364,7 +363,7 @@ run_step(void *arg)
 	for (; input->position < input->block.count; input->position++)
 	{
 		LjValues row = lj_block_row(&input->block, input->position);
-		NullableDatum value = {row.values[step->column], row.nulls[step->column]};
+		NullableDatum value = lj_value_of(row, step->column);
 
 		if (input->faults[input->position].reason != NULL ||
 			(value.isnull && step->kind != STEP_CAST))
@@ -373,8 +372,7 @@ run_step(void *arg)
 			value.value = lj_clean_value(definition, step->column, value.value);
 		else
 			value = lj_operand_evaluate(step->expression, input->job->econtext, value);
-		row.values[step->column] = value.value;
-		row.nulls[step->column] = value.isnull;
+		lj_set_value(row, step->column, value);
 	}
 	if (as_reader)
 		lj_become_caller(&scope);
@@ -510,7 +508,8 @@ lj_read_input(LjLoadJob *job, const char *query)
 			errdetail("Every member would be %s.",
 					  job->versioned ? "closed" : "deleted"));
 
-	/* Such a key, as 2.0 for an integer, may be meant for any member that seems absent.
+	/*
+	 * Such a key, as 2.0 for an integer, may be meant for any member that seems absent.
 	 */
 	job->closes = job->complete && !input->has_unreadable_key;
 	if (job->complete && !job->closes)

@@ -1,6 +1,6 @@
 /*
  * job.c
- *		The rows of a load, one at a time and in blocks.
+ *		The rows of a load: one at a time, in blocks, and in stashes.
  */
 #include "postgres.h"
 
@@ -68,4 +68,53 @@ lj_block_reset(LjRowBlock *block)
 	MemoryContextReset(block->context);
 	block->count = 0;
 	block->bytes = 0;
+}
+
+void
+lj_job_report_full(const LjLoadJob *job)
+{
+	ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("the load of lookup \"%s\" exceeds its memory limit",
+				   job->definition->name),
+			errhint("Raise its option \"memory_limit\", or set \"spill\" to true."));
+}
+
+LjStash *
+lj_job_create_stash(const LjLoadJob *job, int share)
+{
+	LjStash *stash =
+		lj_stash_create(job->context, lj_job_share(job, share), CurrentResourceOwner,
+						job->member_key, LJ_LOOKUP, job->layout);
+
+	stash->table->unindexed = true;
+	return stash;
+}
+
+void
+lj_job_stash(const LjLoadJob *job, LjStash *stash, LjValues row)
+{
+	lj_stash_add(stash, row.values, row.nulls);
+	if (stash->table->pager != NULL && !lj_shape_may_spill(job->shape))
+		lj_job_report_full(job);
+}
+
+/* Gives a consumer the row, and then each of its twins. */
+void
+lj_with_twins(LjLoadJob *job, const LjIncoming *incoming, LjConsumer consume, void *arg)
+{
+	LjTwins *twins = &job->twins;
+	uint64 generation = twins->stash->table->generation;
+	LjValues row = incoming->row;
+
+	consume(arg, row.values, row.nulls);
+	if (incoming->ntwins == 0)
+		return;
+	if (twins->generation != generation || twins->passed > incoming->first_twin)
+		*twins = (LjTwins){twins->stash, LJ_NO_ROW, 0, generation};
+	while (twins->passed < incoming->first_twin + incoming->ntwins)
+	{
+		lj_stash_step(twins->stash, &twins->position, &row.values, &row.nulls);
+		if (twins->passed++ >= incoming->first_twin)
+			consume(arg, row.values, row.nulls);
+	}
 }

@@ -5,16 +5,17 @@
  * A "member" is what has one history: a key, or without versions one row of the table.
  *
  *	input.c		runs the query, and converts and checks its rows
- *	compare.c	drops the members that are plainly unchanged, and sorts the rest with
- *their versions gather.c	makes chunks of those
+ *	compare.c	drops the members that are plainly unchanged
+ *	sort.c		sorts the rest, with their versions
+ *	gather.c	makes chunks of those
  *	screen.c	rejects the rows that are sure to fail a constraint
  *	chunk.c		writes a chunk, and finds the other rows that the table refuses
  *	member.c	works out a member's writes, by the rules that put_version() follows
  *	writes.c	makes them, in one statement for all that are alike
  *
  * The order of the query's rows has no bearing on the result.  That holds for surrogate
- *keys too, which a failed chunk uses up: so what fits in memory, and what makes a chunk,
- *is decided by sums of sizes, and not by what the allocator has taken.
+ * keys too, which a failed chunk uses up: so what fits in memory, and what makes a chunk,
+ * is decided by sums of sizes, and not by what the allocator has taken.
  */
 #ifndef LJ_LOAD_JOB_H
 #define LJ_LOAD_JOB_H
@@ -30,6 +31,8 @@
 #define LJ_SORT_SHARE 4
 #define LJ_HISTORY_SHARE 8
 #define LJ_CHUNK_SHARE 16
+#define LJ_TWINS_SHARE 32
+#define LJ_POSTPONED_SHARE 16
 
 #define LJ_REJECTS_HINT "To put such rows aside, give load a table in \"rejects\"."
 
@@ -40,6 +43,15 @@ typedef enum LjRowKind
 	LJ_ROW_STORED	 /* in the lookup */
 } LjRowKind;
 
+/* Those of a chunk.  They are read mostly in order, so a place in them is kept. */
+typedef struct LjTwins
+{
+	LjStash *stash;
+	LjRef position;
+	uint64 passed;	   /* rows up to there */
+	uint64 generation; /* of the stash's table, in which that ref is good */
+} LjTwins;
+
 typedef struct LjScreen LjScreen;
 
 typedef struct LjLoadJob
@@ -47,6 +59,7 @@ typedef struct LjLoadJob
 	LjNamed *lookup;
 	LjShape *shape;
 	const LjDefinition *definition;
+	Oid source; /* InvalidOid for a simple lookup */
 	MemoryContext context;
 	MemoryContext scratch;
 	LjColumnRules rules;
@@ -71,7 +84,13 @@ typedef struct LjLoadJob
 	/* See compare.c. */
 	LjMemory memory;
 	LjTable *incoming;
+
+	/* See sort.c and gather.c. */
 	Tuplesortstate *sort;
+	Tuplesortstate *postponed; /* for the next round; or NULL */
+	bool may_postpone;
+	bool has_written; /* in this round? */
+	LjTwins twins;
 	TupleTableSlot *unsorted;
 	TupleTableSlot *sorted;
 
@@ -99,11 +118,13 @@ typedef struct LjRowBlock
 	bool *nulls;
 } LjRowBlock;
 
-/* A row of the query, with the others that have its key, its start and its values. */
+/* A row of the query, which stands for the others with its key and start. */
 typedef struct LjIncoming
 {
 	LjValues row;
-	List *twins; /* each an LjValues */
+	int64 ntwins;
+	uint64 first_twin; /* how many rows come before them in the job's LjTwins */
+	int disputed;	   /* the first column in which they differ, or -1 */
 	LjOutcome outcome;
 	const char *reason; /* if it is rejected */
 } LjIncoming;
@@ -158,9 +179,8 @@ lj_order_by_start(const LjLoadJob *job, LjValues a, LjValues b)
 {
 	int start = job->definition->start;
 
-	return lj_compare_starts(&job->shape->bounds,
-							 (NullableDatum){a.values[start], a.nulls[start]},
-							 (NullableDatum){b.values[start], b.nulls[start]});
+	return lj_compare_starts(&job->shape->bounds, lj_value_of(a, start),
+							 lj_value_of(b, start));
 }
 
 /* No write finds an empty version of a simple lookup, nor is hindered by it. */
@@ -201,8 +221,14 @@ extern void lj_block_init(LjRowBlock *block, const LjLoadJob *job,
 						  const LjLayout *layout);
 extern bool lj_block_add(LjRowBlock *block, const Datum *values, const bool *nulls);
 extern void lj_block_reset(LjRowBlock *block);
+extern void lj_job_report_full(const LjLoadJob *job);
+extern LjStash *lj_job_create_stash(const LjLoadJob *job, int share);
+extern void lj_job_stash(const LjLoadJob *job, LjStash *stash, LjValues row);
+extern void lj_with_twins(LjLoadJob *job, const LjIncoming *incoming, LjConsumer consume,
+						  void *arg);
 
 /* rejects.c */
+extern bool lj_may_depend_on_others(const LjLoadJob *job, const ErrorData *error);
 extern bool lj_is_fault_of_row(const ErrorData *error, bool in_conversion);
 extern const char *lj_reason_of(const LjLoadJob *job, ErrorData *error, int column);
 extern void lj_reject_row(LjLoadJob *job, LjValues row, const char *reason);
@@ -221,7 +247,13 @@ extern void lj_read_input(LjLoadJob *job, const char *query);
 extern void lj_compare_begin(LjLoadJob *job);
 extern void lj_compare_add(LjLoadJob *job, LjValues row, LjRowKind kind);
 extern void lj_compare_finish(LjLoadJob *job);
-extern bool lj_compare_next(LjLoadJob *job, LjValues *row, LjRowKind *kind);
+
+/* sort.c */
+extern Tuplesortstate *lj_sort_begin(LjLoadJob *job, int share);
+extern void lj_sort_put(LjLoadJob *job, Tuplesortstate *sort, LjValues row,
+						LjRowKind kind);
+extern void lj_sort_perform(LjLoadJob *job);
+extern bool lj_sort_next(LjLoadJob *job, LjValues *row, LjRowKind *kind);
 
 /* gather.c */
 extern void lj_write_sorted(LjLoadJob *job);
@@ -235,6 +267,7 @@ extern void lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes);
 /* writes.c */
 extern void lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step,
 						  LjValues *row, Bitmapset *columns);
+extern void lj_report_several_rows(const LjLoadJob *job);
 extern void lj_writes_make(const LjLoadJob *job, const LjWrites *writes);
 
 #endif

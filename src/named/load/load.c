@@ -48,8 +48,7 @@ take_as_of(LjLoadJob *job, const LjLoadCall *call)
 	if (job->as_of.isnull)
 		return;
 	job->as_of.value = lj_assign_point(&job->rules, call->as_of_type, call->as_of.value);
-	row.values[start] = job->as_of.value;
-	row.nulls[start] = false;
+	lj_set_value(row, start, job->as_of);
 	lj_check_start(job->shape, row);
 }
 
@@ -77,17 +76,18 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 {
 	const LjDefinition *definition = &lookup->shape.definition;
 
-	*job = (LjLoadJob){lookup,
-					   &lookup->shape,
-					   definition,
-					   CurrentMemoryContext,
-					   AllocSetContextCreate(CurrentMemoryContext, "lookupjoin member",
-											 ALLOCSET_DEFAULT_SIZES),
+	*job = (LjLoadJob){.lookup = lookup,
+					   .shape = &lookup->shape,
+					   .definition = definition,
+					   .source = lookup->origin.relid,
+					   .context = CurrentMemoryContext,
 					   .versioned = lj_keeps_versions(definition),
 					   .complete = call->complete,
-					   .run_length = PG_INT32_MAX,
 					   .rejects_relid = call->rejects,
+					   .run_length = PG_INT32_MAX,
 					   .econtext = lj_operand_context()};
+	job->scratch =
+		AllocSetContextCreate(job->context, "lookupjoin member", ALLOCSET_DEFAULT_SIZES);
 	job->member_key =
 		job->versioned || definition->start < 0 ? job->shape->key : job->shape->identity;
 	if (definition->inferred >= 0)

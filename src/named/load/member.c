@@ -3,8 +3,8 @@
  *		Works out what a load writes for one member.
  *
  * The rules of version_rules.c run on a copy of the member's versions, once for each of
- *its rows in order of start.  So a version is written once, however many rows have
- *touched it.
+ * its rows in order of start.  So a version is written once, however many rows have
+ * touched it.
  */
 #include "postgres.h"
 
@@ -117,14 +117,11 @@ list_versions(LjKeeper *keeper, LjValues row)
 static void
 take_default(const LjLoadJob *job, LjValues row, int column, bool is_left_out)
 {
-	NullableDatum value = {0, true};
-
-	if (!row.nulls[column] || job->defaults[column] == NULL ||
-		!(is_left_out || bms_is_member(column, job->rules.required)))
-		return;
-	value = lj_operand_evaluate(job->defaults[column], job->econtext, value);
-	row.values[column] = value.value;
-	row.nulls[column] = value.isnull;
+	if (row.nulls[column] && job->defaults[column] != NULL &&
+		(is_left_out || bms_is_member(column, job->rules.required)))
+		lj_set_value(row, column,
+					 lj_operand_evaluate(job->defaults[column], job->econtext,
+										 (NullableDatum){0, true}));
 }
 
 static void
@@ -143,12 +140,9 @@ change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
 	const Copy *copy = (Copy *) keeper;
 	Version *version = nth_version(copy, count_until(copy, *row) - 1);
 
+	lj_copy_columns(version->row, *row, columns);
 	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
-	{
-		version->row.values[i] = row->values[i];
-		version->row.nulls[i] = row->nulls[i];
 		take_default(copy->job, version->row, i, false);
-	}
 	version->changed = bms_add_members(version->changed, columns);
 	*row = version->row;
 }
@@ -183,38 +177,57 @@ copy_as_of(const LjLoadJob *job, LjValues given)
 {
 	LjValues row = copy_row(job, given);
 
-	row.values[job->definition->start] = job->as_of.value;
-	row.nulls[job->definition->start] = false;
+	lj_set_value(row, job->definition->start, job->as_of);
 	return row;
 }
 
-/* A member that a complete load has is there at "as_of", even if its row has an old
- * start. */
+/* A complete load says what holds at "as_of", also by a row that has an earlier start. */
 static void
-bring_back(Copy *copy, LjIncoming *latest)
+restate(Copy *copy, LjIncoming *incoming, bool is_latest)
 {
-	LjValues row = copy_as_of(copy->job, latest->row);
-	LjNeighbours found = find_neighbours(&copy->keeper, row);
+	const LjColumnRules *rules = &copy->job->rules;
+	LjValues row = copy_as_of(copy->job, incoming->row);
+	LjValues holding = find_neighbours(&copy->keeper, row).holding;
+	LjOutcome outcome;
 
-	if (found.holding.values == NULL && found.next.values == NULL)
-		latest->outcome = apply(copy, row, true);
+	if (holding.values != NULL &&
+		!lj_rules_find_change(rules, rules->tracked, row, holding) &&
+		!(is_latest && lj_rules_find_change(rules, rules->overwritten, row, holding)))
+		return;
+	outcome = apply(copy, row, is_latest);
+	incoming->outcome = Min(incoming->outcome, outcome);
+}
+
+static bool
+starts_by_as_of(const LjLoadJob *job, const List *rows, int n)
+{
+	return n < list_length(rows) &&
+		   lj_compare_starts(&job->shape->bounds,
+							 (NullableDatum){((LjIncoming *) list_nth(rows, n))
+												 ->row.values[job->definition->start]},
+							 job->as_of) <= 0;
 }
 
 static void
 apply_rows(Copy *copy, const LjMember *member)
 {
-	const List *rows = member->rows;
 	const LjLoadJob *job = copy->job;
-	LjIncoming *latest = llast(rows);
+	const List *rows = member->rows;
 
 	foreach_ptr(LjIncoming, incoming, rows)
-		incoming->outcome = apply(copy, incoming->row, incoming == latest);
+	{
+		int n = foreach_current_index(incoming);
+
+		incoming->outcome = apply(copy, incoming->row, incoming == llast(rows));
+		if (job->complete && !member->is_trial && starts_by_as_of(job, rows, n) &&
+			!starts_by_as_of(job, rows, n + 1))
+			restate(copy, incoming, incoming == llast(rows));
+	}
 
 	/* A version that was split has forgotten the earlier rows that confirmed it. */
-	for (int i = 0; job->definition->confirmed >= 0 && i < list_length(rows) - 1; i++)
-		apply(copy, ((LjIncoming *) list_nth(rows, i))->row, false);
-	if (job->complete && !member->is_trial)
-		bring_back(copy, latest);
+	if (job->definition->confirmed >= 0 && (job->complete || list_length(rows) > 1))
+		foreach_ptr(LjIncoming, incoming, rows)
+			apply(copy, incoming->row, false);
 }
 
 /* An inferred member is one that the source is known not to have yet. */
@@ -255,53 +268,35 @@ plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 	}
 }
 
-/* As put() replaces a row. */
-static void
-plan_overwrite(LjLoadJob *job, LjValues row, LjValues present, LjWrites *writes)
-{
-	const LjColumnRules *rules = &job->rules;
-	Version *version = make_version(copy_row(job, present), LJ_WRITE_UPDATE);
-	Bitmapset *columns = bms_union(rules->compared, rules->audit);
-
-	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
-	{
-		if (bms_is_member(i, rules->generated) ||
-			(row.nulls[i] && bms_is_member(i, rules->required)))
-			continue;
-		version->row.values[i] = row.values[i];
-		version->row.nulls[i] = row.nulls[i];
-		version->changed = bms_add_member(version->changed, i);
-	}
-	lj_writes_add(job, writes, version->step, &version->row, version->changed);
-}
-
+/* As put() does.  Of a simple lookup's several rows for a key, one is left. */
 static void
 plan_row(LjLoadJob *job, LjMember *member, LjWrites *writes)
 {
+	const LjColumnRules *rules = &job->rules;
 	LjIncoming *incoming = linitial(member->rows);
-	LjValues row = copy_row(job, incoming->row);
-	int inferred = job->definition->inferred;
+	LjValues *present = member->versions != NIL ? linitial(member->versions) : NULL;
+	Version *version;
 
-	if (inferred >= 0)
-	{
-		row.values[inferred] = BoolGetDatum(false);
-		row.nulls[inferred] = false;
-	}
-	if (member->versions == NIL)
-	{
-		fill_new_row(job, row, job->rules.omitted);
-		lj_writes_add(job, writes, LJ_WRITE_INSERT,
-					  &make_version(row, LJ_WRITE_INSERT)->row, NULL);
-		incoming->outcome = LJ_INSERTED;
-	}
-	else if (lj_overwrites(job, row, *(LjValues *) linitial(member->versions)))
-	{
-		plan_overwrite(job, row, *(LjValues *) linitial(member->versions), writes);
-		incoming->outcome = LJ_OVERWRITTEN;
-	}
+	if (list_length(member->versions) > 1 && !job->definition->options.simple)
+		lj_report_several_rows(job);
+	incoming->outcome = LJ_UNCHANGED;
+	if (list_length(member->versions) == 1 &&
+		!lj_overwrites(job, incoming->row, *present))
+		return;
+	version = make_version(copy_row(job, present != NULL ? *present : incoming->row),
+						   present != NULL ? LJ_WRITE_UPDATE : LJ_WRITE_INSERT);
+	if (present == NULL)
+		fill_new_row(job, version->row, rules->omitted);
 	else
-		incoming->outcome = LJ_UNCHANGED;
-	member->is_written = incoming->outcome != LJ_UNCHANGED;
+	{
+		version->changed =
+			bms_del_members(bms_union(rules->compared, rules->audit), rules->generated);
+		lj_copy_columns(version->row, incoming->row, version->changed);
+	}
+	lj_set_flag(version->row, job->definition->inferred, false);
+	lj_writes_add(job, writes, version->step, &version->row, version->changed);
+	incoming->outcome = present != NULL ? LJ_OVERWRITTEN : LJ_INSERTED;
+	member->is_written = true;
 }
 
 static void

@@ -1,12 +1,13 @@
 /*
  * rejects.c
  *		Decides whether an error is a row's own fault, puts such a row aside, and counts
- *rows.
+ *		rows.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_index.h"
 #include "utils/array.h"
@@ -58,26 +59,54 @@ columns_in_catalog(int cache, Oid object, AttrNumber array, Oid relid)
 	return names;
 }
 
+/* The table that an error names along with a constraint, or InvalidOid. */
+static Oid
+constrained_table(const ErrorData *error)
+{
+	if (error->schema_name == NULL || error->table_name == NULL ||
+		error->constraint_name == NULL)
+		return InvalidOid;
+	return get_relname_relid(error->table_name,
+							 get_namespace_oid(error->schema_name, true));
+}
+
 /* Those of the constraint or unique index that an error names. */
 static List *
 constrained_columns(const ErrorData *error)
 {
-	Oid schema;
-	Oid relid;
+	Oid relid = constrained_table(error);
 	Oid constraint;
 
-	if (error->schema_name == NULL || error->table_name == NULL ||
-		error->constraint_name == NULL)
+	if (!OidIsValid(relid))
 		return NIL;
-	schema = get_namespace_oid(error->schema_name, true);
-	relid = get_relname_relid(error->table_name, schema);
 	constraint = get_relation_constraint_oid(relid, error->constraint_name, true);
 	if (OidIsValid(constraint))
 		return columns_in_catalog(CONSTROID, constraint, Anum_pg_constraint_conkey,
 								  relid);
-	return columns_in_catalog(INDEXRELID,
-							  get_relname_relid(error->constraint_name, schema),
-							  Anum_pg_index_indkey, relid);
+	return columns_in_catalog(
+		INDEXRELID, get_relname_relid(error->constraint_name, get_rel_namespace(relid)),
+		Anum_pg_index_indkey, relid);
+}
+
+/*
+ * Might the write of another member cure it?  Of foreign keys, only one within the table.
+ */
+bool
+lj_may_depend_on_others(const LjLoadJob *job, const ErrorData *error)
+{
+	Oid relid = constrained_table(error);
+	Oid constraint;
+
+	if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION)
+		return error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+			   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
+	if (!OidIsValid(relid) ||
+		(relid != job->source &&
+		 !list_member_oid(get_partition_ancestors(relid), job->source)))
+		return false;
+	constraint = get_relation_constraint_oid(relid, error->constraint_name, true);
+	return GetSysCacheOid1(CONSTROID, Anum_pg_constraint_confrelid,
+						   ObjectIdGetDatum(constraint)) == job->source;
 }
 
 /*
@@ -147,20 +176,31 @@ lj_name_member(const LjLoadJob *job, const LjMember *member, ErrorData *error)
 							  lj_describe_columns(job->definition, texts, count));
 }
 
+typedef struct Rejection
+{
+	LjLoadJob *job;
+	const char *reason;
+} Rejection;
+
+static bool
+reject_twin(void *arg, Datum *values, bool *nulls)
+{
+	const Rejection *rejection = arg;
+
+	lj_reject_row(rejection->job, (LjValues){values, nulls}, rejection->reason);
+	return true;
+}
+
 /* A row whose fate is known, with its twins. */
 void
 lj_count_incoming(LjLoadJob *job, const LjIncoming *incoming)
 {
-	if (incoming->reason == NULL)
-	{
-		job->counts[incoming->outcome]++;
-		job->counts[LJ_UNCHANGED] += list_length(incoming->twins);
-	}
+	if (incoming->reason != NULL)
+		lj_with_twins(job, incoming, reject_twin, &(Rejection){job, incoming->reason});
 	else
 	{
-		lj_reject_row(job, incoming->row, incoming->reason);
-		foreach_ptr(LjValues, twin, incoming->twins)
-			lj_reject_row(job, *twin, incoming->reason);
+		job->counts[incoming->outcome]++;
+		job->counts[LJ_UNCHANGED] += incoming->ntwins;
 	}
-	lj_progress_advance(&job->progress, 1 + list_length(incoming->twins));
+	lj_progress_advance(&job->progress, 1 + incoming->ntwins);
 }

@@ -1,11 +1,11 @@
 /*
  * screen.c
  *		Rejects the rows of a chunk that break a NOT NULL or CHECK constraint by
- *themselves.
+ *		themselves.
  *
  * The table would refuse them too, but each would then cost several failed statements,
- *with their transaction ids and dead rows.  This tests only what is sure to be stored as
- *the query gives it, so nothing at all if a trigger could change a row.
+ * with their transaction ids and dead rows.  This tests only what is sure to be stored as
+ * the query gives it, so nothing at all if a trigger could change a row.
  */
 #include "postgres.h"
 
@@ -85,7 +85,8 @@ map_columns(LjScreen *screen)
 	}
 }
 
-/* One that has not been validated may not hold for a version that the row only repeats.
+/*
+ * One that has not been validated may not hold for a version that the row only repeats.
  */
 static void
 add_check(LjScreen *screen, const ConstrCheck *constraint)
@@ -183,7 +184,8 @@ test_checks(const LjScreen *screen, LjValues row)
 					errtableconstraint(screen->table, check->name));
 }
 
-/* Goes on from the screen's position, which is that of the row at fault after an error.
+/*
+ * Goes on from the screen's position, which is that of the row at fault after an error.
  */
 static void
 test_rows(void *arg)

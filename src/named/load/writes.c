@@ -3,8 +3,8 @@
  *		Makes the writes of a chunk, in one statement for all that are alike.
  *
  * An update only ever shortens a version, unless that was empty, and only takes the
- *current flag away.  So in the order of LjWriteStep, an exclusion constraint or a unique
- *index on the flag holds after each row.
+ * current flag away.  So in the order of LjWriteStep, an exclusion constraint or a unique
+ * index on the flag holds after each row.
  */
 #include "postgres.h"
 
@@ -47,20 +47,28 @@ lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step, LjValues
 	writes->groups[step] = lappend(writes->groups[step], added);
 }
 
-/* The rest of a member's history rests on each write, so none may be left out. */
+void
+lj_report_several_rows(const LjLoadJob *job)
+{
+	ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+			errmsg("the source of lookup \"%s\" has several rows for the key",
+				   job->definition->name));
+}
+
+/*
+ * The rest of a member's history rests on each write, so none may be left out.  Without
+ * versions, a row keeps its value for a NULL that the table refuses.
+ */
 static void
 write_group(const LjLoadJob *job, CmdType command, const Alike *group)
 {
-	uint64 count = lj_write_rows(job->lookup, command, group->rows, group->columns);
+	uint64 count = lj_write_rows(job->lookup, command, group->rows, group->columns,
+								 job->versioned ? NULL : job->rules.required);
 
-	if (count != list_length(group->rows))
-		ereport(
-			ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
-			count < list_length(group->rows)
-				? errmsg("a trigger or policy keeps lookup \"%s\" from writing the row",
-						 job->definition->name)
-				: errmsg("the source of lookup \"%s\" has several rows for the key",
-						 job->definition->name));
+	if (count < list_length(group->rows))
+		lj_report_skipped_write(job->lookup);
+	if (count > list_length(group->rows))
+		lj_report_several_rows(job);
 }
 
 void

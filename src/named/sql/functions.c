@@ -452,13 +452,11 @@ made_up_row(Found *found)
 
 		key = lj_assign_value(&shape->definition, i,
 							  shape->key->columns[i].types[LJ_MAIN], key);
-		row.values[i] = key.value;
-		row.nulls[i] = key.isnull;
+		lj_set_value(row, i, key);
 	}
 	lj_rules_fit_given(lj_source_rules(call->lookup), row, nkeys);
 	memcpy(found->probe.values, row.values, nkeys * sizeof(Datum));
-	row.values[shape->definition.inferred] = BoolGetDatum(true);
-	row.nulls[shape->definition.inferred] = false;
+	lj_set_flag(row, shape->definition.inferred, true);
 	return row;
 }
 
@@ -497,15 +495,40 @@ knows_key(const Found *found)
 	return false;
 }
 
+/* Makes up a member if need be, and returns the row value for the call; or zero. */
+static Datum
+infer(Found *found)
+{
+	LjNamed *lookup = found->call->lookup;
+	LjValues row = made_up_row(found);
+
+	if (found->probe.point != NULL)
+		return infer_version(found, row) ? first_match(found) : (Datum) 0;
+	if (lj_options(lookup)->simple)
+		lj_check_constraints(lookup, row);
+	lj_write_put(
+		lookup, &row,
+		lj_null_columns(row, lookup->shape.definition.nkeys, lookup->shape.ncolumns),
+		true);
+	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
+}
+
+static void
+name_inference(void *text)
+{
+	errcontext("%s", (const char *) text);
+}
+
 PG_FUNCTION_INFO_V1(lj_get_or_infer);
 
 Datum
 lj_get_or_infer(PG_FUNCTION_ARGS)
 {
+	ErrorContextCallback context = {error_context_stack, name_inference};
 	LjNamed *lookup;
-	LjValues row;
 	Found found;
 	bool may_decide;
+	Datum row;
 
 	read_key(fcinfo, GETS | LJ_INSERTS, &found);
 	lookup = found.call->lookup;
@@ -517,18 +540,12 @@ lj_get_or_infer(PG_FUNCTION_ARGS)
 	if (!found.possible || (may_decide && found.probe.point != NULL && knows_key(&found)))
 		PG_RETURN_NULL();
 
-	row = made_up_row(&found);
-	if (found.probe.point != NULL)
-	{
-		if (!infer_version(&found, row))
-			PG_RETURN_NULL();
-		return first_match(&found);
-	}
-	if (lj_options(lookup)->simple)
-		lj_check_constraints(lookup, row);
-	lj_write_put(
-		lookup, &row,
-		lj_null_columns(row, lookup->shape.definition.nkeys, lookup->shape.ncolumns),
-		true);
-	return HeapTupleGetDatum(lj_values_to_tuple(&lookup->shape, row));
+	context.arg = psprintf(
+		"making up a member of lookup \"%s\" for %s", lookup->shape.definition.name,
+		lj_arguments_describe(found.call->arguments, &fcinfo->args[1]));
+	error_context_stack = &context;
+	row = infer(&found);
+	error_context_stack = context.previous;
+	fcinfo->isnull = row == 0;
+	return row;
 }

@@ -66,8 +66,7 @@ lj_assign_point(const LjColumnRules *rules, Oid type, Datum point)
 	NullableDatum value =
 		lj_assign_value(&shape->definition, start, type, (NullableDatum){point});
 
-	row.values[start] = value.value;
-	row.nulls[start] = value.isnull;
+	lj_set_value(row, start, value);
 	lj_rules_fit_given(rules, row, start + 1);
 	if (row.nulls[start])
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),

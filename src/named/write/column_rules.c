@@ -261,7 +261,8 @@ lj_rules_differ(const LjColumnRules *rules, int column, LjValues a, LjValues b)
 	return !DatumGetBool(FunctionCall2Coll(equal, attribute->attcollation, x, y));
 }
 
-/* Would a row change the one that it replaces?  A NULL that is refused changes nothing.
+/*
+ * Would a row change the one that it replaces?  A NULL that is refused changes nothing.
  */
 bool
 lj_rules_replace(const LjColumnRules *rules, const Bitmapset *kept, LjValues row,

@@ -37,6 +37,33 @@ typedef struct LjColumnRules
 	bool converts;			/* must "assign" run as the reader? */
 } LjColumnRules;
 
+static inline void
+lj_set_value(LjValues row, int column, NullableDatum value)
+{
+	row.values[column] = value.value;
+	row.nulls[column] = value.isnull;
+}
+
+static inline NullableDatum
+lj_value_of(LjValues row, int column)
+{
+	return (NullableDatum){row.values[column], row.nulls[column]};
+}
+
+static inline void
+lj_copy_columns(LjValues to, LjValues from, const Bitmapset *columns)
+{
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
+		lj_set_value(to, i, lj_value_of(from, i));
+}
+
+static inline void
+lj_set_flag(LjValues row, int column, bool value)
+{
+	if (column >= 0)
+		lj_set_value(row, column, (NullableDatum){BoolGetDatum(value)});
+}
+
 static inline bool
 lj_has_flag(LjValues row, int column)
 {

@@ -502,8 +502,10 @@ lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result)
 	return run_statement(&statement, result);
 }
 
-/* Lets the statement read the rows.  Their types are not domains, so that it checks
- * those. */
+/*
+ * Lets the statement read the rows.  Their types are not domains, so that it checks
+ * those.
+ */
 static Tuplestorestate *
 register_rows(const Statement *statement, const List *rows)
 {
@@ -531,20 +533,33 @@ register_rows(const Statement *statement, const List *rows)
 }
 
 static void
-append_columns(Statement *statement, const Bitmapset *columns, const char *before,
-			   bool assigns)
+append_names(Statement *statement, const char *before, const Bitmapset *columns)
 {
 	for (int i = -1; (i = bms_next_member(columns, i)) >= 0; before = ", ")
-	{
 		appendStringInfo(&statement->sql, "%s%s", before, column_name(statement, i));
-		if (assigns)
-			appendStringInfo(&statement->sql, " = r.%s", column_name(statement, i));
+}
+
+static void
+append_assignments(Statement *statement, const Bitmapset *columns,
+				   const Bitmapset *kept_if_null)
+{
+	const char *before = " SET ";
+
+	for (int i = -1; (i = bms_next_member(columns, i)) >= 0; before = ", ")
+	{
+		const char *name = column_name(statement, i);
+
+		if (bms_is_member(i, kept_if_null))
+			appendStringInfo(&statement->sql, "%s%s = COALESCE(r.%s, %s)", before, name,
+							 name, column_value(statement, i));
+		else
+			appendStringInfo(&statement->sql, "%s%s = r.%s", before, name, name);
 	}
 }
 
 static void
 write_for_rows(Statement *statement, CmdType command, LjValues first,
-			   const Bitmapset *columns)
+			   const Bitmapset *columns, const Bitmapset *kept_if_null)
 {
 	StringInfo sql = &statement->sql;
 
@@ -552,15 +567,15 @@ write_for_rows(Statement *statement, CmdType command, LjValues first,
 	if (command == CMD_INSERT)
 	{
 		appendStringInfo(sql, "INSERT INTO %s", statement->table_name);
-		append_columns(statement, columns, " (", false);
-		append_columns(statement, columns, ") SELECT ", false);
+		append_names(statement, " (", columns);
+		append_names(statement, ") SELECT ", columns);
 		appendStringInfoString(sql, " FROM " ROWS_NAME);
 		return;
 	}
 	if (command == CMD_UPDATE)
 	{
 		appendStringInfo(sql, "UPDATE %s t", statement->table_name);
-		append_columns(statement, columns, " SET ", true);
+		append_assignments(statement, columns, kept_if_null);
 		appendStringInfoString(sql, " FROM " ROWS_NAME " r");
 	}
 	else
@@ -583,10 +598,10 @@ plan_for_rows(const Statement *statement)
 	return plan;
 }
 
-/* One statement for lj_write_rows().  It takes each value as it is, also a NULL. */
+/* One statement for lj_write_rows().  It gives no column a default. */
 uint64
 lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
-			   const Bitmapset *columns)
+			   const Bitmapset *columns, const Bitmapset *kept_if_null)
 {
 	Statement statement;
 	Tuplestorestate *store;
@@ -595,7 +610,8 @@ lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
 
 	begin_statement(&statement, lookup);
 	store = register_rows(&statement, rows);
-	write_for_rows(&statement, command, *(LjValues *) linitial(rows), columns);
+	write_for_rows(&statement, command, *(LjValues *) linitial(rows), columns,
+				   kept_if_null);
 	lj_become_writer(statement.definition, &scope);
 	if (lj_deferred_execute(0, plan_for_rows(&statement), NULL, NULL) < 0)
 		elog(ERROR, "could not run \"%s\"", statement.sql.data);

@@ -24,7 +24,7 @@ extern bool lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *om
 extern bool lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result);
 
 extern uint64 lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
-							 const Bitmapset *columns);
+							 const Bitmapset *columns, const Bitmapset *kept_if_null);
 extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
 									   const Bitmapset *omitted);
 extern Size lj_upsert_statement_bytes(const LjNamed *lookup);

@@ -80,38 +80,11 @@ lj_check_versioned(const LjNamed *lookup, const char *function)
 		choose_subtraction(definition, function);
 }
 
-static inline void
-set_value(LjValues row, int column, NullableDatum value)
-{
-	row.values[column] = value.value;
-	row.nulls[column] = value.isnull;
-}
-
-static inline NullableDatum
-value_of(LjValues row, int column)
-{
-	return (NullableDatum){row.values[column], row.nulls[column]};
-}
-
-static void
-copy_columns(LjValues to, LjValues from, const Bitmapset *columns)
-{
-	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
-		set_value(to, i, value_of(from, i));
-}
-
-static inline void
-set_flag(LjValues row, int column, bool value)
-{
-	if (column >= 0)
-		set_value(row, column, (NullableDatum){BoolGetDatum(value)});
-}
-
 static inline int
 compare_to_start(LjShape *shape, NullableDatum value, LjValues row)
 {
 	return lj_compare_starts(&shape->bounds, value,
-							 value_of(row, shape->definition.start));
+							 lj_value_of(row, shape->definition.start));
 }
 
 /* Is a point at or past an end, which is not NULL? */
@@ -133,7 +106,7 @@ lj_has_ended(LjShape *shape, LjValues version, Datum point)
 bool
 lj_is_open(LjShape *shape, LjValues version)
 {
-	NullableDatum end = value_of(version, shape->definition.end);
+	NullableDatum end = lj_value_of(version, shape->definition.end);
 
 	return end.isnull || (!shape->open_end.isnull &&
 						  lj_compare_starts(&shape->bounds, end, shape->open_end) >= 0);
@@ -216,7 +189,7 @@ change_values(const Put *put, LjValues *version, const Bitmapset *columns)
 	Bitmapset *written = bms_add_members(
 		replaced_columns(put, put->rules->audit, put->rules->required), columns);
 
-	copy_columns(*version, put->row, written);
+	lj_copy_columns(*version, put->row, written);
 	change(put, version, written);
 }
 
@@ -227,7 +200,7 @@ precedes_confirmation(const Put *put, LjValues version)
 	int confirmed = put->definition->confirmed;
 
 	return confirmed >= 0 && version.values != NULL && !version.nulls[confirmed] &&
-		   compare_to_start(put->shape, value_of(version, confirmed), put->row) > 0;
+		   compare_to_start(put->shape, lj_value_of(version, confirmed), put->row) > 0;
 }
 
 /* Is it after that? */
@@ -237,7 +210,7 @@ follows_confirmation(LjShape *shape, LjValues row, LjValues version)
 	int confirmed = shape->definition.confirmed;
 
 	return confirmed >= 0 &&
-		   compare_to_start(shape, value_of(version, confirmed), row) < 0;
+		   compare_to_start(shape, lj_value_of(version, confirmed), row) < 0;
 }
 
 /* For a row that equals the version that holds its start. */
@@ -250,7 +223,7 @@ confirm(Put *put)
 	if (!follows_confirmation(put->shape, put->row, *version))
 		return;
 	verify(put);
-	set_value(*version, confirmed, value_of(put->row, confirmed));
+	lj_set_value(*version, confirmed, lj_value_of(put->row, confirmed));
 	change(put, version, bms_make_singleton(confirmed));
 }
 
@@ -282,15 +255,15 @@ make_room(Put *put)
 
 	if (version.values != NULL)
 	{
-		set_value(version, definition->end,
-				  lj_end_before(definition, put->row.values[definition->start]));
+		lj_set_value(version, definition->end,
+					 lj_end_before(definition, put->row.values[definition->start]));
 		columns = bms_make_singleton(definition->end);
 		if (definition->confirmed >= 0 &&
-			compare_to_start(put->shape, value_of(version, definition->confirmed),
+			compare_to_start(put->shape, lj_value_of(version, definition->confirmed),
 							 put->row) >= 0)
 		{
-			set_value(version, definition->confirmed,
-					  value_of(version, definition->start));
+			lj_set_value(version, definition->confirmed,
+						 lj_value_of(version, definition->start));
 			columns = bms_add_member(columns, definition->confirmed);
 		}
 	}
@@ -300,7 +273,7 @@ make_room(Put *put)
 		(lj_has_flag(version, definition->flag) ||
 		 (definition->flag >= 0 && version.nulls[definition->flag])))
 	{
-		set_flag(version, definition->flag, false);
+		lj_set_flag(version, definition->flag, false);
 		columns = bms_add_member(columns, definition->flag);
 	}
 	if (columns != NULL)
@@ -313,7 +286,7 @@ choose_end(const Put *put)
 	LjValues next = put->found.next;
 
 	if (put->found.holding.values != NULL)
-		return value_of(put->found.holding, put->definition->end);
+		return lj_value_of(put->found.holding, put->definition->end);
 	if (next.values != NULL)
 		return lj_end_before(put->definition, next.values[put->definition->start]);
 	return put->shape->open_end;
@@ -340,11 +313,11 @@ inherit_values(Put *put)
 
 	if (found.last.values == NULL)
 		return bms_union(rules->generated, rules->omitted);
-	copy_columns(put->row, found.holding.values != NULL ? found.holding : found.last,
-				 rules->carried);
+	lj_copy_columns(put->row, found.holding.values != NULL ? found.holding : found.last,
+					rules->carried);
 	for (int i = -1; (i = bms_next_member(overwritten, i)) >= 0;)
 		if (!bms_is_member(i, rules->generated))
-			set_value(put->row, i, value_of(found.last, i));
+			lj_set_value(put->row, i, lj_value_of(found.last, i));
 	return bms_add_members(bms_difference(rules->omitted, rules->carried),
 						   rules->generated);
 }
@@ -367,8 +340,8 @@ add_version(Put *put)
 {
 	const Bitmapset *defaulted = inherit_values(put);
 
-	set_value(put->row, put->definition->end, choose_end(put));
-	set_flag(put->row, put->definition->flag, becomes_current(put));
+	lj_set_value(put->row, put->definition->end, choose_end(put));
+	lj_set_flag(put->row, put->definition->flag, becomes_current(put));
 	make_room(put);
 	insert(put, defaulted);
 	return put->row;
@@ -406,11 +379,11 @@ resume_version(Put *put)
 	Put resumed = *put;
 
 	resumed.row = lj_values_create(shape);
-	copy_columns(resumed.row, put->found.holding,
-				 bms_add_range(NULL, 0, shape->ncolumns - 1));
-	copy_columns(resumed.row, put->row, definition->audit);
-	set_value(resumed.row, definition->start,
-			  value_of(put->found.holding, definition->confirmed));
+	lj_copy_columns(resumed.row, put->found.holding,
+					bms_add_range(NULL, 0, shape->ncolumns - 1));
+	lj_copy_columns(resumed.row, put->row, definition->audit);
+	lj_set_value(resumed.row, definition->start,
+				 lj_value_of(put->found.holding, definition->confirmed));
 	for (int i = 0; i < shape->ncolumns; i++)
 		resumed.row.nulls[i] |= bms_is_member(i, put->rules->surrogate) ||
 								bms_is_member(i, put->rules->generated);
@@ -435,7 +408,7 @@ lj_repeats_open_version(const LjColumnRules *rules, LjValues row, LjValues versi
 	LjShape *shape = &rules->lookup->shape;
 
 	return lj_is_open(shape, version) &&
-		   compare_to_start(shape, value_of(version, shape->definition.start), row) <=
+		   compare_to_start(shape, lj_value_of(version, shape->definition.start), row) <=
 			   0 &&
 		   !differs(rules, row, version) &&
 		   !lj_rules_find_change(rules, rules->overwritten, row, version) &&
@@ -453,7 +426,7 @@ start_version(Put *put, LjValues *result)
 		resume_version(put);
 	if (holding->values != NULL &&
 		(lj_has_flag(*holding, put->definition->inferred) ||
-		 compare_to_start(put->shape, value_of(*holding, put->definition->start),
+		 compare_to_start(put->shape, lj_value_of(*holding, put->definition->start),
 						  put->row) == 0))
 	{
 		*result = replace_version(put);
@@ -482,8 +455,8 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 		lj_rules_find_change(put.rules, put.rules->overwritten, *row, found->last);
 
 	if (definition->confirmed >= 0)
-		set_value(*row, definition->confirmed, value_of(*row, definition->start));
-	set_flag(*row, definition->inferred, false);
+		lj_set_value(*row, definition->confirmed, lj_value_of(*row, definition->start));
+	lj_set_flag(*row, definition->inferred, false);
 	if (is_change || overwrites)
 		verify(&put);
 	if (overwrites)
@@ -496,42 +469,77 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 }
 
 /*
- * Ends the version that holds a row's start there, and returns whether there was one.
+ * Ends there each version that holds a row's start, and returns whether there was one.
  * Only the row's key and start count.
  */
 bool
 lj_apply_end(LjKeeper *keeper, LjValues row)
 {
 	Put put = start_put(keeper, row);
+	LjValues ended;
 
 	verify(&put);
 	if (put.found.holding.values == NULL)
 		return false;
-	copy_columns(row, put.found.holding, put.definition->audit);
-	if (is_interrupted(&put))
-		resume_version(&put);
-	make_room(&put);
+	while (put.found.holding.values != NULL)
+	{
+		lj_copy_columns(row, put.found.holding, put.definition->audit);
+		if (is_interrupted(&put))
+			resume_version(&put);
+		make_room(&put);
+		ended = put.found.holding;
+		find(&put);
+
+		/* A trigger may have undone that. */
+		if (put.found.holding.values != NULL &&
+			compare_to_start(put.shape,
+							 lj_value_of(put.found.holding, put.definition->start),
+							 ended) >= 0)
+			break;
+	}
 	return true;
 }
 
-/* The start of a version that is valid at all times: NULL for a type that has no least.
- */
+/* The text of the least value of a type, or NULL if none is known. */
+static const char *
+least_value(Oid type, int32 typmod)
+{
+	switch (type)
+	{
+		case INT2OID:
+			return "-32768";
+		case INT4OID:
+			return "-2147483648";
+		case INT8OID:
+			return "-9223372036854775808";
+		case NUMERICOID:
+			return typmod < 0 ? "-infinity" : NULL;
+		case FLOAT4OID:
+		case FLOAT8OID:
+		case DATEOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+			return "-infinity";
+		default:
+			return NULL;
+	}
+}
+
+/* The start of a version that is valid at all times.  A NULL one is that too. */
 static NullableDatum
 earliest_start(const LjDefinition *definition)
 {
-	Oid type = lj_start_type(definition);
-	const char *least =
-		type == INT2OID	  ? "-32768"
-		: type == INT4OID ? "-2147483648"
-		: type == INT8OID ? "-9223372036854775808"
-		: type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID ? "-infinity"
-																			: NULL;
+	Form_pg_attribute column = lj_column(definition, definition->start);
+	int32 typmod = column->atttypmod;
+	Oid type = getBaseTypeAndTypmod(column->atttypid, &typmod);
+	const char *least = least_value(type, typmod);
 
 	return (NullableDatum){least != NULL ? lj_read_open_end(least, type, -1) : 0,
 						   least == NULL};
 }
 
-/* Unless its key has a version, makes a row the one for all times.  NULLs are defaults.
+/*
+ * Unless its key has a version, makes a row the one for all times.  NULLs are defaults.
  */
 void
 lj_apply_inferred(LjKeeper *keeper, LjValues row)
@@ -540,15 +548,15 @@ lj_apply_inferred(LjKeeper *keeper, LjValues row)
 	const LjDefinition *definition = &shape->definition;
 	Put put;
 
-	set_value(row, definition->start, earliest_start(definition));
+	lj_set_value(row, definition->start, earliest_start(definition));
 	put = start_put(keeper, row);
 	verify(&put);
 	if (put.found.last.values != NULL)
 		return;
-	set_value(row, definition->end, shape->open_end);
-	set_flag(row, definition->flag, true);
-	set_flag(row, definition->inferred, true);
+	lj_set_value(row, definition->end, shape->open_end);
+	lj_set_flag(row, definition->flag, true);
+	lj_set_flag(row, definition->inferred, true);
 	if (definition->confirmed >= 0)
-		set_value(row, definition->confirmed, value_of(row, definition->start));
+		lj_set_value(row, definition->confirmed, lj_value_of(row, definition->start));
 	insert(&put, lj_null_columns(row, definition->end + 1, shape->ncolumns));
 }

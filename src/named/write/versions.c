@@ -12,8 +12,15 @@
 static void
 change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
 {
-	if (!lj_write_change(keeper->rules->lookup, row, columns))
-		lj_report_unseen_write(keeper->rules->lookup, *row);
+	LjNamed *lookup = keeper->rules->lookup;
+	LjValues present;
+
+	if (lj_write_change(lookup, row, columns))
+		return;
+	present = lj_values_create(&lookup->shape);
+	if (!lj_options(lookup)->simple && lj_upsert_select(lookup, *row, &present))
+		lj_report_skipped_write(lookup);
+	lj_report_unseen_write(lookup, *row);
 }
 
 static bool
@@ -25,8 +32,9 @@ insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted)
 	if (lj_write_insert(lookup, row, defaulted))
 		return true;
 	present = lj_values_create(&lookup->shape);
-	if (!lj_upsert_select(lookup, *row, &present) ||
-		!lj_shape_is_empty(&lookup->shape, present.values, present.nulls))
+	if (!lj_upsert_select(lookup, *row, &present))
+		lj_report_skipped_write(lookup);
+	if (!lj_shape_is_empty(&lookup->shape, present.values, present.nulls))
 		lj_report_unseen_write(lookup, *row);
 	return false;
 }
@@ -88,11 +96,8 @@ lj_get_or_put_version(LjVersioner *versioner, LjValues row)
 			return found.holding;
 		if (found.next.values != NULL &&
 			!lj_has_ended(shape, row, found.next.values[definition->start]))
-		{
-			row.values[definition->end] =
-				lj_end_before(definition, found.next.values[definition->start]).value;
-			row.nulls[definition->end] = false;
-		}
+			lj_set_value(row, definition->end,
+						 lj_end_before(definition, found.next.values[definition->start]));
 	}
 	lj_write_put(lookup, &row, NULL, true);
 	return row;

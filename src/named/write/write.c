@@ -110,6 +110,14 @@ report_taken(const LjNamed *lookup, LjValues row)
 			"Set the option \"on_duplicate\" to first or last to keep or replace it."));
 }
 
+void
+lj_report_skipped_write(const LjNamed *lookup)
+{
+	ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+			errmsg("a trigger or policy keeps lookup \"%s\" from writing the row",
+				   lookup->shape.definition.name));
+}
+
 static void
 require_right_to_replace(const LjNamed *lookup)
 {
@@ -215,12 +223,7 @@ keep_simple_values(LjNamed *lookup, LjValues row)
 		return;
 	present = lj_values_from_table(&lookup->shape, store->rows.table, ref);
 	kept = kept_columns(lookup, row, &present, NULL);
-
-	for (int i = -1; (i = bms_next_member(kept, i)) >= 0;)
-	{
-		row.values[i] = present.values[i];
-		row.nulls[i] = present.nulls[i];
-	}
+	lj_copy_columns(row, present, kept);
 }
 
 static LjWritten
@@ -377,8 +380,7 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 	lj_check_key(lookup, *row);
 	if (inferred >= 0 && row->nulls[inferred])
 	{
-		row->values[inferred] = BoolGetDatum(false);
-		row->nulls[inferred] = false;
+		lj_set_flag(*row, inferred, false);
 		omitted = bms_del_member(bms_copy(omitted), inferred);
 	}
 	if (lj_options(lookup)->simple)
@@ -577,13 +579,13 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
  */
 uint64
 lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
-			  const Bitmapset *columns)
+			  const Bitmapset *columns, const Bitmapset *kept_if_null)
 {
 	uint64 count;
 
 	if (lj_options(lookup)->simple)
 		return write_simple_rows(lookup, command, rows);
-	count = lj_upsert_rows(lookup, command, rows, columns);
+	count = lj_upsert_rows(lookup, command, rows, columns, kept_if_null);
 	lookup->written = true;
 	lookup->write_command = lj_command_after_writes();
 	return count;

@@ -16,6 +16,7 @@ typedef enum LjWritten
 
 extern void lj_check_writable(const LjNamed *lookup);
 extern void lj_check_key(const LjNamed *lookup, LjValues row);
+extern void lj_report_skipped_write(const LjNamed *lookup);
 extern void lj_lock_writers(LjNamed *lookup, const char *command);
 extern bool lj_has_constraints(const LjNamed *lookup);
 extern void lj_check_constraints(const LjNamed *lookup, LjValues row);
@@ -34,7 +35,7 @@ extern bool lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValu
 extern bool lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row);
 extern int64 lj_write_remove(LjNamed *lookup, const LjProbe *probe);
 extern uint64 lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
-							const Bitmapset *columns);
+							const Bitmapset *columns, const Bitmapset *kept_if_null);
 extern void lj_write_truncate(LjNamed *lookup);
 
 #endif

@@ -31,6 +31,7 @@ session b
 step b_read     { SELECT count(*) FROM customer; }
 step b_snapshot { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM dim; }
 step b_load     { SELECT * FROM lookupjoin.load('customer', $$SELECT 'k' AS code, 'Bern' AS city$$, as_of => 20, rejects => 'bad'); }
+step b_again    { SELECT * FROM lookupjoin.load('customer', $$SELECT 'k' AS code, 'Bern' AS city$$, as_of => 5); }
 step b_put      { SELECT lookupjoin.put_version(('k', 'Bern', 20, NULL, NULL)::customer); }
 step b_infer    { SELECT lookupjoin.get_or_infer(NULL::customer, 'k', 15); }
 step b_end      { SELECT lookupjoin.end_version(NULL::customer, 'k', 20); }
@@ -55,3 +56,4 @@ permutation b_stock a_delete b_products a_commit
 permutation b_snapshot a_load b_load a_commit b_rollback report
 permutation b_snapshot a_load b_infer a_commit b_rollback report
 permutation b_snapshot a_insert b_products a_commit b_rollback
+permutation b_again b_snapshot a_load b_load a_commit b_rollback report
