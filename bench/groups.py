@@ -1,6 +1,6 @@
 """The groups of workloads, in the order in which they run and are reported."""
 
-from bench import loading, totals, untidy, workloads
+from bench import loading, procedures, totals, untidy, workloads
 
 GROUPS = {
     group.__name__: list(group())
@@ -11,6 +11,7 @@ GROUPS = {
         workloads.stores,
         workloads.sides,
         workloads.subqueries,
+        procedures.procedures,
         workloads.ranges,
         workloads.auto,
         workloads.local,
