@@ -188,12 +188,41 @@ SELECT * FROM rates ORDER BY code, since;
 SELECT create_lookup('daily', key => 'code', range => 'since', source => 'rates', writable => true, columns => 'rate');
 SELECT * FROM load('daily', $$SELECT 'b' AS code, 1 AS rate, g AS since FROM generate_series(1, 2) g$$);
 SELECT outcome($$SELECT load('daily', 'TABLE rates', complete => true)$$);
-CREATE TABLE bands (low int PRIMARY KEY, high int, name text CHECK (name <> ''));
+CREATE TABLE bands (low int UNIQUE, high int, name text CHECK (name <> ''));
 SELECT create_lookup('band', range => 'low, high', source => 'bands', writable => true);
 SELECT * FROM load('band', $$SELECT * FROM (VALUES (0, 10, 'few'), (10, 20, 'some'), (20, NULL, 'many')) v (low, high, name)$$);
 CREATE TABLE bad_bands (low text, reject_reason text);
 SELECT * FROM load('band', $$SELECT * FROM (VALUES (0, 20, 'few'), (20, NULL, '')) v (low, high, name)$$, true, rejects => 'bad_bands');
 SELECT * FROM bands ORDER BY low;
+SELECT (load('band', $$SELECT NULL AS low, 0 AS high, 'none' AS name$$)).*;
+SELECT * FROM load('band', 'TABLE bands', true);
+
+-- A row in a gap takes what it lacks from the version before.
+CREATE TABLE spans (k text, a int, b int, c int CHECK (c > 0), lo int, hi int, UNIQUE (k, lo), CHECK (hi IS DISTINCT FROM lo + 1));
+INSERT INTO spans VALUES ('g', 1, 1, 1, 1, 3), ('g', 9, 9, 1, 9, NULL);
+SELECT create_lookup('span', key => 'k', range => 'lo, hi', source => 'spans', writable => true, overwrite => 'c');
+CREATE TABLE bad_spans (k text, lo text, reject_reason text);
+SELECT * FROM load('span', $$SELECT 'g' AS k, 5 AS a$$, as_of => 5);
+
+-- Of two rows that clash, the later is rejected.  A type 1 value that is not stored breaks nothing.
+SELECT * FROM load('span', $$SELECT 'z' AS k, lo AS a, 1 AS c, lo FROM unnest('{0,5,6,20,21,30}'::int[]) lo$$, rejects => 'bad_spans');
+SELECT * FROM load('span', $$SELECT 'y' AS k, lo AS a, lo AS c, lo FROM unnest('{0,5}'::int[]) lo$$, rejects => 'bad_spans');
+SELECT * FROM spans ORDER BY k, lo;
+SELECT * FROM bad_spans ORDER BY lo;
+
+-- A blank line is no member, and a trigger must leave the key alone.
+SELECT outcome($$SELECT load('span', 'SELECT '' '' AS k', true, 40)$$);
+CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.k := upper(NEW.k); RETURN NEW; END';
+CREATE TRIGGER tidy BEFORE INSERT ON spans FOR EACH ROW EXECUTE FUNCTION tidy();
+SELECT * FROM load('span', $$SELECT unnest('{M,n}'::text[]) AS k$$, as_of => 1, rejects => 'bad_spans');
+SELECT outcome($$SELECT put_version(('n', 1, 1, 1, 1, NULL)::span)$$);
+
+-- A sequence that is behind, or has run out, is no fault of a row.
+CREATE TABLE numbered (sk smallserial UNIQUE, k text PRIMARY KEY);
+INSERT INTO numbered VALUES (1, 'old');
+SELECT create_lookup('number', key => 'k', source => 'numbered', writable => true);
+SELECT outcome($$SELECT load('number', 'SELECT 1 AS k', rejects => 'bad_spans')$$), setval('numbered_sk_seq', 32767),
+	outcome($$SELECT load('number', 'SELECT 1 AS k', rejects => 'bad_spans')$$);
 
 -- Keys are cleaned before they must fit, and the table may hold untidy ones.  A prefix is part of the key.
 CREATE TABLE shops (code varchar(4), name text, since int, until int, UNIQUE (code, since));
@@ -210,7 +239,8 @@ CREATE TABLE doubled (code text PRIMARY KEY, v int);
 INSERT INTO doubled VALUES ('x', 1), ('X', 2);
 CREATE INDEX ON doubled (upper(code));
 SELECT create_lookup('double', key => 'code', source => 'doubled', writable => true, clean_key => 'upper');
-SELECT outcome(format($$SELECT load('double', 'SELECT ''x'' AS code, %s AS v')$$, v)) FROM generate_series(1, 3) v;
+SELECT * FROM load('double', $$SELECT unnest('{x,y}'::text[]) AS code, 1 AS v$$, rejects => 'bad_codes');
+SELECT reject_reason FROM bad_codes WHERE code = 'x';
 CREATE TABLE tariffs (code text PRIMARY KEY, price int CHECK (price > 0));
 INSERT INTO tariffs VALUES ('4', 1), ('49', 2), ('493', 3);
 SELECT create_lookup('tariff', range => 'code', range_match => 'prefix', source => 'tariffs', writable => true);

@@ -76,6 +76,22 @@ SELECT outcome($$SELECT put((NULL, 'ben', 1, NULL, 'Rome')::member)$$);
 SELECT outcome($$UPDATE member SET code = 'Ada', since = 1 WHERE sk = 4 AND code = 'ADA'$$);
 SELECT members FROM members ORDER BY sk;
 
+-- no write goes past rows or versions that only their spelling kept apart
+INSERT INTO members (code, since, city) VALUES ('cy', 1, 'Bern'), ('CY', 2, 'Graz');
+CREATE TABLE twins (code text PRIMARY KEY, n int);
+CREATE INDEX ON twins (upper(code));
+INSERT INTO twins VALUES ('x', 1), ('X', 2), ('y', 3), ('Y', 3);
+SELECT create_lookup('twin', 'code', 'twins', writable => true, clean_key => 'upper');
+SELECT outcome(format('SELECT %s', call)) FROM (VALUES
+	($$put_version((NULL, 'cy', 3, NULL, 'Linz')::member)$$),
+	($$end_version(NULL::member, 'cy', 3)$$),
+	($$load('member', 'SELECT ''cy'' AS code, ''Linz'' AS city', as_of => 3)$$),
+	($$load('member', 'SELECT ''ben'' AS code, ''Oslo'' AS city', as_of => 3)$$),
+	($$load('member', 'SELECT ''al'' AS code', as_of => 9, complete => true)$$),
+	($$load('twin', 'SELECT ''x'' AS code, 1 AS n')$$),
+	($$load('twin', 'SELECT ''y'' AS code, 3 AS n')$$),
+	($$load('twin', 'SELECT ''z'' AS code, 3 AS n')$$)) v (call);
+
 -- a CHECK that trims is no probe of a lookup
 CREATE TABLE tidy (code text CHECK (code = lookupjoin.trim_key(code)));
 SELECT convalidated FROM pg_constraint WHERE conrelid = 'tidy'::regclass;

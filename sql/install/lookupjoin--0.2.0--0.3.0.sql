@@ -93,7 +93,7 @@ END
 $$;
 
 CREATE FUNCTION trim_key(text) RETURNS text
-    AS 'MODULE_PATHNAME', 'lj_trim_key' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
+    AS 'MODULE_PATHNAME', 'lj_trim_key' LANGUAGE C IMMUTABLE STRICT LEAKPROOF PARALLEL SAFE;
 COMMENT ON FUNCTION trim_key IS 'drops white space, no-break spaces and byte-order marks at both ends';
 
 -- A CHECK that probes a lookup holds for a row when that is written, and need not later.  As
@@ -188,19 +188,15 @@ CREATE VIEW progress AS SELECT * FROM read_progress();
 COMMENT ON VIEW progress IS 'what each process that is joining or loading has done so far';
 GRANT SELECT ON progress TO PUBLIC;
 
+-- Its one row is a set, or "(load(...)).*" would call it once for each column.
 CREATE FUNCTION load(
     lookup regclass,
     query text,
     complete boolean DEFAULT false,
     as_of anycompatible DEFAULT NULL::text,
-    rejects regclass DEFAULT NULL,
-    OUT inserted bigint,
-    OUT versioned bigint,
-    OUT overwritten bigint,
-    OUT unchanged bigint,
-    OUT closed bigint,
-    OUT rejected bigint
-) AS 'MODULE_PATHNAME', 'lj_load_query' LANGUAGE C;
+    rejects regclass DEFAULT NULL
+) RETURNS TABLE (inserted bigint, versioned bigint, overwritten bigint, unchanged bigint, closed bigint, rejected bigint)
+    AS 'MODULE_PATHNAME', 'lj_load_query' LANGUAGE C ROWS 1;
 COMMENT ON FUNCTION load IS 'writes the rows of a query into a lookup, and counts what became of them';
 
 -- These take a key in the same forms as get() does.

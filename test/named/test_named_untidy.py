@@ -444,6 +444,24 @@ def test_trimming_goes_by_the_encoding(database, kind, blanks, others):
             assert db.value("SELECT trim_key(%s)", ends + core + ends) == core
 
 
+def test_a_trimmed_key_is_found_by_its_index_under_row_security(database):
+    db, _ = database("same")
+    db.run(
+        """CREATE TABLE source (k text PRIMARY KEY);
+        INSERT INTO source SELECT ' k' || generate_series(1, 20000);
+        CREATE INDEX ON source (trim_key(k)); ANALYZE source;
+        ALTER TABLE source ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY some_keys ON source USING (k <> ' k8');
+        SELECT create_lookup('l', 'k', 'source', writable => true, clean_key => 'trim');
+        GRANT ALL ON source, l TO pg_monitor"""
+    )
+    scans = "SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'source'"
+    before = db.value(f"BEGIN; SET LOCAL ROLE pg_monitor; {scans}")
+    calls = "SELECT has(NULL::l, 'k7 '), has(NULL::l, 'k8'), put(ROW(' new')::l)"
+    assert db.run(calls) == [(True, False, True)]
+    assert db.value(scans) == before
+
+
 def test_two_connections_make_one_row_of_two_spellings(database, server):
     db, name = database("same")
     db.run(

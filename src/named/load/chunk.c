@@ -129,7 +129,7 @@ attempt(Run *run)
 	MemoryContextSwitchTo(old);
 	if (error == NULL)
 		MemoryContextDelete(context);
-	else if (!lj_is_fault_of_row(error, false) &&
+	else if (!lj_is_fault_of_row(run->job, error, false) &&
 			 error->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
 		ReThrowError(error);
 	return error;
@@ -193,55 +193,75 @@ write_and_undo(void *arg)
 	ereport(ERROR, errcode(TRIAL_HAS_PASSED), errmsg_internal("undoing a trial"));
 }
 
-/* Marks those of some of a member's rows that fail without the others. */
-static void
+/* Tries some rows without the others.  Returns why they fail, or NULL. */
+static const char *
 try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
 {
-	MemoryContext outer = CurrentMemoryContext;
-	MemoryContext context =
-		AllocSetContextCreate(outer, "lookupjoin trial", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "lookupjoin trial", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
 	LjMember part = {member->key, .is_trial = true};
+	const char *reason = NULL;
 	ErrorData *error;
-	bool has_failed;
 
-	MemoryContextSwitchTo(context);
 	for (int i = from; i < to; i++)
 		part.rows = lappend(part.rows, list_nth(member->rows, i));
 	part.versions = versions_around(job, member->versions, part.rows);
 	error = lj_attempt(write_and_undo, &(Run){job, list_make1(&part), 0, 1});
-	has_failed = error->sqlerrcode != TRIAL_HAS_PASSED;
-	MemoryContextSwitchTo(outer);
-	if (has_failed && !lj_is_fault_of_row(error, false))
+	if (error->sqlerrcode != TRIAL_HAS_PASSED)
 	{
 		lj_name_member(job, member, error);
-		ReThrowError(error);
+		if (!lj_is_fault_of_row(job, error, false))
+			ReThrowError(error);
+		reason = MemoryContextStrdup(old, lj_reason_of(job, error, -1));
 	}
-	if (has_failed && to - from == 1)
-		((LjIncoming *) linitial(part.rows))->reason = lj_reason_of(job, error, -1);
+	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
-	if (has_failed && to - from > 1)
+	return reason;
+}
+
+/* Marks the rows that fail by themselves.  Returns whether there are any. */
+static bool
+mark_bad_rows(LjLoadJob *job, const LjMember *member, int from, int to)
+{
+	const char *reason = try_rows(job, member, from, to);
+	bool found;
+
+	if (reason == NULL)
+		return false;
+	if (to - from == 1)
 	{
-		try_rows(job, member, from, (from + to) / 2);
-		try_rows(job, member, (from + to) / 2, to);
+		((LjIncoming *) list_nth(member->rows, from))->reason = reason;
+		return true;
 	}
+	found = mark_bad_rows(job, member, from, (from + to) / 2);
+	return mark_bad_rows(job, member, (from + to) / 2, to) || found;
 }
 
 /*
- * Each trial is undone, and the good rows are written together.  Written in parts, they
- * could each overwrite a type 1 column, every time that they are loaded.
+ * Marks the first row that fails after those before it.  All together fail for this
+ * reason.
  */
-static ErrorData *
-write_good_rows(LjLoadJob *job, const LjMember *member)
+static void
+mark_clash(LjLoadJob *job, const LjMember *member, const char *reason)
 {
-	int count = list_length(member->rows);
-	LjMember good = {member->key, member->versions};
+	int good = 0;
+	int bad = list_length(member->rows);
 
-	try_rows(job, member, 0, count / 2);
-	try_rows(job, member, count / 2, count);
-	foreach_ptr(LjIncoming, incoming, member->rows)
-		if (incoming->reason == NULL)
-			good.rows = lappend(good.rows, incoming);
-	return good.rows != NIL ? attempt_member(job, &good) : NULL;
+	while (bad - good > 1)
+	{
+		int middle = (good + bad) / 2;
+		const char *found = try_rows(job, member, 0, middle);
+
+		if (found == NULL)
+			good = middle;
+		else
+		{
+			bad = middle;
+			reason = found;
+		}
+	}
+	((LjIncoming *) list_nth(member->rows, good))->reason = reason;
 }
 
 /*
@@ -282,23 +302,38 @@ postpone(LjLoadJob *job, const LjMember *member)
 		lj_with_twins(job, incoming, postpone_row, job);
 }
 
-/* Rejects those of a member's rows that fail.  An absent one has no row to put aside. */
+/*
+ * Marks those of a member's rows that fail, and writes the others.  An absent member has
+ * no row to put aside.
+ *
+ * Each trial is undone, and the good rows are written together.  Written in parts, they
+ * could each overwrite a type 1 column, every time that they are loaded.
+ */
 static void
-give_up(LjLoadJob *job, LjMember *member, ErrorData *error)
+write_good_rows(LjLoadJob *job, const LjMember *member, ErrorData *error)
 {
-	const char *reason;
+	LjMember good = {member->key, member->versions, list_copy(member->rows),
+					 member->is_absent};
 
-	if (job->rejects != NULL && list_length(member->rows) > 1 &&
-		(error = write_good_rows(job, member)) == NULL)
-		return;
-	lj_name_member(job, member, error);
-	if (member->is_absent || !lj_is_fault_of_row(error, false))
-		ReThrowError(error);
-	reason = lj_reason_of(job, error, -1);
-	foreach_ptr(LjIncoming, incoming, member->rows)
-		if (incoming->reason == NULL)
-			incoming->reason = reason;
-	member->is_written = false;
+	for (bool is_first = true; error != NULL; is_first = false)
+	{
+		int count = list_length(good.rows);
+		const char *reason;
+		ListCell *cell;
+
+		lj_name_member(job, member, error);
+		if (member->is_absent || !lj_is_fault_of_row(job, error, false))
+			ReThrowError(error);
+		reason = lj_reason_of(job, error, -1);
+		if (!is_first)
+			free_error(error);
+		if (count == 1 || !mark_bad_rows(job, &good, 0, count))
+			mark_clash(job, &good, reason);
+		foreach(cell, good.rows)
+			if (((LjIncoming *) lfirst(cell))->reason != NULL)
+				good.rows = foreach_delete_current(good.rows, cell);
+		error = good.rows != NIL ? attempt_member(job, &good) : NULL;
+	}
 }
 
 /* For a member that has failed by itself. */
@@ -313,7 +348,7 @@ mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 	else
 	{
 		if (error != NULL)
-			give_up(job, member, error);
+			write_good_rows(job, member, error);
 		count_member(job, member);
 	}
 	MemoryContextSwitchTo(old);

@@ -20,7 +20,9 @@
 #include "named/catalog/rights.h"
 #include "named/load/job.h"
 #include "named/write/write.h"
+#include "shorthand.h"
 #include "source/attempt.h"
+#include "source/filter/blanks.h"
 
 typedef enum StepKind
 {
@@ -40,7 +42,7 @@ typedef struct Step
 typedef struct Fault
 {
 	const char *reason; /* NULL if the row has none */
-	int column;
+	int column;			/* those before it have been converted */
 } Fault;
 
 typedef struct Input
@@ -277,11 +279,43 @@ start_input(DestReceiver *receiver, int operation, TupleDesc query)
 	MemoryContextSwitchTo(old);
 }
 
+/* A table of bands has no key, and its first band may have no start. */
 static inline bool
 lacks_identity(const LjLoadJob *job, LjValues row)
 {
+	const LjDefinition *definition = job->definition;
+
 	return lj_key_is_void(job->shape->key, row.nulls) ||
-		   (job->definition->start >= 0 && !lj_is_valid_start(job->shape, row));
+		   (definition->start >= 0 && !lj_is_valid_start(job->shape, row) &&
+			(definition->nkeys > 0 || definition->options.by_prefix));
+}
+
+/* Has its member's key anything but NULLs and blanks?  A failed export may have those. */
+static bool
+names_member(const LjLoadJob *job, LjValues row)
+{
+	int length = 0;
+
+	for (int i = 0; i < job->member_key->ncolumns && length == 0; i++)
+	{
+		const char *text =
+			row.nulls[i]
+				? ""
+				: lj_print_value(lj_column(job->definition, i)->atttypid, row.values[i]);
+
+		length = (int) strlen(text);
+		lj_trim_blanks(&text, &length);
+	}
+	return length > 0;
+}
+
+static inline void
+pass_on(Input *input, LjValues row, LjRowKind kind)
+{
+	lj_row_detoast(input->job->layout, row.values, row.nulls);
+	lj_compare_add(input->job, row, kind);
+	if (unlikely(!input->has_key))
+		input->has_key = names_member(input->job, row);
 }
 
 typedef struct Suspect
@@ -305,12 +339,9 @@ explain_identity(const LjLoadJob *job, LjValues row)
 {
 	ErrorData *error = lj_attempt(check_identity, &(Suspect){job->lookup, row});
 
-	return (Fault){lj_reason_of(job, error, -1),
-				   lj_key_is_void(job->shape->key, row.nulls) ? 0
-															  : job->definition->start};
+	return (Fault){lj_reason_of(job, error, -1), job->definition->nidentity};
 }
 
-/* The columns from that of its fault on may still have the query's types. */
 static void
 put_aside(Input *input, LjValues row, Fault fault)
 {
@@ -322,9 +353,7 @@ put_aside(Input *input, LjValues row, Fault fault)
 		lj_key_is_void(job->member_key, row.nulls))
 		return;
 	memset(row.nulls + nkeys, true, job->desc->natts - nkeys);
-	lj_row_detoast(job->layout, row.values, row.nulls);
-	lj_compare_add(job, row, LJ_ROW_REJECTED);
-	input->has_key = true;
+	pass_on(input, row, LJ_ROW_REJECTED);
 }
 
 static inline void
@@ -339,13 +368,9 @@ take_row(Input *input, LjValues row)
 						 i == job->definition->start ? job->as_of
 													 : job->rules.columns[i].fallback);
 	if (unlikely(lacks_identity(job, row)))
-	{
 		put_aside(input, row, explain_identity(job, row));
-		return;
-	}
-	lj_row_detoast(job->layout, row.values, row.nulls);
-	lj_compare_add(job, row, LJ_ROW_INCOMING);
-	input->has_key = true;
+	else
+		pass_on(input, row, LJ_ROW_INCOMING);
 }
 
 /* From input->position on, which is that of the row at fault after an error. */
@@ -387,7 +412,7 @@ take_step(Input *input, const Step *step)
 	input->position = 0;
 	while ((error = lj_attempt(run_step, input)) != NULL)
 	{
-		if (!lj_is_fault_of_row(error, true))
+		if (!lj_is_fault_of_row(input->job, error, true))
 			ReThrowError(error);
 		input->faults[input->position] =
 			(Fault){lj_reason_of(input->job, error, step->column), step->column};

@@ -65,6 +65,7 @@ typedef struct LjLoadJob
 	LjColumnRules rules;
 	Bitmapset *own_flag; /* the column of inferred_flag, if any */
 	bool versioned;
+	bool has_triggers; /* or rules, that could change a row on its way? */
 	bool complete;
 	bool closes; /* absent members?  Not if a row's key cannot be read. */
 	NullableDatum as_of;
@@ -229,7 +230,8 @@ extern void lj_with_twins(LjLoadJob *job, const LjIncoming *incoming, LjConsumer
 
 /* rejects.c */
 extern bool lj_may_depend_on_others(const LjLoadJob *job, const ErrorData *error);
-extern bool lj_is_fault_of_row(const ErrorData *error, bool in_conversion);
+extern bool lj_is_fault_of_row(const LjLoadJob *job, const ErrorData *error,
+							   bool in_conversion);
 extern const char *lj_reason_of(const LjLoadJob *job, ErrorData *error, int column);
 extern void lj_reject_row(LjLoadJob *job, LjValues row, const char *reason);
 extern void lj_name_member(const LjLoadJob *job, const LjMember *member,

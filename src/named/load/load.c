@@ -8,12 +8,14 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/pg_inherits.h"
 #include "utils/memutils.h"
 
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
 #include "named/load/load.h"
 #include "named/write/write.h"
+#include "safety/statement.h"
 
 static void
 check_call(const LjNamed *lookup, const LjLoadCall *call)
@@ -50,6 +52,22 @@ take_as_of(LjLoadJob *job, const LjLoadCall *call)
 	job->as_of.value = lj_assign_point(&job->rules, call->as_of_type, call->as_of.value);
 	lj_set_value(row, start, job->as_of);
 	lj_check_start(job->shape, row);
+}
+
+static bool
+may_change_rows(Relation parent)
+{
+	bool may_change = parent->rd_rules != NULL;
+
+	foreach_oid(relid,
+				find_all_inheritors(RelationGetRelid(parent), AccessShareLock, NULL))
+	{
+		Relation table = table_open(relid, NoLock);
+
+		may_change |= lj_fires_between_rows(table);
+		table_close(table, NoLock);
+	}
+	return may_change;
 }
 
 /* Once it is known which columns the query has. */
@@ -133,7 +151,10 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 	lj_read_input(&job, call->query);
 	compile_defaults(&job);
 	if (source != NULL)
+	{
+		job.has_triggers = may_change_rows(source);
 		job.screen = lj_screen_create(&job, source);
+	}
 	lj_compare_finish(&job);
 	lj_write_sorted(&job);
 	lj_progress_end(&job.progress);

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "named/catalog/clean.h"
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
 
@@ -97,6 +98,12 @@ find_neighbours(LjKeeper *keeper, LjValues row)
 	for (int i = count - 1; i >= 0 && found.last.values == NULL; i--)
 		if (!is_empty(copy, i))
 			found.last = nth_version(copy, i)->row;
+	found.nearest = found.holding;
+	for (int i = until - 1; i >= 0 && found.nearest.values == NULL; i--)
+		if (!is_empty(copy, i))
+			found.nearest = nth_version(copy, i)->row;
+	if (found.nearest.values == NULL)
+		found.nearest = found.next;
 	return found;
 }
 
@@ -311,6 +318,26 @@ plan_deletion(LjLoadJob *job, LjMember *member, LjWrites *writes)
 	}
 }
 
+/* Cleaning may have made one member of several that the table has. */
+static void
+check_collisions(const LjLoadJob *job, const LjMember *member)
+{
+	const LjDefinition *definition = job->definition;
+	const LjValues *previous = NULL;
+
+	foreach_ptr(LjValues, row, member->versions)
+	{
+		if (job->versioned && lj_shape_is_empty(job->shape, row->values, row->nulls))
+			continue;
+		if (previous != NULL &&
+			(!job->versioned || lj_order_by_start(job, *previous, *row) == 0 ||
+			 (definition->options.on_duplicate == LJ_DUPLICATE_ERROR &&
+			  !lj_has_ended(job->shape, *previous, row->values[definition->start]))))
+			lj_report_collision(definition, row->values, row->nulls);
+		previous = row;
+	}
+}
+
 /* Adds a member's writes, and gives its rows their outcomes.  It can be done again. */
 void
 lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes)
@@ -318,6 +345,8 @@ lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes)
 	member->is_written = false;
 	if (member->rows == NIL && !member->is_absent)
 		return;
+	if (job->definition->cleaned != NULL && !job->definition->options.simple)
+		check_collisions(job, member);
 	if (job->versioned)
 		plan_versions(job, member, writes);
 	else if (member->is_absent)

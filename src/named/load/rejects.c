@@ -16,24 +16,6 @@
 
 #include "named/load/job.h"
 
-/*
- * Any other error would meet every row, or is the server's.  Some types report bad input
- * as a syntax error, an unknown name or an unsupported feature.
- */
-bool
-lj_is_fault_of_row(const ErrorData *error, bool in_conversion)
-{
-	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
-
-	if (category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
-		category == ERRCODE_FEATURE_NOT_SUPPORTED)
-		return in_conversion && error->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE;
-	return category == ERRCODE_DATA_EXCEPTION ||
-		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
-		   error->sqlerrcode == ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION ||
-		   error->sqlerrcode == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
-}
-
 /* The columns in an array of a catalog's row.  An index has 0 for an expression. */
 static List *
 columns_in_catalog(int cache, Oid object, AttrNumber array, Oid relid)
@@ -86,6 +68,42 @@ constrained_columns(const ErrorData *error)
 	return columns_in_catalog(
 		INDEXRELID, get_relname_relid(error->constraint_name, get_rel_namespace(relid)),
 		Anum_pg_index_indkey, relid);
+}
+
+/* Has one run out, or given a surrogate key that is taken? */
+static bool
+is_fault_of_sequence(const LjLoadJob *job, const ErrorData *error)
+{
+	List *names =
+		error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ? constrained_columns(error) : NIL;
+
+	for (int i = -1;
+		 list_length(names) == 1 && (i = bms_next_member(job->rules.generated, i)) >= 0;)
+		if (bms_is_member(i, job->rules.surrogate) &&
+			namestrcmp(&lj_column(job->definition, i)->attname, linitial(names)) == 0)
+			return true;
+	return error->sqlerrcode == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED;
+}
+
+/*
+ * Any other error would meet every row, or is the server's.  Some types report bad input
+ * as a syntax error, an unknown name or an unsupported feature.
+ */
+bool
+lj_is_fault_of_row(const LjLoadJob *job, const ErrorData *error, bool in_conversion)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (is_fault_of_sequence(job, error))
+		return false;
+	if (category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+		category == ERRCODE_FEATURE_NOT_SUPPORTED)
+		return in_conversion && error->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE;
+	return category == ERRCODE_DATA_EXCEPTION ||
+		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_CARDINALITY_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 }
 
 /*

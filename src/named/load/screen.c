@@ -10,15 +10,12 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "access/table.h"
-#include "catalog/pg_inherits.h"
 #include "optimizer/optimizer.h"
 #include "utils/memutils.h"
 
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
 #include "safety/expression.h"
-#include "safety/statement.h"
 #include "source/attempt.h"
 
 typedef struct Check
@@ -42,22 +39,6 @@ struct LjScreen
 	int member;
 	int row;
 };
-
-static bool
-may_change_rows(Relation parent)
-{
-	bool may_change = parent->rd_rules != NULL;
-
-	foreach_oid(relid,
-				find_all_inheritors(RelationGetRelid(parent), AccessShareLock, NULL))
-	{
-		Relation table = table_open(relid, NoLock);
-
-		may_change |= lj_fires_between_rows(table);
-		table_close(table, NoLock);
-	}
-	return may_change;
-}
 
 static void
 map_columns(LjScreen *screen)
@@ -120,7 +101,7 @@ lj_screen_create(LjLoadJob *job, Relation table)
 	LjScreen *screen = palloc(sizeof(LjScreen));
 	LjReaderScope scope;
 
-	if (constraints == NULL || may_change_rows(table))
+	if (constraints == NULL || job->has_triggers)
 		return NULL;
 	*screen = (LjScreen){job, table, .econtext = lj_operand_context()};
 	map_columns(screen);
@@ -135,13 +116,13 @@ lj_screen_create(LjLoadJob *job, Relation table)
 }
 
 static void
-test_nulls(const LjScreen *screen, LjValues row)
+test_nulls(const LjScreen *screen, LjValues row, const Bitmapset *unused)
 {
 	for (int i = -1; (i = bms_next_member(screen->required, i)) >= 0;)
 	{
 		const char *name = NameStr(lj_column(screen->job->definition, i)->attname);
 
-		if (row.nulls[i])
+		if (row.nulls[i] && !bms_is_member(i, unused))
 			ereport(
 				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
 				errmsg(
@@ -162,7 +143,7 @@ is_stored_as_given(const LjLoadJob *job, const Check *check, LjValues row)
 }
 
 static void
-test_checks(const LjScreen *screen, LjValues row)
+test_checks(const LjScreen *screen, LjValues row, const Bitmapset *unused)
 {
 	TupleTableSlot *slot = ExecClearTuple(screen->econtext->ecxt_scantuple);
 
@@ -176,12 +157,28 @@ test_checks(const LjScreen *screen, LjValues row)
 	ExecStoreVirtualTuple(slot);
 	ResetExprContext(screen->econtext);
 	foreach_ptr(const Check, check, screen->checks)
-		if (is_stored_as_given(screen->job, check, row) &&
+		if (!bms_overlap(check->columns, unused) &&
+			is_stored_as_given(screen->job, check, row) &&
 			!ExecCheck(check->test, screen->econtext))
 			ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
 					errmsg("new row for relation \"%s\" violates check constraint \"%s\"",
 						   RelationGetRelationName(screen->table), check->name),
 					errtableconstraint(screen->table, check->name));
+}
+
+/* Only a row that is not has its type 1 values stored. */
+static bool
+may_be_late(const LjLoadJob *job, const LjMember *member, const LjIncoming *incoming)
+{
+	int confirmed = job->definition->confirmed;
+	LjValues *last = member->versions != NIL ? llast(member->versions) : NULL;
+
+	if (!job->versioned || incoming != llast(member->rows) || last == NULL)
+		return incoming != llast(member->rows);
+	return lj_order_by_start(job, *last, incoming->row) > 0 ||
+		   (confirmed >= 0 &&
+			lj_compare_starts(&job->shape->bounds, lj_value_of(*last, confirmed),
+							  lj_value_of(incoming->row, job->definition->start)) > 0);
 }
 
 /*
@@ -203,14 +200,16 @@ test_rows(void *arg)
 		for (; screen->row < list_length(member->rows); screen->row++)
 		{
 			const LjIncoming *incoming = list_nth(member->rows, screen->row);
+			const Bitmapset *unused =
+				may_be_late(job, member, incoming) ? job->rules.overwritten : NULL;
 
 			CHECK_FOR_INTERRUPTS();
 
 			/* A row that is overwritten keeps its value for such a NULL. */
 			if (job->versioned || member->versions == NIL)
-				test_nulls(screen, incoming->row);
+				test_nulls(screen, incoming->row, unused);
 			if (screen->checks != NIL)
-				test_checks(screen, incoming->row);
+				test_checks(screen, incoming->row, unused);
 		}
 	}
 	lj_become_caller(&scope);
@@ -232,7 +231,7 @@ lj_screen_members(LjScreen *screen, const List *members)
 		LjMember *member = list_nth(members, screen->member);
 		LjIncoming *incoming = list_nth(member->rows, screen->row);
 
-		if (!lj_is_fault_of_row(error, false))
+		if (!lj_is_fault_of_row(screen->job, error, false))
 			ReThrowError(error);
 		lj_name_member(screen->job, member, error);
 		incoming->reason = lj_reason_of(screen->job, error, -1);

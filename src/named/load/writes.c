@@ -50,9 +50,23 @@ lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step, LjValues
 void
 lj_report_several_rows(const LjLoadJob *job)
 {
-	ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+	ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 			errmsg("the source of lookup \"%s\" has several rows for the key",
 				   job->definition->name));
+}
+
+/* A version under another key or start would be added again by every load. */
+static void
+check_inserted(const LjLoadJob *job, const List *rows)
+{
+	List *findable = NIL;
+
+	foreach_ptr(LjValues, row, rows)
+		if (memchr(row->nulls, true, job->definition->nidentity) == NULL)
+			findable = lappend(findable, row);
+	if (findable != NIL && lj_upsert_rows(job->lookup, CMD_SELECT, findable, NULL, NULL) <
+							   list_length(findable))
+		lj_report_changed_identity(job->lookup);
 }
 
 /*
@@ -69,6 +83,8 @@ write_group(const LjLoadJob *job, CmdType command, const Alike *group)
 		lj_report_skipped_write(job->lookup);
 	if (count > list_length(group->rows))
 		lj_report_several_rows(job);
+	if (command == CMD_INSERT && job->has_triggers)
+		check_inserted(job, group->rows);
 }
 
 void

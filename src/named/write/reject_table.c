@@ -129,7 +129,8 @@ insert_statement(Relation target, TupleDesc row, Bitmapset **used)
 			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 			errmsg("the rejected row has no column in common with \"%s\"",
 				   RelationGetRelationName(target)),
-			errhint("Columns are matched by name. Pass a table's or subquery's alias."));
+			errhint(
+				"Columns are matched by name. To reject(), pass a table's or subquery's alias."));
 
 	return psprintf(
 		"INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)",

@@ -578,6 +578,8 @@ write_for_rows(Statement *statement, CmdType command, LjValues first,
 		append_assignments(statement, columns, kept_if_null);
 		appendStringInfoString(sql, " FROM " ROWS_NAME " r");
 	}
+	else if (command == CMD_SELECT)
+		appendStringInfo(sql, "SELECT FROM %s t, " ROWS_NAME " r", statement->table_name);
 	else
 		appendStringInfo(sql, "DELETE FROM %s t USING " ROWS_NAME " r",
 						 statement->table_name);
@@ -598,7 +600,10 @@ plan_for_rows(const Statement *statement)
 	return plan;
 }
 
-/* One statement for lj_write_rows().  It gives no column a default. */
+/*
+ * One statement for lj_write_rows(), or one that only finds the rows.  It gives no column
+ * a default.
+ */
 uint64
 lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
 			   const Bitmapset *columns, const Bitmapset *kept_if_null)

@@ -313,8 +313,7 @@ inherit_values(Put *put)
 
 	if (found.last.values == NULL)
 		return bms_union(rules->generated, rules->omitted);
-	lj_copy_columns(put->row, found.holding.values != NULL ? found.holding : found.last,
-					rules->carried);
+	lj_copy_columns(put->row, found.nearest, rules->carried);
 	for (int i = -1; (i = bms_next_member(overwritten, i)) >= 0;)
 		if (!bms_is_member(i, rules->generated))
 			lj_set_value(put->row, i, lj_value_of(found.last, i));

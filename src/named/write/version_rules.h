@@ -25,6 +25,7 @@ typedef struct LjNeighbours
 	LjValues holding; /* the point */
 	LjValues next;	  /* the first that starts after it */
 	LjValues last;	  /* of all */
+	LjValues nearest; /* by the point, or else the next; needed only to carry columns */
 } LjNeighbours;
 
 /*

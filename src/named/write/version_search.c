@@ -18,6 +18,7 @@
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
 
+#include "named/catalog/clean.h"
 #include "named/freshness/expiry.h"
 #include "named/write/versions.h"
 #include "named/write/write.h"
@@ -30,6 +31,7 @@ typedef struct Search
 	LjRef holding;
 	LjRef next;
 	LjRef last;
+	bool has_overlap; /* does another version hold the point too? */
 } Search;
 
 void
@@ -141,8 +143,10 @@ consider(LjRef ref, void *arg)
 		return false;
 	}
 	end = lj_table_cell(search->table, ref, shape->bounds.end);
-	if ((end.isnull || search->point.isnull || !is_past(&point, end.value)) &&
-		(search->holding == LJ_NO_ROW || starts_after(search, ref, search->holding)))
+	if (!end.isnull && !search->point.isnull && is_past(&point, end.value))
+		return true;
+	search->has_overlap |= search->holding != LJ_NO_ROW;
+	if (search->holding == LJ_NO_ROW || starts_after(search, ref, search->holding))
 		search->holding = ref;
 	return true;
 }
@@ -168,8 +172,13 @@ copy_version(const Search *search, LjRef ref)
 static LjNeighbours
 neighbours_of(const Search *search)
 {
+	const LjDefinition *definition = &search->shape->definition;
 	LjValues holding = copy_version(search, search->holding);
 
+	if (search->has_overlap && definition->cleaned != NULL &&
+		!definition->options.simple &&
+		definition->options.on_duplicate == LJ_DUPLICATE_ERROR)
+		lj_report_collision(definition, holding.values, holding.nulls);
 	return (LjNeighbours){
 		holding, copy_version(search, search->next),
 		search->last == search->holding ? holding : copy_version(search, search->last)};

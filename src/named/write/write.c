@@ -118,6 +118,20 @@ lj_report_skipped_write(const LjNamed *lookup)
 				   lookup->shape.definition.name));
 }
 
+void
+lj_report_changed_identity(const LjNamed *lookup)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	ereport(
+		ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+		errmsg("a trigger changes %s in a new row of lookup \"%s\"",
+			   lj_describe_columns(definition, NULL, definition->nidentity),
+			   definition->name),
+		errhint(
+			"Give the values that the trigger would make, or set the option \"clean_key\"."));
+}
+
 static void
 require_right_to_replace(const LjNamed *lookup)
 {
@@ -398,13 +412,19 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 bool
 lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
 {
+	LjValues stored;
+
 	if (lj_options(lookup)->simple)
 	{
 		lj_check_constraints(lookup, *row);
 		return put_simple(lookup, row, LJ_DUPLICATE_ERROR) == LJ_WROTE_NEW;
 	}
-	if (!lj_upsert_insert(lookup, *row, omitted, row))
+	stored = lj_values_create(&lookup->shape);
+	if (!lj_upsert_insert(lookup, *row, omitted, &stored))
 		return false;
+	if (!has_null_identity(lookup, *row) && !same_identity(lookup, *row, stored))
+		lj_report_changed_identity(lookup);
+	*row = stored;
 	follow_source(lookup, *row, true);
 	return true;
 }

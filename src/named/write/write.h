@@ -17,6 +17,7 @@ typedef enum LjWritten
 extern void lj_check_writable(const LjNamed *lookup);
 extern void lj_check_key(const LjNamed *lookup, LjValues row);
 extern void lj_report_skipped_write(const LjNamed *lookup);
+extern void lj_report_changed_identity(const LjNamed *lookup);
 extern void lj_lock_writers(LjNamed *lookup, const char *command);
 extern bool lj_has_constraints(const LjNamed *lookup);
 extern void lj_check_constraints(const LjNamed *lookup, LjValues row);
