@@ -204,7 +204,8 @@ try_rows(LjLoadJob *job, const LjMember *member, int from, int to)
 	const char *reason = NULL;
 	ErrorData *error;
 
-	for (int i = from; i < to; i++)
+	part.rows = list_make1(list_nth(member->rows, from));
+	for (int i = from + 1; i < to; i++)
 		part.rows = lappend(part.rows, list_nth(member->rows, i));
 	part.versions = versions_around(job, member->versions, part.rows);
 	error = lj_attempt(write_and_undo, &(Run){job, list_make1(&part), 0, 1});

@@ -506,6 +506,29 @@ run_query(Input *input, const char *query)
 	SPI_finish();
 }
 
+/* A key that cannot be read, as 2.0 for an integer, may be any absent member's. */
+static void
+decide_on_absent(const Input *input)
+{
+	LjLoadJob *job = input->job;
+	const char *name = job->definition->name;
+	const char *fate = job->versioned ? "closed" : "deleted";
+
+	if (!input->has_key)
+		ereport(ERROR, errcode(ERRCODE_NO_DATA_FOUND),
+				errmsg("the query for a complete load of lookup \"%s\" has no %s", name,
+					   job->progress.rows == 0 ? "rows" : "row with a valid key"),
+				errdetail("Every member would be %s.", fate));
+	job->closes = !input->has_unreadable_key;
+	if (!job->closes)
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg("no absent member of lookup \"%s\" is %s", name, fate),
+			errdetail(
+				"The key of a rejected row could not be converted, so it may be any member's."),
+			errhint("Mend that key or leave its row out, and load the rows again."));
+}
+
 /* Runs the query as the caller, and gives its rows to compare.c or to the rejects. */
 void
 lj_read_input(LjLoadJob *job, const char *query)
@@ -521,28 +544,6 @@ lj_read_input(LjLoadJob *job, const char *query)
 	if (input->block.count > 0)
 		take_block(input);
 	MemoryContextDelete(input->block.context);
-	if (job->complete && !input->has_key)
-		ereport(
-			ERROR, errcode(ERRCODE_NO_DATA_FOUND),
-			job->progress.rows == 0
-				? errmsg("the query for a complete load of lookup \"%s\" has no rows",
-						 job->definition->name)
-				: errmsg(
-					  "the query for a complete load of lookup \"%s\" has no row with a valid key",
-					  job->definition->name),
-			errdetail("Every member would be %s.",
-					  job->versioned ? "closed" : "deleted"));
-
-	/*
-	 * Such a key, as 2.0 for an integer, may be meant for any member that seems absent.
-	 */
-	job->closes = job->complete && !input->has_unreadable_key;
-	if (job->complete && !job->closes)
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("no absent member of lookup \"%s\" is %s", job->definition->name,
-				   job->versioned ? "closed" : "deleted"),
-			errdetail(
-				"The key of a rejected row could not be converted, so it may be any member's."),
-			errhint("Mend that key or leave its row out, and load the rows again."));
+	if (job->complete)
+		decide_on_absent(input);
 }

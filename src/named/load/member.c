@@ -147,6 +147,7 @@ change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
 	const Copy *copy = (Copy *) keeper;
 	Version *version = nth_version(copy, count_until(copy, *row) - 1);
 
+	Assert(lj_order_by_start(copy->job, version->row, *row) == 0);
 	lj_copy_columns(version->row, *row, columns);
 	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
 		take_default(copy->job, version->row, i, false);
@@ -208,10 +209,11 @@ restate(Copy *copy, LjIncoming *incoming, bool is_latest)
 static bool
 starts_by_as_of(const LjLoadJob *job, const List *rows, int n)
 {
-	return n < list_length(rows) &&
+	const LjIncoming *incoming = n < list_length(rows) ? list_nth(rows, n) : NULL;
+
+	return incoming != NULL &&
 		   lj_compare_starts(&job->shape->bounds,
-							 (NullableDatum){((LjIncoming *) list_nth(rows, n))
-												 ->row.values[job->definition->start]},
+							 lj_value_of(incoming->row, job->definition->start),
 							 job->as_of) <= 0;
 }
 

@@ -166,7 +166,7 @@ test_checks(const LjScreen *screen, LjValues row, const Bitmapset *unused)
 					errtableconstraint(screen->table, check->name));
 }
 
-/* Only a row that is not has its type 1 values stored. */
+/* The type 1 values of a late row are not stored, and so break nothing. */
 static bool
 may_be_late(const LjLoadJob *job, const LjMember *member, const LjIncoming *incoming)
 {
