@@ -445,6 +445,7 @@ def test_memory_limit_holds_for_many_twins(db):
     db.run(f"{TABLES}; {DIMENSION.format(f'memory_limit => {limit >> 10}')}; {MEASURE}")
     db.run(load_call(many(1499), ", rejects => 'bad'"))
     idle = db.value("SELECT last_value FROM peak")
+    db.run("ALTER TABLE bad ADD CHECK (measure(phone::int) > 0)")
     feed = f"""SELECT 1499 AS code, repeat('x', 700) AS city, 2 AS since, g AS phone
                FROM ({many(30000)}) many (g) UNION ALL SELECT 2998, '', 2, 0"""
     assert db.run(load_call(feed, ", rejects => 'bad'")) == [(1, 0, 0, 0, 0, 30000)]
