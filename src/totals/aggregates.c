@@ -169,20 +169,66 @@ make_sum(Expr *argument, Expr *filter)
 	return (Expr *) make_aggregate(sum_of(exprType((Node *) argument)), argument, filter);
 }
 
+/* CASE WHEN condition THEN value ELSE other END.  The first and the last may be NULL. */
+static Expr *
+choose(Expr *condition, Expr *value, Expr *other)
+{
+	CaseExpr *choice = makeNode(CaseExpr);
+	CaseWhen *arm = makeNode(CaseWhen);
+
+	if (condition == NULL)
+		return value;
+	*arm = (CaseWhen){{T_CaseWhen}, condition, value, -1};
+	choice->casetype = exprType((Node *) value);
+	choice->casecollid = exprCollation((Node *) value);
+	choice->args = list_make1(arm);
+	choice->defresult =
+		other != NULL ? other
+					  : (Expr *) makeNullConst(choice->casetype, -1, choice->casecollid);
+	choice->location = -1;
+	return (Expr *) choice;
+}
+
+static Expr *
+is_null(void *value)
+{
+	return lj_make_null_test(value, -1);
+}
+
+static Expr *
+make_float(double value)
+{
+	return (Expr *) makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8),
+							  Float8GetDatum(value), false, FLOAT8PASSBYVAL);
+}
+
+/*
+ * PostgreSQL's average of floats starts from zero, and fails if their squares overflow.
+ * This one fails wherever that could, and so leaves those to the other plan.
+ */
 static Expr *
 split_average(const Aggref *average)
 {
 	Expr *argument = argument_of(average);
-	bool floats = average->aggtype == FLOAT8OID;
+	Expr *filter = average->aggfilter;
+	Expr *count = (Expr *) make_aggregate(F_COUNT_ANY, argument, filter);
+	Expr *size;
 
-	return call(
-		floats ? F_FLOAT8DIV : F_NUMERIC_DIV,
-		make_sum(floats ? cast(argument, FLOAT8OID) : argument, average->aggfilter),
-		(Expr *) make_aggregate(F_COUNT_ANY, argument, average->aggfilter));
+	if (average->aggtype != FLOAT8OID)
+		return call(F_NUMERIC_DIV, make_sum(argument, filter), count);
+	argument = cast(argument, FLOAT8OID);
+	size = (Expr *) makeFuncExpr(F_ABS_FLOAT8, FLOAT8OID, list_make1(argument),
+								 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+	size = call(F_FLOAT8MUL, (Expr *) make_aggregate(F_MAX_FLOAT8, size, filter),
+				make_float(1e200));
+	return choose(make_notclause(is_null(size)),
+				  call(F_FLOAT8DIV,
+					   call(F_FLOAT8PL, make_float(0), make_sum(argument, filter)),
+					   count),
+				  NULL);
 }
 
-/* An expression of aggregates that can be computed in parts, and give the same; or NULL.
- */
+/* The same value from aggregates that can be computed in parts; or NULL. */
 Expr *
 lj_split_aggregate(const Aggref *aggregate)
 {
@@ -254,32 +300,6 @@ lj_partial_type(const Aggref *aggregate)
 	return is_named(aggregate, "sum") && !is_float(aggregate->aggtype)
 			   ? NUMERICOID
 			   : aggregate->aggtype;
-}
-
-/* CASE WHEN condition THEN value ELSE other END.  The first and the last may be NULL. */
-static Expr *
-choose(Expr *condition, Expr *value, Expr *other)
-{
-	CaseExpr *choice = makeNode(CaseExpr);
-	CaseWhen *arm = makeNode(CaseWhen);
-
-	if (condition == NULL)
-		return value;
-	*arm = (CaseWhen){{T_CaseWhen}, condition, value, -1};
-	choice->casetype = exprType((Node *) value);
-	choice->casecollid = exprCollation((Node *) value);
-	choice->args = list_make1(arm);
-	choice->defresult =
-		other != NULL ? other
-					  : (Expr *) makeNullConst(choice->casetype, -1, choice->casecollid);
-	choice->location = -1;
-	return (Expr *) choice;
-}
-
-static Expr *
-is_null(void *value)
-{
-	return lj_make_null_test(value, -1);
 }
 
 Expr *

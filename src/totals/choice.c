@@ -201,8 +201,7 @@ drops_rows(const LjStep *step)
 	return step->type != JOIN_LEFT && step->type != JOIN_ANTI && step->keys != NIL;
 }
 
-/* The part of the fact's rows that have one of a dimension's keys; 1 if it is not known.
- */
+/* The part of the fact's rows that have one of a dimension's keys; 1 if unknown. */
 double
 lj_share_matched(const LjTotalsRun *run, const LjStep *step)
 {
@@ -375,8 +374,7 @@ price_with_repeats(LjTotalsRun *run)
 	return cost + LJ_SCANNED_ROW_PRICE * count_repeats(run);
 }
 
-/* A list is kept unless totals cost far less without it, since it keeps the groups few.
- */
+/* A list keeps the groups few, and so stays unless totals cost far less without it. */
 static double
 drop_dear_lists(LjTotalsRun *run)
 {

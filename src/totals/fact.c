@@ -135,8 +135,7 @@ shows_too_much(const RelOptInfo *rel, const LjJoined *joined, List *used)
 	return joined->type != JOIN_INNER && has_placeholder(used);
 }
 
-/* "used" has the expressions that are computed from its rows.  NULL if it cannot be sent.
- */
+/* "used" has what is computed from its rows.  Returns NULL if it cannot be sent. */
 static Node *
 describe_join(PlannerInfo *root, RelOptInfo *rel, List *used, LjFactPart *part)
 {

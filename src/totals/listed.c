@@ -84,7 +84,7 @@ keep_row(void *arg, Datum *values, bool *nulls)
 	const LjTotalsRun *run = reading->run;
 	int copies = 1 + 3 * list_length(run->servers);
 	MemoryContext old = MemoryContextSwitchTo(listed->context);
-	Row *row = palloc(sizeof(Row) + listed->columns->natts * sizeof(NullableDatum));
+	Row *row = palloc0(sizeof(Row) + listed->columns->natts * sizeof(NullableDatum));
 
 	reading->bytes += ROW_BYTES + copies * PRINTED_BYTES;
 	for (int i = 0; i < listed->columns->natts; i++)

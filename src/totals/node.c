@@ -147,8 +147,7 @@ get_groups(TotalsNode *node, LjTotalsRun *run)
 	tuplestore_end(partials);
 }
 
-/* An executor that has failed goes with the memory, before the child needs a connection.
- */
+/* A failed executor goes with the memory, before the child needs its connection. */
 static void
 try_totals(TotalsNode *node)
 {

@@ -215,7 +215,6 @@ add_list(Request *request, const LjStep *step, List *used)
 	const LjTotalsRun *run = request->run;
 	int varno = lj_varno_of(&run->plan, step);
 	bool is_sent = step->role == LJ_ROLE_SENT;
-
 	List *columns = lj_columns_of(varno, is_sent ? used : step->keys);
 	List *payload =
 		is_sent && step->type != JOIN_ANTI ? lj_columns_of(varno, run->kept) : NIL;
@@ -250,7 +249,6 @@ add_list(Request *request, const LjStep *step, List *used)
 	join->jointype = is_sent ? step->type : JOIN_SEMI;
 	join->larg = request->from;
 	join->rarg = (Node *) lj_make_reference(varno);
-
 	request->from = (Node *) join;
 }
 
@@ -471,8 +469,7 @@ ask_servers(void *arg)
 		lj_plan_run_end(query);
 }
 
-/* Stores rows with the columns of lj_partial_columns().  Returns false after a setback.
- */
+/* Stores rows of lj_partial_columns().  Returns false after a setback. */
 bool
 lj_fetch_partials(LjTotalsRun *run, Tuplestorestate *partials)
 {

@@ -14,8 +14,7 @@
 /* The varno of the partials.  Their first column is the number of rows in the group. */
 #define LJ_PARTIALS(plan) (LJ_FACT + list_length((plan)->steps) + 1)
 
-/* Of the node's memory limit: for its lists, its fetches, and each of two stores of rows.
- */
+/* The parts of the memory limit for lists, fetches, and each of two stores of rows. */
 #define LJ_LIST_SHARE 0.6
 #define LJ_FETCH_SHARE 0.2
 #define LJ_STORE_SHARE 0.1

@@ -22,8 +22,7 @@
 
 #define MOST_COLUMNS 200
 
-/* In rows of dimensions: what it counts against a step that it is not joined to the fact.
- */
+/* A step that has no clause with the fact counts as a dimension of so many rows. */
 #define DETOUR 1e9
 
 /* The fact, or a dimension. */
@@ -207,8 +206,7 @@ lift(Node *node, Star *star)
 	if (node == NULL || (!IsA(node, Var) && !IsA(node, PlaceHolderVar)))
 		return expression_tree_mutator(node, lift, star);
 
-	/* Only a right join makes NULL of a placeholder that is computed between the steps.
-	 */
+	/* Only a right join can make NULL of a placeholder between the steps. */
 	star->has_failed |= IsA(node, Var) || unit != NULL || star->has_right_join;
 	return star->has_failed ? node
 							: lift((Node *) ((PlaceHolderVar *) node)->phexpr, star);
@@ -231,17 +229,25 @@ add_output(Star *star, Node *expr, Index key)
 	return (Node *) makeVarFromTargetEntry(OUTER_VAR, output);
 }
 
-/* The planner may have folded such a key into the expression around it. */
+/*
+ * Has a column that is no key one value in each group?  A primary key does not cover a
+ * table's children.  And the planner may have folded a test that is a key into the
+ * expression around it, which leaves its columns bare.
+ */
 static bool
-has_test_as_key(const Star *star)
+is_determined(const Star *star, const Var *column)
 {
+	const RangeTblEntry *rte =
+		IsA(column, Var) ? star->root->simple_rte_array[column->varno] : NULL;
+
 	foreach_ptr(const TargetEntry, key, star->keys)
 		if (exprType((Node *) key->expr) == BOOLOID && !IsA(key->expr, Var))
-			return true;
-	return false;
+			return false;
+	return rte != NULL && star->grouping->groupingSets == NIL &&
+		   (!rte->inh || rte->relkind == RELKIND_PARTITIONED_TABLE);
 }
 
-/* For what is computed from a group.  A bare column is one that its keys determine. */
+/* For what is computed from a group. */
 static Node *
 refer_to_grouping(Node *node, Star *star)
 {
@@ -256,7 +262,7 @@ refer_to_grouping(Node *node, Star *star)
 	if (IsA(node, Aggref))
 		star->has_failed |= (node = (Node *) lj_split_aggregate((Aggref *) node)) == NULL;
 	else if (IsA(node, Var) || IsA(node, PlaceHolderVar))
-		star->has_failed |= star->grouping->groupingSets != NIL || has_test_as_key(star);
+		star->has_failed |= !is_determined(star, (Var *) node);
 	else if (!IsA(node, GroupingFunc))
 		return expression_tree_mutator(node, refer_to_grouping, star);
 	return star->has_failed ? node : add_output(star, lift(node, star), 0);
@@ -275,8 +281,7 @@ restore_grouping_sets(const List *expanded)
 	return sets != NIL ? list_make1(makeGroupingSet(GROUPING_SET_SETS, sets, -1)) : NIL;
 }
 
-/* A grouping set could not tell a key from a constant, or from another that is the same.
- */
+/* Under grouping sets, no key may be a constant or the same as another. */
 static void
 describe_grouping(Star *star, bool is_distinct)
 {
@@ -419,8 +424,7 @@ describe_units(const Star *star, LjTotalsPlan *plan)
 		   plan->parts != NIL;
 }
 
-/* For a GROUP BY or aggregates, or else for a DISTINCT.  NULL if it is of another shape.
- */
+/* For its groups, or else for its DISTINCT.  NULL if it is of another shape. */
 LjTotalsPlan *
 lj_describe_totals(PlannerInfo *root, RelOptInfo *input, const PathTarget *target,
 				   bool is_distinct)

@@ -22,7 +22,8 @@ SELECT n AS id, nullif(n % 41, 40) AS store, n % 600 AS item, 'S' || n % 41 AS c
 FROM generate_series(1, 24000) n;
 ALTER TABLE remote.sale ADD PRIMARY KEY (id);
 CREATE TABLE remote.old_sale AS SELECT * FROM remote.sale WHERE id % 3 = 0;
-CREATE TABLE remote.buyer AS SELECT n AS id, n % 4 AS tier FROM generate_series(0, 2500) n;
+CREATE TABLE remote.buyer AS
+SELECT n AS id, n % 4 AS tier FROM generate_series(0, 2500) n;
 CREATE VIEW remote.kept AS SELECT store, 90 / qty AS share FROM remote.sale WHERE qty > 0;
 CREATE VIEW remote.drawn AS SELECT store, qty FROM remote.sale WHERE random() < 2;
 
@@ -36,8 +37,12 @@ CREATE TABLE item AS SELECT n AS id, n % 6 AS brand, n % 4 AS weight
 FROM generate_series(0, 599) n;
 CREATE TABLE tag AS SELECT n % 30 AS store, n % 4 AS label, n % 7 AS weight
 FROM generate_series(1, 150) n;
-CREATE TABLE calendar AS SELECT date '2024-01-01' + n AS day FROM generate_series(0, 365) n;
+CREATE TABLE calendar AS
+SELECT date '2024-01-01' + n AS day FROM generate_series(0, 365) n;
 CREATE TABLE person AS SELECT n AS id, n % 3 AS kind FROM generate_series(0, 2999) n;
+CREATE TABLE parent (id int PRIMARY KEY, name text);
+CREATE TABLE child () INHERITS (parent);
+INSERT INTO parent SELECT id, 'a' FROM store; INSERT INTO child VALUES (3, 'b');
 CREATE TABLE home AS SELECT store, qty FROM remote.sale WHERE id <= 500;
 ANALYZE"""
 VIEWS = """
@@ -58,6 +63,7 @@ TOTALLED = {
     "sums": (BY_REGION.format("sum(qty), sum(big), sum(amount), sum(loose)"), 4),
     "averages": (BY_REGION.format("avg(qty), avg(big), avg(amount), avg(loose)"), 4),
     "floats": (BY_REGION.format("sum(light), avg(light), max(light::float8)"), 4),
+    "minus zero": (BY_REGION.format("avg(-light * 0), sum(-light * 0)"), 4),
     "NaN": (BY_REGION.format("sum(odd), avg(odd), min(odd), max(odd)"), 4),
     "extremes": (BY_REGION.format("min(day), max(at), max(amount), min(opened)"), 4),
     "truths": (BY_REGION.format("bool_and(rush), bool_or(rush), every(qty > 0)"), 4),
@@ -102,7 +108,8 @@ TOTALLED = {
         365,
     ),
     "from the dimension": (
-        """SELECT t.zone, count(*), count(s.id), sum(coalesce(qty, 1)), count(DISTINCT buyer)
+        """SELECT t.zone, count(*), count(s.id), sum(coalesce(qty, 1)),
+               count(DISTINCT buyer)
         FROM store t LEFT JOIN sale s ON s.store = t.id AND s.rush GROUP BY 1""",
         7,
     ),
@@ -118,22 +125,26 @@ TOTALLED = {
         1,
     ),
     "two remote": (
-        f"SELECT region, tier, sum(qty) {JOINED} JOIN buyer b ON b.id = s.buyer GROUP BY 1, 2",
+        f"""SELECT region, tier, sum(qty) {JOINED}
+        JOIN buyer b ON b.id = s.buyer GROUP BY 1, 2""",
         16,
     ),
     "remote left join": (
-        f"SELECT region, count(tier) {JOINED} LEFT JOIN buyer b ON b.id = s.buyer GROUP BY 1",
+        f"""SELECT region, count(tier) {JOINED}
+        LEFT JOIN buyer b ON b.id = s.buyer GROUP BY 1""",
         4,
     ),
     "union all": (
         """SELECT t.region, count(DISTINCT qty), sum(qty) FROM store t JOIN (
-            SELECT store, qty FROM sale WHERE rush UNION ALL SELECT store, -qty FROM old_sale
+            SELECT store, qty FROM sale WHERE rush
+            UNION ALL SELECT store, -qty FROM old_sale
         ) s ON t.id = s.store GROUP BY 1""",
         4,
     ),
     "local arm": (
         """SELECT t.region, count(*), avg(qty * zone) FROM store t LEFT JOIN (
-            SELECT store, qty FROM sale UNION ALL TABLE home) s ON t.id = s.store GROUP BY 1""",
+            SELECT store, qty FROM sale UNION ALL TABLE home
+        ) s ON t.id = s.store GROUP BY 1""",
         360,
     ),
     "having": (f"{REGION_SUMS} HAVING avg(amount) > 0 AND min(t.zone) = 0", 4),
@@ -152,7 +163,8 @@ TOTALLED = {
         4,
     ),
     "stable value": (
-        f"SELECT count(*) {JOINED} WHERE day < current_date AND qty > (SELECT max(id) FROM zone)",
+        f"""SELECT count(*) {JOINED}
+        WHERE day < current_date AND qty > (SELECT max(id) FROM zone)""",
         1,
     ),
     "time zone": (
@@ -168,16 +180,21 @@ LEFT_ALONE = {
     "interval": BY_REGION.format("avg(at - day)"),
     "equal keys": f"SELECT count(*) {JOINED} GROUP BY t.rate",
     "equal remote keys": f"SELECT count(*) {JOINED} GROUP BY round(1.0, qty)",
+    "inherited key": """SELECT p.id, length(p.name), count(DISTINCT qty)
+        FROM sale s JOIN parent p ON p.id = s.store GROUP BY 1""",
     "many groups": f"SELECT s.id, count(*) {JOINED} GROUP BY 1",
     "few rows": f"SELECT count(*) {JOINED} WHERE s.id = 5",
     "unique key": "SELECT kind, sum(qty) FROM sale JOIN person USING (id) GROUP BY 1",
-    "long list": "SELECT sum(kind) FROM sale s JOIN person p ON p.id = buyer WHERE s.id < 99",
+    "long list": """SELECT sum(kind) FROM sale s JOIN person p ON p.id = s.buyer
+        WHERE s.id < 99""",
     "no keys": f"SELECT count(*) {JOINED} WHERE t.zone + 0 > 99",
     "volatile view": "SELECT sum(qty) FROM drawn s JOIN store t ON t.id = s.store",
-    "cut to a date": "SELECT count(DISTINCT at) FROM askew s JOIN store t ON t.id = s.store",
+    "cut to a date": """SELECT count(DISTINCT at)
+        FROM askew s JOIN store t ON t.id = s.store""",
     "rounded": "SELECT sum(loose) FROM askew s JOIN store t ON t.id = s.store",
     "wider": "SELECT sum(qty * 999999999) FROM askew s JOIN store t ON t.id = s.store",
-    "clocks change": f"SELECT count(*) {JOINED} WHERE at < timestamptz '2024-03-31 01:10+00'",
+    "clocks change": f"""SELECT count(*) {JOINED}
+        WHERE at < timestamptz '2024-03-31 01:10+00'""",
     "guarded": f"SELECT sum(9 / (s.store - 3)) {JOINED} AND ascii(s.code) + t.id <> 86",
 }
 
@@ -262,6 +279,7 @@ def test_groups_keep_the_order_of_the_plan(client, order):
         BY_REGION.format("sum(s.qty * (t.zone + 2147483000))"),
         BY_REGION.format("sum(s.big + s.big)"),
         BY_REGION.format("sum(s.qty / t.zone)"),
+        BY_REGION.format("avg(qty * 1e200::float8)"),
         BY_REGION.format("sum(light * 3e37::float4)"),
         f"SELECT 1 / t.zone, count(*) {JOINED} GROUP BY 1",
         f"{REGION_SUMS} HAVING 1 / min(t.zone) > 0",

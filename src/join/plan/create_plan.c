@@ -312,8 +312,7 @@ const CustomPathMethods lj_path_methods = {
 	.PlanCustomPath = make_plan,
 };
 
-/* For a query whose output with this ressortgroupref is a member of the pathkey's class.
- */
+/* For a query whose output with this ressortgroupref is that member. */
 SortGroupClause *
 lj_make_sort_clause(const PathKey *key, const EquivalenceMember *member, Index column)
 {

@@ -227,8 +227,7 @@ lj_survey_level(PlannerInfo *root)
 	return level;
 }
 
-/* Might remote servers add up the rows that a query level groups?  See totals/totals.h.
- */
+/* Might remote servers add up the rows that a query level groups? */
 bool
 lj_may_total(PlannerInfo *root)
 {

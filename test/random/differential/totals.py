@@ -152,8 +152,9 @@ class TotalForms:
 
     def _total_fact(self):
         """Its FROM item, and its aliases."""
-        sharded = [name for name in self.schema.descriptions if name in self.readable]
-        names = ["t1", *sharded]
+        behind = self.schema.descriptions
+        names = [name for name in behind if name in self.schema.tables]
+        names = [name for name in names if "chained" not in behind[name]] * 3 + names
         first = self.dice.pick(names)
         form = self.dice.pick(FACTS).format(first, self.dice.pick([first, *names, "t0"]))
         facts = [self._alias()]
