@@ -52,7 +52,8 @@
 	"AND current_setting('array_nulls')::boolean, " \
 	MAY_READ("pg_rewrite") " AND " MAY_READ("pg_proc") " AND " MAY_READ("pg_policy") \
 	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") ", " \
-	MAY_READ("pg_database") ", " MAY_READ("pg_stats")
+	MAY_READ("pg_database") ", " MAY_READ("pg_stats") ", " \
+	"current_setting('temp_file_limit') <> '-1'"
 
 /* Of the pg_class row "c".  This waits for a lock, as reading the table would. */
 #define PAGES "pg_relation_size(c.oid, 'main') / 8192"
@@ -196,6 +197,7 @@ enum
 	SERVER_SHOWS_DEFINITIONS,
 	SERVER_SHOWS_DATABASE,
 	SERVER_SHOWS_STATISTICS,
+	SERVER_LIMITS_FILES,
 	SERVER_FIELDS
 };
 
@@ -344,7 +346,8 @@ lj_ask_about_server(Oid relid, Oid user, Snapshot snapshot)
 							is_true(row[SERVER_SHOWS_TABLES]) && version >= 90500,
 							is_true(row[SERVER_SHOWS_DEFINITIONS]) && version >= 120000,
 							is_true(row[SERVER_SHOWS_DATABASE]),
-							is_true(row[SERVER_SHOWS_STATISTICS])};
+							is_true(row[SERVER_SHOWS_STATISTICS]),
+							is_true(row[SERVER_LIMITS_FILES])};
 }
 
 /* This database's, as LOCALE_QUERY describes a remote one's. */

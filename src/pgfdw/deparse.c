@@ -20,7 +20,8 @@ typedef struct Writer
 {
 	List *params;
 	const List *items;
-	const char *case_value; /* of the CASE whose arms are being written */
+	bool marks_rows; /* does each item get a column c0, which is true? */
+	int present;	 /* the item whose c0 shows that a row of the joins so far is real */
 } Writer;
 
 static char *write_expr(Writer *writer, void *expr);
@@ -84,17 +85,19 @@ write_any(Writer *writer, const ScalarArrayOpExpr *any)
 static char *
 write_case(Writer *writer, const CaseExpr *choice)
 {
-	const char *outer = writer->case_value;
 	List *words = list_make1("CASE");
 
 	if (choice->arg != NULL)
-		writer->case_value = write_expr(writer, choice->arg);
+		words = lappend(words, write_expr(writer, choice->arg));
 	foreach_ptr(CaseWhen, arm, choice->args)
+	{
+		Expr *when =
+			choice->arg != NULL ? lsecond(((OpExpr *) arm->expr)->args) : arm->expr;
+
 		words = lappend(
-			words,
-			psprintf("WHEN %s",
-					 write_list(writer, list_make2(arm->expr, arm->result), " THEN ")));
-	writer->case_value = outer;
+			words, psprintf("WHEN %s",
+							write_list(writer, list_make2(when, arm->result), " THEN ")));
+	}
 	return psprintf("%s ELSE %s END", join_texts(words, " "),
 					write_expr(writer, choice->defresult));
 }
@@ -180,8 +183,6 @@ write_expr(Writer *writer, void *expr)
 			return write_test(writer, node);
 		case T_CaseExpr:
 			return write_case(writer, expr);
-		case T_CaseTestExpr:
-			return pstrdup(writer->case_value);
 		case T_CoalesceExpr:
 			return write_call(writer, "COALESCE", ((CoalesceExpr *) node)->args);
 		case T_MinMaxExpr:
@@ -201,25 +202,30 @@ write_expr(Writer *writer, void *expr)
 	}
 }
 
-static char *
-write_item(Writer *writer, int varno)
+/* NULL if it is a join. */
+static const LjSqlItem *
+find_item(const Writer *writer, const Node *node)
 {
-	foreach_ptr(const LjSqlItem, item, writer->items)
-	{
-		List *names = NIL;
-		char *text;
+	foreach_ptr(const LjSqlItem, item, IsA(node, RangeTblRef) ? writer->items : NIL)
+		if (item->varno == ((const RangeTblRef *) node)->rtindex)
+			return item;
+	return NULL;
+}
 
-		if (item->varno != varno)
-			continue;
-		text = lj_sql_renumbered(item->sql.text, list_length(writer->params));
-		writer->params = list_concat(writer->params, item->sql.params);
-		foreach_int(attnum, item->attnums)
-			names = lappend(names, psprintf("c%d", attnum));
-		return names == NIL
-				   ? psprintf("(%s) r%d", text, varno)
-				   : psprintf("(%s) r%d (%s)", text, varno, join_texts(names, ", "));
-	}
-	elog(ERROR, "no query for relation %d", varno);
+static char *
+write_item(Writer *writer, const LjSqlItem *item)
+{
+	char *text = lj_sql_renumbered(item->sql.text, list_length(writer->params));
+	List *names = writer->marks_rows ? list_make1("c0") : NIL;
+
+	writer->params = list_concat(writer->params, item->sql.params);
+	foreach_int(attnum, item->attnums)
+		names = lappend(names, psprintf("c%d", attnum));
+	if (writer->marks_rows)
+		text = psprintf("SELECT true, * FROM (%s) r", text);
+	return names == NIL
+			   ? psprintf("(%s) r%d", text, item->varno)
+			   : psprintf("(%s) r%d (%s)", text, item->varno, join_texts(names, ", "));
 }
 
 static char *
@@ -228,41 +234,85 @@ all_of(const List *conditions)
 	return conditions == NIL ? "true" : join_texts(conditions, " AND ");
 }
 
-/*
- * Returns a FROM item, and adds the conditions that its rows have yet to pass.  Those of
- * the nullable side of a join go into its ON.
- */
+/* The OR keeps the server from making a join of it, and so it is hashed. */
+static char *
+write_search(Writer *writer, const List *equalities, const char *item)
+{
+	List *sides[2] = {NIL, NIL};
+
+	foreach_ptr(const OpExpr, equality, equalities)
+		for (int i = 0; i < 2; i++)
+			sides[i] = lappend(sides[i], write_expr(writer, list_nth(equality->args, i)));
+	return psprintf("((%s) IN (SELECT %s FROM %s) OR false)", join_texts(sides[0], ", "),
+					join_texts(sides[1], ", "), item);
+}
+
+/* The tests that make another kind of join of a full one, in a form that hides that. */
+static List *
+narrow_full_join(const Writer *writer, JoinType type, int varno)
+{
+	List *tests = NIL;
+
+	if (type != JOIN_RIGHT)
+		tests = lappend(tests, psprintf("COALESCE(r%d.c0, false)", writer->present));
+	if (type != JOIN_LEFT)
+		tests = lappend(tests, psprintf("%sCOALESCE(r%d.c0, false)",
+										type == JOIN_ANTI ? "NOT " : "", varno));
+	return tests;
+}
+
+static char *write_from(Writer *writer, Node *node, List **where);
+
+/* The conditions that the nullable side has yet to pass go into the ON. */
+static char *
+write_join(Writer *writer, const JoinExpr *join, List **where)
+{
+	const LjSqlItem *item = find_item(writer, join->rarg);
+	bool is_hashed = item != NULL && item->must_be_hashed;
+	JoinType type = join->jointype;
+	List *on = NIL;
+	char *left = write_from(writer, join->larg, type == JOIN_RIGHT ? &on : where);
+	char *right = write_from(writer, join->rarg, type == JOIN_RIGHT ? where : &on);
+
+	if (is_hashed && type == JOIN_SEMI)
+	{
+		*where = lappend(*where, write_search(writer, (List *) join->quals, right));
+		return left;
+	}
+	on = list_concat(on, write_each(writer, (List *) join->quals));
+	if (is_hashed)
+		*where = list_concat(*where, narrow_full_join(writer, type, item->varno));
+	else if (type == JOIN_SEMI || type == JOIN_ANTI)
+	{
+		*where =
+			lappend(*where, psprintf("%sEXISTS (SELECT FROM %s WHERE %s)",
+									 type == JOIN_ANTI ? "NOT " : "", right, all_of(on)));
+		return left;
+	}
+	if (item != NULL && type == JOIN_RIGHT)
+		writer->present = item->varno;
+	return psprintf("(%s %sJOIN %s ON %s)", left,
+					is_hashed			 ? "FULL "
+					: type == JOIN_LEFT	 ? "LEFT "
+					: type == JOIN_RIGHT ? "RIGHT "
+										 : "",
+					right, all_of(on));
+}
+
+/* Returns a FROM item, and adds the conditions that its rows have yet to pass. */
 static char *
 write_from(Writer *writer, Node *node, List **where)
 {
-	const JoinExpr *join = (const JoinExpr *) node;
-	List *on = NIL;
-	char *left;
-	char *right;
+	char *item;
 
 	check_stack_depth();
 	if (IsA(node, RangeTblRef))
-		return write_item(writer, ((RangeTblRef *) node)->rtindex);
-	if (IsA(node, FromExpr))
-	{
-		left = write_from(writer, linitial(((FromExpr *) node)->fromlist), where);
-		*where =
-			list_concat(*where, write_each(writer, (List *) ((FromExpr *) node)->quals));
-		return left;
-	}
-	left = write_from(writer, join->larg, join->jointype == JOIN_RIGHT ? &on : where);
-	right = write_from(writer, join->rarg, join->jointype == JOIN_RIGHT ? where : &on);
-	on = list_concat(on, write_each(writer, (List *) join->quals));
-	if (join->jointype != JOIN_SEMI && join->jointype != JOIN_ANTI)
-		return psprintf("(%s %sJOIN %s ON %s)", left,
-						join->jointype == JOIN_INNER  ? ""
-						: join->jointype == JOIN_LEFT ? "LEFT "
-													  : "RIGHT ",
-						right, all_of(on));
-	*where = lappend(*where, psprintf("%sEXISTS (SELECT FROM %s WHERE %s)",
-									  join->jointype == JOIN_ANTI ? "NOT " : "", right,
-									  all_of(on)));
-	return left;
+		return write_item(writer, find_item(writer, node));
+	if (IsA(node, JoinExpr))
+		return write_join(writer, (JoinExpr *) node, where);
+	item = write_from(writer, linitial(((FromExpr *) node)->fromlist), where);
+	*where = list_concat(*where, write_each(writer, (List *) ((FromExpr *) node)->quals));
+	return item;
 }
 
 LjSqlItem *
@@ -276,31 +326,37 @@ lj_sql_item(int varno, LjSql sql, List *attnums)
 
 /*
  * "from" is a tree of RangeTblRefs, JoinExprs other than full ones, and FromExprs of one
- * item.  Their conditions are lists.
+ * item.  Their conditions are lists.  The first item is the leftmost.
  */
 LjSql
 lj_sql_select(List *outputs, Node *from, const List *items)
 {
-	Writer writer = {.items = items};
+	Writer writer = {.items = items, .present = ((LjSqlItem *) linitial(items))->varno};
 	List *where = NIL;
 	char *columns = write_list(&writer, outputs, ", ");
-	char *text =
-		psprintf("SELECT %s FROM %s", columns, write_from(&writer, from, &where));
+	char *text;
 
+	foreach_ptr(const LjSqlItem, item, items)
+		writer.marks_rows |= item->must_be_hashed;
+	text = psprintf("SELECT %s FROM %s", columns, write_from(&writer, from, &where));
 	if (where != NIL)
 		text = psprintf("%s WHERE %s", text, all_of(where));
 	return (LjSql){text, writer.params};
 }
 
-/* The first may have no text. */
+/* Of the queries of some LjSqlItems. */
 LjSql
-lj_sql_union_all(LjSql first, LjSql second)
+lj_sql_union_all(const List *items)
 {
-	if (first.text == NULL)
-		return second;
-	return (LjSql){psprintf("%s UNION ALL %s", first.text,
-							lj_sql_renumbered(second.text, list_length(first.params))),
-				   list_concat_copy(first.params, second.params)};
+	List *texts = NIL;
+	List *params = NIL;
+
+	foreach_ptr(const LjSqlItem, item, items)
+	{
+		texts = lappend(texts, lj_sql_renumbered(item->sql.text, list_length(params)));
+		params = list_concat(params, item->sql.params);
+	}
+	return (LjSql){join_texts(texts, " UNION ALL "), params};
 }
 
 /*
@@ -321,21 +377,19 @@ lj_sql_grouped(LjSql select, int nkeys)
 }
 
 /*
- * Keeps the rows that have a number in each of some columns, and no negative one.  As a
+ * Keeps the groups that have a number in each of some keys, and no negative one.  As a
  * HAVING, that would be tested for every row that is grouped.
  */
 LjSql
-lj_sql_numbered(LjSql select, const List *columns)
+lj_sql_numbered(LjSql select, int nkeys, const List *columns)
 {
 	List *names = NIL;
 	List *tests = NIL;
 
+	for (int i = 1; i <= nkeys; i++)
+		names = lappend(names, psprintf("c%d", i));
 	foreach_int(column, columns)
-	{
-		while (list_length(names) < column)
-			names = lappend(names, psprintf("c%d", list_length(names) + 1));
 		tests = lappend(tests, psprintf("c%d >= 0", column));
-	}
 	if (tests != NIL)
 		select.text = psprintf("SELECT * FROM (%s OFFSET 0) r (%s) WHERE %s", select.text,
 							   join_texts(names, ", "), all_of(tests));

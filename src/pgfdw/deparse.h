@@ -22,6 +22,13 @@ typedef struct LjSqlItem
 	int varno;
 	LjSql sql;
 	List *attnums; /* the varattno of each of its first columns */
+
+	/*
+	 * Is a nested loop over it to be ruled out, however few rows the server expects?  It
+	 * is then on the right of a join with a hashable equality, which is written as a full
+	 * one. A semi join has only such equalities, with this item's columns on their right.
+	 */
+	bool must_be_hashed;
 } LjSqlItem;
 
 /* sendable.c */
@@ -34,9 +41,9 @@ extern bool lj_can_send(void *expr);
 /* deparse.c */
 extern LjSqlItem *lj_sql_item(int varno, LjSql sql, List *attnums);
 extern LjSql lj_sql_select(List *outputs, Node *from, const List *items);
-extern LjSql lj_sql_union_all(LjSql first, LjSql second);
+extern LjSql lj_sql_union_all(const List *items);
 extern LjSql lj_sql_grouped(LjSql select, int nkeys);
-extern LjSql lj_sql_numbered(LjSql select, const List *columns);
+extern LjSql lj_sql_numbered(LjSql select, int nkeys, const List *columns);
 extern LjSql lj_sql_list(const List *types, List *arrays, int shown_rows);
 
 /* A server takes a longer list for one with few distinct values, and will not hash it. */

@@ -119,6 +119,21 @@ can_send_call(const FuncExpr *call)
 			(is_among(get_func_name(call->funcid), FUNCTIONS) && !has_pattern));
 }
 
+/* In "CASE x WHEN y", the planner may have simplified "x = y". */
+static bool
+has_arms_as_written(const CaseExpr *choice)
+{
+	foreach_ptr(const CaseWhen, arm, choice->arg != NULL ? choice->args : NIL)
+	{
+		const OpExpr *test = (const OpExpr *) arm->expr;
+
+		if (!IsA(test, OpExpr) || strcmp(get_opname(test->opno), "=") != 0 ||
+			!IsA(strip_implicit_coercions(linitial(test->args)), CaseTestExpr))
+			return false;
+	}
+	return true;
+}
+
 /* For one node of an expression, whatever its arguments are. */
 static bool
 can_send_node(Node *node)
@@ -131,10 +146,11 @@ can_send_node(Node *node)
 		case T_BoolExpr:
 		case T_BooleanTest:
 		case T_NullTest:
-		case T_CaseExpr:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
 			return true;
+		case T_CaseExpr:
+			return has_arms_as_written((CaseExpr *) node);
 		case T_MinMaxExpr:
 			return !OidIsValid(((MinMaxExpr *) node)->inputcollid);
 		case T_OpExpr:

@@ -55,6 +55,8 @@ typedef struct LjRemoteServer
 	bool shows_definitions; /* of views, policies and partitions */
 	bool shows_database;
 	bool shows_statistics;
+
+	bool limits_files; /* has it a temp_file_limit? */
 } LjRemoteServer;
 
 #define LJ_NO_REMOTE_TABLE "the remote table does not exist"

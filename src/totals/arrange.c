@@ -8,14 +8,11 @@
  */
 #include "postgres.h"
 
-#include "access/stratnum.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
-#include "optimizer/tlist.h"
+#include "optimizer/clauses.h"
 
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
-#include "source/comparison.h"
 #include "source/relabel.h"
 #include "totals/aggregates.h"
 #include "totals/run.h"
@@ -67,17 +64,18 @@ is_only_of(int varno, Node *expr)
 	return own != NIL && list_difference(lj_columns_in(expr), own) == NIL;
 }
 
-static bool
-is_key(OpExpr *op, int varno)
+/* A hashable equality of the fact and a dimension, with the fact on its left; or NULL. */
+static OpExpr *
+as_key(OpExpr *op, int varno)
 {
-	if (!IsA(op, OpExpr) || list_length(op->args) != 2 || !lj_can_send(op))
-		return false;
-	for (int i = 0; i < 2; i++)
-		if (is_only_of(LJ_FACT, list_nth(op->args, i)) &&
-			is_only_of(varno, list_nth(op->args, 1 - i)))
-			return lj_strategy_from(op, i, exprType(list_nth(op->args, i))) ==
-				   BTEqualStrategyNumber;
-	return false;
+	if (!IsA(op, OpExpr) || list_length(op->args) != 2 ||
+		!op_hashjoinable(op->opno, exprType(linitial(op->args))) || !lj_can_send(op))
+		return NULL;
+	if (is_only_of(varno, linitial(op->args)))
+		CommuteOpExpr(op = copyObject(op));
+	return is_only_of(LJ_FACT, linitial(op->args)) && is_only_of(varno, lsecond(op->args))
+			   ? op
+			   : NULL;
 }
 
 /* Also lets each step be sent, for a start. */
@@ -90,28 +88,23 @@ lj_find_step_keys(LjTotalsRun *run)
 		step->distinct_keys = step->count;
 		step->keys = NIL;
 		foreach_ptr(OpExpr, condition, step->conditions)
-			if (is_key(condition, lj_varno_of(&run->plan, step)))
-				step->keys = lappend(step->keys, condition);
+		{
+			OpExpr *key = as_key(condition, lj_varno_of(&run->plan, step));
+
+			if (key != NULL)
+				step->keys = lappend(step->keys, key);
+		}
 	}
 }
 
 LjTotalsRun *
-lj_start_run(LjTotalsPlan plan)
+lj_create_run(LjTotalsPlan plan)
 {
 	LjTotalsRun *run = palloc0(sizeof(LjTotalsRun));
 
 	run->plan = plan;
 	foreach_ptr(LjFactPart, part, plan.parts)
 		run->servers = add_to_server(run->servers, part);
-	return run;
-}
-
-/* For one that is not going to read anything. */
-LjTotalsRun *
-lj_foresee_run(LjTotalsPlan plan)
-{
-	LjTotalsRun *run = lj_start_run(plan);
-
 	lj_find_step_keys(run);
 	return run;
 }
@@ -150,15 +143,17 @@ give_roles(LjTotalsRun *run)
 
 	foreach_ptr(LjStep, step, run->plan.steps)
 	{
-		bool drops_rows = step->type != JOIN_LEFT && step->type != JOIN_ANTI;
+		bool can_be_hashed =
+			step->type == JOIN_SEMI
+				? list_length(step->keys) == list_length(step->conditions)
+				: step->keys != NIL || step->conditions == NIL;
 
 		if (step->most == LJ_ROLE_SENT && !follows_local_right_join &&
-			(step->type != JOIN_RIGHT || all_is_sent) &&
-			(step->keys != NIL || step->conditions == NIL) &&
+			(step->type != JOIN_RIGHT || all_is_sent) && can_be_hashed &&
 			have_columns(run, step->conditions, step) && lj_can_send(step->conditions))
 			step->role = LJ_ROLE_SENT;
 		else if (step->most >= LJ_ROLE_FILTER && !follows_local_right_join &&
-				 drops_rows && step->keys != NIL)
+				 lj_step_drops_rows(step))
 			step->role = LJ_ROLE_FILTER;
 		else
 			step->role = LJ_ROLE_LOCAL;

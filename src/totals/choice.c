@@ -11,7 +11,9 @@
 
 #include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/formatting.h"
 #include "utils/selfuncs.h"
 
 #include "compat.h"
@@ -36,6 +38,12 @@
 
 /* With fewer rows for a key, asking for the keys costs about as much. */
 #define LEAST_ROWS_PER_KEY 3
+
+/* Keys that less than this part of the fact's rows have are worth an index. */
+#define FEW_ROWS_SHARE 0.5
+
+/* A guess at the values of a remote column that one search by a range or a list finds. */
+#define VALUES_PER_SEARCH 10
 
 static const LjFactTable *
 table_of(const LjFactPart *part, const Var *column)
@@ -120,35 +128,62 @@ count_rows(LjTotalsRun *run, const LjFactPart *part)
 	run->rows += most;
 }
 
-/* Has an expression few values, however many its columns have? */
+/* Does extract() or date_trunc() of this unit leave few values? */
 static bool
-is_coarse(Node *expr)
+is_coarse_unit(const Const *unit, bool truncates)
 {
-	const CaseExpr *choice = (const CaseExpr *) expr;
+	const char *name;
 
-	if (IsA(expr, CaseExpr))
-	{
-		foreach_ptr(CaseWhen, arm, choice->args)
-			if (!lj_is_value((Node *) arm->result))
-				return false;
-		return lj_is_value((Node *) choice->defresult);
-	}
-	if (IsA(expr, OpExpr))
-		return strcmp(get_opname(((OpExpr *) expr)->opno), "%") == 0 &&
-			   lj_is_value(llast(((OpExpr *) expr)->args));
-	if (!IsA(expr, FuncExpr))
+	if (!IsA(unit, Const) || unit->constisnull)
 		return false;
-	switch (((FuncExpr *) expr)->funcid)
+	name = TextDatumGetCString(unit->constvalue);
+	return strstr(
+			   truncates
+				   ? " year quarter month week day "
+				   : " year isoyear quarter month week day dow isodow doy hour minute ",
+			   psprintf(" %s ", asc_tolower(name, strlen(name)))) != NULL;
+}
+
+static double
+bound_call(const FuncExpr *call)
+{
+	switch (call->funcid)
 	{
 		case F_DATE_TIMESTAMP:
+			return DEFAULT_NUM_DISTINCT;
 		case F_DATE_TRUNC_TEXT_TIMESTAMP:
 		case F_EXTRACT_TEXT_DATE:
 		case F_EXTRACT_TEXT_TIMESTAMP:
 		case F_DATE_PART_TEXT_TIMESTAMP:
-			return true;
+			return is_coarse_unit(linitial(call->args),
+								  call->funcresulttype == TIMESTAMPOID)
+					   ? DEFAULT_NUM_DISTINCT
+					   : INFINITY;
 		default:
-			return false;
+			return INFINITY;
 	}
+}
+
+/* About how many values an expression has at most, however many its columns have. */
+static double
+bound_values(Node *expr)
+{
+	const Const *divisor = IsA(expr, OpExpr) ? llast(((OpExpr *) expr)->args) : NULL;
+	double count = 0;
+
+	if (lj_is_value(expr) || exprType(expr) == BOOLOID)
+		return lj_is_value(expr) ? 1 : 2;
+	if (IsA(expr, FuncExpr))
+		return bound_call((FuncExpr *) expr);
+	if (divisor != NULL && IsA(divisor, Const) &&
+		lj_is_integer_type(divisor->consttype) &&
+		strcmp(get_opname(((OpExpr *) expr)->opno), "%") == 0)
+		return fabs((double) lj_read_integer(divisor->consttype, divisor->constvalue));
+	if (!IsA(expr, CaseExpr))
+		return INFINITY;
+	foreach_ptr(CaseWhen, arm, ((CaseExpr *) expr)->args)
+		count += bound_values((Node *) arm->result);
+	return count + bound_values((Node *) ((CaseExpr *) expr)->defresult);
 }
 
 /* Infinity if it is not known. */
@@ -165,9 +200,7 @@ count_values_in(const LjFactPart *part, Node *expr)
 					 ? lj_count_distinct(table_of(part, column)->remote, (Expr *) column)
 					 : INFINITY;
 	}
-	return fmin(count, exprType(expr) == BOOLOID ? 2
-					   : is_coarse(expr)		 ? DEFAULT_NUM_DISTINCT
-												 : INFINITY);
+	return fmin(count, bound_values(expr));
 }
 
 /* The values of some of the fact's columns together, or infinity. */
@@ -195,20 +228,38 @@ count_fact_keys(const LjTotalsRun *run, const LjStep *step)
 	return count_values(run, lj_columns_of(LJ_FACT, step->keys));
 }
 
-static bool
-drops_rows(const LjStep *step)
-{
-	return step->type != JOIN_LEFT && step->type != JOIN_ANTI && step->keys != NIL;
-}
-
 /* The part of the fact's rows that have one of a dimension's keys; 1 if unknown. */
-double
-lj_share_matched(const LjTotalsRun *run, const LjStep *step)
+static double
+share_matched(const LjTotalsRun *run, const LjStep *step)
 {
 	double keys = count_fact_keys(run, step);
 
 	return isinf(keys) ? 1
 					   : fmin(step->distinct_keys / fmax(fmin(keys, run->rows), 1), 1);
+}
+
+/* Might a step keep so few of the fact's rows that they are best found by an index? */
+bool
+lj_may_match_few(const LjTotalsRun *run, const LjStep *step)
+{
+	return lj_step_drops_rows(step) && (isinf(count_fact_keys(run, step)) ||
+										share_matched(run, step) < FEW_ROWS_SHARE);
+}
+
+/* The part of the fact's rows that the other plan would fetch, by one step. */
+static double
+share_fetched(const LjTotalsRun *run, const LjStep *step)
+{
+	List *compared = lj_columns_of(LJ_FACT, list_make2(step->conditions, step->filters));
+
+	if (step->type == JOIN_LEFT || step->type == JOIN_ANTI)
+		return 1;
+	if (step->keys != NIL || step->count == 0)
+		return step->count > 0 ? share_matched(run, step) : 0;
+	if (compared == NIL || !run->other_plan_searches)
+		return 1;
+	return fmin((double) VALUES_PER_SEARCH * step->count / count_values(run, compared),
+				1);
 }
 
 static bool
@@ -220,7 +271,7 @@ has_rare_keys(const LjTotalsRun *run)
 		rows += table->remote->stored_rows;
 	foreach_ptr(const LjStep, step, run->plan.steps)
 	{
-		double keys = drops_rows(step) ? count_fact_keys(run, step) : 0;
+		double keys = lj_step_drops_rows(step) ? count_fact_keys(run, step) : 0;
 
 		if (!isinf(keys) && keys * LEAST_ROWS_PER_KEY > rows)
 			return true;
@@ -296,8 +347,8 @@ count_matching(const LjTotalsRun *run, LjRole least)
 	double rows = run->rows;
 
 	foreach_ptr(const LjStep, step, run->plan.steps)
-		if (drops_rows(step) && step->role >= least)
-			rows *= lj_share_matched(run, step);
+		if (step->role >= least)
+			rows *= share_fetched(run, step);
 	return rows;
 }
 
@@ -324,7 +375,7 @@ count_groups(const LjTotalsRun *run)
 						   step->type == JOIN_RIGHT
 							   ? INFINITY
 							   : count_fact_keys(run, step) * fan_out(step));
-		if (step->role == LJ_ROLE_LOCAL || !drops_rows(step) ||
+		if (step->role == LJ_ROLE_LOCAL || !lj_step_drops_rows(step) ||
 			list_difference(keys, columns) != NIL)
 			continue;
 		groups *= fmin(count_fact_keys(run, step), step->distinct_keys);

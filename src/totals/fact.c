@@ -28,6 +28,9 @@
 /* The planner's estimate of what passes a filter may be too low by this factor. */
 #define DOUBT 4
 
+/* Each part has its own copy of the expressions.  In all they may have so many nodes. */
+#define MOST_NODES 20000
+
 static Node *
 make_plain(Node *node, void *unused)
 {
@@ -183,6 +186,13 @@ count_most_rows(PlannerInfo *root, RelOptInfo *rel, List *filters)
 }
 
 static bool
+is_too_large(Node *node, int *nodes)
+{
+	return node != NULL &&
+		   (++*nodes > MOST_NODES || expression_tree_walker(node, is_too_large, nodes));
+}
+
+static bool
 add_remote_part(PlannerInfo *root, RelOptInfo *rel, List *exprs, LjTotalsPlan *plan)
 {
 	LjFactPart *part = palloc0(sizeof(LjFactPart));
@@ -198,7 +208,8 @@ add_remote_part(PlannerInfo *root, RelOptInfo *rel, List *exprs, LjTotalsPlan *p
 	foreach_ptr(const LjFactTable, table, part->tables)
 		plan->most_rows +=
 			count_most_rows(root, root->simple_rel_array[table->varno], table->filters);
-	return part->from != NULL;
+	return part->from != NULL &&
+		   !is_too_large((Node *) list_make2(part->outputs, part->from), &plan->nodes);
 }
 
 static bool

@@ -277,16 +277,24 @@ lj_write_listed(const LjStep *step, List *columns, bool with_numbers, int shown_
 	return lj_sql_list(types, arrays, shown_rows);
 }
 
-/* An array of a column's values, without its NULLs, in a type with the same bytes. */
+/* The values of a type that may equal a column's, as an array; NULL if there is no
+ * telling. */
 Const *
 lj_listed_values(const LjStep *step, const Var *column, Oid type)
 {
 	ArrayBuildState *values = initArrayResult(type, CurrentMemoryContext, false);
+	Oid own_type = getBaseType(column->vartype);
 
 	foreach_ptr(const Row, row, step->listed->rows)
-		if (!row->values[column->varattno - 1].isnull)
-			accumArrayResult(values, row->values[column->varattno - 1].value, false, type,
-							 CurrentMemoryContext);
+	{
+		NullableDatum key = row->values[column->varattno - 1];
+
+		if (key.isnull)
+			continue;
+		if (!lj_convert_value(own_type, type, &key.value))
+			return NULL;
+		accumArrayResult(values, key.value, false, type, CurrentMemoryContext);
+	}
 	return makeConst(get_array_type(type), -1, InvalidOid, -1,
 					 makeArrayResult(values, CurrentMemoryContext), false, false);
 }

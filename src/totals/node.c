@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -18,6 +19,8 @@
 
 /* A list of more than this part of the fact's rows is too long to save anything. */
 #define MOST_LISTED_SHARE 0.5
+
+#define FEW_ROWS 100
 
 typedef enum Phase
 {
@@ -47,57 +50,86 @@ child_of(const TotalsNode *node)
 	return linitial(node->state.custom_ps);
 }
 
-static bool
-find_scanned(PlanState *state, List **tables)
+/* What the child shows, once it has started. */
+typedef struct Survey
 {
-	if (IsA(state, ForeignScanState))
-		*tables = list_concat(*tables, lj_tables_of((ForeignScan *) state->plan,
-													state->state->es_range_table));
-	return planstate_tree_walker(state, find_scanned, tables);
+	List *tables; /* the foreign ones that it has not pruned */
+	bool searches;
+	bool prunes_later; /* some of those, by values that it is yet to get? */
+} Survey;
+
+static bool
+prunes_as_it_runs(const PlanState *state)
+{
+	const PartitionPruneState *pruning =
+		IsA(state, AppendState) ? ((const AppendState *) state)->as_prune_state
+		: IsA(state, MergeAppendState)
+			? ((const MergeAppendState *) state)->ms_prune_state
+			: NULL;
+
+	return pruning != NULL && pruning->do_exec_prune;
 }
 
-/* Without the partitions that the child has pruned as it started. */
-static LjTotalsPlan
-read_plan(const TotalsNode *node)
+static bool
+survey_child(PlanState *state, Survey *survey)
 {
-	LjTotalsPlan plan = lj_totals_plan_read((CustomScan *) node->state.ss.ps.plan);
-	List *scanned = NIL;
-	ListCell *cell;
+	ForeignScan *scan = (ForeignScan *) state->plan;
+	int before = list_length(survey->tables);
 
-	find_scanned(child_of(node), &scanned);
-	foreach(cell, plan.parts)
+	if (IsA(scan, ForeignScan))
 	{
-		const LjFactTable *table = linitial(((LjFactPart *) lfirst(cell))->tables);
-
-		if (!list_member_oid(scanned, table->relid))
-			plan.parts = foreach_delete_current(plan.parts, cell);
+		survey->tables =
+			list_concat(survey->tables, lj_tables_of(scan, state->state->es_range_table));
+		survey->searches |= pull_paramids((Expr *) scan->fdw_exprs) != NULL;
 	}
-	return plan;
+	else if (lj_plan_is(state->plan, LJ_NODE_NAME))
+		survey->searches |= lj_plan_read((CustomScan *) state->plan).arms != NIL;
+	planstate_tree_walker(state, survey_child, survey);
+	survey->prunes_later |=
+		list_length(survey->tables) > before && prunes_as_it_runs(state);
+	return false;
 }
 
 static LjTotalsRun *
 start_run(TotalsNode *node)
 {
-	LjTotalsRun *run = lj_foresee_run(read_plan(node));
+	LjTotalsPlan plan = lj_totals_plan_read((CustomScan *) node->state.ss.ps.plan);
+	Survey survey = {0};
+	LjTotalsRun *run;
+	ListCell *cell;
 
+	survey_child(child_of(node), &survey);
+	foreach(cell, plan.parts)
+	{
+		const LjFactTable *table = linitial(((LjFactPart *) lfirst(cell))->tables);
+
+		if (!list_member_oid(survey.tables, table->relid))
+			plan.parts = foreach_delete_current(plan.parts, cell);
+	}
+	run = lj_create_run(plan);
+	run->other_plan_searches = survey.searches;
 	run->estate = node->state.ss.ps.state;
 	run->econtext = node->state.ss.ps.ps_ExprContext;
 	run->stats = &node->report.stats;
 	run->memory_limit = lj_join_memory_limit();
 	lj_arrange_totals(run);
-	if (run->plan.parts == NIL)
+	if (plan.parts == NIL)
 		run->setback = "no remote partition is left";
+	else if (survey.prunes_later)
+		run->setback = "remote partitions are pruned while the statement runs";
 	return run;
 }
 
+/* One that cannot be sent is read only to see whether it has few rows, or none. */
 static void
 read_dimensions(LjTotalsRun *run)
 {
 	double most_rows = run->plan.is_forced ? INT_MAX : MOST_LISTED_SHARE * run->rows;
 
 	foreach_ptr(LjStep, step, run->plan.steps)
-		if (step->role == LJ_ROLE_LOCAL || !lj_is_worth_reading(run, step) ||
-			!lj_read_listed(run, step, most_rows))
+		if (!lj_is_worth_reading(run, step) ||
+			!lj_read_listed(run, step,
+							step->role != LJ_ROLE_LOCAL ? most_rows : FEW_ROWS))
 			step->most = LJ_ROLE_LOCAL;
 }
 

@@ -127,7 +127,7 @@ lj_add_totals_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *inpu
 		return;
 	plan->is_forced = lj_totals_mode == LJ_TOTALS_ALWAYS;
 	if ((!plan->is_forced && plan->most_rows < LJ_LEAST_TOTALLED_ROWS) ||
-		!lj_arrange_totals(lj_foresee_run(*plan)))
+		!lj_arrange_totals(lj_create_run(*plan)))
 		return;
 	foreach(cell, output->pathlist)
 	{

@@ -28,11 +28,7 @@
 #define FREE_KEYS 1000
 #define LEAST_ROWS_PER_KEY 4
 
-/* From this part of a table's rows, a scan of it is quicker than its index. */
-#define LEAST_SCANNED_SHARE 0.1
-
-/* From this part, it is quicker to group all rows than to join them to a list. */
-#define LEAST_GROUPED_SHARE 0.5
+#define MOST_PARAMS PG_UINT16_MAX
 
 #define GUESSED_BYTES 256
 
@@ -44,8 +40,10 @@ typedef struct Request
 	List *grouped;	/* the remote expression for each of those */
 	List *required; /* the places, from 1, of those that are to have a number */
 	List *items;
+	List *filters; /* on the fact, for its indexes */
 	Node *from;
-	List *queries; /* an LjSqlItem for each server */
+	bool is_foreseeable; /* can a server tell how many rows those joins have? */
+	List *queries;		 /* an LjSqlItem for each server */
 
 	Tuplestorestate *partials;
 	TupleTableSlot *slot; /* of those */
@@ -65,7 +63,7 @@ attnums_of(const List *columns)
 static LjSql
 write_fact(const List *parts)
 {
-	LjSql sql = {0};
+	List *arms = NIL;
 
 	foreach_ptr(const LjFactPart, part, parts)
 	{
@@ -75,9 +73,10 @@ write_fact(const List *parts)
 			items = lappend(items, lj_sql_item(table->varno,
 											   (LjSql){strVal(table->sql), table->params},
 											   table->attnums));
-		sql = lj_sql_union_all(sql, lj_sql_select(part->outputs, part->from, items));
+		arms = lappend(
+			arms, lj_sql_item(0, lj_sql_select(part->outputs, part->from, items), NIL));
 	}
-	return sql;
+	return lj_sql_union_all(arms);
 }
 
 static Node *
@@ -93,7 +92,7 @@ hide_columns(Node *node, void *unused)
 	return (Node *) hidden;
 }
 
-/* "column = ANY (keys)" for each of a step's keys whose array the server can hash. */
+/* "column = ANY (keys)" for a step's keys, which lets a server combine its indexes. */
 static List *
 match_keys(const LjStep *step)
 {
@@ -101,47 +100,56 @@ match_keys(const LjStep *step)
 
 	foreach_ptr(const OpExpr, key, step->keys)
 	{
-		int side = lj_columns_of(LJ_FACT, linitial(key->args)) != NIL ? 0 : 1;
-		const Var *column = lj_column_of(list_nth(key->args, 1 - side));
-		Oid type = exprType(list_nth(key->args, side));
+		const Var *column = lj_column_of(lsecond(key->args));
+		Oid type = exprType(linitial(key->args));
 		ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
+		Const *values = column != NULL && lj_column_of(linitial(key->args)) != NULL
+							? lj_listed_values(step, column, type)
+							: NULL;
 
-		if (column == NULL || exprType(list_nth(key->args, 1 - side)) != type)
+		if (values == NULL)
 			continue;
 		any->opno = key->opno;
 		any->useOr = true;
-		any->args =
-			list_make2(list_nth(key->args, side), lj_listed_values(step, column, type));
+		any->args = list_make2(linitial(key->args), values);
 		tests = lappend(tests, any);
 	}
 	return tests;
 }
 
 /*
- * A join can search just one index, and the server takes a long list for a short one.  So
- * keys that few rows have go as a filter too, and the join is then kept from any index.
- * Its list is padded with NULLs, so that the server does not count its selectivity twice.
+ * A server that expects few rows would go through the whole list for each.  A full join
+ * rules that out, but also its workers.  So a plain one is used while it expects all
+ * rows. That is kept from the fact's statistics, and its list is padded with NULLs, so
+ * that it goes on expecting them.
  */
-static List *
-write_conditions(const LjTotalsRun *run, const LjStep *step, int *shown_rows)
+static void
+join_list(Request *request, const LjStep *step, List *columns, bool with_numbers)
 {
-	List *conditions = step->role == LJ_ROLE_SENT ? step->conditions : step->keys;
-	double share;
-	List *tests;
+	int varno = lj_varno_of(&request->run->plan, step);
+	JoinExpr *join = makeNode(JoinExpr);
+	List *attnums = attnums_of(columns);
+	LjSqlItem *item;
 
-	*shown_rows = Min(step->count, LJ_MOST_SHOWN_ROWS);
-	if (step->listed == NULL)
-		return conditions;
-	share = lj_share_matched(run, step);
-	tests = share < LEAST_GROUPED_SHARE &&
-					(step->type == JOIN_INNER || step->type == JOIN_SEMI)
-				? match_keys(step)
-				: NIL;
-	if (tests != NIL)
-		*shown_rows = LJ_MOST_SHOWN_ROWS;
-	else if (step->count == *shown_rows || share < LEAST_SCANNED_SHARE)
-		return conditions;
-	return list_concat(tests, (List *) hide_columns((Node *) conditions, NULL));
+	join->jointype = step->role == LJ_ROLE_SENT ? step->type : JOIN_SEMI;
+	join->larg = request->from;
+	join->rarg = (Node *) lj_make_reference(varno);
+	join->quals = hide_columns(
+		(Node *) (join->jointype == JOIN_SEMI ? step->keys : step->conditions), NULL);
+	request->from = (Node *) join;
+	request->is_foreseeable &=
+		list_length(step->conditions) == 1 &&
+		(join->jointype == JOIN_INNER || join->jointype == JOIN_LEFT);
+	if (with_numbers)
+		attnums = lappend_int(attnums, list_length(step->columns) + 1);
+	item = lj_sql_item(varno,
+					   lj_write_listed(step, columns, with_numbers,
+									   request->is_foreseeable
+										   ? LJ_MOST_SHOWN_ROWS
+										   : Min(step->count, LJ_MOST_SHOWN_ROWS)),
+					   attnums);
+	item->must_be_hashed = !request->is_foreseeable && step->keys != NIL;
+	request->items = lappend(request->items, item);
 }
 
 static bool
@@ -179,19 +187,17 @@ look_up_number(const LjTotalsRun *run, const LjStep *step, const List *columns)
 {
 	SubscriptingRef *element = makeNode(SubscriptingRef);
 	const OpExpr *key = step->keys != NIL ? linitial(step->keys) : NULL;
-	int side;
 
 	if (step->listed == NULL || step->type != JOIN_INNER || key == NULL ||
 		list_length(step->conditions) > 1 || list_length(columns) > 1 ||
-		lj_share_matched(run, step) < LEAST_GROUPED_SHARE || aggregates_can_fail(run))
+		lj_may_match_few(run, step) || aggregates_can_fail(run))
 		return NULL;
-	side = equal(linitial(key->args), linitial(columns)) ? 0 : 1;
-	if (!equal(list_nth(key->args, side), linitial(columns)) ||
+	if (!equal(lsecond(key->args), linitial(columns)) ||
 		!lj_is_integer_type(exprType(linitial(key->args))) ||
 		!lj_is_integer_type(exprType(lsecond(key->args))))
 		return NULL;
 	element->refrestype = INT4OID;
-	element->refupperindexpr = list_make1(make_subscript(list_nth(key->args, 1 - side)));
+	element->refupperindexpr = list_make1(make_subscript(linitial(key->args)));
 	element->refexpr = (Expr *) lj_numbers_by_key(step, linitial(columns));
 	return element->refexpr != NULL ? (Expr *) element : NULL;
 }
@@ -221,10 +227,7 @@ add_list(Request *request, const LjStep *step, List *used)
 	bool with_numbers = payload != NIL || columns == NIL;
 	Var *number = makeVar(varno, (AttrNumber) (list_length(step->columns) + 1), INT4OID,
 						  -1, InvalidOid, 0);
-	JoinExpr *join = makeNode(JoinExpr);
 	Expr *looked_up = NULL;
-	int shown_rows;
-	LjSql sql;
 
 	if (with_numbers)
 		lj_number_listed(step, payload);
@@ -236,20 +239,22 @@ add_list(Request *request, const LjStep *step, List *used)
 			lappend(request->grouped, looked_up != NULL ? looked_up : (Expr *) number);
 	}
 	if (looked_up != NULL)
-	{
 		request->required = lappend_int(request->required, list_length(request->keys));
-		return;
-	}
-	join->quals = (Node *) write_conditions(run, step, &shown_rows);
-	sql = lj_write_listed(step, columns, with_numbers, shown_rows);
-	if (with_numbers)
-		columns = lappend(columns, number);
-	request->items =
-		lappend(request->items, lj_sql_item(varno, sql, attnums_of(columns)));
-	join->jointype = is_sent ? step->type : JOIN_SEMI;
-	join->larg = request->from;
-	join->rarg = (Node *) lj_make_reference(varno);
-	request->from = (Node *) join;
+	else
+		join_list(request, step, columns, with_numbers);
+}
+
+static LjSqlItem *
+make_fact_item(const Request *request, const List *parts)
+{
+	List *columns = request->run->plan.columns;
+	LjSqlItem *item = lj_sql_item(LJ_FACT, write_fact(parts), attnums_of(columns));
+	FromExpr *from =
+		makeFromExpr(list_make1(lj_make_reference(LJ_FACT)), (Node *) request->filters);
+
+	if (request->filters != NIL)
+		item->sql = lj_sql_select(columns, (Node *) from, list_make1(item));
+	return item;
 }
 
 static Request
@@ -261,19 +266,24 @@ write_request(LjTotalsRun *run)
 	List *used = list_copy(run->aggregates);
 
 	foreach_ptr(const LjStep, step, run->plan.steps)
+	{
 		used = lappend(used, step->role == LJ_ROLE_SENT ? step->conditions : NIL);
+		if (step->role != LJ_ROLE_LOCAL && step->listed != NULL &&
+			lj_may_match_few(run, step))
+			request.filters = list_concat(request.filters, match_keys(step));
+	}
+	request.is_foreseeable = run->is_sure && request.filters == NIL;
 	foreach_ptr(const LjStep, step, run->plan.steps)
 		if (step->role != LJ_ROLE_LOCAL)
 			add_list(&request, step, used);
 	foreach_ptr(const List, parts, run->servers)
 	{
-		LjSqlItem *fact =
-			lj_sql_item(LJ_FACT, write_fact(parts), attnums_of(run->plan.columns));
+		LjSqlItem *fact = make_fact_item(&request, parts);
 		LjSql sql = lj_sql_select(list_concat_copy(request.grouped, run->aggregates),
 								  request.from, lcons(fact, list_copy(request.items)));
 
 		sql = lj_sql_numbered(lj_sql_grouped(sql, list_length(request.keys)),
-							  request.required);
+							  list_length(request.keys), request.required);
 		request.queries = lappend(request.queries, lj_sql_item(0, sql, NIL));
 		run->sent = lappend(run->sent, unconstify(char *, sql.text));
 	}
@@ -314,7 +324,8 @@ can_fail(const LjTotalsRun *run)
 	{
 		fails |= lj_can_fail(part->outputs) || lj_query_can_fail(part->from);
 		foreach_ptr(const LjFactTable, table, part->tables)
-			fails |= !table->remote->is_table || lj_can_fail(table->filters);
+			fails |= !table->remote->is_table || table->remote->server.limits_files ||
+					 lj_can_fail(table->filters);
 	}
 	return fails;
 }
@@ -480,6 +491,12 @@ lj_fetch_partials(LjTotalsRun *run, Tuplestorestate *partials)
 	foreach_ptr(LjFactTable, table, lj_tables_of_fact(&run->plan))
 		table->params = (List *) lj_bind_params(table->params, run);
 	request = write_request(run);
+	foreach_ptr(const LjSqlItem, query, request.queries)
+		if (list_length(query->sql.params) > MOST_PARAMS)
+		{
+			run->setback = "the remote query would have too many parameters";
+			return false;
+		}
 	request.partials = partials;
 	request.slot = MakeSingleTupleTableSlot(ExecTypeFromExprList(lj_partial_columns(run)),
 											&TTSOpsVirtual);

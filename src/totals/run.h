@@ -30,10 +30,11 @@ typedef struct LjTotalsRun
 	bool has_raw_rows;
 
 	/* What is expected. */
-	double rows;   /* in the remote parts, that pass their filters */
-	bool is_sure;  /* of those? */
-	double groups; /* from each server */
-	double keys;   /* to each server */
+	double rows;			  /* in the remote parts, that pass their filters */
+	bool is_sure;			  /* of those? */
+	double groups;			  /* from each server */
+	double keys;			  /* to each server */
+	bool other_plan_searches; /* for local rows, by something else than one key? */
 
 	/* For running it. */
 	EState *estate;
@@ -56,9 +57,15 @@ lj_varno_of(const LjTotalsPlan *plan, const LjStep *step)
 	return LJ_FACT + 1 + place;
 }
 
+/* Is a row of the fact of no use without one of the dimension's keys? */
+static inline bool
+lj_step_drops_rows(const LjStep *step)
+{
+	return step->type != JOIN_LEFT && step->type != JOIN_ANTI && step->keys != NIL;
+}
+
 /* arrange.c */
-extern LjTotalsRun *lj_start_run(LjTotalsPlan plan);
-extern LjTotalsRun *lj_foresee_run(LjTotalsPlan plan);
+extern LjTotalsRun *lj_create_run(LjTotalsPlan plan);
 extern void lj_find_step_keys(LjTotalsRun *run);
 extern List *lj_columns_of(int varno, void *expr);
 extern bool lj_arrange_totals(LjTotalsRun *run);
@@ -66,7 +73,7 @@ extern bool lj_arrange_totals(LjTotalsRun *run);
 /* choice.c */
 extern const char *lj_examine_fact(LjTotalsRun *run, bool must_be_fresh);
 extern bool lj_is_worth_reading(const LjTotalsRun *run, const LjStep *step);
-extern double lj_share_matched(const LjTotalsRun *run, const LjStep *step);
+extern bool lj_may_match_few(const LjTotalsRun *run, const LjStep *step);
 extern const char *lj_choose_roles(LjTotalsRun *run);
 
 /* values.c */

@@ -370,6 +370,7 @@ static bool
 describe_dimension(PlannerInfo *root, const Unit *unit, int varno, LjTotalsPlan *plan)
 {
 	LjStep *step = list_nth(plan->steps, varno - LJ_FACT - 1);
+	QualCost columns;
 
 	if (!can_read_again(root, unit->rel) ||
 		(step->type == JOIN_SEMI && is_used_above(plan, step, varno)))
@@ -378,8 +379,10 @@ describe_dimension(PlannerInfo *root, const Unit *unit, int varno, LjTotalsPlan 
 		root, unit->rel, &(LjLookupSide){.derived = true}, unit->exprs, &plan->params));
 	step->columns = unit->columns;
 	step->count = (int) Min(unit->rel->rows, INT_MAX);
-	step->work =
-		(int) Min(lj_rows_for_cost(unit->rel->cheapest_total_path->total_cost), INT_MAX);
+	cost_qual_eval(&columns, unit->exprs, root);
+	step->work = (int) Min(lj_rows_for_cost(unit->rel->cheapest_total_path->total_cost +
+											columns.per_tuple * unit->rel->rows),
+						   INT_MAX);
 	return true;
 }
 

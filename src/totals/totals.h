@@ -72,7 +72,7 @@ typedef struct LjStep
 	/* At run time. */
 	LjRole most; /* that it may be given */
 	LjRole role;
-	List *keys; /* those conditions that are equalities with the fact */
+	List *keys; /* those conditions that are equalities, with the fact on the left */
 	double distinct_keys;
 	struct LjListed *listed; /* its rows, if they have been read */
 } LjStep;
@@ -92,7 +92,10 @@ typedef struct LjTotalsPlan
 	List *params;	 /* for the $n of the dimensions and the local parts */
 	bool may_stop;	 /* might the other plan read only the first groups? */
 	bool is_forced;
-	double most_rows; /* that the planner credits the remote parts with; for it alone */
+
+	/* Of the remote parts, for the planner alone. */
+	double most_rows;
+	int nodes; /* in their expressions */
 } LjTotalsPlan;
 
 static inline List *

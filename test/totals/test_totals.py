@@ -55,6 +55,7 @@ CREATE FOREIGN TABLE askew (store int, at date, loose numeric(9, 1), big int, qt
 JOINED = "FROM sale s JOIN store t ON t.id = s.store"
 BY_REGION = f"SELECT t.region, {{}} {JOINED} GROUP BY 1"
 TAGGED = "SELECT g.label, {} FROM sale s JOIN tag g USING (store) GROUP BY 1"
+RECODING = "WHEN 1 THEN 2 WHEN 2.0 THEN 3 WHEN 3 THEN 4 WHEN 4 THEN 5 ELSE 1 END "
 REGION_SUMS = BY_REGION.format("sum(s.qty)")
 
 # Each with the most rows that may travel.
@@ -69,6 +70,7 @@ TOTALLED = {
     "truths": (BY_REGION.format("bool_and(rush), bool_or(rush), every(qty > 0)"), 4),
     "filter": (BY_REGION.format("sum(qty) FILTER (WHERE rush AND t.zone = 9)"), 4),
     "case": (BY_REGION.format("sum(CASE t.zone WHEN 1 THEN amount ELSE 0 END)"), 4),
+    "nested case": (BY_REGION.format(f"sum({'CASE ' * 12}qty {RECODING * 12})"), 4),
     "product": (BY_REGION.format("sum(s.qty * t.zone), avg(s.amount * t.rate)"), 4),
     "local sums": (BY_REGION.format("sum(t.rate), avg(t.zone), max(t.code)"), 40),
     "text here": (BY_REGION.format("min(s.code), sum(ascii(s.code))"), 40),
@@ -91,6 +93,11 @@ TOTALLED = {
         """SELECT t.region, sum(qty) FROM sale s JOIN store t USING (code)
         JOIN item i ON i.id = s.item WHERE t.zone < 3 AND i.id < 280 GROUP BY 1""",
         4,
+    ),
+    "array and list": (
+        f"""SELECT s.rush, t.region, c.day, count(*) {JOINED} JOIN calendar c USING (day)
+        WHERE c.day < '2024-03-01' GROUP BY 1, 2, 3""",
+        480,
     ),
     "months": (
         """SELECT to_char(c.day, 'Mon'), t.region, sum(amount) FROM sale s
@@ -183,10 +190,14 @@ LEFT_ALONE = {
     "inherited key": """SELECT p.id, length(p.name), count(DISTINCT qty)
         FROM sale s JOIN parent p ON p.id = s.store GROUP BY 1""",
     "many groups": f"SELECT s.id, count(*) {JOINED} GROUP BY 1",
+    "large modulus": f"SELECT s.id % 99999, count(*) {JOINED} GROUP BY 1",
+    "seconds": f"SELECT extract(epoch FROM at), count(*) {JOINED} GROUP BY 1",
     "few rows": f"SELECT count(*) {JOINED} WHERE s.id = 5",
     "unique key": "SELECT kind, sum(qty) FROM sale JOIN person USING (id) GROUP BY 1",
     "long list": """SELECT sum(kind) FROM sale s JOIN person p ON p.id = s.buyer
         WHERE s.id < 99""",
+    "no rows beside": f"SELECT count(*) {JOINED} JOIN zone z ON qty < z.id AND half + 0 = 2",
+    "no rows across": f"SELECT count(*) {JOINED}, zone WHERE half + 0 = 2",
     "no keys": f"SELECT count(*) {JOINED} WHERE t.zone + 0 > 99",
     "volatile view": "SELECT sum(qty) FROM drawn s JOIN store t ON t.id = s.store",
     "cut to a date": """SELECT count(DISTINCT at)
@@ -398,6 +409,91 @@ def test_explain_shows_the_remote_query_without_values(client):
         assert "4711" not in remote and "secret" not in remote and "r1'" not in remote
 
 
+MISJUDGED = "(SELECT * FROM sale WHERE id % 2 = 0 AND store % 2 = 0 AND qty + 0 = 2) s"
+
+
+@pytest.mark.parametrize(
+    "joins",
+    [
+        "JOIN item i ON i.id = s.item JOIN calendar c USING (day)",
+        "LEFT JOIN item i ON i.id = s.item AND i.weight > s.qty",
+        "RIGHT JOIN item i ON i.id = s.item LEFT JOIN calendar c USING (day)",
+        "JOIN calendar USING (day) WHERE (item, qty) IN (SELECT id, weight FROM item)",
+        "WHERE NOT EXISTS (SELECT FROM item i WHERE i.id = s.item AND i.weight > 0)",
+    ],
+)
+def test_a_server_that_expects_few_rows_runs_no_loop_over_a_list(client, joins):
+    """Its plans come back in its log, which is ours."""
+    client.db.set({"lookupjoin.totals": "always"})
+    client.db.run(
+        """BEGIN; ALTER SERVER plain OPTIONS (SET options
+        '-c session_preload_libraries=auto_explain -c auto_explain.log_min_duration=0')"""
+    )
+    sql = f"SELECT count(*), count(s.id) FROM {MISJUDGED} {joins}"
+    rows = client.db.run(sql)
+    client.meter.reset()
+    client.db.run(sql)
+    client.meter.read(client.db)
+    client.db.run("ROLLBACK")
+    assert "ProjectSet" in client.meter.last_log
+    assert "Nested Loop" not in client.meter.last_log
+    assert rows == client.measure(sql, "off")[0]
+
+
+def test_a_dear_function_is_not_called_for_a_whole_dimension_in_vain(client):
+    client.db.run(
+        """BEGIN; SET LOCAL track_functions = 'all';
+        CREATE FUNCTION dear(int) RETURNS int STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1 % 3; END';
+        SELECT dear(p.id), count(*) FROM sale s JOIN person p ON p.id = s.buyer
+        WHERE s.id % 2400 = 0 GROUP BY 1"""
+    )
+    assert client.db.value("SELECT calls FROM pg_stat_xact_user_functions") <= 10
+    client.db.run("ROLLBACK")
+
+
+def test_keys_without_statistics_can_be_found_by_an_index(client):
+    sql = "SELECT half, count(*) FROM kept s JOIN zone z ON z.id = s.store GROUP BY 1"
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert "= ANY" in node["Remote Totals"][0]
+
+
+@pytest.mark.parametrize("match", ["BETWEEN v.id AND v.id + 1", "IN (v.id, v.id + 100)"])
+def test_a_few_searches_of_an_index_are_not_given_up_for_a_scan(metered, match):
+    client = metered(
+        """CREATE TABLE remote.sale AS
+        SELECT n % 2000 AS item FROM generate_series(1, 60000) n;
+        CREATE INDEX ON remote.sale (item);
+        CREATE TABLE vip AS SELECT generate_series(1, 3) AS id; ANALYZE""",
+        "estimate",
+    )
+    client.check(f"SELECT count(*) FROM vip v JOIN sale s ON s.item {match}")
+    assert client.trace.totals == 0
+
+
+def test_a_query_too_large_to_send_is_left_alone(client):
+    arms = " ".join(f"WHEN {n} THEN {n % 7}" for n in range(400))
+    rows = " UNION ALL ".join(["SELECT item, store FROM old_sale"] * 20)
+    sql = f"""SELECT max(CASE item {arms} END)
+        FROM ({rows}) s JOIN store t ON t.id = s.store"""
+    assert not totals_nodes(client.db, sql, analyze=False)
+    assert totals_nodes(client.db, sql.replace(arms, "WHEN 1 THEN 2"), analyze=False)
+
+
+def test_a_remote_limit_on_files_raises_no_error(metered):
+    client = metered(
+        """CREATE TABLE remote.sale AS
+        SELECT n % 9 AS store, n AS buyer FROM generate_series(1, 120000) n;
+        CREATE TABLE store AS SELECT generate_series(0, 8) AS id; ANALYZE""",
+        settings="-c temp_file_limit=64kB -c work_mem=2MB",
+    )
+    sql = f"SELECT count(DISTINCT buyer) {JOINED}"
+    assert client.db.value(sql) == 120000
+    (node,) = totals_nodes(client.db, sql)
+    assert "error" in node["Lookup Note"]
+
+
 def test_a_table_that_is_known_to_be_small_gets_no_node(client):
     client.db.run("BEGIN; ANALYZE old_sale")
     sql = "SELECT count(*) FROM old_sale s JOIN store t ON t.id = s.store"
@@ -489,6 +585,23 @@ def test_shards_give_no_distinct_count_or_outer_join_of_their_own(shards):
         FROM store t LEFT JOIN sharded s ON s.store = t.id GROUP BY 1"""
     )
     assert shards.trace.totals == 2
+
+
+def test_a_shard_that_is_pruned_is_not_read(shards):
+    """One has a row that is not its own, which shows if it is read."""
+    shards.meter.admin.run(
+        """ALTER TABLE remote.whole DETACH PARTITION remote.part0;
+        INSERT INTO remote.part0 SELECT * FROM remote.sale WHERE id = 5"""
+    )
+    shards.db.set({"lookupjoin.totals": "always"})
+    try:
+        for value in ("(SELECT 5)", "5 + current_date - current_date"):
+            assert both(shards, [f"SELECT count(*) {SHARDED} WHERE s.id = {value}"]) == [
+                (1,)
+            ]
+    finally:
+        shards.meter.admin.run("DROP TABLE remote.part0")
+    assert shards.trace.totals == 1
 
 
 def test_shards_work_at_the_same_time(shards):

@@ -217,7 +217,7 @@ class TotalForms:
     def _total(self):
         self.parameter = "$1" if self.dice.one_in(10) else "3"
         source, *scope = self._star_join()
-        count = self.dice.pick([1, 1, 0, 2, 2])
+        count = self.dice.pick([1, 1, 0, 2, 2, 3])
         keys = list(dict.fromkeys(self._total_fill(KEYS, *scope) for _ in range(count)))
         totals = [self._total_aggregate(*scope) for _ in range(1 + self.dice.below(3))]
         if keys and self.dice.one_in(8):
