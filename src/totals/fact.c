@@ -19,6 +19,7 @@
 #include "compat.h"
 #include "join/plan/restate/restate.h"
 #include "join/plan/side/side.h"
+#include "pgfdw/compose.h"
 #include "pgfdw/deparse.h"
 #include "pgfdw/pgfdw.h"
 #include "safety/expression.h"
@@ -121,7 +122,7 @@ describe_table(PlannerInfo *root, RelOptInfo *rel, LjFactPart *part)
 						   scan->fdw_exprs,
 						   extract_actual_clauses(rel->baserestrictinfo, false)};
 	part->tables = lappend(part->tables, table);
-	return can_send(root, scan->scan.plan.qual)
+	return can_send(root, scan->scan.plan.qual) && !lj_has_list_mark(scan->fdw_exprs)
 			   ? filtered(lj_make_reference(table->varno), scan->scan.plan.qual)
 			   : NULL;
 }

@@ -15,6 +15,7 @@
 #include "compat.h"
 #include "join/exec/report.h"
 #include "settings.h"
+#include "source/ask.h"
 #include "totals/run.h"
 
 /* A list of more than this part of the fact's rows is too long to save anything. */
@@ -142,6 +143,10 @@ prepare(LjTotalsRun *run)
 		return false;
 	lj_find_step_keys(run);
 	lj_arrange_totals(run);
+
+	/* The values of parameters may show that few rows pass. */
+	if ((run->setback = lj_examine_fact(run, false)) != NULL)
+		return false;
 	read_dimensions(run);
 	return (run->setback = lj_choose_roles(run)) == NULL &&
 		   (run->setback = lj_examine_fact(run, true)) == NULL;
@@ -188,6 +193,7 @@ try_totals(TotalsNode *node)
 											   ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(work);
 	LjTotalsRun *run = start_run(node);
+	LjStats before = *run->stats;
 
 	node->phase = PHASE_CHILD;
 	lj_counted_start(&node->report.counted);
@@ -196,6 +202,8 @@ try_totals(TotalsNode *node)
 		get_groups(node, run);
 	PopActiveSnapshot();
 	lj_report_count(&node->report);
+	lj_all_traffic.requests += (double) (run->stats->requests - before.requests);
+	lj_all_traffic.rows += (double) (run->stats->rows_fetched - before.rows_fetched);
 
 	MemoryContextSwitchTo(estate->es_query_cxt);
 	node->setback = run->setback;

@@ -126,6 +126,12 @@ lj_add_totals_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *inpu
 													 stage == UPPERREL_DISTINCT)) == NULL)
 		return;
 	plan->is_forced = lj_totals_mode == LJ_TOTALS_ALWAYS;
+	plan->is_in_request = lj_plans_request(root);
+
+	/* A request that has no join runs its scans itself, and could not through this node.
+	 */
+	if (plan->is_in_request && plan->steps == NIL)
+		return;
 	if ((!plan->is_forced && plan->most_rows < LJ_LEAST_TOTALLED_ROWS) ||
 		!lj_arrange_totals(lj_create_run(*plan)))
 		return;

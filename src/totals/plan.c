@@ -84,6 +84,7 @@ carry_plan(LjTotalsPlan *plan, LjLane *lane)
 	plan->having = lj_carry(lane, plan->having);
 	plan->params = lj_carry(lane, plan->params);
 	plan->may_stop = lj_carry_int(lane, plan->may_stop);
+	plan->is_in_request = lj_carry_int(lane, plan->is_in_request);
 	plan->is_forced = lj_carry_int(lane, plan->is_forced);
 }
 

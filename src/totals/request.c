@@ -30,7 +30,8 @@
 
 #define MOST_PARAMS PG_UINT16_MAX
 
-#define GUESSED_BYTES 256
+/* What a number or a time is taken to have, as text. */
+#define NUMBER_BYTES 16
 
 /* What all servers get, but for the fact. */
 typedef struct Request
@@ -342,7 +343,8 @@ has_rows_for_keys(LjTotalsRun *run)
 {
 	double keys = run->keys * list_length(run->servers);
 
-	if (run->is_sure || run->plan.is_forced || keys <= FREE_KEYS)
+	if (run->is_sure || run->plan.is_forced ||
+		keys <= (run->plan.is_in_request ? LJ_REQUEST_PRICE : FREE_KEYS))
 		return true;
 	foreach_ptr(const List, parts, run->servers)
 	{
@@ -406,18 +408,26 @@ store_partials(void *arg, Datum *values, bool *nulls)
 	return true;
 }
 
+/* As in fetch_size.c, more rows than stock's are fetched only if their width has a bound.
+ */
 static int
 choose_fetch_size(const LjTotalsRun *run, const List *columns)
 {
+	double room = LJ_FETCH_SHARE * (double) run->memory_limit / list_length(run->servers);
+	int most = LJ_MAX_FETCH_SIZE;
 	Size bytes = 0;
 
 	foreach_ptr(const Var, column, columns)
-		bytes += type_is_collatable(column->vartype) ? GUESSED_BYTES : 16;
+	{
+		int32 size = lj_greatest_size(column->vartype, column->vartypmod);
+
+		if (size < 0 && type_is_collatable(column->vartype))
+			most = LJ_STOCK_FETCH_SIZE;
+		bytes += Max(size, NUMBER_BYTES);
+	}
 	return (int) fmax(
-		fmin(LJ_FETCH_SHARE * (double) run->memory_limit / list_length(run->servers) /
-				 (double) lj_fetched_row_bytes(bytes, list_length(columns)),
-			 LJ_MAX_FETCH_SIZE),
-		LJ_STOCK_FETCH_SIZE / 4);
+		fmin(room / (double) lj_fetched_row_bytes(bytes, list_length(columns)), most),
+		LJ_STOCK_FETCH_SIZE / 4.0);
 }
 
 /* Only a query without a cursor can have parallel workers there. */

@@ -92,6 +92,7 @@ typedef struct LjTotalsPlan
 	List *params;	 /* for the $n of the dimensions and the local parts */
 	bool may_stop;	 /* might the other plan read only the first groups? */
 	bool is_forced;
+	bool is_in_request; /* of a lookup join, which may make many? */
 
 	/* Of the remote parts, for the planner alone. */
 	double most_rows;

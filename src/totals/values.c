@@ -114,27 +114,43 @@ compute(Node *node, LjTotalsRun *run)
 	return value.expr;
 }
 
-static bool
-find_init_plans(Node *node, List **params)
+typedef struct Search
 {
-	if (node != NULL && IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC)
-		*params = lappend(*params, node);
-	return expression_tree_walker(node, find_init_plans, params);
+	ParamListInfo outside;
+	List *params; /* those of InitPlans */
+} Search;
+
+/* In a request, an external parameter may stand for an InitPlan that has yet to run. */
+static bool
+lacks_value(Node *node, Search *search)
+{
+	const Param *param = (const Param *) node;
+	ParamListInfo outside = search->outside;
+	ParamExternData workspace;
+
+	if (node == NULL || !IsA(node, Param))
+		return expression_tree_walker(node, lacks_value, search);
+	if (param->paramkind == PARAM_EXEC)
+		search->params = lappend(search->params, node);
+	return param->paramkind == PARAM_EXTERN && outside != NULL &&
+		   outside->paramFetch != NULL &&
+		   !OidIsValid(
+			   outside->paramFetch(outside, param->paramid, true, &workspace)->ptype);
 }
 
 /* The error of an InitPlan could not be taken back. */
 static bool
-may_compute(const LjTotalsRun *run, const List *slots)
+may_bind(const LjTotalsRun *run, void *expr)
 {
 	LjHazards hazards = {run->estate->es_plannedstmt};
-	List *params = NIL;
+	Search search = {run->estate->es_param_list_info};
 
-	foreach_ptr(void, slot, slots)
-		find_init_plans(*(Node **) slot, &params);
-	if (params == NIL)
+	if (lacks_value(expr, &search))
+		return false;
+	if (search.params == NIL)
 		return true;
 	lj_statement_hazards(&hazards);
-	return lj_may_run_init_plans(&hazards, params);
+	return lj_may_run_init_plans(&hazards, search.params);
 }
 
 /* Replaces them in the run's plan, and sets its parameters.  False after a setback. */
@@ -150,10 +166,15 @@ lj_compute_values(LjTotalsRun *run)
 		slots = lappend(lappend(slots, &part->from), &part->outputs);
 	foreach_ptr(LjStep, step, plan->steps)
 		slots = lappend(lappend(slots, &step->conditions), &step->filters);
-	if (!may_compute(run, slots))
-		run->setback = "a subquery could not be run beforehand";
 	foreach_ptr(void, slot, slots)
+	{
+		if (!may_bind(run, *(Node **) slot))
+			run->setback = "a subquery could not be run beforehand";
 		*(Node **) slot = compute(*(Node **) slot, run);
+	}
+	foreach_ptr(LjFactTable, table, lj_tables_of_fact(plan))
+		if (may_bind(run, table->filters))
+			table->filters = (List *) lj_bind_params(table->filters, run);
 	if (run->setback != NULL)
 		return false;
 	run->params = plan->params != NIL ? makeParamList(list_length(plan->params)) : NULL;

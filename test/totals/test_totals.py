@@ -1,5 +1,7 @@
 """Remote servers add up an aggregate's rows, and the answer is stock's to the digit."""
 
+import re
+
 import psycopg2
 import pytest
 from harm import Client, Meter, harm
@@ -470,6 +472,27 @@ def test_a_few_searches_of_an_index_are_not_given_up_for_a_scan(metered, match):
     )
     client.check(f"SELECT count(*) FROM vip v JOIN sale s ON s.item {match}")
     assert client.trace.totals == 0
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"WITH r AS ({REGION_SUMS}) SELECT t.id, r.sum FROM store t JOIN r USING (region)",
+        """SELECT t.id, r.sum FROM store t JOIN (
+            SELECT store, sum(qty * weight) FROM sale s JOIN item i ON i.id = s.item
+            GROUP BY 1) r ON r.store = t.id""",
+    ],
+)
+def test_a_subquery_that_is_asked_by_key_is_added_up_too(client, sql):
+    assert client.check(sql).rows < 60
+    (join, *_) = client.db.lookup_nodes(sql)
+    assert join["Final Lookup Mode"] == "cached" and client.trace.totals
+
+
+def test_groups_of_unbounded_text_are_fetched_as_stock_would(client):
+    client.check(f"SELECT s.code, s.qty, count(*) {JOINED} GROUP BY 1, 2")
+    assert client.trace.totals == 1
+    assert set(re.findall(r"FETCH (\d+)", client.meter.last_log)) == {"100"}
 
 
 def test_a_query_too_large_to_send_is_left_alone(client):

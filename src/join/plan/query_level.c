@@ -237,8 +237,9 @@ lj_may_total(PlannerInfo *root)
 			query->distinctClause != NIL) &&
 		   lj_enabled != LJ_ENABLED_OFF &&
 		   (lj_totals_mode == LJ_TOTALS_ALWAYS ||
-			(lj_totals_mode == LJ_TOTALS_AUTO && lj_competes())) &&
-		   !lj_plans_request(root) && lj_survey_level(root)->foreign;
+			(lj_totals_mode == LJ_TOTALS_AUTO &&
+			 (lj_competes() || lj_plans_request(root)))) &&
+		   lj_survey_level(root)->foreign;
 }
 
 /* Is it the table whose rows requests may lock, or a partition of that? */

@@ -4,6 +4,7 @@ With TOTALS=only, the generator makes nothing else.
 """
 
 import os
+import re
 
 from .case import Case
 from .remote import LISTED
@@ -235,6 +236,9 @@ class TotalForms:
         if keys and self.dice.one_in(3):
             order = self.dice.pick(["", " DESC", " NULLS FIRST"])
             return self._total_case(f"{text} ORDER BY 1{order}", 1)
+        if keys and re.fullmatch(r"[\w.]+( % \d)?", keys[0]) and self.dice.one_in(3):
+            main = self.dice.pick(self.schema.local_tables)
+            text = f"SELECT m.id, s.* FROM {main} m JOIN ({text}) s ON s.o0 = m.v"
         return self._total_case(self.dice.pick(AROUND).format(text), 0)
 
     def _distinct_rows(self):
