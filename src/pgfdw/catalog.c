@@ -433,6 +433,8 @@ take_definition(LjRemoteTable *table, const char **row)
 		may_fail(row[DEFINITION_BODY_HAS_CASTS], row[DEFINITION_BODY_FUNCTIONS]))
 		table->why_unfiltered =
 			"a filter could reorder the joins of the remote view, one of which may guard an error";
+	foreach_oid(function, oids_in(row[DEFINITION_FUNCTIONS]))
+		table->runs_user_code |= function >= FirstNormalObjectId;
 	table->prunes_wrongly = is_true(row[DEFINITION_PRUNES_WRONGLY]);
 	table->is_table =
 		table->why_unrepeatable == NULL && !is_true(row[DEFINITION_HAS_TREES]);
