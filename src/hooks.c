@@ -45,6 +45,8 @@ static struct
 	ExecutorEnd_hook_type end;
 	ProcessUtility_hook_type utility;
 	object_access_hook_type object_access;
+	needs_fmgr_hook_type function_lookup;
+	fmgr_hook_type function_call;
 } next;
 
 static PlannedStmt *
@@ -408,15 +410,35 @@ note_access(ObjectAccessType access, Oid catalog, Oid object, int column, void *
 {
 	if (next.object_access)
 		next.object_access(access, catalog, object, column, arg);
+	if (access == OAT_FUNCTION_EXECUTE && lj_is_quiet)
+		lj_refuse_effects(object);
 	lj_note_object_access(access, catalog, object, column);
 }
 
-/* Every execution announces each of its functions, which are nothing to us. */
+/* Every execution announces each of its functions, which are mostly nothing to us. */
 static void
 access_object(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
 {
-	if (access != OAT_FUNCTION_EXECUTE || next.object_access)
+	if (access != OAT_FUNCTION_EXECUTE || next.object_access || lj_is_quiet)
 		note_access(access, catalog, object, column, arg);
+}
+
+static bool
+look_up_function(Oid function)
+{
+	if (lj_is_quiet)
+		lj_refuse_user_code(function);
+	return next.function_lookup && next.function_lookup(function);
+}
+
+/* The hook above does not hear of a function that has settings or rights of its own. */
+static void
+call_function(FmgrHookEventType event, FmgrInfo *function, Datum *private)
+{
+	if (lj_is_quiet && event == FHET_START)
+		lj_refuse_user_code(function->fn_oid);
+	if (next.function_call)
+		next.function_call(event, function, private);
 }
 
 #define INSTALL(hook, ours, field, standard)                                             \
@@ -439,4 +461,6 @@ lj_install_hooks(void)
 	INSTALL(ExecutorEnd_hook, end_executor, end, standard_ExecutorEnd);
 	INSTALL(ProcessUtility_hook, run_utility, utility, standard_ProcessUtility);
 	INSTALL(object_access_hook, access_object, object_access, NULL);
+	INSTALL(needs_fmgr_hook, look_up_function, function_lookup, NULL);
+	INSTALL(fmgr_hook, call_function, function_call, NULL);
 }

@@ -90,6 +90,52 @@ lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls, Datu
 	return is_whole;
 }
 
+/* For a command with one parameter at most.  Returns its first value, if it has rows. */
+static char *
+run_command(const LjConnection *connection, const char *sql, const char *param,
+			ExecStatusType expected)
+{
+	PGresult **answer = palloc0(sizeof(PGresult *));
+	char *volatile value = NULL;
+
+	lj_connection_send(connection, sql, param != NULL, &param);
+	PG_TRY();
+	{
+		lj_connection_receive(connection, answer);
+		lj_connection_check(connection, *answer, expected, sql);
+		if (expected == PGRES_TUPLES_OK)
+			value = pstrdup(lj_pq.getvalue(*answer, 0, 0));
+	}
+	PG_FINALLY();
+	{
+		lj_pq.clear(*answer);
+	}
+	PG_END_TRY();
+	return value;
+}
+
+/* Sends an empty command, which restarts a server's idle_in_transaction_session_timeout.
+ */
+void
+lj_keep_alive(const LjBatchQuery *query)
+{
+	const LjConnection *connection = query->connection;
+
+	if (connection != NULL && connection->conn != NULL &&
+		lj_connection_is_free(connection))
+		run_command(connection, "", NULL, PGRES_EMPTY_QUERY);
+}
+
+/* Until the remote transaction or savepoint ends.  Returns the timeout that there was. */
+char *
+lj_set_lock_timeout(const LjBatchQuery *query, const char *timeout)
+{
+	return run_command(
+		query->connection,
+		"SELECT current_setting('lock_timeout'), set_config('lock_timeout', $1, true)",
+		timeout, PGRES_TUPLES_OK);
+}
+
 /* As much of a scan with this tuple as lj_batch_row_finish() needs.  It has no
  * connection. */
 ForeignScanState *

@@ -36,6 +36,8 @@ extern char *lj_sql_for_values(const char *sql, const List *columns);
 /* first_fetch.c */
 extern bool lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls,
 						   Datum key, LjPlacedConsumer consume, void *arg);
+extern void lj_keep_alive(const LjBatchQuery *query);
+extern char *lj_set_lock_timeout(const LjBatchQuery *query, const char *timeout);
 extern ForeignScanState *lj_make_idle_scan(ForeignScan *scan, EState *estate,
 										   TupleDesc desc);
 extern bool lj_scan_has_asked(const ForeignScanState *scan, Oid user);

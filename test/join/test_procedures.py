@@ -27,6 +27,13 @@ CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS
 CREATE TRIGGER pass_on AFTER INSERT OR TRUNCATE ON remote.journal
     EXECUTE FUNCTION pass_on();
 CREATE VIEW remote.bumped AS SELECT bump() AS id;
+CREATE FUNCTION mislabelled() RETURNS int STABLE LANGUAGE plpgsql AS
+    'BEGIN RETURN public.bump(); END';
+CREATE VIEW remote.stable AS SELECT mislabelled() AS id;
+CREATE TABLE remote.parted (id int PRIMARY KEY) PARTITION BY RANGE (id);
+CREATE TABLE low PARTITION OF remote.parted FOR VALUES FROM (0) TO (10000);
+CREATE TABLE high PARTITION OF remote.parted DEFAULT;
+INSERT INTO remote.parted SELECT id FROM remote.item;
 CREATE VIEW remote.clock AS SELECT id, statement_timestamp()::text AS name FROM remote.kind;
 CREATE TABLE remote.secret AS TABLE remote.kind;
 ALTER TABLE remote.secret ENABLE ROW LEVEL SECURITY;
@@ -212,6 +219,7 @@ CHANGES = {
     "copy": "COPY journal FROM PROGRAM 'echo 1';",
     "routed": "INSERT INTO routed VALUES (1);",
     "view with effects": "PERFORM id FROM bumped;",
+    "stable view": "PERFORM id FROM stable;",
     "analyze": "ANALYZE bumped;",
     "unread CTE": "WITH w AS (INSERT INTO journal VALUES (1)) SELECT kind_of(1) INTO x;",
     "between rows": """INSERT INTO journal SELECT length(kind_of(n % 2))
@@ -342,3 +350,104 @@ def test_rights_are_checked_for_each_statement(client):
         client.db.run(
             block(steps, "FOR i IN 1..60", "GRANT USAGE ON SCHEMA plain TO PUBLIC;")
         )
+
+
+HIDDEN_CODE = """
+CREATE TEMP SEQUENCE calls;
+CREATE FUNCTION counts(anyelement) RETURNS boolean LANGUAGE plpgsql AS
+    'BEGIN RETURN nextval(''calls'') > 0; END';
+CREATE DOMAIN checked AS int CHECK (counts(VALUE));
+CREATE DOMAIN numbered AS int CHECK (nextval('calls') > 0);
+CREATE VIEW counting AS SELECT nextval('calls');
+CREATE TYPE mood AS ENUM ('calm');
+CREATE FUNCTION as_json(mood) RETURNS json LANGUAGE plpgsql {} AS
+    'BEGIN RETURN nextval(''calls''); END';
+CREATE CAST (mood AS json) WITH FUNCTION as_json(mood);
+CREATE FOREIGN TABLE checked_item (id checked) SERVER plain
+    OPTIONS (schema_name 'remote', table_name 'item');"""
+
+
+@pytest.mark.parametrize(
+    "rows, options",
+    [
+        ("(array[o.i]::text::checked[])::text FROM orders o", ""),
+        ("(('{' || o.i || '}')::numbered[])::text FROM orders o", ""),
+        ("r.n FROM orders o, jsonb_to_record(to_jsonb(o)) r (n checked)", ""),
+        ("table_to_xml('counting', o.i > 0, true, '') FROM orders o", ""),
+        ("json_build_array(o.i, 'calm'::mood) FROM orders o", ""),
+        ("json_build_array(o.i, 'calm'::mood) FROM orders o", "SECURITY DEFINER"),
+        ("0 FROM (SELECT id::int FROM checked_item WHERE id < 99) o (a)", ""),
+    ],
+)
+def test_code_that_no_plan_shows_is_not_run_for_a_guess(client, rows, options):
+    steps = block(BY_KEY, f"FOR a, x IN SELECT o.a, {rows}")
+    client.check(f"{HIDDEN_CODE.format(options)} {steps}; SELECT currval('calls')")
+
+
+def test_a_guess_sends_no_notice_and_runs_nothing_as_a_functions_owner(client):
+    functions = """CREATE FUNCTION as_owner(k int) RETURNS text SECURITY DEFINER
+            SET search_path = plain, public, pg_temp LANGUAGE sql AS 'SELECT code_of(k)';
+        CREATE FUNCTION squares() RETURNS int[] IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            RAISE NOTICE '%', current_user;
+            RETURN ARRAY(SELECT n * n FROM generate_series(1, 50) n); END $$;
+        GRANT SELECT ON orders TO guest; SET LOCAL ROLE guest"""
+    words = "plainto_tsquery('english', CASE o.i WHEN 99 THEN 'the' ELSE 'cat' END)"
+    client.db.connection.notices = notices = []
+    client.db.run(f"BEGIN; {functions}")
+    client.db.run(block("x := as_owner(a);", "FOREACH a IN ARRAY squares()"))
+    client.db.run(
+        block("x := as_owner(a);", f"FOR a, x IN SELECT o.a, {words} FROM orders o")
+    )
+    assert len(notices) == 2 and "guest" in notices[0] and "stop words" in notices[1]
+
+
+def test_a_costly_column_is_not_computed_far_ahead(client):
+    costly = "length(regexp_replace(repeat(md5(o.i::text), 2000), '[a-c]+', 'x', 'g'))"
+    head = f"FOR a, b IN SELECT o.a, {costly} FROM orders o"
+    steps = f"{BY_KEY} i := i + 1; EXIT WHEN i = 12;"
+    client.db.run("BEGIN")
+    client.db.run(block(steps, head, "i := 0;"))
+    scanned = client.db.value(
+        "SELECT pg_stat_get_xact_tuples_returned('orders'::regclass)"
+    )
+    assert scanned < ORDERS / 2
+
+
+def test_a_batch_waits_for_no_partition(client):
+    steps = loop("SELECT id INTO x FROM parted WHERE id = a;")
+    assert client.check(steps).requests <= FEW_REQUESTS
+    client.check(f"LOCK high; {steps}")
+
+
+def test_a_key_that_the_server_cannot_spell_fails_after_a_load(procedures_server, client):
+    db = client.db
+    db.run("CREATE DATABASE latin TEMPLATE template0 LOCALE 'C' ENCODING LATIN1")
+    with procedures_server.connect("latin") as remote:
+        remote.run(
+            "CREATE TABLE t AS SELECT n::text AS code FROM generate_series(1, 50) n"
+        )
+        remote.run("ANALYZE t")
+    client.meter.add_server("latin", "latin")
+    lookup = (
+        "x := CASE i WHEN 300 THEN '€' ELSE a::text END; PERFORM FROM t WHERE code = x;"
+    )
+    client.check(
+        f"CREATE FOREIGN TABLE t (code text) SERVER latin; {loop(caught(lookup))}"
+    )
+
+
+@pytest.mark.parametrize(
+    "lookup", ["x := code FROM idle WHERE id = a", "x := get(NULL::l, a)"]
+)
+def test_the_remote_transaction_is_not_left_idle(client, lookup):
+    client.db.run("BEGIN; SET LOCAL search_path = public, lookupjoin")
+    info = client.db.connection.info
+    timeout = "-c idle_in_transaction_session_timeout=1s"
+    client.db.add_server("idle", info.port, info.dbname, options=timeout)
+    client.db.run(
+        """CREATE FOREIGN TABLE idle (id int, code text) SERVER idle
+            OPTIONS (schema_name 'remote', table_name 'item');
+        SELECT create_lookup('l', key => 'id', source => 'idle', mode => 'cached')"""
+    )
+    client.db.run(block(f"{lookup}; PERFORM pg_sleep(0.01); EXIT WHEN i = 180;"))
+    assert client.db.value("SELECT code FROM idle WHERE id = 1") == "c1"

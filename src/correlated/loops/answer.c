@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
+#include <math.h>
 
 #include "correlated/batch.h"
 #include "correlated/loops/remote_session.h"
@@ -87,8 +87,11 @@ may_batch(const Answer *answer)
 	LjSite *site = answer->site;
 
 	foreach_ptr(const LjRemoteTable, table, answer->tables)
+	{
 		if (lj_why_not_batched(&site->query, &site->credit, table) != NULL)
 			return false;
+		site->has_parts |= isinf(table->most_rows);
+	}
 	return true;
 }
 
@@ -140,6 +143,7 @@ copy_rows(const Answer *answer, LjRef group, MemoryContext context, LjRows *rows
 static void
 note_hit(LjSite *site)
 {
+	lj_break_silence(site);
 	lj_count(LJ_CACHE_HITS, 1);
 	if (!site->has_served)
 		ereport(DEBUG2, (errmsg_internal("lookup used kept rows")));

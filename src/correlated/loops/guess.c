@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 
 #include "correlated/loops/guess.h"
+#include "correlated/loops/quiet.h"
 #include "correlated/loops/sight.h"
 #include "source/attempt.h"
 #include "source/wrapper.h"
@@ -87,9 +88,6 @@ typedef struct Search
 	uint64 room; /* in that, for keys */
 	Size memory_limit;
 } Search;
-
-/* Code that runs during a search, such as a domain's check, must not start another. */
-static bool is_searching;
 
 LjGuess *
 lj_guess_create(const Oid *types, int ninputs)
@@ -347,8 +345,9 @@ list_sights(void *arg)
 /* When one partition has ended, the next is the likeliest: so begin at the last lead's.
  */
 static void
-search_all(Search *search)
+search_all(void *arg)
 {
+	Search *search = arg;
 	LjGuess *guess = search->guess;
 	int count;
 	int first = 0;
@@ -388,16 +387,7 @@ search_for_lead(LjGuess *guess, const LjMiss *miss, uint64 mark)
 		context,
 		AllocSetContextCreate(context, "lookupjoin row", ALLOCSET_SMALL_SIZES)};
 
-	is_searching = true;
-	PG_TRY();
-	{
-		search_all(&search);
-	}
-	PG_FINALLY();
-	{
-		is_searching = false;
-	}
-	PG_END_TRY();
+	lj_run_quietly(search_all, &search);
 	guess->spent = earned - search.allowance;
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
@@ -413,8 +403,7 @@ lj_guess_ahead(LjGuess *guess, const LjMiss *miss)
 {
 	uint64 mark = lj_mark_of_call(&guess->trail, miss->values, miss->nulls);
 
-	if (guess->trail.length < LJ_MATCHED_CALLS || is_searching ||
-		IsolationIsSerializable())
+	if (guess->trail.length < LJ_MATCHED_CALLS || IsolationIsSerializable())
 		return false;
 	foreach_ptr(Lead, lead, guess->leads)
 		if (find_in_lead(lead, miss, mark))

@@ -7,6 +7,10 @@
 
 #include "correlated/loops/match.h"
 
+/* A server may end a transaction that is idle.  One that is used hears of us this often.
+ */
+#define LJ_MOST_SILENT_SECONDS 0.2
+
 typedef struct LjGuess LjGuess;
 
 /* A call whose key is missing. */

@@ -46,6 +46,7 @@ typedef struct Probed
 	uint64 calls;
 	uint64 probes;	   /* by the lookup's counters, at the last miss */
 	TimestampTz since; /* of its cache then */
+	instr_time answered;
 } Probed;
 
 typedef struct Fetch
@@ -209,9 +210,12 @@ has_guessed(Fetch *fetch)
 				   make_key,
 				   add_sights,
 				   probed->key};
+	int affordable;
 
-	if (probed->verdict == MAY_NOT_GUESS || probed->calls < LEAST_CALLS ||
-		(fetch->most_keys = lj_credit_keys(&probed->credit)) < 2)
+	if (probed->verdict == MAY_NOT_GUESS || probed->calls < LEAST_CALLS)
+		return false;
+	affordable = lj_credit_keys(&probed->credit);
+	if ((fetch->most_keys = Min(affordable, fetch->most_keys)) < 2)
 		return false;
 	if (probed->verdict == UNJUDGED)
 	{
@@ -249,6 +253,17 @@ fetch_with_guesses(Fetch *fetch)
 	return true;
 }
 
+/* A hit does not come here, so a batch must be used up before the source is kept waiting.
+ */
+static int
+count_timely_keys(const Probed *probed, uint64 calls)
+{
+	double seconds = Max(lj_seconds_since(probed->answered), 1e-6);
+
+	return (int) Min((double) calls * LJ_MOST_SILENT_SECONDS / seconds,
+					 LJ_MAX_BATCH_SIZE);
+}
+
 /* As lj_access_find_cached(), for a key that is missing. */
 static bool
 find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
@@ -267,15 +282,17 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 		lj_credit_note_void(&probed->credit);
 	probed->since = lookup->holding.since;
 	lj_guess_note(probed->guess, probe->values, probe->nulls);
+	fetch.most_keys = count_timely_keys(probed, hits + 1);
 	if (has_guessed(&fetch) && fetch_with_guesses(&fetch))
-	{
 		access->prepaid += fetch.access.prepaid;
-		return fetch.is_found;
+	else
+	{
+		INSTR_TIME_SET_CURRENT(started);
+		run_fetch(&fetch);
+		lj_credit_note_request(&probed->credit, lj_seconds_since(started));
+		lj_credit_note_call(&probed->credit, false, matches->count);
 	}
-	INSTR_TIME_SET_CURRENT(started);
-	run_fetch(&fetch);
-	lj_credit_note_request(&probed->credit, lj_seconds_since(started));
-	lj_credit_note_call(&probed->credit, false, matches->count);
+	INSTR_TIME_SET_CURRENT(probed->answered);
 	return fetch.is_found;
 }
 

@@ -8,12 +8,14 @@
  *in which every part of the key that varies is tested for equality with a column.
  *
  * Any other key then has no row, and the same answer as a NULL, such as a count of zero.
- * That holds only where keys are equal on the server just if their bytes are.
+ * That holds only where keys are equal on the server just if their bytes are, and
+ * where it has an encoding for every key, since it would refuse any other.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/datum.h"
@@ -130,6 +132,8 @@ find_columns(Load *load, const LjRemoteTable *table)
 		load->types = lappend_oid(load->types, lj_is_integer_type(type) ? INT8OID : type);
 		load->has_index |= column->indexed;
 		load->is_exact &=
+			!lj_is_string_type(type) || table->server.encoding == GetDatabaseEncoding();
+		load->is_exact &=
 			column->exact &&
 			is_equal_by_bytes(type, getBaseType(get_atttype(table->relid, attnum)));
 	}
@@ -202,11 +206,11 @@ list_keys(Load *load, Snapshot snapshot, uint64 most_keys)
 	query.state = castNode(ForeignScanState, run->query->planstate);
 	query.scan = (ForeignScan *) query.state->ss.ps.plan;
 	query.rows_per_key = 0;
-	query.failed = false;
 	lj_batch_query_init(&query);
 	key = lj_batch_key(&query, (Datum[]){0}, (bool[]){true});
 	lj_wait_begin(&wait);
-	is_whole = lj_batch_query_run(&query, &key, 1, most_keys, take_listed_key, load) == 1;
+	is_whole =
+		lj_run_site_batch(site, &query, &key, 1, most_keys, take_listed_key, load) == 1;
 	lj_wait_end(&wait);
 	lj_plan_run_end(run);
 	lj_credit_note_waste(&site->credit, 2, query.rows);

@@ -111,7 +111,7 @@ lj_cover_scans(const QueryDesc *query, int flags)
 	if (lj_enabled == LJ_ENABLED_OFF || !lj_direct_remote_read ||
 		(lj_mode != LJ_MODE_AUTO && lj_mode != LJ_MODE_CACHED) ||
 		(flags & EXEC_FLAG_EXPLAIN_ONLY) || query->plannedstmt->parallelModeNeeded ||
-		IsInParallelMode() || lj_site_is_busy || !is_in_routine(query) ||
+		IsInParallelMode() || lj_site_is_busy || lj_is_quiet || !is_in_routine(query) ||
 		!is_run_often(query->plannedstmt))
 		return NULL;
 	context = AllocSetContextCreate(CurrentMemoryContext, "lookupjoin plan",

@@ -86,6 +86,13 @@ writes_there(Session *session, const RangeTblEntry *target)
 	return false;
 }
 
+/* A function that is said to be stable may call one that writes. */
+static bool
+may_have_effects(const LjRemoteTable *table)
+{
+	return table->why_unrepeatable != NULL || table->runs_user_code;
+}
+
 static bool
 read_has_effects(Session *session, Oid relid)
 {
@@ -93,7 +100,7 @@ read_has_effects(Session *session, Oid relid)
 
 	if (table == NULL && GetForeignServerIdByRelId(relid) == session->server)
 		add_oid(&session->suspects, relid);
-	return table != NULL && table->why_unrepeatable != NULL;
+	return table != NULL && may_have_effects(table);
 }
 
 static bool
@@ -225,7 +232,7 @@ examine_suspects(Session *session, Snapshot snapshot)
 			sizeof(LjRemoteTable) + inquiry->answer->ncolumns * sizeof(LjRemoteColumn);
 		MemoryContext old = MemoryContextSwitchTo(context);
 
-		has_effects |= inquiry->answer->why_unrepeatable != NULL;
+		has_effects |= may_have_effects(inquiry->answer);
 		session->stamp = has_effects ? ++serial : session->stamp;
 		session->tables =
 			lappend(session->tables, memcpy(palloc(size), inquiry->answer, size));

@@ -17,6 +17,8 @@
 
 #define MOST_BUFFER_BYTES ((Size) 16 * 1024 * 1024)
 
+#define BRIEF_LOCK_TIMEOUT "10ms"
+
 typedef struct Alone
 {
 	LjSite *site;
@@ -43,9 +45,20 @@ count_request(LjSite *site, int keys)
 {
 	if (site->kept.level == 0)
 		site->kept.level = GetCurrentTransactionNestLevel();
+	INSTR_TIME_SET_CURRENT(site->last_request);
 	lj_count(LJ_REQUESTS, 1);
 	lj_count(LJ_KEYS_SENT, keys);
 	lj_count(LJ_ROWS_FETCHED, site->query.rows);
+}
+
+/* For a hit, which PostgreSQL would have asked the server for. */
+void
+lj_break_silence(LjSite *site)
+{
+	if (lj_seconds_since(site->last_request) < LJ_MOST_SILENT_SECONDS)
+		return;
+	lj_keep_alive(&site->query);
+	INSTR_TIME_SET_CURRENT(site->last_request);
 }
 
 static int
@@ -78,6 +91,27 @@ lj_fetch_alone(LjSite *site, const LjCall *call, Datum key)
 		lj_fetch_in_order(&site->kept.lookup, ask_alone, &(Alone){site, call});
 }
 
+/*
+ * As lj_batch_query_run().  A batch locks all partitions of a table, and must not wait
+ * for one that the code may never read.
+ */
+int
+lj_run_site_batch(LjSite *site, LjBatchQuery *query, const Datum *keys, int nkeys,
+				  uint64 most_rows, LjPlacedConsumer consume, void *arg)
+{
+	const char *timeout =
+		site->has_parts ? lj_set_lock_timeout(query, BRIEF_LOCK_TIMEOUT) : NULL;
+	int answered;
+
+	query->failed = false;
+	answered = lj_batch_query_run(query, keys, nkeys, most_rows, consume, arg);
+	if (timeout == NULL)
+		return answered;
+	lj_set_lock_timeout(query, timeout);
+	lj_credit_note_waste(&site->credit, 2, 0);
+	return answered;
+}
+
 static int
 ask_for_batch(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume,
 			  void *consume_arg)
@@ -87,11 +121,10 @@ ask_for_batch(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume,
 	LjWait wait;
 
 	ereport(DEBUG2, (errmsg_internal("lookup batch ran")));
-	site->query.failed = false;
 	lj_wait_begin(&wait);
 	outcome.answered =
-		lj_batch_query_run(&site->query, keys, nkeys,
-						   lj_credit_rows(&site->credit, nkeys), consume, consume_arg);
+		lj_run_site_batch(site, &site->query, keys, nkeys,
+						  lj_credit_rows(&site->credit, nkeys), consume, consume_arg);
 	outcome.seconds = lj_wait_end(&wait);
 	outcome.rows = site->query.rows;
 	lj_credit_note_batch(&site->credit, outcome);

@@ -9,6 +9,8 @@
  */
 #include "postgres.h"
 
+#include <time.h>
+
 #include "access/heapam.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/snapmgr.h"
@@ -27,9 +29,13 @@
 /* A scan under a leash may go through four times as many rows as it is said to need. */
 #define LEASH_SLACK 8
 
-/* The planner's units in a second.  Only a long run is charged by the clock. */
+/*
+ * The planner's costs may be far too low.  So a run is also charged by the clock, at so
+ * many of its units a second, if it has taken longer than these.
+ */
 #define COST_PER_SECOND 100000
-#define LONG_SECONDS 0.2
+#define LONG_WORK_SECONDS 0.02
+#define LONG_WAIT_SECONDS 0.25
 
 /* What the statement's own executor shows. */
 typedef struct Survey
@@ -45,6 +51,11 @@ typedef struct Scout
 	PlannedStmt *statement;
 	List *heap_scans;
 	List *inquiries; /* for its foreign tables */
+
+	/* At the start of a run. */
+	instr_time started;
+	clock_t processor_time;
+	Cost allowance;
 } Scout;
 
 static bool
@@ -120,6 +131,22 @@ reads_only_tables(const Scout *scout)
 	return true;
 }
 
+/* Returns whether any allowance is left.  To wait for the processor costs nothing. */
+static bool
+charge_time(const Scout *scout, const LjPreview *preview)
+{
+	double seconds = lj_seconds_since(scout->started);
+	Cost charged = scout->allowance - *preview->allowance;
+
+	if (seconds < LONG_WORK_SECONDS || seconds * COST_PER_SECOND < charged)
+		return true;
+	if (scout->inquiries == NIL || seconds < LONG_WAIT_SECONDS)
+		seconds = (double) (clock() - scout->processor_time) / CLOCKS_PER_SEC;
+	if (seconds >= LONG_WORK_SECONDS)
+		*preview->allowance = scout->allowance - Max(seconds * COST_PER_SECOND, charged);
+	return *preview->allowance > 0;
+}
+
 /* The next row, unless that is too far to get.  The statement has got the first. */
 static TupleTableSlot *
 read_row(PlanState *top, LjLeash *leash)
@@ -150,7 +177,8 @@ pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
 		leash->needed =
 			(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
 	for (TupleTableSlot *row = read_row(top, NULL);
-		 !TupIsNull(row) && lj_preview_row(preview, row); row = read_row(top, leash))
+		 !TupIsNull(row) && lj_preview_row(preview, row) && charge_time(scout, preview);
+		 row = read_row(top, leash))
 		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;
 	if (leash != NULL)
 		*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
@@ -163,12 +191,13 @@ run_scout(void *arg, const LjPreview *preview)
 	const LjOriginal *original = &scout->original;
 	QueryDesc *query;
 	MemoryContext old;
-	instr_time started;
 
 	if (scout->statement->planTree->startup_cost + START_COST > *preview->allowance)
 		return;
+	INSTR_TIME_SET_CURRENT(scout->started);
+	scout->processor_time = clock();
+	scout->allowance = *preview->allowance;
 	*preview->allowance -= START_COST;
-	INSTR_TIME_SET_CURRENT(started);
 	PushActiveSnapshot(original->snapshot);
 	query =
 		CreateQueryDesc(scout->statement, QUERY_TEXT, original->snapshot, InvalidSnapshot,
@@ -183,8 +212,7 @@ run_scout(void *arg, const LjPreview *preview)
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
 	PopActiveSnapshot();
-	if (lj_seconds_since(started) > LONG_SECONDS)
-		*preview->allowance -= lj_seconds_since(started) * COST_PER_SECOND;
+	charge_time(scout, preview);
 }
 
 /* With "of_output", the statement's own rows are to be shown too. */

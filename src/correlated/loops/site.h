@@ -78,6 +78,8 @@ typedef struct LjSite
 	LjCredit credit;
 	Datum first_key;
 	Bitmapset *varying; /* the parts in which other keys have differed from that */
+	bool has_parts;		/* has a remote table of its query partitions or children? */
+	instr_time last_request;
 	bool has_served;
 
 	LjKept kept;
@@ -103,6 +105,10 @@ extern void lj_end_sites_transaction(bool goes_on);
 /* requests.c */
 extern bool lj_site_connect(LjSite *site, const LjCall *call);
 extern void lj_fetch_alone(LjSite *site, const LjCall *call, Datum key);
+extern int lj_run_site_batch(LjSite *site, LjBatchQuery *query, const Datum *keys,
+							 int nkeys, uint64 most_rows, LjPlacedConsumer consume,
+							 void *arg);
+extern void lj_break_silence(LjSite *site);
 extern void lj_fetch_wanted(LjSite *site);
 extern bool lj_fetch_guessed(LjSite *site, const LjCall *call, Datum key);
 

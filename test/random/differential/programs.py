@@ -36,6 +36,7 @@ CREATE TRIGGER pass_on BEFORE INSERT ON r_journal FOR EACH ROW EXECUTE FUNCTION 
 CREATE VIEW r_bumped AS SELECT bump() AS id;
 CREATE VIEW r_inverse AS SELECT id, 60 / v AS v FROM r_item;
 CREATE TABLE r_log (id int)"""
+# PL/pgSQL never frees a function that is gone, so the programs replace these last three.
 LOCAL = """
 CREATE TABLE sink (LIKE orders, seen text);
 CREATE TABLE routed (id int) PARTITION BY LIST (id);
@@ -56,7 +57,12 @@ GRANT ALL ON SCHEMA round TO PUBLIC;
 GRANT ALL ON ALL TABLES IN SCHEMA round TO PUBLIC;
 REVOKE ALL ON r_item, r_line, r_journal, r_log FROM PUBLIC;
 GRANT SELECT ON r_item, r_line TO guest;
-ALTER TABLE sink OWNER TO pg_monitor"""
+ALTER TABLE sink OWNER TO pg_monitor;
+SET ROLE pg_monitor;
+CREATE FUNCTION steps(i int, a int, b int, t text) RETURNS text RETURN '';
+CREATE FUNCTION outer_steps(i int, a int, b int, t text) RETURNS text RETURN '';
+CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN END';
+RESET ROLE"""
 
 
 class ProgramSchema:
@@ -303,14 +309,14 @@ class ProgramGenerator:
         return [OUTSIDE_TRANSACTION + self._loop(head, last=last, after=f"{end};"), SHOW]
 
     def _function(self):
-        return f"""CREATE FUNCTION steps(i int, a int, b int, t text) RETURNS text
+        return f"""CREATE OR REPLACE FUNCTION steps(i int, a int, b int, t text) RETURNS text
             LANGUAGE plpgsql AS $f$ {VARIABLES} BEGIN {self._steps()} RETURN seen; END $f$"""
 
     def _per_row(self):
         script, call = [self._function()], "steps(i, a, b, t)"
         if self.dice.one_in(3):
             script.append(
-                f"""CREATE FUNCTION outer_steps(i int, a int, b int, t text) RETURNS text
+                f"""CREATE OR REPLACE FUNCTION outer_steps(i int, a int, b int, t text) RETURNS text
                 LANGUAGE sql AS 'SELECT 1; SELECT {call}'"""
             )
             call = f"outer_{call}"
@@ -332,7 +338,7 @@ class ProgramGenerator:
         write = f"INSERT INTO sink {self._rows()}"
         write += "; UPDATE sink SET seen = ''" * when.endswith("UPDATE")
         script = f"""{self._function()}; SET LOCAL app.seen = '';
-            CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $f$ BEGIN
+            CREATE OR REPLACE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $f$ BEGIN
               PERFORM set_config('app.seen', steps(NEW.i, NEW.a, NEW.b, NEW.t)
                                  || current_setting('app.seen'), true);
               RETURN NEW; END $f$;

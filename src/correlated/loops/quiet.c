@@ -1,0 +1,77 @@
+/*
+ * quiet.c
+ *		Keeps a look at the coming rows from running anybody's code.
+ *
+ * A plan does not show all that it runs.  Reading a value checks its domain, to_json()
+ *calls a type's cast, and planning an expression calls its immutable functions.  That
+ *code would run a second time, and with the rights of whoever is doing the lookup, who
+ *may be the owner of a SECURITY DEFINER function.  So while we look, the server's hooks
+ *raise an error for it, which ends the look.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "correlated/loops/quiet.h"
+#include "safety/expression.h"
+
+bool lj_is_quiet;
+
+/* The work is to catch its own errors.  Its notices are the statement's to send. */
+void
+lj_run_quietly(void (*work)(void *arg), void *arg)
+{
+	int level = NewGUCNestLevel();
+
+	Assert(!lj_is_quiet);
+	set_config_option("client_min_messages", "error", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	lj_is_quiet = true;
+	PG_TRY();
+	{
+		work(arg);
+	}
+	PG_FINALLY();
+	{
+		lj_is_quiet = false;
+	}
+	PG_END_TRY();
+	AtEOXact_GUC(true, level);
+}
+
+static void
+refuse(Oid function)
+{
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("function %u cannot be called to look at the coming rows", function));
+}
+
+/* For any function that is about to be called.  Only a superuser can add one in C. */
+void
+lj_refuse_user_code(Oid function)
+{
+	Oid language =
+		GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function));
+
+	if (function >= FirstNormalObjectId && language != ClanguageId &&
+		language != INTERNALlanguageId)
+		refuse(function);
+}
+
+/* For a function in an expression.  table_to_xml() and its kin are stable, and run
+ * queries. */
+void
+lj_refuse_effects(Oid function)
+{
+	if (!lj_function_is_immutable(function) &&
+		(!lj_function_may_repeat(function) || function >= FirstNormalObjectId ||
+		 get_func_rettype(function) == XMLOID))
+		refuse(function);
+}
