@@ -114,7 +114,8 @@ run_command(const LjConnection *connection, const char *sql, const char *param,
 	return value;
 }
 
-/* Sends an empty command, which restarts a server's idle_in_transaction_session_timeout.
+/*
+ * Sends an empty command, which restarts a server's idle_in_transaction_session_timeout.
  */
 void
 lj_keep_alive(const LjBatchQuery *query)
@@ -136,8 +137,10 @@ lj_set_lock_timeout(const LjBatchQuery *query, const char *timeout)
 		timeout, PGRES_TUPLES_OK);
 }
 
-/* As much of a scan with this tuple as lj_batch_row_finish() needs.  It has no
- * connection. */
+/*
+ * As much of a scan with this tuple as lj_batch_row_finish() needs.  It has no
+ * connection.
+ */
 ForeignScanState *
 lj_make_idle_scan(ForeignScan *scan, EState *estate, TupleDesc desc)
 {
@@ -152,7 +155,8 @@ lj_make_idle_scan(ForeignScan *scan, EState *estate, TupleDesc desc)
 	return state;
 }
 
-/* Has a scan been sent, and by this user's mapping?  Then that has its remote snapshot.
+/*
+ * Has a scan been sent, and by this user's mapping?  Then that has its remote snapshot.
  */
 bool
 lj_scan_has_asked(const ForeignScanState *scan, Oid user)

@@ -28,6 +28,7 @@
 #include "pgfdw/keyed_query.h"
 #include "safety/expression.h"
 #include "source/filter/text_list.h"
+#include "source/wrapper.h"
 
 #define DIGITS "0123456789"
 
@@ -173,7 +174,8 @@ rewrite_side(Rewrite *rewrite, Span side, Span other, bool must_equal)
 		rewrite_span(rewrite, side);
 }
 
-/* For what is in parentheses.  With "must_hold", that is true of each row that is read.
+/*
+ * For what is in parentheses.  With "must_hold", that is true of each row that is read.
  */
 static void
 rewrite_group(Rewrite *rewrite, Span inside, bool must_hold)
@@ -310,7 +312,8 @@ replace_constant(Rewrite *rewrite, Span side, Span other, bool must_equal)
 								   get_typbyval(type)));
 }
 
-/* The inputs are the scan's parameters or, if it has none, the constants that it tests.
+/*
+ * The inputs are the scan's parameters or, if it has none, the constants that it tests.
  */
 LjQueryForm
 lj_query_form(const ForeignScan *scan, Oid relid)
@@ -389,16 +392,21 @@ lj_find_keys(const char *sql, const Oid *types, int ninputs)
 
 /* A copy of the scan that has the keys as its parameters, for an LjBatchQuery. */
 ForeignScan *
-lj_scan_by_keys(const ForeignScan *scan, LjKeyedQuery query)
+lj_scan_by_keys(const ForeignScan *scan, Oid relid, LjKeyedQuery query)
 {
 	ForeignScan *copy = copyObject(unconstify(ForeignScan *, scan));
 
 	lj_set_remote_sql(copy, query.sql);
 	copy->fdw_exprs = query.keys;
+
+	/* A batch would take the scan's fetch size as safe, whatever the rows' width. */
+	if (copy->scan.scanrelid > 0 && lj_table_option(relid, "fetch_size") == NULL)
+		lj_set_fetch_size(copy, 1);
 	return copy;
 }
 
-/* For a query of one table: one for all the values of some of its LjKeyedQuery's columns.
+/*
+ * For a query of one table: one for all the values of some of its LjKeyedQuery's columns.
  */
 char *
 lj_sql_for_values(const char *sql, const List *columns)

@@ -1,7 +1,7 @@
 /*
  * keyed_query.h
  *		The remote query of a postgres_fdw scan, as a question that is asked for many
- *keys.
+ *		keys.
  */
 #ifndef LJ_PGFDW_KEYED_QUERY_H
 #define LJ_PGFDW_KEYED_QUERY_H
@@ -29,7 +29,8 @@ typedef struct LjKeyedQuery
 /* keyed_query.c.  "relid" is the scan's table, or InvalidOid if it has several. */
 extern LjQueryForm lj_query_form(const ForeignScan *scan, Oid relid);
 extern LjKeyedQuery lj_find_keys(const char *sql, const Oid *types, int ninputs);
-extern ForeignScan *lj_scan_by_keys(const ForeignScan *scan, LjKeyedQuery query);
+extern ForeignScan *lj_scan_by_keys(const ForeignScan *scan, Oid relid,
+									LjKeyedQuery query);
 extern AttrNumber lj_column_written_as(Oid relid, const char *text);
 extern char *lj_sql_for_values(const char *sql, const List *columns);
 

@@ -3,6 +3,7 @@
 import psycopg2
 import pytest
 from harm import COUNTING, Client, Meter, harm
+from joins import sanitized
 
 from harness.server import throwaway
 
@@ -34,6 +35,9 @@ CREATE TABLE remote.parted (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE low PARTITION OF remote.parted FOR VALUES FROM (0) TO (10000);
 CREATE TABLE high PARTITION OF remote.parted DEFAULT;
 INSERT INTO remote.parted SELECT id FROM remote.item;
+CREATE FUNCTION note(int) RETURNS int LANGUAGE sql AS
+    'INSERT INTO remote.journal VALUES ($1) RETURNING id';
+CREATE VIEW remote.noted AS SELECT id, note(id) AS v FROM remote.item;
 CREATE VIEW remote.clock AS SELECT id, statement_timestamp()::text AS name FROM remote.kind;
 CREATE TABLE remote.secret AS TABLE remote.kind;
 ALTER TABLE remote.secret ENABLE ROW LEVEL SECURITY;
@@ -363,6 +367,11 @@ CREATE TYPE mood AS ENUM ('calm');
 CREATE FUNCTION as_json(mood) RETURNS json LANGUAGE plpgsql {} AS
     'BEGIN RETURN nextval(''calls''); END';
 CREATE CAST (mood AS json) WITH FUNCTION as_json(mood);
+CREATE FUNCTION compare(int, int) RETURNS int LANGUAGE plpgsql AS
+    'BEGIN RETURN btint4cmp($1, $2) + 0 * nextval(''calls''); END';
+CREATE OPERATOR <<< (FUNCTION = int4lt, LEFTARG = int, RIGHTARG = int);
+CREATE OPERATOR CLASS counting FOR TYPE int USING btree AS
+    OPERATOR 1 <<<, OPERATOR 3 =, FUNCTION 1 compare(int, int);
 CREATE FOREIGN TABLE checked_item (id checked) SERVER plain
     OPTIONS (schema_name 'remote', table_name 'item');"""
 
@@ -376,6 +385,7 @@ CREATE FOREIGN TABLE checked_item (id checked) SERVER plain
         ("table_to_xml('counting', o.i > 0, true, '') FROM orders o", ""),
         ("json_build_array(o.i, 'calm'::mood) FROM orders o", ""),
         ("json_build_array(o.i, 'calm'::mood) FROM orders o", "SECURITY DEFINER"),
+        ("0 FROM orders o ORDER BY o.a USING <<<", ""),
         ("0 FROM (SELECT id::int FROM checked_item WHERE id < 99) o (a)", ""),
     ],
 )
@@ -451,3 +461,79 @@ def test_the_remote_transaction_is_not_left_idle(client, lookup):
     )
     client.db.run(block(f"{lookup}; PERFORM pg_sleep(0.01); EXIT WHEN i = 180;"))
     assert client.db.value("SELECT code FROM idle WHERE id = 1") == "c1"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        """WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)
+           SELECT n * n FROM r WHERE n <= 50""",
+        """SELECT o.id * o.id FROM remote.item o WHERE o.id <= 50
+           OR EXISTS (SELECT FROM remote.crowd c WHERE c.n + o.id < 0)""",
+    ],
+)
+def test_a_guess_does_not_wait_for_a_row_that_may_never_come(client, rows):
+    steps = f"{BY_KEY} i := i + 1; EXIT WHEN i = 20;"
+    client.db.run(block(steps, f"FOR a IN {rows}", "i := 0;"))
+    assert len(client.db.value("SHOW app.seen").split()) == 19
+
+
+def test_a_slow_remote_query_is_not_run_again_for_a_few_keys(client):
+    rows = "SELECT id * id FROM item WHERE id <= 20 OR md5(repeat(code, 2000)) = ''"
+    assert client.check(loop(BY_KEY, f"FOR a IN {rows}")).rows < 50
+
+
+def test_a_guess_assigns_no_transaction_id(client):
+    head = (
+        "FOR a, x IN SELECT o.a, CASE o.i WHEN 300 THEN txid_current() END FROM orders o"
+    )
+    steps = block(f"{BY_KEY} i := i + 1; EXIT WHEN i = 20;", head, "i := 0;")
+    assert client.db.value(f"{steps}; SELECT txid_current_if_assigned()") is None
+
+
+def test_a_guess_locks_no_table_again_after_a_commit(client):
+    steps = f"""IF seen = '' THEN COMMIT; END IF; {BY_KEY}
+        x := count(*) FROM pg_locks WHERE relation = 'orders'::regclass;"""
+    client.db.run(
+        block(steps, "FOREACH a IN ARRAY ARRAY(SELECT o.a FROM orders o LIMIT 99)")
+    )
+    assert client.db.value("SHOW app.seen") == " 0" * 99
+
+
+def test_a_query_whose_transactions_are_short_is_left_to_postgresql(client):
+    query = "SELECT code_of(a) FROM orders LIMIT 12"
+    client.db.run(query)
+    assert client.check(query) == client.measure(query, "off")[1]
+
+
+def test_wide_rows_that_are_skipped_are_not_fetched(procedures_server):
+    tables = """CREATE TABLE remote.wide AS SELECT n AS id,
+            repeat('x', CASE WHEN n % 2 = 0 THEN 1000000 ELSE 1 END) AS doc
+            FROM generate_series(1, 400) n;
+        CREATE FOREIGN TABLE wide (id int, doc text) SERVER plain
+            OPTIONS (schema_name 'remote')"""
+    peak = r"SELECT substring(pg_read_file('/proc/self/status'), 'VmHWM:\s*(\d+)')::int"
+    with procedures_server.connect() as db:
+        with procedures_server.connect() as admin:
+            admin.run(tables)
+        db.run("SET lookupjoin.memory_limit = '256kB'; SELECT FROM wide LIMIT 1")
+        before = db.value(peak)
+        db.run(
+            block("CONTINUE WHEN i % 2 = 0; SELECT doc INTO x FROM wide WHERE id = i;")
+        )
+        assert db.value(peak) - before < 20000 or sanitized(db)
+
+
+@pytest.mark.parametrize(
+    "relation, columns",
+    [("kind", "since timestamptz"), ("item", "v checked"), ("noted", "v int")],
+)
+def test_a_lookup_is_not_read_early_if_that_could_show(client, relation, columns):
+    source = f"""CREATE FOREIGN TABLE source (id int, {columns}) SERVER plain
+            OPTIONS (schema_name 'remote', table_name '{relation}');
+        SELECT lookupjoin.create_lookup('l', key => 'id', source => 'source',
+                                        mode => 'cached'), nextval('calls');"""
+    steps = """PERFORM set_config('timezone', 'EST+' || i % 9, true);
+        x := lookupjoin.get(NULL::l, i); EXIT WHEN i = 30;"""
+    seen = "current_setting('app.seen'), currval('calls'), count(*) FROM journal"
+    client.check(f"{HIDDEN_CODE.format('')} {source} {block(steps)}; SELECT {seen}")

@@ -3,7 +3,7 @@
  *		Answers one run of a scan from its site, where that can be done.
  *
  * The first runs are left to the scan, since it takes a query to learn whether rows may
- *be kept.  So is any run that the site has no whole answer for.
+ * be kept.  So is any run that the site has no whole answer for.
  */
 #include "postgres.h"
 
@@ -15,11 +15,11 @@
 #include "lookup/totals.h"
 #include "source/attempt.h"
 
-/* Of a transaction: the call that is the first to be answered. */
+/* The call of a site that is the first to be answered. */
 #define FIRST_CALL 6
 
-/* A procedure has as many in the next transaction, and must have so many to gain. */
-#define WORTHWHILE_CALLS 16
+/* It takes so many to pay for that query, where the server is near. */
+#define WORTHWHILE_CALLS 32
 
 typedef struct Answer
 {
@@ -29,13 +29,13 @@ typedef struct Answer
 	Datum key;
 } Answer;
 
+/* A transaction is expected to have as many calls as the one before. */
 static bool
 is_warm(const LjSite *site)
 {
-	if (site->calls_before >= WORTHWHILE_CALLS)
-		return true;
-	return site->calls_in_transaction >=
-		   (site->calls_before > 0 ? WORTHWHILE_CALLS : FIRST_CALL);
+	if (site->calls_before > 0 && site->calls_before < WORTHWHILE_CALLS)
+		return site->calls_in_transaction >= WORTHWHILE_CALLS;
+	return site->calls >= FIRST_CALL;
 }
 
 static void
@@ -60,7 +60,8 @@ has_real_types(const Answer *answer)
 	return true;
 }
 
-/* Returns whether rows may be kept.  If so there is a key, and a cache for the present.
+/*
+ * Returns whether rows may be kept.  If so there is a key, and a cache for the present.
  */
 static bool
 prepare(Answer *answer)

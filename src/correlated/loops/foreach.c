@@ -12,6 +12,7 @@
 
 #include "executor/spi.h"
 #include "plpgsql.h"
+#include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -53,13 +54,35 @@ take_array(void *arg, TupleTableSlot *row)
 	return false;
 }
 
+/*
+ * A COMMIT, or the rollback of a block, may have let go of the tables that it has read.
+ */
+static bool
+holds_its_locks(SPIPlanPtr plan)
+{
+	foreach_ptr(const CachedPlanSource, source, SPI_plan_get_plan_sources(plan))
+		foreach_oid(relid, source->relationOids)
+		{
+			Relation table = RelationIdGetRelation(relid);
+			bool is_locked =
+				table != NULL && CheckRelationLockedByMe(table, AccessShareLock, true);
+
+			if (table != NULL)
+				RelationClose(table);
+			if (!is_locked)
+				return false;
+		}
+	return true;
+}
+
 /* The function's variables are the parameters of each of its expressions. */
 static void
 read_loop(void *arg, const LjPreview *preview)
 {
 	Loop *loop = arg;
 	PLpgSQL_expr *expr = loop->statement->expr;
-	CachedPlan *plan = SPI_plan_get_cached_plan(expr->plan);
+	CachedPlan *plan =
+		holds_its_locks(expr->plan) ? SPI_plan_get_cached_plan(expr->plan) : NULL;
 	ParamListInfo params = makeParamList(0);
 	List *sights;
 

@@ -3,11 +3,11 @@
  *		Guesses the keys that a place in a function or a loop is going to ask for.
  *
  * At a miss we look through the sights for the row that has led to it, and make keys of
- *the rows after that.  Those are a "lead".  A later miss is looked for in the leads
- *first, then in their sights, further on, and only then in all sights from their start.
+ * the rows after that.  Those are a "lead".  A later miss is looked for in the leads
+ * first, then in their sights, further on, and only then in all sights from their start.
  *
  * A wrong guess wastes part of a request, and changes no answer.  The looking is paid
- *from an allowance, which grows by a quarter of a request with each call.
+ * from an allowance, which grows by a quarter of a request with each call.
  */
 #include "postgres.h"
 
@@ -291,8 +291,10 @@ search_sight(Search *search, const LjSight *sight, const Lead *earlier)
 	return search->lead != NULL;
 }
 
-/* Has an integer input gone up or down in equal steps, as the variable of a FOR loop
- * does? */
+/*
+ * Has an integer input gone up or down in equal steps, as the variable of a FOR loop
+ * does?
+ */
 static bool
 is_counter(const LjTrail *trail, int input)
 {
@@ -342,7 +344,8 @@ list_sights(void *arg)
 		search->sights = miss->add_sights(miss->arg, search->sights);
 }
 
-/* When one partition has ended, the next is the likeliest: so begin at the last lead's.
+/*
+ * When one partition has ended, the next is the likeliest: so begin at the last lead's.
  */
 static void
 search_all(void *arg)

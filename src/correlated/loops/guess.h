@@ -7,7 +7,8 @@
 
 #include "correlated/loops/match.h"
 
-/* A server may end a transaction that is idle.  One that is used hears of us this often.
+/*
+ * A server may end a transaction that is idle.  One that is used hears of us this often.
  */
 #define LJ_MOST_SILENT_SECONDS 0.2
 

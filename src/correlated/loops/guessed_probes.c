@@ -1,16 +1,17 @@
 /*
  * guessed_probes.c
  *		Has get() and its kin, in a function or a loop, ask for the keys that may come
- *next.
+ *		next.
  *
  * The rows go into the lookup's own cache, and last as its declaration says.  A guessed
- *key may never be reached.  So the source must have no effects, and the request is made
- *in a subtransaction.  If that fails, the lookup is asked for one key at a time from then
- *on.
+ * key may never be reached.  So the source must have no effects, and the request is made
+ * in a subtransaction.  If that fails, the lookup is asked for one key at a time from
+ * then on.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -114,13 +115,51 @@ only_reads(Oid function)
 			(strcmp(name, "mongodb_find") == 0 || strcmp(name, "hbase_get") == 0));
 }
 
+/*
+ * Is a column's text read as the same value under any settings, and without running any
+ * code?  "remote" is NULL if the real type is unknown.
+ */
+static bool
+is_read_alike(Oid type, const LjRemoteColumn *remote)
+{
+	Oid element = OidIsValid(get_element_type(type)) ? get_element_type(type) : type;
+
+	if (get_typtype(element) == TYPTYPE_DOMAIN ||
+		!(lj_has_one_meaning(element) || type_is_enum(element)))
+		return false;
+	return (remote != NULL && remote->same_type) ||
+		   (element != TIMESTAMPTZOID && element != TIMETZOID &&
+			(remote == NULL || remote->comparable || lj_is_string_type(type)));
+}
+
+/* Could nobody tell that rows of a foreign table were read early, or in vain? */
+static bool
+may_read_early(Oid relid, Snapshot snapshot)
+{
+	LjInquiry inquiry = {relid, .must_be_fresh = true};
+	Relation table = table_open(relid, AccessShareLock);
+	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(table));
+
+	table_close(table, NoLock);
+	if (lj_wrapper_of(relid)->open_plans)
+		lj_learn_remote_tables(list_make1(&inquiry), snapshot);
+	if (lj_wrapper_of(relid)->writes_here ||
+		(inquiry.answer != NULL && !inquiry.answer->is_table))
+		return false;
+	for (int i = 0; i < desc->natts; i++)
+		if (!TupleDescAttr(desc, i)->attisdropped &&
+			!is_read_alike(TupleDescAttr(desc, i)->atttypid,
+						   inquiry.answer != NULL ? &inquiry.answer->columns[i] : NULL))
+			return false;
+	return true;
+}
+
 /* A local table is searched in less time than a guess would take. */
 static void
 judge_source(LjSource *source, Snapshot snapshot, void *arg)
 {
 	LjLeaf *leaf = linitial(source->leaves);
 	LjDependencies found = lj_survey_dependencies((Node *) leaf->query);
-	List *inquiries = NIL;
 
 	if (!(source->foreign || leaf->batched) || !lj_takes_batches(source) ||
 		(found.needs.flags & LJ_NEEDS_UNKNOWN))
@@ -129,13 +168,8 @@ judge_source(LjSource *source, Snapshot snapshot, void *arg)
 		if (!only_reads(function))
 			return;
 	foreach_oid(relid, found.relations)
-		if (lj_wrapper_of(relid)->writes_here)
-			return;
-		else if (lj_wrapper_of(relid)->open_plans && leaf->batched)
-			inquiries = lappend(inquiries, lj_make_inquiry(relid, InvalidOid));
-	lj_learn_remote_tables(inquiries, snapshot);
-	foreach_ptr(const LjInquiry, inquiry, inquiries)
-		if (inquiry->answer->why_unrepeatable != NULL)
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
+			!may_read_early(relid, snapshot))
 			return;
 	((Probed *) arg)->verdict = MAY_GUESS;
 }
@@ -253,7 +287,8 @@ fetch_with_guesses(Fetch *fetch)
 	return true;
 }
 
-/* A hit does not come here, so a batch must be used up before the source is kept waiting.
+/*
+ * A hit does not come here, so a batch must be used up before the source is kept waiting.
  */
 static int
 count_timely_keys(const Probed *probed, uint64 calls)

@@ -1,7 +1,7 @@
 /*
  * guessed_probes.h
  *		Has get() and its kin, in a function or a loop, ask for the keys that may come
- *next.
+ *		next.
  */
 #ifndef LJ_LOOPS_GUESSED_PROBES_H
 #define LJ_LOOPS_GUESSED_PROBES_H

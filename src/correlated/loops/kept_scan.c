@@ -148,8 +148,10 @@ finish_rows(KeptScan *node)
 	}
 }
 
-/* In another subtransaction, a request would move the remote cursors that are yet to
- * open. */
+/*
+ * In another subtransaction, a request would move the remote cursors that are yet to
+ * open.
+ */
 static void
 ask(KeptScan *node)
 {

@@ -1,15 +1,15 @@
 /*
  * load.c
  *		Gets a site the answers for a whole table, once that has become cheaper than
- *asking.
+ *		asking.
  *
  * The server lists the table's keys, and those are asked for in batches like any others.
- *So it still applies the query's aggregates, order and limit to each.  That takes a query
- *in which every part of the key that varies is tested for equality with a column.
+ * So it still applies the query's aggregates, order and limit to each.  That takes a
+ * query in which every part of the key that varies is tested for equality with a column.
  *
  * Any other key then has no row, and the same answer as a NULL, such as a count of zero.
- * That holds only where keys are equal on the server just if their bytes are, and
- * where it has an encoding for every key, since it would refuse any other.
+ * That holds only where keys are equal on the server just if their bytes are, and where
+ * it has an encoding for every key, since it would refuse any other.
  */
 #include "postgres.h"
 
@@ -184,7 +184,8 @@ take_listed_key(void *arg, int place, Datum *values, bool *nulls)
 	return is_taken;
 }
 
-/* As a batch of one key, for the sake of its savepoint.  Returns whether all have come.
+/*
+ * As a batch of one key, for the sake of its savepoint.  Returns whether all have come.
  */
 static bool
 list_keys(Load *load, Snapshot snapshot, uint64 most_keys)

@@ -3,7 +3,8 @@
  *		Covers the foreign scans of a statement that a function or a loop keeps running.
  *
  * That is done as the statement starts, to a copy of its plan.  So the planner and the
- *plan cache know nothing of it, and the first runs in a transaction are PostgreSQL's own.
+ * plan cache know nothing of it, and the first runs in a transaction are PostgreSQL's
+ * own.
  */
 #include "postgres.h"
 
@@ -143,7 +144,7 @@ transaction_event(XactEvent event, void *unused)
 	if (!has_runs)
 		return;
 	lj_end_remote_sessions();
-	lj_end_sites_transaction(goes_on);
+	lj_end_sites_transaction(event != XACT_EVENT_ABORT, goes_on);
 	if (!goes_on)
 		memset(runs, 0, sizeof(runs));
 	has_runs = goes_on;

@@ -3,9 +3,9 @@
  *		Finds the columns of a sight that the inputs of some calls have come from.
  *
  * We do not read the code between the rows and the call.  We go by the values: a column
- *is taken for an input if it has that input's last few values, in their order.  Rows may
- *lie between those, since not every row need lead to a call.  So may other calls, since
- *one row may lead to several, as for a buyer and a seller.
+ * is taken for an input if it has that input's last few values, in their order.  Rows may
+ * lie between those, since not every row need lead to a call.  So may other calls, since
+ * one row may lead to several, as for a buyer and a seller.
  */
 #include "postgres.h"
 

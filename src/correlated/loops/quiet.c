@@ -3,10 +3,10 @@
  *		Keeps a look at the coming rows from running anybody's code.
  *
  * A plan does not show all that it runs.  Reading a value checks its domain, to_json()
- *calls a type's cast, and planning an expression calls its immutable functions.  That
- *code would run a second time, and with the rights of whoever is doing the lookup, who
- *may be the owner of a SECURITY DEFINER function.  So while we look, the server's hooks
- *raise an error for it, which ends the look.
+ * calls a type's cast, and planning an expression calls its immutable functions.  That
+ * code would run a second time, and with the rights of whoever is doing the lookup, who
+ * may be the owner of a SECURITY DEFINER function.  So while we look, the server's hooks
+ * raise an error for it, which ends the look.
  */
 #include "postgres.h"
 
@@ -65,13 +65,16 @@ lj_refuse_user_code(Oid function)
 		refuse(function);
 }
 
-/* For a function in an expression.  table_to_xml() and its kin are stable, and run
- * queries. */
+/*
+ * For a function in an expression.  Some stable ones have effects: table_to_xml() runs a
+ * query, and txid_current() assigns an ID.
+ */
 void
 lj_refuse_effects(Oid function)
 {
 	if (!lj_function_is_immutable(function) &&
 		(!lj_function_may_repeat(function) || function >= FirstNormalObjectId ||
-		 get_func_rettype(function) == XMLOID))
+		 get_func_rettype(function) == XMLOID ||
+		 func_parallel(function) == PROPARALLEL_UNSAFE))
 		refuse(function);
 }

@@ -4,8 +4,8 @@
  *
  * A transaction has one remote snapshot for each user mapping.  So what it reads of a
  * plain table changes only by what is done over that same connection.  That may be a
- *write to any of the server's tables, since a trigger can pass it on, or the reading of a
- *view that has effects.  Any other connection's writes, dblink's too, stay hidden.
+ * write to any of the server's tables, since a trigger can pass it on, or the reading of
+ * a view that has effects.  Any other connection's writes, dblink's too, stay hidden.
  *
  * A session's "stamp" changes as such a statement starts, and there is none while that is
  * under way.  A stamp never comes back.  What a relation is, is not asked until a stamp
@@ -35,6 +35,18 @@ typedef struct Session
 	List *suspects;	  /* OIDs */
 	List *unrouted;	  /* partitioned tables that have no partition on this server */
 } Session;
+
+/* A run of a SELECT that has taken longer than this.  Its statement may be gone. */
+#define SLOW_SECONDS 0.1
+
+typedef struct SlowRun
+{
+	const PlannedStmt *statement;
+	double seconds;
+} SlowRun;
+
+static SlowRun slow_runs[8];
+static uint32 nslow_runs;
 
 static MemoryContext context;
 static List *sessions;
@@ -163,6 +175,8 @@ lj_statement_enter(LjUnderWay *entry, const PlannedStmt *statement)
 		session->disturber = entry->serial;
 	}
 	partitions_may_differ = false;
+	if (statement->commandType == CMD_SELECT)
+		INSTR_TIME_SET_CURRENT(entry->started);
 	innermost = entry;
 }
 
@@ -171,6 +185,21 @@ lj_statement_leave(const LjUnderWay *entry)
 {
 	Assert(innermost == entry);
 	innermost = entry->outer;
+	if (!INSTR_TIME_IS_ZERO(entry->started) &&
+		lj_seconds_since(entry->started) > SLOW_SECONDS)
+		slow_runs[nslow_runs++ % lengthof(slow_runs)] =
+			(SlowRun){entry->statement, lj_seconds_since(entry->started)};
+}
+
+/* What a cursor's slow fetches have taken lately. */
+double
+lj_seconds_taken_by(const PlannedStmt *statement)
+{
+	double seconds = 0;
+
+	for (int i = 0; i < lengthof(slow_runs); i++)
+		seconds += slow_runs[i].statement == statement ? slow_runs[i].seconds : 0;
+	return seconds;
 }
 
 static Session *
@@ -280,6 +309,7 @@ lj_end_remote_sessions(void)
 	if (context != NULL)
 		MemoryContextReset(context);
 	sessions = NIL;
+	memset(slow_runs, 0, sizeof(slow_runs));
 	catalog_has_changed = false;
 }
 

@@ -4,7 +4,7 @@
  *
  * For each key the cache has what the scan's first fetch would bring, which is all of its
  * rows if they are fewer than the fetch size.  lookup/credit.c bounds what is fetched in
- *vain.
+ * vain.
  */
 #include "postgres.h"
 
@@ -25,7 +25,8 @@ typedef struct Alone
 	const LjCall *call;
 } Alone;
 
-/* Returns whether requests can be made.  Others' rows may be due, and their errors too.
+/*
+ * Returns whether requests can be made.  Others' rows may be due, and their errors too.
  */
 bool
 lj_site_connect(LjSite *site, const LjCall *call)
@@ -144,6 +145,7 @@ bool
 lj_fetch_guessed(LjSite *site, const LjCall *call, Datum key)
 {
 	LjLookup *lookup = &site->kept.lookup;
+	Size narrow_bytes = site->query.narrow_bytes;
 	int affordable = lj_credit_keys(&site->credit);
 	LjCaller caller = {
 		site, Min(affordable, lj_batch_size), {lj_guess_each_key, site->guess}};
@@ -164,5 +166,9 @@ lj_fetch_guessed(LjSite *site, const LjCall *call, Datum key)
 		return false;
 	ereport(DEBUG2, (errmsg_internal("lookup keys were guessed")));
 	lj_fetch_wanted(site);
+
+	/* A wide row ends a batch.  Only one that is needed lets the next have wider ones. */
+	if (lj_is_answer(lj_cache_find(lookup->cache, &key, (bool[]){false}, false)))
+		site->query.narrow_bytes = narrow_bytes;
 	return true;
 }

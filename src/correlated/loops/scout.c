@@ -3,9 +3,13 @@
  *		Runs a part of a statement a second time, to see the rows that are to come.
  *
  * The statement itself is left alone, so it need not be prepared for this, and pays
- *nothing unless it happens.  The scout has an executor of its own, with the statement's
- *snapshot and parameters.  It therefore has the same rows in the same order, for the most
- *part.
+ * nothing unless it happens.  The scout has an executor of its own, with the statement's
+ * snapshot and parameters.  It therefore has the same rows in the same order, for the
+ * most part.
+ *
+ * The statement may stop long before its plan would, which need not end at all.  So each
+ * node and each filter of a scout is watched, and raises an error when the allowance is
+ * spent.
  */
 #include "postgres.h"
 
@@ -15,9 +19,9 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/snapmgr.h"
 
+#include "correlated/loops/remote_session.h"
 #include "correlated/loops/scout_plan.h"
 #include "correlated/rewrite.h"
-#include "join/exec/input/leash.h"
 #include "pgfdw/keyed_query.h"
 
 #define QUERY_TEXT "lookupjoin preview of the rows that are to come"
@@ -25,9 +29,6 @@
 /* For its executor; and for a row of another server's, beyond what any row costs. */
 #define START_COST 50
 #define REMOTE_ROW_COST 1
-
-/* A scan under a leash may go through four times as many rows as it is said to need. */
-#define LEASH_SLACK 8
 
 /*
  * The planner's costs may be far too low.  So a run is also charged by the clock, at so
@@ -56,7 +57,16 @@ typedef struct Scout
 	instr_time started;
 	clock_t processor_time;
 	Cost allowance;
+	const LjPreview *preview;
 } Scout;
+
+typedef struct WatchedFilter
+{
+	ExprState state;
+	ExprState *filter; /* the node's own */
+} WatchedFilter;
+
+static const Scout *running;
 
 static bool
 is_heap_scan(const PlanState *state)
@@ -104,12 +114,68 @@ begin_heap_scan(const Scout *scout, ScanState *state)
 	}
 }
 
+/* To wait for the processor costs nothing. */
+static void
+check_allowance(void)
+{
+	Cost *left = running->preview->allowance;
+	Cost charged = running->allowance - *left;
+	double seconds = lj_seconds_since(running->started);
+
+	if (seconds >= LONG_WORK_SECONDS && seconds * COST_PER_SECOND > running->allowance)
+	{
+		if (running->inquiries == NIL || seconds < LONG_WAIT_SECONDS)
+			seconds = (double) (clock() - running->processor_time) / CLOCKS_PER_SEC;
+		if (seconds >= LONG_WORK_SECONDS)
+			*left = running->allowance - Max(seconds * COST_PER_SECOND, charged);
+	}
+	if (*left < 0)
+		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("a look at the coming rows has taken too long"));
+}
+
+static TupleTableSlot *
+run_watched_node(PlanState *state)
+{
+	check_stack_depth();
+	check_allowance();
+	return state->ExecProcNodeReal(state);
+}
+
+static Datum
+run_watched_filter(ExprState *state, ExprContext *econtext, bool *isnull)
+{
+	bool passes = ExecQual(((WatchedFilter *) state)->filter, econtext);
+
+	*running->preview->allowance -= passes ? 0 : LJ_LOADED_ROW_PLAN_COST;
+	check_allowance();
+	*isnull = false;
+	return BoolGetDatum(passes);
+}
+
+static void
+watch_node(PlanState *state)
+{
+	WatchedFilter *watched;
+
+	state->ExecProcNode = run_watched_node;
+	if (state->qual == NULL || IsA(state, CustomScanState))
+		return;
+	watched = palloc(sizeof(WatchedFilter));
+	*watched =
+		(WatchedFilter){{T_ExprState, .flags = EEO_FLAG_IS_QUAL,
+						 .evalfunc = run_watched_filter, .expr = state->qual->expr},
+						state->qual};
+	state->qual = &watched->state;
+}
+
 static bool
 prepare_node(PlanState *state, Scout *scout)
 {
 	const ForeignScan *scan = (ForeignScan *) state->plan;
 	List *rtable = scout->statement->rtable;
 
+	watch_node(state);
 	if (is_heap_scan(state) && ((ScanState *) state)->ss_currentScanDesc == NULL)
 		begin_heap_scan(scout, (ScanState *) state);
 	foreach_oid(relid, IsA(scan, ForeignScan) ? lj_tables_of(scan, rtable) : NIL)
@@ -131,57 +197,20 @@ reads_only_tables(const Scout *scout)
 	return true;
 }
 
-/* Returns whether any allowance is left.  To wait for the processor costs nothing. */
-static bool
-charge_time(const Scout *scout, const LjPreview *preview)
-{
-	double seconds = lj_seconds_since(scout->started);
-	Cost charged = scout->allowance - *preview->allowance;
-
-	if (seconds < LONG_WORK_SECONDS || seconds * COST_PER_SECOND < charged)
-		return true;
-	if (scout->inquiries == NIL || seconds < LONG_WAIT_SECONDS)
-		seconds = (double) (clock() - scout->processor_time) / CLOCKS_PER_SEC;
-	if (seconds >= LONG_WORK_SECONDS)
-		*preview->allowance = scout->allowance - Max(seconds * COST_PER_SECOND, charged);
-	return *preview->allowance > 0;
-}
-
-/* The next row, unless that is too far to get.  The statement has got the first. */
-static TupleTableSlot *
-read_row(PlanState *top, LjLeash *leash)
-{
-	TupleTableSlot *row;
-
-	if (leash == NULL)
-		return ExecProcNode(top);
-	if (!lj_leash_tighten(leash, true))
-		return NULL;
-	row = ExecProcNode(top);
-	return lj_leash_release(leash, 0) ? row : NULL;
-}
-
-/* A plan is paid for whole or, if that is too dear, must stop between any two rows. */
+/*
+ * A remote query cannot be watched, and is taken to be as slow as it was for its cursor.
+ */
 static void
 pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
 {
-	LjLeash *leash = NULL;
+	Cost remote_cost = lj_seconds_taken_by(scout->original.statement) * COST_PER_SECOND;
 
-	if (top->plan->total_cost > *preview->allowance / 2)
-		leash = lj_leash_create(top, (LjReading){LJ_DEMAND_SOME, LJ_HAZARD_SCANS}, NULL);
-	if ((leash != NULL && !leash->holds) || !reads_only_tables(scout))
+	if (scout->inquiries != NIL &&
+		(remote_cost > *preview->allowance || !reads_only_tables(scout)))
 		return;
-	*preview->allowance -=
-		leash != NULL ? top->plan->startup_cost : top->plan->total_cost;
-	if (leash != NULL)
-		leash->needed =
-			(uint64) (*preview->allowance / LJ_LOADED_ROW_PLAN_COST / LEASH_SLACK);
-	for (TupleTableSlot *row = read_row(top, NULL);
-		 !TupIsNull(row) && lj_preview_row(preview, row) && charge_time(scout, preview);
-		 row = read_row(top, leash))
+	for (TupleTableSlot *row = ExecProcNode(top);
+		 !TupIsNull(row) && lj_preview_row(preview, row); row = ExecProcNode(top))
 		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;
-	if (leash != NULL)
-		*preview->allowance -= LJ_LOADED_ROW_PLAN_COST * (double) leash->scanned;
 }
 
 static void
@@ -197,7 +226,9 @@ run_scout(void *arg, const LjPreview *preview)
 	INSTR_TIME_SET_CURRENT(scout->started);
 	scout->processor_time = clock();
 	scout->allowance = *preview->allowance;
-	*preview->allowance -= START_COST;
+	scout->preview = preview;
+	running = scout;
+	*preview->allowance -= START_COST + scout->statement->planTree->startup_cost;
 	PushActiveSnapshot(original->snapshot);
 	query =
 		CreateQueryDesc(scout->statement, QUERY_TEXT, original->snapshot, InvalidSnapshot,
@@ -212,7 +243,10 @@ run_scout(void *arg, const LjPreview *preview)
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
 	PopActiveSnapshot();
-	charge_time(scout, preview);
+	if (lj_seconds_since(scout->started) >= LONG_WAIT_SECONDS)
+		*preview->allowance =
+			Min(*preview->allowance,
+				scout->allowance - lj_seconds_since(scout->started) * COST_PER_SECOND);
 }
 
 /* With "of_output", the statement's own rows are to be shown too. */

@@ -3,14 +3,15 @@
  *		Finds the parts of a statement that can be run again without anybody's noticing.
  *
  * A part is "quiet" if it only reads, and calls nothing but built-in functions that have
- *no effects.  A "scout" is such a part, made to return the values that other code is
- *going to get: the arguments of functions, the rows of a cursor, and those that a trigger
- *is given. We carry the expressions for those down the plan, until we come to a quiet
- *part.
+ * no effects.  A "scout" is such a part, made to return the values that other code is
+ * going to get: the arguments of functions, the rows of a cursor, and those that a
+ * trigger is given. We carry the expressions for those down the plan, until we come to a
+ * quiet part.
  *
  * A filter that is not quiet is left out, so a scout may have more rows than the
- *statement goes through.  Their values are sent to another server.  So a scout reads only
- *tables that the present user may read, and leaves out nothing that could be hiding rows.
+ * statement goes through.  Their values are sent to another server.  So a scout reads
+ * only tables that the present user may read, and leaves out nothing that could be hiding
+ * rows.
  */
 #include "postgres.h"
 
@@ -70,7 +71,8 @@ is_quiet_subplan(Search *search, int id)
 	return true;
 }
 
-/* Whatever its arguments do.  Even an immutable function may raise a notice, or be slow.
+/*
+ * Whatever its arguments do.  Even an immutable function may raise a notice, or be slow.
  */
 static bool
 runs_other_code(Node *node)
@@ -211,7 +213,8 @@ can_be_output(Node *node)
 	}
 }
 
-/* Finds the largest parts of an expression that are wanted, and can be computed quietly.
+/*
+ * Finds the largest parts of an expression that are wanted, and can be computed quietly.
  */
 static bool
 collect_values(Node *node, Values *values)
@@ -371,7 +374,8 @@ try_to_silence(Search *search, Plan *plan, List *values, List *init_plans)
 	return true;
 }
 
-/* A trigger for an UPDATE or a DELETE gets all of the row, of which the plan has little.
+/*
+ * A trigger for an UPDATE or a DELETE gets all of the row, of which the plan has little.
  */
 static void
 add_old_rows(Search *search, Plan *plan, List *init_plans)

@@ -1,11 +1,11 @@
 /*
  * sight.h
  *		The rows that a loop or a statement is going through, for a look at what is to
- *come.
+ *		come.
  *
  * To read a "sight" changes nothing for its owner.  It begins with the first row,
- *wherever the owner is.  It may fail on a row that the owner never gets to, so both
- *listing and reading are done in a subtransaction.
+ * wherever the owner is.  It may fail on a row that the owner never gets to, so both
+ * listing and reading are done in a subtransaction.
  */
 #ifndef LJ_LOOPS_SIGHT_H
 #define LJ_LOOPS_SIGHT_H

@@ -3,15 +3,16 @@
  *		Keeps the sites of a transaction, within one memory limit for them all.
  *
  * Rows never outlast the transaction.  When a procedure commits, its sites stay, with
- *what they have learnt of the loop's keys.
+ * what they have learnt of the loop's keys.
  *
  * The first request for a site's rows takes a lock on the remote table, and sees the
- *writes that have been made by then.  A rollback of its subtransaction may undo both, and
- *so voids the rows.  Any other leaves them as they are.
+ * writes that have been made by then.  A rollback of its subtransaction may undo both,
+ * and so voids the rows.  Any other leaves them as they are.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
@@ -40,6 +41,15 @@ static dlist_head sites = DLIST_STATIC_INIT(sites); /* the latest to be called f
 static int nsites;
 static int nactive;
 static int halvings;
+
+/* By the hash of a site's SQL: its calls in the last transaction that has committed. */
+static uint8 last_calls[256];
+
+static uint8 *
+last_calls_of(const char *sql)
+{
+	return &last_calls[string_hash(sql, PG_INT32_MAX) % lengthof(last_calls)];
+}
 
 static bool
 is_site_of(const LjSite *site, const LjCall *call)
@@ -75,6 +85,7 @@ create_site(const LjCall *call)
 					 call->user};
 	foreach_ptr(Node, input, call->form.inputs)
 		site->types[site->ninputs++] = exprType(input);
+	site->calls_before = *last_calls_of(site->sql);
 	site->guess = lj_guess_create(site->types, site->ninputs);
 	MemoryContextSwitchTo(old);
 
@@ -161,10 +172,11 @@ share_memory(void)
 	}
 }
 
-/* Is a value sent as the same thing, whatever the settings?  An amount of money is not.
+/*
+ * Is a value sent as the same thing, whatever the settings?  An amount of money is not.
  */
-static bool
-has_one_meaning(Oid type)
+bool
+lj_has_one_meaning(Oid type)
 {
 	Oid element = get_base_element_type(type);
 	char category;
@@ -182,7 +194,8 @@ has_one_meaning(Oid type)
 static void
 prepare_keys(LjSite *site)
 {
-	ForeignScan *scan = lj_scan_by_keys(site->scan, site->keyed);
+	ForeignScan *scan =
+		lj_scan_by_keys(site->scan, linitial_oid(site->relids), site->keyed);
 	ParamListInfo inputs = makeParamList(site->ninputs);
 
 	for (int i = 0; i < site->ninputs; i++)
@@ -192,7 +205,7 @@ prepare_keys(LjSite *site)
 	site->key_states = ExecInitExprList(site->keyed.keys, NULL);
 	site->key_can_fail = lj_can_fail(site->keyed.keys);
 	site->query = (LjBatchQuery){scan, NULL, linitial_oid(site->relids), site->user,
-								 lj_fetch_size_of(scan)};
+								 lj_fetch_size_of(site->scan)};
 	lj_batch_query_init(&site->query);
 }
 
@@ -209,7 +222,7 @@ lj_activate_site(LjSite *site)
 	site->keyed = lj_find_keys(site->sql, site->types, site->ninputs);
 	can_keep = list_length(site->keyed.keys) <= MOST_KEYS;
 	foreach_ptr(Node, key, site->keyed.keys)
-		can_keep &= has_one_meaning(exprType(key));
+		can_keep &= lj_has_one_meaning(exprType(key));
 	if (can_keep)
 		prepare_keys(site);
 	MemoryContextSwitchTo(old);
@@ -268,8 +281,10 @@ read_kept_rows(void *arg, const LjPreview *preview)
 	}
 }
 
-/* One lookup often finds the key of the next.  The argument is the site that asks, or
- * NULL. */
+/*
+ * One lookup often finds the key of the next.  The argument is the site that asks, or
+ * NULL.
+ */
 List *
 lj_add_site_sights(void *arg, List *sights)
 {
@@ -307,7 +322,7 @@ lj_end_sites_level(int level, bool commit)
 
 /* With "goes_on", a procedure is about to begin another. */
 void
-lj_end_sites_transaction(bool goes_on)
+lj_end_sites_transaction(bool commit, bool goes_on)
 {
 	dlist_mutable_iter iter;
 
@@ -316,6 +331,9 @@ lj_end_sites_transaction(bool goes_on)
 		LjSite *site = dlist_container(LjSite, link, iter.cur);
 
 		void_rows(site);
+		if (commit)
+			*last_calls_of(site->sql) =
+				(uint8) Min(site->calls_in_transaction, PG_UINT8_MAX);
 		site->calls_before = site->calls_in_transaction;
 		site->calls_in_transaction = 0;
 		if (!goes_on)

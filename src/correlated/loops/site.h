@@ -3,8 +3,8 @@
  *		What is kept of a remote query that a function or a loop runs again and again.
  *
  * A "site" is one form of query, as one user sends it.  It outlasts the statements that
- *run it, none of which holds a pointer to it, or into its cache, from one call to the
- *next.
+ * run it, none of which holds a pointer to it, or into its cache, from one call to the
+ * next.
  */
 #ifndef LJ_LOOPS_SITE_H
 #define LJ_LOOPS_SITE_H
@@ -43,7 +43,8 @@ typedef struct LjKept
 	double spent;	   /* on requests for one key */
 	double load_price; /* at least, after a load that has failed */
 
-	/* After a load, and until an eviction, any key that is missing has this one's rows.
+	/*
+	 * After a load, and until an eviction, any key that is missing has this one's rows.
 	 */
 	Datum absent_key;
 	Bitmapset *loaded; /* the parts of a key that may differ from that one's */
@@ -66,7 +67,7 @@ typedef struct LjSite
 	LjGuess *guess;
 	uint64 calls;
 	uint64 calls_in_transaction;
-	uint64 calls_before; /* in the previous one, of a procedure that commits */
+	uint64 calls_before; /* in the previous one, or 0 */
 
 	/* These are set when it has been called often enough. */
 	bool is_active;
@@ -94,13 +95,14 @@ extern bool lj_site_is_busy;
 
 /* site.c */
 extern LjSite *lj_find_site(const LjCall *call);
+extern bool lj_has_one_meaning(Oid type);
 extern bool lj_activate_site(LjSite *site);
 extern Size lj_site_share(void);
 extern void lj_renew_rows(LjSite *site, uint64 stamp);
 extern Datum lj_make_site_key(void *arg, Datum *values, bool *nulls);
 extern List *lj_add_site_sights(void *arg, List *sights);
 extern void lj_end_sites_level(int level, bool commit);
-extern void lj_end_sites_transaction(bool goes_on);
+extern void lj_end_sites_transaction(bool commit, bool goes_on);
 
 /* requests.c */
 extern bool lj_site_connect(LjSite *site, const LjCall *call);

@@ -6,6 +6,8 @@ from .programs import OUTSIDE_TRANSACTION, ROLES, ProgramGenerator, ProgramSchem
 from .schema import SESSION
 from .tester import Tester
 
+CASES_PER_SESSION = 50
+
 # What a program's lookups did, by the messages that say so.
 EVENTS = {
     "used kept rows": "lookup used kept rows",
@@ -27,6 +29,7 @@ class ProgramTester(Tester):
     __test__ = False
     trace_class = ProgramTrace
     replay_options = " PROGRAMS=only"
+    has_committed, cases = False, 0
 
     def __init__(self, server, storage, listed=(), only_writes=False):
         super().__init__(server, storage, listed)
@@ -56,6 +59,7 @@ class ProgramTester(Tester):
             names = (setting.partition(" =")[0] for setting in settings)
             if not self.session.connection.closed:
                 self.session.run("; RESET ".join(["RESET ROLE", *names]))
+                self.has_committed = True
 
     def _outcome(self, case, expected, settings, metered=False):
         outcome = super()._outcome(case, expected, settings, metered)
@@ -63,7 +67,13 @@ class ProgramTester(Tester):
         return outcome
 
     def _compare(self, case):
+        """A session leaves a query alone for longer if its last transaction was short."""
         self.events = set()
+        self.cases += 1
+        if self.has_committed and self.cases >= CASES_PER_SESSION:
+            self.session.connection.close()
+            self._open_session()
+            self.has_committed, self.cases = False, 0
         return super()._compare(case)
 
     def _count(self, case, outcome):

@@ -49,8 +49,8 @@ CREATE FUNCTION as_owner(k int) RETURNS int SECURITY DEFINER LANGUAGE plpgsql AS
   'BEGIN RETURN (SELECT v FROM item WHERE id = k); END';
 SELECT lookupjoin.create_lookup('by_id', key => 'id', source => 'item', mode => 'cached');
 SELECT lookupjoin.create_lookup('by_code', key => 'code', source => 'item');
-SELECT lookupjoin.create_lookup('risky', key => 'id', source => 'inverse',
-                                mode => 'cached');
+SELECT lookupjoin.create_lookup('risky', key => 'id', mode => 'cached',
+                                query => 'SELECT id, 60 / v AS v FROM item');
 SELECT lookupjoin.create_lookup('lines', key => 'item', source => 'line',
                                 mode => 'cached', on_duplicate => 'all');
 GRANT ALL ON SCHEMA round TO PUBLIC;
@@ -146,6 +146,8 @@ LOOKUPS = [
     "SELECT at FROM zoned WHERE id = {k}",
     "SELECT name_of({k})",
     "SELECT as_owner({k})",
+]
+PROBES = [
     "SELECT (lookupjoin.get(NULL::by_id, {k})).v",
     "SELECT lookupjoin.has(NULL::by_code, t)",
     "SELECT lookupjoin.match_count(NULL::lines, {k})",
@@ -156,9 +158,9 @@ FAILING_LOOKUPS = [
     "SELECT v FROM item WHERE id = 60 / (a - 4)",
     "SELECT v FROM inverse WHERE id = {k}",
     "SELECT (SELECT qty FROM line WHERE item = {k})",
-    "SELECT (lookupjoin.get(NULL::risky, {k})).v",
     "SELECT v FROM item WHERE id = {k} FOR UPDATE",
 ]
+FAILING_PROBE = "SELECT (lookupjoin.get(NULL::risky, {k})).v"
 KEYS = ["a", "a", "a", "b", "i", "a % 5", "a + 1"]
 WRITES = [
     "UPDATE item SET v = v + 1 WHERE id % 2 = i % 2",
@@ -167,10 +169,10 @@ WRITES = [
     "INSERT INTO line SELECT n, 1000 + i, 5 FROM generate_series(1, 9) n",
     "INSERT INTO journal VALUES (i)",
     "INSERT INTO routed VALUES (i % 2)",
-    "PERFORM id FROM bumped",
     "WITH w AS (INSERT INTO journal VALUES (i)) SELECT name_of(a) INTO x",
     "UPDATE item SET note = name_of(id + 1) WHERE id = 2",
 ]
+HIDDEN_WRITE = "PERFORM id FROM bumped"
 HARMLESS_WRITES = ["INSERT INTO log VALUES (i)", "INSERT INTO routed VALUES (0)"]
 CHANGES = [
     "PERFORM set_config('role', (ARRAY['guest', 'pg_monitor'])[1 + i % 2], true)",
@@ -200,7 +202,16 @@ SHOW = "SELECT current_setting('app.seen')"
 class ProgramGenerator:
     def __init__(self, dice):
         self.dice = dice
+        self.lookups, self.failing = LOOKUPS, FAILING_LOOKUPS
         self.writes = WRITES + HARMLESS_WRITES
+        # A named lookup hears of no write that a view makes, and may keep its rows.
+        if dice.one_in(3):
+            self.lookups, self.failing = LOOKUPS + PROBES * 4, [
+                *self.failing,
+                FAILING_PROBE,
+            ]
+        else:
+            self.writes = [*self.writes, HIDDEN_WRITE]
 
     def case(self):
         drivers = [self._for_query] * 2 + [self._per_row] * 3 + [self._trigger] * 2
@@ -219,8 +230,8 @@ class ProgramGenerator:
 
     # Steps
 
-    def _lookup(self, queries=LOOKUPS):
-        query = self.dice.pick(queries).format(k=self.dice.pick(KEYS))
+    def _lookup(self, queries=None):
+        query = self.dice.pick(queries or self.lookups).format(k=self.dice.pick(KEYS))
         if self.dice.one_in(12):
             query = "SELECT v FROM item WHERE id = %L"
             step = f"EXECUTE format('{query}', a) INTO x"
@@ -252,7 +263,7 @@ class ProgramGenerator:
                 lambda: self._sometimes(self._caught(self._write())),
                 self._undone,
                 lambda: self._sometimes(f"{self.dice.pick(CHANGES)};"),
-                lambda: self._caught(self._lookup(FAILING_LOOKUPS)),
+                lambda: self._caught(self._lookup(self.failing)),
                 lambda: self._sometimes(self._lookup()),
             ]
         )()
@@ -303,8 +314,8 @@ class ProgramGenerator:
         """What is committed must not change the next run's answers."""
         end = self.dice.pick(["COMMIT", "ROLLBACK"])
         self.writes = HARMLESS_WRITES if end == "COMMIT" else self.writes
-        self.turns *= 2
-        last = f"IF i % {self.dice.pick([17, 17, 29, 2])} = 0 THEN {end}; END IF;"
+        self.turns = ORDERS
+        last = f"IF i % {self.dice.pick([41, 41, 17, 2])} = 0 THEN {end}; END IF;"
         head = f"FOR i, a, b, t IN {self._rows()}"
         return [OUTSIDE_TRANSACTION + self._loop(head, last=last, after=f"{end};"), SHOW]
 
