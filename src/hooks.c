@@ -257,7 +257,8 @@ run_any(LJ_RUN_PARAMETERS)
 	lj_frame_begin(&frame);
 	if (is_parallel)
 		lj_forget_workers();
-	lj_statement_enter(&under_way, query->plannedstmt);
+	lj_make_owed_savepoints(query->estate->es_plannedstmt);
+	lj_statement_enter(&under_way, query->estate->es_plannedstmt);
 	lj_running_begin(&run, query, count);
 	lj_nesting++;
 	PG_TRY();

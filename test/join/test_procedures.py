@@ -537,3 +537,29 @@ def test_a_lookup_is_not_read_early_if_that_could_show(client, relation, columns
         x := lookupjoin.get(NULL::l, i); EXIT WHEN i = 30;"""
     seen = "current_setting('app.seen'), currval('calls'), count(*) FROM journal"
     client.check(f"{HIDDEN_CODE.format('')} {source} {block(steps)}; SELECT {seen}")
+
+
+@pytest.mark.parametrize("fetch", ["FETCH c INTO b", "PERFORM fetch_one(c)"])
+def test_a_fetch_gets_the_savepoint_of_the_lookup_before_it(client, fetch):
+    before = """INSERT INTO journal VALUES (7);
+        CREATE FUNCTION fetch_one(c refcursor) RETURNS int LANGUAGE plpgsql AS
+            'DECLARE n int; BEGIN FETCH c INTO n; RETURN n; END';
+        OPEN c FOR SELECT id FROM item WHERE 1 / (id - 150) < 5; FETCH c INTO b;"""
+    steps = caught(f"{KIND} {fetch};") + "EXIT WHEN x = '22012';"
+    client.check(f"{block(steps, before=before)}; SELECT id FROM journal")
+
+
+def test_a_guessed_key_raises_no_remote_timeout(client):
+    client.db.run("BEGIN; SET LOCAL search_path = public, lookupjoin")
+    info = client.db.connection.info
+    client.db.add_server(
+        "hasty", info.port, info.dbname, options="-c statement_timeout=1s"
+    )
+    client.db.run(
+        """CREATE FOREIGN TABLE hasty (id int) SERVER hasty
+            OPTIONS (schema_name 'remote', table_name 'parted');
+        SELECT create_lookup('l', key => 'id', source => 'hasty', mode => 'cached');
+        LOCK high"""
+    )
+    client.db.run(block("x := has(NULL::l, n);", "FOR n IN 9981..9999"))
+    assert client.db.value("SHOW app.seen") == " true" * 19

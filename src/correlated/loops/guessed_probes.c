@@ -259,6 +259,18 @@ has_guessed(Fetch *fetch)
 	return probed->verdict == MAY_GUESS && lj_guess_ahead(probed->guess, &miss);
 }
 
+/* A remote statement_timeout is the batch's own failure, and any other cancel is not. */
+static bool
+try_fetch(Fetch *fetch)
+{
+	ErrorData *error = lj_attempt(run_fetch, fetch);
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED &&
+		(error->context == NULL || strstr(error->context, "remote SQL command") == NULL))
+		ReThrowError(error);
+	return error == NULL;
+}
+
 /* Returns false if the batch has failed. */
 static bool
 fetch_with_guesses(Fetch *fetch)
@@ -271,7 +283,7 @@ fetch_with_guesses(Fetch *fetch)
 	ereport(DEBUG2, (errmsg_internal("lookup keys were guessed")));
 	INSTR_TIME_SET_CURRENT(started);
 	fetch->access.coming = (LjKeyStream){each_coming_key, fetch};
-	if (!lj_try_ahead(run_fetch, fetch, true))
+	if (!try_fetch(fetch))
 	{
 		fetch->probed->verdict = MAY_NOT_GUESS;
 		fetch->access = lj_latest_access(fetch->access.lookup);

@@ -13,6 +13,7 @@
 
 #include "correlated/loops/kept_scan.h"
 #include "correlated/loops/remote_session.h"
+#include "correlated/loops/savepoints.h"
 #include "correlated/loops/site.h"
 #include "correlated/rewrite.h"
 #include "pgfdw/batch_row.h"
@@ -105,6 +106,8 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	if (!lj_private_int(plan, ITEM_RUNS_AT_ONCE) ||
 		!lj_is_in_session(scan->fs_server, node->call.user))
 		start_scan(node);
+	else
+		lj_owe_savepoint(estate->es_plannedstmt, scan->fs_server, node->call.user);
 }
 
 static uint64

@@ -14,6 +14,7 @@
 #include "correlated/loops/guessed_probes.h"
 #include "correlated/loops/kept_scan.h"
 #include "correlated/loops/loops.h"
+#include "correlated/loops/savepoints.h"
 #include "correlated/loops/site.h"
 #include "correlated/rewrite.h"
 #include "join/plan/restate/restate.h"
@@ -143,6 +144,7 @@ transaction_event(XactEvent event, void *unused)
 		lj_forget_probed();
 	if (!has_runs)
 		return;
+	lj_end_savepoints_level(1);
 	lj_end_remote_sessions();
 	lj_end_sites_transaction(event != XACT_EVENT_ABORT, goes_on);
 	if (!goes_on)
@@ -154,10 +156,12 @@ static void
 subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
 					 void *unused)
 {
-	if (has_runs &&
-		(event == SUBXACT_EVENT_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB))
-		lj_end_sites_level(GetCurrentTransactionNestLevel(),
-						   event == SUBXACT_EVENT_COMMIT_SUB);
+	if (!has_runs ||
+		(event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB))
+		return;
+	lj_end_savepoints_level(GetCurrentTransactionNestLevel());
+	lj_end_sites_level(GetCurrentTransactionNestLevel(),
+					   event == SUBXACT_EVENT_COMMIT_SUB);
 }
 
 void

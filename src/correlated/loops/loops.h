@@ -15,6 +15,7 @@
 
 #include "correlated/loops/quiet.h"
 #include "correlated/loops/remote_session.h"
+#include "correlated/loops/savepoints.h"
 
 /* loops.c */
 extern void lj_loops_init(void);

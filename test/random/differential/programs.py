@@ -308,6 +308,11 @@ class ProgramGenerator:
 
     def _cursor(self):
         first = "FETCH c INTO i, a, b, t; EXIT WHEN NOT FOUND;"
+        if self.dice.one_in(3):
+            first = (
+                self._caught(f"{self._lookup()} {first}")
+                + "EXIT WHEN length(seen) > 999;"
+            )
         return [self._loop("", first, before=f"OPEN c FOR {self._rows()};"), SHOW]
 
     def _committing(self):
