@@ -15,6 +15,7 @@
 #include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/selfuncs.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
@@ -104,8 +105,12 @@ why_inexact(const LjTotalsRun *run, const LjFactPart *part)
 			return "the remote database has another encoding";
 	}
 	foreach_ptr(const Var, column, lj_columns_in(list_make2(part->outputs, part->from)))
+	{
 		if (!is_exact(remote_column(part, column), column->vartype))
 			return "a column has another type or collation on the remote server";
+		if (DomainHasConstraints(column->vartype))
+			return "each value of a column has to be checked by its domain";
+	}
 	return NULL;
 }
 

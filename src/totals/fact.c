@@ -13,8 +13,8 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/restrictinfo.h"
+#include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
-#include "utils/typcache.h"
 
 #include "compat.h"
 #include "join/plan/restate/restate.h"
@@ -73,15 +73,11 @@ has_placeholder(void *expr)
 	return false;
 }
 
-/* PostgreSQL checks a domain's constraints on each value that it fetches. */
 static bool
 can_send(PlannerInfo *root, void *expr)
 {
 	Node *plain = lj_plain_expr(expr);
 
-	foreach_ptr(Var, column, lj_columns_in(plain))
-		if (DomainHasConstraints(column->vartype))
-			return false;
 	return lj_is_repeatable(root, plain) && lj_can_send(plain);
 }
 
@@ -242,11 +238,48 @@ only_selects(const PlannerInfo *root)
 
 	return !query->hasAggs && !query->hasWindowFuncs && !query->hasTargetSRFs &&
 		   query->groupClause == NIL && query->groupingSets == NIL &&
-		   !root->hasHavingQual && query->distinctClause == NIL &&
-		   query->setOperations == NULL && query->limitCount == NULL &&
-		   query->limitOffset == NULL && query->rowMarks == NIL &&
-		   !root->hasPseudoConstantQuals && root->init_plans == NIL &&
+		   !root->hasHavingQual && !root->hasRecursion && query->distinctClause == NIL &&
+		   query->limitCount == NULL && query->limitOffset == NULL &&
+		   query->rowMarks == NIL && !root->hasPseudoConstantQuals &&
+		   root->init_plans == NIL &&
 		   lj_is_repeatable(unconstify(PlannerInfo *, root), (Node *) query->targetList);
+}
+
+/* Gives the columns of a set operation the types that they have in one of its arms. */
+static Node *
+convert_columns(Node *node, List *types)
+{
+	Var *column;
+
+	if (node == NULL || !IsA(node, Var) || types == NIL)
+		return expression_tree_mutator(node, convert_columns, types);
+	column = copyObject((Var *) node);
+	column->vartype = list_nth_oid(types, column->varattno - 1);
+	column->vartypmod = -1;
+	return coerce_to_common_type(NULL, (Node *) column, exprType(node), "UNION");
+}
+
+/* For a UNION ALL that the planner has not flattened, since its arms differ in type. */
+static bool
+add_arms(PlannerInfo *root, Node *node, List *exprs, LjTotalsPlan *plan)
+{
+	const SetOperationStmt *operation = (const SetOperationStmt *) node;
+	RelOptInfo *arm;
+	List *types = NIL;
+
+	check_stack_depth();
+	if (IsA(node, SetOperationStmt))
+	{
+		exprs = (List *) convert_columns((Node *) exprs, operation->colTypes);
+		return operation->op == SETOP_UNION && operation->all &&
+			   add_arms(root, operation->larg, exprs, plan) &&
+			   add_arms(root, operation->rarg, exprs, plan);
+	}
+	arm = root->simple_rel_array[((RangeTblRef *) node)->rtindex];
+	foreach_ptr(const TargetEntry, column, arm->subroot->parse->targetList)
+		types = lappend_oid(types, exprType((Node *) column->expr));
+	return lj_describe_fact(root, arm, (List *) convert_columns((Node *) exprs, types),
+							plan);
 }
 
 /* An arm of a UNION ALL that has a WHERE or a join is planned as a subquery. */
@@ -259,6 +292,9 @@ add_subquery(RelOptInfo *rel, List *exprs, LjTotalsPlan *plan)
 
 	if (!only_selects(root) || rel->baserestrictinfo != NIL || rel->subplan_params != NIL)
 		return false;
+	if (root->parse->setOperations != NULL)
+		return add_arms(root, root->parse->setOperations, (List *) lj_plain_expr(exprs),
+						plan);
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 		if (root->simple_rel_array[i] != NULL)
 			lj_notes_on(root->simple_rel_array[i])->has_stock_plan = true;

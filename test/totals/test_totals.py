@@ -150,6 +150,15 @@ TOTALLED = {
         ) s ON t.id = s.store GROUP BY 1""",
         4,
     ),
+    "arms of other types": (
+        """SELECT t.region, avg(n), count(*) FROM store t JOIN (
+            SELECT store, qty AS n FROM sale
+            UNION ALL SELECT store::int2, big FROM old_sale
+            UNION ALL SELECT store::int8, amount FROM old_sale WHERE rush
+            UNION ALL SELECT store, NULL FROM home
+        ) s ON t.id = s.store GROUP BY 1""",
+        4,
+    ),
     "local arm": (
         """SELECT t.region, count(*), avg(qty * zone) FROM store t LEFT JOIN (
             SELECT store, qty FROM sale UNION ALL TABLE home
@@ -191,6 +200,9 @@ LEFT_ALONE = {
     "equal remote keys": f"SELECT count(*) {JOINED} GROUP BY round(1.0, qty)",
     "inherited key": """SELECT p.id, length(p.name), count(DISTINCT qty)
         FROM sale s JOIN parent p ON p.id = s.store GROUP BY 1""",
+    "union": """SELECT count(*) FROM store t JOIN (
+        SELECT store FROM sale UNION SELECT store::int8 FROM old_sale) s
+        ON t.id = store""",
     "many groups": f"SELECT s.id, count(*) {JOINED} GROUP BY 1",
     "large modulus": f"SELECT s.id % 99999, count(*) {JOINED} GROUP BY 1",
     "seconds": f"SELECT extract(epoch FROM at), count(*) {JOINED} GROUP BY 1",
@@ -198,7 +210,8 @@ LEFT_ALONE = {
     "unique key": "SELECT kind, sum(qty) FROM sale JOIN person USING (id) GROUP BY 1",
     "long list": """SELECT sum(kind) FROM sale s JOIN person p ON p.id = s.buyer
         WHERE s.id < 99""",
-    "no rows beside": f"SELECT count(*) {JOINED} JOIN zone z ON qty < z.id AND half + 0 = 2",
+    "no rows beside": f"""SELECT count(*) {JOINED}
+        JOIN zone z ON qty < z.id AND half + 0 = 2""",
     "no rows across": f"SELECT count(*) {JOINED}, zone WHERE half + 0 = 2",
     "no keys": f"SELECT count(*) {JOINED} WHERE t.zone + 0 > 99",
     "volatile view": "SELECT sum(qty) FROM drawn s JOIN store t ON t.id = s.store",
@@ -477,7 +490,8 @@ def test_a_few_searches_of_an_index_are_not_given_up_for_a_scan(metered, match):
 @pytest.mark.parametrize(
     "sql",
     [
-        f"WITH r AS ({REGION_SUMS}) SELECT t.id, r.sum FROM store t JOIN r USING (region)",
+        f"""WITH r AS ({REGION_SUMS})
+        SELECT t.id, r.sum FROM store t JOIN r USING (region)""",
         """SELECT t.id, r.sum FROM store t JOIN (
             SELECT store, sum(qty * weight) FROM sale s JOIN item i ON i.id = s.item
             GROUP BY 1) r ON r.store = t.id""",
@@ -493,6 +507,20 @@ def test_groups_of_unbounded_text_are_fetched_as_stock_would(client):
     client.check(f"SELECT s.code, s.qty, count(*) {JOINED} GROUP BY 1, 2")
     assert client.trace.totals == 1
     assert set(re.findall(r"FETCH (\d+)", client.meter.last_log)) == {"100"}
+
+
+def test_a_domain_that_gains_a_constraint_is_checked(client):
+    client.db.run(
+        """BEGIN; CREATE DOMAIN few AS int;
+        CREATE FOREIGN TABLE checked (store int, qty few)
+            SERVER plain OPTIONS (schema_name 'remote', table_name 'sale');
+        PREPARE p AS SELECT sum(qty) FROM checked s JOIN store t ON t.id = s.store;
+        EXECUTE p; ALTER DOMAIN few ADD CHECK (VALUE < 5) NOT VALID"""
+    )
+    assert client.trace.totals == 1
+    with pytest.raises(psycopg2.errors.CheckViolation):
+        client.db.run("EXECUTE p")
+    client.db.run("ROLLBACK")
 
 
 def test_a_query_too_large_to_send_is_left_alone(client):
