@@ -152,6 +152,20 @@ name_types(TupleDesc params)
 	return names;
 }
 
+/*
+ * The parameter that has a list of values of a type.  A cast from text could be one that
+ * the remote database has redefined, but there is no array of arrays.  And that of a box,
+ * or of a type that is not built in, may have another delimiter than the comma.
+ */
+static char *
+name_list(int number, const char *type)
+{
+	bool as_text = pg_str_endswith(type, "[]") || strcmp(type, "box") == 0 ||
+				   strchr(type, '.') != NULL;
+
+	return psprintf("(SELECT $%d::%s[])", number, as_text ? "text" : type);
+}
+
 /* A server that knew their number would multiply the cost by it, and start its JIT. */
 static void
 append_keys(StringInfo sql, const List *types)
@@ -161,7 +175,8 @@ append_keys(StringInfo sql, const List *types)
 		appendStringInfo(sql, ", p%d::%s", foreach_current_index(type) + 1, type);
 	appendStringInfoString(sql, " FROM unnest(");
 	for (int i = 1; i <= list_length(types); i++)
-		appendStringInfo(sql, "%s(SELECT $%d::text[])", i > 1 ? ", " : "", i);
+		appendStringInfo(sql, "%s%s", i > 1 ? ", " : "",
+						 name_list(i, list_nth(types, i - 1)));
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
 	for (int i = 1; i <= list_length(types); i++)
 		appendStringInfo(sql, "p%d, ", i);
@@ -316,7 +331,8 @@ select_list(const List *tests)
 		const char *comma = parts[0].len > 0 ? ", " : "";
 
 		appendStringInfo(&parts[0], "%sk%d%s", comma, test->number, test->cast);
-		appendStringInfo(&parts[1], "%s(SELECT $%d::text[])", comma, test->number);
+		appendStringInfo(&parts[1], "%s%s", comma,
+						 name_list(test->number, test->cast + strlen("::")));
 		appendStringInfo(&parts[2], "%sk%d", comma, test->number);
 	}
 	return psprintf("SELECT %s FROM unnest(%s) k (%s)", parts[0].data, parts[1].data,

@@ -114,3 +114,22 @@ def test_a_load_leaves_out_the_rows_that_have_come(metered, key):
     )
     assert "IS NOT TRUE" in client.meter.last_log and load.rows < 40100
     assert not loops_over_keys(client)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM wanted NATURAL JOIN t",
+        "SELECT a, (SELECT max(b) FROM t WHERE t.a = w.a) FROM wanted w",
+    ],
+)
+def test_a_remote_cast_from_text_does_not_change_the_keys(metered, sql):
+    client = metered(
+        """CREATE TABLE remote.t AS
+        SELECT n AS a, n AS b FROM generate_series(1, 20000) n;
+        CREATE INDEX ON remote.t (a);
+        CREATE TABLE wanted AS SELECT * FROM remote.t WHERE a % 100 = 0; ANALYZE;
+        CREATE FUNCTION zero(text) RETURNS int RETURN 0;
+        CREATE CAST (text AS int) WITH FUNCTION zero"""
+    )
+    assert client.check_node(sql).rows < 1000
