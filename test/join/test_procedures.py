@@ -539,13 +539,14 @@ def test_a_lookup_is_not_read_early_if_that_could_show(client, relation, columns
     client.check(f"{HIDDEN_CODE.format('')} {source} {block(steps)}; SELECT {seen}")
 
 
+@pytest.mark.parametrize("lookup", [KIND, "x := lookupjoin.get(NULL::by_id, i);"])
 @pytest.mark.parametrize("fetch", ["FETCH c INTO b", "PERFORM fetch_one(c)"])
-def test_a_fetch_gets_the_savepoint_of_the_lookup_before_it(client, fetch):
+def test_a_fetch_gets_the_savepoint_of_the_lookup_before_it(client, lookup, fetch):
     before = """INSERT INTO journal VALUES (7);
         CREATE FUNCTION fetch_one(c refcursor) RETURNS int LANGUAGE plpgsql AS
             'DECLARE n int; BEGIN FETCH c INTO n; RETURN n; END';
         OPEN c FOR SELECT id FROM item WHERE 1 / (id - 150) < 5; FETCH c INTO b;"""
-    steps = caught(f"{KIND} {fetch};") + "EXIT WHEN x = '22012';"
+    steps = caught(f"{lookup} {fetch};") + "EXIT WHEN x = '22012';"
     client.check(f"{block(steps, before=before)}; SELECT id FROM journal")
 
 
@@ -563,3 +564,21 @@ def test_a_guessed_key_raises_no_remote_timeout(client):
     )
     client.db.run(block("x := has(NULL::l, n);", "FOR n IN 9981..9999"))
     assert client.db.value("SHOW app.seen") == " true" * 19
+
+
+def test_a_table_that_is_never_read_may_be_locked(client):
+    steps = "x := coalesce(code_of(a), (SELECT name FROM kind WHERE id = a));"
+    client.check(f"LOCK remote.kind; {loop(steps)}")
+
+
+def test_a_definition_that_keeps_changing_is_not_examined_each_time(client):
+    client.check(loop(f"{KIND} ALTER FOREIGN TABLE kind ALTER name SET STATISTICS 9;"))
+
+
+def test_a_policy_is_not_tested_for_a_functions_owner(client):
+    policy = """CREATE FUNCTION as_owner(k int) RETURNS text SECURITY DEFINER
+            LANGUAGE sql AS 'SELECT code_of(k)';
+        ALTER TABLE orders ENABLE ROW LEVEL SECURITY; GRANT SELECT ON orders TO guest;
+        CREATE POLICY shown ON orders USING (i <= 50 OR current_user <> 'guest');
+        SET LOCAL ROLE guest;"""
+    assert client.check(policy + loop("x := as_owner(a);")).rows <= 55

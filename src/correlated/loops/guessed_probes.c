@@ -13,10 +13,12 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "foreign/fdwapi.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "correlated/loops/guessed_probes.h"
+#include "correlated/loops/savepoints.h"
 #include "correlated/loops/site.h"
 #include "named/rows/load.h"
 #include "named/sql/prefetch.h"
@@ -42,6 +44,8 @@ typedef struct Probed
 	uint64 serial;
 	Verdict verdict;
 	TupleDesc key;
+	List *servers; /* those of postgres_fdw that its source reads */
+	Oid reader;
 	LjGuess *guess;
 	LjCredit credit;
 	uint64 calls;
@@ -154,10 +158,21 @@ may_read_early(Oid relid, Snapshot snapshot)
 	return true;
 }
 
+static void
+note_server(Probed *probed, Oid server)
+{
+	MemoryContext old = MemoryContextSwitchTo(context);
+
+	probed->servers = list_append_unique_oid(probed->servers, server);
+	probed->reader = GetUserId();
+	MemoryContextSwitchTo(old);
+}
+
 /* A local table is searched in less time than a guess would take. */
 static void
 judge_source(LjSource *source, Snapshot snapshot, void *arg)
 {
+	Probed *probed = arg;
 	LjLeaf *leaf = linitial(source->leaves);
 	LjDependencies found = lj_survey_dependencies((Node *) leaf->query);
 
@@ -171,7 +186,10 @@ judge_source(LjSource *source, Snapshot snapshot, void *arg)
 		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
 			!may_read_early(relid, snapshot))
 			return;
-	((Probed *) arg)->verdict = MAY_GUESS;
+	foreach_oid(relid, found.relations)
+		if (lj_wrapper_of(relid)->open_plans)
+			note_server(probed, GetForeignServerIdByRelId(relid));
+	probed->verdict = MAY_GUESS;
 }
 
 static void
@@ -282,6 +300,8 @@ fetch_with_guesses(Fetch *fetch)
 
 	ereport(DEBUG2, (errmsg_internal("lookup keys were guessed")));
 	INSTR_TIME_SET_CURRENT(started);
+	foreach_oid(server, fetch->probed->servers)
+		lj_owe_all_savepoints(server, fetch->probed->reader);
 	fetch->access.coming = (LjKeyStream){each_coming_key, fetch};
 	if (!try_fetch(fetch))
 	{

@@ -142,9 +142,9 @@ transaction_event(XactEvent event, void *unused)
 		return;
 	if (!goes_on)
 		lj_forget_probed();
+	lj_end_savepoints_level(1);
 	if (!has_runs)
 		return;
-	lj_end_savepoints_level(1);
 	lj_end_remote_sessions();
 	lj_end_sites_transaction(event != XACT_EVENT_ABORT, goes_on);
 	if (!goes_on)

@@ -23,6 +23,7 @@
 
 #include "correlated/loops/remote_session.h"
 #include "pgfdw/pgfdw.h"
+#include "source/attempt.h"
 #include "source/write_guard.h"
 
 typedef struct Session
@@ -47,6 +48,23 @@ typedef struct SlowRun
 
 static SlowRun slow_runs[8];
 static uint32 nslow_runs;
+
+/*
+ * After a change here, or a lock there, so many calls pass before the server is asked
+ * again.
+ */
+#define PAUSE_CALLS 32
+
+#define QUERY_TEXT "lookupjoin request for a lock timeout"
+
+typedef struct Examination
+{
+	Session *session;
+	Oid relid; /* any table of its server */
+	Snapshot snapshot;
+} Examination;
+
+static int paused;
 
 static MemoryContext context;
 static List *sessions;
@@ -226,8 +244,6 @@ begin_session(Oid server, Oid user)
 	Session *session;
 	MemoryContext old;
 
-	if (catalog_has_changed)
-		lj_end_remote_sessions();
 	if (context == NULL)
 		context = AllocSetContextCreate(TopMemoryContext, "lookupjoin remote sessions",
 										ALLOCSET_SMALL_SIZES);
@@ -272,6 +288,36 @@ examine_suspects(Session *session, Snapshot snapshot)
 		judge_all(session);
 }
 
+static bool
+ignore_row(void *arg, Datum *values, bool *nulls)
+{
+	return true;
+}
+
+static void
+set_lock_timeout(const Examination *examination, const char *value)
+{
+	const char *sql = psprintf("SELECT set_config('lock_timeout', %s, true)", value);
+
+	lj_plan_run_each(lj_plan_remote_sql(examination->relid, examination->session->user,
+										sql, list_make1_oid(TEXTOID)),
+					 QUERY_TEXT, examination->snapshot, 1, ignore_row, NULL);
+}
+
+/*
+ * The catalog's answer waits for a table's lock, which must not hold up code that spares
+ * it.
+ */
+static void
+examine_without_waiting(void *arg)
+{
+	const Examination *examination = arg;
+
+	set_lock_timeout(examination, "'10ms'");
+	examine_suspects(examination->session, examination->snapshot);
+	set_lock_timeout(examination, "NULL");
+}
+
 /*
  * For a scan of some tables that is about to be sent: the stamp of its rows, or 0 if they
  * may not be kept.  Also lists what is known of the tables, which is good until the next
@@ -285,12 +331,29 @@ lj_session_stamp(Oid server, Oid user, const List *relids, Snapshot snapshot,
 
 	if (unseen_statement == GetCurrentStatementStartTimestamp())
 		return 0;
+	if (catalog_has_changed)
+	{
+		lj_end_remote_sessions();
+		paused = PAUSE_CALLS;
+	}
+	if (paused > 0)
+	{
+		paused--;
+		return 0;
+	}
 	if (session == NULL)
 		session = begin_session(server, user);
 	if (is_disturbed(session))
 		return 0;
 	foreach_oid(relid, relids)
 		read_has_effects(session, relid);
+	if (list_difference_oid(session->suspects, relids) != NIL &&
+		!lj_try_ahead(examine_without_waiting,
+					  &(Examination){session, linitial_oid(relids), snapshot}, true))
+	{
+		paused = PAUSE_CALLS;
+		return 0;
+	}
 	if (session->suspects != NIL)
 		examine_suspects(session, snapshot);
 	foreach_oid(relid, relids)
@@ -309,6 +372,7 @@ lj_end_remote_sessions(void)
 	if (context != NULL)
 		MemoryContextReset(context);
 	sessions = NIL;
+	paused = 0;
 	memset(slow_runs, 0, sizeof(slow_runs));
 	catalog_has_changed = false;
 }

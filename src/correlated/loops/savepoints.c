@@ -25,7 +25,8 @@ typedef struct Debt
 {
 	Oid server;
 	Oid user;
-	int level; /* of the subtransaction that its connection would have come to */
+	int level;		  /* of the subtransaction that its connection would have come to */
+	bool is_standing; /* for every subtransaction? */
 } Debt;
 
 static List *debts; /* in TopTransactionContext */
@@ -57,13 +58,26 @@ lj_owe_savepoint(const PlannedStmt *statement, Oid server, Oid user)
 		find_debt(server, user)->level = GetCurrentTransactionNestLevel();
 }
 
+/* For rows that get() has fetched ahead.  We hear nothing of their use. */
+void
+lj_owe_all_savepoints(Oid server, Oid user)
+{
+	find_debt(server, user)->is_standing = true;
+}
+
+static int
+level_of(const Debt *debt)
+{
+	return debt->is_standing ? GetCurrentTransactionNestLevel() : debt->level;
+}
+
 static void
 pay(Debt *debt, Oid relid)
 {
 	const LjConnection *connection =
 		lj_connection_for(GetUserMapping(debt->user, debt->server)->umid);
 
-	if (connection == NULL || connection->depth < debt->level)
+	if (connection == NULL || connection->depth < level_of(debt))
 		lj_use_connection(relid, debt->user, GetActiveSnapshot());
 	debt->level = 0;
 }
@@ -77,7 +91,7 @@ lj_make_owed_savepoints(const PlannedStmt *statement)
 	debtor = NULL;
 	foreach_ptr(Debt, debt, is_debtor ? NIL : debts)
 		foreach_ptr(const RangeTblEntry, rte, statement->rtable)
-			if (debt->level > 1 && rte->rtekind == RTE_RELATION &&
+			if (level_of(debt) > 1 && rte->rtekind == RTE_RELATION &&
 				rte->relkind == RELKIND_FOREIGN_TABLE &&
 				GetForeignServerIdByRelId(rte->relid) == debt->server)
 				pay(debt, rte->relid);

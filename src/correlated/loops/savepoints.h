@@ -8,6 +8,7 @@
 #include "nodes/plannodes.h"
 
 extern void lj_owe_savepoint(const PlannedStmt *statement, Oid server, Oid user);
+extern void lj_owe_all_savepoints(Oid server, Oid user);
 extern void lj_make_owed_savepoints(const PlannedStmt *statement);
 extern void lj_end_savepoints_level(int level);
 

@@ -517,6 +517,9 @@ lj_plan_scouts(LjOriginal original, bool of_output, const Bitmapset *asked_scans
 	Plan *top = search.statement->planTree;
 	List *scouts = NIL;
 
+	/* A policy would be tested for the owner of a function, and not for its caller. */
+	if (search.hides_rows && InLocalUserIdChange())
+		return NIL;
 	find_scouts(&search, top, of_output ? list_outputs(top) : NIL, NIL);
 	if (search.scouts != NIL)
 		disarm(&search);

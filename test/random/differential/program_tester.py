@@ -43,7 +43,7 @@ class ProgramTester(Tester):
         return 200
 
     def _case(self, schema, dice):
-        return ProgramGenerator(dice).case()
+        return ProgramGenerator(schema, dice).case()
 
     def _answer(self, settings, statements, metered=False):
         self.trace.events.clear()

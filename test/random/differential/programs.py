@@ -77,7 +77,8 @@ class ProgramSchema:
 
     def _remote(self):
         rows = self.random.choice([20, 60, 60, 300])
-        if self.random.random() < 0.25:
+        self.is_partitioned = self.random.random() < 0.25
+        if self.is_partitioned:
             yield f"CREATE TABLE r_item ({ITEM}) PARTITION BY RANGE (id)"
             yield "CREATE TABLE r_low PARTITION OF r_item FOR VALUES FROM (0) TO (15)"
             yield "CREATE TABLE r_high PARTITION OF r_item DEFAULT"
@@ -164,12 +165,15 @@ FAILING_PROBE = "SELECT (lookupjoin.get(NULL::risky, {k})).v"
 KEYS = ["a", "a", "a", "b", "i", "a % 5", "a + 1"]
 WRITES = [
     "UPDATE item SET v = v + 1 WHERE id % 2 = i % 2",
-    "UPDATE item SET v = i, note = clock_timestamp()::text IS NULL WHERE id <= 12",
     "DELETE FROM line WHERE item % 4 = i % 4",
     "INSERT INTO line SELECT n, 1000 + i, 5 FROM generate_series(1, 9) n",
     "INSERT INTO journal VALUES (i)",
     "INSERT INTO routed VALUES (i % 2)",
     "WITH w AS (INSERT INTO journal VALUES (i)) SELECT name_of(a) INTO x",
+]
+# postgres_fdw would change a row in each partition that has that ctid.
+WRITES_BY_CTID = [
+    "UPDATE item SET v = i, note = clock_timestamp()::text IS NULL WHERE id <= 12",
     "UPDATE item SET note = name_of(id + 1) WHERE id = 2",
 ]
 HIDDEN_WRITE = "PERFORM id FROM bumped"
@@ -200,10 +204,12 @@ SHOW = "SELECT current_setting('app.seen')"
 
 
 class ProgramGenerator:
-    def __init__(self, dice):
+    def __init__(self, schema, dice):
         self.dice = dice
         self.lookups, self.failing = LOOKUPS, FAILING_LOOKUPS
-        self.writes = WRITES + HARMLESS_WRITES
+        self.writes = (
+            WRITES + HARMLESS_WRITES + WRITES_BY_CTID * (not schema.is_partitioned)
+        )
         # A named lookup hears of no write that a view makes, and may keep its rows.
         if dice.one_in(3):
             self.lookups, self.failing = LOOKUPS + PROBES * 4, [
