@@ -390,8 +390,11 @@ CREATE FOREIGN TABLE checked_item (id checked) SERVER plain
     ],
 )
 def test_code_that_no_plan_shows_is_not_run_for_a_guess(client, rows, options):
-    steps = block(BY_KEY, f"FOR a, x IN SELECT o.a, {rows}")
-    client.check(f"{HIDDEN_CODE.format(options)} {steps}; SELECT currval('calls')")
+    steps = f"FOR a, x IN SELECT o.a, {rows} LOOP {BY_KEY} END LOOP;"
+    if "xml" in rows:  # which a server may be built without
+        steps = caught(steps)
+    once = block(steps, "FOR n IN 1..1")
+    client.check(f"{HIDDEN_CODE.format(options)} {once}; SELECT nextval('calls')")
 
 
 def test_a_guess_sends_no_notice_and_runs_nothing_as_a_functions_owner(client):
