@@ -416,6 +416,15 @@ may_fail(const char *has_casts, const char *functions)
 	return is_true(has_casts);
 }
 
+/* For a remote function.  table_to_xml() and its kin read any view. */
+static bool
+may_run_user_code(Oid function)
+{
+	const char *name = function < FirstNormalObjectId ? get_func_name(function) : NULL;
+
+	return name == NULL || strstr(name, "_to_xml") != NULL;
+}
+
 static void
 take_definition(LjRemoteTable *table, const char **row)
 {
@@ -434,7 +443,8 @@ take_definition(LjRemoteTable *table, const char **row)
 		table->why_unfiltered =
 			"a filter could reorder the joins of the remote view, one of which may guard an error";
 	foreach_oid(function, oids_in(row[DEFINITION_FUNCTIONS]))
-		table->runs_user_code |= function >= FirstNormalObjectId;
+		table->runs_user_code |= may_run_user_code(function);
+	table->runs_user_code |= is_true(row[DEFINITION_HAS_CASTS]);
 	table->prunes_wrongly = is_true(row[DEFINITION_PRUNES_WRONGLY]);
 	table->is_table =
 		table->why_unrepeatable == NULL && !is_true(row[DEFINITION_HAS_TREES]);

@@ -31,6 +31,9 @@ CREATE VIEW remote.bumped AS SELECT bump() AS id;
 CREATE FUNCTION mislabelled() RETURNS int STABLE LANGUAGE plpgsql AS
     'BEGIN RETURN public.bump(); END';
 CREATE VIEW remote.stable AS SELECT mislabelled() AS id;
+CREATE DOMAIN bumping AS int CHECK (public.bump() = VALUE);
+CREATE VIEW remote.cast AS SELECT id::bumping::int FROM remote.kind WHERE id = 1;
+CREATE VIEW remote.xml AS SELECT length(table_to_xml('remote.bumped', true, true, '')::text);
 CREATE TABLE remote.parted (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE low PARTITION OF remote.parted FOR VALUES FROM (0) TO (10000);
 CREATE TABLE high PARTITION OF remote.parted DEFAULT;
@@ -224,6 +227,8 @@ CHANGES = {
     "routed": "INSERT INTO routed VALUES (1);",
     "view with effects": "PERFORM id FROM bumped;",
     "stable view": "PERFORM id FROM stable;",
+    "view with a domain": 'PERFORM id FROM "cast";',
+    "view of a view's XML": caught("PERFORM length FROM xml;"),
     "analyze": "ANALYZE bumped;",
     "unread CTE": "WITH w AS (INSERT INTO journal VALUES (1)) SELECT kind_of(1) INTO x;",
     "between rows": """INSERT INTO journal SELECT length(kind_of(n % 2))
