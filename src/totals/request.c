@@ -118,6 +118,14 @@ match_keys(const LjStep *step)
 	return tests;
 }
 
+/* Then a row of NULLs in its list matches nothing. */
+static bool
+has_one_bare_key(const LjStep *step)
+{
+	return list_length(step->conditions) == 1 && step->keys != NIL &&
+		   lj_column_of(lsecond(linitial_node(OpExpr, step->keys)->args)) != NULL;
+}
+
 /*
  * A server that expects few rows would go through the whole list for each.  A full join
  * rules that out, but also its workers.  So a plain one is used while it expects all
@@ -138,9 +146,8 @@ join_list(Request *request, const LjStep *step, List *columns, bool with_numbers
 	join->quals = hide_columns(
 		(Node *) (join->jointype == JOIN_SEMI ? step->keys : step->conditions), NULL);
 	request->from = (Node *) join;
-	request->is_foreseeable &=
-		list_length(step->conditions) == 1 &&
-		(join->jointype == JOIN_INNER || join->jointype == JOIN_LEFT);
+	request->is_foreseeable &= has_one_bare_key(step) && (join->jointype == JOIN_INNER ||
+														  join->jointype == JOIN_LEFT);
 	if (with_numbers)
 		attnums = lappend_int(attnums, list_length(step->columns) + 1);
 	item = lj_sql_item(varno,

@@ -127,6 +127,11 @@ TOTALLED = {
         FROM sale s LEFT JOIN store t ON t.id = s.store GROUP BY 1""",
         4,
     ),
+    "key for a NULL": (
+        """SELECT t.zone, count(*) FROM sale s
+        LEFT JOIN store t ON coalesce(t.id, 0) = s.store GROUP BY 1""",
+        8,
+    ),
     "in": ("SELECT sum(qty) FROM sale WHERE store IN (SELECT store FROM tag)", 1),
     "not exists": (
         """SELECT count(*) FROM sale s
