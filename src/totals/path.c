@@ -128,8 +128,7 @@ lj_add_totals_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *inpu
 	plan->is_forced = lj_totals_mode == LJ_TOTALS_ALWAYS;
 	plan->is_in_request = lj_plans_request(root);
 
-	/* A request that has no join runs its scans itself, and could not through this node.
-	 */
+	/* A request without a join runs its scans itself, but not through this node. */
 	if (plan->is_in_request && plan->steps == NIL)
 		return;
 	if ((!plan->is_forced && plan->most_rows < LJ_LEAST_TOTALLED_ROWS) ||

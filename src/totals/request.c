@@ -415,8 +415,7 @@ store_partials(void *arg, Datum *values, bool *nulls)
 	return true;
 }
 
-/* As in fetch_size.c, more rows than stock's are fetched only if their width has a bound.
- */
+/* As in fetch_size.c, a fetch is larger than stock's only if its rows are bounded. */
 static int
 choose_fetch_size(const LjTotalsRun *run, const List *columns)
 {
