@@ -33,7 +33,8 @@ CREATE FUNCTION mislabelled() RETURNS int STABLE LANGUAGE plpgsql AS
 CREATE VIEW remote.stable AS SELECT mislabelled() AS id;
 CREATE DOMAIN bumping AS int CHECK (public.bump() = VALUE);
 CREATE VIEW remote.cast AS SELECT id::bumping::int FROM remote.kind WHERE id = 1;
-CREATE VIEW remote.xml AS SELECT length(table_to_xml('remote.bumped', true, true, '')::text);
+CREATE VIEW remote.xml AS
+    SELECT length(table_to_xml('remote.bumped', true, true, '')::text);
 CREATE TABLE remote.parted (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE low PARTITION OF remote.parted FOR VALUES FROM (0) TO (10000);
 CREATE TABLE high PARTITION OF remote.parted DEFAULT;
@@ -41,7 +42,8 @@ INSERT INTO remote.parted SELECT id FROM remote.item;
 CREATE FUNCTION note(int) RETURNS int LANGUAGE sql AS
     'INSERT INTO remote.journal VALUES ($1) RETURNING id';
 CREATE VIEW remote.noted AS SELECT id, note(id) AS v FROM remote.item;
-CREATE VIEW remote.clock AS SELECT id, statement_timestamp()::text AS name FROM remote.kind;
+CREATE VIEW remote.clock AS
+    SELECT id, statement_timestamp()::text AS name FROM remote.kind;
 CREATE TABLE remote.secret AS TABLE remote.kind;
 ALTER TABLE remote.secret ENABLE ROW LEVEL SECURITY;
 CREATE POLICY odd ON remote.secret USING (id % 2 = 1);
@@ -59,7 +61,8 @@ CREATE ROLE guest LOGIN;
 GRANT SET ON PARAMETER pg_stat_statements.track, log_statement, log_min_messages TO guest;
 ANALYZE"""
 LOOKUPS = """
-CREATE USER MAPPING FOR guest SERVER plain OPTIONS (user 'guest', password_required 'false');
+CREATE USER MAPPING FOR guest SERVER plain
+    OPTIONS (user 'guest', password_required 'false');
 GRANT USAGE ON SCHEMA remote, plain TO guest;
 GRANT SELECT ON ALL TABLES IN SCHEMA remote, plain TO guest;
 CREATE FUNCTION items(int[]) RETURNS TABLE (id int, v int) STABLE LANGUAGE sql AS
@@ -167,7 +170,8 @@ BATCHED = {
     "function of a row": """CREATE FUNCTION f(o orders) RETURNS text LANGUAGE plpgsql AS
         'BEGIN RETURN code_of(o.b); END'; SELECT f(o) FROM orders o""",
     "two calls": "SELECT code_of(a), code_of(b) FROM orders",
-    "insert trigger": f"{trigger('BEFORE INSERT')}; INSERT INTO sink TABLE orders RETURNING *",
+    "insert trigger": f"""{trigger('BEFORE INSERT')};
+        INSERT INTO sink TABLE orders RETURNING *""",
     "update trigger": f"""INSERT INTO sink TABLE orders; {trigger('BEFORE UPDATE')};
         UPDATE sink SET i = 0 RETURNING *""",
     "get": loop("x := (lookupjoin.get(NULL::by_id, a)).code;"),
@@ -232,11 +236,13 @@ CHANGES = {
     "analyze": "ANALYZE bumped;",
     "unread CTE": "WITH w AS (INSERT INTO journal VALUES (1)) SELECT kind_of(1) INTO x;",
     "between rows": """INSERT INTO journal SELECT length(kind_of(n % 2))
-        FROM generate_series(1, 9) n; SELECT sum(id) INTO x FROM journal; seen := seen || x;""",
+        FROM generate_series(1, 9) n;
+        SELECT sum(id) INTO x FROM journal; seen := seen || x;""",
     "rolled back": caught(
         f"UPDATE kind SET name = i; {KIND} seen := seen || x; RAISE 'no';"
     ),
-    "local definition": "ALTER FOREIGN TABLE kind ALTER name OPTIONS (SET column_name 'id');",
+    "local definition": """ALTER FOREIGN TABLE kind
+        ALTER name OPTIONS (SET column_name 'id');""",
 }
 
 
@@ -266,7 +272,8 @@ def test_others_commits_show_in_the_next_transaction(client):
     steps = f"""x := kind_of(1); CONTINUE WHEN i % 20 <> 0;
         IF i = 40 THEN PERFORM dblink_exec('{other}', format('{rename}', 'new')); END IF;
         IF i = 60 THEN COMMIT; END IF;
-        IF i = 80 THEN PERFORM dblink_exec('{other}', format('{rename}', 'kind 1')); END IF;"""
+        IF i = 80 THEN PERFORM dblink_exec('{other}', format('{rename}', 'kind 1'));
+        END IF;"""
     client.db.run(block(steps, "FOR i IN 1..100"))
     assert client.db.value("SHOW app.seen") == " kind 1" * 3 + " new" * 2
     assert client.db.value("SELECT kind_of(1)") == "kind 1"
@@ -297,7 +304,7 @@ def test_only_the_rows_that_are_reached_are_locked(client):
 
 
 FAILING = {
-    "on the server": "SELECT code INTO x FROM item WHERE id = a AND 6 / (v + id - a) > 0;",
+    "on the server": "x := code FROM item WHERE id = a AND 6 / (v + id - a) > 0;",
     "in the key": "SELECT code INTO x FROM item WHERE id = a + 1 / (a % 7);",
     "in a lookup's source": "x := (lookupjoin.get(NULL::risky, a)).v;",
 }

@@ -263,7 +263,7 @@ follow(LjMatcher *matcher, int stride, const uint64 *marks, LjMapping *mapping)
 bool
 lj_matcher_learn(LjMatcher *matcher, TupleTableSlot *row, LjMapping *mapping)
 {
-	uint64 marks[MOST_COLUMNS];
+	uint64 marks[MOST_COLUMNS] = {0};
 
 	for (int i = 0; i < matcher->ncolumns; i++)
 	{

@@ -26,8 +26,9 @@
 
 #define QUERY_TEXT "lookupjoin preview of the rows that are to come"
 
-/* For its executor; and for a row of another server's, beyond what any row costs. */
+/* For its executor; and to ask another server, and for each row from there. */
 #define START_COST 50
+#define REMOTE_START_COST (4 * LJ_REQUEST_PLAN_COST)
 #define REMOTE_ROW_COST 1
 
 /*
@@ -203,11 +204,13 @@ reads_only_tables(const Scout *scout)
 static void
 pass_rows(const Scout *scout, PlanState *top, const LjPreview *preview)
 {
-	Cost remote_cost = lj_seconds_taken_by(scout->original.statement) * COST_PER_SECOND;
+	Cost remote_cost = REMOTE_START_COST +
+					   lj_seconds_taken_by(scout->original.statement) * COST_PER_SECOND;
 
 	if (scout->inquiries != NIL &&
 		(remote_cost > *preview->allowance || !reads_only_tables(scout)))
 		return;
+	*preview->allowance -= scout->inquiries != NIL ? remote_cost : 0;
 	for (TupleTableSlot *row = ExecProcNode(top);
 		 !TupIsNull(row) && lj_preview_row(preview, row); row = ExecProcNode(top))
 		*preview->allowance -= scout->inquiries != NIL ? REMOTE_ROW_COST : 0;

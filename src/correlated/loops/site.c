@@ -288,14 +288,13 @@ read_kept_rows(void *arg, const LjPreview *preview)
 List *
 lj_add_site_sights(void *arg, List *sights)
 {
-	Oid user = arg != NULL ? ((LjSite *) arg)->user : GetUserId();
 	dlist_iter iter;
 
 	dlist_foreach(iter, &sites)
 	{
 		LjSite *site = dlist_container(LjSite, link, iter.cur);
 
-		if (site != arg && site->user == user && site->kept.stamp != 0 &&
+		if (site != arg && site->user == GetUserId() && site->kept.stamp != 0 &&
 			!site->kept.lookup.cache->changing)
 			sights = lj_add_sight(sights, (LjSight){site, 0, read_kept_rows, site});
 	}

@@ -331,15 +331,16 @@ class ProgramGenerator:
         return [OUTSIDE_TRANSACTION + self._loop(head, last=last, after=f"{end};"), SHOW]
 
     def _function(self):
-        return f"""CREATE OR REPLACE FUNCTION steps(i int, a int, b int, t text) RETURNS text
-            LANGUAGE plpgsql AS $f$ {VARIABLES} BEGIN {self._steps()} RETURN seen; END $f$"""
+        return f"""CREATE OR REPLACE FUNCTION steps(i int, a int, b int, t text)
+            RETURNS text LANGUAGE plpgsql AS $f$ {VARIABLES}
+            BEGIN {self._steps()} RETURN seen; END $f$"""
 
     def _per_row(self):
         script, call = [self._function()], "steps(i, a, b, t)"
         if self.dice.one_in(3):
             script.append(
-                f"""CREATE OR REPLACE FUNCTION outer_steps(i int, a int, b int, t text) RETURNS text
-                LANGUAGE sql AS 'SELECT 1; SELECT {call}'"""
+                f"""CREATE OR REPLACE FUNCTION outer_steps(i int, a int, b int, t text)
+                RETURNS text LANGUAGE sql AS 'SELECT 1; SELECT {call}'"""
             )
             call = f"outer_{call}"
         statement = self.dice.pick(
@@ -360,7 +361,8 @@ class ProgramGenerator:
         write = f"INSERT INTO sink {self._rows()}"
         write += "; UPDATE sink SET seen = ''" * when.endswith("UPDATE")
         script = f"""{self._function()}; SET LOCAL app.seen = '';
-            CREATE OR REPLACE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $f$ BEGIN
+            CREATE OR REPLACE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $f$
+            BEGIN
               PERFORM set_config('app.seen', steps(NEW.i, NEW.a, NEW.b, NEW.t)
                                  || current_setting('app.seen'), true);
               RETURN NEW; END $f$;
