@@ -1,7 +1,7 @@
 /*
  * arrange.c
  *		Works out what the servers can do of a total, given the dimensions that they may
- *get.
+ *		get.
  *
  * Whatever they cannot do is done here, and they group by the columns that this needs.
  * A row of theirs then stands for rows that the rest of the query cannot tell apart.

@@ -82,7 +82,8 @@ lj_note_star_join(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer,
 
 	if (!lj_may_total(root) || !IS_JOIN_REL(rel) || IS_OTHER_REL(rel) ||
 		(type != JOIN_INNER && type != JOIN_LEFT && type != JOIN_RIGHT &&
-		 type != JOIN_SEMI && type != JOIN_ANTI))
+		 type != JOIN_SEMI && type != JOIN_ANTI) ||
+		lj_join_is_steered(root))
 		return;
 	before = lj_notes_on(outer);
 	if ((before->step.outer == NULL && !is_fact(root, outer)) ||

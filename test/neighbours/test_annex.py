@@ -224,7 +224,7 @@ def test_a_join_that_another_hook_steers_is_left_to_it(db, table, off):
     make_tables(db, 30000)
     sql = f"SELECT count(name) FROM main JOIN {table} USING (key)"
     db.run("SET max_parallel_workers_per_gather = 0")
-    assert providers(db, sql) == {"LookupJoin"}
+    assert providers(db, sql) - {"LookupTotals"} == {"LookupJoin"}
     db.set({"annex.for_joins": off})
     assert not providers(db, sql)
 

@@ -90,9 +90,6 @@ MATCHES = [
     "{f}.id % 5 = {d}.v",
     "{f}.v = {d}.id % 8 AND {f}.c = {d}.c",
     "coalesce({f}.v, 1) = {d}.id",
-]
-# On huge tables, these leave any plan's cost to the luck of the planner's guesses.
-GUESSED_MATCHES = [
     "same({f}.v) = {d}.id",
     "{f}.v IS NOT DISTINCT FROM {d}.id",
     "{f}.v BETWEEN {d}.id AND {d}.id + 1",
@@ -177,8 +174,7 @@ class TotalForms:
         for _ in range(self.dice.pick([1, 1, 1, 2, 2, 0, 3])):
             name, alias = self._total_dimension()
             others = facts if not self.dice.one_in(8) else facts + dimensions
-            matches = MATCHES + GUESSED_MATCHES * (self.schema.size is not HUGE)
-            match = self._total_fill(matches, others, [alias])
+            match = self._total_fill(MATCHES, others, [alias])
             if self.dice.one_in(5):
                 match += f" AND {self._total_fill(TESTS, facts, [alias])}"
             kind = self.dice.pick(
