@@ -7,7 +7,9 @@ CREATE TABLE m AS SELECT g % 10 * 100 + 1 AS k FROM generate_series(1, 200) g;
 CALL expose();
 \set query 'SELECT count(*), sum(v) FROM m JOIN ext.d USING (k)'
 SELECT every_mode(:'query');
+SET lookupjoin.totals = off;
 SELECT requests, rows_fetched FROM lookup_run(:'query');
+RESET lookupjoin.totals;
 
 -- Keys from an array parameter, in a generic plan that runs three times.
 \i test/setup.sql
