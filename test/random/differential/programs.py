@@ -358,7 +358,8 @@ class ProgramGenerator:
 
     def _trigger(self):
         when = self.dice.pick(["BEFORE INSERT", "BEFORE UPDATE", "AFTER INSERT"])
-        write = f"INSERT INTO sink {self._rows()}"
+        # An UPDATE goes by the rows' places, which must not depend on earlier cases.
+        write = f"TRUNCATE sink; INSERT INTO sink {self._rows()}"
         write += "; UPDATE sink SET seen = ''" * when.endswith("UPDATE")
         script = f"""{self._function()}; SET LOCAL app.seen = '';
             CREATE OR REPLACE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $f$
