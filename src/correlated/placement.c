@@ -2,7 +2,7 @@
  * placement.c
  *		Puts a LookupReadAhead where a node's subqueries get their outer rows.
  *
- * * A node that makes its own rows, such as a scan or a join, has to be split: it keeps
+ * A node that makes its own rows, such as a scan or a join, has to be split: it keeps
  * the filters before the first subquery, and the node above it takes over the others and
  * the output.  If a node runs a subquery for each row of its child, the LookupReadAhead
  * goes between the two.

@@ -2,7 +2,7 @@
  * read_ahead.c
  *		The LookupReadAhead node: holds the next rows of its child, for subqueries to see.
  *
- * * It passes rows straight through until a subquery that it serves is run.  From then on
+ * It passes rows straight through until a subquery that it serves is run.  From then on
  * it reads them in windows, which grow for as long as that keeps happening.  A probe of a
  * named lookup that misses has the same effect.
  */

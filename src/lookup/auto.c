@@ -2,7 +2,7 @@
  * auto.c
  *		Decides when the auto mode turns from cached to once.
  *
- * * It goes by counts, so a busy server changes little: only search_price() uses the
+ * It goes by counts, so a busy server changes little: only search_price() uses the
  * clock.  The unit of cost is the loading of one row.  There are three reasons to load:
  *
  * - Floor: stock PostgreSQL would read a foreign source once.  No row need travel twice,

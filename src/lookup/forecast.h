@@ -2,7 +2,7 @@
  * forecast.h
  *		Tells a node in a correlated subquery which parameters it is going to be run with.
  *
- * * A "forecaster" is a node with rows that the plan above has yet to get to.  A
+ * A "forecaster" is a node with rows that the plan above has yet to get to.  A
  * "forecast" says which of their columns will become which parameters.  It is a guess: a
  * wrong one wastes part of a request, and changes no answer.
  */

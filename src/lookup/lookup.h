@@ -12,7 +12,7 @@
  *
  * auto is cached, until it is once.
  *
- * * A caller that knows its next keys may list them with lj_lookup_want() and call
+ * A caller that knows its next keys may list them with lj_lookup_want() and call
  * lj_lookup_send(), so that the source works while it does.  The batch then stays as it
  * is until a fetch has taken it.
  */

@@ -8,7 +8,7 @@
  * "paged": it lies in a file, and is probed through a cache.  A named lookup can only be
  * paged.
  *
- * * A split has to be done again for each scan.  So an owner that expects rescans first
+ * A split has to be done again for each scan.  So an owner that expects rescans first
  * has the rows paged without an index, keeps them as the "saved" table, and splits that.
  * If the scans turn out many and short, the saved table is indexed and probed.
  *

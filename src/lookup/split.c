@@ -11,7 +11,7 @@
  * key, and it is paged: a join only needs to read one key's rows from a file in order.
  *
  * Once the main rows are written, their keys are known.  If those are few, the lookup
- *rows of other keys are dropped as they are read back, and so need no further split.
+ * rows of other keys are dropped as they are read back, and so need no further split.
  *
  * Rows with dense integer keys may fit after all, once store/dense.c has packed them.
  * Only the whole lookup side can tell, but then the main side need not be written.

@@ -4,7 +4,7 @@
  *
  * The query is planned and started as for EXPLAIN, which checks the caller's rights.  The
  * reasons are those that the planner, the node and the check of a request give.  This
- *file walks the plan, and lets the node that reads a table speak for it.
+ * file walks the plan, and lets the node that reads a table speak for it.
  */
 #include "postgres.h"
 

@@ -462,7 +462,7 @@ append_filter(StringInfo sql, const List *tests, int mark)
  * which it might refuse to hash.
  *
  * Bounds cannot be hashed.  A plain scan that has an index for them is joined to its
- *list.
+ * list.
  */
 char *
 lj_sql_with_lists(const char *original, List *params, List **listed)

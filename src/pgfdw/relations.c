@@ -6,7 +6,7 @@
  * another foreign table, and its columns need not have the real types.  What cannot be
  * learnt counts as unsafe.
  *
- * * A view is looked at again in each transaction.  What is known of a table is kept for
+ * A view is looked at again in each transaction.  What is known of a table is kept for
  * a minute, so that a short query need not wait for it, and is used in a later
  * transaction only for keys that no change of type could lose in silence.  For such keys
  * a changed type fails the request, and that drops all that is known.

@@ -2,7 +2,7 @@
  * expression.c
  *		Says when an expression may be computed otherwise than PostgreSQL would.
  *
- * * The tests of volatility for early or repeated work are all here, or for a whole plan
+ * The tests of volatility for early or repeated work are all here, or for a whole plan
  * in plan/hazards.c.  The callers say what they mean to do with the expression.
  */
 #include "postgres.h"

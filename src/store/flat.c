@@ -6,7 +6,7 @@
  * table's refs are offsets in its file; laid out in one piece, they name the same rows
  * as blocks of the largest size would.
  *
- * * A patched table is written without the blocks that it has borrowed, and is mapped
+ * A patched table is written without the blocks that it has borrowed, and is mapped
  * over the table that lent them.
  */
 #include "postgres.h"

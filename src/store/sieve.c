@@ -2,7 +2,7 @@
  * sieve.c
  *		A bit for each of a few keys, to show quickly that others are absent.
  *
- * * Where rows go through several sieves, each is tried on a number of keys, and they are
+ * Where rows go through several sieves, each is tried on a number of keys, and they are
  * then sorted with the most selective first.  A sieve that passes too many rows is
  * switched off for a while.  That pause doubles each time, but always ends: a table in
  * order may have all its matches together.

@@ -2,7 +2,7 @@
  * stock.c
  *		What PostgreSQL's own plan would do in a LookupJoin's place, while paths are made.
  *
- * * That plan is our floor.  floor.c finds the joins that it would send to a server, and
+ * That plan is our floor.  floor.c finds the joins that it would send to a server, and
  * stock_plan.c answers the executor's questions.  cost.c prices our paths against these
  * answers, and yield.c withdraws those that could do worse.
  *
