@@ -376,6 +376,15 @@ lj_sql_grouped(LjSql select, int nkeys)
 	return select;
 }
 
+/* Keeps a server from merging a query with the rest.  OFFSET 0 would also stop workers.
+ */
+LjSql
+lj_sql_fenced(LjSql select)
+{
+	select.text = psprintf("%s OFFSET NULL", select.text);
+	return select;
+}
+
 /*
  * Keeps the groups that have a number in each of some keys, and no negative one.  As a
  * HAVING, that would be tested for every row that is grouped.
@@ -391,8 +400,9 @@ lj_sql_numbered(LjSql select, int nkeys, const List *columns)
 	foreach_int(column, columns)
 		tests = lappend(tests, psprintf("c%d >= 0", column));
 	if (tests != NIL)
-		select.text = psprintf("SELECT * FROM (%s OFFSET 0) r (%s) WHERE %s", select.text,
-							   join_texts(names, ", "), all_of(tests));
+		select.text =
+			psprintf("SELECT * FROM (%s) r (%s) WHERE %s", lj_sql_fenced(select).text,
+					 join_texts(names, ", "), all_of(tests));
 	return select;
 }
 

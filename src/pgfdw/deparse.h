@@ -43,6 +43,7 @@ extern LjSqlItem *lj_sql_item(int varno, LjSql sql, List *attnums);
 extern LjSql lj_sql_select(List *outputs, Node *from, const List *items);
 extern LjSql lj_sql_union_all(const List *items);
 extern LjSql lj_sql_grouped(LjSql select, int nkeys);
+extern LjSql lj_sql_fenced(LjSql select);
 extern LjSql lj_sql_numbered(LjSql select, int nkeys, const List *columns);
 extern LjSql lj_sql_list(const List *types, List *arrays, int shown_rows);
 

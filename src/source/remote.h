@@ -74,7 +74,7 @@ typedef struct LjRemoteTable
 	/* Does reading it only return stored rows, of one table or its parts? */
 	bool is_table;
 
-	/* Does reading it call a function that is not built in, whatever that is said to do? */
+	/* Does reading it call a function that is not built in, even a stable one? */
 	bool runs_user_code;
 
 	/* Why it must be read just as PostgreSQL would, or NULL. */

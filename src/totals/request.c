@@ -40,6 +40,7 @@ typedef struct Request
 	List *keys; /* Vars: the fact's columns that are kept, and the dimensions' numbers */
 	List *grouped;	/* the remote expression for each of those */
 	List *required; /* the places, from 1, of those that are to have a number */
+	List *lookups;	/* those numbers, as further columns of the fact */
 	List *items;
 	List *filters; /* on the fact, for its indexes */
 	Node *from;
@@ -242,6 +243,14 @@ add_list(Request *request, const LjStep *step, List *used)
 	if (payload != NIL)
 	{
 		looked_up = stands_alone(run, step) ? look_up_number(run, step, columns) : NULL;
+		if (looked_up != NULL)
+		{
+			request->lookups = lappend(request->lookups, looked_up);
+			looked_up = (Expr *) makeVar(LJ_FACT,
+										 (AttrNumber) (list_length(run->plan.columns) +
+													   list_length(request->lookups)),
+										 INT4OID, -1, InvalidOid, 0);
+		}
 		request->keys = lappend(request->keys, number);
 		request->grouped =
 			lappend(request->grouped, looked_up != NULL ? looked_up : (Expr *) number);
@@ -252,6 +261,10 @@ add_list(Request *request, const LjStep *step, List *used)
 		join_list(request, step, columns, with_numbers);
 }
 
+/*
+ * A server that saw where the numbers come from would expect a group for each combination
+ * of keys, and so do without its workers.
+ */
 static LjSqlItem *
 make_fact_item(const Request *request, const List *parts)
 {
@@ -260,8 +273,13 @@ make_fact_item(const Request *request, const List *parts)
 	FromExpr *from =
 		makeFromExpr(list_make1(lj_make_reference(LJ_FACT)), (Node *) request->filters);
 
-	if (request->filters != NIL)
-		item->sql = lj_sql_select(columns, (Node *) from, list_make1(item));
+	if (request->filters != NIL || request->lookups != NIL)
+		item->sql = lj_sql_select(list_concat_copy(columns, request->lookups),
+								  (Node *) from, list_make1(item));
+	if (request->lookups != NIL)
+		item->sql = lj_sql_fenced(item->sql);
+	for (int i = 1; i <= list_length(request->lookups); i++)
+		item->attnums = lappend_int(item->attnums, list_length(columns) + i);
 	return item;
 }
 
