@@ -49,6 +49,7 @@ def measure(server, kind, shape, enabled):
         rows = db.run(shape.statement)
         load = meter.read(db)
         db.run("ROLLBACK")
+        db.run("VACUUM FULL orders")  # dead rows would change the next shape's estimates
     server.check_log()
     return rows, load
 
