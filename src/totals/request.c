@@ -28,6 +28,9 @@
 #define FREE_KEYS 1000
 #define LEAST_ROWS_PER_KEY 4
 
+/* A look that fails may have scanned the table, so it must be for a small part of it. */
+#define MOST_LOOKED_SHARE 0.05
+
 #define MOST_PARAMS PG_UINT16_MAX
 
 /* What a number or a time is taken to have, as text. */
@@ -371,6 +374,8 @@ has_rows_for_keys(LjTotalsRun *run)
 	if (run->is_sure || run->plan.is_forced ||
 		keys <= (run->plan.is_in_request ? LJ_REQUEST_PRICE : FREE_KEYS))
 		return true;
+	if (LEAST_ROWS_PER_KEY * keys > MOST_LOOKED_SHARE * run->rows)
+		return false;
 	foreach_ptr(const List, parts, run->servers)
 	{
 		LjSql sql = write_fact(parts);
