@@ -520,20 +520,6 @@ make_texts(Datum *values, int count)
 		construct_array(values, count, TEXTOID, -1, false, TYPALIGN_INT));
 }
 
-static Datum
-name_schema(Oid relid)
-{
-	return remote_name(GetForeignTable(relid)->options, "schema_name",
-					   get_namespace_name(get_rel_namespace(relid)));
-}
-
-static Datum
-name_table(Oid relid)
-{
-	return remote_name(GetForeignTable(relid)->options, "table_name",
-					   get_rel_name(relid));
-}
-
 /* A dropped column has a name that no other has. */
 static Datum
 name_column(Oid relid, AttrNumber attnum)
@@ -562,12 +548,6 @@ name_columns(const LjRemoteTable *table)
 		OidOutputFunctionCall(F_ARRAY_OUT, make_texts(names, table->ncolumns)));
 }
 
-static Const *
-make_param(Oid type, Datum value)
-{
-	return makeConst(type, -1, InvalidOid, -1, value, false, false);
-}
-
 /* The parameters of TABLE_QUERY. */
 static List *
 name_tables(const List *tables)
@@ -579,14 +559,17 @@ name_tables(const List *tables)
 	for (int i = 0; i < count; i++)
 	{
 		const LjRemoteTable *table = list_nth(tables, i);
+		List *options = GetForeignTable(table->relid)->options;
 
-		names[i] = name_schema(table->relid);
-		names[count + i] = name_table(table->relid);
+		names[i] = remote_name(options, "schema_name",
+							   get_namespace_name(get_rel_namespace(table->relid)));
+		names[count + i] = remote_name(options, "table_name", get_rel_name(table->relid));
 		names[2 * count + i] = name_columns(table);
 	}
 	for (int i = 0; i < 3; i++)
 		params = lappend(params,
-						 make_param(TEXTARRAYOID, make_texts(&names[i * count], count)));
+						 makeConst(TEXTARRAYOID, -1, InvalidOid, -1,
+								   make_texts(&names[i * count], count), false, false));
 	return params;
 }
 
