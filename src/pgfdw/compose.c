@@ -136,20 +136,14 @@ lj_sql_by_width(const char *original, LjWidths widths, bool narrow)
 	return sql.data;
 }
 
-static List *
-name_types(TupleDesc params)
+static char *
+name_type(TupleDesc params, int number)
 {
-	List *names = NIL;
+	Oid type = TupleDescAttr(params, number - 1)->atttypid;
+	bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN |
+				   (type >= FirstGenbkiObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0);
 
-	for (int i = 0; i < params->natts; i++)
-	{
-		Oid type = TupleDescAttr(params, i)->atttypid;
-		bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN |
-					   (type >= FirstGenbkiObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0);
-
-		names = lappend(names, format_type_extended(type, -1, flags));
-	}
-	return names;
+	return format_type_extended(type, -1, flags);
 }
 
 /*
@@ -168,17 +162,17 @@ name_list(int number, const char *type)
 
 /* A server that knew their number would multiply the cost by it, and start its JIT. */
 static void
-append_keys(StringInfo sql, const List *types)
+append_keys(StringInfo sql, TupleDesc params)
 {
 	appendStringInfoString(sql, "(SELECT place::integer");
-	foreach_ptr(const char, type, types)
-		appendStringInfo(sql, ", p%d::%s", foreach_current_index(type) + 1, type);
+	for (int i = 1; i <= params->natts; i++)
+		appendStringInfo(sql, ", p%d::%s", i, name_type(params, i));
 	appendStringInfoString(sql, " FROM unnest(");
-	for (int i = 1; i <= list_length(types); i++)
+	for (int i = 1; i <= params->natts; i++)
 		appendStringInfo(sql, "%s%s", i > 1 ? ", " : "",
-						 name_list(i, list_nth(types, i - 1)));
+						 name_list(i, name_type(params, i)));
 	appendStringInfoString(sql, ") WITH ORDINALITY k (");
-	for (int i = 1; i <= list_length(types); i++)
+	for (int i = 1; i <= params->natts; i++)
 		appendStringInfo(sql, "p%d, ", i);
 	appendStringInfoString(sql, "place) OFFSET 0) " KEYS_NAME);
 }
@@ -222,7 +216,7 @@ lj_sql_for_each_key(const char *original, TupleDesc params, LjWidths widths,
 							 : ", c%d",
 						 i);
 	appendStringInfoString(&sql, " FROM ");
-	append_keys(&sql, name_types(params));
+	append_keys(&sql, params);
 	appendStringInfoString(&sql, ", LATERAL (SELECT *, ");
 	append_narrow_test(&sql, widths);
 	appendStringInfoString(&sql, " FROM (SELECT * FROM (");
