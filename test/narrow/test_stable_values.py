@@ -168,12 +168,51 @@ def test_a_setting_that_changes_between_rows_is_followed(client):
     assert client.check(f"{changing} WHERE tenant = tenant()").rows >= ROWS
 
 
+@pytest.mark.parametrize(
+    "condition, is_narrowed",
+    [
+        ("day < current_date - 280", True),
+        ("day = current_date - 7", True),
+        (
+            "day BETWEEN now() - interval '9 days' AND localtimestamp - interval '7d'",
+            True,
+        ),
+        ("at::date = current_date - 9", True),
+        ("at::date = (now() - interval '220 hours')::date", True),
+        ("at <= current_date - 240", True),
+        ("wall < now() - interval '5800 hours'", True),
+        ("wall <= date_trunc('week', current_date - interval '7 months')", True),
+        ("at < date_trunc('day', now()) - interval '240 days'", True),
+        ("day IN (current_date - 3, current_date - 8)", False),
+        ("tenant = extract(hour FROM now())::int + 100", False),
+        ("day < current_date - 280 OR id > 100 * extract(hour FROM now())", False),
+        ("at > (SELECT max(day) - 3 FROM main, current_date day)", False),
+    ],
+)
+def test_a_time_zone_that_changes_between_rows_is_followed(
+    client, condition, is_narrowed
+):
+    db = client.db
+    sql = f"SELECT id FROM event WHERE id = 1 OR {condition} ORDER BY id"
+    zones = ["Etc/GMT+12", "Pacific/Kiritimati"]
+    for first, then in zones, reversed(zones):
+        script = f"""SET LOCAL timezone = '{first}'; DECLARE c CURSOR FOR {sql};
+            FETCH 1 FROM c; SET LOCAL timezone = '{then}'; FETCH ALL FROM c"""
+        db.run("BEGIN; SET LOCAL lookupjoin.enabled = off")
+        expected = db.run(script)
+        db.run("ROLLBACK")
+        rows, load = client.measure(script)
+        assert rows == expected
+        assert (load.rows < ROWS / 3) == is_narrowed
+
+
 def test_a_loop_that_writes_is_narrowed_by_the_date(client):
+    """It gets the 20 rows of each of eight days, and of two more for other zones."""
     loop = """DO $$ DECLARE r record; BEGIN
         FOR r IN SELECT id FROM event WHERE day > current_date - 8 LOOP
             INSERT INTO event (id, day) VALUES (-r.id, current_date);
         END LOOP; END $$; SELECT count(*) FROM event WHERE id < 0"""
-    assert client.check(loop).rows < 200
+    assert client.check(loop).rows < 220
 
 
 @pytest.mark.parametrize(

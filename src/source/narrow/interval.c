@@ -34,8 +34,8 @@ lj_type_has_plain_order(Oid type)
 		   type == FLOAT4OID || type == FLOAT8OID || type == UUIDOID;
 }
 
-static bool
-is_point_in_time(Oid type)
+bool
+lj_is_point_in_time(Oid type)
 {
 	return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
 }
@@ -138,7 +138,7 @@ convert_bound(Oid from, Oid to, bool is_upper, bool is_strict, Datum *value)
 	int step = !is_strict ? 0 : is_upper ? -1 : 1;
 	int64 number;
 
-	if (is_point_in_time(from) && is_point_in_time(to))
+	if (lj_is_point_in_time(from) && lj_is_point_in_time(to))
 		return convert_time(from, to, is_upper, step, value);
 	if (!lj_is_integer_type(from) || !lj_is_integer_type(to))
 		return from == to;
@@ -196,6 +196,25 @@ lj_instants_of_days(LjInterval days)
 				timestamp_timestamptz, time + is_upper * (USECS_PER_DAY - 1), is_upper));
 	}
 	return days;
+}
+
+/* Moves both ends of an interval of times outward. */
+void
+lj_widen_interval(LjInterval *interval, Oid type, int hours)
+{
+	for (int is_upper = false; hours > 0 && is_upper <= true; is_upper++)
+	{
+		NullableDatum *end = &interval->ends[is_upper];
+		int64 shift = (is_upper ? hours : -hours) * USECS_PER_HOUR;
+		Timestamp time;
+
+		end->isnull = end->isnull || !read_time(type, end->value, &time);
+		if (!end->isnull)
+			end->value = type == DATEOID
+							 ? DateADTGetDatum(
+								   day_of(time + shift + is_upper * (USECS_PER_DAY - 1)))
+							 : TimestampGetDatum(time + shift);
+	}
 }
 
 static int

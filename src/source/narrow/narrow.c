@@ -336,12 +336,21 @@ add_list(const LjNarrower *narrower, Outlook outlook, const LjDimension *dimensi
 	return true;
 }
 
+static bool
+follows_settings(const LjDimension *dimension)
+{
+	foreach_oid(op, dimension->operators)
+		if (!lj_function_is_immutable(get_opcode(op)))
+			return true;
+	return lj_follows_settings((Node *) dimension->leaves);
+}
+
 /* A parallel worker might be unable to read it. */
 static bool
 may_read(const LjNarrowing *narrowing, const LjDimension *dimension)
 {
-	return !IsParallelWorker() && (!narrowing->is_unsteady ||
-								   lj_follows_only_the_clock((Node *) dimension->leaves));
+	return !IsParallelWorker() &&
+		   !(narrowing->is_unsteady && follows_settings(dimension));
 }
 
 static void

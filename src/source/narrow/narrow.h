@@ -119,9 +119,15 @@ extern double lj_share_sent(const LjRemoteTable *table, OpExpr *op);
 extern bool lj_narrow_asks(LjSource *source, List *asks, LjKeys keys, Snapshot snapshot);
 
 /* stable.c */
-extern bool lj_follows_only_the_clock(Node *node);
 extern void lj_compute_stable_values(LjSource *source);
 extern Expr *lj_match_stable_values(const LjNarrower *narrower);
+
+/* zone.c */
+#define LJ_ZONE_SPREAD 26 /* hours, between the clocks of UTC-12 and UTC+14 */
+#define LJ_NO_LEEWAY (-1)
+
+extern bool lj_follows_settings(Node *node);
+extern int lj_zone_leeway(Node *expr);
 
 /* dimension.c */
 extern void lj_read_dimension(const LjNarrower *narrower, LjDimension *dimension);
@@ -147,11 +153,13 @@ extern void lj_note_sent(const LjNarrower *narrower, const char *shape);
 
 /* interval.c */
 extern bool lj_type_has_plain_order(Oid type);
+extern bool lj_is_point_in_time(Oid type);
 extern int64 lj_read_integer(Oid type, Datum value);
 extern bool lj_convert_value(Oid from, Oid to, Datum *value);
 extern void lj_restrict_interval(LjInterval *interval, Oid type, int strategy,
 								 Oid value_type, Datum value);
 extern LjInterval lj_instants_of_days(LjInterval days);
+extern void lj_widen_interval(LjInterval *interval, Oid type, int hours);
 extern int lj_merge_intervals(Oid type, LjInterval *intervals, int count);
 extern int lj_coarsen_intervals(LjInterval *intervals, int count, int most);
 

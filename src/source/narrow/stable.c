@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
-#include "access/transam.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -23,42 +22,6 @@
 #include "source/comparison.h"
 #include "source/narrow/narrow.h"
 #include "source/relabel.h"
-
-static bool
-needs_more_than_clock(Oid function, void *unused)
-{
-	Oid *types;
-	int ntypes;
-	bool has_instant;
-
-	if (lj_function_is_immutable(function))
-		return false;
-	has_instant = get_func_signature(function, &types, &ntypes) == TIMESTAMPTZOID;
-	for (int i = 0; i < ntypes; i++)
-		has_instant |= types[i] == TIMESTAMPTZOID;
-	return function >= FirstNormalObjectId || function == F_STATEMENT_TIMESTAMP ||
-		   !has_instant;
-}
-
-static bool
-follows_settings(Node *node, void *unused)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, follows_settings, NULL, 0);
-	if (IsA(node, SQLValueFunction))
-		return exprType(node) == NAMEOID;
-	return check_functions_in_node(node, needs_more_than_clock, NULL) ||
-		   expression_tree_walker(node, follows_settings, NULL);
-}
-
-/* Has an expression or a query no stable function but built-in ones of time? */
-bool
-lj_follows_only_the_clock(Node *node)
-{
-	return !follows_settings(node, NULL);
-}
 
 typedef struct Binding
 {
@@ -107,6 +70,13 @@ typedef struct Known
 	Const *value; /* NULL if it could not be had */
 } Known;
 
+/* By how many hours may a value differ, at a later row? */
+static int
+leeway_of(const LjSource *source, Node *expr)
+{
+	return source->narrowing->is_unsteady ? lj_zone_leeway(expr) : 0;
+}
+
 /* For an expression without columns.  NULL if its value cannot be had. */
 static Const *
 compute(LjSource *source, Node *expr)
@@ -119,8 +89,7 @@ compute(LjSource *source, Node *expr)
 
 	if (IsA(expr, Const))
 		return (Const *) expr;
-	if (!lj_may_repeat_elsewhere(expr) ||
-		(narrowing->is_unsteady && !lj_follows_only_the_clock(expr)))
+	if (!lj_may_repeat_elsewhere(expr) || leeway_of(source, expr) == LJ_NO_LEEWAY)
 		return NULL;
 	foreach_ptr(const Known, earlier, narrowing->values)
 		if (equal(earlier->expr, expr))
@@ -187,6 +156,8 @@ match_comparison(const LjNarrower *narrower, OpExpr *op)
 	const LjTested *tested;
 	const Const *value;
 	Datum datum;
+	int spread = narrower->source->narrowing->is_unsteady ? LJ_ZONE_SPREAD : 0;
+	int leeway;
 
 	if (strategy == InvalidStrategy || contain_var_clause(other) ||
 		(strategy != BTEqualStrategyNumber && !lj_type_has_plain_order(type)) ||
@@ -198,14 +169,23 @@ match_comparison(const LjNarrower *narrower, OpExpr *op)
 	if (tested == NULL)
 		return NULL;
 	datum = value->constvalue;
-	if (strategy == BTEqualStrategyNumber && instant == NULL &&
+	leeway = leeway_of(narrower->source, other);
+	if (strategy == BTEqualStrategyNumber && instant == NULL && leeway == 0 &&
 		lj_convert_value(getBaseType(value->consttype), type, &datum))
 		return lj_match_values(narrower, tested, &datum, 1);
 	if (!tested->is_ordered)
 		return NULL;
 	lj_restrict_interval(&interval, type, strategy, getBaseType(value->consttype), datum);
+
+	/* Between a local time and an instant, the comparison itself goes by the zone. */
+	if ((type == TIMESTAMPTZOID) != (getBaseType(value->consttype) == TIMESTAMPTZOID))
+		leeway += spread;
+	lj_widen_interval(&interval, type, leeway);
 	if (instant != NULL)
+	{
 		interval = lj_instants_of_days(interval);
+		lj_widen_interval(&interval, TIMESTAMPTZOID, spread);
+	}
 	return lj_match_intervals(narrower, tested, &interval, 1);
 }
 
