@@ -179,8 +179,6 @@ fetch_rows(Run *run)
 	const LjBatchQuery *query = run->query;
 	LjRemoteQuery remote = {compose(run, Max(run->ncolumns, 1)),
 							.params = list_params(run)};
-	PlannedStmt *plan;
-	ForeignScan *scan;
 
 	foreach_ptr(TargetEntry, entry, query->scan->scan.plan.targetlist)
 		remote.columns = lappend(
@@ -189,10 +187,8 @@ fetch_rows(Run *run)
 	do
 		remote.columns = lappend(remote.columns, makeNullConst(INT4OID, -1, InvalidOid));
 	while (list_length(remote.columns) < 2);
-	plan = lj_plan_remote_query(query->relid, query->user, remote);
-	scan = (ForeignScan *) plan->planTree;
-	scan->fdw_private = list_truncate(scan->fdw_private, 2);
-	return lj_plan_run_try(plan, "lookupjoin: a batch of a subquery",
+	return lj_plan_run_try(lj_plan_remote_query(query->relid, query->user, remote),
+						   "lookupjoin: a batch of a subquery",
 						   query->state->ss.ps.state->es_snapshot, take_row, run);
 }
 

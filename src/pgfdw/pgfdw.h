@@ -7,15 +7,6 @@
 
 #include "source/source.h"
 
-/* A query of our own for a postgres_fdw server. */
-typedef struct LjRemoteQuery
-{
-	const char *sql;
-	List *columns; /* Consts of their types */
-	List *params;  /* Consts, for $1..$n */
-	int fetch_size;
-} LjRemoteQuery;
-
 typedef struct LjRealType
 {
 	const char *name;

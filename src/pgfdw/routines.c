@@ -13,6 +13,7 @@ static const LjRemoteRoutines routines = {
 	.is_fresh = lj_is_fresh,
 	.forget_tables = lj_forget_remote_tables,
 	.load_has_more_rows = lj_load_has_more_rows,
+	.plan_query = lj_plan_remote_query,
 	.fill_in_lists = lj_fill_in_lists,
 	.size_fetches = lj_size_fetches,
 	.begin_transactions = lj_begin_remote_transactions,

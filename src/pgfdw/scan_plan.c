@@ -76,8 +76,8 @@ lj_plan_bare_scan(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 }
 
 /*
- * A plan that runs a query on a foreign table's server, in
- * the connection and transaction that this user has there.
+ * A plan that runs a query on a foreign table's server, in the connection and transaction
+ * that this user has there.  The plans of mysql_fdw start alike, and have no fetch size.
  */
 PlannedStmt *
 lj_plan_remote_query(Oid relid, Oid user, LjRemoteQuery query)
@@ -108,8 +108,9 @@ lj_plan_remote_query(Oid relid, Oid user, LjRemoteQuery query)
 
 	scan->operation = CMD_SELECT;
 	scan->fs_server = GetForeignServerIdByRelId(relid);
-	scan->fdw_private = list_make3(makeString(pstrdup(query.sql)), attnums,
-								   makeInteger(query.fetch_size));
+	scan->fdw_private = list_make2(makeString(pstrdup(query.sql)), attnums);
+	if (!lj_wrapper_of(relid)->is_mysql)
+		scan->fdw_private = lappend(scan->fdw_private, makeInteger(query.fetch_size));
 	scan->fdw_exprs = query.params;
 	lj_set_scan_relation(scan, rte, user);
 

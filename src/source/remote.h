@@ -154,6 +154,15 @@ typedef struct LjDirectScans
 	uint64 wasted_rows;
 } LjDirectScans;
 
+/* A query of our own for the server of a foreign table. */
+typedef struct LjRemoteQuery
+{
+	const char *sql;
+	List *columns; /* Consts of their types */
+	List *params;  /* Consts, for $1..$n */
+	int fetch_size;
+} LjRemoteQuery;
+
 struct LjSource;
 
 typedef struct LjRemoteRoutines
@@ -168,6 +177,7 @@ typedef struct LjRemoteRoutines
 							   bool tables_only);
 
 	/* The plan of a request. */
+	PlannedStmt *(*plan_query)(Oid relid, Oid user, LjRemoteQuery query);
 	void (*fill_in_lists)(PlannedStmt *plan);
 	PlannedStmt *(*size_fetches)(PlannedStmt *plan, LjFetching *fetching);
 

@@ -52,6 +52,7 @@ COLUMNS = {
     "flag": ("boolean", "boolean", "BOOLEAN", ["0", "1"], []),
 }
 FILLER_ROWS = 1000
+UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
 
 def declared(position):
@@ -189,6 +190,65 @@ def test_a_column_that_is_declared_coarser_loses_no_row(db, things, column, coar
     check_every_mode(db, sql)
     use(db, "cached")
     assert checked_nodes(db, sql)[0]["Lookup Rows Fetched"] < 10
+
+
+@wrappers(mysql_fdw)
+@pytest.mark.parametrize(
+    "real, stored, declared, is_sent",
+    [
+        ("varchar(9)", ["007", "7", " 8", "+9"], "int", False),
+        ("enum('30', '20', '10')", ["10", "20", "30"], "int", False),
+        ("varchar(20)", ["20240105", "2024-1-6", "Jan 7 2024"], "date", False),
+        ("float", ["0.1", "1234.5678"], "numeric", False),
+        ("binary(8)", ["ab", "c"], "text", False),
+        ("int", ["5", "60"], "char(4)", False),
+        ("char(32)", ["a" * 32], "uuid", False),
+        ("char(36) COLLATE utf8mb4_bin", [UUID.upper()], "uuid", False),
+        ("char(36)", [UUID.upper()], "uuid", True),
+        ("uuid", [UUID], "uuid", True),
+        ("enum('30', '20', '10')", ["10", "20", "30"], "text", True),
+        ("decimal(9) unsigned zerofill", ["7", "8"], "int", True),
+        ("double", ["0.1", "1234.5678"], "numeric", True),
+    ],
+)
+def test_a_column_that_is_declared_as_another_type_loses_no_row(
+    db, things, maria, real, stored, declared, is_sent
+):
+    maria.run(
+        f"""CREATE OR REPLACE TABLE `o'dd` (id int, K {real}, word text);
+        INSERT INTO `o'dd` (id) SELECT seq FROM seq_1_to_3000;
+        INSERT INTO `o'dd` VALUES {", ".join(f"(0, '{v}', '{v}')" for v in stored)}"""
+    )
+    db.run(
+        f"""DROP FOREIGN TABLE things;
+        CREATE FOREIGN TABLE things (id int, k {declared}, word text)
+            SERVER s OPTIONS (dbname 'test', table_name 'o''dd');
+        CREATE TABLE seen AS SELECT id, k FROM things WHERE id = 0"""
+    )
+    sql = join_on("t.k = m.k", main="seen")
+    check_every_mode(db, sql)
+    use(db, "cached")
+    assert (checked_nodes(db, sql)[0].get("Lookup Keys Sent", 0) > 0) == is_sent
+    for (value,) in db.run("SELECT k::text FROM seen"):
+        db.set({"app.k": value})
+        for op in ("=", ">=", "<="):
+            sql = f"""SELECT word FROM things
+                WHERE k {op} current_setting('app.k')::{declared}"""
+            assert_same_rows(db.run(sql), stock_rows(db, sql))
+
+
+@wrappers(mysql_fdw)
+def test_a_change_of_the_real_type_is_seen(db, things, maria):
+    maria.run("CREATE OR REPLACE TABLE changing (id int, small int, word text)")
+    db.run("ALTER FOREIGN TABLE things OPTIONS (SET table_name 'changing')")
+    sql = join_on("t.small = m.small")
+    check_every_mode(db, sql)
+    maria.run(
+        """ALTER TABLE changing MODIFY small varchar(9);
+        INSERT INTO changing VALUES (1, '007', 'found')"""
+    )
+    check_every_mode(db, sql)
+    assert "found" in {word for *_, word in db.run(sql)}
 
 
 @wrappers(mysql_fdw, ogr_fdw)

@@ -18,6 +18,7 @@
 #include "safety/plan_tree.h"
 #include "source/ask.h"
 #include "source/filter/cleaned_key.h"
+#include "source/filter/mysql_text.h"
 
 /* A table of no more rows may be read whole by each request. */
 #define SMALL_TABLE_ROWS 1000
@@ -323,6 +324,21 @@ check_encodings(const LjSource *source, LjAsk *ask)
 	return unchanged;
 }
 
+/* A join's source leaves the partitions alone that its statement does not read. */
+static void
+check_mysql_types(LjSource *source, LjAsk *ask, Snapshot snapshot)
+{
+	LjLeaf *leaf = ask->leaf;
+
+	for (int i = 0; i < source->key->ncolumns && lj_filter_form(ask) != LJ_FORM_NONE; i++)
+		foreach_ptr(const LjBaseColumn, base,
+					lj_leaf_sends(leaf, i) ? leaf->tests[i].trace.bases : NIL)
+			if (lj_wrapper_of(base->relid)->is_mysql &&
+				(source->tables == NIL || list_member_oid(source->tables, base->relid)) &&
+				!lj_mysql_compares_alike(source, base, snapshot))
+				withhold(source, leaf, 1U << i, LJ_OTHER_TYPE);
+}
+
 /*
  * A filter that stays here narrows nothing, and is tried on every row.  If it is a list,
  * an array for each column may get further.
@@ -355,8 +371,12 @@ lj_verify_asks(LjSource *source, List *asks, Snapshot snapshot, PlanState *start
 	int queries;
 	ListCell *cell;
 
-	foreach(cell, source->foreign ? asks : NIL)
-		checks = list_concat(checks, list_checks(source, lfirst(cell), started));
+	foreach_ptr(LjAsk, ask, source->foreign ? asks : NIL)
+	{
+		if (started == NULL)
+			check_mysql_types(source, ask, snapshot);
+		checks = list_concat(checks, list_checks(source, ask, started));
+	}
 	queries = checks != NIL ? lj_ask_catalog(source, checks, snapshot) : 0;
 	foreach_ptr(Check, check, checks)
 		unchanged &=

@@ -35,6 +35,10 @@ extern Size lj_mysql_surcharge(const LjMysqlText *subject, Datum key);
 extern Expr *lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count,
 							int location);
 
+/* mysql_types.c */
+extern bool lj_mysql_compares_alike(LjSource *source, const LjBaseColumn *base,
+									Snapshot snapshot);
+
 /* mysql_probe.c */
 extern void lj_mysql_probe(const LjSource *source, const LjLeaf *leaf,
 						   LjMysqlText *subject, Datum key);

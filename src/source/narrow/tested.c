@@ -19,6 +19,7 @@
 #include "utils/typcache.h"
 
 #include "source/comparison.h"
+#include "source/filter/mysql_text.h"
 #include "source/narrow/narrow.h"
 #include "source/relabel.h"
 
@@ -89,9 +90,9 @@ check_remote_column(const LjNarrower *narrower, LjTested *tested,
 	return true;
 }
 
-/* The real type of another wrapper's column is not known, so only a bare one will do. */
+/* Little is known of another wrapper's column, so only a bare one will do. */
 static bool
-check_other_column(LjTested *tested)
+check_other_column(const LjNarrower *narrower, LjTested *tested, const LjBaseColumn *base)
 {
 	const LjLeaf *leaf = tested->leaf;
 	LjKeyTest *test = &tested->test;
@@ -105,7 +106,9 @@ check_other_column(LjTested *tested)
 	/* A numeric without a scale may stand for a float, which lies beside its digits. */
 	tested->is_ordered &=
 		tested->type != UUIDOID && (tested->type != NUMERICOID || column->vartypmod >= 0);
-	return test->form != LJ_FORM_NONE;
+	return test->form != LJ_FORM_NONE &&
+		   (!leaf->wrapper->is_mysql ||
+			lj_mysql_compares_alike(narrower->source, base, narrower->snapshot));
 }
 
 /* Returns NULL if no condition on this expression of the leaf may be sent. */
@@ -136,7 +139,7 @@ lj_find_tested(const LjNarrower *narrower, Expr *expr, Oid collation)
 		psprintf(first->computed ? "f(%s)" : "%s",
 				 quote_identifier(get_attname(first->relid, first->attnum, false)));
 	if (!leaf->wrapper->open_plans)
-		return check_other_column(tested) ? tested : NULL;
+		return check_other_column(narrower, tested, first) ? tested : NULL;
 	foreach_ptr(const LjBaseColumn, base, test->trace.bases)
 		if (!check_remote_column(narrower, tested, base))
 			return NULL;
