@@ -19,6 +19,7 @@
 
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
+#include "source/comparison.h"
 #include "source/narrow/narrow.h"
 #include "source/relabel.h"
 #include "totals/run.h"
@@ -36,6 +37,15 @@
 
 /* What may be spent where the other plan might fetch next to nothing. */
 #define FREE_COST 1000
+
+/* A list of more than this part of the fact's rows is too long to save anything. */
+#define MOST_LISTED_SHARE 0.5
+
+/* So many keys are sent although the fact's filters might leave no row. */
+#define FREE_KEYS 1000
+
+/* A longer list needs so many rows for each key that it is expected to have. */
+#define ROWS_PER_LISTED_KEY 4
 
 /* With fewer rows for a key, asking for the keys costs about as much. */
 #define LEAST_ROWS_PER_KEY 3
@@ -343,6 +353,82 @@ lj_is_worth_reading(const LjTotalsRun *run, const LjStep *step)
 	return run->plan.is_forced ||
 		   step->work <= LJ_LOCAL_ROWS_PER_REMOTE *
 							 (FREE_COST + (run->plan.may_stop ? 0 : share * run->rows));
+}
+
+/* The column that a filter confines to some values or to a range, or NULL. */
+static const Var *
+confined_column(OpExpr *filter)
+{
+	bool is_list =
+		IsA(filter, ScalarArrayOpExpr) && ((ScalarArrayOpExpr *) filter)->useOr;
+	List *operands = is_list			   ? ((ScalarArrayOpExpr *) filter)->args
+					 : IsA(filter, OpExpr) ? filter->args
+										   : NIL;
+
+	if (list_length(operands) != 2 || list_length(lj_columns_in(operands)) != 1)
+		return NULL;
+	foreach_ptr(Expr, operand, operands)
+	{
+		const Var *column = lj_plain_column_of(operand);
+		Oid op = is_list ? ((ScalarArrayOpExpr *) filter)->opno : filter->opno;
+
+		if (column != NULL && lj_strategy_of(op, column->vartype) != InvalidStrategy)
+			return column;
+	}
+	return NULL;
+}
+
+/* Does one index lead a server to just those rows of a part that pass its filters? */
+static bool
+is_found_directly(const LjFactPart *part)
+{
+	const LjFactTable *table = linitial(part->tables);
+	AttrNumber searched = InvalidAttrNumber;
+
+	foreach_ptr(OpExpr, filter, table->filters)
+	{
+		const Var *column = confined_column(filter);
+
+		if (column == NULL || column->varattno <= 0 ||
+			!table->remote->columns[column->varattno - 1].indexed ||
+			(searched != InvalidAttrNumber && searched != column->varattno))
+			return false;
+		searched = column->varattno;
+	}
+	return list_length(part->tables) == 1 && table->remote->is_table;
+}
+
+/* How many rows the lists may have together, if the fact is known to have these. */
+double
+lj_room_for_lists(const LjTotalsRun *run, double rows)
+{
+	double keys = fmax(MOST_LISTED_SHARE * rows,
+					   run->plan.is_in_request ? LJ_REQUEST_PRICE : FREE_KEYS);
+
+	if (run->plan.is_forced)
+		return INT_MAX;
+	return fmin(run->is_sure ? INFINITY : keys / list_length(run->servers),
+				MOST_LISTED_SHARE * run->rows);
+}
+
+/*
+ * The rows that the fact must be shown to have, for the lists that the planner expects.
+ * Returns 0 if there is no need to ask, or if a "no" might cost a scan of the table.
+ */
+double
+lj_rows_to_look_for(const LjTotalsRun *run)
+{
+	double rows_per_key = ROWS_PER_LISTED_KEY * list_length(run->servers);
+	double keys = 0;
+
+	foreach_ptr(const LjFactPart, part, run->plan.parts)
+		if (!is_found_directly(part))
+			return 0;
+	foreach_ptr(const LjStep, step, run->plan.steps)
+		if (step->role != LJ_ROLE_LOCAL && lj_is_worth_reading(run, step) &&
+			rows_per_key * (keys + step->count) <= run->rows)
+			keys += step->count;
+	return run->is_sure || keys <= lj_room_for_lists(run, 0) ? 0 : rows_per_key * keys;
 }
 
 /* The rows that the other plan would fetch: those that have each dimension's keys. */

@@ -18,9 +18,6 @@
 #include "source/ask.h"
 #include "totals/run.h"
 
-/* A list of more than this part of the fact's rows is too long to save anything. */
-#define MOST_LISTED_SHARE 0.5
-
 #define FEW_ROWS 100
 
 typedef enum Phase
@@ -123,21 +120,26 @@ start_run(TotalsNode *node)
 
 /* One that cannot be sent is read only to see whether it has few rows, or none. */
 static void
-read_dimensions(LjTotalsRun *run)
+read_dimensions(LjTotalsRun *run, double room)
 {
-	double most_rows = run->plan.is_forced ? INT_MAX : MOST_LISTED_SHARE * run->rows;
-
 	foreach_ptr(LjStep, step, run->plan.steps)
+	{
+		bool is_sendable = step->role != LJ_ROLE_LOCAL;
+
 		if (!lj_is_worth_reading(run, step) ||
-			!lj_read_listed(run, step,
-							step->role != LJ_ROLE_LOCAL ? most_rows : FEW_ROWS))
+			!lj_read_listed(run, step, is_sendable ? room : FEW_ROWS))
 			step->most = LJ_ROLE_LOCAL;
+		else if (is_sendable && !run->is_sure)
+			room -= step->count;
+	}
 }
 
 /* Returns false after a setback. */
 static bool
 prepare(LjTotalsRun *run)
 {
+	double rows;
+
 	if (run->setback != NULL || (run->setback = lj_examine_fact(run, false)) != NULL ||
 		!lj_compute_values(run))
 		return false;
@@ -147,7 +149,15 @@ prepare(LjTotalsRun *run)
 	/* The values of parameters may show that few rows pass. */
 	if ((run->setback = lj_examine_fact(run, false)) != NULL)
 		return false;
-	read_dimensions(run);
+	rows = lj_rows_to_look_for(run);
+	if (rows > 0 && (run->setback = lj_examine_fact(run, true)) != NULL)
+		return false;
+	if (rows > 0 && !lj_fact_has_rows(run, rows))
+	{
+		run->setback = "the remote table's filters leave too few rows for the lists";
+		return false;
+	}
+	read_dimensions(run, lj_room_for_lists(run, rows));
 	return (run->setback = lj_choose_roles(run)) == NULL &&
 		   (run->setback = lj_examine_fact(run, true)) == NULL;
 }
@@ -318,7 +328,8 @@ lj_totals_are_likely(PlanState *state)
 	if (run->setback != NULL || lj_examine_fact(run, false) != NULL)
 		return false;
 	foreach_ptr(LjStep, step, run->plan.steps)
-		if (!lj_is_worth_reading(run, step))
+		if (!lj_is_worth_reading(run, step) ||
+			step->count > lj_room_for_lists(run, lj_rows_to_look_for(run)))
 			step->most = LJ_ROLE_LOCAL;
 	return lj_choose_roles(run) == NULL;
 }

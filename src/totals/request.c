@@ -24,13 +24,6 @@
 
 #define QUERY_TEXT "lookupjoin request for totals"
 
-/* A list of so many keys is sent without a look at how many rows the fact has. */
-#define FREE_KEYS 1000
-#define LEAST_ROWS_PER_KEY 4
-
-/* A look that fails may have scanned the table, so it must be for a small part of it. */
-#define MOST_LOOKED_SHARE 0.05
-
 #define MOST_PARAMS PG_UINT16_MAX
 
 /* What a number or a time is taken to have, as text. */
@@ -365,30 +358,55 @@ stop(void *arg, Datum *values, bool *nulls)
 	return false;
 }
 
-/* Are the lists short beside the rows that pass the fact's filters?  May ask a server. */
-static bool
-has_rows_for_keys(LjTotalsRun *run)
+typedef struct Look
 {
-	double keys = run->keys * list_length(run->servers);
+	LjTotalsRun *run;
+	double rows;
+	bool has_found;
+} Look;
 
-	if (run->is_sure || run->plan.is_forced ||
-		keys <= (run->plan.is_in_request ? LJ_REQUEST_PRICE : FREE_KEYS))
-		return true;
-	if (LEAST_ROWS_PER_KEY * keys > MOST_LOOKED_SHARE * run->rows)
-		return false;
-	foreach_ptr(const List, parts, run->servers)
+static void
+look_for_rows(void *arg)
+{
+	Look *look = arg;
+
+	foreach_ptr(const List, parts, look->run->servers)
 	{
 		LjSql sql = write_fact(parts);
+		PlannedStmt *plan;
 
-		sql.text = lj_sql_exceeding(sql.text, LEAST_ROWS_PER_KEY * keys);
-		run->stats->requests++;
-		if (lj_plan_run_each(
-				plan_query(parts, sql, list_make1(makeNullConst(INT4OID, -1, InvalidOid)),
-						   LJ_STOCK_FETCH_SIZE),
-				QUERY_TEXT, run->estate->es_snapshot, 1, stop, NULL) > 0)
-			return true;
+		sql.text = lj_sql_exceeding(sql.text, look->rows);
+		plan = plan_query(parts, sql, list_make1(makeNullConst(INT4OID, -1, InvalidOid)),
+						  LJ_STOCK_FETCH_SIZE);
+		look->run->stats->requests++;
+		look->has_found =
+			lj_plan_run_each(plan, QUERY_TEXT, look->run->estate->es_snapshot, 1, stop,
+							 NULL) > 0;
+		if (look->has_found)
+			return;
 	}
-	return false;
+}
+
+/* PostgreSQL's scan would begin by computing these, too. */
+static void
+bind_filters(LjTotalsRun *run)
+{
+	foreach_ptr(LjFactTable, table, lj_tables_of_fact(&run->plan))
+		table->params = (List *) lj_bind_params(table->params, run);
+}
+
+/* Asks whether more rows than these pass the fact's filters, on any one server. */
+bool
+lj_fact_has_rows(LjTotalsRun *run, double rows)
+{
+	Look look = {run, rows};
+	LjWait wait;
+
+	bind_filters(run);
+	lj_wait_begin(&wait);
+	lj_try_ahead(look_for_rows, &look, can_fail(run));
+	lj_wait_end(&wait);
+	return look.has_found;
 }
 
 /* Where the columns of the fact, a dimension or the partials begin, in a partial row. */
@@ -495,11 +513,6 @@ ask_servers(void *arg)
 	LjTotalsRun *run = request->run;
 	List *queries = NIL;
 
-	if (!has_rows_for_keys(run))
-	{
-		run->setback = "the remote table's filters leave too few rows for the lists";
-		return;
-	}
 	foreach_ptr(const LjSqlItem, item, request->queries)
 		queries = lappend(
 			queries, start_query(request, list_nth(run->servers, list_length(queries)),
@@ -526,9 +539,7 @@ lj_fetch_partials(LjTotalsRun *run, Tuplestorestate *partials)
 	Request request;
 	LjWait wait;
 
-	/* PostgreSQL's scan would begin by computing these, too. */
-	foreach_ptr(LjFactTable, table, lj_tables_of_fact(&run->plan))
-		table->params = (List *) lj_bind_params(table->params, run);
+	bind_filters(run);
 	request = write_request(run);
 	foreach_ptr(const LjSqlItem, query, request.queries)
 		if (list_length(query->sql.params) > MOST_PARAMS)

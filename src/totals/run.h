@@ -73,6 +73,8 @@ extern bool lj_arrange_totals(LjTotalsRun *run);
 /* choice.c */
 extern const char *lj_examine_fact(LjTotalsRun *run, bool must_be_fresh);
 extern bool lj_is_worth_reading(const LjTotalsRun *run, const LjStep *step);
+extern double lj_room_for_lists(const LjTotalsRun *run, double rows);
+extern double lj_rows_to_look_for(const LjTotalsRun *run);
 extern bool lj_may_match_few(const LjTotalsRun *run, const LjStep *step);
 extern const char *lj_choose_roles(LjTotalsRun *run);
 
@@ -93,6 +95,7 @@ extern void lj_fill_in_listed(const LjStep *step, int number, Datum *values, boo
 
 /* request.c */
 extern List *lj_write_totals_sql(LjTotalsRun *run);
+extern bool lj_fact_has_rows(LjTotalsRun *run, double rows);
 extern bool lj_fetch_partials(LjTotalsRun *run, Tuplestorestate *partials);
 
 /* combine.c */

@@ -460,6 +460,36 @@ def test_a_server_that_expects_few_rows_runs_no_loop_over_a_list(client, joins):
     assert rows == client.measure(sql, "off")[0]
 
 
+LONG_LIST = """SELECT kind, count(*) FROM sale s JOIN person p ON p.id = s.buyer
+    WHERE {} GROUP BY 1"""
+
+
+@pytest.mark.parametrize(
+    "condition, scans, keys",
+    [
+        ("s.id > 2000", 2, 3000),
+        ("s.id > 23900", 2, 0),
+        ("s.day < '2024-01-02'", 1, 0),
+        ("s.id > 2000 AND s.day < '2024-01-02'", 1, 0),
+        ("s.id % 500 = 1", 1, 0),
+    ],
+)
+def test_only_an_index_is_asked_whether_a_long_list_pays(client, condition, scans, keys):
+    client.check(LONG_LIST.format(condition))
+    assert client.meter.last_log.count("FROM remote.sale") <= scans
+    assert ("OFFSET 12000 LIMIT 1" in client.meter.last_log) == (scans > 1)
+    (node,) = totals_nodes(client.db, LONG_LIST.format(condition))
+    assert node.get("Lookup Keys Sent", 0) == keys
+
+
+def test_a_dimension_that_cannot_be_sent_is_not_read_to_its_end(client):
+    client.db.run("BEGIN")
+    client.db.run(LONG_LIST.format("s.day < '2024-01-02'"))
+    read = "SELECT pg_stat_get_xact_tuples_returned('person'::regclass)"
+    assert 3000 < client.db.value(read) <= 3000 + 1001
+    client.db.run("ROLLBACK")
+
+
 def test_a_dear_function_is_not_called_for_a_whole_dimension_in_vain(client):
     client.db.run(
         """BEGIN; SET LOCAL track_functions = 'all';
