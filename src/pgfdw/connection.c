@@ -171,6 +171,15 @@ lj_connection_send(const LjConnection *connection, const char *sql, int nparams,
 		fail(connection, NULL, sql);
 }
 
+/* Several commands, which end at the first error.  The result is that of the last. */
+void
+lj_connection_send_script(const LjConnection *connection, const char *sql)
+{
+	Assert(lj_pq.transactionStatus(connection->conn) != PQTRANS_ACTIVE);
+	if (!lj_pq.sendQuery(connection->conn, sql))
+		fail(connection, NULL, sql);
+}
+
 /*
  * Waits for the end of a command.  The caller clears *result, after an error too.  If the
  * connection breaks, so does the result.

@@ -93,6 +93,7 @@ typedef struct LjFdwModify
 	X(pipelineSync)                                                                      \
 	X(resultErrorField)                                                                  \
 	X(resultStatus)                                                                      \
+	X(sendQuery)                                                                         \
 	X(sendQueryParams)                                                                   \
 	X(sendQueryPrepared)                                                                 \
 	X(setnonblocking)                                                                    \
@@ -121,6 +122,7 @@ extern bool lj_scan_must_fetch(const ForeignScanState *scan);
 extern bool lj_connection_is_free(const LjConnection *connection);
 extern void lj_connection_send(const LjConnection *connection, const char *sql,
 							   int nparams, const char *const *params);
+extern void lj_connection_send_script(const LjConnection *connection, const char *sql);
 extern void lj_connection_receive(const LjConnection *connection, PGresult **result);
 extern int lj_connection_error_code(const PGresult *result);
 extern void lj_connection_check(const LjConnection *connection, const PGresult *result,
