@@ -465,21 +465,26 @@ LONG_LIST = """SELECT kind, count(*) FROM sale s JOIN person p ON p.id = s.buyer
 
 
 @pytest.mark.parametrize(
-    "condition, scans, keys",
+    "condition, looks, keys",
     [
-        ("s.id > 2000", 2, 3000),
-        ("s.id > 23900", 2, 0),
-        ("s.day < '2024-01-02'", 1, 0),
-        ("s.id > 2000 AND s.day < '2024-01-02'", 1, 0),
-        ("s.id % 500 = 1", 1, 0),
+        ("s.id > 2000", 1, 3000),
+        ("s.id > 23900", 1, 0),
+        ("s.day < '2024-01-02'", 0, 0),
+        ("s.id > 2000 AND s.day < '2024-01-02'", 0, 0),
+        ("s.id % 500 = 1", 0, 0),
     ],
 )
-def test_only_an_index_is_asked_whether_a_long_list_pays(client, condition, scans, keys):
-    client.check(LONG_LIST.format(condition))
-    assert client.meter.last_log.count("FROM remote.sale") <= scans
-    assert ("OFFSET 12000 LIMIT 1" in client.meter.last_log) == (scans > 1)
-    (node,) = totals_nodes(client.db, LONG_LIST.format(condition))
+def test_only_an_index_is_asked_whether_a_long_list_pays(client, condition, looks, keys):
+    sql = LONG_LIST.format(condition)
+    client.check(sql)
+    log = client.meter.last_log
+    assert log.count("OFFSET 12000 LIMIT 1") == looks
+    (node,) = totals_nodes(client.db, sql)
     assert node.get("Lookup Keys Sent", 0) == keys
+    client.db.set({"lookupjoin.totals": "off"})
+    client.check(sql)
+    scan = "FROM remote.sale"
+    assert log.count(scan) <= client.meter.last_log.count(scan) + looks
 
 
 def test_a_dimension_that_cannot_be_sent_is_not_read_to_its_end(client):
