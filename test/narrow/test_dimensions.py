@@ -118,6 +118,14 @@ def test_rows_that_depend_on_the_plan_are_not_read_again(metered, rows):
     assert metered(TABLES).check(sql).keys == 0
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_foreign_table_in_a_cte_is_no_dimension(metered, kind):
+    sql = """SELECT count(*) FROM sale s JOIN (WITH w AS MATERIALIZED
+        (SELECT id, qty FROM refund WHERE qty < 30) TABLE w) r
+        ON r.id::text = to_char(s.id, 'FM99999') AND s.qty <= r.qty"""
+    assert metered(TABLES, kind).check(sql).rows < 2 * ROWS
+
+
 def test_an_error_in_a_row_that_is_never_reached_is_not_raised(metered):
     client = metered(TABLES)
     client.check(

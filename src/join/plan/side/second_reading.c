@@ -73,8 +73,11 @@ lj_can_read_again(PlannerInfo *root, RelOptInfo *rel)
 		lj_obstacle_in_base(root, rel, false) != NULL || !lj_is_scanned_by_stock(rel) ||
 		lj_reads_own_scan(root, rel))
 		return false;
+
+	/* Its CTEs and subplans are none of the planner's relations. */
 	if (rte->rtekind == RTE_SUBQUERY)
-		return !depends_on_order((Node *) rte->subquery, NULL);
+		return lj_survey_query(rte->subquery).foreign_tables == NIL &&
+			   !depends_on_order((Node *) rte->subquery, NULL);
 	foreach_ptr(const LjMember, member, lj_members_of(root, rel))
 		if (lj_obstacle_in_base(root, member->rel, false) != NULL)
 			return false;
