@@ -76,6 +76,9 @@ TEMPTING = {
     "limit over a volatile main side": """SELECT 1 FROM many m
         LEFT JOIN big b ON b.name = md5(m.id::text)
         WHERE coalesce(b.id, 1) > random() LIMIT 9""",
+    "page of a foreign main side": """SELECT a.id, b.n FROM big a
+        LEFT JOIN few f ON f.id = a.id LEFT JOIN crowded c ON c.n = f.alias
+        LEFT JOIN hot b ON b.id = a.id ORDER BY a.name, a.id DESC LIMIT 1""",
     "write in the main side": """WITH w AS
         (INSERT INTO log SELECT id FROM few WHERE false RETURNING id)
         SELECT count(name) FROM w JOIN big USING (id)""",
@@ -139,6 +142,14 @@ def test_a_write_beside_a_join_copies_only_its_keys(client, name):
 def test_tiny_batches_leave_a_short_merge_to_stock(client, lock):
     client.db.set({"lookupjoin.batch_size": 1})
     client.check(f"SELECT name FROM many JOIN big USING (id) ORDER BY id {lock}")
+
+
+def test_no_keys_are_found_in_a_file_before_a_load(client):
+    client.db.set({"work_mem": "64kB"})
+    client.check(
+        """INSERT INTO log SELECT id FROM many m
+        WHERE NOT EXISTS (SELECT FROM big WHERE big.alias = 9 - m.id) RETURNING id"""
+    )
 
 
 def test_auto_does_not_load_when_nearly_done(client):

@@ -309,7 +309,9 @@ lj_make_page_path(LjJoin *join)
 		return NULL;
 	may_sort = page->is_cut || may_sort_in_vain(order);
 	best = find_presorted(join, order, page->rows, may_sort);
-	if (page->is_cut)
+
+	/* To sort a foreign table here would fetch all of it, whatever the estimates say. */
+	if (page->is_cut && (best == NULL || !lj_reads_foreign_table(root, join->main)))
 		best = better(
 			best, (Path *) create_sort_path(root, join->main, whole, order, page->rows),
 			page->rows);

@@ -18,6 +18,9 @@
 #define FIRST_ROWS 1000
 #define GROWTH 4
 
+/* To find a key among those in a file takes as long as to load so many remote rows. */
+#define LOADS_PER_PAGED_KEY 6
+
 /* To write and read back a row of this size takes as long as to scan a dozen. */
 #define WIDE_ROW_BYTES 512
 
@@ -177,9 +180,9 @@ lj_drain_main_side(LjNode *node, LjSizeTest lookup_is_within)
 		fetch_up_to(node, (double) rows);
 	}
 
-	/* To find the distinct keys in a file takes a read and a write for each row. */
 	if (node->queue.backlog->table->pager != NULL &&
-		lookup_is_within(node, (double) node->queue.backlog->table->nrows))
+		lookup_is_within(node, LOADS_PER_PAGED_KEY *
+								   (double) node->queue.backlog->table->nrows))
 		return NULL;
 	return node->queue.backlog;
 }
