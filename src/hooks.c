@@ -202,8 +202,8 @@ start_any(QueryDesc *query, int flags)
 		lj_guard_before_start(query->plannedstmt);
 	start_next(query, flags);
 	lj_deferred_adjust(query);
-	lj_watch_late_readers(query);
 	lj_delay_remote_writes(query);
+	lj_watch_late_readers(query);
 	if (will_run && query->plannedstmt->parallelModeNeeded)
 		lj_offer_copies(query);
 	lj_frame_end(&frame, query);

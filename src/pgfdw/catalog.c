@@ -51,7 +51,8 @@
 	" AND has_function_privilege('pg_relation_size(regclass, text)', 'EXECUTE') " \
 	"AND current_setting('array_nulls')::boolean, " \
 	MAY_READ("pg_rewrite") " AND " MAY_READ("pg_proc") " AND " MAY_READ("pg_policy") \
-	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") ", " \
+	" AND " MAY_READ("pg_inherits") " AND " MAY_READ("pg_partitioned_table") \
+	" AND " MAY_READ("pg_trigger") ", " \
 	MAY_READ("pg_database") ", " MAY_READ("pg_stats") ", " \
 	"current_setting('temp_file_limit') <> '-1'"
 
@@ -81,14 +82,20 @@
 	"(SELECT n_distinct FROM pg_stats WHERE schemaname = s.nspname " \
 	"AND tablename = c.relname AND attname = a.attname ORDER BY inherited DESC LIMIT 1)"
 
+/* Has the relation a trigger that does more than check a constraint? */
+#define TRIGGER_QUERY \
+	"EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid " \
+	"AND NOT (tgisinternal AND tgfoid::regproc::text !~ 'cascade|_set'))"
+
 /*
  * $1 to $3 have the schema, the name and the array of column names of each relation.
- * The two %s are LOCALE_QUERY and DISTINCT_QUERY, or NULL.
+ * The %s are LOCALE_QUERY, TRIGGER_QUERY and DISTINCT_QUERY, or NULL.
  */
 #define TABLE_QUERY \
 	"SELECT k.n, c.oid, " \
 	"c.relkind IN ('r', 'm') AND NOT c.relhassubclass AND NOT c.relrowsecurity, " \
 	COUNTED_ROWS ", " SCALED_ROWS ", " PAGES ", %s, " \
+	"c.relhasrules OR c.relhastriggers AND coalesce(%s, true), " \
 	"ARRAY(SELECT ARRAY[w.n::text, a.attnum::text, " \
 	"coalesce((SELECT typname FROM pg_type WHERE oid = t.typbasetype), t.typname)::text, " \
 	"CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END::text, " \
@@ -210,6 +217,7 @@ enum
 	TABLE_SCALED_ROWS,
 	TABLE_PAGES,
 	TABLE_LOCALE,
+	TABLE_WRITES_OTHERS,
 	TABLE_COLUMNS,
 	TABLE_FIELDS
 };
@@ -486,6 +494,7 @@ take_table(LjRemoteTable *table, const char **row, Snapshot snapshot)
 						   .params = list_make1(make_text(row[TABLE_OID]))};
 
 	table->is_table = is_true(row[TABLE_IS_ONE]);
+	table->writes_stay_apart = !is_true(row[TABLE_WRITES_OTHERS]);
 	if (!table->is_table && !table->server.shows_definitions)
 		return 0;
 	for (int i = 0; i < count; i += COLUMN_FIELDS)
@@ -593,6 +602,7 @@ lj_ask_about_tables(List *tables, Snapshot snapshot)
 		wants_statistics |= table->has_statistics;
 	query.sql = psprintf(
 		TABLE_QUERY, first->server.shows_database ? LOCALE_QUERY : "NULL",
+		first->server.shows_definitions ? TRIGGER_QUERY : "NULL",
 		wants_statistics && first->server.shows_statistics ? DISTINCT_QUERY : "NULL");
 	query.params = name_tables(tables);
 	foreach(cell, ask(first->relid, first->user, query, TABLE_FIELDS, list_length(tables),

@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/ipc.h"
 #include "storage/latch.h"
 #include "utils/timestamp.h"
 
@@ -116,11 +117,17 @@ send_all(PGconn *conn, const List *writes)
 	return sent && lj_pq.pipelineSync(conn);
 }
 
+/* Also as the backend exits. */
 static void
-end_mode(PGconn *conn)
+end_mode(int unused, Datum arg)
 {
-	if (lj_pq.exitPipelineMode(conn))
-		lj_pq.setnonblocking(conn, false);
+	Pipeline *pipeline = (Pipeline *) DatumGetPointer(arg);
+
+	if (!pipeline->is_over)
+		cancel_rest(pipeline);
+	if (lj_pq.exitPipelineMode(pipeline->conn))
+		lj_pq.setnonblocking(pipeline->conn, false);
+	lj_pq.clear(pipeline->error);
 }
 
 /* Runs LjRemoteWrites on a free connection.  Returns how many have found their row. */
@@ -130,25 +137,23 @@ lj_run_writes(const LjConnection *connection, const List *writes)
 	Pipeline *pipeline = palloc(sizeof(Pipeline));
 
 	*pipeline = (Pipeline){connection->conn, !send_all(connection->conn, writes)};
-	PG_TRY();
+	PG_ENSURE_ERROR_CLEANUP(end_mode, PointerGetDatum(pipeline));
 	{
 		while (!pipeline->is_over)
 		{
 			CHECK_FOR_INTERRUPTS();
 			exchange(pipeline, -1);
 		}
+
+		/* To postgres_fdw, a server's last words are a failure of the connection. */
 		if (pipeline->answered < list_length(writes))
 			lj_connection_check(
-				connection, pipeline->error, PGRES_COMMAND_OK,
+				connection,
+				lj_pq.status(connection->conn) == CONNECTION_OK ? pipeline->error : NULL,
+				PGRES_COMMAND_OK,
 				((LjRemoteWrite *) list_nth(writes, pipeline->answered))->statement->sql);
 	}
-	PG_FINALLY();
-	{
-		if (!pipeline->is_over)
-			cancel_rest(pipeline);
-		end_mode(pipeline->conn);
-		lj_pq.clear(pipeline->error);
-	}
-	PG_END_TRY();
+	PG_END_ENSURE_ERROR_CLEANUP(end_mode, PointerGetDatum(pipeline));
+	end_mode(0, PointerGetDatum(pipeline));
 	return pipeline->written;
 }

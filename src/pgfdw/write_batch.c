@@ -8,16 +8,19 @@
  * count is put right afterwards.  The caller knows that no code here could tell.
  *
  * All targets share one batch, so that each server gets its rows in the plan's order.  No
- * command is under way between two rows.
+ * command is under way between two rows.  The batch is sent before any node of the plan
+ * starts, since a remote cursor sees the writes that were made before it was opened.
  */
 #include "postgres.h"
 
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "pgfdw/pgfdw.h"
@@ -32,12 +35,16 @@
 #define BATCH_SHARE 4
 #define MOST_BATCH_BYTES (2 * 1024 * 1024)
 
+/* The server is idle meanwhile, and may have a timeout for that. */
+#define MOST_WAIT_MS 200
+
 typedef struct Batch
 {
 	ModifyTableState *node;
 	List *targets;		   /* the foreign ones */
 	MemoryContext context; /* for the rows */
 	int rows;
+	TimestampTz begun;
 } Batch;
 
 typedef struct Column
@@ -118,7 +125,8 @@ add_row(Target *target, TupleTableSlot *row, Datum place)
 		AtEOXact_GUC(true, level);
 	target->keeper->writes = lappend(target->keeper->writes, write);
 	target->rows_batched++;
-	target->batch->rows++;
+	if (target->batch->rows++ == 0)
+		target->batch->begun = GetCurrentTimestamp();
 	MemoryContextSwitchTo(old);
 }
 
@@ -126,6 +134,8 @@ static bool
 is_full(const Batch *batch)
 {
 	return batch->rows >= lj_batch_size ||
+		   TimestampDifferenceExceeds(batch->begun, GetCurrentTimestamp(),
+									  MOST_WAIT_MS) ||
 		   MemoryContextMemAllocated(batch->context, false) >
 			   Min(lj_join_memory_limit() / BATCH_SHARE, MOST_BATCH_BYTES);
 }
@@ -140,7 +150,7 @@ write_row(EState *estate, ResultRelInfo *table, TupleTableSlot *row,
 	Datum place = ExecGetJunkAttribute(plan_row, target->place_column, &isnull);
 	bool is_left = isnull || target->statement->name == NULL;
 
-	if (is_left || is_full(target->batch))
+	if (target->batch->rows > 0 && (is_left || is_full(target->batch)))
 		send_batch(target->batch);
 	if (is_left)
 		return target->batch->node->operation == CMD_UPDATE
@@ -161,19 +171,40 @@ explain_writes(ModifyTableState *node, ResultRelInfo *table, List *items, int in
 		ExplainPropertyInteger("Rows Sent in Batches", NULL, target->rows_batched, es);
 }
 
+static Batch *
+batch_of(const EState *estate)
+{
+	foreach_ptr(const ResultRelInfo, table, estate->es_opened_result_relations)
+		if (table->ri_FdwRoutine != NULL &&
+			table->ri_FdwRoutine->ExecForeignUpdate == write_row)
+			return target_of(table)->batch;
+	elog(ERROR, "the statement has no batch of writes");
+}
+
 /* Without RETURNING, the node writes all of its rows in one call. */
 static TupleTableSlot *
 modify_and_send(PlanState *state)
 {
-	ModifyTableState *node = castNode(ModifyTableState, state);
 	TupleTableSlot *none = modify_table(state);
-	const ResultRelInfo *table = node->resultRelInfo;
 
 	Assert(TupIsNull(none));
-	while (table->ri_FdwRoutine == NULL)
-		table++;
-	send_batch(target_of(table)->batch);
+	send_batch(batch_of(state->state));
 	return none;
+}
+
+static TupleTableSlot *
+send_and_start(PlanState *state)
+{
+	send_batch(batch_of(state->state));
+	ExecSetExecProcNode(state, state->ExecProcNodeReal);
+	return ExecProcNode(state);
+}
+
+static bool
+send_before_start(PlanState *state, void *unused)
+{
+	state->ExecProcNode = send_and_start;
+	return planstate_tree_walker(state, send_before_start, NULL);
 }
 
 static bool
@@ -267,6 +298,7 @@ lj_batch_writes(ModifyTableState *node)
 	for (int i = 0; i < node->mt_nrels; i++)
 		if (node->resultRelInfo[i].ri_FdwRoutine != NULL)
 			add_target(batch, &node->resultRelInfo[i]);
+	planstate_tree_walker(&node->ps, send_before_start, NULL);
 	modify_table = node->ps.ExecProcNodeReal;
 	ExecSetExecProcNode(&node->ps, modify_and_send);
 	MemoryContextSwitchTo(old);

@@ -52,7 +52,7 @@ typedef struct LjRemoteServer
 
 	/* The parts of its catalog that we may read. */
 	bool shows_tables;
-	bool shows_definitions; /* of views, policies and partitions */
+	bool shows_definitions; /* of views, policies, partitions and triggers */
 	bool shows_database;
 	bool shows_statistics;
 
@@ -76,6 +76,9 @@ typedef struct LjRemoteTable
 
 	/* Does reading it call a function that is not built in, even a stable one? */
 	bool runs_user_code;
+
+	/* Does writing it change no other table, by a rule, a trigger or a foreign key? */
+	bool writes_stay_apart;
 
 	/* Why it must be read just as PostgreSQL would, or NULL. */
 	const char *why_unrepeatable;

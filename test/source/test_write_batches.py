@@ -189,6 +189,56 @@ def test_the_tables_of_a_server_are_written_in_the_order_of_the_plan(metered):
     assert compare(client, delete) == 499 + 713
 
 
+PARTS = """
+CREATE TABLE remote.p1 (id int PRIMARY KEY, ref int);
+CREATE TABLE remote.p2 (id int PRIMARY KEY, ref int REFERENCES remote.p1 {});
+INSERT INTO remote.p1 SELECT n FROM generate_series(1, 3000) n;
+INSERT INTO remote.p2 SELECT n + 3000, n / 7 * 7 + {} FROM generate_series(7, 2000) n;
+"""
+
+
+@pytest.mark.parametrize(
+    "action, shift, by_key", [("ON DELETE SET NULL", 0, False), ("", 1, True)]
+)
+def test_a_write_may_move_the_rows_of_a_later_partition(metered, action, shift, by_key):
+    client = metered(DATA + PARTS.format(action, shift))
+    client.db.run(
+        """CREATE TABLE p (id int, ref int) PARTITION BY RANGE (id);
+        ALTER TABLE p ATTACH PARTITION p1 FOR VALUES FROM (0) TO (3001);
+        ALTER TABLE p ATTACH PARTITION p2 FOR VALUES FROM (3001) TO (9000)"""
+    )
+    join = "DELETE FROM p USING s WHERE s.id = p.id"
+    for sql in join, "DELETE FROM p WHERE to_char(id % 7, 'FM9') = '0'":
+        assert compare(client, sql) > 400
+    assert outcome(client.db, join, "on")[0][0] == "DELETE 499"
+    assert ("LookupJoin" in str(client.db.run(f"EXPLAIN {join}"))) == by_key
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["(SELECT count(name) FROM c)", "(id - 9 IN (SELECT id FROM c WHERE name > ''))"],
+)
+def test_a_subquery_that_starts_late_sees_the_rows_written_so_far(metered, value):
+    sql = f"""UPDATE c SET name = CASE WHEN id > 50 THEN {value}::text ELSE 'x' END
+        WHERE id < 100 AND to_char(id, '9') <> ''"""
+    assert compare(metered(DATA), sql) == 98
+
+
+def test_a_slow_statement_does_not_leave_the_server_idle(metered):
+    """The first row goes alone, and the last is computed 2.8 s after the second."""
+    client = metered(
+        f"""{DATA} DELETE FROM s WHERE id > 7 * 30;
+        CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN NEW.at = clock_timestamp(); RETURN NEW; END';
+        CREATE TRIGGER t BEFORE UPDATE ON remote.c FOR EACH ROW EXECUTE FUNCTION stamp();
+        CREATE FUNCTION slowly(text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(0.1); RETURN $1; END'"""
+    )
+    plan = client.db.run(f"EXPLAIN (ANALYZE) {UPDATE.format('name = slowly(s.name)')}")
+    assert "Rows Sent in Batches: 29" in str(plan)
+    assert client.db.value("SELECT max(at) - min(at) > '2 s' FROM c WHERE id > 7")
+
+
 @pytest.mark.parametrize("padding", [1, 3000], ids=["all sent", "socket full"])
 def test_a_cancel_in_a_batch_leaves_the_transaction_usable(metered, padding):
     client = metered(
@@ -223,5 +273,5 @@ def test_a_connection_that_is_lost_in_a_batch_is_an_error(metered):
         CREATE TRIGGER t BEFORE UPDATE ON remote.c
             FOR EACH ROW WHEN (NEW.id = 700) EXECUTE FUNCTION die();"""
     )
-    assert outcome(client.db, RENAME, "on")[0] in ("57P01", "08006")
+    assert outcome(client.db, RENAME, "on")[0] == "08006"
     assert compare(client, DELETE) == 499

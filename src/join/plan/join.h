@@ -30,12 +30,14 @@ typedef struct LjLookupSide
 typedef struct LjLevel
 {
 	bool surveyed;
-	bool foreign;		  /* does it read a foreign table? */
-	bool locks_foreign;	  /* or lock the rows of one? */
-	RelOptInfo *locked;	  /* that one, if it is the only one and requests can lock it */
-	bool unsound;		  /* might postgres_fdw send one of its joins wrongly? */
-	bool has_records;	  /* might a relation have a column of type record? */
-	int unsized_tables;	  /* foreign ones that could be asked by key */
+	bool foreign;		/* does it read a foreign table? */
+	bool locks_foreign; /* or lock the rows of one? */
+	RelOptInfo *locked; /* that one, if it is the only one and requests can lock it */
+	bool unsound;		/* might postgres_fdw send one of its joins wrongly? */
+	bool
+		writes_in_turn; /* must each part of its target be read just before its writes? */
+	bool has_records;	/* might a relation have a column of type record? */
+	int unsized_tables; /* foreign ones that could be asked by key */
 	double largest_table; /* its rows */
 	List *written_servers;
 } LjLevel;

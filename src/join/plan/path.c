@@ -294,6 +294,8 @@ consider_join(LjJoin *join)
 	join->level = lj_survey_level(join->root);
 	if (join->level->unsound && !probed)
 		return "postgres_fdw might send another join of the query wrongly";
+	if (join->level->writes_in_turn && !probed)
+		return "writing one remote partition may move the rows of another";
 	has_page = !probed && lj_has_page(join);
 	if (lj_mode == LJ_MODE_AUTO && !probed)
 		beaten = lj_why_stock_is_better(join);

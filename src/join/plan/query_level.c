@@ -220,6 +220,7 @@ lj_survey_level(PlannerInfo *root)
 	{
 		survey_locks(root, level);
 		level->unsound = may_send_unsound_join(root);
+		level->writes_in_turn = level->locks_foreign && lj_writes_may_move_rows(root);
 		level->written_servers = find_written_servers(root);
 	}
 	level->surveyed = true;

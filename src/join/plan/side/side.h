@@ -38,6 +38,7 @@ extern List *lj_translate(PlannerInfo *root, List *exprs, RelOptInfo *rel, Index
 /* sizes.c */
 extern const LjRemoteTable *lj_learn_member(const LjMember *member);
 extern const LjRemoteTable *lj_learn_table(Oid relid, Oid user);
+extern bool lj_writes_may_move_rows(PlannerInfo *root);
 extern void lj_learn_sizes(PlannerInfo *root);
 extern double lj_share_asked_for(const LjJoin *join, Path *main);
 extern double lj_likely_rows(const LjJoin *join);

@@ -139,6 +139,38 @@ lj_learn_table(Oid relid, Oid user)
 	return inquiry->answer;
 }
 
+/*
+ * Could writing a remote partition of a query level's target change the rows of another?
+ * Their ctids would then be stale, unless they are read afterwards.  The executor
+ * connects to each of those servers in any case.
+ */
+bool
+lj_writes_may_move_rows(PlannerInfo *root)
+{
+	RelOptInfo *target = root->simple_rel_array[root->parse->resultRelation];
+	List *members = target != NULL ? lj_members_of(root, target) : NIL;
+	List *servers = NIL;
+	List *shared = NIL;
+	List *inquiries = NIL;
+
+	foreach_ptr(const LjMember, member, members)
+		if (list_member_oid(servers, member->rel->serverid))
+			shared = list_append_unique_oid(shared, member->rel->serverid);
+		else if (member->wrapper->open_plans)
+			servers = lappend_oid(servers, member->rel->serverid);
+	foreach_ptr(const LjMember, member, members)
+		if (list_member_oid(shared, member->rel->serverid))
+			inquiries = lappend(inquiries,
+								lj_make_inquiry(member->rte->relid, member->rel->userid));
+	if (inquiries == NIL)
+		return false;
+	ask_servers(inquiries);
+	foreach_ptr(const LjInquiry, inquiry, inquiries)
+		if (inquiry->answer == NULL || !inquiry->answer->writes_stay_apart)
+			return true;
+	return false;
+}
+
 /* Before the join orders of a query level are searched. */
 void
 lj_learn_sizes(PlannerInfo *root)
