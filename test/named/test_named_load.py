@@ -55,8 +55,9 @@ class Version:
 
 
 class Member:
-    def __init__(self, confirms):
-        self.confirms, self.versions, self.phone = confirms, [], None
+    def __init__(self, confirms, keeps_empty):
+        self.confirms, self.keeps_empty = confirms, keeps_empty
+        self.versions, self.empty, self.phone = [], [], None
 
     def at(self, point):
         held = (v for v in self.versions if v.since <= point < (v.until or NO_END))
@@ -65,53 +66,80 @@ class Member:
     def next_start(self, point):
         return min((v.since for v in self.versions if v.since > point), default=None)
 
-    def is_late(self, point):
-        seen = self.confirms and any(v.seen > point for v in self.versions)
-        return seen or self.next_start(point) is not None
+    def seen_after(self, point):
+        versions = self.versions + self.empty if self.confirms else []
+        return [v for v in versions if v.seen > point]
 
-    def cut(self, point):
+    def is_late(self, point, as_of):
+        last = max((v.since for v in self.versions), default=0)
+        later = self.seen_after(max(point, as_of))
+        return last > point or any(v.since >= last for v in later)
+
+    def cut(self, point, as_of=0):
         """Leaves nothing valid at a point.  Returns where the gap ends."""
         held = self.at(point)
         if held is None:
-            return self.next_start(point)
-        if self.confirms and held.seen > point:
-            self.versions.append(replace(held, since=held.seen))
+            gone = [v.seen for v in self.seen_after(max(point, as_of)) if v.since > point]
+            return self.next_start(point) or max(gone, default=None)
+        if self.confirms and max(point, as_of) < held.seen < (held.until or NO_END):
+            self.add(replace(held, since=held.seen))
             held.until = held.seen
         end, held.until = held.until, point
-        if held.seen >= point:
-            held.seen = held.since
         if held.since == point:
             self.versions.remove(held)
         return end
 
-    def see(self, city, point):
+    def add(self, version):
+        self.empty = [v for v in self.empty if v.since != version.since]
+        self.versions.append(version)
+
+    def end(self, point, as_of=NO_END):
         held = self.at(point)
+        self.cut(point)
+        if held and held.since == point and self.keeps_empty:
+            held.seen = max(held.seen, min(point, as_of))
+            self.empty.append(held)
+        return held is not None
+
+    def close(self, as_of):
+        """Returns whether that changes anything."""
+        closed = self.at(as_of) is not None and self.end(as_of)
+        later = [v for v in self.versions if v.since > as_of]
+        withdrawn = [v for v in later if (v.seen <= as_of if self.confirms else closed)]
+        for version in withdrawn:
+            self.end(version.since, as_of)
+        return closed or bool(withdrawn)
+
+    def see(self, city, point, as_of):
+        held, first_seen = self.at(point), min(point, as_of or point)
         if held and held.city == city:
-            held.seen = max(held.seen, point)
+            held.seen = max(held.seen, first_seen if held.since == point else point)
             return "unchanged"
         outcome = "versioned" if self.versions else "inserted"
         outcome = "overwritten" if held and held.since == point else outcome
-        self.versions.append(Version(city, point, self.cut(point), point))
+        self.add(Version(city, point, self.cut(point, as_of), first_seen))
         return outcome
 
-    def load(self, rows, as_of):
+    def load(self, rows, as_of, superseded):
         """Takes (since, city, phone) in order, and as_of if the load is complete."""
-        self.phone = self.phone if self.versions else rows[0][2]
-        at_as_of = max((row for row in rows if as_of and row[0] <= as_of), default=None)
+        self.phone = self.phone if self.versions or self.empty else rows[0][2]
+        at_as_of = max((row for row in rows if row[0] <= as_of), default=None)
         outcomes = []
         for row in rows:
             since, city, phone = row
-            outcomes.append(self.see(city, since))
-            held = row is at_as_of and self.at(as_of)
-            stale = row is rows[-1] and self.phone != phone and self.is_late(since)
-            if row is at_as_of and (not held or held.city != city or stale):
-                outcomes[-1] = min(outcomes[-1], self.see(city, as_of), key=COUNTS.index)
-                since = as_of
-        for row in rows:
-            self.see(row[1], row[0])
-        if not self.is_late(since) and self.phone != phone:
-            self.phone = phone
-            outcomes[-1] = outcomes[-1].replace("unchanged", "overwritten")
+            if since in superseded:
+                outcomes.append("unchanged")
+                continue
+            outcomes.append(self.see(city, since, as_of))
+            may_overwrite = not self.is_late(since, as_of)
+            held = self.at(as_of)
+            if row is at_as_of and not (superseded and held and held.city != city):
+                restated = self.see(city, as_of, as_of)
+                outcomes[-1] = min(outcomes[-1], restated, key=COUNTS.index)
+                may_overwrite |= not self.is_late(as_of, as_of)
+            if row is rows[-1] and may_overwrite and self.phone != phone:
+                self.phone = phone
+                outcomes[-1] = outcomes[-1].replace("unchanged", "overwritten")
         return outcomes
 
 
@@ -124,38 +152,58 @@ def closes(feed, complete):
 
 
 class Model:
-    def __init__(self, confirms):
-        self.members = defaultdict(lambda: Member(confirms))
+    def __init__(self, confirms, keeps_empty=True):
+        self.confirms = confirms
+        self.members = defaultdict(lambda: Member(confirms, keeps_empty))
+
+    def is_late(self, as_of):
+        members = self.members.values()
+        later = [v.seen > as_of for m in members for v in m.versions if not v.until]
+        has_later = any(member.seen_after(as_of) for member in members)
+        return has_later and 2 * sum(later) >= len(later)
 
     def load(self, feed, complete, as_of):
         """Returns the counts, and the rejected rows."""
         twins, good = defaultdict(list), defaultdict(list)
         counts, rejected = Counter(), []
+        late = complete and self.is_late(as_of)
+        later = {
+            code: {v.since for v in member.seen_after(as_of)}
+            for code, member in (self.members.items() if late else ())
+        }
         for row in feed:
             twins[number(row[0]), as_of if row[3] is None else number(row[3])].append(row)
         for (code, since), rows in twins.items():
             values = {row[1:3] for row in rows}
-            if None in (code, since) or len(values) > 1 or rows[0][1] == "Atlantis":
+            if None in (code, since) or len(values) > 1:
+                rejected += rows
+            elif since not in later.get(code, ()) and (
+                rows[0][1] == "Atlantis"
+                or (late and self.would_open(code, max(since, as_of)))
+            ):
                 rejected += rows
             else:
                 good[code].append((since, *values.pop()))
                 counts["unchanged"] += len(rows) - 1
         for code, rows in good.items():
-            counts.update(self.members[code].load(sorted(rows), complete and as_of))
+            seen = later.get(code, set())
+            arguments = (as_of if complete else 0, seen)
+            counts.update(self.members[code].load(sorted(rows), *arguments))
         absent = set(self.members) - {code for code, _ in twins}
         for code in absent if closes(feed, complete) else ():
-            if self.members[code].at(as_of):
-                self.members[code].cut(as_of)
-                counts["closed"] += 1
+            counts["closed"] += self.members[code].close(as_of)
         counts["rejected"] = len(rejected)
         return tuple(counts[name] for name in COUNTS), Counter(rejected)
+
+    def would_open(self, code, point):
+        return all(v.until and v.until <= point for v in self.members[code].versions)
 
     def rows(self):
         return sorted(
             (code, v.since, v.until, v.city, member.phone, v.until is None)
             + ((v.seen,) if member.confirms else (None,))
             for code, member in self.members.items()
-            for v in member.versions
+            for v in member.versions + member.empty
         )
 
 
@@ -188,7 +236,7 @@ def listing(options, table):
     end = f"nullif(until, {NO_END}) + {int('inclusive' in options)}"
     seen = "seen" if CONFIRMED in options else "NULL::int"
     return f"""SELECT code, since, {end}, city, phone, latest, {seen} FROM {table}
-               WHERE since IS DISTINCT FROM {end} ORDER BY 1, 2"""
+               ORDER BY 1, 2"""
 
 
 def nights(chance):
@@ -199,6 +247,25 @@ def nights(chance):
         feed = random_feed(chance, count, night)
         feed = [row for row in feed if row[0] != "x" or night not in (3, 5)]
         yield feed, complete, as_of
+    for as_of in (301, 321, 311, 331):
+        feed = random_feed(chance, 400, 30)
+        yield [row for row in feed if row[0] != "x"], True, as_of
+
+
+# The lookup lacks this column.
+NOTE = "ALTER TABLE dim ADD note int"
+LOST_NOTES = "SELECT FROM dim GROUP BY code HAVING count(note) NOT IN (0, count(*))"
+END = """SELECT lookupjoin.end_version(NULL::customer, code, since)
+         FROM unnest(%s::int[], %s::int[]) ends (code, since)"""
+
+
+def end_some(db, model, chance):
+    """At the start of a version, which may be the member's only one."""
+    members = [item for item in model.members.items() if item[1].versions]
+    ends = [(code, chance.choice(m.versions).since) for code, m in members[::7]]
+    db.run(END, *map(list, zip(*ends)))
+    for code, since in ends:
+        model.members[code].end(since)
 
 
 @pytest.mark.parametrize("has_trigger", [False, True])
@@ -211,8 +278,10 @@ def test_nights_are_the_models(db, options, has_trigger):
         db.run(NO_OVERLAP)
     if has_trigger:
         db.run(TRIGGER)
-    model = Model(CONFIRMED in options)
-    for feed, complete, as_of in nights(random.Random(f"{options}{has_trigger}")):
+    db.run(NOTE)
+    model = Model(CONFIRMED in options, keeps_empty=not simple)
+    chance = random.Random(f"{options}{has_trigger}")
+    for feed, complete, as_of in nights(chance):
         stage(db, feed)
         counts, rejected = model.load(feed, complete, as_of)
         db.run("BEGIN; SELECT count(*) FROM customer")
@@ -227,6 +296,9 @@ def test_nights_are_the_models(db, options, has_trigger):
         again = (0, 0, 0, len(feed) - counts[-1], 0, counts[-1])
         assert db.run(LOAD, complete, as_of) == [again]
         assert db.run("SELECT ctid FROM dim ORDER BY sk") == places
+        assert not db.run(LOST_NOTES)
+        db.run("UPDATE dim SET note = code")
+        end_some(db, model, chance)
 
 
 @pytest.mark.parametrize("options", OPTIONS[:2])
@@ -258,7 +330,7 @@ def clean_feed(chance, members=60):
 
 @pytest.mark.parametrize("options", ["mode => 'auto'", CONFIRMED])
 def test_it_does_what_put_version_does(db, options):
-    db.run(f"{TABLES}; {DIMENSION.format(options)}")
+    db.run(f"{TABLES}; {DIMENSION.format(options)}; {NOTE}")
     put = """SELECT lookupjoin.put_version(
             (NULL, code::int, city, phone, since::int, NULL, NULL, NULL, NULL)::customer)
         FROM (SELECT * FROM staged ORDER BY since::int) ordered"""
@@ -269,7 +341,11 @@ def test_it_does_what_put_version_does(db, options):
         for night in range(3):
             stage(db, clean_feed(random.Random(night)))
             db.run(call)
-        tables.append(db.run(listing(options, "dim")))
+            db.run(f"UPDATE dim SET note = 100 * since + {night} WHERE note IS NULL")
+            ends = "SELECT code, since FROM dim WHERE (code + since) %% 3 = %s"
+            ends = db.run(f"{ends} OR code %% 10 = 0 ORDER BY 1, 2", night)
+            db.run(END, *map(list, zip(*ends)))
+        tables.append(db.run(listing(options, "dim").replace("city", "city, note")))
     assert len(tables[0]) > 500 and tables[0] == tables[1]
 
 
@@ -286,6 +362,111 @@ def test_any_order_of_nights_gives_the_same_current_values(db, seed):
         db.run(LOAD, False, None)
     current = db.run("SELECT code, city, phone FROM dim WHERE latest AND NOT inferred")
     assert {row[0]: row[1:] for row in current} == latest
+
+
+CURRENT = "SELECT code, city, phone FROM dim WHERE latest AND until IS NULL ORDER BY 1"
+PLACES = "SELECT ctid FROM dim ORDER BY sk"
+
+
+def snapshots(chance, own_starts):
+    """Members come, go and change, and a change may be backdated or a correction."""
+    source = {}
+    for as_of in range(10, 90, 10):
+        for code in range(150):
+            *_, since = source.get(code, (as_of - 15,))
+            since = max(since, chance.choice([0, as_of - 15, as_of - 5, as_of]), 1)
+            if chance.random() < 0.3:
+                source[code] = (chance.choice("xyz"), chance.choice("12"), since)
+            elif chance.random() < 0.2:
+                source.pop(code, None)
+        rows = sorted(source.items())
+        yield as_of, [
+            (str(code), city, phone, str(since) if own_starts else None)
+            for code, (city, phone, since) in rows
+        ]
+
+
+def load_night(db, as_of, feed, complete=True):
+    stage(db, feed)
+    return dict(zip(COUNTS, db.run(LOAD, complete, as_of)[0]))
+
+
+@pytest.mark.parametrize("own_starts", [False, True])
+def test_any_order_of_complete_loads_gives_the_same_current_values(db, own_starts):
+    db.run(f"{TABLES}; {NO_OVERLAP}; {DIMENSION.format(CONFIRMED)}")
+    feeds = list(snapshots(random.Random(0), own_starts))
+    latest = [(int(code), city, phone) for code, city, phone, _ in feeds[-1][1]]
+    for seed in range(6):
+        db.run("TRUNCATE dim")
+        for night in random.Random(seed).sample(feeds, len(feeds)):
+            load_night(db, *night)
+            assert not db.run("SELECT FROM bad WHERE reject_reason !~ 'is late'")
+        assert db.run(CURRENT) == latest
+
+
+@pytest.mark.parametrize("own_starts", [False, True])
+def test_an_earlier_complete_load_again_writes_nothing(db, own_starts):
+    """But for a member that has since been said to have begun before it."""
+    db.run(f"{TABLES}; {NO_OVERLAP}; {DIMENSION.format(CONFIRMED)}")
+    feeds = list(snapshots(random.Random(1), own_starts))
+    for night in feeds:
+        assert load_night(db, *night)["rejected"] == 0
+    places = "SELECT ctid FROM dim WHERE code = ANY (%s) OR NOT %s ORDER BY sk"
+    for as_of, feed in feeds:
+        present = [int(row[0]) for row in feed]
+        db.run("BEGIN")
+        before = db.run(places, present, own_starts)
+        assert load_night(db, as_of, feed)["unchanged"] == len(feed)
+        assert db.run(places, present, own_starts) == before
+        db.run("ROLLBACK")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_earlier_night_again_writes_only_what_a_late_row_has_hidden(db, seed):
+    db.run(f"{TABLES}; {NO_OVERLAP}; {DIMENSION.format(CONFIRMED)}")
+    feed = clean_feed(random.Random(seed), 200)
+    random.Random(seed).shuffle(feed)
+    shown = []
+    for night in range(6):
+        newest = db.value("SELECT coalesce(max(sk), 0) FROM dim")
+        load_night(db, None, feed[night::6], False)
+        stage(db, shown + feed[night::6])
+        shown = db.run(
+            """SELECT s.* FROM staged s JOIN dim d ON d.code = s.code::int
+               WHERE int4range(d.since, until) @> s.since::int
+                 AND d.city IS NOT DISTINCT FROM s.city
+                 AND (d.sk <= %s OR d.seen >= s.since::int)""",
+            newest,
+        )
+    assert len(shown) > 0.9 * len(feed)
+    before = db.run(PLACES)
+    for night in range(6):
+        load_night(db, None, shown[night::6], False)
+        assert db.run(PLACES) == before
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_feeds_of_some_columns_give_the_same_values_or_a_reject(db, seed):
+    options = DIMENSION.replace(" overwrite => 'phone',", "").format(CONFIRMED)
+    db.run(f"{TABLES}; {options}")
+    chance = random.Random(seed)
+    latest, doubted, loads = defaultdict(dict), set(), []
+    for as_of, column in enumerate(["city", "phone"] * 3, 1):
+        rows = {code: chance.choice("xy") for code in chance.sample(range(300), 100)}
+        loads.append((as_of, column, rows))
+        for code, value in rows.items():
+            latest[code][column] = value
+    for as_of, column, rows in chance.sample(loads, len(loads)):
+        stage(db, [(str(code), value, value, None) for code, value in rows.items()])
+        query = f"SELECT code, {column} FROM staged"
+        db.run(load_call(query, f", as_of => {as_of}, rejects => 'bad'"))
+        doubted |= {code for (code,) in db.run("SELECT code::int FROM bad")}
+    assert 0 < len(doubted) < len(latest) - 100
+    assert [row for row in db.run(CURRENT) if row[0] not in doubted] == [
+        (code, values.get("city"), values.get("phone"))
+        for code, values in sorted(latest.items())
+        if code not in doubted
+    ]
 
 
 @pytest.mark.parametrize("limit", ["64kB", "256MB"])

@@ -181,7 +181,9 @@ versions_around(const LjLoadJob *job, const List *versions, const List *rows)
 		has_next |= !is_empty && lj_order_by_start(job, *version, final) > 0;
 		last = is_empty ? last : version;
 	}
-	if (last == NULL || list_member_ptr(around, last))
+	if (last == NULL)
+		return list_copy(versions);
+	if (list_member_ptr(around, last))
 		return around;
 	return has_next ? lappend(around, last) : lcons(last, around);
 }

@@ -104,7 +104,11 @@ static bool
 repeats(const LjLoadJob *job, LjValues row, LjValues version)
 {
 	if (job->versioned)
-		return lj_repeats_open_version(&job->rules, row, version);
+		return lj_repeats_open_version(&job->rules, row, version) &&
+			   (!lj_confirms_as_of(job) ||
+				lj_compare_starts(&job->shape->bounds,
+								  lj_value_of(version, job->definition->confirmed),
+								  job->as_of) >= 0);
 	return !lj_overwrites(job, row, version);
 }
 
@@ -187,6 +191,8 @@ take_version(void *arg, Datum *values, bool *nulls)
 	lj_progress_advance(&job->progress, 1);
 	if (lj_key_is_void(job->member_key, nulls))
 		return true;
+	if (lj_confirms_as_of(job))
+		lj_note_sighting(job, (LjValues){values, nulls});
 	if (job->incoming == NULL)
 		lj_sort_put(job, job->sort, (LjValues){values, nulls}, LJ_ROW_STORED);
 	else if (lj_block_add(&reading->block, values, nulls))
@@ -250,7 +256,7 @@ read_source(LjSource *source, Snapshot snapshot, void *arg)
 	Reading *reading = arg;
 	LjLoadJob *job = reading->job;
 	bool by_key =
-		job->incoming != NULL && !job->closes &&
+		job->incoming != NULL && !job->closes && !lj_confirms_as_of(job) &&
 		(double) job->incoming->nrows * LJ_LOCAL_KEY_PRICE * LJ_LOCAL_ROWS_PER_REMOTE <
 			job->progress.total;
 	double scanned;

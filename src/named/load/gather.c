@@ -158,6 +158,8 @@ end_member(Gathering *gathering)
 			member->rows = foreach_delete_current(member->rows, cell);
 		}
 	}
+	if (job->versioned && job->definition->confirmed >= 0)
+		lj_reject_doubtful(job, member);
 	if (member->rows != NIL || (job->closes && member->is_absent))
 		gathering->members = lappend(gathering->members, member);
 	gathering->member = NULL;

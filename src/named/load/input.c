@@ -137,6 +137,7 @@ match_columns(Input *input, TupleDesc query)
 		else if (i >= job->definition->nidentity && !is_managed(job, i))
 			omitted = bms_add_member(omitted, i);
 	}
+	job->has_starts = job->versioned && input->field_of[job->definition->start] >= 0;
 	missing = bms_intersect(omitted, job->rules.compared);
 	warn_of_misnaming(job, query, used, missing);
 	lj_rules_omit(&job->rules, omitted);

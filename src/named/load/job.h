@@ -8,6 +8,7 @@
  *	compare.c	drops the members that are plainly unchanged
  *	sort.c		sorts the rest, with their versions
  *	gather.c	makes chunks of those
+ *	late.c		judges what has arrived after a later load
  *	screen.c	rejects the rows that are sure to fail a constraint
  *	chunk.c		writes a chunk, and finds the other rows that the table refuses
  *	member.c	works out a member's writes, by the rules that put_version() follows
@@ -66,6 +67,7 @@ typedef struct LjLoadJob
 	Bitmapset *own_flag; /* the column of inferred_flag, if any */
 	bool versioned;
 	bool has_triggers; /* or rules, that could change a row on its way? */
+	bool has_starts;   /* has the query a column for them? */
 	bool complete;
 	bool closes; /* absent members?  Not if a row's key cannot be read. */
 	NullableDatum as_of;
@@ -94,6 +96,13 @@ typedef struct LjLoadJob
 	LjTwins twins;
 	TupleTableSlot *unsorted;
 	TupleTableSlot *sorted;
+
+	/* See late.c. */
+	int64 open_since; /* open versions that were seen after as_of */
+	int64 open_unseen;
+	bool has_later; /* was any version? */
+	LjValues blank; /* a new member's values; or none */
+	bool has_warned;
 
 	/* See chunk.c.  Both count members. */
 	int64 run_length;
@@ -148,6 +157,7 @@ typedef enum LjWriteStep
 	LJ_WRITE_UPDATE,
 	LJ_WRITE_REFILL, /* an update of an empty version */
 	LJ_WRITE_INSERT,
+	LJ_WRITE_INHERIT, /* an insert with the legacy of a version: see lj_writes_add() */
 	LJ_WRITE_STEP_COUNT
 } LjWriteStep;
 
@@ -190,6 +200,13 @@ lj_is_reachable(const LjLoadJob *job, LjValues stored)
 {
 	return !job->definition->options.simple ||
 		   !lj_shape_is_empty(job->shape, stored.values, stored.nulls);
+}
+
+/* Does the load record in "confirmed_at" that it has seen its members at as_of? */
+static inline bool
+lj_confirms_as_of(const LjLoadJob *job)
+{
+	return job->complete && job->versioned && job->definition->confirmed >= 0;
 }
 
 /* To compute defaults.  A simple lookup is written as the caller. */
@@ -237,6 +254,12 @@ extern void lj_reject_row(LjLoadJob *job, LjValues row, const char *reason);
 extern void lj_name_member(const LjLoadJob *job, const LjMember *member,
 						   ErrorData *error);
 extern void lj_count_incoming(LjLoadJob *job, const LjIncoming *incoming);
+
+/* late.c */
+extern void lj_note_sighting(LjLoadJob *job, LjValues version);
+extern bool lj_is_overtaken(const LjLoadJob *job, const LjMember *member);
+extern bool lj_is_superseded(const LjLoadJob *job, const LjMember *member, LjValues row);
+extern void lj_reject_doubtful(LjLoadJob *job, LjMember *member);
 
 /* screen.c */
 extern LjScreen *lj_screen_create(LjLoadJob *job, Relation table);

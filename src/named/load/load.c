@@ -15,6 +15,7 @@
 #include "named/load/job.h"
 #include "named/load/load.h"
 #include "named/write/write.h"
+#include "safety/expression.h"
 #include "safety/statement.h"
 
 static void
@@ -70,6 +71,18 @@ may_change_rows(Relation parent)
 	return may_change;
 }
 
+static void
+compute_blank(LjLoadJob *job)
+{
+	job->blank = lj_job_create_row(job);
+	for (int i = 0; i < job->shape->ncolumns; i++)
+		if (job->defaults[i] != NULL &&
+			lj_is_immutable(job->rules.columns[i].default_value))
+			lj_set_value(job->blank, i,
+						 lj_operand_evaluate(job->defaults[i], job->econtext,
+											 (NullableDatum){0, true}));
+}
+
 /* Once it is known which columns the query has. */
 static void
 compile_defaults(LjLoadJob *job)
@@ -86,6 +99,8 @@ compile_defaults(LjLoadJob *job)
 			job->defaults[i] =
 				lj_operand_compile(lj_convert_column(job->definition, i, value));
 	}
+	if (job->definition->confirmed >= 0 && !bms_is_empty(job->rules.carried))
+		compute_blank(job);
 	lj_job_become_caller(job, &scope);
 }
 

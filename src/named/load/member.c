@@ -17,6 +17,7 @@ typedef struct Version
 	LjValues row;
 	LjWriteStep step;
 	Bitmapset *changed;
+	const LjValues *ancestor; /* the stored version whose legacy it has; or NULL */
 } Version;
 
 /* The keeper. */
@@ -104,6 +105,11 @@ find_neighbours(LjKeeper *keeper, LjValues row)
 			found.nearest = nth_version(copy, i)->row;
 	if (found.nearest.values == NULL)
 		found.nearest = found.next;
+	for (int i = count - 1; i >= (found.last.values != NULL ? until : 0) &&
+							found.next.values == NULL && found.emptied.values == NULL;
+		 i--)
+		if (is_empty(copy, i))
+			found.emptied = nth_version(copy, i)->row;
 	return found;
 }
 
@@ -155,8 +161,17 @@ change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
 	*row = version->row;
 }
 
+static const void *
+bequeath(LjKeeper *keeper, LjValues version)
+{
+	const Copy *copy = (Copy *) keeper;
+
+	return nth_version(copy, count_until(copy, version) - 1)->ancestor;
+}
+
 static bool
-insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted)
+insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted,
+			   const void *legacy)
 {
 	Copy *copy = (Copy *) keeper;
 	int until = count_until(copy, *row);
@@ -166,8 +181,10 @@ insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted)
 		is_empty(copy, until - 1))
 		return false;
 	fill_new_row(copy->job, *row, defaulted);
-	copy->versions =
-		list_insert_nth(copy->versions, until, make_version(*row, LJ_WRITE_INSERT));
+	copy->versions = list_insert_nth(
+		copy->versions, until,
+		make_version(*row, legacy != NULL ? LJ_WRITE_INHERIT : LJ_WRITE_INSERT));
+	nth_version(copy, until)->ancestor = legacy;
 	return true;
 }
 
@@ -189,20 +206,22 @@ copy_as_of(const LjLoadJob *job, LjValues given)
 	return row;
 }
 
-/* A complete load says what holds at "as_of", also by a row that has an earlier start. */
+/*
+ * A complete load says what holds at "as_of", also by a row that has an earlier start.
+ * But a later load may have corrected that.
+ */
 static void
-restate(Copy *copy, LjIncoming *incoming, bool is_latest)
+restate(Copy *copy, const LjMember *member, LjIncoming *incoming)
 {
 	const LjColumnRules *rules = &copy->job->rules;
 	LjValues row = copy_as_of(copy->job, incoming->row);
 	LjValues holding = find_neighbours(&copy->keeper, row).holding;
 	LjOutcome outcome;
 
-	if (holding.values != NULL &&
-		!lj_rules_find_change(rules, rules->tracked, row, holding) &&
-		!(is_latest && lj_rules_find_change(rules, rules->overwritten, row, holding)))
+	if (holding.values != NULL && lj_is_overtaken(copy->job, member) &&
+		lj_rules_find_change(rules, rules->tracked, row, holding))
 		return;
-	outcome = apply(copy, row, is_latest);
+	outcome = apply(copy, row, incoming == llast(member->rows));
 	incoming->outcome = Min(incoming->outcome, outcome);
 }
 
@@ -227,52 +246,91 @@ apply_rows(Copy *copy, const LjMember *member)
 	{
 		int n = foreach_current_index(incoming);
 
+		incoming->outcome = LJ_UNCHANGED;
+		if (lj_is_superseded(job, member, incoming->row))
+			continue;
 		incoming->outcome = apply(copy, incoming->row, incoming == llast(rows));
 		if (job->complete && !member->is_trial && starts_by_as_of(job, rows, n) &&
 			!starts_by_as_of(job, rows, n + 1))
-			restate(copy, incoming, incoming == llast(rows));
+			restate(copy, member, incoming);
 	}
-
-	/* A version that was split has forgotten the earlier rows that confirmed it. */
-	if (job->definition->confirmed >= 0 && (job->complete || list_length(rows) > 1))
-		foreach_ptr(LjIncoming, incoming, rows)
-			apply(copy, incoming->row, false);
 }
 
-/* An inferred member is one that the source is known not to have yet. */
+/*
+ * An inferred member is one that the source is known not to have yet.
+ *
+ * A version that starts later is withdrawn, unless it has been seen since.  Without
+ * "confirmed_at" that cannot be told.  A member that has only such versions is then left
+ * alone, since it may have come with a later night than this one, which is being
+ * repeated.
+ */
 static void
 close_member(Copy *copy, LjValues key)
 {
-	LjValues row = copy_as_of(copy->job, key);
+	const LjLoadJob *job = copy->job;
+	int confirmed = job->definition->confirmed;
+	LjValues row = copy_as_of(job, key);
 	LjValues holding = find_neighbours(&copy->keeper, row).holding;
 
-	if (holding.values != NULL && !lj_has_flag(holding, copy->job->definition->inferred))
-		lj_apply_end(&copy->keeper, row);
+	if (holding.values != NULL ? lj_has_flag(holding, job->definition->inferred)
+							   : confirmed < 0)
+		return;
+	lj_apply_end(&copy->keeper, row);
+	for (int i = count_until(copy, row); i < list_length(copy->versions); i++)
+	{
+		LjValues later = nth_version(copy, i)->row;
+
+		if (!is_empty(copy, i) &&
+			(confirmed < 0 || (!later.nulls[confirmed] &&
+							   !lj_is_seen_after(job->shape, later, job->as_of))))
+			lj_apply_end(&copy->keeper, copy_row(job, later));
+	}
+}
+
+/* A new version, and after it the key and start of its ancestor. */
+static LjValues *
+make_heir(const LjLoadJob *job, const Version *version)
+{
+	int ncolumns = job->shape->ncolumns;
+	int count = ncolumns + job->definition->nidentity;
+	LjValues *heir = palloc(sizeof(LjValues));
+
+	*heir = (LjValues){palloc(count * sizeof(Datum)), palloc(count)};
+	for (int i = 0; i < count; i++)
+		lj_set_value(
+			*heir, i,
+			lj_value_of(i < ncolumns ? version->row : *version->ancestor, i % ncolumns));
+	return heir;
 }
 
 static void
 plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 {
 	Copy copy = {{&job->rules, find_neighbours, list_versions, NULL, change_version,
-				  insert_version},
+				  insert_version, bequeath, job->complete ? &job->as_of : NULL},
 				 job};
 
 	foreach_ptr(LjValues, stored, member->versions)
-		copy.versions = lappend(
-			copy.versions,
-			make_version(copy_row(job, *stored),
-						 lj_shape_is_empty(job->shape, stored->values, stored->nulls)
-							 ? LJ_WRITE_REFILL
-							 : LJ_WRITE_UPDATE));
+	{
+		bool was_empty = lj_shape_is_empty(job->shape, stored->values, stored->nulls);
+		Version *version = make_version(copy_row(job, *stored),
+										was_empty ? LJ_WRITE_REFILL : LJ_WRITE_UPDATE);
+
+		version->ancestor = stored;
+		copy.versions = lappend(copy.versions, version);
+	}
 	if (member->is_absent)
 		close_member(&copy, member->key);
 	else
 		apply_rows(&copy, member);
 	foreach_ptr(Version, version, copy.versions)
 	{
-		if (version->step != LJ_WRITE_INSERT && bms_is_empty(version->changed))
+		if (version->step < LJ_WRITE_INSERT && bms_is_empty(version->changed))
 			continue;
-		lj_writes_add(job, writes, version->step, &version->row, version->changed);
+		lj_writes_add(job, writes, version->step,
+					  version->step == LJ_WRITE_INHERIT ? make_heir(job, version)
+														: &version->row,
+					  version->changed);
 		member->is_written = true;
 	}
 }

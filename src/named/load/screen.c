@@ -204,6 +204,8 @@ test_rows(void *arg)
 				may_be_late(job, member, incoming) ? job->rules.overwritten : NULL;
 
 			CHECK_FOR_INTERRUPTS();
+			if (lj_is_superseded(job, member, incoming->row))
+				continue;
 
 			/* A row that is overwritten keeps its value for such a NULL. */
 			if (job->versioned || member->versions == NIL)

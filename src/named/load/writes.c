@@ -11,39 +11,42 @@
 #include "named/load/job.h"
 #include "named/write/write.h"
 
-typedef struct Alike
-{
-	Bitmapset *columns; /* that are set */
-	List *rows;			/* each an LjValues */
-} Alike;
-
+/* One statement finds rows whose keys and starts have their NULLs in the same columns. */
 static bool
-belongs_to(const LjLoadJob *job, const Alike *group, LjValues row,
+belongs_to(const LjLoadJob *job, LjWriteStep step, const LjRowSet *group, LjValues row,
 		   const Bitmapset *columns)
 {
-	return bms_equal(group->columns, columns) &&
-		   memcmp(((LjValues *) linitial(group->rows))->nulls, row.nulls,
-				  job->definition->nidentity) == 0;
+	int found_by = step == LJ_WRITE_INHERIT ? job->shape->ncolumns : 0;
+
+	return step == LJ_WRITE_INSERT ||
+		   ((step == LJ_WRITE_INHERIT || bms_equal(group->columns, columns)) &&
+			memcmp(((LjValues *) linitial(group->rows))->nulls + found_by,
+				   row.nulls + found_by, job->definition->nidentity) == 0);
 }
 
-/* Keeps both pointers.  The columns matter only to an update. */
+/*
+ * Keeps both pointers.  The columns matter only to an update.  A row that inherits goes
+ * on with the key and start of the version that it inherits from.  Without versions, a
+ * row keeps its value for a NULL that the table refuses.
+ */
 void
 lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step, LjValues *row,
 			  Bitmapset *columns)
 {
-	Alike *added;
+	LjRowSet *added;
 
-	foreach_ptr(Alike, group, writes->groups[step])
-		if (step == LJ_WRITE_INSERT || belongs_to(job, group, *row, columns))
+	foreach_ptr(LjRowSet, group, writes->groups[step])
+		if (belongs_to(job, step, group, *row, columns))
 		{
 			group->rows = lappend(group->rows, row);
 			return;
 		}
-	if (step == LJ_WRITE_INSERT)
+	if (step >= LJ_WRITE_INSERT)
 		columns = bms_del_members(bms_add_range(NULL, 0, job->shape->ncolumns - 1),
 								  job->rules.generated);
-	added = palloc(sizeof(Alike));
-	*added = (Alike){columns, list_make1(row)};
+	added = palloc(sizeof(LjRowSet));
+	*added =
+		(LjRowSet){list_make1(row), columns, job->versioned ? NULL : job->rules.required};
 	writes->groups[step] = lappend(writes->groups[step], added);
 }
 
@@ -64,20 +67,16 @@ check_inserted(const LjLoadJob *job, const List *rows)
 	foreach_ptr(LjValues, row, rows)
 		if (memchr(row->nulls, true, job->definition->nidentity) == NULL)
 			findable = lappend(findable, row);
-	if (findable != NIL && lj_upsert_rows(job->lookup, CMD_SELECT, findable, NULL, NULL) <
-							   list_length(findable))
+	if (findable != NIL && lj_upsert_rows(job->lookup, CMD_SELECT,
+										  &(LjRowSet){findable}) < list_length(findable))
 		lj_report_changed_identity(job->lookup);
 }
 
-/*
- * The rest of a member's history rests on each write, so none may be left out.  Without
- * versions, a row keeps its value for a NULL that the table refuses.
- */
+/* The rest of a member's history rests on each write, so none may be left out. */
 static void
-write_group(const LjLoadJob *job, CmdType command, const Alike *group)
+write_group(const LjLoadJob *job, CmdType command, const LjRowSet *group)
 {
-	uint64 count = lj_write_rows(job->lookup, command, group->rows, group->columns,
-								 job->versioned ? NULL : job->rules.required);
+	uint64 count = lj_write_rows(job->lookup, command, group);
 
 	if (count < list_length(group->rows))
 		lj_report_skipped_write(job->lookup);
@@ -93,9 +92,15 @@ lj_writes_make(const LjLoadJob *job, const LjWrites *writes)
 	static const CmdType commands[] = {[LJ_WRITE_DELETE] = CMD_DELETE,
 									   [LJ_WRITE_UPDATE] = CMD_UPDATE,
 									   [LJ_WRITE_REFILL] = CMD_UPDATE,
-									   [LJ_WRITE_INSERT] = CMD_INSERT};
+									   [LJ_WRITE_INSERT] = CMD_INSERT,
+									   [LJ_WRITE_INHERIT] = CMD_INSERT};
 
+	/* First, since a trigger may change a version that is ended. */
+	foreach_ptr(LjRowSet, group, writes->groups[LJ_WRITE_INHERIT])
+		group->legacy =
+			lj_upsert_read_legacies(job->lookup, job->rules.unlisted, group->rows,
+									lj_job_share(job, LJ_CHUNK_SHARE));
 	for (LjWriteStep step = 0; step < LJ_WRITE_STEP_COUNT; step++)
-		foreach_ptr(const Alike, group, writes->groups[step])
+		foreach_ptr(const LjRowSet, group, writes->groups[step])
 			write_group(job, commands[step], group);
 }

@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
@@ -20,6 +22,7 @@
 #include "named/catalog/rights.h"
 #include "named/write/column_rules.h"
 #include "safety/expression.h"
+#include "shorthand.h"
 
 static void
 follow_default(LjColumnRules *rules, int column, Node *value)
@@ -90,6 +93,82 @@ follow_column(LjColumnRules *rules, int column, Relation table,
 	follow_type(rules, column, source);
 }
 
+/* As pull_varattnos() numbers them. */
+static int
+attribute_bit(const LjDefinition *definition, Relation table, int column)
+{
+	return attnameAttNum(table, NameStr(lj_column(definition, column)->attname), false) -
+		   FirstLowInvalidHeapAttributeNumber;
+}
+
+/*
+ * The attributes in which an index may refuse a copy of a row.  One that looks at any of
+ * those that tell versions apart is taken to allow it.
+ */
+static Bitmapset *
+find_unique_attributes(Relation table, const Bitmapset *telling)
+{
+	Bitmapset *unique = NULL;
+
+	foreach_oid(index_oid, RelationGetIndexList(table))
+	{
+		Relation index = index_open(index_oid, AccessShareLock);
+		Form_pg_index form = index->rd_index;
+		Bitmapset *keys = NULL;
+		Bitmapset *tested = NULL;
+
+		for (int i = 0; i < form->indnkeyatts; i++)
+			if (form->indkey.values[i] != InvalidAttrNumber)
+				keys = bms_add_member(keys, form->indkey.values[i] -
+												FirstLowInvalidHeapAttributeNumber);
+		pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &keys);
+		pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &tested);
+		if ((form->indisunique || form->indisexclusion) && !bms_overlap(keys, telling) &&
+			!bms_overlap(tested, telling))
+			unique = bms_add_members(unique, keys);
+		index_close(index, AccessShareLock);
+	}
+	return unique;
+}
+
+/* Not those that the table generates, whose default varies, or that must be unique. */
+static List *
+find_unlisted(const LjDefinition *definition, Relation table)
+{
+	TupleDesc desc = RelationGetDescr(table);
+	Bitmapset *others = NULL;
+	Bitmapset *telling = NULL;
+	List *unlisted = NIL;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+		int bit = attribute->attnum - FirstLowInvalidHeapAttributeNumber;
+
+		if (attribute->attisdropped)
+			continue;
+		if (attribute->attgenerated || attribute->attidentity ||
+			!lj_is_immutable(build_column_default(table, attribute->attnum)))
+			telling = bms_add_member(telling, bit);
+		else
+			others = bms_add_member(others, bit);
+	}
+	for (int i = 0; i < definition->columns->natts; i++)
+	{
+		int bit = attribute_bit(definition, table, i);
+
+		others = bms_del_member(others, bit);
+		if (i == definition->start || i == definition->end || i == definition->flag ||
+			bms_is_member(i, definition->surrogate))
+			telling = bms_add_member(telling, bit);
+	}
+	if (!bms_is_empty(others))
+		others = bms_del_members(others, find_unique_attributes(table, telling));
+	for (int i = -1; (i = bms_next_member(others, i)) >= 0;)
+		unlisted = lappend_int(unlisted, i + FirstLowInvalidHeapAttributeNumber);
+	return unlisted;
+}
+
 static void
 follow_source(LjColumnRules *rules)
 {
@@ -104,6 +183,8 @@ follow_source(LjColumnRules *rules)
 	lj_become_reader(&lookup->shape.definition, &scope);
 	for (int i = 0; i < lookup->shape.ncolumns; i++)
 		follow_column(rules, i, table, primary_key);
+	if (lookup->shape.definition.nkeys > 0 && lookup->shape.definition.end >= 0)
+		rules->unlisted = find_unlisted(&lookup->shape.definition, table);
 	lj_become_caller(&scope);
 	table_close(table, NoLock);
 }

@@ -6,7 +6,8 @@
  * key and start of the row to find.  A statement's text depends on which values are NULL,
  * so a lookup keeps a few of them prepared.
  *
- * A statement for many rows reads them from a named tuplestore instead.
+ * A statement for many rows reads them from a named tuplestore instead, whose columns are
+ * numbered like those parameters.
  */
 #include "postgres.h"
 
@@ -14,8 +15,11 @@
 #include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
+#include "executor/tstoreReceiver.h"
+#include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
@@ -55,10 +59,31 @@ typedef struct Statement
 	const char *table_name;
 	StringInfoData sql;
 	bool has_many_rows;
+	int identity_at; /* the parameter with which the key to find begins */
 	int nparams;
+	Oid *types;
 	Datum *params;
 	char *nulls;
 } Statement;
+
+/* All are NULL.  A legacy's values come in the place of a key to find. */
+static void
+declare_params(Statement *statement, const LjLegacy *legacy)
+{
+	int ncolumns = statement->lookup->shape.ncolumns;
+	int count = ncolumns +
+				(legacy != NULL ? legacy->desc->natts : statement->definition->nidentity);
+
+	statement->nparams = count;
+	statement->types = palloc(count * sizeof(Oid));
+	statement->params = palloc0(count * sizeof(Datum));
+	statement->nulls = memset(palloc(count), 'n', count);
+	for (int i = 0; i < count; i++)
+		statement->types[i] =
+			i >= ncolumns && legacy != NULL
+				? TupleDescAttr(legacy->desc, i - ncolumns)->atttypid
+				: lj_column(statement->definition, i % ncolumns)->atttypid;
+}
 
 static void
 begin_statement(Statement *statement, LjNamed *lookup)
@@ -76,9 +101,8 @@ begin_statement(Statement *statement, LjNamed *lookup)
 		RelationGetRelationName(statement->table));
 	initStringInfo(&statement->sql);
 	statement->has_many_rows = false;
-	statement->nparams = lookup->shape.ncolumns + definition->nidentity;
-	statement->params = palloc0(statement->nparams * sizeof(Datum));
-	statement->nulls = memset(palloc(statement->nparams), 'n', statement->nparams);
+	statement->identity_at = lookup->shape.ncolumns;
+	declare_params(statement, NULL);
 }
 
 static const char *
@@ -91,6 +115,12 @@ static const char *
 qualified_name(const Statement *statement, int column)
 {
 	return psprintf("t.%s", column_name(statement, column));
+}
+
+static const char *
+attribute_name(const Statement *statement, int attnum)
+{
+	return quote_identifier(NameStr(*attnumAttName(statement->table, attnum)));
 }
 
 /* Resolving the origin has shown that it exists. */
@@ -122,7 +152,7 @@ static const char *
 bind_value(Statement *statement, int param, LjValues row, int column)
 {
 	if (statement->has_many_rows)
-		return psprintf("r.%s", column_name(statement, column));
+		return psprintf("r.c%d", param + 1);
 	statement->params[param] = row.values[column];
 	statement->nulls[param] = row.nulls[column] ? 'n' : ' ';
 	return psprintf("$%d", param + 1);
@@ -147,7 +177,7 @@ append_condition(Statement *statement, LjValues identity, int column)
 								  qualified_name(statement, column))
 				   : column_value(statement, column),
 		is_cleaned ? TEXTOID : attribute->atttypid, lj_shape_equality(shape, column),
-		bind_value(statement, shape->ncolumns + column, identity, column),
+		bind_value(statement, statement->identity_at + column, identity, column),
 		attribute->atttypid);
 	if (OidIsValid(attribute->attcollation) &&
 		attribute->attcollation != source_column(statement, column)->attcollation &&
@@ -221,20 +251,28 @@ lj_upsert_statement_bytes(const LjNamed *lookup)
 	return bytes;
 }
 
+/* The types of a legacy may change while the lookup stays the same. */
+static bool
+is_prepared_for(const Prepared *prepared, const Statement *statement)
+{
+	if (strcmp(prepared->sql, statement->sql.data) != 0)
+		return false;
+	for (int i = 0; i < statement->nparams; i++)
+		if (SPI_getargtypeid(prepared->plan, i) != statement->types[i])
+			return false;
+	return true;
+}
+
 static SPIPlanPtr
 get_plan(const Statement *statement)
 {
 	LjNamed *lookup = statement->lookup;
-	Oid *types;
 	SPIPlanPtr plan;
 
 	foreach_ptr(Prepared, prepared, lookup->statements)
-		if (strcmp(prepared->sql, statement->sql.data) == 0)
+		if (is_prepared_for(prepared, statement))
 			return prepared->plan;
-	types = palloc(statement->nparams * sizeof(Oid));
-	for (int i = 0; i < statement->nparams; i++)
-		types[i] = lj_column(statement->definition, i % lookup->shape.ncolumns)->atttypid;
-	plan = SPI_prepare(statement->sql.data, statement->nparams, types);
+	plan = SPI_prepare(statement->sql.data, statement->nparams, statement->types);
 	if (list_length(lookup->statements) < MAX_PREPARED)
 		keep_plan(lookup, statement->sql.data, plan);
 	return plan;
@@ -348,6 +386,79 @@ lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result)
 	return run_statement(&statement, result);
 }
 
+/* As the writer, who may have been granted only the lookup's columns. */
+static void
+check_legacy_rights(const Statement *statement, const List *attributes, AclMode right)
+{
+	Oid relid = RelationGetRelid(statement->table);
+
+	if (pg_class_aclcheck(relid, GetUserId(), right) == ACLCHECK_OK)
+		return;
+	foreach_int(attnum, attributes)
+		if (pg_attribute_aclcheck(relid, (AttrNumber) attnum, GetUserId(), right) !=
+			ACLCHECK_OK)
+			ereport(
+				ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg(
+					"permission denied to keep column \"%s\" of table \"%s\" in a new version",
+					NameStr(*attnumAttName(statement->table, attnum)),
+					RelationGetRelationName(statement->table)),
+				errhint("Grant SELECT and INSERT on that column to role \"%s\".",
+						GetUserNameFromId(GetUserId(), false)));
+}
+
+static void
+become_heir(const Statement *statement, const List *attributes, LjReaderScope *scope)
+{
+	lj_become_writer(statement->definition, scope);
+	check_legacy_rights(statement, attributes, ACL_SELECT);
+	check_legacy_rights(statement, attributes, ACL_INSERT);
+}
+
+static void
+append_attributes(Statement *statement, const char *before, const char *alias,
+				  const List *attributes)
+{
+	foreach_int(attnum, attributes)
+		appendStringInfo(&statement->sql, "%s%s%s",
+						 foreach_current_index(attnum) == 0 ? before : ", ", alias,
+						 attribute_name(statement, attnum));
+}
+
+/* Returns NULL if the table has no such version. */
+LjLegacy *
+lj_upsert_read_legacy(LjNamed *lookup, const List *attributes, LjValues version)
+{
+	int count = list_length(attributes);
+	LjLegacy *legacy = NULL;
+	Statement statement;
+	LjReaderScope scope;
+
+	begin_statement(&statement, lookup);
+	append_attributes(&statement, "SELECT ", "t.", attributes);
+	appendStringInfo(&statement.sql, " FROM %s t", statement.table_name);
+	append_where(&statement, version);
+	become_heir(&statement, attributes, &scope);
+	if (SPI_execute_plan(get_plan(&statement), statement.params, statement.nulls, false,
+						 1) < 0)
+		elog(ERROR, "could not run \"%s\"", statement.sql.data);
+	lj_become_caller(&scope);
+	if (SPI_processed > 0)
+	{
+		MemoryContext old = MemoryContextSwitchTo(statement.context);
+
+		legacy = palloc(sizeof(LjLegacy));
+		*legacy = (LjLegacy){attributes,
+							 CreateTupleDescCopy(SPI_tuptable->tupdesc),
+							 {palloc(count * sizeof(Datum)), palloc(count)}};
+		heap_deform_tuple(heap_copytuple(SPI_tuptable->vals[0]), legacy->desc,
+						  legacy->values.values, legacy->values.nulls);
+		MemoryContextSwitchTo(old);
+	}
+	end_statement(&statement);
+	return legacy;
+}
+
 /* A NULL that the source would refuse, and any generated column, takes the default. */
 static const char *
 new_value(Statement *statement, LjValues row, int column)
@@ -402,13 +513,15 @@ lj_upsert_default_identity(LjNamed *lookup, LjValues row, const Bitmapset *omitt
  */
 bool
 lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
-				 LjValues *result)
+				 const LjLegacy *legacy, LjValues *result)
 {
 	Statement statement;
 	StringInfoData values;
 	bool drawn = false;
 
 	begin_statement(&statement, lookup);
+	if (legacy != NULL)
+		declare_params(&statement, legacy);
 	initStringInfo(&values);
 	appendStringInfo(&statement.sql, "INSERT INTO %s (", statement.table_name);
 	for (int i = 0; i < lookup->shape.ncolumns; i++)
@@ -424,6 +537,12 @@ lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 		appendStringInfo(&statement.sql, "%s%s", comma, column_name(&statement, i));
 		appendStringInfo(&values, "%s%s", comma, new_value(&statement, row, i));
 	}
+	if (legacy != NULL)
+		append_attributes(&statement, ", ", "", legacy->attributes);
+	for (int i = 0; legacy != NULL && i < legacy->desc->natts; i++)
+		appendStringInfo(
+			&values, ", %s",
+			bind_value(&statement, lookup->shape.ncolumns + i, legacy->values, i));
 	appendStringInfo(&statement.sql, ") %sVALUES (%s",
 					 drawn ? "OVERRIDING SYSTEM VALUE " : "", values.data);
 	append_list(&statement, ") ON CONFLICT (", statement.definition->nidentity,
@@ -503,33 +622,61 @@ lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result)
 }
 
 /*
- * Lets the statement read the rows.  Their types are not domains, so that it checks
- * those.
+ * Of many rows: so many of the parameters, and then these attributes of the table.  The
+ * former are not domains, so that a statement checks those.
  */
-static Tuplestorestate *
-register_rows(const Statement *statement, const List *rows)
+static TupleDesc
+describe_rows(const Statement *statement, int nparams, const List *attributes)
 {
-	const LjShape *shape = &statement->lookup->shape;
-	TupleDesc desc = CreateTemplateTupleDesc(shape->ncolumns);
-	Tuplestorestate *store = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
-	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
+	TupleDesc desc = CreateTemplateTupleDesc(nparams + list_length(attributes));
 
-	for (int i = 0; i < shape->ncolumns; i++)
+	for (int i = 0; i < desc->natts; i++)
 	{
-		Form_pg_attribute column = lj_column(statement->definition, i);
+		Form_pg_attribute column =
+			i < nparams
+				? lj_column(statement->definition, i % statement->lookup->shape.ncolumns)
+				: TupleDescAttr(RelationGetDescr(statement->table),
+								list_nth_int(attributes, i - nparams) - 1);
 		int32 typmod = column->atttypmod;
-		Oid type = getBaseTypeAndTypmod(column->atttypid, &typmod);
+		Oid type = i < nparams ? getBaseTypeAndTypmod(column->atttypid, &typmod)
+							   : column->atttypid;
 
-		TupleDescInitEntry(desc, i + 1, NameStr(column->attname), type, typmod, 0);
+		TupleDescInitEntry(desc, i + 1, psprintf("c%d", i + 1), type, typmod, 0);
 	}
+	return desc;
+}
+
+/* Lets the statement read them. */
+static void
+register_store(Statement *statement, TupleDesc desc, Tuplestorestate *store)
+{
+	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
+	int64 count = Min(tuplestore_tuple_count(store), MOST_DECLARED_ROWS);
+
+	*relation = (EphemeralNamedRelationData){
+		{ROWS_NAME, InvalidOid, desc, ENR_NAMED_TUPLESTORE, (double) count}, store};
+	SPI_register_relation(relation);
+	statement->has_many_rows = true;
+}
+
+static Tuplestorestate *
+register_rows(Statement *statement, const List *rows, int nparams)
+{
+	TupleDesc desc = describe_rows(statement, nparams, NIL);
+	Tuplestorestate *store = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
+
 	foreach_ptr(LjValues, row, rows)
 		tuplestore_putvalues(store, desc, row->values, row->nulls);
-	*relation =
-		(EphemeralNamedRelationData){{ROWS_NAME, InvalidOid, desc, ENR_NAMED_TUPLESTORE,
-									  Min(list_length(rows), MOST_DECLARED_ROWS)},
-									 store};
-	SPI_register_relation(relation);
+	register_store(statement, desc, store);
 	return store;
+}
+
+/* Of many rows, so many columns from the first on. */
+static void
+append_params(Statement *statement, const char *before, int first, int count)
+{
+	for (int i = first; i < first + count; i++, before = ", ")
+		appendStringInfo(&statement->sql, "%sr.c%d", before, i + 1);
 }
 
 static void
@@ -550,32 +697,43 @@ append_assignments(Statement *statement, const Bitmapset *columns,
 		const char *name = column_name(statement, i);
 
 		if (bms_is_member(i, kept_if_null))
-			appendStringInfo(&statement->sql, "%s%s = COALESCE(r.%s, %s)", before, name,
-							 name, column_value(statement, i));
+			appendStringInfo(&statement->sql, "%s%s = COALESCE(r.c%d, %s)", before, name,
+							 i + 1, column_value(statement, i));
 		else
-			appendStringInfo(&statement->sql, "%s%s = r.%s", before, name, name);
+			appendStringInfo(&statement->sql, "%s%s = r.c%d", before, name, i + 1);
 	}
 }
 
 static void
-write_for_rows(Statement *statement, CmdType command, LjValues first,
-			   const Bitmapset *columns, const Bitmapset *kept_if_null)
+write_insert(Statement *statement, const LjRowSet *set)
+{
+	const List *attributes = set->legacy != NULL ? set->legacy->attributes : NIL;
+	const char *before = ") SELECT ";
+
+	appendStringInfo(&statement->sql, "INSERT INTO %s", statement->table_name);
+	append_names(statement, " (", set->columns);
+	append_attributes(statement, ", ", "", attributes);
+	for (int i = -1; (i = bms_next_member(set->columns, i)) >= 0; before = ", ")
+		append_params(statement, before, i, 1);
+	append_params(statement, ", ", statement->lookup->shape.ncolumns,
+				  list_length(attributes));
+	appendStringInfoString(&statement->sql, " FROM " ROWS_NAME " r");
+}
+
+static void
+write_for_rows(Statement *statement, CmdType command, const LjRowSet *set)
 {
 	StringInfo sql = &statement->sql;
 
-	statement->has_many_rows = true;
 	if (command == CMD_INSERT)
 	{
-		appendStringInfo(sql, "INSERT INTO %s", statement->table_name);
-		append_names(statement, " (", columns);
-		append_names(statement, ") SELECT ", columns);
-		appendStringInfoString(sql, " FROM " ROWS_NAME);
+		write_insert(statement, set);
 		return;
 	}
 	if (command == CMD_UPDATE)
 	{
 		appendStringInfo(sql, "UPDATE %s t", statement->table_name);
-		append_assignments(statement, columns, kept_if_null);
+		append_assignments(statement, set->columns, set->kept_if_null);
 		appendStringInfoString(sql, " FROM " ROWS_NAME " r");
 	}
 	else if (command == CMD_SELECT)
@@ -583,7 +741,8 @@ write_for_rows(Statement *statement, CmdType command, LjValues first,
 	else
 		appendStringInfo(sql, "DELETE FROM %s t USING " ROWS_NAME " r",
 						 statement->table_name);
-	append_where(statement, first);
+	statement->identity_at = 0;
+	append_where(statement, *(LjValues *) linitial(set->rows));
 }
 
 /* Without a lookup join, whose progress would be shown in the place of the caller's. */
@@ -601,12 +760,53 @@ plan_for_rows(const Statement *statement)
 }
 
 /*
+ * For new versions, each an LjValues that goes on with the key and start of an old one.
+ * Those have their NULLs in the same columns.  The result has them in order, without any
+ * whose old one is missing.  lj_upsert_rows() ends its tuplestore.
+ */
+LjLegacy *
+lj_upsert_read_legacies(LjNamed *lookup, const List *attributes, const List *heirs,
+						Size memory)
+{
+	int ncolumns = lookup->shape.ncolumns;
+	LjValues *first = linitial(heirs);
+	LjLegacy *legacy = palloc(sizeof(LjLegacy));
+	SPIExecuteOptions options = {.dest = CreateDestReceiver(DestTuplestore)};
+	Statement statement;
+	Tuplestorestate *store;
+	LjReaderScope scope;
+	MemoryContext old;
+
+	begin_statement(&statement, lookup);
+	old = MemoryContextSwitchTo(statement.context);
+	*legacy =
+		(LjLegacy){attributes, describe_rows(&statement, ncolumns, attributes),
+				   .heirs = tuplestore_begin_heap(false, false, (int) (memory / 1024))};
+	MemoryContextSwitchTo(old);
+	SetTuplestoreDestReceiverParams(options.dest, legacy->heirs, statement.context, false,
+									NULL, NULL);
+	store = register_rows(&statement, heirs, statement.nparams);
+	append_params(&statement, "SELECT ", 0, ncolumns);
+	append_attributes(&statement, ", ", "t.", attributes);
+	appendStringInfo(&statement.sql, " FROM %s t, " ROWS_NAME " r", statement.table_name);
+	append_where(&statement,
+				 (LjValues){first->values + ncolumns, first->nulls + ncolumns});
+	append_params(&statement, " ORDER BY ", 0, statement.definition->nidentity);
+	become_heir(&statement, attributes, &scope);
+	if (SPI_execute_plan_extended(plan_for_rows(&statement), &options) < 0)
+		elog(ERROR, "could not run \"%s\"", statement.sql.data);
+	lj_become_caller(&scope);
+	tuplestore_end(store);
+	end_statement(&statement);
+	return legacy;
+}
+
+/*
  * One statement for lj_write_rows(), or one that only finds the rows.  It gives no column
  * a default.
  */
 uint64
-lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
-			   const Bitmapset *columns, const Bitmapset *kept_if_null)
+lj_upsert_rows(LjNamed *lookup, CmdType command, const LjRowSet *set)
 {
 	Statement statement;
 	Tuplestorestate *store;
@@ -614,9 +814,11 @@ lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
 	uint64 processed;
 
 	begin_statement(&statement, lookup);
-	store = register_rows(&statement, rows);
-	write_for_rows(&statement, command, *(LjValues *) linitial(rows), columns,
-				   kept_if_null);
+	if (set->legacy != NULL)
+		register_store(&statement, set->legacy->desc, store = set->legacy->heirs);
+	else
+		store = register_rows(&statement, set->rows, lookup->shape.ncolumns);
+	write_for_rows(&statement, command, set);
 	lj_become_writer(statement.definition, &scope);
 	if (lj_deferred_execute(0, plan_for_rows(&statement), NULL, NULL) < 0)
 		elog(ERROR, "could not run \"%s\"", statement.sql.data);

@@ -10,21 +10,42 @@
 #include "named/rows/named.h"
 #include "named/rows/values.h"
 
+/* What a new version takes from an old one, in attributes that only the table has. */
+typedef struct LjLegacy
+{
+	const List *attributes;
+	TupleDesc desc;
+	LjValues values;		/* for one version; or */
+	Tuplestorestate *heirs; /* many new ones: their stored columns, and then these */
+} LjLegacy;
+
+/* Rows that one statement writes. */
+typedef struct LjRowSet
+{
+	List *rows;					   /* each an LjValues */
+	Bitmapset *columns;			   /* that are written */
+	const Bitmapset *kept_if_null; /* by an update */
+	LjLegacy *legacy;			   /* for an insert; or NULL */
+} LjRowSet;
+
 /*
  * Each runs as the lookup's reader, and returns whether it found or made a row.  If so,
  * it puts that row in *result, which may be one of its arguments.
  */
 extern bool lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *result);
 extern bool lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
-							 LjValues *result);
+							 const LjLegacy *legacy, LjValues *result);
 extern bool lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
 							 const Bitmapset *columns, LjValues *result);
 extern bool lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 							  LjValues *result);
 extern bool lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result);
 
-extern uint64 lj_upsert_rows(LjNamed *lookup, CmdType command, const List *rows,
-							 const Bitmapset *columns, const Bitmapset *kept_if_null);
+extern LjLegacy *lj_upsert_read_legacy(LjNamed *lookup, const List *attributes,
+									   LjValues version);
+extern LjLegacy *lj_upsert_read_legacies(LjNamed *lookup, const List *attributes,
+										 const List *heirs, Size memory);
+extern uint64 lj_upsert_rows(LjNamed *lookup, CmdType command, const LjRowSet *set);
 extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
 									   const Bitmapset *omitted);
 extern Size lj_upsert_statement_bytes(const LjNamed *lookup);

@@ -10,6 +10,8 @@
  *
  * Under "confirmed_at" a version knows the latest start at which its values were seen.  A
  * row before that is late: it holds only until then, when the version's values resume.
+ * That point stays when the version is cut short, and may then lie past its end.  It lies
+ * before the start of a version that a complete load has only announced.
  */
 #include "postgres.h"
 
@@ -27,6 +29,7 @@ typedef struct Put
 	const LjDefinition *definition;
 	LjValues row;
 	LjNeighbours found;
+	const void *legacy; /* of found.nearest, as that was before it was ended */
 } Put;
 
 /* Each takes its step as an integer. */
@@ -113,6 +116,15 @@ lj_is_open(LjShape *shape, LjValues version)
 }
 
 bool
+lj_is_seen_after(LjShape *shape, LjValues version, NullableDatum point)
+{
+	int confirmed = shape->definition.confirmed;
+
+	return confirmed >= 0 && version.values != NULL &&
+		   lj_compare_starts(&shape->bounds, lj_value_of(version, confirmed), point) > 0;
+}
+
+bool
 lj_is_valid_start(LjShape *shape, LjValues row)
 {
 	int start = shape->definition.start;
@@ -193,24 +205,33 @@ change_values(const Put *put, LjValues *version, const Bitmapset *columns)
 	change(put, version, written);
 }
 
-/* Is the row before the latest start at which a version's values were seen? */
+/* Have a version's values been seen after the row's start, and after its load? */
 static bool
 precedes_confirmation(const Put *put, LjValues version)
 {
-	int confirmed = put->definition->confirmed;
+	const NullableDatum *as_of = put->keeper->as_of;
 
-	return confirmed >= 0 && version.values != NULL && !version.nulls[confirmed] &&
-		   compare_to_start(put->shape, lj_value_of(version, confirmed), put->row) > 0;
+	return lj_is_seen_after(put->shape, version,
+							lj_value_of(put->row, put->definition->start)) &&
+		   (as_of == NULL || lj_is_seen_after(put->shape, version, *as_of));
 }
 
-/* Is it after that? */
 static bool
-follows_confirmation(LjShape *shape, LjValues row, LjValues version)
+starts_with_row(const Put *put, LjValues version)
 {
-	int confirmed = shape->definition.confirmed;
+	return compare_to_start(put->shape, lj_value_of(version, put->definition->start),
+							put->row) == 0;
+}
 
-	return confirmed >= 0 &&
-		   compare_to_start(shape, lj_value_of(version, confirmed), row) < 0;
+/* When a version that starts with the row was seen. */
+static NullableDatum
+first_sighting(const Put *put)
+{
+	const NullableDatum *as_of = put->keeper->as_of;
+
+	return as_of != NULL && compare_to_start(put->shape, *as_of, put->row) < 0
+			   ? *as_of
+			   : lj_value_of(put->row, put->definition->start);
 }
 
 /* For a row that equals the version that holds its start. */
@@ -219,12 +240,25 @@ confirm(Put *put)
 {
 	int confirmed = put->definition->confirmed;
 	LjValues *version = &put->found.holding;
+	NullableDatum seen;
 
-	if (!follows_confirmation(put->shape, put->row, *version))
+	if (confirmed < 0)
+		return;
+	seen = starts_with_row(put, *version) ? first_sighting(put)
+										  : lj_value_of(put->row, put->definition->start);
+	if (lj_compare_starts(&put->shape->bounds, lj_value_of(*version, confirmed), seen) >=
+		0)
 		return;
 	verify(put);
-	lj_set_value(*version, confirmed, lj_value_of(put->row, confirmed));
+	lj_set_value(*version, confirmed, seen);
 	change(put, version, bms_make_singleton(confirmed));
+}
+
+/* A version that has the member's type 1 values.  It has no values if the key is new. */
+static LjValues
+latest_version(const Put *put)
+{
+	return put->found.last.values != NULL ? put->found.last : put->found.emptied;
 }
 
 /* Puts the row's type 1 values in all versions of its key. */
@@ -258,14 +292,6 @@ make_room(Put *put)
 		lj_set_value(version, definition->end,
 					 lj_end_before(definition, put->row.values[definition->start]));
 		columns = bms_make_singleton(definition->end);
-		if (definition->confirmed >= 0 &&
-			compare_to_start(put->shape, lj_value_of(version, definition->confirmed),
-							 put->row) >= 0)
-		{
-			lj_set_value(version, definition->confirmed,
-						 lj_value_of(version, definition->start));
-			columns = bms_add_member(columns, definition->confirmed);
-		}
 	}
 	else
 		version = put->found.last;
@@ -289,6 +315,9 @@ choose_end(const Put *put)
 		return lj_value_of(put->found.holding, put->definition->end);
 	if (next.values != NULL)
 		return lj_end_before(put->definition, next.values[put->definition->start]);
+	if (precedes_confirmation(put, put->found.emptied))
+		return lj_end_before(put->definition,
+							 put->found.emptied.values[put->definition->confirmed]);
 	return put->shape->open_end;
 }
 
@@ -298,9 +327,30 @@ becomes_current(const Put *put)
 {
 	LjValues holding = put->found.holding;
 
-	return put->found.next.values == NULL &&
-		   (holding.values == NULL || lj_has_flag(holding, put->definition->flag) ||
-			lj_is_open(put->shape, holding));
+	if (put->found.next.values != NULL)
+		return false;
+	if (holding.values == NULL)
+		return !precedes_confirmation(put, put->found.emptied);
+	return lj_has_flag(holding, put->definition->flag) || lj_is_open(put->shape, holding);
+}
+
+static void
+take_overwritten(const Put *put, LjValues version)
+{
+	for (int i = -1; (i = bms_next_member(put->definition->overwritten, i)) >= 0;)
+		if (!bms_is_member(i, put->rules->generated))
+			lj_set_value(put->row, i, lj_value_of(version, i));
+}
+
+/* Before any version is ended, since a trigger may then change it. */
+static void
+take_legacy(Put *put)
+{
+	LjValues version =
+		put->found.last.values != NULL ? put->found.nearest : put->found.emptied;
+
+	if (put->legacy == NULL && put->rules->unlisted != NIL && version.values != NULL)
+		put->legacy = put->keeper->bequeath(put->keeper, version);
 }
 
 /* Gives the row what it takes from other versions.  Returns what is left to the table. */
@@ -309,14 +359,12 @@ inherit_values(Put *put)
 {
 	const LjColumnRules *rules = put->rules;
 	LjNeighbours found = put->found;
-	const Bitmapset *overwritten = put->definition->overwritten;
 
-	if (found.last.values == NULL)
+	if (latest_version(put).values == NULL)
 		return bms_union(rules->generated, rules->omitted);
-	lj_copy_columns(put->row, found.nearest, rules->carried);
-	for (int i = -1; (i = bms_next_member(overwritten, i)) >= 0;)
-		if (!bms_is_member(i, rules->generated))
-			lj_set_value(put->row, i, lj_value_of(found.last, i));
+	lj_copy_columns(put->row, found.last.values != NULL ? found.nearest : found.emptied,
+					rules->carried);
+	take_overwritten(put, latest_version(put));
 	return bms_add_members(bms_difference(rules->omitted, rules->carried),
 						   rules->generated);
 }
@@ -327,7 +375,7 @@ insert(Put *put, const Bitmapset *defaulted)
 {
 	Bitmapset *columns;
 
-	if (put->keeper->insert(put->keeper, &put->row, defaulted))
+	if (put->keeper->insert(put->keeper, &put->row, defaulted, put->legacy))
 		return;
 	columns = bms_add_range(NULL, put->definition->end, put->shape->ncolumns - 1);
 	change(put, &put->row,
@@ -341,6 +389,7 @@ add_version(Put *put)
 
 	lj_set_value(put->row, put->definition->end, choose_end(put));
 	lj_set_flag(put->row, put->definition->flag, becomes_current(put));
+	take_legacy(put);
 	make_room(put);
 	insert(put, defaulted);
 	return put->row;
@@ -375,8 +424,10 @@ resume_version(Put *put)
 {
 	const LjDefinition *definition = put->definition;
 	LjShape *shape = put->shape;
-	Put resumed = *put;
+	Put resumed;
 
+	take_legacy(put);
+	resumed = *put;
 	resumed.row = lj_values_create(shape);
 	lj_copy_columns(resumed.row, put->found.holding,
 					bms_add_range(NULL, 0, shape->ncolumns - 1));
@@ -405,13 +456,15 @@ bool
 lj_repeats_open_version(const LjColumnRules *rules, LjValues row, LjValues version)
 {
 	LjShape *shape = &rules->lookup->shape;
+	int confirmed = shape->definition.confirmed;
 
 	return lj_is_open(shape, version) &&
 		   compare_to_start(shape, lj_value_of(version, shape->definition.start), row) <=
 			   0 &&
 		   !differs(rules, row, version) &&
 		   !lj_rules_find_change(rules, rules->overwritten, row, version) &&
-		   !follows_confirmation(shape, row, version);
+		   (confirmed < 0 ||
+			compare_to_start(shape, lj_value_of(version, confirmed), row) >= 0);
 }
 
 /* For a row whose values no version has at its start. */
@@ -423,10 +476,8 @@ start_version(Put *put, LjValues *result)
 
 	if (is_interrupted(put))
 		resume_version(put);
-	if (holding->values != NULL &&
-		(lj_has_flag(*holding, put->definition->inferred) ||
-		 compare_to_start(put->shape, lj_value_of(*holding, put->definition->start),
-						  put->row) == 0))
+	if (holding->values != NULL && (lj_has_flag(*holding, put->definition->inferred) ||
+									starts_with_row(put, *holding)))
 	{
 		*result = replace_version(put);
 		return LJ_OVERWRITTEN;
@@ -448,13 +499,15 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 	LjNeighbours *found = &put.found;
 	bool is_change =
 		found->holding.values == NULL || differs(put.rules, *row, found->holding);
-	bool overwrites =
-		may_overwrite && found->next.values == NULL && found->last.values != NULL &&
-		!precedes_confirmation(&put, found->last) &&
-		lj_rules_find_change(put.rules, put.rules->overwritten, *row, found->last);
+	bool overwrites = may_overwrite && found->next.values == NULL &&
+					  latest_version(&put).values != NULL &&
+					  !precedes_confirmation(&put, found->last) &&
+					  !precedes_confirmation(&put, found->emptied) &&
+					  lj_rules_find_change(put.rules, put.rules->overwritten, *row,
+										   latest_version(&put));
 
 	if (definition->confirmed >= 0)
-		lj_set_value(*row, definition->confirmed, lj_value_of(*row, definition->start));
+		lj_set_value(*row, definition->confirmed, first_sighting(&put));
 	lj_set_flag(*row, definition->inferred, false);
 	if (is_change || overwrites)
 		verify(&put);
@@ -485,7 +538,12 @@ lj_apply_end(LjKeeper *keeper, LjValues row)
 		lj_copy_columns(row, put.found.holding, put.definition->audit);
 		if (is_interrupted(&put))
 			resume_version(&put);
+
+		/* An empty version tells late rows when the member was found to be gone. */
+		if (starts_with_row(&put, put.found.holding))
+			confirm(&put);
 		make_room(&put);
+		put.legacy = NULL;
 		ended = put.found.holding;
 		find(&put);
 
@@ -552,6 +610,8 @@ lj_apply_inferred(LjKeeper *keeper, LjValues row)
 	verify(&put);
 	if (put.found.last.values != NULL)
 		return;
+	if (put.found.emptied.values != NULL)
+		take_overwritten(&put, put.found.emptied);
 	lj_set_value(row, definition->end, shape->open_end);
 	lj_set_flag(row, definition->flag, true);
 	lj_set_flag(row, definition->inferred, true);

@@ -25,7 +25,13 @@ typedef struct LjNeighbours
 	LjValues holding; /* the point */
 	LjValues next;	  /* the first that starts after it */
 	LjValues last;	  /* of all */
-	LjValues nearest; /* by the point, or else the next; needed only to carry columns */
+	LjValues nearest; /* by the point, or else the next */
+
+	/*
+	 * The empty one that starts last.  It is left out if there is a next, or if there is
+	 * a last and it does not start after the point.
+	 */
+	LjValues emptied;
 } LjNeighbours;
 
 /*
@@ -38,7 +44,7 @@ struct LjKeeper
 {
 	const LjColumnRules *rules;
 
-	/* Around a row's start, passing over empty versions. */
+	/* Around a row's start.  Only "emptied" is ever an empty version. */
 	LjNeighbours (*find)(LjKeeper *keeper, LjValues row);
 
 	/* All of a row's key, each an LjValues. */
@@ -49,7 +55,14 @@ struct LjKeeper
 
 	/* These leave in *row what is stored.  False if an empty version has that start. */
 	void (*change)(LjKeeper *keeper, LjValues *row, const Bitmapset *columns);
-	bool (*insert)(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted);
+	bool (*insert)(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted,
+				   const void *legacy);
+
+	/* For "insert": what a version has in the columns that only the table has. */
+	const void *(*bequeath)(LjKeeper *keeper, LjValues version);
+
+	/* In a complete load, the point at which its rows were seen; otherwise NULL. */
+	const NullableDatum *as_of;
 };
 
 static inline bool
@@ -63,6 +76,7 @@ extern bool lj_is_valid_start(LjShape *shape, LjValues row);
 extern void lj_check_start(LjShape *shape, LjValues row);
 extern bool lj_is_open(LjShape *shape, LjValues version);
 extern bool lj_has_ended(LjShape *shape, LjValues version, Datum point);
+extern bool lj_is_seen_after(LjShape *shape, LjValues version, NullableDatum point);
 extern NullableDatum lj_end_before(const LjDefinition *definition, Datum start);
 extern bool lj_repeats_open_version(const LjColumnRules *rules, LjValues row,
 									LjValues version);

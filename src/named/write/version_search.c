@@ -31,6 +31,8 @@ typedef struct Search
 	LjRef holding;
 	LjRef next;
 	LjRef last;
+	LjRef before; /* the last that does not start after the point */
+	LjRef emptied;
 	bool has_overlap; /* does another version hold the point too? */
 } Search;
 
@@ -123,6 +125,18 @@ starts_after(const Search *search, LjRef ref, LjRef other)
 						 (NullableDatum){copy.values[start], copy.nulls[start]}) > 0;
 }
 
+/* No write finds an empty version of a simple lookup. */
+static bool
+consider_empty(Search *search, LjRef ref)
+{
+	if (!lj_holds_nothing(search->shape, search->table, ref))
+		return false;
+	if (!search->shape->definition.options.simple &&
+		(search->emptied == LJ_NO_ROW || starts_after(search, ref, search->emptied)))
+		search->emptied = ref;
+	return true;
+}
+
 /* Takes versions in any order.  Returns whether any that starts later could matter. */
 static bool
 consider(LjRef ref, void *arg)
@@ -132,7 +146,7 @@ consider(LjRef ref, void *arg)
 	LjPoint point = {search->point.value, .arg = shape};
 	NullableDatum end;
 
-	if (lj_holds_nothing(shape, search->table, ref))
+	if (consider_empty(search, ref))
 		return true;
 	if (search->last == LJ_NO_ROW || starts_after(search, ref, search->last))
 		search->last = ref;
@@ -142,6 +156,8 @@ consider(LjRef ref, void *arg)
 			search->next = ref;
 		return false;
 	}
+	if (search->before == LJ_NO_ROW || starts_after(search, ref, search->before))
+		search->before = ref;
 	end = lj_table_cell(search->table, ref, shape->bounds.end);
 	if (!end.isnull && !search->point.isnull && is_past(&point, end.value))
 		return true;
@@ -151,14 +167,21 @@ consider(LjRef ref, void *arg)
 	return true;
 }
 
+/* Takes them from the last on, and in a gap down to the one before that. */
 static bool
-consider_last(LjRef ref, void *arg)
+consider_backward(LjRef ref, void *arg)
 {
 	Search *search = arg;
 
-	if (lj_holds_nothing(search->shape, search->table, ref))
+	if (consider_empty(search, ref))
 		return true;
-	search->last = ref;
+	if (search->last == LJ_NO_ROW || starts_after(search, ref, search->last))
+		search->last = ref;
+	if (search->holding != LJ_NO_ROW)
+		return false;
+	if (compare_start(search, ref, search->point) > 0)
+		return true;
+	search->before = ref;
 	return false;
 }
 
@@ -174,14 +197,22 @@ neighbours_of(const Search *search)
 {
 	const LjDefinition *definition = &search->shape->definition;
 	LjValues holding = copy_version(search, search->holding);
+	LjNeighbours found = {holding, copy_version(search, search->next), holding, holding};
 
 	if (search->has_overlap && definition->cleaned != NULL &&
 		!definition->options.simple &&
 		definition->options.on_duplicate == LJ_DUPLICATE_ERROR)
 		lj_report_collision(definition, holding.values, holding.nulls);
-	return (LjNeighbours){
-		holding, copy_version(search, search->next),
-		search->last == search->holding ? holding : copy_version(search, search->last)};
+	if (search->last != search->holding)
+		found.last = copy_version(search, search->last);
+	if (search->holding == LJ_NO_ROW)
+		found.nearest = search->before != LJ_NO_ROW ? copy_version(search, search->before)
+													: found.next;
+	if (search->emptied != LJ_NO_ROW && search->next == LJ_NO_ROW &&
+		(search->last == LJ_NO_ROW ||
+		 compare_start(search, search->emptied, search->point) > 0))
+		found.emptied = copy_version(search, search->emptied);
+	return found;
 }
 
 static Search
@@ -203,7 +234,7 @@ search_store(LjNamed *lookup, LjStore *store, LjValues row)
 	lj_store_visit(store, &probe, false, consider, &search);
 	probe.point = NULL;
 	if (search.next != LJ_NO_ROW || search.holding == LJ_NO_ROW)
-		lj_store_visit(store, &probe, true, consider_last, &search);
+		lj_store_visit(store, &probe, true, consider_backward, &search);
 	return neighbours_of(&search);
 }
 
@@ -371,6 +402,7 @@ lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen)
 	latest = search_source(versioner, row, GetLatestSnapshot());
 	if (!lj_are_same_rows(&lookup->shape, seen->holding, latest.holding) ||
 		!lj_are_same_rows(&lookup->shape, seen->next, latest.next) ||
-		!lj_are_same_rows(&lookup->shape, seen->last, latest.last))
+		!lj_are_same_rows(&lookup->shape, seen->last, latest.last) ||
+		!lj_are_same_rows(&lookup->shape, seen->emptied, latest.emptied))
 		lj_report_unseen_write(lookup, row);
 }

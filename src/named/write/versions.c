@@ -24,12 +24,13 @@ change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
 }
 
 static bool
-insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted)
+insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted,
+			   const void *legacy)
 {
 	LjNamed *lookup = keeper->rules->lookup;
 	LjValues present;
 
-	if (lj_write_insert(lookup, row, defaulted))
+	if (lj_write_insert(lookup, row, defaulted, legacy))
 		return true;
 	present = lj_values_create(&lookup->shape);
 	if (!lj_upsert_select(lookup, *row, &present))
@@ -39,12 +40,24 @@ insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted)
 	return false;
 }
 
+static const void *
+bequeath(LjKeeper *keeper, LjValues version)
+{
+	LjNamed *lookup = keeper->rules->lookup;
+	LjLegacy *legacy = lj_upsert_read_legacy(lookup, keeper->rules->unlisted, version);
+
+	if (legacy == NULL)
+		lj_report_unseen_write(lookup, version);
+	return legacy;
+}
+
 /* Allocates in the current memory context, and waits for any other writer of versions. */
 void
 lj_versioner_init(LjVersioner *versioner, LjNamed *lookup)
 {
-	*versioner = (LjVersioner){{&versioner->rules, lj_find_neighbours, lj_list_versions,
-								lj_check_neighbours, change_version, insert_version}};
+	*versioner =
+		(LjVersioner){{&versioner->rules, lj_find_neighbours, lj_list_versions,
+					   lj_check_neighbours, change_version, insert_version, bequeath}};
 	lj_rules_init(&versioner->rules, lookup);
 	lj_lock_versions(versioner);
 }

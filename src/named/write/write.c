@@ -362,7 +362,7 @@ put_sourced(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 			return policy == LJ_DUPLICATE_FIRST ? LJ_WROTE_NOTHING : LJ_WROTE_ANOTHER;
 		if (has_null_identity(lookup, *row) && claim_null_identity(lookup, *row))
 			continue;
-		if (lj_upsert_insert(lookup, *row, omitted, row))
+		if (lj_upsert_insert(lookup, *row, omitted, NULL, row))
 			return LJ_WROTE_NEW;
 	}
 	ereport(
@@ -410,7 +410,8 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 
 /* Adds a row whose key and start are expected to be new.  False if they are not. */
 bool
-lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
+lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
+				const LjLegacy *legacy)
 {
 	LjValues stored;
 
@@ -420,7 +421,7 @@ lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted)
 		return put_simple(lookup, row, LJ_DUPLICATE_ERROR) == LJ_WROTE_NEW;
 	}
 	stored = lj_values_create(&lookup->shape);
-	if (!lj_upsert_insert(lookup, *row, omitted, &stored))
+	if (!lj_upsert_insert(lookup, *row, omitted, legacy, &stored))
 		return false;
 	if (!has_null_identity(lookup, *row) && !same_identity(lookup, *row, stored))
 		lj_report_changed_identity(lookup);
@@ -583,7 +584,7 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (command == CMD_INSERT)
-			count += lj_write_insert(lookup, row, NULL);
+			count += lj_write_insert(lookup, row, NULL, NULL);
 		else if (command == CMD_UPDATE)
 			count += lj_write_change(lookup, row, NULL);
 		else
@@ -593,19 +594,18 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
 }
 
 /*
- * Inserts, updates or deletes many rows, each an LjValues, and returns how many it did.
+ * Inserts, updates or deletes many rows, and returns how many it did.
  * Those to be found have their NULLs in the same columns of the key and start.  What the
  * lookup holds of its source is then void, as after any statement that writes that.
  */
 uint64
-lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
-			  const Bitmapset *columns, const Bitmapset *kept_if_null)
+lj_write_rows(LjNamed *lookup, CmdType command, const LjRowSet *set)
 {
 	uint64 count;
 
 	if (lj_options(lookup)->simple)
-		return write_simple_rows(lookup, command, rows);
-	count = lj_upsert_rows(lookup, command, rows, columns, kept_if_null);
+		return write_simple_rows(lookup, command, set->rows);
+	count = lj_upsert_rows(lookup, command, set);
 	lookup->written = true;
 	lookup->write_command = lj_command_after_writes();
 	return count;

@@ -29,14 +29,14 @@ extern void lj_check_not_scanned(const LjNamed *lookup, const char *action);
  */
 extern LjWritten lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 							  bool only_if_new);
-extern bool lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted);
+extern bool lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
+							const LjLegacy *legacy);
 extern bool lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns);
 extern bool lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row,
 							const Bitmapset *columns);
 extern bool lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row);
 extern int64 lj_write_remove(LjNamed *lookup, const LjProbe *probe);
-extern uint64 lj_write_rows(LjNamed *lookup, CmdType command, const List *rows,
-							const Bitmapset *columns, const Bitmapset *kept_if_null);
+extern uint64 lj_write_rows(LjNamed *lookup, CmdType command, const LjRowSet *set);
 extern void lj_write_truncate(LjNamed *lookup);
 
 #endif
