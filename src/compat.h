@@ -345,6 +345,17 @@ lj_set_restrictinfo(CustomPath *path, List *clauses)
 	ExecutorRun(query, ForwardScanDirection, count, false)
 #endif
 
+/* Advances an Agg node's states by a row.  Since 18, that expression has no result. */
+static inline void
+lj_run_transitions(ExprState *transitions, ExprContext *econtext)
+{
+#if PG_VERSION_NUM >= 180000
+	ExecEvalExprNoReturn(transitions, econtext);
+#else
+	ExecEvalExpr(transitions, econtext, &(bool){false});
+#endif
+}
+
 /* The subplans that survive pruning by the present parameters. */
 #if PG_VERSION_NUM >= 180000
 #define lj_matching_subplans(pruning) ExecFindMatchingSubPlans(pruning, false, NULL)

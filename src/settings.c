@@ -69,8 +69,9 @@ lj_settings_init(void)
 		"\"auto\" competes on cost; any other mode is used wherever it is legal.",
 		&lj_mode, LJ_MODE_AUTO, mode_options, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	DefineCustomEnumVariable(
-		"lookupjoin.totals", "Lets remote servers add up the rows of an aggregate.",
-		"\"auto\" does so where that saves rows, and \"always\" wherever it is exact.",
+		"lookupjoin.totals",
+		"Lets remote servers and lookup joins add up the rows of an aggregate.",
+		"\"auto\" does so where that pays, and \"always\" wherever it is exact.",
 		&lj_totals_mode, LJ_TOTALS_AUTO, totals_options, PGC_USERSET, GUC_EXPLAIN, NULL,
 		NULL, NULL);
 	DefineCustomIntVariable("lookupjoin.memory_limit",

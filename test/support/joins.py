@@ -119,6 +119,7 @@ class Trace:
 
     def __init__(self, db):
         self.joins = self.batches = self.trees = self.narrowed = self.totals = 0
+        self.adders = 0
         db.connection.notices = self
 
     def append(self, notice):
@@ -127,3 +128,4 @@ class Trace:
         self.trees += "lookup join indexed ranges" in notice
         self.narrowed += "lookup request narrowed" in notice
         self.totals += "lookup totals ran" in notice
+        self.adders += "lookup join adds up" in notice

@@ -250,7 +250,7 @@ class Tester(ExitStack):
             known = error.pgcode or self._stock_crashed_as_it_does_alone()
             return "skipped" if known else f"stock failed: {error}"
         self.trace.joins = self.trace.batches = self.trace.trees = 0
-        self.trace.narrowed = self.trace.totals = 0
+        self.trace.narrowed = self.trace.totals = self.trace.adders = 0
         outcome = self._run(case, expected)
         if outcome.startswith((*PASSED, HARM)):
             return outcome
@@ -375,6 +375,7 @@ class Tester(ExitStack):
             self.counts["by range"] += self.trace.trees > 0
             self.counts["narrowed"] += self.trace.narrowed > 0
             self.counts["totalled"] += self.trace.totals > 0
+            self.counts["added up"] += self.trace.adders > 0
             self.counts["harmless"] += self._is_judged(case)
 
     def _run_case(self, schema, seed, number, shrinking=True):
