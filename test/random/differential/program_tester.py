@@ -1,10 +1,11 @@
 """The tester, for random stored programs: see programs.py."""
 
+from harm import harm
 from joins import Trace
 
 from .programs import OUTSIDE_TRANSACTION, ROLES, ProgramGenerator, ProgramSchema
 from .schema import SESSION
-from .tester import Tester
+from .tester import REFERENCE, Tester
 
 CASES_PER_SESSION = 50
 
@@ -46,6 +47,19 @@ class ProgramTester(Tester):
         return ProgramGenerator(schema, dice).case()
 
     def _answer(self, settings, statements, metered=False):
+        """The reference is metered too, which mostly saves another run of stock."""
+        if settings != REFERENCE:
+            return self._run_program(settings, statements, metered)
+        rows = self._run_program(settings + self.plan_settings, statements, True)
+        self.reference_load = self.meter.read(self.session)
+        return rows
+
+    def _harm(self, case, expected, load):
+        if load and not harm(load, self.reference_load):
+            return None
+        return super()._harm(case, expected, load)
+
+    def _run_program(self, settings, statements, metered):
         self.trace.events.clear()
         if not statements[0].startswith(OUTSIDE_TRANSACTION):
             return super()._answer(settings, statements, metered)
@@ -69,6 +83,7 @@ class ProgramTester(Tester):
     def _compare(self, case):
         """A session leaves a query alone for longer if its last transaction was short."""
         self.events = set()
+        self.plan_settings = [s for s in case.settings if not s.startswith("lookupjoin.")]
         self.cases += 1
         if self.has_committed and self.cases >= CASES_PER_SESSION:
             self.session.connection.close()

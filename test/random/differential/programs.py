@@ -153,6 +153,7 @@ PROBES = [
     "SELECT lookupjoin.has(NULL::by_code, t)",
     "SELECT lookupjoin.match_count(NULL::lines, {k})",
 ]
+FIRST_PROBE = "SELECT (lookupjoin.get(NULL::by_id, i)).v"  # no two turns have one key
 FAILING_LOOKUPS = [
     "SELECT v FROM zoned WHERE id = {k}",
     "SELECT v FROM item WHERE id = {k} AND 60 / v > 4 AND id + 0 * v = {k}",
@@ -210,7 +211,9 @@ class ProgramGenerator:
         self.writes = (
             WRITES + HARMLESS_WRITES + WRITES_BY_CTID * (not schema.is_partitioned)
         )
-        # A named lookup hears of no write that a view makes, and may keep its rows.
+        # A named lookup hears of no write that a view makes, and may keep its rows.  So
+        # beside one, it is asked only for new keys.
+        self.first_lookups = None
         if dice.one_in(3):
             self.lookups, self.failing = LOOKUPS + PROBES * 4, [
                 *self.failing,
@@ -218,6 +221,9 @@ class ProgramGenerator:
             ]
         else:
             self.writes = [*self.writes, HIDDEN_WRITE]
+            if dice.one_in(8):
+                self.first_lookups = [FIRST_PROBE]
+                self.writes += [HIDDEN_WRITE] * 8
 
     def case(self):
         drivers = [self._for_query] * 2 + [self._per_row] * 3 + [self._trigger] * 2
@@ -275,7 +281,7 @@ class ProgramGenerator:
         )()
 
     def _steps(self):
-        steps = [self._lookup()]
+        steps = [self._lookup(self.first_lookups)]
         if self.dice.one_in(4):
             steps[0] = self._caught(steps[0])
         for _ in range(self.dice.pick([0, 1, 1, 1, 2])):
