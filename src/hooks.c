@@ -47,6 +47,7 @@ static struct
 	object_access_hook_type object_access;
 	needs_fmgr_hook_type function_lookup;
 	fmgr_hook_type function_call;
+	emit_log_hook_type message;
 } next;
 
 static PlannedStmt *
@@ -157,74 +158,6 @@ check_rights(LJ_CHECK_PARAMETERS)
 	return !next.check_rights || next.check_rights(LJ_CHECK_ARGUMENTS);
 }
 
-static inline bool
-has_foreign_table(const PlannedStmt *statement)
-{
-	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
-		if (rte->relkind == RELKIND_FOREIGN_TABLE)
-			return true;
-	return false;
-}
-
-/* In a function or a loop, the executor may get a copy of the plan, which ends with it.
- */
-static pg_noinline void
-start_foreign(QueryDesc *query, int flags)
-{
-	PlannedStmt *planned = query->plannedstmt;
-	PlannedStmt *covered = lj_cover_scans(query, flags);
-
-	query->plannedstmt = covered != NULL ? covered : planned;
-	lj_own_writes_start(query, flags, next.start);
-	if (covered == NULL)
-		return;
-	query->plannedstmt = planned;
-	MemoryContextSetParent(GetMemoryChunkContext(covered), query->estate->es_query_cxt);
-}
-
-static inline void
-start_next(QueryDesc *query, int flags)
-{
-	if (has_foreign_table(query->plannedstmt))
-		start_foreign(query, flags);
-	else
-		lj_own_writes_start(query, flags, next.start);
-}
-
-static pg_noinline void
-start_any(QueryDesc *query, int flags)
-{
-	bool will_run = !(flags & EXEC_FLAG_EXPLAIN_ONLY);
-	LjFrame frame;
-
-	lj_frame_begin(&frame);
-	if (will_run)
-		lj_guard_before_start(query->plannedstmt);
-	start_next(query, flags);
-	lj_deferred_adjust(query);
-	lj_delay_remote_writes(query);
-	lj_watch_late_readers(query);
-	if (will_run && query->plannedstmt->parallelModeNeeded)
-		lj_offer_copies(query);
-	lj_frame_end(&frame, query);
-}
-
-static void
-start_executor(QueryDesc *query, int flags)
-{
-	const PlannedStmt *statement = query->plannedstmt;
-
-	if (lj_has_counted || statement->resultRelations != NIL ||
-		statement->parallelModeNeeded)
-	{
-		start_any(query, flags);
-		return;
-	}
-	start_next(query, flags);
-	lj_watch_late_readers(query);
-	lj_frame_end(&lj_first_frame, query);
-}
-
 /*
  * Most short statements only read local tables, and a loop may run millions of them. They
  * have no workers, no writes to note and no lookup to send, and skip all that.
@@ -238,9 +171,71 @@ is_local_read(const QueryDesc *query)
 		statement->parallelModeNeeded)
 		return false;
 	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
-		if (rte->rellockmode == RowExclusiveLock || rte->relkind == RELKIND_FOREIGN_TABLE)
+		if (rte->rellockmode == RowExclusiveLock ||
+			rte->relkind == RELKIND_FOREIGN_TABLE || lj_side_number(rte) != 0)
 			return false;
 	return true;
+}
+
+/* In a function or a loop, the executor may get a copy of the plan, which ends with it.
+ */
+static pg_noinline void
+start_any(QueryDesc *query, int flags)
+{
+	bool will_run = !(flags & EXEC_FLAG_EXPLAIN_ONLY);
+	PlannedStmt *planned = query->plannedstmt;
+	PlannedStmt *covered;
+	LjFrame frame;
+
+	lj_frame_begin(&frame);
+	if (will_run)
+		lj_guard_before_start(planned);
+	covered = lj_cover_scans(query, flags);
+	query->plannedstmt = covered != NULL ? covered : planned;
+	lj_own_writes_start(query, flags, next.start);
+	if (covered != NULL)
+	{
+		query->plannedstmt = planned;
+		MemoryContextSetParent(GetMemoryChunkContext(covered),
+							   query->estate->es_query_cxt);
+	}
+	lj_deferred_adjust(query);
+	lj_delay_remote_writes(query);
+	lj_watch_late_readers(query);
+	if (will_run && query->plannedstmt->parallelModeNeeded)
+		lj_offer_copies(query);
+	lj_frame_end(&frame, query);
+}
+
+static void
+start_executor(QueryDesc *query, int flags)
+{
+	if (lj_has_counted || !is_local_read(query))
+	{
+		start_any(query, flags);
+		return;
+	}
+	lj_own_writes_start(query, flags, next.start);
+	lj_frame_end(&lj_first_frame, query);
+}
+
+/* First thing in a PG_TRY, for a statement that could reach a foreign server. */
+static void
+enter(LjRunning *run, QueryDesc *query, uint64 count)
+{
+	lj_running_begin(run, query, count);
+	lj_nesting++;
+	lj_statement_enter(run);
+	lj_forget_guesses_before(query->plannedstmt);
+}
+
+/* After an error too. */
+static void
+leave(LjRunning *run)
+{
+	lj_statement_leave(run);
+	lj_nesting--;
+	lj_running_end(run);
 }
 
 /* The spool is begun first, so that it is what lj_sends_to_extension() sees. */
@@ -250,7 +245,7 @@ run_any(LJ_RUN_PARAMETERS)
 	LjWorkerLookups on_workers = lj_citus_before_run(query->plannedstmt);
 	LjSpool spool = lj_spool_begin(query, count);
 	bool is_parallel = query->plannedstmt->parallelModeNeeded;
-	LjUnderWay under_way;
+	instr_time started;
 	LjRunning run;
 	LjFrame frame;
 
@@ -258,27 +253,23 @@ run_any(LJ_RUN_PARAMETERS)
 	if (is_parallel)
 		lj_forget_workers();
 	lj_make_owed_savepoints(query->estate->es_plannedstmt);
-	lj_statement_enter(&under_way, query->estate->es_plannedstmt);
-	lj_running_begin(&run, query, count);
-	lj_nesting++;
+	INSTR_TIME_SET_CURRENT(started);
 	PG_TRY();
 	{
+		enter(&run, query, count);
 		if (is_parallel && count == 0 && !IsInParallelMode())
 			lj_nodes_before_parallel_run(query);
 		lj_own_writes_run(LJ_RUN_ARGUMENTS, next.run);
 	}
 	PG_CATCH();
 	{
-		lj_nesting--;
-		lj_running_end(&run);
-		lj_statement_leave(&under_way);
+		leave(&run);
 		lj_citus_explain_error(&on_workers);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	lj_nesting--;
-	lj_running_end(&run);
-	lj_statement_leave(&under_way);
+	leave(&run);
+	lj_note_run_time(query->estate->es_plannedstmt, started);
 	if (is_parallel)
 		lj_collect_workers();
 	lj_frame_end(&frame, query);
@@ -315,27 +306,38 @@ run_executor(LJ_RUN_PARAMETERS)
 	lj_frame_end(&frame, query);
 }
 
-/* Without a WITH query that writes, only the AFTER triggers are left. */
-static pg_noinline void
-finish_writes(QueryDesc *query)
+static void
+finish_with_query(QueryDesc *query)
 {
-	bool goes_on = query->plannedstmt->hasModifyingCTE;
-	LjUnderWay under_way;
-	LjFrame frame;
+	LjRunning run;
 
-	lj_frame_begin(&frame);
-	if (goes_on)
-		lj_statement_enter(&under_way, query->plannedstmt);
-	lj_nesting++;
 	PG_TRY();
 	{
+		enter(&run, query, 0);
 		next.finish(query);
 	}
 	PG_FINALLY();
 	{
+		leave(&run);
+	}
+	PG_END_TRY();
+}
+
+/* Without a WITH query that writes, only the AFTER triggers are left. */
+static pg_noinline void
+finish_writes(QueryDesc *query)
+{
+	LjFrame frame;
+
+	lj_frame_begin(&frame);
+	lj_nesting++;
+	PG_TRY();
+	{
+		(query->plannedstmt->hasModifyingCTE ? finish_with_query : next.finish)(query);
+	}
+	PG_FINALLY();
+	{
 		lj_nesting--;
-		if (goes_on)
-			lj_statement_leave(&under_way);
 	}
 	PG_END_TRY();
 	lj_frame_end(&frame, query);
@@ -368,24 +370,46 @@ end_executor(QueryDesc *query)
 	lj_end_executor(query, next.end);
 }
 
+/* A command that may reach a foreign server counts as a running query with no plan. */
 static void
-count_utility(LJ_UTILITY_PARAMETERS)
+run_as_query(LJ_UTILITY_PARAMETERS)
 {
-	uint64 id = statement->queryId;
-	LjUnderWay under_way;
-	LjFrame frame;
+	PlannedStmt command = *statement;
+	EState estate = {.es_plannedstmt = &command};
+	QueryDesc query = {CMD_UTILITY, &command, .dest = None_Receiver, .estate = &estate};
+	LjRunning run;
 
-	lj_frame_begin(&frame);
-	lj_statement_enter(&under_way, statement);
-	lj_nesting++;
+	command.relationOids = lj_targets_of_utility(statement->utilityStmt);
 	PG_TRY();
 	{
+		enter(&run, &query, 0);
 		next.utility(LJ_UTILITY_ARGUMENTS);
 	}
 	PG_FINALLY();
 	{
+		leave(&run);
+	}
+	PG_END_TRY();
+}
+
+static void
+count_utility(LJ_UTILITY_PARAMETERS)
+{
+	Node *command = statement->utilityStmt;
+	bool is_query = (IsA(command, CopyStmt) && ((CopyStmt *) command)->is_from) ||
+					IsA(command, TruncateStmt) || IsA(command, VacuumStmt);
+	uint64 id = statement->queryId;
+	LjFrame frame;
+
+	lj_frame_begin(&frame);
+	lj_nesting++;
+	PG_TRY();
+	{
+		(is_query ? run_as_query : next.utility)(LJ_UTILITY_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
 		lj_nesting--;
-		lj_statement_leave(&under_way);
 	}
 	PG_END_TRY();
 	lj_end_utility(&frame, id);
@@ -442,6 +466,14 @@ call_function(FmgrHookEventType event, FmgrInfo *function, Datum *private)
 		next.function_call(event, function, private);
 }
 
+static void
+log_message(ErrorData *message)
+{
+	lj_hold_notice(message);
+	if (next.message && message->output_to_server)
+		next.message(message);
+}
+
 #define INSTALL(hook, ours, field, standard)                                             \
 	(next.field = (hook) ? (hook) : (standard), (hook) = (ours))
 
@@ -464,4 +496,5 @@ lj_install_hooks(void)
 	INSTALL(object_access_hook, access_object, object_access, NULL);
 	INSTALL(needs_fmgr_hook, look_up_function, function_lookup, NULL);
 	INSTALL(fmgr_hook, call_function, function_call, NULL);
+	INSTALL(emit_log_hook, log_message, message, NULL);
 }

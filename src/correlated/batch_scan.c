@@ -166,7 +166,7 @@ prepare(Batch *node)
 
 	lj_lookup_start_cache(&node->lookup,
 						  lj_cache_create(&node->memory, lj_batch_cache_key(),
-										  lj_batch_layout(node->query.scan),
+										  lj_batch_layout(node->query.scan, false),
 										  &node->report.stats),
 						  false);
 	lj_guard_watch((LjGuarded){estate, node->owner, exposure, preserve, node});

@@ -24,6 +24,9 @@
 /* Time tells of a bad remote plan, but only if it is more than a hiccup. */
 #define SPARE_SECONDS 0.5
 
+/* A batch of guesses is given up after this, and twice the time of its keys' requests. */
+#define LEAST_PATIENCE_SECONDS 0.25
+
 void
 lj_credit_init(LjCredit *credit, int peers)
 {
@@ -151,4 +154,15 @@ lj_credit_rows(const LjCredit *credit, int keys)
 {
 	Assert(credit->balance >= BATCH_PRICE + LJ_LISTED_KEY_PRICE * (double) keys);
 	return (uint64) (credit->balance - BATCH_PRICE - LJ_LISTED_KEY_PRICE * (double) keys);
+}
+
+/* The milliseconds that a batch of so many guessed keys may take. */
+int
+lj_credit_patience(const LjCredit *credit, int keys)
+{
+	double seconds = LEAST_PATIENCE_SECONDS + 2 * keys * credit->alone_seconds;
+
+	if (credit->most_seconds > 0)
+		seconds = Min(seconds, credit->most_seconds);
+	return (int) Min(1000 * seconds + 0.5, PG_INT32_MAX);
 }

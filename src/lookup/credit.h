@@ -44,5 +44,6 @@ extern void lj_credit_pause(LjCredit *credit);
 extern int lj_credit_keys(LjCredit *credit);
 extern int lj_credit_covers(const LjCredit *credit, double price);
 extern uint64 lj_credit_rows(const LjCredit *credit, int keys);
+extern int lj_credit_patience(const LjCredit *credit, int keys);
 
 #endif

@@ -29,11 +29,15 @@
 #include "pgfdw/batch_row.h"
 #include "pgfdw/compose.h"
 #include "pgfdw/connection.h"
+#include "pgfdw/keyed_query.h"
 #include "pgfdw/pgfdw.h"
 #include "source/filter/text_list.h"
 #include "source/wrapper.h"
 
 #define BATCH_NAME "lookupjoin_batch" /* of the savepoint, and of the cursor */
+#define BEGIN_BATCH "SAVEPOINT " BATCH_NAME
+#define END_BATCH "RELEASE SAVEPOINT " BATCH_NAME
+#define UNDO_BATCH "ROLLBACK TO SAVEPOINT " BATCH_NAME "; " END_BATCH
 
 /* To scan this many rows takes no longer than a request. */
 #define SMALL_TABLE_ROWS 5000
@@ -139,7 +143,9 @@ plan_run(Run *run)
 {
 	const LjBatchQuery *query = run->query;
 	const List *columns = query->scan->scan.plan.targetlist;
-	LjWidths widths = {list_length(columns), .narrow_bytes = query->narrow_bytes};
+	const char *sql = lj_remote_sql_of(query->scan);
+	LjWidths widths = {list_length(columns) + query->shows_ties,
+					   .narrow_bytes = query->narrow_bytes};
 	Size bytes = sizeof(int32);
 
 	foreach_ptr(TargetEntry, entry, columns)
@@ -155,9 +161,8 @@ plan_run(Run *run)
 		if (exprType(column) == BPCHAROID)
 			widths.padded = lappend_int(widths.padded, foreach_current_index(entry) + 1);
 	}
-	run->row_bytes =
-		lj_fetched_row_bytes(bytes + (widths.measured != NIL ? query->narrow_bytes : 0),
-							 1 + list_length(columns));
+	run->row_bytes = lj_fetched_row_bytes(
+		bytes + (widths.measured != NIL ? query->narrow_bytes : 0), 1 + widths.ncolumns);
 	run->fetch_size = (int) Min(query->buffer_limit / run->row_bytes, LJ_MAX_FETCH_SIZE);
 	if (run->fetch_size <= lj_fetch_size_of(query->scan) ||
 		lj_table_option(query->relid, "fetch_size") != NULL)
@@ -165,42 +170,54 @@ plan_run(Run *run)
 		run->fetch_size = lj_fetch_size_of(query->scan);
 		widths.measured = NIL;
 	}
-	run->sql = lj_sql_for_each_key(lj_remote_sql_of(query->scan), query->params, widths,
-								   query->rows_per_key, run->most_rows);
+	run->sql =
+		lj_sql_for_each_key(query->shows_ties ? lj_sql_showing_ties(sql) : sql,
+							query->params, widths, query->rows_per_key, run->most_rows);
 	run->params = print_keys(query, run->keys, run->nkeys);
 }
 
 /*
  * Is an error about the statement or its connection, and not about the batch?  A cancel
- * is the batch's own if it comes from a server that has a statement_timeout.
+ * is the batch's own if it runs under a remote statement_timeout.
  */
 static bool
 ends_statement(const Run *run)
 {
 	return lj_pq.transactionStatus(run->query->connection->conn) != PQTRANS_INERROR ||
 		   (lj_connection_error_code(run->answer) == ERRCODE_QUERY_CANCELED &&
-			!run->query->has_timeout);
+			!run->query->has_timeout && run->query->limits == NULL);
 }
 
-static void
-send_and_wait(Run *run, const char *sql, int nparams)
+/* Returns whether all of these commands have succeeded. */
+static bool
+try_script(Run *run, const char *sql, ExecStatusType expected)
 {
-	lj_connection_send(run->query->connection, sql, nparams, run->params);
+	lj_connection_send_script(run->query->connection, sql);
 	lj_connection_receive(run->query->connection, &run->answer);
+	return lj_pq.resultStatus(run->answer) == expected;
 }
 
 static void
 command(Run *run, const char *sql)
 {
-	send_and_wait(run, sql, 0);
+	try_script(run, sql, PGRES_COMMAND_OK);
 	lj_connection_check(run->query->connection, run->answer, PGRES_COMMAND_OK, sql);
+}
+
+/* The batch's own timeout may hit the first try, but is gone after that. */
+static void
+undo(Run *run)
+{
+	if (!try_script(run, UNDO_BATCH, PGRES_COMMAND_OK))
+		command(run, UNDO_BATCH);
 }
 
 /* For a command that runs the batch's query.  Returns whether it has succeeded. */
 static bool
 try_command(Run *run, const char *sql, int nparams, ExecStatusType expected)
 {
-	send_and_wait(run, sql, nparams);
+	lj_connection_send(run->query->connection, sql, nparams, run->params);
+	lj_connection_receive(run->query->connection, &run->answer);
 	if (lj_pq.resultStatus(run->answer) == expected)
 		return true;
 	if (ends_statement(run))
@@ -218,6 +235,7 @@ take_row(Run *run, int row)
 {
 	int signed_place = pg_strtoint32(lj_pq.getvalue(run->answer, row, 0));
 	int place = abs(signed_place) - 1;
+	int count = list_length(run->query->scan->scan.plan.targetlist);
 	MemoryContext old;
 
 	if (place < run->place || place >= run->nkeys)
@@ -233,6 +251,8 @@ take_row(Run *run, int row)
 	lj_batch_row_take(run->query->state, run->answer, row, run->values, run->nulls);
 	MemoryContextSwitchTo(old);
 	run->values[0] = run->keys[place];
+	run->nulls[1 + 2 * count] =
+		!run->query->shows_ties || lj_pq.getisnull(run->answer, row, 1 + count);
 	return run->consume(run->arg, place, run->values, run->nulls);
 }
 
@@ -271,7 +291,8 @@ read_rows(Run *run)
 		if (!try_command(run, fetch, 0, PGRES_TUPLES_OK))
 			return;
 	} while (take_rows(run));
-	command(run, "CLOSE " BATCH_NAME);
+	if (run->query->limits == NULL)
+		command(run, "CLOSE " BATCH_NAME);
 }
 
 /*
@@ -285,7 +306,7 @@ int
 lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 most_rows,
 				   LjPlacedConsumer consume, void *arg)
 {
-	int ncolumns = 1 + 2 * list_length(query->scan->scan.plan.targetlist);
+	int ncolumns = 2 + 2 * list_length(query->scan->scan.plan.targetlist);
 	Run *run = palloc(sizeof(Run));
 
 	Assert(lj_connection_is_free(query->connection));
@@ -296,7 +317,7 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 				 most_rows,
 				 consume,
 				 arg,
-				 .values = palloc(ncolumns * sizeof(Datum)),
+				 .values = palloc0(ncolumns * sizeof(Datum)),
 				 .nulls = palloc0(ncolumns),
 				 .row_context = AllocSetContextCreate(
 					 CurrentMemoryContext, "lookupjoin row", ALLOCSET_SMALL_SIZES)};
@@ -304,11 +325,12 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 	plan_run(run);
 	PG_TRY();
 	{
-		command(run, "SAVEPOINT " BATCH_NAME);
+		command(run, psprintf(BEGIN_BATCH "; %s", query->limits ? query->limits : ""));
 		read_rows(run);
-		if (query->failed)
-			command(run, "ROLLBACK TO SAVEPOINT " BATCH_NAME);
-		command(run, "RELEASE SAVEPOINT " BATCH_NAME);
+		if (query->failed || query->limits != NULL)
+			undo(run);
+		else
+			command(run, END_BATCH);
 	}
 	PG_FINALLY();
 	{
@@ -320,4 +342,32 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 		Max(query->buffer_peak,
 			Min(Min(query->rows, run->fetch_size) * run->row_bytes, query->buffer_limit));
 	return run->cut || query->failed || query->rows >= most_rows ? run->place : nkeys;
+}
+
+/*
+ * Asks a question of our own, with the connection as for a batch.  Returns whether it has
+ * a row, which it has not if it fails.
+ */
+bool
+lj_batch_server_affirms(const LjBatchQuery *query, const char *sql)
+{
+	Run *run = palloc0(sizeof(Run));
+	volatile bool has_row = false;
+
+	Assert(query->connection->depth == GetCurrentTransactionNestLevel());
+	run->query = unconstify(LjBatchQuery *, query);
+	PG_TRY();
+	{
+		has_row = try_script(run, psprintf(BEGIN_BATCH "; %s", sql), PGRES_TUPLES_OK) &&
+				  lj_pq.ntuples(run->answer) > 0;
+		if (lj_pq.transactionStatus(query->connection->conn) == PQTRANS_UNKNOWN)
+			lj_connection_check(query->connection, run->answer, PGRES_TUPLES_OK, sql);
+		command(run, has_row ? END_BATCH : UNDO_BATCH);
+	}
+	PG_FINALLY();
+	{
+		lj_pq.clear(run->answer);
+	}
+	PG_END_TRY();
+	return has_row;
 }

@@ -20,6 +20,9 @@ typedef struct LjBatchQuery
 	int64 rows_per_key; /* no more are wanted; 0 for all */
 	Size buffer_limit;
 	bool has_timeout; /* has its server a statement_timeout? */
+	bool shows_ties;  /* is the server to find out which rows have one? */
+	const char
+		*limits; /* SET LOCAL commands for one run, which then keeps no lock; or NULL */
 	struct LjConnection *connection;
 
 	TupleDesc params;
@@ -35,6 +38,7 @@ extern Datum lj_batch_key_value(const LjBatchQuery *query, Datum key, int param,
 								bool *isnull);
 extern bool lj_batch_may_lose_index(const LjBatchQuery *query,
 									const LjRemoteTable *table);
+extern bool lj_batch_server_affirms(const LjBatchQuery *query, const char *sql);
 extern int lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys,
 							  uint64 most_rows, LjPlacedConsumer consume, void *arg);
 

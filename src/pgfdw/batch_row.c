@@ -8,6 +8,8 @@
  *
  * A row has its key, then a value for each column of the scan, then a text for each. With
  * both, the value is only good enough to guess the keys of a subquery further in.
+ *
+ * A row may end with a column that is not NULL if the row has a tie: see keyed_query.c.
  */
 #include "postgres.h"
 
@@ -19,11 +21,11 @@
 #include "pgfdw/result.h"
 
 LjLayout *
-lj_batch_layout(const ForeignScan *scan)
+lj_batch_layout(const ForeignScan *scan, bool shows_ties)
 {
 	const List *columns = scan->scan.plan.targetlist;
 	int count = list_length(columns);
-	Oid *types = palloc((1 + 2 * count) * sizeof(Oid));
+	Oid *types = palloc((2 + 2 * count) * sizeof(Oid));
 
 	types[0] = BYTEAOID;
 	for (int i = 0; i < count; i++)
@@ -31,7 +33,8 @@ lj_batch_layout(const ForeignScan *scan)
 		types[1 + i] = exprType((Node *) list_nth_node(TargetEntry, columns, i)->expr);
 		types[1 + count + i] = TEXTOID;
 	}
-	return lj_layout_create(1 + 2 * count, types);
+	types[1 + 2 * count] = BOOLOID;
+	return lj_layout_create(1 + 2 * count + shows_ties, types);
 }
 
 /* Does a type, without a modifier, read whatever any server prints for the other? */

@@ -43,12 +43,13 @@ static bool
 take_rows(LjBatchQuery *query, const PGresult *rows, Datum key, LjPlacedConsumer consume,
 		  void *arg)
 {
-	int ncolumns = 1 + 2 * list_length(query->scan->scan.plan.targetlist);
+	int ncolumns = 2 + 2 * list_length(query->scan->scan.plan.targetlist);
 	Datum *values = palloc(ncolumns * sizeof(Datum));
 	bool *nulls = palloc0(ncolumns);
 
 	query->rows = lj_pq.ntuples(rows);
 	values[0] = key;
+	nulls[ncolumns - 1] = true; /* no tie is in doubt: these are the scan's own rows */
 	for (int row = 0; row < query->rows; row++)
 	{
 		lj_batch_row_take(query->state, rows, row, values, nulls);
@@ -90,51 +91,26 @@ lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls, Datu
 	return is_whole;
 }
 
-/* For a command with one parameter at most.  Returns its first value, if it has rows. */
-static char *
-run_command(const LjConnection *connection, const char *sql, const char *param,
-			ExecStatusType expected)
+/* Until the remote transaction or savepoint ends.  With 0, the session's own is back. */
+void
+lj_set_remote_timeout(const LjConnection *connection, int milliseconds)
 {
+	const char *sql =
+		psprintf("SET LOCAL statement_timeout TO %s",
+				 milliseconds > 0 ? psprintf("%d", milliseconds) : "DEFAULT");
 	PGresult **answer = palloc0(sizeof(PGresult *));
-	char *volatile value = NULL;
 
-	lj_connection_send(connection, sql, param != NULL, &param);
+	lj_connection_send(connection, sql, 0, NULL);
 	PG_TRY();
 	{
 		lj_connection_receive(connection, answer);
-		lj_connection_check(connection, *answer, expected, sql);
-		if (expected == PGRES_TUPLES_OK)
-			value = pstrdup(lj_pq.getvalue(*answer, 0, 0));
+		lj_connection_check(connection, *answer, PGRES_COMMAND_OK, sql);
 	}
 	PG_FINALLY();
 	{
 		lj_pq.clear(*answer);
 	}
 	PG_END_TRY();
-	return value;
-}
-
-/*
- * Sends an empty command, which restarts a server's idle_in_transaction_session_timeout.
- */
-void
-lj_keep_alive(const LjBatchQuery *query)
-{
-	const LjConnection *connection = query->connection;
-
-	if (connection != NULL && connection->conn != NULL &&
-		lj_connection_is_free(connection))
-		run_command(connection, "", NULL, PGRES_EMPTY_QUERY);
-}
-
-/* Until the remote transaction or savepoint ends.  Returns the timeout that there was. */
-char *
-lj_set_lock_timeout(const LjBatchQuery *query, const char *timeout)
-{
-	return run_command(
-		query->connection,
-		"SELECT current_setting('lock_timeout'), set_config('lock_timeout', $1, true)",
-		timeout, PGRES_TUPLES_OK);
 }
 
 /*

@@ -14,6 +14,7 @@
 
 #include "access/table.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_collate.h"
@@ -421,4 +422,76 @@ lj_sql_for_values(const char *sql, const List *columns)
 	appendStringInfoString(
 		&result, text_of((Span){find_words(all, " FROM "), find_words(all, " WHERE ")}));
 	return result.data;
+}
+
+/* Where a query's LIMIT or OFFSET begins, or else its end. */
+static const char *
+find_limit(Span all)
+{
+	return Min(find_words(all, " LIMIT "), find_words(all, " OFFSET "));
+}
+
+bool
+lj_sql_has_limit(const char *sql)
+{
+	return *find_limit((Span){sql, sql + strlen(sql)}) != '\0';
+}
+
+/*
+ * Adds a column that is NULL unless a row has a "tie": another that the ORDER BY, if
+ * there is any, lets come in its place.  The other one may be beyond the LIMIT.
+ */
+char *
+lj_sql_showing_ties(const char *sql)
+{
+	Span all = {sql, sql + strlen(sql)};
+	const char *from = find_words(all, " FROM ");
+	const char *limit = find_limit(all);
+	const char *order = find_words((Span){from, limit}, " ORDER BY ");
+
+	return psprintf(
+		"%s, nth_value(true, 2) OVER (%s RANGE BETWEEN CURRENT ROW AND CURRENT ROW)%s",
+		text_of((Span){sql, from}), text_of((Span){order, limit}), from);
+}
+
+static const char *
+option_or(Oid relid, const char *name, const char *otherwise)
+{
+	DefElem *option = lj_table_option(relid, name);
+
+	return option != NULL ? defGetString(option) : otherwise;
+}
+
+/*
+ * A query that has a row if a keyed one may still be run, and nobody has changed its
+ * tables since the remote snapshot.  It locks them, but none of their partitions.
+ *
+ * A server checks the rights to a subquery that it never plans.  It resolves a name by
+ * the latest catalog, but reads pg_class by the snapshot, where a row that has been
+ * replaced has a recent xmax.
+ */
+char *
+lj_sql_for_check(const char *sql, const List *relids)
+{
+	StringInfoData check;
+
+	initStringInfo(&check);
+	appendStringInfoString(&check, "SELECT WHERE NOT EXISTS (SELECT FROM (SELECT FROM (");
+	for (const char *token = sql, *next; *token != '\0'; token = next)
+	{
+		next = lj_sql_next_token(token);
+		appendStringInfoString(&check,
+							   *token == '$' ? "NULL" : text_of((Span){token, next}));
+	}
+	appendStringInfoString(&check, ") r OFFSET 0) r WHERE false)");
+	foreach_oid(relid, relids)
+		appendStringInfo(
+			&check,
+			" AND EXISTS (SELECT FROM pg_class WHERE oid = %s::regclass AND age(xmax) > "
+			"age((txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296)::text::xid))",
+			quote_literal_cstr(quote_qualified_identifier(
+				option_or(relid, "schema_name",
+						  get_namespace_name(get_rel_namespace(relid))),
+				option_or(relid, "table_name", get_rel_name(relid)))));
+	return check.data;
 }

@@ -33,12 +33,15 @@ extern ForeignScan *lj_scan_by_keys(const ForeignScan *scan, Oid relid,
 									LjKeyedQuery query);
 extern AttrNumber lj_column_written_as(Oid relid, const char *text);
 extern char *lj_sql_for_values(const char *sql, const List *columns);
+extern bool lj_sql_has_limit(const char *sql);
+extern char *lj_sql_showing_ties(const char *sql);
+extern char *lj_sql_for_check(const char *sql, const List *relids);
 
 /* first_fetch.c */
 extern bool lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls,
 						   Datum key, LjPlacedConsumer consume, void *arg);
-extern void lj_keep_alive(const LjBatchQuery *query);
-extern char *lj_set_lock_timeout(const LjBatchQuery *query, const char *timeout);
+extern void lj_set_remote_timeout(const struct LjConnection *connection,
+								  int milliseconds);
 extern ForeignScanState *lj_make_idle_scan(ForeignScan *scan, EState *estate,
 										   TupleDesc desc);
 extern bool lj_scan_has_asked(const ForeignScanState *scan, Oid user);

@@ -597,3 +597,218 @@ def test_a_policy_is_not_tested_for_a_functions_owner(client):
         CREATE POLICY shown ON orders USING (i <= 50 OR current_user <> 'guest');
         SET LOCAL ROLE guest;"""
     assert client.check(policy + loop("x := as_owner(a);")).rows <= 55
+
+
+# A request for one key goes by the index, which has another order than the table.
+SKEWED = """CREATE TABLE remote.skewed AS SELECT n, n % 3 AS tie, n * 7919 % 997 AS z,
+        CASE WHEN n <= 1000 THEN n % 200 ELSE 0 END AS k FROM generate_series(1, 20000) n;
+    CREATE INDEX ON remote.skewed (k, z); ANALYZE remote.skewed;
+    CREATE FOREIGN TABLE plain.skewed (n int, tie int, z int, k int) SERVER plain
+        OPTIONS (schema_name 'remote')"""
+
+
+@pytest.fixture(scope="module")
+def skewed(procedures_server):
+    with procedures_server.connect() as admin:
+        admin.run(SKEWED)
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "SELECT n INTO x FROM skewed WHERE k = i;",
+        "SELECT n INTO x FROM skewed WHERE k = i LIMIT 1;",
+        "SELECT n INTO x FROM skewed WHERE k = i LIMIT 1 OFFSET 2;",
+        "SELECT n INTO x FROM skewed WHERE k = i ORDER BY tie LIMIT 1;",
+        "SELECT n INTO x FROM skewed WHERE k = i ORDER BY greatest(tie, 0);",
+        "SELECT n INTO x FROM skewed WHERE k = i AND greatest(n, 0) > 200;",
+        "SELECT sum(n) INTO x FROM (SELECT n FROM skewed WHERE k = i LIMIT 2) s;",
+        "SELECT (array_agg(n))[1] INTO x FROM skewed WHERE k = i;",
+        "SELECT (array_agg(greatest(n, 0)))[1] INTO x FROM skewed WHERE k = i;",
+        "FOR x IN SELECT n FROM skewed WHERE k = i LOOP EXIT; END LOOP;",
+    ],
+)
+def test_the_first_of_several_rows_is_the_one_that_stock_gets(client, skewed, lookup):
+    load = client.check(loop(f"i := 1 + n0 % 150; {lookup}", "FOR n0 IN 1..450"))
+    assert load.requests < 200, load
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "SELECT n INTO x FROM skewed WHERE k = i ORDER BY n LIMIT 1;",
+        "SELECT n INTO x FROM skewed WHERE k = i ORDER BY greatest(tie, 0), n LIMIT 1;",
+        "SELECT sum(greatest(n, 0)) INTO x FROM skewed WHERE k = i;",
+        "x := EXISTS (SELECT FROM skewed WHERE k = i AND greatest(n, 0) > 900);",
+        "FOR x IN SELECT n FROM skewed WHERE k = i ORDER BY n LOOP EXIT; END LOOP;",
+    ],
+)
+def test_several_rows_are_batched_if_their_order_cannot_differ(client, skewed, lookup):
+    client.db.set({"lookupjoin.totals": "off"})
+    load = client.check(loop(lookup, "FOR i IN 1..199"))
+    assert load.requests <= FEW_REQUESTS, load
+
+
+SHIFTING = """DROP SCHEMA IF EXISTS shifting CASCADE; CREATE SCHEMA shifting;
+    SET LOCAL search_path = shifting;
+    CREATE TABLE r (id int, v int) {};
+    CREATE TABLE late AS SELECT n AS id, n AS v FROM generate_series(30, 99) n;
+    INSERT INTO r SELECT n, n FROM generate_series(1, 29) n;
+    CREATE FOREIGN TABLE f (id int, v int) SERVER plain OPTIONS (table_name 'r');
+    ALTER FOREIGN TABLE f OPTIONS (schema_name 'shifting');
+    GRANT USAGE ON SCHEMA shifting TO guest; GRANT SELECT ON r, late, f TO guest"""
+PARTED = "PARTITION BY RANGE (id); CREATE TABLE early PARTITION OF r"
+PARTED += " FOR VALUES FROM (0) TO (30)"
+SUM = """DO $$ DECLARE total int := 0; BEGIN FOR i IN 1..60 LOOP
+        total := total + coalesce((SELECT v FROM shifting.f WHERE id = i), 0); END LOOP;
+    PERFORM set_config('app.seen', total::text, false); END $$; SHOW app.seen"""
+ALL_OF_IT = str(sum(range(61)))
+
+
+@pytest.mark.parametrize(
+    "kind, command",
+    [
+        (PARTED, "ALTER TABLE r ATTACH PARTITION late FOR VALUES FROM (30) TO (100)"),
+        ("", "ALTER TABLE late INHERIT r"),
+    ],
+    ids=["attach", "inherit"],
+)
+def test_a_part_that_another_session_adds_is_seen(client, kind, command):
+    other = client.meter.admin
+    other.run(SHIFTING.format(kind))
+    client.db.run("BEGIN")
+    assert client.db.value(SUM) == str(sum(range(30)))
+    other.run(f"SET LOCAL search_path = shifting; {command}")
+    assert client.db.value(SUM) == ALL_OF_IT
+
+
+def test_a_right_that_another_session_revokes_is_lost(client):
+    client.meter.admin.run(SHIFTING.format(""))
+    client.db.run(f"BEGIN; SET LOCAL ROLE guest; {SUM}")
+    client.meter.admin.run("REVOKE SELECT ON shifting.r FROM guest")
+    with pytest.raises(psycopg2.errors.InsufficientPrivilege):
+        client.db.run(SUM)
+
+
+def test_a_revoke_is_met_within_one_statement(client):
+    """The right comes through a role, so that the table's own entry stays as it is."""
+    client.meter.admin.run(
+        f"""{SHIFTING.format("")}; REVOKE SELECT ON r FROM guest;
+        CREATE ROLE reader ROLE guest; GRANT SELECT ON r TO reader"""
+    )
+    info = client.db.connection.info
+    other = f"host={info.host} port={info.port} dbname={info.dbname} user={info.user}"
+    steps = f"""IF i = 40 THEN RESET ROLE;
+            PERFORM dblink_exec('{other}', 'REVOKE reader FROM guest');
+            SET LOCAL ROLE guest; PERFORM pg_sleep(0.25); END IF;
+        {caught("SELECT v INTO x FROM shifting.f WHERE id = 1;")}"""
+    client.db.run(block(steps, "FOR i IN 1..50", "SET LOCAL ROLE guest;"))
+    assert client.db.value("SHOW app.seen") == " 1" * 39 + " 42501" * 11
+
+
+def test_a_table_may_be_replaced_once_a_rollback_has_unlocked_it(client):
+    other = client.meter.admin
+    other.run(SHIFTING.format(""))
+    client.db.run(f"BEGIN; SELECT code_of(1); SAVEPOINT s; {SUM}; ROLLBACK TO s")
+    other.run(
+        """SET LOCAL search_path = shifting; ALTER TABLE r RENAME TO old;
+        CREATE SEQUENCE s;
+        CREATE VIEW r AS SELECT id, nextval('s')::int AS v FROM remote.item"""
+    )
+    assert client.db.value(SUM) == ALL_OF_IT
+    assert client.db.value(SUM) == str(sum(range(61, 121)))
+
+
+def test_a_refused_catalog_query_is_no_error(client):
+    function = "EXECUTE ON FUNCTION unnest(anyarray)"
+    client.meter.admin.run(f"REVOKE {function} FROM PUBLIC")
+    try:
+        client.check(f"SET LOCAL ROLE guest; {loop(BY_KEY, 'FOR a IN 1..200')}")
+    finally:
+        client.meter.admin.run(f"GRANT {function} TO PUBLIC")
+
+
+@pytest.mark.parametrize("level", ["INFO", "NOTICE", "WARNING"])
+@pytest.mark.parametrize("turns, expected", [(76, 0), (120, 1)])
+def test_only_a_key_that_is_reached_raises_its_notice(client, level, turns, expected):
+    client.db.run(
+        f"""BEGIN; CREATE FUNCTION loud(ids int[]) RETURNS TABLE (id int)
+            STABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF 77 = ANY (ids) THEN RAISE {level} 'no 77'; END IF;
+            RETURN QUERY SELECT unnest(ids); END $$;
+        SELECT lookupjoin.create_lookup('l', key => 'id', batched => true,
+                                        query => 'SELECT * FROM loud($1)')"""
+    )
+    client.db.connection.notices = notices = []
+    client.db.run(block("x := lookupjoin.has(NULL::l, i);", f"FOR i IN 1..{turns}"))
+    assert client.db.value("SHOW app.seen") == " true" * turns
+    assert len(notices) == expected
+    requests = "SELECT requests FROM lookupjoin.stats WHERE lookup::text = 'l'"
+    assert client.db.value(requests) < turns
+
+
+def test_a_heavy_key_that_is_never_reached_is_given_up(client):
+    """For key 101, each of these would take minutes."""
+    costly = "factorial(id / 101 * 9000 + n % 2) > 0"
+    client.meter.admin.run(
+        f"""CREATE TABLE remote.heavy AS SELECT least(n, 101) AS id, n
+            FROM generate_series(1, 100000) n;
+        CREATE INDEX ON remote.heavy (id); ANALYZE remote.heavy;
+        CREATE FOREIGN TABLE plain.heavy (id int, n int) SERVER plain
+            OPTIONS (schema_name 'remote');
+        SELECT lookupjoin.create_lookup('heavy_ids', key => 'id', mode => 'cached',
+            query => 'SELECT id FROM plain.heavy WHERE {costly}')"""
+    )
+    for lookup in (
+        f"SELECT count(*) INTO x FROM heavy WHERE id = i AND {costly};",
+        "x := lookupjoin.has(NULL::heavy_ids, i)::int;",
+    ):
+        client.db.run(block(lookup, "FOR i IN 1..100"))
+        assert client.db.value("SHOW app.seen") == " 1" * 100
+
+
+def test_a_batch_leaves_no_timeout_behind(client):
+    client.meter.admin.run(
+        """CREATE VIEW remote.timeouts AS SELECT current_setting('lock_timeout') AS a,
+            current_setting('statement_timeout') AS b;
+        CREATE FOREIGN TABLE plain.timeouts (a text, b text) SERVER plain
+            OPTIONS (schema_name 'remote')"""
+    )
+    steps = block(f"{BY_KEY} x := lookupjoin.get(NULL::by_id, a);")
+    assert client.db.run(f"{steps}; TABLE timeouts") == [("0", "0")]
+
+
+@pytest.mark.parametrize(
+    "value", ["repeat('x', CASE o.i WHEN 100 THEN 100000000 ELSE 1 END)", "doc || 'x'"]
+)
+def test_a_look_ahead_computes_no_large_value(procedures_server, value):
+    peak = r"SELECT substring(pg_read_file('/proc/self/status'), 'VmHWM:\s*(\d+)')::int"
+    with procedures_server.connect() as admin:
+        admin.run(
+            """CREATE TABLE IF NOT EXISTS documents AS SELECT i, a,
+            repeat('x', CASE i WHEN 100 THEN 50000000 ELSE 1 END) AS doc FROM orders"""
+        )
+    with procedures_server.connect() as db:
+        db.run("SET lookupjoin.memory_limit = '1MB'; SET search_path = plain, public")
+        db.run("SET client_min_messages = debug2; SELECT code_of(1)")
+        before = db.value(peak)
+        db.connection.notices = notices = []
+        head = f"FOR i, a, x IN SELECT o.i, o.a, {value} FROM documents o"
+        db.run(block(f"{BY_KEY} EXIT WHEN i = 45;", head))
+        assert any("keys were guessed" in notice for notice in notices)
+        assert db.value(peak) - before < 20000 or sanitized(db)
+
+
+def test_a_new_key_of_a_lookup_shows_the_write_of_a_view(client):
+    lookup = """SELECT lookupjoin.create_lookup('l', key => 'id', source => 'kind',
+                                                mode => 'cached');"""
+    steps = """IF i % 20 = 0 THEN PERFORM id FROM bumped; END IF;
+        x := (lookupjoin.get(NULL::l, i)).name || (lookupjoin.get(NULL::l, 1)).name;"""
+    assert client.check(lookup + loop(steps, "FOR i IN 1..49")).requests < 45
+
+
+def test_a_repeated_probe_pays_for_no_guess(client):
+    probe = "x := lookupjoin.has(NULL::by_id, a);"
+    client.check(
+        loop(probe + caught(f"{probe} INSERT INTO journal VALUES (1); RAISE 'no';"))
+    )

@@ -27,6 +27,7 @@ typedef struct Answer
 	const LjCall *call;
 	List *tables; /* LjRemoteTables */
 	Datum key;
+	bool must_ask_alone;
 } Answer;
 
 /* A transaction is expected to have as many calls as the one before. */
@@ -75,11 +76,32 @@ prepare(Answer *answer)
 	if (stamp == 0 || !has_real_types(answer) || !lj_activate_site(site) ||
 		!lj_try_ahead(compute_key, answer, site->key_can_fail))
 		return false;
-	if (stamp != kept->stamp || kept->lookup.cache->changing ||
-		kept->memory.limit > lj_site_share())
+	site->has_parts = false;
+	foreach_ptr(const LjRemoteTable, table, answer->tables)
+		site->has_parts |= isinf(table->most_rows);
+	if (stamp != kept->stamp || lj_rows_have_expired(site) ||
+		kept->lookup.cache->changing || kept->memory.limit > lj_site_share())
 		lj_renew_rows(site, stamp);
 	kept->memory.limit = lj_site_share() / 2;
 	return true;
+}
+
+/* Does the query find a key's row by a unique column? */
+static bool
+has_one_row(const Answer *answer)
+{
+	const LjRemoteTable *table = linitial(answer->tables);
+
+	foreach_ptr(const char, column, answer->site->keyed.columns)
+	{
+		AttrNumber attnum = column != NULL && list_length(answer->tables) == 1
+								? lj_column_written_as(table->relid, column)
+								: 0;
+
+		if (attnum > 0 && attnum <= table->ncolumns && table->columns[attnum - 1].unique)
+			return true;
+	}
+	return false;
 }
 
 static bool
@@ -88,12 +110,11 @@ may_batch(const Answer *answer)
 	LjSite *site = answer->site;
 
 	foreach_ptr(const LjRemoteTable, table, answer->tables)
-	{
 		if (lj_why_not_batched(&site->query, &site->credit, table) != NULL)
 			return false;
-		site->has_parts |= isinf(table->most_rows);
-	}
-	return true;
+	site->query.shows_ties =
+		site->scan->scan.plan.targetlist != NIL && !has_one_row(answer);
+	return !lj_aggregates_in_order((Node *) site->scan->fdw_scan_tlist, NULL);
 }
 
 /* Returns whether the key has been asked for with others. */
@@ -116,7 +137,7 @@ copy_rows(const Answer *answer, LjRef group, MemoryContext context, LjRows *rows
 {
 	LjTable *table = answer->site->kept.lookup.cache->rows;
 	const LjCall *call = answer->call;
-	Size width = table->layout->ncolumns;
+	Size width = table->layout->ncolumns - 1; /* without the mark of a tie */
 	int count = 0;
 
 	for (LjRef ref = lj_table_first(table, group); ref != LJ_NO_ROW;
@@ -144,35 +165,80 @@ copy_rows(const Answer *answer, LjRef group, MemoryContext context, LjRows *rows
 static void
 note_hit(LjSite *site)
 {
-	lj_break_silence(site);
 	lj_count(LJ_CACHE_HITS, 1);
 	if (!site->has_served)
 		ereport(DEBUG2, (errmsg_internal("lookup used kept rows")));
 	site->has_served = true;
 }
 
+/* Could the scan's own request give the code other rows than these of a batch? */
 static bool
-answer_from_cache(const Answer *answer, MemoryContext context, LjRows *rows)
+is_in_doubt(const Answer *answer, LjRef group)
+{
+	LjTable *table = answer->site->kept.lookup.cache->rows;
+	const LjCall *call = answer->call;
+
+	if (!lj_is_answer(group) || !lj_has_ties(table, group, call->most_rows))
+		return false;
+	return answer->site->has_limit ||
+		   !(call->ignores_order || lj_sort_settles(table, group, call->sorted_by));
+}
+
+/* Rows that take the place of a batch's are kept under a key that is one byte longer. */
+static LjRef
+find_rows(Answer *answer, bool is_use)
+{
+	LjRef group;
+	Size size = VARSIZE(DatumGetPointer(answer->key));
+	void *longer;
+
+	if (!answer->must_ask_alone)
+	{
+		group = lj_find_kept(answer->site, answer->key, is_use);
+		if (!is_in_doubt(answer, group))
+			return group;
+		longer = memcpy(palloc0(size + 1), DatumGetPointer(answer->key), size);
+		SET_VARSIZE(longer, size + 1);
+		answer->key = PointerGetDatum(longer);
+		answer->must_ask_alone = true;
+	}
+	group = lj_cache_find(answer->site->kept.lookup.cache, &answer->key, (bool[]){false},
+						  is_use);
+	return group == LJ_WANTED ? LJ_UNKNOWN : group;
+}
+
+static bool
+may_ask(const Answer *answer)
+{
+	return answer->site->credit.balance >= 0 &&
+		   lj_site_connect(answer->site, answer->call);
+}
+
+static bool
+answer_from_cache(Answer *answer, MemoryContext context, LjRows *rows)
 {
 	LjSite *site = answer->site;
 	const LjCall *call = answer->call;
-	LjRef group = lj_find_kept(site, answer->key, true);
+	LjRef group = find_rows(answer, true);
 	bool is_hit = group != LJ_UNKNOWN;
 	bool is_alone = false;
 	bool is_answered;
 
-	if (!is_hit)
+	if (!is_hit && !answer->must_ask_alone)
 	{
 		lj_guess_note(site->guess, call->values, call->nulls);
 		lj_note_site_key(site, answer->key);
 	}
-	if (!is_hit && site->credit.balance >= 0 && lj_site_connect(site, call))
+	if (is_hit && lj_is_answer(group) && lj_check_is_due(site) &&
+		!(may_ask(answer) && lj_check_site(site)))
+		group = LJ_UNKNOWN;
+	if (!is_hit && may_ask(answer))
 	{
-		is_alone = !fetch_with_others(answer) ||
-				   lj_find_kept(site, answer->key, false) == LJ_UNKNOWN;
+		is_alone = answer->must_ask_alone || !fetch_with_others(answer) ||
+				   find_rows(answer, false) == LJ_UNKNOWN;
 		if (is_alone)
 			lj_fetch_alone(site, call, answer->key);
-		group = lj_find_kept(site, answer->key, false);
+		group = find_rows(answer, false);
 	}
 	is_answered = lj_is_answer(group) && copy_rows(answer, group, context, rows);
 	lj_credit_note_call(&site->credit, is_answered && !is_alone,
@@ -193,14 +259,14 @@ answer_call(const LjCall *call, MemoryContext context, LjRows *rows)
 
 	site->calls++;
 	site->calls_in_transaction++;
-	if (is_warm(site) && prepare(&answer))
+	if (is_warm(site) && !site->is_outdated && prepare(&answer))
 		return answer_from_cache(&answer, context, rows);
 	lj_guess_note(site->guess, call->values, call->nulls);
 	return false;
 }
 
 /*
- * Gives the rows of a call, laid out as lj_batch_layout() says, in a memory context.
+ * Gives the rows of a call, laid out as a batch's without ties, in a memory context.
  * Returns false if the scan must be run.  The current memory context is for what is left
  * over.
  */

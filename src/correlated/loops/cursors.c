@@ -78,7 +78,7 @@ lj_add_statement_sights(List *sights)
 		if (context->ident != NULL)
 			sights = add_portal(sights, GetPortalByName(context->ident));
 	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
-		if (!lj_is_plan_run(run->query))
+		if (run->query->planstate != NULL && !lj_is_plan_run(run->query))
 			sights = add_query(sights, run->query, false);
 	return sights;
 }

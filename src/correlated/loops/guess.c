@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
@@ -156,6 +157,26 @@ find_in_lead(Lead *lead, const LjMiss *miss, uint64 mark)
 	return false;
 }
 
+/*
+ * How many of the coming keys can have been called for before this one?  That is known
+ * only if there is one lead, and it has the key near its start.
+ */
+uint64
+lj_guess_passed(const LjGuess *guess, const Datum *values, const bool *nulls)
+{
+	uint64 mark = lj_mark_of_call(&guess->trail, values, nulls);
+	const Coming *coming =
+		list_length(guess->leads) == 1 ? ((Lead *) linitial(guess->leads))->coming : NULL;
+
+	for (uint64 passed = 0; coming != NULL && passed < FREE_ROWS; passed++)
+	{
+		if (coming->mark == mark)
+			return passed;
+		coming = coming->next;
+	}
+	return PG_UINT64_MAX;
+}
+
 /* It takes the place of one that has the same columns, or else of the stalest. */
 static void
 start_lead(Search *search, LjMapping mapping)
@@ -184,6 +205,8 @@ start_lead(Search *search, LjMapping mapping)
 	put_first(guess, search->lead);
 }
 
+/* Returns false for a row that leads to no call, or to one with a value too large to
+ * read. */
 static bool
 read_inputs(const Search *search, TupleTableSlot *row, const LjMapping *mapping,
 			Datum *values, bool *nulls)
@@ -192,7 +215,13 @@ read_inputs(const Search *search, TupleTableSlot *row, const LjMapping *mapping,
 
 	memcpy(values, search->miss->values, ninputs * sizeof(Datum));
 	memcpy(nulls, search->miss->nulls, ninputs * sizeof(bool));
-	return lj_matcher_apply(search->matcher, row, mapping, values, nulls);
+	if (!lj_matcher_apply(search->matcher, row, mapping, values, nulls))
+		return false;
+	for (int i = 0; i < ninputs; i++)
+		if (!nulls[i] && search->guess->trail.lengths[i] == -1 &&
+			toast_raw_datum_size(values[i]) > search->miss->memory_limit)
+			return false;
+	return true;
 }
 
 /* Returns whether there is room for more. */

@@ -8,7 +8,8 @@
 #include "correlated/loops/match.h"
 
 /*
- * A server may end a transaction that is idle.  One that is used hears of us this often.
+ * A server may end a transaction that is idle, and others may alter its tables.  One that
+ * is used hears of us this often.
  */
 #define LJ_MOST_SILENT_SECONDS 0.2
 
@@ -30,6 +31,8 @@ typedef struct LjMiss
 
 extern LjGuess *lj_guess_create(const Oid *types, int ninputs);
 extern void lj_guess_note(LjGuess *guess, const Datum *values, const bool *nulls);
+extern uint64 lj_guess_passed(const LjGuess *guess, const Datum *values,
+							  const bool *nulls);
 extern bool lj_guess_ahead(LjGuess *guess, const LjMiss *miss);
 extern void lj_guess_each_key(void *arg, LjConsumer consume, void *consume_arg);
 extern void lj_guess_forget(LjGuess *guess);

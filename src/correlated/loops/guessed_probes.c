@@ -5,8 +5,12 @@
  *
  * The rows go into the lookup's own cache, and last as its declaration says.  A guessed
  * key may never be reached.  So the source must have no effects, and the request is made
- * in a subtransaction.  If that fails, the lookup is asked for one key at a time from
- * then on.
+ * in a subtransaction.  If that fails, takes too long or raises a notice, the lookup is
+ * asked for one key at a time from then on.
+ *
+ * A lookup hears of the transaction's writes, but not of those that a remote view makes
+ * when it is read.  A key that is probed for the first time must show these too.  So the
+ * keys that have not been used are dropped before such a read.
  */
 #include "postgres.h"
 
@@ -14,14 +18,20 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "foreign/fdwapi.h"
+#include "foreign/foreign.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "correlated/loops/guessed_probes.h"
+#include "correlated/loops/quiet.h"
+#include "correlated/loops/remote_session.h"
 #include "correlated/loops/savepoints.h"
 #include "correlated/loops/site.h"
+#include "named/rows/cache_cursor.h"
 #include "named/rows/load.h"
+#include "named/rows/registry.h"
 #include "named/sql/prefetch.h"
+#include "pgfdw/connection.h"
 #include "safety/expression.h"
 #include "source/attempt.h"
 
@@ -42,9 +52,11 @@ typedef enum Verdict
 typedef struct Probed
 {
 	uint64 serial;
+	Oid relid;
 	Verdict verdict;
 	TupleDesc key;
 	List *servers; /* those of postgres_fdw that its source reads */
+	List *tables;  /* one of each of those */
 	Oid reader;
 	LjGuess *guess;
 	LjCredit credit;
@@ -52,6 +64,8 @@ typedef struct Probed
 	uint64 probes;	   /* by the lookup's counters, at the last miss */
 	TimestampTz since; /* of its cache then */
 	instr_time answered;
+	uint64 ahead; /* keys that have been fetched so, and are not yet taken for used */
+	bool has_unused;
 } Probed;
 
 typedef struct Fetch
@@ -62,6 +76,7 @@ typedef struct Fetch
 	LjMatches *matches;
 	int most_keys;
 	bool is_found;
+	bool has_notices;
 
 	LjConsumer consume; /* of the coming keys */
 	void *consume_arg;
@@ -86,8 +101,8 @@ find_probed(const LjNamed *lookup)
 										ALLOCSET_SMALL_SIZES);
 	old = MemoryContextSwitchTo(context);
 	probed = palloc(sizeof(Probed));
-	*probed = (Probed){lookup->serial, UNJUDGED, CreateTemplateTupleDesc(key->ncolumns),
-					   .probes = PG_UINT64_MAX};
+	*probed = (Probed){lookup->serial, lookup->shape.definition.relid, UNJUDGED,
+					   CreateTemplateTupleDesc(key->ncolumns), .probes = PG_UINT64_MAX};
 	for (int i = 0; i < key->ncolumns; i++)
 	{
 		types[i] = key->columns[i].types[LJ_MAIN];
@@ -138,7 +153,7 @@ is_read_alike(Oid type, const LjRemoteColumn *remote)
 
 /* Could nobody tell that rows of a foreign table were read early, or in vain? */
 static bool
-may_read_early(Oid relid, Snapshot snapshot)
+may_read_early(Probed *probed, Oid relid, Snapshot snapshot)
 {
 	LjInquiry inquiry = {relid, .must_be_fresh = true};
 	Relation table = table_open(relid, AccessShareLock);
@@ -150,6 +165,8 @@ may_read_early(Oid relid, Snapshot snapshot)
 	if (lj_wrapper_of(relid)->writes_here ||
 		(inquiry.answer != NULL && !inquiry.answer->is_table))
 		return false;
+	if (inquiry.answer != NULL && inquiry.answer->server.timeout > 0)
+		probed->credit.most_seconds = inquiry.answer->server.timeout / 1000.0;
 	for (int i = 0; i < desc->natts; i++)
 		if (!TupleDescAttr(desc, i)->attisdropped &&
 			!is_read_alike(TupleDescAttr(desc, i)->atttypid,
@@ -159,11 +176,16 @@ may_read_early(Oid relid, Snapshot snapshot)
 }
 
 static void
-note_server(Probed *probed, Oid server)
+note_table(Probed *probed, Oid relid)
 {
-	MemoryContext old = MemoryContextSwitchTo(context);
+	Oid server = GetForeignServerIdByRelId(relid);
+	MemoryContext old;
 
-	probed->servers = list_append_unique_oid(probed->servers, server);
+	if (list_member_oid(probed->servers, server))
+		return;
+	old = MemoryContextSwitchTo(context);
+	probed->servers = lappend_oid(probed->servers, server);
+	probed->tables = lappend_oid(probed->tables, relid);
 	probed->reader = GetUserId();
 	MemoryContextSwitchTo(old);
 }
@@ -184,11 +206,11 @@ judge_source(LjSource *source, Snapshot snapshot, void *arg)
 			return;
 	foreach_oid(relid, found.relations)
 		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
-			!may_read_early(relid, snapshot))
+			!may_read_early(probed, relid, snapshot))
 			return;
 	foreach_oid(relid, found.relations)
 		if (lj_wrapper_of(relid)->open_plans)
-			note_server(probed, GetForeignServerIdByRelId(relid));
+			note_table(probed, relid);
 	probed->verdict = MAY_GUESS;
 }
 
@@ -250,6 +272,69 @@ run_fetch(void *arg)
 		lj_access_find_cached(&fetch->access, fetch->probe, fetch->matches, &missed);
 }
 
+/* Could a statement change a lookup's source by reading?  It is not known of every table.
+ */
+static bool
+may_change_source(const Probed *probed, const PlannedStmt *statement)
+{
+	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
+	{
+		LjRemoteTable *table;
+
+		if (rte->rtekind != RTE_RELATION || rte->relkind != RELKIND_FOREIGN_TABLE ||
+			!list_member_oid(probed->servers, GetForeignServerIdByRelId(rte->relid)))
+			continue;
+		table = lj_remote->recall_table((LjInquiry){rte->relid, probed->reader});
+		if (table == NULL || lj_may_have_effects(table))
+			return true;
+		pfree(table);
+	}
+	return false;
+}
+
+static void
+remove_unused(LjTable *table)
+{
+	lj_table_index(table);
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(table, ref)) != LJ_NO_ROW;)
+		if (lj_table_resident(table, ref)->last &&
+			lj_table_resident(table, ref)->uses == 0)
+			lj_table_remove(table, ref, NULL, NULL);
+}
+
+static void
+forget_unused(Probed *probed, LjNamed *lookup)
+{
+	LjCache *cache = lookup->holding.engine.cache;
+
+	probed->has_unused = false;
+	lj_credit_note_void(&probed->credit);
+	if (cache == NULL || cache->changing)
+		return;
+	lj_named_end_batch(lookup);
+	lj_cached_ranges_drop(&lookup->holding);
+	lj_cursors_copy_out(&lookup->holding);
+	cache->changing = true;
+	remove_unused(cache->rows);
+	remove_unused(cache->marked);
+	cache->changing = false;
+}
+
+/* For a statement that is about to be run. */
+void
+lj_forget_guesses_before(const PlannedStmt *statement)
+{
+	foreach_ptr(Probed, probed, all_probed)
+	{
+		LjNamed *lookup = probed->has_unused && may_change_source(probed, statement)
+							  ? lj_registry_peek(probed->relid)
+							  : NULL;
+
+		if (lookup != NULL && lookup->serial == probed->serial && !lookup->reading)
+			forget_unused(probed, lookup);
+	}
+}
+
 /* Returns whether there are keys to fetch with the present one. */
 static bool
 has_guessed(Fetch *fetch)
@@ -272,21 +357,56 @@ has_guessed(Fetch *fetch)
 	if (probed->verdict == UNJUDGED)
 	{
 		probed->verdict = MAY_NOT_GUESS;
-		lj_try_ahead(judge, fetch, true);
+		lj_try_remotely(judge, fetch);
 	}
-	return probed->verdict == MAY_GUESS && lj_guess_ahead(probed->guess, &miss);
+	if (probed->verdict != MAY_GUESS || !lj_guess_ahead(probed->guess, &miss))
+		return false;
+	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
+		if (may_change_source(probed, run->query->plannedstmt))
+			return false;
+	return true;
 }
 
-/* A remote statement_timeout is the batch's own failure, and any other cancel is not. */
+/* On those servers of postgres_fdw whose connections we know. */
+static void
+set_timeouts(const Probed *probed, int milliseconds)
+{
+	foreach_oid(relid, probed->tables)
+	{
+		const LjConnection *connection;
+
+		lj_use_connection(relid, probed->reader, GetActiveSnapshot());
+		connection = lj_connection_for(
+			GetUserMapping(probed->reader, GetForeignServerIdByRelId(relid))->umid);
+		if (connection != NULL)
+			lj_set_remote_timeout(connection, milliseconds);
+	}
+}
+
+static void
+run_batch(void *arg)
+{
+	Fetch *fetch = arg;
+
+	set_timeouts(fetch->probed,
+				 lj_credit_patience(&fetch->probed->credit, fetch->most_keys));
+	fetch->has_notices = lj_run_without_notices(run_fetch, fetch);
+	set_timeouts(fetch->probed, 0);
+}
+
+/* A notice belongs to some key's own request, so that key must not stay known. */
 static bool
 try_fetch(Fetch *fetch)
 {
-	ErrorData *error = lj_attempt(run_fetch, fetch);
+	LjNamed *lookup = fetch->access.lookup;
+	bool has_run = lj_try_remotely(run_batch, fetch);
 
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED &&
-		(error->context == NULL || strstr(error->context, "remote SQL command") == NULL))
-		ReThrowError(error);
-	return error == NULL;
+	fetch->probed->has_unused = true;
+	if (fetch->has_notices && lookup->holding.store != NULL)
+		lj_holding_drop(&lookup->holding);
+	else if (fetch->has_notices)
+		forget_unused(fetch->probed, lookup);
+	return has_run && !fetch->has_notices;
 }
 
 /* Returns false if the batch has failed. */
@@ -311,6 +431,7 @@ fetch_with_guesses(Fetch *fetch)
 		return false;
 	}
 	keys = (int) fetch->access.prepaid + 1;
+	fetch->probed->ahead += fetch->access.prepaid;
 	lj_credit_note_batch(&fetch->probed->credit,
 						 (LjOutcome){keys, keys,
 									 stats->rows_fetched - before.rows_fetched,
@@ -340,11 +461,15 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 	Probed *probed = fetch.probed;
 	uint64 probes = lookup->counters->engine.hits + lookup->counters->engine.misses;
 	uint64 hits = probes > probed->probes ? probes - probed->probes - 1 : 0;
+	uint64 saved = Min(Min(hits, probed->ahead),
+					   lj_guess_passed(probed->guess, probe->values, probe->nulls));
 	instr_time started;
 
+	/* A repeated key would have been a hit without any guess, and earns nothing. */
+	probed->ahead -= saved;
 	probed->probes = probes;
 	probed->calls += hits + 1;
-	lj_credit_note_calls(&probed->credit, true, hits);
+	lj_credit_note_calls(&probed->credit, true, saved);
 	if (probed->since != 0 && probed->since != lookup->holding.since)
 		lj_credit_note_void(&probed->credit);
 	probed->since = lookup->holding.since;
@@ -359,6 +484,8 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 		lj_credit_note_request(&probed->credit, lj_seconds_since(started));
 		lj_credit_note_call(&probed->credit, false, matches->count);
 	}
+	if (lookup->holding.engine.cache != NULL) /* the key counts as used */
+		lj_cache_find(lookup->holding.engine.cache, probe->values, probe->nulls, true);
 	INSTR_TIME_SET_CURRENT(probed->answered);
 	return fetch.is_found;
 }

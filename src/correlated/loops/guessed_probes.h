@@ -6,6 +6,9 @@
 #ifndef LJ_LOOPS_GUESSED_PROBES_H
 #define LJ_LOOPS_GUESSED_PROBES_H
 
+#include "nodes/plannodes.h"
+
+extern void lj_forget_guesses_before(const PlannedStmt *statement);
 extern void lj_guessed_probes_init(void);
 extern void lj_forget_probed(void);
 

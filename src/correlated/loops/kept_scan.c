@@ -25,7 +25,9 @@
 enum
 {
 	ITEM_MOST_ROWS,
-	ITEM_RUNS_AT_ONCE /* is its statement run as soon as it has been started? */
+	ITEM_RUNS_AT_ONCE, /* is its statement run as soon as it has been started? */
+	ITEM_IGNORES_ORDER,
+	ITEM_SORTED_BY
 };
 
 typedef enum Phase
@@ -89,13 +91,16 @@ begin(CustomScanState *state, EState *estate, int eflags)
 	LjQueryForm form =
 		lj_query_form(scan, list_length(relids) == 1 ? linitial_oid(relids) : InvalidOid);
 
-	node->call = (LjCall){scan,
-						  form,
-						  relids,
-						  lj_user_of_scan(scan, estate->es_range_table),
-						  estate->es_snapshot,
-						  .start_scan = start_scan,
-						  node};
+	node->call = (LjCall){
+		scan,
+		form,
+		relids,
+		lj_user_of_scan(scan, estate->es_range_table),
+		estate->es_snapshot,
+		.ignores_order = lj_private_int(plan, ITEM_IGNORES_ORDER),
+		.sorted_by = list_nth(((CustomScan *) plan)->custom_private, ITEM_SORTED_BY),
+		.start_scan = start_scan,
+		node};
 	node->inputs = ExecInitExprList(form.inputs, &state->ss.ps);
 	node->attnums = lj_retrieved_columns(scan);
 	node->eflags = eflags;
@@ -256,13 +261,15 @@ static const CustomScanMethods scan_methods = {NODE_NAME, create};
 
 /* The scan is changed, and becomes its child.  "most_rows" is 0 if all may be read. */
 Plan *
-lj_make_kept_scan(const PlannedStmt *statement, ForeignScan *scan, int most_rows,
-				  bool runs_at_once)
+lj_make_kept_scan(const PlannedStmt *statement, const Plan *parent, ForeignScan *scan,
+				  int most_rows, bool runs_at_once)
 {
+	List *items =
+		list_make4(makeInteger(scan->scan.plan.qual == NIL ? most_rows : 0),
+				   makeInteger(runs_at_once), makeInteger(lj_ignores_order(parent, scan)),
+				   lj_fields_sorted_by(parent, scan));
 	CustomScan *node = lj_cover_scan(statement, scan, &scan_methods);
 
-	node->custom_private =
-		list_make2(makeInteger(node->scan.plan.qual == NIL ? most_rows : 0),
-				   makeInteger(runs_at_once));
+	node->custom_private = items;
 	return &node->scan.plan;
 }

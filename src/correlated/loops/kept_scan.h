@@ -10,7 +10,7 @@
 /* In place of a number of rows: as many as the statement is run for. */
 #define LJ_ROWS_OF_STATEMENT (-1)
 
-extern Plan *lj_make_kept_scan(const PlannedStmt *statement, ForeignScan *scan,
-							   int most_rows, bool runs_at_once);
+extern Plan *lj_make_kept_scan(const PlannedStmt *statement, const Plan *parent,
+							   ForeignScan *scan, int most_rows, bool runs_at_once);
 
 #endif

@@ -207,6 +207,7 @@ list_keys(Load *load, Snapshot snapshot, uint64 most_keys)
 	query.state = castNode(ForeignScanState, run->query->planstate);
 	query.scan = (ForeignScan *) query.state->ss.ps.plan;
 	query.rows_per_key = 0;
+	query.shows_ties = false;
 	lj_batch_query_init(&query);
 	key = lj_batch_key(&query, (Datum[]){0}, (bool[]){true});
 	lj_wait_begin(&wait);

@@ -11,7 +11,6 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 
-#include "correlated/loops/guessed_probes.h"
 #include "correlated/loops/kept_scan.h"
 #include "correlated/loops/loops.h"
 #include "correlated/loops/savepoints.h"
@@ -47,7 +46,7 @@ can_cover(const PlannedStmt *statement, const ForeignScan *scan)
 
 /* Other nodes of ours know what is below them. */
 static void
-cover_below(Cover *cover, Plan **slot, int most_rows)
+cover_below(Cover *cover, const Plan *parent, Plan **slot, int most_rows)
 {
 	Plan *plan = *slot;
 	PlannedStmt *statement = cover->statement;
@@ -58,13 +57,13 @@ cover_below(Cover *cover, Plan **slot, int most_rows)
 		return;
 	foreach_ptr(SubPlan, subplan,
 				statement->subplans != NIL ? lj_plan_subplans(plan) : NIL)
-		cover_below(cover, lj_subplan_slot(statement, subplan->plan_id),
+		cover_below(cover, NULL, lj_subplan_slot(statement, subplan->plan_id),
 					lj_rows_read_by(subplan));
 	foreach(cell, lj_plan_open_children(plan))
-		cover_below(cover, lfirst(cell), lj_rows_taken(plan, most_rows));
+		cover_below(cover, plan, lfirst(cell), lj_rows_taken(plan, most_rows));
 	if (IsA(plan, ForeignScan) && can_cover(statement, (ForeignScan *) plan))
 	{
-		*slot = lj_make_kept_scan(statement, (ForeignScan *) plan, most_rows,
+		*slot = lj_make_kept_scan(statement, parent, (ForeignScan *) plan, most_rows,
 								  cover->runs_at_once);
 		cover->has_covered = true;
 	}
@@ -100,7 +99,7 @@ is_in_routine(const QueryDesc *query)
 }
 
 /*
- * For a statement with a foreign table that is about to start.  Returns NULL, or the one
+ * For a statement that is about to start.  Returns NULL, or the one
  * to start in its place, which has a memory context of its own.
  */
 PlannedStmt *
@@ -123,7 +122,7 @@ lj_cover_scans(const QueryDesc *query, int flags)
 	*cover.statement = *query->plannedstmt;
 	cover.statement->planTree = copyObject(cover.statement->planTree);
 	cover.statement->subplans = copyObject(cover.statement->subplans);
-	cover_below(&cover, &cover.statement->planTree, LJ_ROWS_OF_STATEMENT);
+	cover_below(&cover, NULL, &cover.statement->planTree, LJ_ROWS_OF_STATEMENT);
 	MemoryContextSwitchTo(old);
 	if (cover.has_covered)
 		return cover.statement;

@@ -13,6 +13,7 @@
 
 #include "executor/executor.h"
 
+#include "correlated/loops/guessed_probes.h"
 #include "correlated/loops/quiet.h"
 #include "correlated/loops/remote_session.h"
 #include "correlated/loops/savepoints.h"

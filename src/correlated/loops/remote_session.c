@@ -21,9 +21,9 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "correlated/loops/quiet.h"
 #include "correlated/loops/remote_session.h"
 #include "pgfdw/pgfdw.h"
-#include "source/attempt.h"
 #include "source/write_guard.h"
 
 typedef struct Session
@@ -31,10 +31,10 @@ typedef struct Session
 	Oid server;
 	Oid user;
 	uint64 stamp;
-	uint64 disturber; /* the serial of a statement that may still be under way */
-	List *tables;	  /* LjRemoteTables, learnt in this transaction */
-	List *suspects;	  /* OIDs */
-	List *unrouted;	  /* partitioned tables that have no partition on this server */
+	const LjRunning *disturber; /* the outermost that is under way, or NULL */
+	List *tables;				/* LjRemoteTables, learnt in this transaction */
+	List *suspects;				/* OIDs */
+	List *unrouted; /* partitioned tables that have no partition on this server */
 } Session;
 
 /* A run of a SELECT that has taken longer than this.  Its statement may be gone. */
@@ -50,17 +50,17 @@ static SlowRun slow_runs[8];
 static uint32 nslow_runs;
 
 /*
- * After a change here, or a lock there, so many calls pass before the server is asked
+ * After a change here, or a failure there, so many calls pass before the server is asked
  * again.
  */
-#define PAUSE_CALLS 32
+#define PAUSE_CALLS 28
 
 #define QUERY_TEXT "lookupjoin request for a lock timeout"
 
 typedef struct Examination
 {
 	Session *session;
-	Oid relid; /* any table of its server */
+	const List *relids; /* that are about to be read */
 	Snapshot snapshot;
 } Examination;
 
@@ -71,8 +71,7 @@ static List *sessions;
 static bool catalog_has_changed;
 static bool partitions_may_differ;
 
-static LjUnderWay *innermost;
-static uint64 serial; /* of the latest statement or stamp */
+static uint64 serial; /* of the latest stamp */
 
 /* The client's statement that has loaded the library.  We have not seen it start. */
 static TimestampTz unseen_statement;
@@ -117,8 +116,8 @@ writes_there(Session *session, const RangeTblEntry *target)
 }
 
 /* A function that is said to be stable may call one that writes. */
-static bool
-may_have_effects(const LjRemoteTable *table)
+bool
+lj_may_have_effects(const LjRemoteTable *table)
 {
 	return table->why_unrepeatable != NULL || table->runs_user_code;
 }
@@ -130,19 +129,22 @@ read_has_effects(Session *session, Oid relid)
 
 	if (table == NULL && GetForeignServerIdByRelId(relid) == session->server)
 		add_oid(&session->suspects, relid);
-	return table != NULL && may_have_effects(table);
+	return table != NULL && lj_may_have_effects(table);
 }
 
+/* A command that is running has its targets as its relationOids.  ANALYZE has none. */
 static bool
-disturbs(Session *session, const LjUnderWay *entry)
+disturbs(Session *session, const LjRunning *run)
 {
-	const PlannedStmt *statement = entry->statement;
+	const PlannedStmt *statement = run->query->plannedstmt;
 
-	foreach_oid(target, entry->targets)
-		if (reaches(session, target))
-			return true;
-	if (statement == NULL)
-		return entry->analyzes;
+	if (statement->commandType == CMD_UTILITY)
+	{
+		foreach_oid(target, statement->relationOids)
+			if (reaches(session, target))
+				return true;
+		return IsA(statement->utilityStmt, VacuumStmt);
+	}
 	foreach_int(index, statement->resultRelations)
 		if (writes_there(session, rt_fetch(index, statement->rtable)))
 			return true;
@@ -153,60 +155,50 @@ disturbs(Session *session, const LjUnderWay *entry)
 	return false;
 }
 
-static bool
-is_disturbed(const Session *session)
-{
-	for (const LjUnderWay *entry = innermost; entry != NULL; entry = entry->outer)
-		if (entry->serial == session->disturber)
-			return true;
-	return false;
-}
-
 /* Of the statements that disturb a session, the outermost is the last to end. */
 static void
 judge_all(Session *session)
 {
 	session->stamp = ++serial;
-	for (const LjUnderWay *entry = innermost; entry != NULL; entry = entry->outer)
-		if (disturbs(session, entry))
-			session->disturber = entry->serial;
+	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
+		if (disturbs(session, run))
+			session->disturber = run;
 }
 
-/* Call lj_statement_leave() after an error too.  This raises none once it has entered. */
+/* For a statement that could reach a foreign server.  It must leave, after an error too.
+ */
 void
-lj_statement_enter(LjUnderWay *entry, const PlannedStmt *statement)
+lj_statement_enter(const LjRunning *run)
 {
-	Node *command = statement->commandType == CMD_UTILITY ? statement->utilityStmt : NULL;
-
-	*entry = (LjUnderWay){innermost, ++serial, statement};
-	if (command != NULL)
-		*entry = (LjUnderWay){innermost, serial, NULL, lj_targets_of_utility(command),
-							  IsA(command, VacuumStmt)};
 	foreach_ptr(Session, session, catalog_has_changed ? NIL : sessions)
 	{
 		if (partitions_may_differ)
 			list_free(session->unrouted);
 		session->unrouted = partitions_may_differ ? NIL : session->unrouted;
-		if (is_disturbed(session) || !disturbs(session, entry))
+		if (session->disturber != NULL || !disturbs(session, run))
 			continue;
 		session->stamp = ++serial;
-		session->disturber = entry->serial;
+		session->disturber = run;
 	}
 	partitions_may_differ = false;
-	if (statement->commandType == CMD_SELECT)
-		INSTR_TIME_SET_CURRENT(entry->started);
-	innermost = entry;
 }
 
 void
-lj_statement_leave(const LjUnderWay *entry)
+lj_statement_leave(const LjRunning *run)
 {
-	Assert(innermost == entry);
-	innermost = entry->outer;
-	if (!INSTR_TIME_IS_ZERO(entry->started) &&
-		lj_seconds_since(entry->started) > SLOW_SECONDS)
-		slow_runs[nslow_runs++ % lengthof(slow_runs)] =
-			(SlowRun){entry->statement, lj_seconds_since(entry->started)};
+	foreach_ptr(Session, session, sessions)
+		if (session->disturber == run)
+			session->disturber = NULL;
+}
+
+/* For a run that has ended. */
+void
+lj_note_run_time(const PlannedStmt *statement, instr_time started)
+{
+	double seconds = lj_seconds_since(started);
+
+	if (seconds > SLOW_SECONDS)
+		slow_runs[nslow_runs++ % lengthof(slow_runs)] = (SlowRun){statement, seconds};
 }
 
 /* What a cursor's slow fetches have taken lately. */
@@ -277,7 +269,7 @@ examine_suspects(Session *session, Snapshot snapshot)
 			sizeof(LjRemoteTable) + inquiry->answer->ncolumns * sizeof(LjRemoteColumn);
 		MemoryContext old = MemoryContextSwitchTo(context);
 
-		has_effects |= may_have_effects(inquiry->answer);
+		has_effects |= lj_may_have_effects(inquiry->answer);
 		session->stamp = has_effects ? ++serial : session->stamp;
 		session->tables =
 			lappend(session->tables, memcpy(palloc(size), inquiry->answer, size));
@@ -299,8 +291,9 @@ set_lock_timeout(const Examination *examination, const char *value)
 {
 	const char *sql = psprintf("SELECT set_config('lock_timeout', %s, true)", value);
 
-	lj_plan_run_each(lj_plan_remote_sql(examination->relid, examination->session->user,
-										sql, list_make1_oid(TEXTOID)),
+	lj_plan_run_each(lj_plan_remote_sql(linitial_oid(examination->relids),
+										examination->session->user, sql,
+										list_make1_oid(TEXTOID)),
 					 QUERY_TEXT, examination->snapshot, 1, ignore_row, NULL);
 }
 
@@ -309,13 +302,17 @@ set_lock_timeout(const Examination *examination, const char *value)
  * it.
  */
 static void
-examine_without_waiting(void *arg)
+examine(void *arg)
 {
 	const Examination *examination = arg;
+	bool has_others =
+		list_difference_oid(examination->session->suspects, examination->relids) != NIL;
 
-	set_lock_timeout(examination, "'10ms'");
+	if (has_others)
+		set_lock_timeout(examination, "'10ms'");
 	examine_suspects(examination->session, examination->snapshot);
-	set_lock_timeout(examination, "NULL");
+	if (has_others)
+		set_lock_timeout(examination, "NULL");
 }
 
 /*
@@ -343,26 +340,23 @@ lj_session_stamp(Oid server, Oid user, const List *relids, Snapshot snapshot,
 	}
 	if (session == NULL)
 		session = begin_session(server, user);
-	if (is_disturbed(session))
+	if (session->disturber != NULL)
 		return 0;
 	foreach_oid(relid, relids)
 		read_has_effects(session, relid);
-	if (list_difference_oid(session->suspects, relids) != NIL &&
-		!lj_try_ahead(examine_without_waiting,
-					  &(Examination){session, linitial_oid(relids), snapshot}, true))
+	if (session->suspects != NIL &&
+		!lj_try_remotely(examine, &(Examination){session, relids, snapshot}))
 	{
 		paused = PAUSE_CALLS;
 		return 0;
 	}
-	if (session->suspects != NIL)
-		examine_suspects(session, snapshot);
 	foreach_oid(relid, relids)
 	{
 		*tables = lappend(*tables, find_table(session, relid));
 		if (!((LjRemoteTable *) llast(*tables))->is_table)
 			return 0;
 	}
-	return catalog_has_changed || is_disturbed(session) ? 0 : session->stamp;
+	return catalog_has_changed || session->disturber != NULL ? 0 : session->stamp;
 }
 
 /* With the transaction. */

@@ -17,7 +17,7 @@
 
 #define MOST_BUFFER_BYTES ((Size) 16 * 1024 * 1024)
 
-#define BRIEF_LOCK_TIMEOUT "10ms"
+#define BATCH_LIMITS "SET LOCAL lock_timeout TO 10; SET LOCAL statement_timeout TO %d"
 
 typedef struct Alone
 {
@@ -46,20 +46,9 @@ count_request(LjSite *site, int keys)
 {
 	if (site->kept.level == 0)
 		site->kept.level = GetCurrentTransactionNestLevel();
-	INSTR_TIME_SET_CURRENT(site->last_request);
 	lj_count(LJ_REQUESTS, 1);
 	lj_count(LJ_KEYS_SENT, keys);
 	lj_count(LJ_ROWS_FETCHED, site->query.rows);
-}
-
-/* For a hit, which PostgreSQL would have asked the server for. */
-void
-lj_break_silence(LjSite *site)
-{
-	if (lj_seconds_since(site->last_request) < LJ_MOST_SILENT_SECONDS)
-		return;
-	lj_keep_alive(&site->query);
-	INSTR_TIME_SET_CURRENT(site->last_request);
 }
 
 static int
@@ -93,24 +82,19 @@ lj_fetch_alone(LjSite *site, const LjCall *call, Datum key)
 }
 
 /*
- * As lj_batch_query_run().  A batch locks all partitions of a table, and must not wait
- * for one that the code may never read.
+ * As lj_batch_query_run().  A batch must not wait for the lock on a partition, or for the
+ * rows of a heavy key, that the code may never come to.
  */
 int
 lj_run_site_batch(LjSite *site, LjBatchQuery *query, const Datum *keys, int nkeys,
 				  uint64 most_rows, LjPlacedConsumer consume, void *arg)
 {
-	const char *timeout =
-		site->has_parts ? lj_set_lock_timeout(query, BRIEF_LOCK_TIMEOUT) : NULL;
-	int answered;
-
-	query->failed = false;
-	answered = lj_batch_query_run(query, keys, nkeys, most_rows, consume, arg);
-	if (timeout == NULL)
-		return answered;
-	lj_set_lock_timeout(query, timeout);
-	lj_credit_note_waste(&site->credit, 2, 0);
-	return answered;
+	query->rows = 0;
+	query->failed = site->check_level == 0 && !lj_check_site(site);
+	if (query->failed)
+		return 0;
+	query->limits = psprintf(BATCH_LIMITS, lj_credit_patience(&site->credit, nkeys));
+	return lj_batch_query_run(query, keys, nkeys, most_rows, consume, arg);
 }
 
 static int

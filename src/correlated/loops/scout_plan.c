@@ -523,6 +523,10 @@ lj_plan_scouts(LjOriginal original, bool of_output, const Bitmapset *asked_scans
 	find_scouts(&search, top, of_output ? list_outputs(top) : NIL, NIL);
 	if (search.scouts != NIL)
 		disarm(&search);
+	if (search.scouts != NIL && !search.hides_rows)
+		foreach_ptr(Plan, plan,
+					list_concat_copy(search.scouts, search.statement->subplans))
+			lj_bound_values(plan);
 	foreach_ptr(Plan, plan, search.scouts)
 	{
 		PlannedStmt *scout = palloc(sizeof(PlannedStmt));

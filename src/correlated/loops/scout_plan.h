@@ -10,4 +10,7 @@
 extern List *lj_plan_scouts(LjOriginal original, bool of_output,
 							const Bitmapset *asked_scans);
 
+/* bounds.c */
+extern void lj_bound_values(Plan *plan);
+
 #endif

@@ -5,7 +5,7 @@
  * Rows never outlast the transaction.  When a procedure commits, its sites stay, with
  * what they have learnt of the loop's keys.
  *
- * The first request for a site's rows takes a lock on the remote table, and sees the
+ * The first request for a site's rows has a lock on the remote table, and sees the
  * writes that have been made by then.  A rollback of its subtransaction may undo both,
  * and so voids the rows.  Any other leaves them as they are.
  */
@@ -144,12 +144,14 @@ lj_renew_rows(LjSite *site, uint64 stamp)
 	lj_memory_init(&kept->memory, site->context, lj_site_share() / 2, false);
 	old = MemoryContextSwitchTo(kept->memory.context);
 	key = lj_batch_cache_key();
-	lj_lookup_start_cache(
-		&kept->lookup,
-		lj_cache_create(&kept->memory, key, lj_batch_layout(site->scan), &kept->stats),
-		false);
+	lj_lookup_start_cache(&kept->lookup,
+						  lj_cache_create(&kept->memory, key,
+										  lj_batch_layout(site->scan, true),
+										  &kept->stats),
+						  false);
 	MemoryContextSwitchTo(old);
 	kept->stamp = stamp;
+	kept->since = lj_this_moment();
 }
 
 /* A site that has more than its new share starts again. */
@@ -203,6 +205,7 @@ prepare_keys(LjSite *site)
 	site->econtext = CreateStandaloneExprContext();
 	site->econtext->ecxt_param_list_info = inputs;
 	site->key_states = ExecInitExprList(site->keyed.keys, NULL);
+	site->has_limit = lj_sql_has_limit(site->sql);
 	site->key_can_fail = lj_can_fail(site->keyed.keys);
 	site->query = (LjBatchQuery){scan, NULL, linitial_oid(site->relids), site->user,
 								 lj_fetch_size_of(site->scan)};
@@ -311,6 +314,8 @@ lj_end_sites_level(int level, bool commit)
 	{
 		LjSite *site = dlist_container(LjSite, link, iter.cur);
 
+		if (site->check_level >= level)
+			site->check_level = commit ? level - 1 : 0;
 		if (site->kept.level < level)
 			continue;
 		site->kept.level = level - 1;
@@ -335,6 +340,8 @@ lj_end_sites_transaction(bool commit, bool goes_on)
 				(uint8) Min(site->calls_in_transaction, PG_UINT8_MAX);
 		site->calls_before = site->calls_in_transaction;
 		site->calls_in_transaction = 0;
+		site->check_level = 0;
+		site->is_outdated = false;
 		if (!goes_on)
 			drop_site(site);
 	}

@@ -27,16 +27,27 @@ typedef struct LjCall
 	bool nulls[LJ_MAX_INPUTS];
 	uint64 most_rows; /* that will be read; 0 for all */
 
+	/* See order.c. */
+	bool ignores_order;
+	List *sorted_by;
+
 	/* Returns the scan's own state, which it starts if need be. */
 	ForeignScanState *(*start_scan)(void *arg);
 	void *arg;
 } LjCall;
+
+typedef struct LjMoment
+{
+	instr_time time;
+	TimestampTz statement; /* the start of the client's */
+} LjMoment;
 
 /* The rows of a site, and what is true only of those. */
 typedef struct LjKept
 {
 	uint64 stamp; /* of the remote session; 0 if there are no rows */
 	int level; /* of the subtransaction whose rollback voids them; 0 before a request */
+	LjMoment since;
 	LjMemory memory;
 	LjLookup lookup;
 	LjStats stats;
@@ -80,8 +91,13 @@ typedef struct LjSite
 	Datum first_key;
 	Bitmapset *varying; /* the parts in which other keys have differed from that */
 	bool has_parts;		/* has a remote table of its query partitions or children? */
-	instr_time last_request;
+	bool has_limit;
 	bool has_served;
+
+	/* See check.c. */
+	LjMoment checked;
+	int check_level; /* of the subtransaction whose rollback undoes that; 0 if it has */
+	bool is_outdated;
 
 	LjKept kept;
 } LjSite;
@@ -110,9 +126,21 @@ extern void lj_fetch_alone(LjSite *site, const LjCall *call, Datum key);
 extern int lj_run_site_batch(LjSite *site, LjBatchQuery *query, const Datum *keys,
 							 int nkeys, uint64 most_rows, LjPlacedConsumer consume,
 							 void *arg);
-extern void lj_break_silence(LjSite *site);
 extern void lj_fetch_wanted(LjSite *site);
 extern bool lj_fetch_guessed(LjSite *site, const LjCall *call, Datum key);
+
+/* check.c */
+extern LjMoment lj_this_moment(void);
+extern bool lj_rows_have_expired(const LjSite *site);
+extern bool lj_check_is_due(const LjSite *site);
+extern bool lj_check_site(LjSite *site);
+
+/* order.c */
+extern bool lj_aggregates_in_order(Node *node, void *unused);
+extern bool lj_ignores_order(const Plan *parent, const ForeignScan *scan);
+extern List *lj_fields_sorted_by(const Plan *parent, const ForeignScan *scan);
+extern bool lj_has_ties(LjTable *table, LjRef group, uint64 most_rows);
+extern bool lj_sort_settles(LjTable *table, LjRef group, const List *fields);
 
 /* load.c */
 extern void lj_note_site_key(LjSite *site, Datum key);
