@@ -126,6 +126,28 @@ def test_a_foreign_table_in_a_cte_is_no_dimension(metered, kind):
     assert metered(TABLES, kind).check(sql).rows < 2 * ROWS
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "store t LEFT JOIN sale s ON s.id BETWEEN t.id * 9 AND t.id * 9 + 1 WHERE",
+        """store t WHERE NOT EXISTS (SELECT FROM sale s JOIN item i ON i.name = s.item
+            WHERE brand = 1 AND s.store = t.id) AND""",
+    ],
+)
+def test_a_dimension_follows_a_setting_between_the_rows_of_a_cursor(metered, rows):
+    db = metered(TABLES).db
+    columns = "t.id, s.id" if "LEFT" in rows else "t.id"
+    script = f"""BEGIN; SET LOCAL app.region = 1; DECLARE c CURSOR FOR
+        SELECT {columns} FROM {rows} t.region = current_setting('app.region')::int;
+        FETCH 1 FROM c; SET LOCAL app.region = 2; FETCH ALL FROM c"""
+    answers = []
+    for enabled in "on", "off":
+        db.set({"lookupjoin.enabled": enabled})
+        answers.append(db.run(script))
+        db.run("ROLLBACK")
+    assert_same_rows(*answers)
+
+
 def test_an_error_in_a_row_that_is_never_reached_is_not_raised(metered):
     client = metered(TABLES)
     client.check(

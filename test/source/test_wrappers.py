@@ -199,6 +199,7 @@ def test_a_column_that_is_declared_coarser_loses_no_row(db, things, column, coar
         ("varchar(9)", ["007", "7", " 8", "+9"], "int", False),
         ("enum('30', '20', '10')", ["10", "20", "30"], "int", False),
         ("varchar(20)", ["20240105", "2024-1-6", "Jan 7 2024"], "date", False),
+        ("year", ["1999", "2025"], "int", False),
         ("float", ["0.1", "1234.5678"], "numeric", False),
         ("binary(8)", ["ab", "c"], "text", False),
         ("int", ["5", "60"], "char(4)", False),

@@ -27,7 +27,8 @@
 	"IF(CHARACTER_MAXIMUM_LENGTH = 36 AND RIGHT(COLLATION_NAME, 3) = '_ci', 'y', 'n') "  \
 	"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?"
 
-#define INTEGERS " tinyint smallint mediumint int bigint year decimal "
+/* A YEAR is none, since it takes a bound of 25 for 2025. */
+#define INTEGERS " tinyint smallint mediumint int bigint decimal "
 #define TIMES " date datetime timestamp "
 #define BYTES " varbinary tinyblob blob mediumblob longblob "
 #define TEXTS " char varchar tinytext text mediumtext longtext enum set uuid "

@@ -350,7 +350,8 @@ static bool
 may_read(const LjNarrowing *narrowing, const LjDimension *dimension)
 {
 	return !IsParallelWorker() &&
-		   !(narrowing->is_unsteady && follows_settings(dimension));
+		   !((narrowing->is_unsteady || narrowing->is_suspendable) &&
+			 follows_settings(dimension));
 }
 
 static void

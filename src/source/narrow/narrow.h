@@ -48,7 +48,8 @@ typedef struct LjNarrowing
 	List *tables;		  /* the statement's */
 	bool is_forced;		  /* must all be sent that is safe, whatever it saves? */
 	bool stock_reads_all; /* would PostgreSQL's plan fetch every row? */
-	bool is_unsteady;	  /* may settings change while the statement runs? */
+	bool is_unsteady;	  /* may settings change while the source is read? */
+	bool is_suspendable;  /* or at least while the statement, with its dimensions, is? */
 	bool params_vary;	  /* from one scan to the next? */
 	bool is_scan; /* then a filter with a parameter may be one that is kept back */
 	bool runs_init_plans; /* may it, for their values? */

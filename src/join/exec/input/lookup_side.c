@@ -9,6 +9,7 @@
 
 #include "compat.h"
 #include "join/exec/node.h"
+#include "safety/statement.h"
 #include "source/source.h"
 
 /* How many values are taken from a heap page at a time. */
@@ -190,6 +191,7 @@ lj_side_start_narrowing(LjNode *node)
 		.stock_reads_all = !plan->stock_may_loop &&
 						   !lj_reading_may_stop(plan->main_reading, lj_node_estate(node)),
 		.is_unsteady = !lj_reading_may_be_early(plan->narrowing, lj_node_estate(node)),
+		.is_suspendable = lj_statement_pace(lj_node_estate(node)) == LJ_PACE_SUSPENDABLE,
 		.params_vary = plan->correlated,
 		.is_scan = plan->is_scan,
 		.runs_init_plans = plan->runs_init_plans,
