@@ -62,6 +62,16 @@ lj_take_range_table(Query *query, const ParseState *pstate)
 #endif
 }
 
+/* The other way, to add to a query's range table. */
+static inline void
+lj_resume_range_table(ParseState *pstate, const Query *query)
+{
+	pstate->p_rtable = query->rtable;
+#if PG_VERSION_NUM >= 160000
+	pstate->p_rteperminfos = query->rteperminfos;
+#endif
+}
+
 #if PG_VERSION_NUM >= 160000
 #define lj_owns_relation(relid) object_ownercheck(RelationRelationId, relid, GetUserId())
 #else

@@ -22,6 +22,7 @@
 #include "named/fdw/fdw.h"
 #include "named/freshness/own_writes.h"
 #include "named/rows/registry.h"
+#include "named/sql/as_join.h"
 #include "named/sql/parallel.h"
 #include "named/write/upsert.h"
 #include "neighbours/neighbours.h"
@@ -88,9 +89,15 @@ plan_restated(Query *query, const char *text, int options, ParamListInfo params)
 }
 
 static PlannedStmt *
-plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+plan_scrollable(Query *query, const char *text, int options, ParamListInfo params)
 {
 	return lj_plan_scrollable(plan_restated, query, text, options, params);
+}
+
+static PlannedStmt *
+plan_statement(Query *query, const char *text, int options, ParamListInfo params)
+{
+	return lj_plan_calls_as_joins(plan_scrollable, query, text, options, params);
 }
 
 static void
