@@ -425,6 +425,15 @@ lj_source_exposure(const LjSource *source)
 	return servers;
 }
 
+/* Without a filter for its first column, a server goes through all of an index. */
+static bool
+is_scanned_for(const LjRemoteKey *key)
+{
+	return key->remote.reach == LJ_REACH_SCAN ||
+		   (key->remote.leader != 0 && !key->remote.indexed &&
+			!key->remote.partly_indexed && !key->base->computed);
+}
+
 static LjReach
 reach_of(const LjLeaf *leaf)
 {
@@ -436,7 +445,7 @@ reach_of(const LjLeaf *leaf)
 			lj_leaf_sends(leaf, remote_key->column) &&
 			leaf->ntables <= list_length(leaf->remote_keys))
 			return LJ_REACH_INDEX;
-		scans &= remote_key->remote.reach == LJ_REACH_SCAN;
+		scans &= is_scanned_for(remote_key);
 	}
 	return scans ? LJ_REACH_SCAN : LJ_REACH_UNKNOWN;
 }

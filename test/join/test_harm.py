@@ -169,6 +169,18 @@ def test_rescans_for_one_key_never_load_the_table(client):
     assert client.trace.joins and load.rows < 100
 
 
+def test_a_later_column_of_an_index_is_not_searched_again_and_again(metered):
+    client = metered(
+        """CREATE TABLE remote.h AS SELECT n % 20 AS a, n AS v
+            FROM generate_series(1, 50000) n;
+        CREATE INDEX ON remote.h (a, v);
+        CREATE TABLE o AS SELECT generate_series(1, 200) AS id; ANALYZE remote.h, o"""
+    )
+    sql = """SELECT (SELECT count(*) FROM o WHERE id = s AND id NOT IN (SELECT v FROM h))
+        FROM generate_series(1, 200) s"""
+    assert client.check(sql).requests < 20
+
+
 def test_a_remote_view_is_not_computed_again_and_again(client):
     """A request by key computes all of it.  A look at its size and a load do too."""
     client.db.set({"lookupjoin.batch_size": 1000})
