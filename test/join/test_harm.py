@@ -169,15 +169,17 @@ def test_rescans_for_one_key_never_load_the_table(client):
     assert client.trace.joins and load.rows < 100
 
 
-def test_a_later_column_of_an_index_is_not_searched_again_and_again(metered):
+@pytest.mark.parametrize("value", ["id", "other"])
+def test_not_in_does_not_scan_the_server_for_each_outer_row(metered, value):
     client = metered(
         """CREATE TABLE remote.h AS SELECT n % 20 AS a, n AS v
             FROM generate_series(1, 50000) n;
         CREATE INDEX ON remote.h (a, v);
-        CREATE TABLE o AS SELECT generate_series(1, 200) AS id; ANALYZE remote.h, o"""
+        CREATE TABLE o AS SELECT n AS id, 9 * n AS other FROM generate_series(1, 200) n;
+        ANALYZE remote.h, o"""
     )
-    sql = """SELECT (SELECT count(*) FROM o WHERE id = s AND id NOT IN (SELECT v FROM h))
-        FROM generate_series(1, 200) s"""
+    sql = f"""SELECT (SELECT count(*) FROM o WHERE id = s
+        AND {value} NOT IN (SELECT v FROM h)) FROM generate_series(1, 200) s"""
     assert client.check(sql).requests < 20
 
 

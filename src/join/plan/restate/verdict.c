@@ -378,6 +378,11 @@ bill_join(const LjRestatement *change, const Asker *join, List *rtable, Bill *bi
 	asking = examine_join(&plan, change->is_shared);
 	if (change->is_shared && plan.correlated)
 		asking.obstacle = "the CTE is used several times, and in a correlated subquery";
+
+	/* The planner has passed an outer row's value on to the side, by an equality. */
+	if (plan.correlated &&
+		((Plan *) list_nth(join->node->custom_plans, LJ_LOOKUP))->extParam != NULL)
+		asking.obstacle = "a join in its place would ask anew for each outer row";
 	bill->obstacle = asking.obstacle != NULL ? asking.obstacle : bill->obstacle;
 	bill->scanned_rows = Max(bill->scanned_rows, asking.scanned_rows);
 	bill->late_joins += join->is_late;
