@@ -19,3 +19,22 @@ def failure(db):
         return f"{caught.value.pgcode} {caught.value.pgerror}"
 
     return run
+
+
+@pytest.fixture
+def walk(db):
+    """walk(probe, keys) has a loop probe the lookup "l" for each row `r` of a query.
+
+    It returns the values, and how many requests the lookup has made by then.
+    """
+
+    def run(probe, keys):
+        db.run(
+            f"""CREATE FUNCTION walk() RETURNS SETOF text LANGUAGE plpgsql AS $$
+            DECLARE r record; BEGIN FOR r IN {keys} LOOP RETURN NEXT {probe}; END LOOP;
+            END $$"""
+        )
+        values = [value for (value,) in db.run("SELECT walk()")]
+        return values, db.value("SELECT requests FROM lookupjoin.stats")
+
+    return run

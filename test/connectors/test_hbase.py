@@ -81,6 +81,28 @@ def test_a_batch_is_split_to_fit_the_url(db, table, failure):
     assert "max_url_length" in failure(join)
 
 
+def test_a_loop_asks_in_batches(db, table, walk):
+    table.put({b"key%d" % n: {b"f:n": pack(">i", n)} for n in range(0, 1000, 2)})
+    table.lookup(db, '"f:n" int')
+    keys = "SELECT 'key' || g::text AS k FROM generate_series(1, 999) g"
+    values, requests = walk('(lookupjoin.get(NULL::l, r.k))."f:n"', keys)
+    assert values == [None if n % 2 else str(n) for n in range(1, 1000)]
+    assert requests < 30
+
+
+def test_a_guessed_key_raises_no_error(db, table, walk):
+    table.put(
+        {b"%d" % n: {b"f:n": pack(">q" if n == 70 else ">i", n)} for n in range(100)}
+    )
+    table.lookup(db, '"f:n" int')
+    keys = "SELECT g, g::text AS k FROM generate_series(1, 99) g"
+    values, requests = walk(
+        'CASE WHEN r.g < 70 THEN (lookupjoin.get(NULL::l, r.k))."f:n" END', keys
+    )
+    assert values == [str(n) if n < 70 else None for n in range(1, 100)]
+    assert requests < 69
+
+
 def test_a_key_is_never_syntax(db, table):
     table.put({key.encode(): {b"f:v": key.encode()} for key in SYNTAX})
     get = table.get('"f:v" text')

@@ -80,6 +80,26 @@ def test_a_join_asks_in_batches(db, c):
     assert db.run("SELECT requests, rows_fetched FROM lookupjoin.stats") == [(3, 12500)]
 
 
+def test_a_loop_asks_in_batches(db, c, walk):
+    c.insert_many({"id": n * n, "name": f"n{n}"} for n in range(0, 1000, 2))
+    lookup(db, "id", "id int, name text")
+    keys = "SELECT g * g AS k FROM generate_series(1, 999) g"
+    names, requests = walk("(lookupjoin.get(NULL::l, r.k)).name", keys)
+    assert names == [None if n % 2 else f"n{n}" for n in range(1, 1000)]
+    assert requests < 30
+
+
+def test_a_guessed_key_raises_no_error(db, c, walk):
+    c.insert_many({"id": n, "v": "many" if n == 70 else n} for n in range(100))
+    lookup(db, "id", "id int, v int")
+    keys = "SELECT g AS k FROM generate_series(1, 99) g"
+    values, requests = walk(
+        "CASE WHEN r.k < 70 THEN (lookupjoin.get(NULL::l, r.k)).v END", keys
+    )
+    assert values == [str(n) if n < 70 else None for n in range(1, 100)]
+    assert requests < 69
+
+
 def test_several_fields_ask_for_no_other_combinations(db, c):
     c.insert_many({"a": a, "b": {"c": str(b)}} for a in range(30) for b in range(30))
     lookup(db, 'a, "b.c"', 'a int, "b.c" text')
