@@ -37,6 +37,8 @@
 #define BATCH_NAME "lookupjoin_batch" /* of the savepoint, and of the cursor */
 #define BEGIN_BATCH "SAVEPOINT " BATCH_NAME
 #define END_BATCH "RELEASE SAVEPOINT " BATCH_NAME
+#define END_LIMITS                                                                       \
+	"SET LOCAL statement_timeout TO DEFAULT; SET LOCAL lock_timeout TO DEFAULT"
 #define UNDO_BATCH "ROLLBACK TO SAVEPOINT " BATCH_NAME "; " END_BATCH
 
 /* To scan this many rows takes no longer than a request. */
@@ -291,8 +293,7 @@ read_rows(Run *run)
 		if (!try_command(run, fetch, 0, PGRES_TUPLES_OK))
 			return;
 	} while (take_rows(run));
-	if (run->query->limits == NULL)
-		command(run, "CLOSE " BATCH_NAME);
+	try_command(run, "CLOSE " BATCH_NAME, 0, PGRES_COMMAND_OK);
 }
 
 /*
@@ -327,10 +328,12 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 	{
 		command(run, psprintf(BEGIN_BATCH "; %s", query->limits ? query->limits : ""));
 		read_rows(run);
-		if (query->failed || query->limits != NULL)
-			undo(run);
-		else
+		if (!query->failed && query->limits != NULL)
+			query->failed = !try_script(run, END_LIMITS "; " END_BATCH, PGRES_COMMAND_OK);
+		else if (!query->failed)
 			command(run, END_BATCH);
+		if (query->failed)
+			undo(run);
 	}
 	PG_FINALLY();
 	{

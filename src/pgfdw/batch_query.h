@@ -19,10 +19,9 @@ typedef struct LjBatchQuery
 	Oid user;
 	int64 rows_per_key; /* no more are wanted; 0 for all */
 	Size buffer_limit;
-	bool has_timeout; /* has its server a statement_timeout? */
-	bool shows_ties;  /* is the server to find out which rows have one? */
-	const char
-		*limits; /* SET LOCAL commands for one run, which then keeps no lock; or NULL */
+	bool has_timeout;	/* has its server a statement_timeout? */
+	bool shows_ties;	/* is the server to find out which rows have one? */
+	const char *limits; /* sets the timeouts for one run; or NULL */
 	struct LjConnection *connection;
 
 	TupleDesc params;

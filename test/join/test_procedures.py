@@ -812,3 +812,10 @@ def test_a_repeated_probe_pays_for_no_guess(client):
     client.check(
         loop(probe + caught(f"{probe} INSERT INTO journal VALUES (1); RAISE 'no';"))
     )
+
+
+def test_a_partition_that_a_batch_has_read_stays_locked(client):
+    steps = block("SELECT id INTO x FROM parted WHERE id = a;", "FOR a IN 9980..10010")
+    client.db.run(f"BEGIN; {steps}")
+    with pytest.raises(psycopg2.errors.LockNotAvailable):
+        client.meter.admin.run("SELECT 1; LOCK high NOWAIT")

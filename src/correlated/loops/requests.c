@@ -110,6 +110,10 @@ ask_for_batch(void *arg, const Datum *keys, int nkeys, LjPlacedConsumer consume,
 	outcome.answered =
 		lj_run_site_batch(site, &site->query, keys, nkeys,
 						  lj_credit_rows(&site->credit, nkeys), consume, consume_arg);
+
+	/* A failed batch has lost its locks on the partitions, so its rows expire at once. */
+	if (site->query.failed)
+		site->kept.since = (LjMoment){0};
 	outcome.seconds = lj_wait_end(&wait);
 	outcome.rows = site->query.rows;
 	lj_credit_note_batch(&site->credit, outcome);
