@@ -66,6 +66,8 @@ def test_a_call_that_a_row_may_not_reach_stays(db):
         f"SELECT {SIZE} FROM fact GROUP BY id HAVING count(*) > 1",
         f"SELECT {SIZE} FROM fact, generate_series(1, 2) g WHERE n > g",
         f"SELECT {SIZE} FROM fact WHERE n IN (SELECT generate_series(1, 9))",
+        f"SELECT DISTINCT ON (n % 5) {SIZE} FROM fact ORDER BY n % 5, n DESC",
+        f"SELECT {SIZE} + nullif(1, 1) FROM fact",
         f"DECLARE c CURSOR WITH HOLD FOR SELECT {SIZE} FROM fact",
     ]:
         assert "on l" not in str(db.run(f"EXPLAIN {sql}")), sql

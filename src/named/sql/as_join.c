@@ -107,7 +107,8 @@ runs_undisturbed(Query *query, int options)
 	return (has_one_row || ((options & CURSOR_OPT_PARALLEL_OK) && lj_running == NULL &&
 							query->limitCount == NULL && query->limitOffset == NULL)) &&
 		   query->cteList == NIL && query->rowMarks == NIL && !query->hasTargetSRFs &&
-		   !query->hasWindowFuncs && lj_may_repeat(query->jointree->quals) &&
+		   !query->hasWindowFuncs && !query->hasDistinctOn &&
+		   lj_may_repeat(query->jointree->quals) &&
 		   !query_tree_walker(query, may_write, NULL, 0);
 }
 
@@ -265,12 +266,17 @@ replace_calls(Node *node, Change *change)
 	return (Node *) column;
 }
 
-/* Returns whether it has made a join. */
+/* Returns whether it has made a join.  A call that the planner folds away gets none. */
 static bool
-make_joins(Query *query)
+make_joins(Query *query, ParamListInfo params)
 {
-	Change change = {query, list_calls(query)};
+	PlannerGlobal global = {.type = T_PlannerGlobal, .boundParams = params};
+	PlannerInfo root = {.type = T_PlannerInfo, .parse = query, .glob = &global};
+	Change change = {query};
 
+	query->targetList =
+		(List *) eval_const_expressions(&root, (Node *) query->targetList);
+	change.places = list_calls(query);
 	query->targetList = (List *) replace_calls((Node *) query->targetList, &change);
 	return IsA(linitial(query->jointree->fromlist), JoinExpr);
 }
@@ -288,7 +294,7 @@ lj_plan_calls_as_joins(planner_hook_type plan, Query *query, const char *text,
 		return plan(query, text, options, params);
 	with_calls = plan(copyObject(query), text, options, params);
 	if (with_calls->planTree->total_cost < LEAST_COST || !reads_plain_table(query) ||
-		!runs_undisturbed(query, options) || !make_joins(query))
+		!runs_undisturbed(query, options) || !make_joins(query, params))
 		return with_calls;
 	with_joins = plan(query, text, options, params);
 
