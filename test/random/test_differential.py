@@ -105,7 +105,7 @@ def check_joins(counts, storage):
     if storage.is_stock and not {"SIZE", "WRITES", "TOTALS"} & set(os.environ):
         assert counts["through the node"] > counts["same"] / 2
         assert counts["batched"] > 0 and counts["by range"] > 0
-        assert counts["narrowed"] > 0
+        assert counts["narrowed"] > 0 and counts["added up"] > 0
         assert counts["skipped"] < counts["same"] / 10
 
 

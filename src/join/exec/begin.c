@@ -144,6 +144,7 @@ rescan_node(CustomScanState *state)
 	node->run.rescans = true;
 	node->run.rescanned++;
 	node->output.left.count = 0;
+	lj_add_up_forget(node);
 	lj_node_end_row(node);
 	lj_queue_reset(&node->queue);
 	node->sides[LJ_MAIN].peeked = NULL;

@@ -206,6 +206,8 @@ explain_run(LjNode *node, ExplainState *es)
 			ExplainPropertyUInteger(side == LJ_MAIN ? "Main Rows Removed in Scan"
 													: "Lookup Rows Removed in Scan",
 									NULL, report.rows_sifted[side], es);
+	if (report.rows_added > 0)
+		ExplainPropertyUInteger("Rows Added Up", NULL, report.rows_added, es);
 	lj_explain_report(&report, es);
 }
 

@@ -30,6 +30,7 @@ add_report(LjReport *total, const LjReport *part)
 	total->rows_sifted[LJ_MAIN] += part->rows_sifted[LJ_MAIN];
 	total->rows_sifted[LJ_LOOKUP] += part->rows_sifted[LJ_LOOKUP];
 	total->ranges_indexed += part->ranges_indexed;
+	total->rows_added += part->rows_added;
 	total->peak_memory = Max(total->peak_memory, part->peak_memory);
 	total->peak_disk = Max(total->peak_disk, part->peak_disk);
 	total->turned |= part->turned;

@@ -20,6 +20,7 @@ typedef struct LjReport
 	uint64 peak_memory;
 	uint64 peak_disk;
 	uint64 ranges_indexed;
+	uint64 rows_added;	   /* into the groups of an Agg node, and not returned */
 	uint64 rows_sifted[2]; /* by LjSide: dropped on their page */
 	uint64 joint_bytes;	   /* of a table that all processes share */
 	bool turned;		   /* to once, from another mode */

@@ -1,4 +1,4 @@
-"""Random aggregates over a remote fact and local dimensions.
+"""Random aggregates over a remote fact and local dimensions, and over lookup joins.
 
 With TOTALS=only, the generator makes nothing else.
 """
@@ -8,7 +8,7 @@ import re
 
 from .case import Case
 from .remote import LISTED
-from .schema import HUGE, LOCAL_ROWS
+from .schema import HUGE, LOCAL_ROWS, SMALL
 
 ONLY_TOTALS = os.getenv("TOTALS") == "only"
 
@@ -113,6 +113,24 @@ FACTS = [  # of the tables {0} and {1}
     " UNION ALL SELECT id, a, b, c, id % 8, 'x' FROM {1} WHERE id % 3 > 0)",
     "(SELECT id, a, b, c, coalesce(v, 7) AS v, pad FROM {0})",
 ]
+# What a join adds up by column, and groups by without computing anything.
+BY_COLUMN = [
+    *AGGREGATES[:12],
+    "sum(24 / {f}.v)",
+    "sum(length({d}.pad))",
+    "sum(octet_length({d}.pad) * {f}.v)",
+    "sum(length({f}.pad))",
+    "sum(hashtext(lower({d}.pad)))",
+    "max(ascii({d}.pad) + {f}.v)",
+    "count(nullif(length({d}.pad), 4))",
+    "sum(coalesce(length({d}.pad), -1))",
+    "sum(100 / (length({d}.pad) % 7))",
+    "bool_or({d}.pad LIKE '1%')",
+    "sum(({d}.a IS NULL)::int)",
+    "md5(max({d}.pad))",
+    "stddev({f}.v)",
+]
+PLAIN_KEYS = ["{d}.v", "{f}.v", "{d}.id", "{f}.c", "{d}.pad", "{d}.a", "{f}.a", "{d}.b"]
 GROUPINGS = ["{}"] * 6 + ["ROLLUP ({})", "CUBE ({})", "GROUPING SETS (({}), (), ())"]
 AROUND = [
     *["{}"] * 6,
@@ -127,7 +145,7 @@ class TotalForms:
     """A part of Generator, whose expressions and joins it uses."""
 
     def _total_forms(self):
-        return [self._total] * 5 + [self._distinct_rows]
+        return [self._total] * 5 + [self._distinct_rows] + [self._added_up] * 3
 
     def _total_fill(self, forms, facts, dimensions):
         return self.dice.pick(forms).format(
@@ -240,6 +258,46 @@ class TotalForms:
             main = self.dice.pick(self.schema.local_tables)
             text = f"SELECT m.id, s.* FROM {main} m JOIN ({text}) s ON s.o0 = m.v"
         return self._total_case(self.dice.pick(AROUND).format(text), 0)
+
+    def _added_up(self):
+        """Equal keys may be spelt differently, so a group shows only its aggregates."""
+        self.parameter = "$1" if self.dice.one_in(10) else "3"
+        main, lookups = self._alias(), []
+        table = self.dice.pick(self.schema.local_tables)
+        if self.schema.size is SMALL:  # too few rows are not gathered
+            table = f"(SELECT x.* FROM {table} x, generate_series(1, 20) OFFSET 0)"
+        source = f"{table} {main}"
+        for _ in range(self.dice.pick([1, 1, 2, 3])):
+            name, alias = self._total_dimension()
+            forms = MATCHES[:2] if not self.dice.one_in(5) else MATCHES
+            match = self._total_fill(forms, [main], [alias])
+            source += f" {self.dice.pick(['LEFT JOIN'] * 2 + ['JOIN'])} {name} {alias} ON {match}"
+            lookups.append(alias)
+        scope = [main], lookups
+        totals = [
+            self._total_fill(BY_COLUMN, *scope)
+            if not self.dice.one_in(6)
+            else self._total_aggregate(*scope)
+            for _ in range(1 + self.dice.below(3))
+        ]
+        if self.dice.one_in(3):
+            totals.append(f"count(*) FILTER (WHERE {self._total_fill(TESTS, *scope)})")
+        outputs = (f"{value} AS o{n}" for n, value in enumerate(totals))
+        is_rescanned = self.dice.one_in(6)
+        text = f"SELECT {', '.join(outputs)} FROM {source}"
+        text += f" WHERE {main}.id % 5 <> m.id" * is_rescanned
+        count = self.dice.pick([0, 1, 1, 2])
+        keys = [self._total_fill(PLAIN_KEYS, *scope) for _ in range(count)]
+        text += f" GROUP BY {', '.join(keys)}" * bool(keys)
+        if is_rescanned:
+            text = f"SELECT m.id, s.* FROM t0 m, LATERAL ({text}) s WHERE m.id < 4"
+        case = self._total_case(text, 0)
+        if self.schema.size is SMALL:
+            case.settings.append(
+                f"lookupjoin.mode = {self.dice.pick(['once', 'cached'])}"
+            )
+        case.settings += ["enable_sort = off"] * (not self.dice.one_in(4))
+        return case
 
     def _distinct_rows(self):
         source, *scope = self._star_join()

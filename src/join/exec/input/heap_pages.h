@@ -77,6 +77,14 @@ lj_heap_prefetch(void)
 #endif
 }
 
+/* The same, for each turn of a loop that takes far less time than a row's reading. */
+static inline void
+lj_heap_prefetch_slowly(Size turn)
+{
+	if (turn % 4 == 0)
+		lj_heap_prefetch();
+}
+
 /* Is the scan on a page?  It is not if it has been restarted, or is due to be. */
 static inline bool
 lj_heap_has_page(const ScanState *child)

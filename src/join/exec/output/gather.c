@@ -46,6 +46,7 @@ pick_rows(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict picks
 	{
 		LjRef group = chunk->groups[position];
 
+		lj_heap_prefetch_slowly(position);
 		picks->positions[count] = position;
 		if (group == LJ_NO_ROW)
 		{
@@ -76,6 +77,7 @@ pick_entries(const LjNode *node, LjChunk *chunk, int most, Picks *pg_restrict pi
 	{
 		LjRef entry = chunk->groups[position];
 
+		lj_heap_prefetch_slowly(position);
 		picks->positions[count] = position;
 		picks->entries[count] = entry;
 		count += keeps[entry != LJ_NO_ROW];
@@ -104,6 +106,7 @@ move_lookup_column(const Picks *picks, const LjLayout *layout, int column,
 	{
 		const LjRow *row = picks->matches[i];
 
+		lj_heap_prefetch_slowly(i);
 		values[i * stride] = row ? lj_row_value(layout, row, column) : (Datum) 0;
 		nulls[i * stride] = !row || lj_row_is_null(layout, row, column);
 	}

@@ -221,6 +221,7 @@ gather_output(LjNode *node)
 	output->left = output->room;
 	output->left.count = lj_gather(node, output->columns, output->ncolumns, output->room);
 	chunk->is_mixed = chunk->position - start < LEAST_GATHERED;
+	lj_add_up_offer(node);
 }
 
 static pg_attribute_always_inline TupleTableSlot *
@@ -256,6 +257,11 @@ next_row(LjNode *node)
 		{
 			lj_refill_target(node);
 			return return_gathered(node);
+		}
+		if (node->output.add_up.has_rows)
+		{
+			lj_add_up(node);
+			continue;
 		}
 		if (!node->queue.passing && !lj_queue_is_ready(&node->queue) && !advance(node))
 			return NULL;

@@ -42,6 +42,18 @@ typedef struct LjOutputColumn
 	const LjMove *move; /* which changes when a named lookup is first read in place */
 } LjOutputColumn;
 
+/* For a join below an Agg node: see adding.h. */
+typedef struct LjAddUp
+{
+	bool knows_parent;
+	AggState *agg; /* that parent, if the rows might be added up for it */
+
+	/* In this scan. */
+	uint64 rows; /* that have been gathered */
+	struct LjAdder *adder;
+	bool has_rows; /* is that still at work on some? */
+} LjAddUp;
+
 typedef struct LjOutput
 {
 	TupleTableSlot *target; /* where rows are built */
@@ -52,11 +64,17 @@ typedef struct LjOutput
 	int ncolumns;
 	LjRows room; /* none until it is first needed */
 	LjOutputColumn *columns;
+	LjAddUp add_up;
 } LjOutput;
 
 /* pair.c */
 extern TupleTableSlot *lj_node_exec(CustomScanState *state);
 extern void lj_node_end_row(LjNode *node);
+
+/* add_up.c */
+extern void lj_add_up_offer(LjNode *node);
+extern void lj_add_up(LjNode *node);
+extern void lj_add_up_forget(LjNode *node);
 
 /* gather.c */
 extern bool lj_find_output_column(const LjNode *node, int attno, LjOutputColumn *column);
