@@ -49,6 +49,28 @@ SELECT night(20, $$('a', 'x', 1), ('b', 'y', 5), ('e', 'x', 15)$$, 'bad');
 TABLE bad;
 SELECT code, city FROM history WHERE latest;
 
+-- Nor does it fill an inferred one, or cut into one that a later night has filled.
+SELECT count(get_or_infer(NULL::customer, code, 1)) FROM unnest('{f,g}'::text[]) code;
+SELECT night(40, $$('a', 'fixed', 1), ('b', 'y', 5), ('f', 'x', 40)$$);
+SELECT night(30, $$('a', 'fixed', 1), ('b', 'y', 5), ('g', 'x', 30)$$, 'bad');
+SELECT * FROM history WHERE code > 'e';
+
+-- Planned versions do not make a load late.
+CREATE TABLE prices (code text, price int, lo date, hi date, seen date, UNIQUE (code, lo));
+SELECT create_lookup('price', key => 'code', range => 'lo, hi', source => 'prices', writable => true, confirmed_at => 'seen');
+SELECT * FROM load('price', $$SELECT unnest('{a,b}'::text[]) AS code, 1 AS price$$, true, date '2020-01-01');
+SELECT * FROM load('price', $$SELECT 'a' AS code, 2 AS price$$, as_of => date '2021-01-01');
+SELECT * FROM load('price', $$SELECT unnest('{a,b,c}'::text[]) AS code, 1 AS price$$, true, date '2020-01-02');
+SELECT * FROM load('price', $$SELECT unnest('{a,b,c}'::text[]) AS code, 3 AS price$$, as_of => current_date + 30);
+SELECT * FROM load('price', $$SELECT unnest('{a,b,c,d}'::text[]) AS code, 1 AS price$$, true, date '2021-06-01');
+
+-- A row moves away from its parent before that is deleted.
+CREATE TABLE units (code text PRIMARY KEY, parent text REFERENCES units ON DELETE CASCADE);
+INSERT INTO units VALUES ('old', NULL), ('older', 'old'), ('root', NULL), ('x', 'old'), ('y', 'x');
+SELECT create_lookup('unit', key => 'code', source => 'units', writable => true);
+SELECT * FROM load('unit', $$SELECT * FROM (VALUES ('root', NULL), ('x', 'root'), ('y', 'x')) v (code, parent)$$, true);
+SELECT * FROM units ORDER BY code;
+
 -- Without confirmed_at, closing a member withdraws its later versions.
 CREATE TABLE plans (code text, city text, lo int, hi int, latest boolean, UNIQUE (code, lo));
 INSERT INTO plans VALUES ('a', 'x', 1, 12, false), ('a', 'y', 12, NULL, true), ('b', 'x', 12, NULL, true);

@@ -159,8 +159,8 @@ class Model:
     def is_late(self, as_of):
         members = self.members.values()
         later = [v.seen > as_of for m in members for v in m.versions if not v.until]
-        has_later = any(member.seen_after(as_of) for member in members)
-        return has_later and 2 * sum(later) >= len(later)
+        again = any(v.seen > v.since for m in members for v in m.seen_after(as_of))
+        return 2 * sum(later) + again > len(later)
 
     def load(self, feed, complete, as_of):
         """Returns the counts, and the rejected rows."""
@@ -497,6 +497,45 @@ def test_rows_without_a_range_are_the_models(db, limit):
         assert {
             r[0]: r[1:] for r in db.run("SELECT code, city, phone FROM plain")
         } == table
+
+
+def test_many_absent_rows_are_deleted_by_one_statement(db):
+    """But not an inferred one, nor one with no key, nor one whose row is rejected."""
+    db.run(
+        f"""{TABLES}; CREATE TABLE plain (code int UNIQUE, since int, inferred boolean);
+        INSERT INTO plain SELECT nullif(g, 9), g, g = 8 FROM generate_series(1, 9000) g;
+        SELECT lookupjoin.create_lookup('customer', key => 'code', source => 'plain',
+            writable => true, inferred_flag => 'inferred', memory_limit => '64kB')"""
+    )
+    stage(db, [("1", "", "", "1"), ("2", "", "", "x"), ("9001", "", "", "1")])
+    query = "SELECT code, since FROM staged"
+    db.run("BEGIN; SELECT count(*) FROM customer")
+    assert db.run(load_call(query, ", true, rejects => 'bad'")) == [(1, 0, 0, 1, 8996, 1)]
+    scans = "SELECT idx_scan FROM pg_stat_xact_user_tables WHERE relname = 'plain'"
+    assert db.value(scans) < 10
+    for table in ("plain", "customer"):
+        listed = f"SELECT code FROM {table} WHERE code > 0 ORDER BY 1"
+        assert db.run(listed) == [(1,), (2,), (8,), (9001,)]
+
+
+def test_fact_loads_that_infer_in_two_dimensions_do_not_deadlock(db, connect):
+    db.run(f"{TABLES}; CREATE TABLE other (LIKE dim INCLUDING ALL)")
+    declare = DIMENSION.format("mode => 'cached'")
+    db.run(declare + ";" + declare.replace("customer", "shop").replace("dim", "other"))
+    facts = """SELECT (lookupjoin.get_or_infer(NULL::customer, c, 1)).code,
+                      (lookupjoin.get_or_infer(NULL::shop, s, 1)).code, pg_sleep(0.002)
+               FROM unnest(%s, %s) facts (c, s)"""
+    db.run(facts, [0], [0])
+
+    def work(seed):
+        session, chance = connect(), random.Random(seed)
+        for night in range(1, 30):
+            codes = [0, 0, 0, 0, 3 * night, 3 * night + 1, 3 * night + 2]
+            keys = [chance.choices(codes, k=4) for _ in range(2)]
+            assert [row[:2] for row in session.run(facts, *keys)] == list(zip(*keys))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, range(3)))
 
 
 def test_writers_side_by_side_leave_no_gap_or_overlap(db, connect):

@@ -294,8 +294,9 @@ postpone_row(void *arg, Datum *values, bool *nulls)
 	return true;
 }
 
-static void
-postpone(LjLoadJob *job, const LjMember *member)
+/* To the next round. */
+void
+lj_postpone(LjLoadJob *job, const LjMember *member)
 {
 	if (job->postponed == NULL)
 		job->postponed = lj_sort_begin(job, LJ_POSTPONED_SHARE);
@@ -347,7 +348,7 @@ mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 
 	error = catch_up(job, member, error);
 	if (error != NULL && job->may_postpone && lj_may_depend_on_others(job, error))
-		postpone(job, member);
+		lj_postpone(job, member);
 	else
 	{
 		if (error != NULL)

@@ -15,16 +15,22 @@
 #include <math.h>
 
 #include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
 #include "named/catalog/source_query.h"
 #include "named/load/job.h"
 #include "named/rows/holding.h"
+#include "named/write/write.h"
 
 /* Marks beside the LjRowKind of a member's only incoming row. */
 #define KIND_MASK 0x03
 #define REPEATS 0x04   /* an open version, which has been dropped */
 #define CONTESTED 0x08 /* by another version */
+
+/* Of the table's rows: a query with fewer has the others deleted in one statement. */
+#define MASS_DELETE_FRACTION 0.75
 
 typedef struct Reading
 {
@@ -352,12 +358,54 @@ settle_members(Reading *reading)
 	return !reading->has_overlap;
 }
 
+static void
+produce_incoming(void *arg, LjConsumer consume, void *consume_arg)
+{
+	LjLoadJob *job = arg;
+	LjValues row = lj_job_create_row(job);
+
+	for (LjRef ref = LJ_NO_ROW; (ref = lj_table_scan(job->incoming, ref)) != LJ_NO_ROW;)
+	{
+		lj_row_deform(job->layout, lj_table_resident(job->incoming, ref),
+					  job->definition->nidentity, row.values, row.nulls);
+		consume(consume_arg, row.values, row.nulls);
+	}
+}
+
+/*
+ * One more scan of the table costs less than to sort many absent rows, and find each by
+ * the index.  The statement's hash table gets the memory that the sort has yet to take.
+ * What it leaves is then found as usual.
+ */
+static void
+delete_absent(LjLoadJob *job)
+{
+	double hashed =
+		(double) lj_job_share(job, LJ_SORT_SHARE) / 1024 / hash_mem_multiplier;
+	int level;
+
+	if ((double) job->incoming->nrows >=
+			MASS_DELETE_FRACTION * lj_origin_estimate_rows(job->lookup) ||
+		(!lj_shape_may_spill(job->shape) &&
+		 job->incoming->bytes > lj_job_share(job, LJ_CHUNK_SHARE)))
+		return;
+	level = NewGUCNestLevel();
+	set_config_option("work_mem", psprintf("%d", (int) Max(hashed, 64)), PGC_USERSET,
+					  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	job->counts[LJ_CLOSED] += (int64) lj_write_delete_others(
+		job->lookup, produce_incoming, job, lj_job_share(job, LJ_HISTORY_SHARE));
+	AtEOXact_GUC(false, level);
+}
+
 /* After the last incoming row. */
 void
 lj_compare_finish(LjLoadJob *job)
 {
 	Reading reading = {job, .row = lj_job_create_row(job)};
 
+	if (job->closes && !job->versioned && job->deletes_freely && job->incoming != NULL &&
+		job->definition->cleaned == NULL)
+		delete_absent(job);
 	lj_block_init(&reading.block, job, job->shape->layout);
 	if (job->incoming == NULL || !settle_members(&reading))
 		read_versions(&reading);

@@ -160,7 +160,12 @@ end_member(Gathering *gathering)
 	}
 	if (job->versioned && job->definition->confirmed >= 0)
 		lj_reject_doubtful(job, member);
-	if (member->rows != NIL || (job->closes && member->is_absent))
+	if (job->closes && member->is_absent && job->deletes_last)
+	{
+		lj_postpone(job, member);
+		job->has_written = true;
+	}
+	else if (member->rows != NIL || (job->closes && member->is_absent))
 		gathering->members = lappend(gathering->members, member);
 	gathering->member = NULL;
 	if (gathering->bytes >= lj_job_share(job, LJ_CHUNK_SHARE))
@@ -242,6 +247,7 @@ lj_write_sorted(LjLoadJob *job)
 		lj_sort_perform(job);
 		write_round(job);
 		job->sort = job->postponed;
+		job->deletes_last = false;
 	}
 	lj_stash_destroy(&job->twins.stash);
 	MemoryContextSwitchTo(old);

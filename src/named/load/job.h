@@ -66,8 +66,9 @@ typedef struct LjLoadJob
 	LjColumnRules rules;
 	Bitmapset *own_flag; /* the column of inferred_flag, if any */
 	bool versioned;
-	bool has_triggers; /* or rules, that could change a row on its way? */
-	bool has_starts;   /* has the query a column for them? */
+	bool has_triggers;	 /* or rules, that could change a row on its way? */
+	bool deletes_freely; /* can no trigger, rule or foreign key tell in what order? */
+	bool has_starts;	 /* has the query a column for them? */
 	bool complete;
 	bool closes; /* absent members?  Not if a row's key cannot be read. */
 	NullableDatum as_of;
@@ -91,6 +92,7 @@ typedef struct LjLoadJob
 	/* See sort.c and gather.c. */
 	Tuplesortstate *sort;
 	Tuplesortstate *postponed; /* for the next round; or NULL */
+	bool deletes_last;		   /* are absent rows left to the second round? */
 	bool may_postpone;
 	bool has_written; /* in this round? */
 	LjTwins twins;
@@ -100,8 +102,9 @@ typedef struct LjLoadJob
 	/* See late.c. */
 	int64 open_since; /* open versions that were seen after as_of */
 	int64 open_unseen;
-	bool has_later; /* was any version? */
-	LjValues blank; /* a new member's values; or none */
+	NullableDatum now; /* as a start, if as_of is a time that has passed */
+	bool has_later;	   /* was any version, and after its own start? */
+	LjValues blank;	   /* a new member's values; or none */
 	bool has_warned;
 
 	/* See chunk.c.  Both count members. */
@@ -284,6 +287,7 @@ extern bool lj_sort_next(LjLoadJob *job, LjValues *row, LjRowKind *kind);
 extern void lj_write_sorted(LjLoadJob *job);
 
 /* chunk.c */
+extern void lj_postpone(LjLoadJob *job, const LjMember *member);
 extern void lj_write_chunk(LjLoadJob *job, const List *members);
 
 /* member.c */

@@ -8,7 +8,7 @@
  * either, a row is rejected.
  *
  * A complete load sees every member that it leaves open, but for rejected rows.  So one
- * counts as late if at least half of the open members have been seen after its "as_of".
+ * counts as late if most of the open members have been seen after its "as_of".
  */
 #include "postgres.h"
 
@@ -18,9 +18,14 @@
 void
 lj_note_sighting(LjLoadJob *job, LjValues version)
 {
+	int start = job->definition->start;
 	bool is_later = lj_is_seen_after(job->shape, version, job->as_of);
 
-	job->has_later |= is_later;
+	/* It is only planned. */
+	if (!job->now.isnull && lj_is_seen_after(job->shape, version, job->now))
+		return;
+	job->has_later |=
+		is_later && lj_is_seen_after(job->shape, version, lj_value_of(version, start));
 	if (!lj_is_open(job->shape, version) ||
 		lj_has_flag(version, job->definition->inferred))
 		return;
@@ -28,10 +33,11 @@ lj_note_sighting(LjLoadJob *job, LjValues version)
 	job->open_unseen += !is_later;
 }
 
+/* A version that was seen only at its start may be planned too, so it breaks no tie. */
 static bool
 is_late(const LjLoadJob *job)
 {
-	return job->has_later && job->open_since >= job->open_unseen;
+	return job->open_since + job->has_later > job->open_unseen;
 }
 
 /* Is this a late complete load, after which the member has been seen? */
@@ -193,7 +199,8 @@ reject_latest(LjLoadJob *job, const LjMember *member, const LjValues *last,
 	NullableDatum reach = reach_of(job, row);
 	int column;
 
-	if (last == NULL || lj_has_ended(job->shape, *last, reach.value))
+	if (last == NULL || lj_has_ended(job->shape, *last, reach.value) ||
+		lj_has_flag(*last, job->definition->inferred))
 	{
 		if (is_late(job))
 			reject(

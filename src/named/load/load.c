@@ -8,8 +8,13 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
@@ -55,6 +60,32 @@ take_as_of(LjLoadJob *job, const LjLoadCall *call)
 	lj_check_start(job->shape, row);
 }
 
+static void
+take_now(LjLoadJob *job)
+{
+	Oid type = lj_confirms_as_of(job) ? lj_start_type(job->definition) : InvalidOid;
+	NullableDatum now = {TimestampTzGetDatum(GetCurrentTransactionStartTimestamp())};
+
+	job->now.isnull = true;
+	if (type != DATEOID && type != TIMESTAMPOID && type != TIMESTAMPTZOID)
+		return;
+	if (type != TIMESTAMPTZOID)
+		now.value = DirectFunctionCall1(
+			type == DATEOID ? timestamptz_date : timestamptz_timestamp, now.value);
+	if (lj_compare_starts(&job->shape->bounds, job->as_of, now) <= 0)
+		job->now = now;
+}
+
+/* A deletion may then cascade to rows that the load has yet to point elsewhere. */
+static bool
+refers_to_itself(Relation table)
+{
+	foreach_ptr(ForeignKeyCacheInfo, key, RelationGetFKeyList(table))
+		if (key->confrelid == RelationGetRelid(table))
+			return true;
+	return false;
+}
+
 static bool
 may_change_rows(Relation parent)
 {
@@ -69,6 +100,25 @@ may_change_rows(Relation parent)
 		table_close(table, NoLock);
 	}
 	return may_change;
+}
+
+/* A foreign key has triggers too. */
+static bool
+may_delete_freely(Relation parent)
+{
+	bool may = parent->rd_rules == NULL;
+
+	foreach_oid(relid,
+				find_all_inheritors(RelationGetRelid(parent), AccessShareLock, NULL))
+	{
+		Relation table = table_open(relid, NoLock);
+		const TriggerDesc *triggers = table->trigdesc;
+
+		for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+			may &= !TRIGGER_FOR_DELETE(triggers->triggers[i].tgtype);
+		table_close(table, NoLock);
+	}
+	return may;
 }
 
 static void
@@ -129,6 +179,7 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 		job->rejects = lj_rejects_create(job->context);
 	lj_rules_init(&job->rules, lookup);
 	take_as_of(job, call);
+	take_now(job);
 }
 
 static void
@@ -168,6 +219,8 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 	if (source != NULL)
 	{
 		job.has_triggers = may_change_rows(source);
+		job.deletes_freely = may_delete_freely(source);
+		job.deletes_last = !job.versioned && refers_to_itself(source);
 		job.screen = lj_screen_create(&job, source);
 	}
 	lj_compare_finish(&job);

@@ -257,7 +257,8 @@ apply_rows(Copy *copy, const LjMember *member)
 }
 
 /*
- * An inferred member is one that the source is known not to have yet.
+ * An inferred member is one that the source is known not to have yet.  So may one
+ * be that a later night has filled in.
  *
  * A version that starts later is withdrawn, unless it has been seen since.  Without
  * "confirmed_at" that cannot be told.  A member that has only such versions is then left
@@ -275,7 +276,9 @@ close_member(Copy *copy, LjValues key)
 	if (holding.values != NULL ? lj_has_flag(holding, job->definition->inferred)
 							   : confirmed < 0)
 		return;
-	lj_apply_end(&copy->keeper, row);
+	if (!lj_is_seen_after(job->shape, holding, job->as_of) ||
+		!lj_was_inferred(job->shape, holding))
+		lj_apply_end(&copy->keeper, row);
 	for (int i = count_until(copy, row); i < list_length(copy->versions); i++)
 	{
 		LjValues later = nth_version(copy, i)->row;

@@ -382,15 +382,6 @@ lj_put_version_row(PG_FUNCTION_ARGS)
 	return HeapTupleGetDatum(lj_values_to_tuple(&call->lookup->shape, row));
 }
 
-/* The call site's, having waited for any other writer of versions. */
-static LjVersioner *
-versioner_for(LjCallSite *call, const char *command)
-{
-	if (!lj_options(call->lookup)->simple)
-		PreventCommandIfReadOnly(command);
-	return lj_call_versioner(call);
-}
-
 PG_FUNCTION_INFO_V1(lj_end_version_at);
 
 /* It may insert too: see resume_version() in version_rules.c. */
@@ -412,7 +403,9 @@ lj_end_version_at(PG_FUNCTION_ARGS)
 		lj_check_start(shape, row);
 	if (!found.possible)
 		PG_RETURN_BOOL(false);
-	versioner = versioner_for(found.call, "end_version()");
+	if (!lj_options(found.call->lookup)->simple)
+		PreventCommandIfReadOnly("end_version()");
+	versioner = lj_call_versioner(found.call);
 	row.values[start] =
 		lj_assign_point(&versioner->rules, get_fn_expr_argtype(fcinfo->flinfo, start + 1),
 						PG_GETARG_DATUM(start + 1));
@@ -469,7 +462,10 @@ infer_version(Found *found, LjValues row)
 
 	/* A key that is known, and only lacks the point, need not wait for a load. */
 	if (!lj_has_version(lookup, row))
-		lj_apply_inferred(&versioner_for(found->call, "get_or_infer()")->keeper, row);
+	{
+		lj_lock_to_infer(lookup);
+		lj_apply_inferred(&lj_call_versioner(found->call)->keeper, row);
+	}
 	if (lj_options(lookup)->simple)
 		return find_key(LJ_ASK_ONE, found);
 	access.to_modify = true;
@@ -533,6 +529,7 @@ lj_get_or_infer(PG_FUNCTION_ARGS)
 	read_key(fcinfo, GETS | LJ_INSERTS, &found);
 	lookup = found.call->lookup;
 	check_can_infer(lookup);
+	lj_note_inferrer(lookup);
 	may_decide = lj_named_may_decide(lookup);
 	if (may_decide && find_key(LJ_ASK_ONE, &found))
 		return first_match(&found);

@@ -648,10 +648,11 @@ describe_rows(const Statement *statement, int nparams, const List *attributes)
 
 /* Lets the statement read them. */
 static void
-register_store(Statement *statement, TupleDesc desc, Tuplestorestate *store)
+register_store(Statement *statement, TupleDesc desc, Tuplestorestate *store,
+			   int64 most_declared)
 {
 	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
-	int64 count = Min(tuplestore_tuple_count(store), MOST_DECLARED_ROWS);
+	int64 count = Min(tuplestore_tuple_count(store), most_declared);
 
 	*relation = (EphemeralNamedRelationData){
 		{ROWS_NAME, InvalidOid, desc, ENR_NAMED_TUPLESTORE, (double) count}, store};
@@ -667,7 +668,7 @@ register_rows(Statement *statement, const List *rows, int nparams)
 
 	foreach_ptr(LjValues, row, rows)
 		tuplestore_putvalues(store, desc, row->values, row->nulls);
-	register_store(statement, desc, store);
+	register_store(statement, desc, store, MOST_DECLARED_ROWS);
 	return store;
 }
 
@@ -801,6 +802,23 @@ lj_upsert_read_legacies(LjNamed *lookup, const List *attributes, const List *hei
 	return legacy;
 }
 
+/* Also ends it, and the store of its rows. */
+static uint64
+run_for_rows(Statement *statement, Tuplestorestate *store)
+{
+	LjReaderScope scope;
+	uint64 processed;
+
+	lj_become_writer(statement->definition, &scope);
+	if (lj_deferred_execute(0, plan_for_rows(statement), NULL, NULL) < 0)
+		elog(ERROR, "could not run \"%s\"", statement->sql.data);
+	processed = SPI_processed;
+	lj_become_caller(&scope);
+	tuplestore_end(store);
+	end_statement(statement);
+	return processed;
+}
+
 /*
  * One statement for lj_write_rows(), or one that only finds the rows.  It gives no column
  * a default.
@@ -810,21 +828,61 @@ lj_upsert_rows(LjNamed *lookup, CmdType command, const LjRowSet *set)
 {
 	Statement statement;
 	Tuplestorestate *store;
-	LjReaderScope scope;
-	uint64 processed;
 
 	begin_statement(&statement, lookup);
 	if (set->legacy != NULL)
-		register_store(&statement, set->legacy->desc, store = set->legacy->heirs);
+		register_store(&statement, set->legacy->desc, store = set->legacy->heirs,
+					   MOST_DECLARED_ROWS);
 	else
 		store = register_rows(&statement, set->rows, lookup->shape.ncolumns);
 	write_for_rows(&statement, command, set);
-	lj_become_writer(statement.definition, &scope);
-	if (lj_deferred_execute(0, plan_for_rows(&statement), NULL, NULL) < 0)
-		elog(ERROR, "could not run \"%s\"", statement.sql.data);
-	processed = SPI_processed;
-	lj_become_caller(&scope);
-	tuplestore_end(store);
-	end_statement(&statement);
-	return processed;
+	return run_for_rows(&statement, store);
+}
+
+typedef struct Kept
+{
+	TupleDesc desc;
+	Tuplestorestate *store;
+} Kept;
+
+static bool
+keep_identity(void *arg, Datum *values, bool *nulls)
+{
+	const Kept *kept = arg;
+
+	tuplestore_putvalues(kept->store, kept->desc, values, nulls);
+	return true;
+}
+
+/*
+ * Deletes the rows whose key and start are not among those produced.  It leaves inferred
+ * ones, and those with a NULL there.
+ */
+uint64
+lj_upsert_delete_others(LjNamed *lookup, LjProducer produce, void *arg, Size memory)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	LjValues present = lj_values_create(&lookup->shape);
+	Statement statement;
+	Kept kept;
+
+	begin_statement(&statement, lookup);
+	kept = (Kept){describe_rows(&statement, definition->nidentity, NIL),
+				  tuplestore_begin_heap(false, false, (int) (memory / 1024))};
+	produce(arg, keep_identity, &kept);
+	register_store(&statement, kept.desc, kept.store, PG_INT64_MAX);
+	statement.identity_at = 0;
+	memset(present.nulls, false, definition->nidentity);
+	appendStringInfo(&statement.sql,
+					 "DELETE FROM %s t WHERE NOT EXISTS (SELECT FROM " ROWS_NAME " r",
+					 statement.table_name);
+	append_where(&statement, present);
+	appendStringInfoChar(&statement.sql, ')');
+	for (int i = 0; i < definition->nidentity; i++)
+		appendStringInfo(&statement.sql, " AND %s IS NOT NULL",
+						 qualified_name(&statement, i));
+	if (definition->inferred >= 0)
+		appendStringInfo(&statement.sql, " AND %s IS NOT TRUE",
+						 column_value(&statement, definition->inferred));
+	return run_for_rows(&statement, kept.store);
 }

@@ -46,6 +46,8 @@ extern LjLegacy *lj_upsert_read_legacy(LjNamed *lookup, const List *attributes,
 extern LjLegacy *lj_upsert_read_legacies(LjNamed *lookup, const List *attributes,
 										 const List *heirs, Size memory);
 extern uint64 lj_upsert_rows(LjNamed *lookup, CmdType command, const LjRowSet *set);
+extern uint64 lj_upsert_delete_others(LjNamed *lookup, LjProducer produce, void *arg,
+									  Size memory);
 extern void lj_upsert_default_identity(LjNamed *lookup, LjValues row,
 									   const Bitmapset *omitted);
 extern Size lj_upsert_statement_bytes(const LjNamed *lookup);

@@ -595,6 +595,14 @@ earliest_start(const LjDefinition *definition)
 						   least == NULL};
 }
 
+/* Then its start does not say since when the source has had the member. */
+bool
+lj_was_inferred(LjShape *shape, LjValues version)
+{
+	return shape->definition.inferred >= 0 &&
+		   compare_to_start(shape, earliest_start(&shape->definition), version) == 0;
+}
+
 /*
  * Unless its key has a version, makes a row the one for all times.  NULLs are defaults.
  */

@@ -77,6 +77,7 @@ extern void lj_check_start(LjShape *shape, LjValues row);
 extern bool lj_is_open(LjShape *shape, LjValues version);
 extern bool lj_has_ended(LjShape *shape, LjValues version, Datum point);
 extern bool lj_is_seen_after(LjShape *shape, LjValues version, NullableDatum point);
+extern bool lj_was_inferred(LjShape *shape, LjValues version);
 extern NullableDatum lj_end_before(const LjDefinition *definition, Datum start);
 extern bool lj_repeats_open_version(const LjColumnRules *rules, LjValues row,
 									LjValues version);

@@ -23,6 +23,10 @@ extern LjValues lj_get_or_put_version(LjVersioner *versioner, LjValues row);
 extern LjValues lj_put_version(LjVersioner *versioner, LjValues row);
 extern bool lj_has_version(LjNamed *lookup, LjValues row);
 
+/* inferrers.c */
+extern void lj_note_inferrer(LjNamed *lookup);
+extern void lj_lock_to_infer(LjNamed *lookup);
+
 /* version_search.c */
 extern void lj_lock_versions(LjVersioner *versioner);
 extern LjNeighbours lj_find_neighbours(LjKeeper *keeper, LjValues row);

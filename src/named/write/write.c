@@ -313,6 +313,16 @@ lj_lock_writers(LjNamed *lookup, const char *command)
 	LockDatabaseObject(RelationRelationId, lookup->origin.relid, 0, ExclusiveLock);
 }
 
+/* The lock that that takes. */
+LOCKTAG
+lj_writers_lock(Oid source)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, source, 0);
+	return tag;
+}
+
 static bool
 has_null_identity(const LjNamed *lookup, LjValues row)
 {
@@ -593,6 +603,14 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
 	return count;
 }
 
+static uint64
+note_statement(LjNamed *lookup, uint64 count)
+{
+	lookup->written = true;
+	lookup->write_command = lj_command_after_writes();
+	return count;
+}
+
 /*
  * Inserts, updates or deletes many rows, and returns how many it did.
  * Those to be found have their NULLs in the same columns of the key and start.  What the
@@ -601,14 +619,16 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
 uint64
 lj_write_rows(LjNamed *lookup, CmdType command, const LjRowSet *set)
 {
-	uint64 count;
-
 	if (lj_options(lookup)->simple)
 		return write_simple_rows(lookup, command, set->rows);
-	count = lj_upsert_rows(lookup, command, set);
-	lookup->written = true;
-	lookup->write_command = lj_command_after_writes();
-	return count;
+	return note_statement(lookup, lj_upsert_rows(lookup, command, set));
+}
+
+/* Likewise, for a lookup with a source.  See lj_upsert_delete_others(). */
+uint64
+lj_write_delete_others(LjNamed *lookup, LjProducer produce, void *arg, Size memory)
+{
+	return note_statement(lookup, lj_upsert_delete_others(lookup, produce, arg, memory));
 }
 
 void

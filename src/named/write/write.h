@@ -5,6 +5,8 @@
 #ifndef LJ_WRITE_WRITE_H
 #define LJ_WRITE_WRITE_H
 
+#include "storage/lock.h"
+
 #include "named/write/upsert.h"
 
 typedef enum LjWritten
@@ -18,6 +20,7 @@ extern void lj_check_writable(const LjNamed *lookup);
 extern void lj_check_key(const LjNamed *lookup, LjValues row);
 extern void lj_report_skipped_write(const LjNamed *lookup);
 extern void lj_report_changed_identity(const LjNamed *lookup);
+extern LOCKTAG lj_writers_lock(Oid source);
 extern void lj_lock_writers(LjNamed *lookup, const char *command);
 extern bool lj_has_constraints(const LjNamed *lookup);
 extern void lj_check_constraints(const LjNamed *lookup, LjValues row);
@@ -37,6 +40,8 @@ extern bool lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValu
 extern bool lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row);
 extern int64 lj_write_remove(LjNamed *lookup, const LjProbe *probe);
 extern uint64 lj_write_rows(LjNamed *lookup, CmdType command, const LjRowSet *set);
+extern uint64 lj_write_delete_others(LjNamed *lookup, LjProducer produce, void *arg,
+									 Size memory);
 extern void lj_write_truncate(LjNamed *lookup);
 
 #endif
