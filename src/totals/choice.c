@@ -543,12 +543,14 @@ lj_choose_roles(LjTotalsRun *run)
 {
 	double cost = drop_dear_lists(run);
 	double saved = count_matching(run, LJ_ROLE_LOCAL) - LJ_LEAST_TOTALLED_ROWS;
+	double scans = LJ_SCANNED_ROW_PRICE * count_matching(run, LJ_ROLE_FILTER);
 
 	if (isinf(cost))
 		return "the rows would have to be grouped by values that may be equal and yet differ";
 	if (run->plan.is_forced)
 		return NULL;
-	return cost > MOST_COST_SHARE * saved || (run->plan.may_stop && cost > FREE_COST)
+	return cost > MOST_COST_SHARE * saved ||
+				   (run->plan.may_stop && cost + scans > FREE_COST)
 			   ? SAVES_TOO_LITTLE
 			   : NULL;
 }

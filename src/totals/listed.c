@@ -22,6 +22,7 @@
 #include "source/attempt.h"
 #include "source/filter/text_list.h"
 #include "source/narrow/narrow.h"
+#include "source/relabel.h"
 #include "totals/run.h"
 
 #define QUERY_TEXT "lookupjoin request for a dimension of totals"
@@ -30,6 +31,9 @@
 #define ROW_BYTES 160
 #define VALUE_BYTES 32
 #define PRINTED_BYTES 12
+
+/* A server compares each of its rows that lacks a key with each such row of a list. */
+#define MOST_KEYLESS_ROWS 8
 
 /* An array by key may have so many places for each row. */
 #define MOST_PLACES 2
@@ -54,6 +58,8 @@ typedef struct Reading
 	LjTotalsRun *run;
 	const LjStep *step;
 	LjListed *listed;
+	List *key_columns; /* without which a row matches nothing */
+	int keyless_rows;
 	double most_rows;
 	double bytes;
 	bool is_full;
@@ -76,6 +82,30 @@ lj_start_local_query(LjTotalsRun *run, Query *query, const char *text,
 								  rows);
 }
 
+static List *
+bare_key_columns(const LjStep *step)
+{
+	List *columns = NIL;
+
+	foreach_ptr(const OpExpr, key, step->keys)
+	{
+		const Var *column = lj_column_of(lsecond(key->args));
+
+		if (column != NULL && op_strict(key->opno))
+			columns = lappend(columns, unconstify(Var *, column));
+	}
+	return columns;
+}
+
+static bool
+lacks_key(const Reading *reading, const bool *nulls)
+{
+	foreach_ptr(const Var, column, reading->key_columns)
+		if (nulls[column->varattno - 1])
+			return true;
+	return false;
+}
+
 static bool
 keep_row(void *arg, Datum *values, bool *nulls)
 {
@@ -83,9 +113,15 @@ keep_row(void *arg, Datum *values, bool *nulls)
 	LjListed *listed = reading->listed;
 	const LjTotalsRun *run = reading->run;
 	int copies = 1 + 3 * list_length(run->servers);
-	MemoryContext old = MemoryContextSwitchTo(listed->context);
-	Row *row = palloc0(sizeof(Row) + listed->columns->natts * sizeof(NullableDatum));
+	bool is_keyless = lacks_key(reading, nulls);
+	MemoryContext old;
+	Row *row;
 
+	if (is_keyless && reading->step->type != JOIN_RIGHT)
+		return true;
+	reading->keyless_rows += is_keyless;
+	old = MemoryContextSwitchTo(listed->context);
+	row = palloc0(sizeof(Row) + listed->columns->natts * sizeof(NullableDatum));
 	reading->bytes += ROW_BYTES + copies * PRINTED_BYTES;
 	for (int i = 0; i < listed->columns->natts; i++)
 	{
@@ -123,14 +159,33 @@ read_rows(void *arg)
 	lj_plan_run_end(query);
 }
 
-/* Returns false if it has too many rows, or they could not be computed. */
+/*
+ * A server goes through all the matches of an anti join, which is written as a full one.
+ * Returns false unless a row of the fact has one at most, once repeats have been dropped.
+ */
+static bool
+keep_one_match(LjStep *step, const List *key_columns)
+{
+	LjListed *listed = step->listed;
+
+	if (list_length(key_columns) < list_length(step->keys))
+		return false;
+	if (list_length(step->keys) == list_length(step->conditions))
+	{
+		listed->rows = list_concat(list_truncate(listed->rows, 0), listed->examples);
+		step->count = list_length(listed->rows);
+	}
+	return step->count <= step->distinct_keys;
+}
+
+/* Returns false if it is not to be sent, or its rows could not be computed. */
 bool
 lj_read_listed(LjTotalsRun *run, LjStep *step, double most_rows)
 {
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "lookupjoin dimension", ALLOCSET_DEFAULT_SIZES);
 	LjListed *listed = palloc0(sizeof(LjListed));
-	Reading reading = {run, step, listed, most_rows};
+	Reading reading = {run, step, listed, bare_key_columns(step), .most_rows = most_rows};
 	MemoryContext old;
 	bool is_read;
 
@@ -156,7 +211,9 @@ lj_read_listed(LjTotalsRun *run, LjStep *step, double most_rows)
 			? lj_number_listed(step,
 							   lj_columns_of(lj_varno_of(&run->plan, step), step->keys))
 			: Min(step->count, 1);
-	return true;
+	if (step->type == JOIN_ANTI && step->keys != NIL)
+		return keep_one_match(step, reading.key_columns);
+	return reading.keyless_rows <= MOST_KEYLESS_ROWS;
 }
 
 static int

@@ -52,6 +52,7 @@ child_of(const TotalsNode *node)
 typedef struct Survey
 {
 	List *tables; /* the foreign ones that it has not pruned */
+	List *pruned; /* those that it has, in any of their scans */
 	bool searches;
 	bool prunes_later; /* some of those, by values that it is yet to get? */
 } Survey;
@@ -68,6 +69,33 @@ prunes_as_it_runs(const PlanState *state)
 	return pruning != NULL && pruning->do_exec_prune;
 }
 
+static List *
+add_foreign_tables(List *tables, Plan *plan, List *rtable)
+{
+	check_stack_depth();
+	if (IsA(plan, ForeignScan))
+		tables = list_concat(tables, lj_tables_of((ForeignScan *) plan, rtable));
+	foreach_ptr(Plan *, child, lj_plan_children(plan))
+		tables = add_foreign_tables(tables, *child, rtable);
+	return tables;
+}
+
+/* The plans that were pruned at the start have no state.  The others keep their order. */
+static void
+note_pruned(Survey *survey, const PlanState *state, PlanState *const *started, int count)
+{
+	int next = 0;
+
+	foreach_ptr(Plan *, child, lj_plan_children(state->plan))
+	{
+		if (next < count && started[next]->plan == *child)
+			next++;
+		else
+			survey->pruned =
+				add_foreign_tables(survey->pruned, *child, state->state->es_range_table);
+	}
+}
+
 static bool
 survey_child(PlanState *state, Survey *survey)
 {
@@ -80,6 +108,12 @@ survey_child(PlanState *state, Survey *survey)
 			list_concat(survey->tables, lj_tables_of(scan, state->state->es_range_table));
 		survey->searches |= pull_paramids((Expr *) scan->fdw_exprs) != NULL;
 	}
+	else if (IsA(state, AppendState))
+		note_pruned(survey, state, ((AppendState *) state)->appendplans,
+					((AppendState *) state)->as_nplans);
+	else if (IsA(state, MergeAppendState))
+		note_pruned(survey, state, ((MergeAppendState *) state)->mergeplans,
+					((MergeAppendState *) state)->ms_nplans);
 	else if (lj_plan_is(state->plan, LJ_NODE_NAME))
 		survey->searches |= lj_plan_read((CustomScan *) state->plan).arms != NIL;
 	planstate_tree_walker(state, survey_child, survey);
@@ -93,6 +127,7 @@ start_run(TotalsNode *node)
 {
 	LjTotalsPlan plan = lj_totals_plan_read((CustomScan *) node->state.ss.ps.plan);
 	Survey survey = {0};
+	bool is_partly_pruned = false;
 	LjTotalsRun *run;
 	ListCell *cell;
 
@@ -103,6 +138,8 @@ start_run(TotalsNode *node)
 
 		if (!list_member_oid(survey.tables, table->relid))
 			plan.parts = foreach_delete_current(plan.parts, cell);
+		else
+			is_partly_pruned |= list_member_oid(survey.pruned, table->relid);
 	}
 	run = lj_create_run(plan);
 	run->other_plan_searches = survey.searches;
@@ -113,6 +150,8 @@ start_run(TotalsNode *node)
 	lj_arrange_totals(run);
 	if (plan.parts == NIL)
 		run->setback = "no remote partition is left";
+	else if (is_partly_pruned)
+		run->setback = "a remote partition is pruned in one of its scans, but not in all";
 	else if (survey.prunes_later)
 		run->setback = "remote partitions are pruned while the statement runs";
 	return run;

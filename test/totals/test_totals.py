@@ -39,6 +39,8 @@ CREATE TABLE item AS SELECT n AS id, n % 6 AS brand, n % 4 AS weight
 FROM generate_series(0, 599) n;
 CREATE TABLE tag AS SELECT n % 30 AS store, n % 4 AS label, n % 7 AS weight
 FROM generate_series(1, 150) n;
+CREATE TABLE gappy AS
+SELECT CASE WHEN n < 40 THEN n END AS id FROM generate_series(0, 99) n;
 CREATE TABLE calendar AS
 SELECT date '2024-01-01' + n AS day FROM generate_series(0, 365) n;
 CREATE TABLE person AS SELECT n AS id, n % 3 AS kind FROM generate_series(0, 2999) n;
@@ -458,6 +460,61 @@ def test_a_server_that_expects_few_rows_runs_no_loop_over_a_list(client, joins):
     assert "ProjectSet" in client.meter.last_log
     assert "Nested Loop" not in client.meter.last_log
     assert rows == client.measure(sql, "off")[0]
+
+
+@pytest.mark.parametrize(
+    "rows, keys",
+    [
+        ("sale s WHERE NOT EXISTS (SELECT FROM tag g WHERE g.store = s.store)", 30),
+        (
+            """sale s WHERE NOT EXISTS (
+                SELECT FROM tag g WHERE g.store = s.store AND g.label <> s.qty)""",
+            0,
+        ),
+        ("sale s WHERE NOT EXISTS (SELECT FROM item i WHERE i.id % 9 = s.store)", 9),
+        ("sale s JOIN gappy g ON g.id = s.store WHERE s.item > 0", 40),
+        ("gappy g LEFT JOIN sale s ON g.id = s.store", 0),
+    ],
+)
+def test_no_list_makes_a_server_compare_pairs_in_vain(client, rows, keys):
+    """It would, for the repeated keys of an anti join, and for NULLs on both sides."""
+    sql = f"SELECT s.rush, count(*) FROM {rows} GROUP BY 1"
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert node["Lookup Keys Sent"] == keys
+
+
+def test_a_limit_that_stops_after_one_group_gets_no_totals(metered):
+    client = metered(
+        """CREATE TABLE remote.sale AS
+        SELECT n / 200 AS day FROM generate_series(0, 59999) n;
+        CREATE INDEX ON remote.sale (day);
+        CREATE TABLE calendar AS SELECT generate_series(0, 199) AS day; ANALYZE"""
+    )
+    sql = "SELECT day, count(*) FROM sale JOIN calendar USING (day) GROUP BY 1 ORDER BY 1"
+    client.check(f"{sql} LIMIT 1")
+    assert client.trace.totals == 0
+    client.check(sql)
+    assert client.trace.totals == 1
+
+
+def test_a_partition_that_one_scan_prunes_gives_that_scan_no_rows(metered):
+    """Nothing keeps a remote row within its partition's bounds."""
+    client = metered(
+        """CREATE TABLE remote.early AS SELECT 1 AS year FROM generate_series(1, 5000);
+        CREATE TABLE remote.late AS
+        SELECT 1 + (n > 9)::int AS year FROM generate_series(1, 5000) n; ANALYZE"""
+    )
+    client.db.run(
+        """CREATE TABLE public.sale (year int) PARTITION BY LIST (year);
+        ALTER TABLE sale ATTACH PARTITION early FOR VALUES IN (1);
+        ALTER TABLE sale ATTACH PARTITION late FOR VALUES IN (2); SET app.year = 2"""
+    )
+    arm = "SELECT * FROM sale WHERE year = current_setting('app.year')::int"
+    sql = f"SELECT year, count(*) FROM ({arm} UNION ALL {arm} - 1) s GROUP BY 1"
+    assert sorted(client.db.run(sql)) == [(1, 5000), (2, 4991)]
+    (node,) = totals_nodes(client.db, sql)
+    assert "not in all" in node["Lookup Note"]
 
 
 LONG_LIST = """SELECT kind, count(*) FROM sale s JOIN person p ON p.id = s.buyer
