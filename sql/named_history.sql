@@ -78,6 +78,31 @@ SELECT create_lookup('plan', key => 'code', range => 'lo, hi', source => 'plans'
 SELECT * FROM load('plan', $$SELECT 'c' AS code$$, true, 6);
 SELECT * FROM plans ORDER BY code, lo;
 
+-- A planned version does not keep a complete load from overwriting.
+SELECT create_lookup('plan', key => 'code', range => 'lo, hi', source => 'plans', writable => true, current_flag => 'latest',
+	overwrite => 'city', replace => true);
+SELECT * FROM load('plan', $$SELECT unnest('{b,c}'::text[]) AS code, 'z' AS city$$, true, 7);
+SELECT * FROM plans WHERE code > 'a' ORDER BY code, lo;
+ALTER TABLE plans ADD CHECK (hi > lo) NOT VALID;
+SELECT * FROM load('plan', $$SELECT 'c' AS code$$, true, 7);
+
+-- A member is made up in the query of a load, and not by its trigger.
+CREATE TABLE staff (sk serial, code text, boss text, boss_sk int, lo int, hi int, inferred boolean, UNIQUE (code, lo));
+SELECT create_lookup('person', key => 'code', range => 'lo, hi', source => 'staff', writable => true, inferred_flag => 'inferred');
+SELECT * FROM load('person', $$SELECT *, (get_or_infer(NULL::person, boss, 1)).sk AS boss_sk FROM (VALUES ('a', 'b'), ('b', NULL)) v (code, boss)$$, as_of => 1);
+CREATE FUNCTION find_boss() RETURNS trigger LANGUAGE plpgsql AS
+	'BEGIN NEW.boss_sk := (get_or_infer(NULL::person, NEW.boss, NEW.lo)).sk; RETURN NEW; END';
+CREATE TRIGGER find_boss BEFORE INSERT ON staff FOR EACH ROW WHEN (NEW.boss IS NOT NULL) EXECUTE FUNCTION find_boss();
+SELECT * FROM load('person', $$SELECT * FROM (VALUES ('c', 'd'), ('d', NULL)) v (code, boss)$$, as_of => 1);
+SELECT * FROM load('person', $$SELECT 'c' AS code, 'a' AS boss$$, as_of => 1);
+SELECT * FROM staff ORDER BY code;
+
+-- A blank line is no member, though the query adds a part of its key.
+CREATE TABLE items (land text, code text, name text, PRIMARY KEY (land, code));
+SELECT create_lookup('item', key => 'land, code', source => 'items', writable => true);
+SELECT name, outcome(format('SELECT load(%L, %L, true)', 'item', format($$SELECT 'de' AS land, '' AS code, %L AS name$$, name)))
+FROM unnest('{NULL,x}'::text[]) name;
+
 -- A new version keeps the table's other columns, unless they are generated, vary or must be unique.
 CREATE SEQUENCE ticks;
 CREATE TABLE wide (sk int GENERATED ALWAYS AS IDENTITY, code text, city text, lo int, hi int, "a Note" text DEFAULT 'new', gone int,

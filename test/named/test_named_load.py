@@ -72,8 +72,13 @@ class Member:
 
     def is_late(self, point, as_of):
         last = max((v.since for v in self.versions), default=0)
+        if last > point and not 0 < as_of <= point:
+            return True
         later = self.seen_after(max(point, as_of))
-        return last > point or any(v.since >= last for v in later)
+        return any(
+            v is self.at(point) or v.since == last or last <= point < v.since
+            for v in later
+        )
 
     def cut(self, point, as_of=0):
         """Leaves nothing valid at a point.  Returns where the gap ends."""
@@ -137,7 +142,8 @@ class Member:
                 restated = self.see(city, as_of, as_of)
                 outcomes[-1] = min(outcomes[-1], restated, key=COUNTS.index)
                 may_overwrite |= not self.is_late(as_of, as_of)
-            if row is rows[-1] and may_overwrite and self.phone != phone:
+            may_overwrite &= row is rows[-1] and not superseded
+            if may_overwrite and self.phone != phone:
                 self.phone = phone
                 outcomes[-1] = outcomes[-1].replace("unchanged", "overwritten")
         return outcomes
@@ -160,7 +166,7 @@ class Model:
         members = self.members.values()
         later = [v.seen > as_of for m in members for v in m.versions if not v.until]
         again = any(v.seen > v.since for m in members for v in m.seen_after(as_of))
-        return 2 * sum(later) + again > len(later)
+        return self.confirms and 2 * sum(later) + again > len(later)
 
     def load(self, feed, complete, as_of):
         """Returns the counts, and the rejected rows."""

@@ -306,6 +306,16 @@ lj_postpone(LjLoadJob *job, const LjMember *member)
 		lj_with_twins(job, incoming, postpone_row, job);
 }
 
+static bool
+would_be_emptied(const LjLoadJob *job, const LjMember *absent)
+{
+	return job->versioned && absent->versions != NIL &&
+		   lj_compare_starts(
+			   &job->shape->bounds,
+			   lj_value_of(*(LjValues *) llast(absent->versions), job->definition->start),
+			   job->as_of) >= 0;
+}
+
 /*
  * Marks those of a member's rows that fail, and writes the others.  An absent member has
  * no row to put aside.
@@ -326,6 +336,9 @@ write_good_rows(LjLoadJob *job, const LjMember *member, ErrorData *error)
 		ListCell *cell;
 
 		lj_name_member(job, member, error);
+		if (member->is_absent && error->hint == NULL && would_be_emptied(job, member))
+			error->hint =
+				"A version that has not begun before \"as_of\" becomes empty. Let the table's constraints allow that, or delete the version.";
 		if (member->is_absent || !lj_is_fault_of_row(job, error, false))
 			ReThrowError(error);
 		reason = lj_reason_of(job, error, -1);

@@ -291,23 +291,35 @@ lacks_identity(const LjLoadJob *job, LjValues row)
 			(definition->nkeys > 0 || definition->options.by_prefix));
 }
 
-/* Has its member's key anything but NULLs and blanks?  A failed export may have those. */
+static bool
+is_blank(const LjLoadJob *job, LjValues row, int column)
+{
+	const char *text = row.nulls[column]
+						   ? ""
+						   : lj_print_value(lj_column(job->definition, column)->atttypid,
+											row.values[column]);
+	int length = (int) strlen(text);
+
+	lj_trim_blanks(&text, &length);
+	return length == 0;
+}
+
+/*
+ * A failed export may have a line of NULLs and blanks, to which the query adds a constant
+ * part of the key.  So a key that is partly blank counts only along with some value.
+ */
 static bool
 names_member(const LjLoadJob *job, LjValues row)
 {
-	int length = 0;
+	int count = job->member_key->ncolumns;
+	int blanks = 0;
+	bool has_value = false;
 
-	for (int i = 0; i < job->member_key->ncolumns && length == 0; i++)
-	{
-		const char *text =
-			row.nulls[i]
-				? ""
-				: lj_print_value(lj_column(job->definition, i)->atttypid, row.values[i]);
-
-		length = (int) strlen(text);
-		lj_trim_blanks(&text, &length);
-	}
-	return length > 0;
+	for (int i = 0; i < count; i++)
+		blanks += is_blank(job, row, i);
+	for (int i = -1; (i = bms_next_member(job->rules.compared, i)) >= 0;)
+		has_value |= !is_blank(job, row, i);
+	return blanks == 0 || (blanks < count && has_value);
 }
 
 static inline void

@@ -19,6 +19,7 @@
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
 #include "named/load/load.h"
+#include "named/write/versions.h"
 #include "named/write/write.h"
 #include "safety/expression.h"
 #include "safety/statement.h"
@@ -183,6 +184,12 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 }
 
 static void
+write_members(void *job)
+{
+	lj_write_sorted(job);
+}
+
+static void
 name_lookup(void *name)
 {
 	errcontext("load of lookup \"%s\"", (const char *) name);
@@ -210,6 +217,8 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 	if (!definition->options.simple)
 	{
 		lj_lock_writers(lookup, "load()");
+		if (lj_keeps_versions(definition))
+			lj_check_not_loading(lookup);
 		source = table_open(lookup->origin.relid, RowExclusiveLock);
 	}
 	error_context_stack = &errors;
@@ -224,7 +233,7 @@ lj_load_dimension(LjNamed *lookup, const LjLoadCall *call, int64 counts[LJ_OUTCO
 		job.screen = lj_screen_create(&job, source);
 	}
 	lj_compare_finish(&job);
-	lj_write_sorted(&job);
+	lj_call_as_loader(lookup, write_members, &job);
 	lj_progress_end(&job.progress);
 	error_context_stack = errors.previous;
 

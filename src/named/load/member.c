@@ -189,12 +189,18 @@ insert_version(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted,
 }
 
 static LjOutcome
-apply(Copy *copy, LjValues incoming, bool may_overwrite)
+apply(Copy *copy, LjValues incoming, bool overwrites)
 {
 	LjValues row = copy_row(copy->job, incoming);
 
 	CHECK_FOR_INTERRUPTS();
-	return lj_apply_version(&copy->keeper, &row, may_overwrite);
+	return lj_apply_version(&copy->keeper, &row, overwrites);
+}
+
+static bool
+may_overwrite(const LjLoadJob *job, const LjMember *member, const LjIncoming *incoming)
+{
+	return incoming == llast(member->rows) && !lj_is_overtaken(job, member);
 }
 
 static LjValues
@@ -221,7 +227,7 @@ restate(Copy *copy, const LjMember *member, LjIncoming *incoming)
 	if (holding.values != NULL && lj_is_overtaken(copy->job, member) &&
 		lj_rules_find_change(rules, rules->tracked, row, holding))
 		return;
-	outcome = apply(copy, row, incoming == llast(member->rows));
+	outcome = apply(copy, row, may_overwrite(copy->job, member, incoming));
 	incoming->outcome = Min(incoming->outcome, outcome);
 }
 
@@ -249,7 +255,8 @@ apply_rows(Copy *copy, const LjMember *member)
 		incoming->outcome = LJ_UNCHANGED;
 		if (lj_is_superseded(job, member, incoming->row))
 			continue;
-		incoming->outcome = apply(copy, incoming->row, incoming == llast(rows));
+		incoming->outcome =
+			apply(copy, incoming->row, may_overwrite(job, member, incoming));
 		if (job->complete && !member->is_trial && starts_by_as_of(job, rows, n) &&
 			!starts_by_as_of(job, rows, n + 1))
 			restate(copy, member, incoming);
@@ -290,20 +297,22 @@ close_member(Copy *copy, LjValues key)
 	}
 }
 
-/* A new version, and after it the key and start of its ancestor. */
+/* A version, and after it the key and range of its ancestor, which may be its old self.
+ */
 static LjValues *
-make_heir(const LjLoadJob *job, const Version *version)
+add_ancestor(const LjLoadJob *job, const Version *version)
 {
 	int ncolumns = job->shape->ncolumns;
-	int count = ncolumns + job->definition->nidentity;
-	LjValues *heir = palloc(sizeof(LjValues));
+	int count = ncolumns + job->definition->end + 1;
+	LjValues *both = palloc(sizeof(LjValues) + count * (sizeof(Datum) + sizeof(bool)));
 
-	*heir = (LjValues){palloc(count * sizeof(Datum)), palloc(count)};
+	both->values = (Datum *) (both + 1);
+	both->nulls = (bool *) (both->values + count);
 	for (int i = 0; i < count; i++)
-		lj_set_value(
-			*heir, i,
-			lj_value_of(i < ncolumns ? version->row : *version->ancestor, i % ncolumns));
-	return heir;
+		lj_set_value(*both, i,
+					 i < ncolumns ? lj_value_of(version->row, i)
+								  : lj_value_of(*version->ancestor, i - ncolumns));
+	return both;
 }
 
 static void
@@ -331,8 +340,8 @@ plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 		if (version->step < LJ_WRITE_INSERT && bms_is_empty(version->changed))
 			continue;
 		lj_writes_add(job, writes, version->step,
-					  version->step == LJ_WRITE_INHERIT ? make_heir(job, version)
-														: &version->row,
+					  version->ancestor != NULL ? add_ancestor(job, version)
+												: &version->row,
 					  version->changed);
 		member->is_written = true;
 	}

@@ -25,9 +25,9 @@ belongs_to(const LjLoadJob *job, LjWriteStep step, const LjRowSet *group, LjValu
 }
 
 /*
- * Keeps both pointers.  The columns matter only to an update.  A row that inherits goes
- * on with the key and start of the version that it inherits from.  Without versions, a
- * row keeps its value for a NULL that the table refuses.
+ * Keeps both pointers.  The columns matter only to an update.  A version that is updated,
+ * or inherits, goes on with the key and range of the stored one.  Without versions, a row
+ * keeps its value for a NULL that the table refuses.
  */
 void
 lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step, LjValues *row,
@@ -46,7 +46,8 @@ lj_writes_add(const LjLoadJob *job, LjWrites *writes, LjWriteStep step, LjValues
 								  job->rules.generated);
 	added = palloc(sizeof(LjRowSet));
 	*added =
-		(LjRowSet){list_make1(row), columns, job->versioned ? NULL : job->rules.required};
+		(LjRowSet){list_make1(row), columns, job->versioned ? NULL : job->rules.required,
+				   job->versioned && step < LJ_WRITE_INSERT};
 	writes->groups[step] = lappend(writes->groups[step], added);
 }
 

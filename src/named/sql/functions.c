@@ -497,11 +497,14 @@ infer(Found *found)
 {
 	LjNamed *lookup = found->call->lookup;
 	LjValues row = made_up_row(found);
+	LjValues present = lj_values_create(&lookup->shape);
 
 	if (found->probe.point != NULL)
 		return infer_version(found, row) ? first_match(found) : (Datum) 0;
 	if (lj_options(lookup)->simple)
 		lj_check_constraints(lookup, row);
+	else if (!lj_upsert_select(lookup, row, &present))
+		lj_lock_to_infer(lookup);
 	lj_write_put(
 		lookup, &row,
 		lj_null_columns(row, lookup->shape.definition.nkeys, lookup->shape.ncolumns),

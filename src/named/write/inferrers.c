@@ -16,7 +16,7 @@
 #include "named/write/versions.h"
 #include "named/write/write.h"
 
-/* Those with versions that get_or_infer() has been called on in this transaction. */
+/* Those with a source that get_or_infer() has been called on in this transaction. */
 static List *lookups;
 static List *sources;
 
@@ -34,8 +34,7 @@ lj_note_inferrer(LjNamed *lookup)
 	const LjDefinition *definition = &lookup->shape.definition;
 	MemoryContext old;
 
-	if (definition->options.simple || !lj_keeps_versions(definition) ||
-		list_member_oid(lookups, definition->relid))
+	if (definition->options.simple || list_member_oid(lookups, definition->relid))
 		return;
 	lj_origin_resolve(lookup);
 	old = MemoryContextSwitchTo(TopTransactionContext);
@@ -83,7 +82,7 @@ take_others(Oid taken)
 	return InvalidOid;
 }
 
-/* Before lj_lock_writers().  A transaction that has that lock already takes no other. */
+/* A transaction that has the lookup's own lock already takes no other. */
 void
 lj_lock_to_infer(LjNamed *lookup)
 {

@@ -721,6 +721,22 @@ write_insert(Statement *statement, const LjRowSet *set)
 	appendStringInfoString(&statement->sql, " FROM " ROWS_NAME " r");
 }
 
+/* Plain SQL takes no lock of ours, and may have ended a version since it was read. */
+static void
+append_end_check(Statement *statement)
+{
+	const LjShape *shape = &statement->lookup->shape;
+	int end = statement->definition->end;
+	Oid type = lj_column(statement->definition, end)->atttypid;
+	const char *old = psprintf("r.c%d", shape->ncolumns + end + 1);
+
+	appendStringInfo(&statement->sql, " AND (%s IS NULL AND %s IS NULL OR ",
+					 qualified_name(statement, end), old);
+	generate_operator_clause(&statement->sql, column_value(statement, end), type,
+							 lj_shape_equality(shape, end), old, type);
+	appendStringInfoChar(&statement->sql, ')');
+}
+
 static void
 write_for_rows(Statement *statement, CmdType command, const LjRowSet *set)
 {
@@ -744,6 +760,8 @@ write_for_rows(Statement *statement, CmdType command, const LjRowSet *set)
 						 statement->table_name);
 	statement->identity_at = 0;
 	append_where(statement, *(LjValues *) linitial(set->rows));
+	if (set->checks_end)
+		append_end_check(statement);
 }
 
 /* Without a lookup join, whose progress would be shown in the place of the caller's. */
@@ -834,7 +852,9 @@ lj_upsert_rows(LjNamed *lookup, CmdType command, const LjRowSet *set)
 		register_store(&statement, set->legacy->desc, store = set->legacy->heirs,
 					   MOST_DECLARED_ROWS);
 	else
-		store = register_rows(&statement, set->rows, lookup->shape.ncolumns);
+		store = register_rows(&statement, set->rows,
+							  lookup->shape.ncolumns +
+								  (set->checks_end ? statement.definition->end + 1 : 0));
 	write_for_rows(&statement, command, set);
 	return run_for_rows(&statement, store);
 }

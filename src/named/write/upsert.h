@@ -25,7 +25,9 @@ typedef struct LjRowSet
 	List *rows;					   /* each an LjValues */
 	Bitmapset *columns;			   /* that are written */
 	const Bitmapset *kept_if_null; /* by an update */
-	LjLegacy *legacy;			   /* for an insert; or NULL */
+	bool checks_end;  /* does each row go on with old columns, up to an end that it must
+						 still have? */
+	LjLegacy *legacy; /* for an insert; or NULL */
 } LjRowSet;
 
 /*

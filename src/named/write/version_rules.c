@@ -467,6 +467,19 @@ lj_repeats_open_version(const LjColumnRules *rules, LjValues row, LjValues versi
 			compare_to_start(shape, lj_value_of(version, confirmed), row) >= 0);
 }
 
+/* To a complete load, a version that starts after its "as_of" is only planned. */
+static bool
+is_latest_word(const Put *put)
+{
+	const NullableDatum *as_of = put->keeper->as_of;
+
+	return (put->found.next.values == NULL ||
+			(as_of != NULL && compare_to_start(put->shape, *as_of, put->row) <= 0)) &&
+		   !precedes_confirmation(put, put->found.holding) &&
+		   !precedes_confirmation(put, put->found.last) &&
+		   !precedes_confirmation(put, put->found.emptied);
+}
+
 /* For a row whose values no version has at its start. */
 static LjOutcome
 start_version(Put *put, LjValues *result)
@@ -499,10 +512,8 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 	LjNeighbours *found = &put.found;
 	bool is_change =
 		found->holding.values == NULL || differs(put.rules, *row, found->holding);
-	bool overwrites = may_overwrite && found->next.values == NULL &&
+	bool overwrites = may_overwrite && is_latest_word(&put) &&
 					  latest_version(&put).values != NULL &&
-					  !precedes_confirmation(&put, found->last) &&
-					  !precedes_confirmation(&put, found->emptied) &&
 					  lj_rules_find_change(put.rules, put.rules->overwritten, *row,
 										   latest_version(&put));
 

@@ -36,6 +36,46 @@ typedef struct Search
 	bool has_overlap; /* does another version hold the point too? */
 } Search;
 
+/* A load that has read a table's versions, and is writing them. */
+typedef struct Loader
+{
+	const struct Loader *outer;
+	Oid source;
+} Loader;
+
+static const Loader *innermost;
+
+/* The lock keeps out other transactions.  This keeps out the load's own triggers. */
+void
+lj_call_as_loader(const LjNamed *lookup, void (*write)(void *arg), void *arg)
+{
+	Loader loader = {innermost, lookup->origin.relid};
+
+	innermost = &loader;
+	PG_TRY();
+	{
+		write(arg);
+	}
+	PG_FINALLY();
+	{
+		innermost = loader.outer;
+	}
+	PG_END_TRY();
+}
+
+void
+lj_check_not_loading(const LjNamed *lookup)
+{
+	for (const Loader *loader = innermost; loader != NULL; loader = loader->outer)
+		if (!lj_options(lookup)->simple && loader->source == lookup->origin.relid)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot write versions of lookup \"%s\" from within its load",
+					   lookup->shape.definition.name),
+				errhint(
+					"Call get_or_infer in the query of the load, rather than in a trigger."));
+}
+
 void
 lj_lock_versions(LjVersioner *versioner)
 {
@@ -396,6 +436,7 @@ lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen)
 	LjNamed *lookup = versioner->rules.lookup;
 	LjNeighbours latest;
 
+	lj_check_not_loading(lookup);
 	if (!IsolationUsesXactSnapshot() || lj_options(lookup)->simple)
 		return;
 	CommandCounterIncrement();

@@ -28,6 +28,8 @@ extern void lj_note_inferrer(LjNamed *lookup);
 extern void lj_lock_to_infer(LjNamed *lookup);
 
 /* version_search.c */
+extern void lj_call_as_loader(const LjNamed *lookup, void (*write)(void *arg), void *arg);
+extern void lj_check_not_loading(const LjNamed *lookup);
 extern void lj_lock_versions(LjVersioner *versioner);
 extern LjNeighbours lj_find_neighbours(LjKeeper *keeper, LjValues row);
 extern void lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen);
