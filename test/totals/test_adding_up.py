@@ -126,7 +126,7 @@ def test_stars_duplicates_and_exists(shop):
         f"""SELECT sum(length(region)), sum(length(name)), sum(qty)
             {JOINED} JOIN item i ON i.id = s.item""",
         "SELECT label, sum(qty) FROM sale JOIN tag USING (store) GROUP BY 1",
-        "SELECT sum(qty) FROM sale s WHERE EXISTS (SELECT FROM tag WHERE store = s.store)",
+        "SELECT sum(qty) FROM sale s WHERE s.store IN (SELECT store FROM tag)",
         "SELECT sum(qty) FROM sale WHERE NOT EXISTS (SELECT FROM tag WHERE store = item)",
     ):
         assert share_added(shop, sql) > 0.2, sql
@@ -170,8 +170,8 @@ def test_each_scan_has_its_own_groups_and_lookup_rows(shop):
     for grouping in "", "GROUP BY brand":
         sql = f"""SELECT n, g.* FROM generate_series(1, 3) n, LATERAL (
             SELECT sum(length(name)), sum(qty) FROM sale s
-            JOIN (SELECT id, brand, repeat('y', (id + n) % 9) AS name FROM item OFFSET 0) i
-            ON i.id = s.item {grouping}) g"""
+            JOIN (SELECT id, brand, repeat('y', (id + n) % 9) AS name FROM item OFFSET 0)
+            i ON i.id = s.item {grouping}) g"""
         assert share_added(shop, sql) > 0.9
 
 
@@ -186,7 +186,7 @@ def test_groups_that_the_aggregate_spills(shop):
 @pytest.mark.parametrize("mode", ["once", "cached"])
 @pytest.mark.parametrize("limit", [128, 256, 512, 4096])
 def test_memory_stays_within_the_limit(shop, mode, limit):
-    """The lookup rows move when they are spilled or evicted, and others take their place."""
+    """Lookup rows that are spilled or evicted leave their addresses to others."""
     shop.set({"lookupjoin.mode": mode, "lookupjoin.memory_limit": f"{limit}kB"})
     shop.set({"lookupjoin.totals": "always"})
     for sql in NAMES, f"{NAMES} GROUP BY qty, name":
@@ -202,6 +202,31 @@ def test_each_worker_adds_up_its_own_rows(shop):
         assert share_added(shop, sql) > 0.7
         nodes = plan_nodes(shop.plan(sql, False))
         assert any(node.get("Partial Mode") == "Partial" for node in nodes)
+
+
+def test_a_foreign_side_that_is_first_asked_and_then_loaded(shop):
+    info = shop.connection.info
+    shop.add_server("loop", info.port, info.dbname)
+    shop.run(
+        """CREATE TABLE buyer AS SELECT id, repeat('x', id % 50) AS name FROM sale;
+        CREATE INDEX ON buyer (id); ANALYZE buyer;
+        CREATE FOREIGN TABLE far (id int, name text)
+            SERVER loop OPTIONS (table_name 'buyer')"""
+    )
+    shop.set({"lookupjoin.mode": "auto", "lookupjoin.batch_size": 500})
+    join = checked(
+        shop,
+        """SELECT sum(length(name)), var_pop(qty)
+        FROM sale s LEFT JOIN far b ON b.id = greatest(s.id, 9000) GROUP BY few""",
+    )
+    assert (join["Initial Lookup Mode"], join["Final Lookup Mode"]) == ("cached", "once")
+    assert join["Rows Added Up"] > 0.8 * ROWS
+
+
+def test_compiled_aggregates(shop):
+    shop.set({"jit": "on", "jit_above_cost": 0})
+    for totals in BY_COLUMN["averages"], BY_ROW["numeric product"]:
+        assert share_added(shop, f"SELECT zone, {totals} {JOINED} GROUP BY 1") > 0.9
 
 
 def test_rights_and_policies_hold(shop):
@@ -223,6 +248,6 @@ def test_a_long_run_can_be_cancelled(shop):
     shop.set({"statement_timeout": "200ms"})
     with pytest.raises(psycopg2.errors.QueryCanceled):
         shop.run(
-            "SELECT count(*) FROM (SELECT generate_series(1, 1e10::int8) % 100 AS store) s"
-            " JOIN store t ON t.id = s.store"
+            "SELECT count(*) FROM (SELECT generate_series(1, 1e10::int8) % 100 AS id) s"
+            " JOIN store USING (id)"
         )

@@ -271,7 +271,8 @@ class TotalForms:
             name, alias = self._total_dimension()
             forms = MATCHES[:2] if not self.dice.one_in(5) else MATCHES
             match = self._total_fill(forms, [main], [alias])
-            source += f" {self.dice.pick(['LEFT JOIN'] * 2 + ['JOIN'])} {name} {alias} ON {match}"
+            kind = self.dice.pick(["LEFT JOIN", "LEFT JOIN", "JOIN"])
+            source += f" {kind} {name} {alias} ON {match}"
             lookups.append(alias)
         scope = [main], lookups
         totals = [

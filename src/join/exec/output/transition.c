@@ -18,7 +18,7 @@
 /* Code that JIT has inlined beats more calls than these, beyond one for each state. */
 #define MOST_CALLS_AGAINST_JIT 3
 
-/* The first three only add to a bigint, which has no room to overflow. */
+/* The first three only add to a bigint, as their functions do. */
 typedef enum Kind
 {
 	KIND_COUNT,
