@@ -72,11 +72,13 @@ prunes_as_it_runs(const PlanState *state)
 static List *
 add_foreign_tables(List *tables, Plan *plan, List *rtable)
 {
+	ListCell *cell;
+
 	check_stack_depth();
 	if (IsA(plan, ForeignScan))
 		tables = list_concat(tables, lj_tables_of((ForeignScan *) plan, rtable));
-	foreach_ptr(Plan *, child, lj_plan_children(plan))
-		tables = add_foreign_tables(tables, *child, rtable);
+	foreach(cell, lj_plan_children(plan))
+		tables = add_foreign_tables(tables, *(Plan **) lfirst(cell), rtable);
 	return tables;
 }
 
@@ -85,14 +87,17 @@ static void
 note_pruned(Survey *survey, const PlanState *state, PlanState *const *started, int count)
 {
 	int next = 0;
+	ListCell *cell;
 
-	foreach_ptr(Plan *, child, lj_plan_children(state->plan))
+	foreach(cell, lj_plan_children(state->plan))
 	{
-		if (next < count && started[next]->plan == *child)
+		Plan *child = *(Plan **) lfirst(cell);
+
+		if (next < count && started[next]->plan == child)
 			next++;
 		else
 			survey->pruned =
-				add_foreign_tables(survey->pruned, *child, state->state->es_range_table);
+				add_foreign_tables(survey->pruned, child, state->state->es_range_table);
 	}
 }
 
