@@ -64,6 +64,9 @@ visit_source(LjSource *source, Snapshot snapshot, void *arg)
 		lj_fetch_batch(lookup, source, snapshot);
 	else
 		lj_send_batch(lookup, source, snapshot, visit->purpose == FOR_SENDING);
+
+	/* By the next visit a named lookup may have a new source, which does not know. */
+	lookup->load_is_due |= visit->purpose == FOR_FETCH && !lj_source_filters(source);
 }
 
 /* Returns false if the source is to be loaded instead. */

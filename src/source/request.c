@@ -590,13 +590,24 @@ measure_row(LjSource *source, uint64 position, const Datum *values, const bool *
 	source->measured_bytes += lj_row_measure(source->layout, values, nulls);
 }
 
+static inline bool
+has_toast_pointer(const LjLayout *layout, const Datum *values, const bool *nulls)
+{
+	for (int i = 0; i < layout->ncolumns; i++)
+		if (layout->columns[i].length == -1 && !nulls[i] &&
+			VARATT_IS_EXTERNAL(DatumGetPointer(values[i])))
+			return true;
+	return false;
+}
+
 static Datum *
 detoast_row(LjRequest *request, Datum *values, const bool *nulls)
 {
 	const LjLayout *layout = request->source->layout;
 	Size size = layout->ncolumns * sizeof(Datum);
 
-	if (!request->source->detoast || layout->bounded)
+	if (!request->source->detoast || layout->bounded ||
+		!has_toast_pointer(layout, values, nulls))
 		return values;
 	MemoryContextReset(request->row_context);
 	MemoryContextSwitchTo(request->row_context);

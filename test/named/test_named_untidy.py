@@ -361,7 +361,7 @@ def test_a_remote_index_on_the_cleaning_is_used(server, database):
     assert "using cleaned" in server.read_log()
 
 
-def test_mysql_is_asked_by_key_unless_that_is_trimmed(db):
+def test_mysql_is_asked_by_key(db):
     need_wrapper(db, "mysql_fdw")
     with mariadb() as maria:
         maria.run(
@@ -377,7 +377,7 @@ def test_mysql_is_asked_by_key_unless_that_is_trimmed(db):
         found = "SELECT (get(NULL::l, k)).k FROM unnest('{tEa7,tea8}'::text[]) k"
         for steps, rows, traffic in (
             ("upper", [("TEA7",), (None,)], (1, 0)),
-            ("trim, upper", [("TEA7",), ("TEA8",)], (3000, 1)),
+            ("trim, upper", [("TEA7",), ("TEA8",)], (2, 0)),
         ):
             db.run(
                 """SELECT reset_stats(), create_lookup('l', 'k', 'source',
@@ -385,6 +385,50 @@ def test_mysql_is_asked_by_key_unless_that_is_trimmed(db):
                 steps,
             )
             assert db.run(found) == rows and fetched(db) == traffic
+
+
+def test_mysql_finds_trimmed_keys_in_any_character_set(db):
+    """Few keys and many are asked for in different ways."""
+    need_wrapper(db, "mysql_fdw")
+    blanks = "\t\n\v\f\r \x85\xa0\u1680\u2003\u2028\u202f\u3000\ufeff"
+    with mariadb() as maria:
+        maria.declare(db, "maria")
+        db.run("CREATE EXTENSION lookupjoin; SET search_path = public, lookupjoin")
+        for collation, codec in (
+            ("utf8mb4_bin", "utf8"),
+            ("utf8mb4_unicode_ci", "utf8"),
+            ("utf16_general_ci", "utf8"),
+            ("latin1_swedish_ci", "cp1252"),
+            ("sjis_japanese_ci", "sjis"),
+        ):
+            held = [c for c in blanks + "é" if c.encode(codec, "ignore")]
+            keys = [
+                form.format(c, f"K{'_%,?'[n % 4]}{n}{i}{held[-1].strip(blanks)}x")
+                for n, c in enumerate(c for c in held if c in blanks)
+                for i, form in enumerate(["{1}", "{0}{1}", "{1}{0}", "{0}{0}{1} {0}"])
+            ]
+            rows = ", ".join(f"(_utf8mb4 x'{key.encode().hex()}')" for key in keys)
+            maria.run(
+                f"""CREATE TABLE {collation} (k varchar(20)) COLLATE {collation}
+                    SELECT concat('other', seq) AS k FROM seq_1_to_3000;
+                INSERT INTO {collation} VALUES {rows}"""
+            )
+            db.run(
+                f"""CREATE FOREIGN TABLE {collation} (k varchar(20)) SERVER maria
+                    OPTIONS (dbname 'test')"""
+            )
+            for steps, fold in (("trim", str), ("trim, lower", str.lower)):
+                for asked in [keys, *(keys[i : i + 7] for i in range(0, len(keys), 7))]:
+                    db.run(
+                        """SELECT reset_stats(), create_lookup('l', 'k', %s,
+                            mode => 'cached', clean_key => %s, replace => true)""",
+                        collation,
+                        steps,
+                    )
+                    found = db.run("SELECT (get(NULL::l, k)).k FROM unnest(%s) k", asked)
+                    assert found == [(fold(key.strip(blanks)),) for key in asked]
+                    if codec != "sjis" or asked is not keys:
+                        assert fetched(db)[0] < 300 and fetched(db)[1] == 0
 
 
 @pytest.mark.parametrize("mode", ["cached", "reload", None])

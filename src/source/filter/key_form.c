@@ -274,7 +274,8 @@ know_table(LjKeyTest *test, Oid relid)
 	if (!OidIsValid(test->collation) || !get_collation_isdeterministic(test->collation))
 		return;
 	if (wrapper->is_mysql)
-		test->mysql = lj_mysql_text_of(test->expr, function, relid);
+		test->mysql = lj_mysql_text_of(test->expr, function, relid,
+									   test->cleaning != NULL && test->cleaning->trims);
 	test->never_empty = wrapper->never_empty && function == F_TEXTEQ;
 	if (column != NULL && column->vartype == NAMEOID &&
 		(function == F_NAMEEQ || function == F_NAMEEQTEXT) && wrapper->names_are_ids)

@@ -59,6 +59,8 @@ lj_mysql_probe(const LjSource *source, const LjLeaf *leaf, LjMysqlText *subject,
 							  ? lj_repertoire_of(TextDatumGetCString(key))
 							  : LJ_ASCII;
 
+	if (subject->trimmed && subject->speaks_utf8)
+		needed = Max(needed, LJ_UTF8MB3);
 	while (subject->holds < needed &&
 		   subject->refused != GetCurrentStatementStartTimestamp() && lj_may_attempt())
 	{

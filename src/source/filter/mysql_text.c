@@ -10,6 +10,9 @@
  * A key that cannot be written as it is goes as a pattern, with a wildcard for each
  * doubtful character.  MySQL refuses a character that the column's set lacks, so
  * mysql_probe.c first tries which of the usual sets that is.
+ *
+ * A trimmed key also needs ILIKE, which is MySQL's own LIKE, one of characters.
+ * A wrapper that keeps that to itself has the table loaded.
  */
 #include "postgres.h"
 
@@ -25,6 +28,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "source/filter/blanks.h"
 #include "source/filter/mysql_text.h"
 #include "source/relabel.h"
 
@@ -90,11 +94,14 @@ speaks_utf8(Oid relid)
 					  strcmp(name, "PGDatabaseEncoding") == 0);
 }
 
-/* NULL unless the key is a column of text, or lower() or upper() of one. */
+/*
+ * NULL unless the key is a column of text, or lower() or upper() of one.  If it is
+ * trimmed, trim_key() of the column stands in the column's place.
+ */
 LjMysqlText *
-lj_mysql_text_of(Expr *key, Oid equality, Oid relid)
+lj_mysql_text_of(Expr *key, Oid equality, Oid relid, bool trimmed)
 {
-	LjMysqlText subject = {relid, .speaks_utf8 = speaks_utf8(relid),
+	LjMysqlText subject = {relid, .speaks_utf8 = speaks_utf8(relid), .trimmed = trimmed,
 						   .padded = equality == F_BPCHAREQ};
 	Expr *inner;
 	Var *column;
@@ -110,6 +117,8 @@ lj_mysql_text_of(Expr *key, Oid equality, Oid relid)
 			return NULL;
 		key = inner;
 	}
+	if (trimmed && IsA(key, FuncExpr))
+		key = argument_of(key, ((FuncExpr *) key)->funcid);
 	if ((inner = argument_of(key, F_TEXT_BPCHAR)) != NULL)
 		key = inner;
 	column = (Var *) key;
@@ -393,13 +402,11 @@ match_disguised(const Filter *filter, const List *keys)
 }
 
 /*
- * The filter for some keys.  Its constants get this location.
- *
  * Tests of single keys can search an index, but in a scan each is tried on each row.  So
  * many of them come after a quick test, which a wrapper may keep to itself.
  */
-Expr *
-lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int location)
+static Expr *
+match_untrimmed(const LjMysqlText *subject, const Datum *keys, int count, int location)
 {
 	Filter filter = {subject, location};
 	bool folds = OidIsValid(subject->fold);
@@ -450,4 +457,87 @@ lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int loc
 	filters = lappend(filters, any_of(list_concat(tests, singles)));
 	return make_ands_explicit(subject->padded && !folds ? lappend(filters, any_of(spans))
 														: filters);
+}
+
+static Expr *
+is_like(const Filter *filter, Expr *tested, const char *pattern)
+{
+	return compare(filter, tested, OID_TEXT_ICLIKE_OP, pattern);
+}
+
+/* Does the column begin with a blank, or end with one?  True if that cannot be asked. */
+static Expr *
+match_blank(const Filter *filter, bool at_end)
+{
+	const LjMysqlText *subject = filter->subject;
+	List *tests = NIL;
+
+	if (!subject->speaks_utf8 || subject->holds == LJ_ASCII ||
+		(subject->holds == LJ_LATIN1 &&
+		 subject->refused != GetCurrentStatementStartTimestamp()))
+		return is_like(filter, subject->column, "%");
+	for (const char *at = lj_list_blanks(); *at != '\0'; at += pg_mblen(at))
+	{
+		char *blank = pnstrdup(at, pg_mblen(at));
+
+		if (lj_repertoire_of(blank) <= subject->holds)
+			tests = lappend(tests, is_like(filter, subject->column,
+										   psprintf(at_end ? "%%%s" : "%s%%", blank)));
+	}
+	return any_of(tests);
+}
+
+/* Has the column any of the keys, with these patterns before and after it? */
+static Expr *
+match_within(const Filter *filter, const Datum *keys, int count, const char *before,
+			 const char *after)
+{
+	const LjMysqlText *subject = filter->subject;
+	Expr *tested = OidIsValid(subject->fold)
+					   ? call(subject, subject->fold, subject->column)
+					   : subject->column;
+	List *tests = NIL;
+
+	for (int i = 0; i < count; i++)
+	{
+		StringInfo pattern = makeStringInfo();
+
+		appendStringInfoString(pattern, before);
+		for (const char *c = TextDatumGetCString(DirectFunctionCall1(rtrim1, keys[i]));
+			 *c != '\0'; c++)
+			if (!IS_HIGHBIT_SET(*c) && *c != '\\' && *c != '?')
+				appendStringInfoChar(pattern, *c);
+			else if (pattern->len == 0 || pattern->data[pattern->len - 1] != '%')
+				appendStringInfoChar(pattern, '%');
+		appendStringInfoString(pattern, after);
+		tests = lappend(tests, is_like(filter, tested, pattern->data));
+	}
+	return any_of(tests);
+}
+
+/* The rows with a blank at either end.  For few keys, only those that may have one. */
+static Expr *
+match_untidy(const Filter *filter, const Datum *keys, int count)
+{
+	Expr *leading = match_blank(filter, false);
+	Expr *trailing = match_blank(filter, true);
+
+	if (count > FEW_TESTS)
+		return make_orclause(list_make2(leading, trailing));
+	return make_andclause(list_make3(
+		match_within(filter, keys, count, "%", "%"),
+		make_orclause(list_make2(match_within(filter, keys, count, "", "%"), leading)),
+		make_orclause(list_make2(match_within(filter, keys, count, "%", ""), trailing))));
+}
+
+/* The filter for some keys.  Its constants get this location. */
+Expr *
+lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count, int location)
+{
+	Expr *tidy = match_untrimmed(subject, keys, count, location);
+
+	if (!subject->trimmed)
+		return tidy;
+	return make_orclause(
+		list_make2(tidy, match_untidy(&(Filter){subject, location}, keys, count)));
 }

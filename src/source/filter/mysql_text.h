@@ -23,6 +23,7 @@ typedef struct LjMysqlText
 	Oid collation;
 	Oid fold;			 /* lower() or upper(), if the key is that of the column */
 	bool speaks_utf8;	 /* do both this database and the connection? */
+	bool trimmed;		 /* do blanks at either end not count? */
 	bool padded;		 /* do spaces at its end not count? */
 	LjRepertoire holds;	 /* as far as is known */
 	TimestampTz refused; /* the statement in which it was found to hold no more */
@@ -30,7 +31,7 @@ typedef struct LjMysqlText
 
 /* mysql_text.c */
 extern LjRepertoire lj_repertoire_of(const char *string);
-extern LjMysqlText *lj_mysql_text_of(Expr *key, Oid equality, Oid relid);
+extern LjMysqlText *lj_mysql_text_of(Expr *key, Oid equality, Oid relid, bool trimmed);
 extern Size lj_mysql_surcharge(const LjMysqlText *subject, Datum key);
 extern Expr *lj_mysql_match(const LjMysqlText *subject, const Datum *keys, int count,
 							int location);
