@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -616,6 +617,13 @@ detoast_row(LjRequest *request, Datum *values, const bool *nulls)
 	return values;
 }
 
+static bool
+has_remote_join(PlanState *state, void *unused)
+{
+	return (IsA(state, ForeignScanState) && ((Scan *) state->plan)->scanrelid == 0) ||
+		   planstate_tree_walker(state, has_remote_join, NULL);
+}
+
 /*
  * A remote join can have far more rows than its tables.  Gives up on one that has brought
  * half as many as loading them would.
@@ -631,7 +639,8 @@ check_for_blowup(LjRequest *request)
 		leaf->rows < UNCHECKED_ROWS + 2 * leaf->keys)
 		return;
 	source->load_rows = 2 * rows;
-	if (lj_remote->load_has_more_rows(source, request->snapshot, source->load_rows, true))
+	if (!has_remote_join(request->run->query->planstate, NULL) ||
+		lj_remote->load_has_more_rows(source, request->snapshot, source->load_rows, true))
 		return;
 	leaf->form = LJ_FORM_NONE;
 	source->why_loaded = "the lookup side has more rows than its tables";

@@ -79,6 +79,10 @@ TEMPTING = {
     "page of a foreign main side": """SELECT a.id, b.n FROM big a
         LEFT JOIN few f ON f.id = a.id LEFT JOIN crowded c ON c.n = f.alias
         LEFT JOIN hot b ON b.id = a.id ORDER BY a.name, a.id DESC LIMIT 1""",
+    "most rows of a union": """SELECT count(u.id) FROM (SELECT id FROM some_keys
+        WHERE id < 630 UNION SELECT generate_series(0, 89)) k
+        JOIN (SELECT id FROM heavy UNION ALL SELECT id::bigint FROM heavy) u USING (id)
+        WHERE k.id + u.id > random()""",
     "write in the main side": """WITH w AS
         (INSERT INTO log SELECT id FROM few WHERE false RETURNING id)
         SELECT count(name) FROM w JOIN big USING (id)""",

@@ -8,7 +8,11 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/xact.h"
+#include "common/hashfn.h"
+#include "lib/hyperloglog.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
@@ -20,6 +24,9 @@
 
 /* To find a key among those in a file takes as long as to load so many remote rows. */
 #define LOADS_PER_PAGED_KEY 6
+
+/* For an error of about 3%. */
+#define SKETCH_BITS 10
 
 /* To write and read back a row of this size takes as long as to scan a dozen. */
 #define WIDE_ROW_BYTES 512
@@ -160,6 +167,31 @@ lj_drain_ahead(LjNode *node, double rows)
 	return node->queue.drained;
 }
 
+/* Roughly, and without the index that an exact count would take. */
+static double
+estimate_keys(LjStash *backlog)
+{
+	LjRef position = LJ_NO_ROW;
+	hyperLogLogState sketch;
+	double keys;
+	Datum *values;
+	bool *nulls;
+
+	initHyperLogLog(&sketch, SKETCH_BITS);
+	while (lj_stash_step(backlog, &position, &values, &nulls))
+	{
+		LjKey *key = backlog->table->key;
+		uint64 hash =
+			lj_key_is_void(key, nulls) ? 0 : lj_key_hash(key, LJ_MAIN, values, nulls);
+
+		CHECK_FOR_INTERRUPTS();
+		addHyperLogLog(&sketch, murmurhash32((uint32) (hash ^ hash >> 32)));
+	}
+	keys = estimateHyperLogLog(&sketch);
+	freeHyperLogLog(&sketch);
+	return keys;
+}
+
 /*
  * Returns a stash with the key of every main row that is still to be joined.  Returns
  * NULL if that cannot be done now, or if the lookup side is the smaller one to copy.
@@ -181,8 +213,9 @@ lj_drain_main_side(LjNode *node, LjSizeTest lookup_is_within)
 	}
 
 	if (node->queue.backlog->table->pager != NULL &&
-		lookup_is_within(node, LOADS_PER_PAGED_KEY *
-								   (double) node->queue.backlog->table->nrows))
+		lookup_is_within(node,
+						 fmax((double) node->queue.backlog->table->nrows,
+							  LOADS_PER_PAGED_KEY * estimate_keys(node->queue.backlog))))
 		return NULL;
 	return node->queue.backlog;
 }
