@@ -196,7 +196,10 @@ start_any(QueryDesc *query, int flags)
 
 	lj_frame_begin(&frame);
 	if (will_run)
+	{
 		lj_guard_before_start(planned);
+		lj_forget_guesses_at_open(query);
+	}
 	covered = lj_cover_scans(query, flags);
 	query->plannedstmt = covered != NULL ? covered : planned;
 	lj_own_writes_start(query, flags, next.start);
@@ -259,7 +262,6 @@ run_any(LJ_RUN_PARAMETERS)
 	lj_frame_begin(&frame);
 	if (is_parallel)
 		lj_forget_workers();
-	lj_make_owed_savepoints(query->estate->es_plannedstmt);
 	INSTR_TIME_SET_CURRENT(started);
 	PG_TRY();
 	{

@@ -224,9 +224,9 @@ try_command(Run *run, const char *sql, int nparams, ExecStatusType expected)
 		return true;
 	if (ends_statement(run))
 		lj_connection_check(run->query->connection, run->answer, expected, run->sql);
-	ereport(DEBUG1, (errmsg_internal(
-						"lookup batch failed: %s",
-						lj_pq.resultErrorField(run->answer, PG_DIAG_MESSAGE_PRIMARY))));
+
+	/* Any user may read this, and the error may show a row that is not for that user. */
+	ereport(DEBUG1, (errmsg_internal("lookup batch failed")));
 	run->query->failed = true;
 	return false;
 }
@@ -348,29 +348,32 @@ lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys, uint64 mos
 }
 
 /*
- * Asks a question of our own, with the connection as for a batch.  Returns whether it has
- * a row, which it has not if it fails.
+ * Runs a query of our own under a savepoint, with the connection as for a batch.  Returns
+ * whether it has succeeded, which takes one round trip.
  */
 bool
-lj_batch_server_affirms(const LjBatchQuery *query, const char *sql)
+lj_batch_server_accepts(const LjBatchQuery *query, const char *savepoint, const char *sql)
 {
 	Run *run = palloc0(sizeof(Run));
-	volatile bool has_row = false;
+	char *release = psprintf("RELEASE SAVEPOINT %s", savepoint);
+	volatile bool has_run = false;
 
 	Assert(query->connection->depth == GetCurrentTransactionNestLevel());
 	run->query = unconstify(LjBatchQuery *, query);
 	PG_TRY();
 	{
-		has_row = try_script(run, psprintf(BEGIN_BATCH "; %s", sql), PGRES_TUPLES_OK) &&
-				  lj_pq.ntuples(run->answer) > 0;
+		has_run =
+			try_script(run, psprintf("SAVEPOINT %s; %s; %s", savepoint, sql, release),
+					   PGRES_COMMAND_OK);
 		if (lj_pq.transactionStatus(query->connection->conn) == PQTRANS_UNKNOWN)
-			lj_connection_check(query->connection, run->answer, PGRES_TUPLES_OK, sql);
-		command(run, has_row ? END_BATCH : UNDO_BATCH);
+			lj_connection_check(query->connection, run->answer, PGRES_COMMAND_OK, sql);
+		if (!has_run)
+			command(run, psprintf("ROLLBACK TO SAVEPOINT %s; %s", savepoint, release));
 	}
 	PG_FINALLY();
 	{
 		lj_pq.clear(run->answer);
 	}
 	PG_END_TRY();
-	return has_row;
+	return has_run;
 }

@@ -37,7 +37,8 @@ extern Datum lj_batch_key_value(const LjBatchQuery *query, Datum key, int param,
 								bool *isnull);
 extern bool lj_batch_may_lose_index(const LjBatchQuery *query,
 									const LjRemoteTable *table);
-extern bool lj_batch_server_affirms(const LjBatchQuery *query, const char *sql);
+extern bool lj_batch_server_accepts(const LjBatchQuery *query, const char *savepoint,
+									const char *sql);
 extern int lj_batch_query_run(LjBatchQuery *query, const Datum *keys, int nkeys,
 							  uint64 most_rows, LjPlacedConsumer consume, void *arg);
 

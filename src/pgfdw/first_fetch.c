@@ -20,11 +20,14 @@
 #include "source/filter/text_list.h"
 
 /*
- * A batch's row has one field before the scan's.  This one is never computed.  It keeps
- * the server from using parallel workers, which a cursor has none of, and which would
- * change the order of the rows.
+ * A batch's row has one field before the scan's.  Here that is NULL if the server plans a
+ * cursor for a tenth of its rows, as it does this query.  The call that is never made
+ * keeps it from using parallel workers, which a cursor has none of.  Either could change
+ * the order of the rows.
  */
-#define AS_BATCH_ROWS "SELECT CASE WHEN false THEN lastval() END, * FROM (%s) r"
+#define AS_BATCH_ROWS                                                                    \
+	"SELECT CASE WHEN current_setting('cursor_tuple_fraction') <> '0.1' THEN 0 "         \
+	"WHEN false THEN lastval() END, * FROM (%s) r"
 
 static const char **
 print_parameters(const ForeignScan *scan, const Datum *values, const bool *nulls)
@@ -48,6 +51,8 @@ take_rows(LjBatchQuery *query, const PGresult *rows, Datum key, LjPlacedConsumer
 	bool *nulls = palloc0(ncolumns);
 
 	query->rows = lj_pq.ntuples(rows);
+	if (query->rows > 1 && !lj_pq.getisnull(rows, 0, 0))
+		return false;
 	values[0] = key;
 	nulls[ncolumns - 1] = true; /* no tie is in doubt: these are the scan's own rows */
 	for (int row = 0; row < query->rows; row++)
@@ -61,7 +66,7 @@ take_rows(LjBatchQuery *query, const PGresult *rows, Datum key, LjPlacedConsumer
 
 /*
  * Runs the query of query->state, with these values of its parameters, and gives each row
- * this key.  Returns whether the consumer has taken them all.
+ * this key.  Returns whether they are the scan's, and the consumer has taken them all.
  */
 bool
 lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls, Datum key,
@@ -89,6 +94,14 @@ lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls, Datu
 	}
 	PG_END_TRY();
 	return is_whole;
+}
+
+/* A FETCH that fails without a savepoint leaves it so, and the next request must fail. */
+bool
+lj_connection_is_aborted(const LjConnection *connection)
+{
+	return connection != NULL &&
+		   lj_pq.transactionStatus(connection->conn) == PQTRANS_INERROR;
 }
 
 /* Until the remote transaction or savepoint ends.  With 0, the session's own is back. */

@@ -33,6 +33,12 @@
 
 #define DIGITS "0123456789"
 
+/* Of a row in a remote catalog: has it been replaced since the snapshot, or about then?
+ */
+#define IS_REPLACED(row)                                                                 \
+	"age(" row ".xmax) <= "                                                              \
+	"age((txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296)::text::xid)"
+
 /* A piece of a query. */
 typedef struct Span
 {
@@ -391,6 +397,59 @@ lj_find_keys(const char *sql, const Oid *types, int ninputs)
 	return (LjKeyedQuery){rewrite.sql.data, rewrite.exprs, rewrite.columns};
 }
 
+/* Is an item of a span at most compared, or joined to others by a keyword? */
+static bool
+stands_alone(Span item, Span span)
+{
+	const char *const words[] = {
+		" = ",		" < ",	   " > ",	   " <= ",	  " >= ",	 " <> ",   " = ANY ",
+		" <> ALL ", " AND ",   " OR ",	   "NOT ",	  "EXISTS ", " FROM ", " JOIN ",
+		" ON ",		" WHERE ", " HAVING ", " LIMIT ", " OFFSET "};
+	bool has_start = item.start == span.start;
+
+	for (int i = 0; i < lengthof(words); i++)
+		has_start |= item.start - span.start >= strlen(words[i]) &&
+					 starts_with(item.start - strlen(words[i]), words[i]);
+	return has_start && (find_comparison((Span){item.end, span.end}).start == item.end ||
+						 (*item.end == ' ' && item.end[1] >= 'A' && item.end[1] <= 'Z'));
+}
+
+static bool
+computes_with_keys(const List *keys, Span span)
+{
+	check_stack_depth();
+	for (Span item = {span.start}; item.start < span.end; item.start = item.end)
+	{
+		item.end = next_item(item.start);
+		if (*item.start == '$')
+		{
+			const Node *key = list_nth(keys, (int) strtol(item.start + 1, NULL, 10) - 1);
+			const char *label = psprintf("::%s", name_type(exprType(key)));
+
+			item.end += starts_with(item.end, label) ? strlen(label) : 0;
+		}
+		else if (*item.start != '(' ||
+				 memchr(item.start, '$', item.end - item.start) == NULL)
+			continue;
+		else if (computes_with_keys(keys, (Span){item.start + 1, item.end - 1}))
+			return true;
+		if (!stands_alone(item, span))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Does a query do more with a key than to compare it?  A server that plans for one key
+ * computes what it can beforehand, and may fail.  A batch does so only if it finds a row.
+ */
+bool
+lj_computes_with_keys(LjKeyedQuery query)
+{
+	return computes_with_keys(query.keys,
+							  (Span){query.sql, query.sql + strlen(query.sql)});
+}
+
 /* A copy of the scan that has the keys as its parameters, for an LjBatchQuery. */
 ForeignScan *
 lj_scan_by_keys(const ForeignScan *scan, Oid relid, LjKeyedQuery query)
@@ -463,12 +522,13 @@ option_or(Oid relid, const char *name, const char *otherwise)
 }
 
 /*
- * A query that has a row if a keyed one may still be run, and nobody has changed its
- * tables since the remote snapshot.  It locks them, but none of their partitions.
+ * A query that fails unless a keyed one may still be run, and nobody has changed its
+ * tables, their schemas or an enum's label since the remote snapshot.  It locks the
+ * tables, but none of their partitions.  It also fails if the server would end an idle
+ * transaction so soon that the time between two checks matters.
  *
  * A server checks the rights to a subquery that it never plans.  It resolves a name by
- * the latest catalog, but reads pg_class by the snapshot, where a row that has been
- * replaced has a recent xmax.
+ * the latest catalog, but a query reads that by the snapshot.
  */
 char *
 lj_sql_for_check(const char *sql, const List *relids)
@@ -476,7 +536,8 @@ lj_sql_for_check(const char *sql, const List *relids)
 	StringInfoData check;
 
 	initStringInfo(&check);
-	appendStringInfoString(&check, "SELECT WHERE NOT EXISTS (SELECT FROM (SELECT FROM (");
+	appendStringInfoString(
+		&check, "SELECT WHERE CASE WHEN NOT EXISTS (SELECT FROM (SELECT FROM (");
 	for (const char *token = sql, *next; *token != '\0'; token = next)
 	{
 		next = lj_sql_next_token(token);
@@ -487,11 +548,19 @@ lj_sql_for_check(const char *sql, const List *relids)
 	foreach_oid(relid, relids)
 		appendStringInfo(
 			&check,
-			" AND EXISTS (SELECT FROM pg_class WHERE oid = %s::regclass AND age(xmax) > "
-			"age((txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296)::text::xid))",
+			" AND EXISTS (SELECT FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace "
+			"WHERE c.oid = %s::regclass AND NOT " IS_REPLACED(
+				"c") " AND NOT " IS_REPLACED("s") ")",
 			quote_literal_cstr(quote_qualified_identifier(
 				option_or(relid, "schema_name",
 						  get_namespace_name(get_rel_namespace(relid))),
 				option_or(relid, "table_name", get_rel_name(relid)))));
+	appendStringInfo(
+		&check,
+		" AND NOT EXISTS (SELECT FROM pg_enum e WHERE " IS_REPLACED(
+			"e") ") "
+				 "AND current_setting('idle_in_transaction_session_timeout')::interval "
+				 "NOT BETWEEN '1ms' AND '999ms' "
+				 "THEN 'false' ELSE 'lookupjoin keeps no rows of this query' END::boolean");
 	return check.data;
 }

@@ -33,6 +33,7 @@ extern ForeignScan *lj_scan_by_keys(const ForeignScan *scan, Oid relid,
 									LjKeyedQuery query);
 extern AttrNumber lj_column_written_as(Oid relid, const char *text);
 extern char *lj_sql_for_values(const char *sql, const List *columns);
+extern bool lj_computes_with_keys(LjKeyedQuery query);
 extern bool lj_sql_has_limit(const char *sql);
 extern char *lj_sql_showing_ties(const char *sql);
 extern char *lj_sql_for_check(const char *sql, const List *relids);
@@ -40,6 +41,7 @@ extern char *lj_sql_for_check(const char *sql, const List *relids);
 /* first_fetch.c */
 extern bool lj_fetch_first(LjBatchQuery *query, const Datum *values, const bool *nulls,
 						   Datum key, LjPlacedConsumer consume, void *arg);
+extern bool lj_connection_is_aborted(const struct LjConnection *connection);
 extern void lj_set_remote_timeout(const struct LjConnection *connection,
 								  int milliseconds);
 extern ForeignScanState *lj_make_idle_scan(ForeignScan *scan, EState *estate,

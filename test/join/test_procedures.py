@@ -1,8 +1,10 @@
 """Lookups in functions, loops and triggers are batched, and nobody can tell."""
 
+import time
+
 import psycopg2
 import pytest
-from harm import COUNTING, Client, Meter, harm
+from harm import COUNTING, RECHECK, Client, Meter, harm
 from joins import sanitized
 
 from harness.server import throwaway
@@ -440,7 +442,11 @@ def test_a_costly_column_is_not_computed_far_ahead(client):
 
 def test_a_batch_waits_for_no_partition(client):
     steps = loop("SELECT id INTO x FROM parted WHERE id = a;")
-    assert client.check(steps).requests <= FEW_REQUESTS
+    started = time.monotonic()
+    load = client.measure(steps)[1]
+    lifetimes = 1 + (time.monotonic() - started) // 0.2  # of a partitioned table's rows
+    assert load.requests <= FEW_REQUESTS * lifetimes
+    client.check(steps)
     client.check(f"LOCK high; {steps}")
 
 
@@ -464,7 +470,8 @@ def test_a_key_that_the_server_cannot_spell_fails_after_a_load(procedures_server
 @pytest.mark.parametrize(
     "lookup", ["x := code FROM idle WHERE id = a", "x := get(NULL::l, a)"]
 )
-def test_the_remote_transaction_is_not_left_idle(client, lookup):
+@pytest.mark.parametrize("first_slow", [0, 220])
+def test_the_remote_transaction_is_not_left_idle(client, lookup, first_slow):
     client.db.run("BEGIN; SET LOCAL search_path = public, lookupjoin")
     info = client.db.connection.info
     timeout = "-c idle_in_transaction_session_timeout=1s"
@@ -474,7 +481,8 @@ def test_the_remote_transaction_is_not_left_idle(client, lookup):
             OPTIONS (schema_name 'remote', table_name 'item');
         SELECT create_lookup('l', key => 'id', source => 'idle', mode => 'cached')"""
     )
-    client.db.run(block(f"{lookup}; PERFORM pg_sleep(0.01); EXIT WHEN i = 180;"))
+    slow = f"CONTINUE WHEN i < {first_slow}; PERFORM pg_sleep(0.01);"
+    client.db.run(block(f"{lookup}; {slow} EXIT WHEN i = {first_slow} + 180;"))
     assert client.db.value("SELECT code FROM idle WHERE id = 1") == "c1"
 
 
@@ -565,6 +573,47 @@ def test_a_fetch_gets_the_savepoint_of_the_lookup_before_it(client, lookup, fetc
     client.check(f"{block(steps, before=before)}; SELECT id FROM journal")
 
 
+GET = "x := lookupjoin.get(NULL::by_id, i);"
+OPEN = "OPEN c FOR SELECT id FROM item WHERE id <= 300;"
+BAD_ROW = "FETCH c INTO b; IF b = 1 THEN RAISE 'no'; END IF; x := b;"
+
+
+@pytest.mark.parametrize("lookup", [BY_KEY, GET])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        caught(BAD_ROW),
+        caught("{0}" + caught(BAD_ROW)),
+        caught("FETCH c INTO b; {0}"),
+    ],
+    ids=["alone", "deeper", "first"],
+)
+def test_a_cursor_gets_no_savepoint_that_it_never_had(client, lookup, steps):
+    warm = f"FOR i IN 1..60 LOOP a := i; {lookup} END LOOP; {OPEN}"
+    steps = f"i := 50; {steps.format(lookup)}"
+    client.check(loop(steps, "FOR n IN 1..300", warm))
+
+
+def test_a_close_that_fails_loses_no_write(client):
+    warm = f"FOR a IN 1..60 LOOP {BY_KEY} END LOOP; a := 50;"
+    steps = caught(BY_KEY + BAD_ROW) + caught(f"{BY_KEY} CLOSE c;")
+    before = f"INSERT INTO journal VALUES (7); {warm} {OPEN}"
+    client.check(f"{block(steps, 'FOR n IN 1..1', before)}; SELECT id FROM journal")
+
+
+def test_kept_rows_do_not_hide_an_aborted_remote_transaction(client):
+    before = f"""OPEN c FOR SELECT id FROM item WHERE 1 / (id - 150) < 5; FETCH c INTO b;
+        FOR a IN 1..60 LOOP {BY_KEY} END LOOP; a := 60;"""
+    steps = caught("FOR n IN 1..200 LOOP FETCH c INTO b; END LOOP;") + BY_KEY
+    with pytest.raises(psycopg2.errors.InFailedSqlTransaction):
+        client.db.run(block(steps, "FOR i IN 1..1", before))
+
+
+def test_a_loop_over_remote_rows_needs_no_savepoints(client):
+    head = "FOR a IN SELECT n * n % 19997 FROM line WHERE n < 400"
+    assert client.check(loop(caught(BY_KEY), head)).requests <= 2 * FEW_REQUESTS
+
+
 def test_a_guessed_key_raises_no_remote_timeout(client):
     client.db.run("BEGIN; SET LOCAL search_path = public, lookupjoin")
     info = client.db.connection.info
@@ -644,7 +693,6 @@ def test_the_first_of_several_rows_is_the_one_that_stock_gets(client, skewed, lo
     ],
 )
 def test_several_rows_are_batched_if_their_order_cannot_differ(client, skewed, lookup):
-    client.db.set({"lookupjoin.totals": "off"})
     load = client.check(loop(lookup, "FOR i IN 1..199"))
     assert load.requests <= FEW_REQUESTS, load
 
@@ -819,3 +867,209 @@ def test_a_partition_that_a_batch_has_read_stays_locked(client):
     client.db.run(f"BEGIN; {steps}")
     with pytest.raises(psycopg2.errors.LockNotAvailable):
         client.meter.admin.run("SELECT 1; LOCK high NOWAIT")
+
+
+def test_a_slow_loop_makes_the_requests_of_a_quick_one(client):
+    def count(seconds):
+        steps = f"IF i % 100 = 50 THEN PERFORM pg_sleep({seconds}); END IF;"
+        return client.measure(loop(steps + caught(BY_KEY)))[1].requests
+
+    count(0)
+    assert count(0.21) == count(0)
+    assert RECHECK in client.meter.log.read_text()
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "make_date(2020, b, 1) > make_date(2000, 1, v + 1)",
+        "v < round(1000.0 / (13 - b))",
+        "code ~ x",
+    ],
+)
+def test_a_key_without_a_row_raises_the_error_of_its_values(client, condition):
+    rows = """FOR a, b, x IN SELECT CASE n % 50 WHEN 0 THEN -n ELSE n END,
+        CASE n % 50 WHEN 0 THEN 13 ELSE 1 END, CASE n % 50 WHEN 0 THEN '(' ELSE 'c' END
+        FROM generate_series(1, 200) n"""
+    steps = caught(f"SELECT code INTO x FROM item WHERE id = a AND {condition};")
+    client.check(f"SET LOCAL plan_cache_mode = force_generic_plan; {loop(steps, rows)}")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TYPE live.mood RENAME VALUE 'old' TO 'new'",
+        "ALTER SCHEMA live RENAME TO former; ALTER SCHEMA stage RENAME TO live",
+    ],
+    ids=["label", "schema"],
+)
+def test_a_name_that_another_session_changes_is_seen(client, change):
+    client.meter.admin.run(
+        """DROP SCHEMA IF EXISTS live, stage, former CASCADE;
+        CREATE SCHEMA live; CREATE SCHEMA stage; CREATE TYPE live.mood AS ENUM ('old');
+        CREATE TABLE live.r AS SELECT id, 'old'::live.mood AS v FROM remote.kind;
+        CREATE TABLE stage.r AS SELECT id, 'new' AS v FROM remote.kind;
+        CREATE FOREIGN TABLE IF NOT EXISTS plain.r (id int, v text) SERVER plain
+            OPTIONS (schema_name 'live')"""
+    )
+    steps = loop("SELECT v INTO x FROM r WHERE id = i;", "FOR i IN 1..49")
+    assert client.db.value(f"BEGIN; {steps}") == " old" * 49
+    client.meter.admin.run(change)
+    assert client.db.value(steps) == " new" * 49
+
+
+def declare(source, more=""):
+    return f"""SELECT lookupjoin.create_lookup('l', key => 'id', mode => 'cached',
+        query => $q${source}$q$ {more});"""
+
+
+SOME_PROBES = "FOR n IN 1..20 LOOP PERFORM lookupjoin.get(NULL::l, n); END LOOP;"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        caught(f"PERFORM id FROM bumped; {SOME_PROBES} RAISE 'no';"),
+        f"{SOME_PROBES} ANALYZE bumped;",
+    ],
+    ids=["rollback", "analyze"],
+)
+def test_a_guessed_key_does_not_outlast_a_change_by_a_view(client, before):
+    steps = loop("x := lookupjoin.get(NULL::l, i);", "FOR i IN 21..22", before)
+    client.check(declare("SELECT id, name FROM plain.kind") + steps)
+
+
+def test_a_guessed_key_does_not_outlast_the_transaction(client):
+    db, other = client.db, client.meter.admin
+    other.run(SHIFTING.format(""))
+    db.run(declare("TABLE shifting.f", ", lifetime => 'session'"))
+    try:
+        db.run(f"DO $$ BEGIN {SOME_PROBES} END $$")
+        other.run("UPDATE shifting.r SET v = 0")
+        probes = "SELECT (lookupjoin.get(NULL::l, 20)).v, (lookupjoin.get(NULL::l, 21)).v"
+        assert db.run(probes) == [(20, 0)]
+    finally:
+        db.run("DROP FOREIGN TABLE l")
+
+
+DOUBTFUL_SOURCES = """CREATE TABLE parent (id int, v int) PARTITION BY LIST (id);
+    CREATE FOREIGN TABLE child PARTITION OF parent DEFAULT SERVER plain
+        OPTIONS (schema_name 'remote', table_name 'noted');
+    CREATE FUNCTION noted_for(int) RETURNS int STABLE LANGUAGE sql AS
+        'SELECT v FROM plain.noted WHERE id = $1';
+    CREATE FOREIGN TABLE arrays (id int, code text[]) SERVER plain
+        OPTIONS (schema_name 'remote', table_name 'braces');
+    CREATE SEQUENCE level;"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "TABLE plain.item",
+        "TABLE plain.parent",
+        "SELECT id, plain.noted_for(id) FROM plain.item",
+        "SELECT id, id::plain.checked AS v FROM plain.item",
+        "SELECT id, quote_ident(code) FROM plain.item",
+        "SELECT id, (SELECT last_value FROM plain.level) FROM plain.item",
+        "SELECT id, (SELECT max(a) FROM public.orders) FROM plain.item",
+        "TABLE plain.arrays",
+    ],
+)
+def test_keys_are_guessed_only_for_a_harmless_source(client, source):
+    client.meter.admin.run(
+        "CREATE TABLE IF NOT EXISTS remote.braces AS SELECT 1 AS id, '{NULL}' AS code"
+    )
+    client.db.run(f"BEGIN; {HIDDEN_CODE.format('')} {DOUBTFUL_SOURCES} {declare(source)}")
+    client.db.connection.notices = notices = []
+    client.db.run(f"SET client_min_messages = debug2; DO $$ BEGIN {SOME_PROBES} END $$")
+    is_guessed = any("keys were guessed" in notice for notice in notices)
+    assert is_guessed == (source == "TABLE plain.item")
+
+
+@pytest.mark.parametrize("which", ["first", "last"])
+def test_a_lookup_picks_the_duplicate_that_it_always_did(client, skewed, which):
+    lookup = declare(
+        "SELECT k AS id, n FROM plain.skewed", f", on_duplicate => '{which}'"
+    )
+    client.check(lookup + loop("x := lookupjoin.get(NULL::l, i);", "FOR i IN 1..199"))
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "x := EXISTS (SELECT FROM skewed WHERE k = i AND 9 / greatest(n / 200) > 0);",
+        "SELECT max(nextval('s') * n) INTO x FROM skewed WHERE k = i;",
+        """SELECT n INTO x FROM skewed WHERE k = i AND nextval('s') % 5 = 0
+            ORDER BY greatest(tie, 0), n;""",
+    ],
+)
+def test_a_local_expression_meets_the_rows_in_their_own_order(client, skewed, lookup):
+    client.check("CREATE SEQUENCE s;" + loop(caught(lookup), "FOR i IN 1..199"))
+
+
+def test_batches_end_if_their_keys_are_asked_for_again(client, skewed):
+    lookup = "SELECT n INTO x FROM skewed WHERE k = i LIMIT 1;"
+    assert client.check(loop(lookup, "FOR i IN 1..199")).rows < 199 + 40
+
+
+def test_a_server_with_its_own_cursor_tuple_fraction_gives_its_own_first_row(client):
+    client.meter.admin.run(
+        """CREATE TABLE remote.scattered AS SELECT n % 400 AS k, n * 7919 % 24001 AS z, n,
+            repeat('x', 100) AS pad FROM generate_series(1, 12000) n;
+        CREATE INDEX ON remote.scattered (k, z); ANALYZE remote.scattered"""
+    )
+    client.meter.add_server("tuned", settings="-c cursor_tuple_fraction=1")
+    table = """CREATE FOREIGN TABLE scattered (k int, n int) SERVER tuned
+        OPTIONS (schema_name 'remote');"""
+    steps = "SELECT n INTO x FROM scattered WHERE k = i;"
+    client.check(table + loop(steps, "FOR i IN 1..60"))
+
+
+def test_no_rows_are_kept_for_a_server_that_is_soon_tired_of_waiting(client):
+    client.meter.add_server(
+        "tired", settings="-c idle_in_transaction_session_timeout=999"
+    )
+    client.db.run(
+        """BEGIN; CREATE FOREIGN TABLE tired (id int) SERVER tired
+            OPTIONS (schema_name 'remote', table_name 'item')"""
+    )
+    client.meter.reset()
+    client.db.run(block("SELECT id INTO x FROM tired WHERE id = i;", "FOR i IN 1..99"))
+    assert client.meter.read(client.db).requests >= 99
+
+
+def test_a_large_parameter_is_left_to_postgresql(client):
+    steps = "PERFORM FROM item WHERE id = i AND code <> x;"
+    client.db.connection.notices = notices = []
+    client.db.set({"client_min_messages": "debug2"})
+    client.db.run(block(steps, "FOR i IN 1..60", "x := repeat('y', 10000);"))
+    assert not any("lookup batch ran" in notice for notice in notices)
+
+
+def test_the_error_of_a_guessed_key_is_not_shown(client):
+    client.db.connection.notices = notices = []
+    client.db.set({"client_min_messages": "debug1"})
+    day = "make_date(2000, id / 70 * 12 + 1, 1)"
+    steps = f"PERFORM FROM item WHERE id = i AND {day} > '1999-01-01';"
+    client.db.run(block(steps, "FOR i IN 1..65"))
+    assert {n for n in notices if "batch" in n} == {"DEBUG:  lookup batch failed\n"}
+
+
+@pytest.mark.parametrize(
+    "head, first",
+    [
+        (EACH_ORDER, "COMMIT;"),
+        ("FOREACH a IN ARRAY ARRAY(SELECT o.a FROM orders o)", ""),
+    ],
+)
+def test_rows_of_unknown_origin_give_no_keys_to_a_functions_owner(client, head, first):
+    client.db.run(
+        """CREATE FUNCTION pg_temp.as_owner(k int) RETURNS text SECURITY DEFINER
+            LANGUAGE sql AS 'SELECT code_of(k)'"""
+    )
+    steps = f"""IF seen = '' THEN {first} END IF; x := pg_temp.as_owner(a);
+        EXIT WHEN length(seen) > 300;"""
+    client.meter.reset()
+    client.db.run(block(steps, head))
+    turns = len(client.db.value("SHOW app.seen").split())
+    assert client.meter.read(client.db).rows <= turns + 5

@@ -1,5 +1,8 @@
 """A get() that every row of a large table reaches runs as a join, and nobody can tell."""
 
+import socket
+import struct
+
 import psycopg2
 import pytest
 
@@ -116,3 +119,27 @@ def test_a_kept_plan_needs_the_rights_of_the_call(db):
         db.run(f"RESET ROLE; {change}; SET LOCAL ROLE pg_monitor")
         assert outcome(db, "EXECUTE q") == "42501"
         db.run("ROLLBACK")
+
+
+def test_a_portal_that_may_be_fetched_in_pieces_keeps_its_calls(db):
+    """No driver of ours sends a Bind message, so this speaks the protocol."""
+    declare(db)
+    info = db.connection.info
+
+    def message(kind, text):
+        return kind + struct.pack("!I", len(text) + 4) + text.encode()
+
+    query = f"EXPLAIN SELECT {SIZE} FROM fact WHERE n > 0"
+    assert "LookupJoin" in str(db.run(query))
+    with socket.create_connection((info.host, info.port)) as wire:
+        wire.sendall(
+            message(b"", f"\0\3\0\0user\0{info.user}\0database\0{info.dbname}\0\0")
+            + message(b"Q", "LOAD 'lookupjoin'; SET debug_print_plan = on\0")
+            + message(b"Q", "SET client_min_messages = log\0")
+            + message(b"P", f"\0{query.removeprefix('EXPLAIN')}\0\0\0")
+            + message(b"B", "\0" * 8)
+            + message(b"S", "")
+            + message(b"X", "")
+        )
+        plan = wire.makefile("rb").read()
+    assert b"SEQSCAN" in plan and b"LookupJoin" not in plan

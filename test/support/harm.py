@@ -23,6 +23,9 @@ REMOTE_OPTIONS = (
     " -c log_statement=all -c log_min_messages=debug1"
 )
 COMPILED = "] DEBUG:  time to inline:"  # the log's entry for code that JIT has made
+# A check of kept rows that only the clock calls for, after the savepoints that it needs.
+RECHECK = "statement: SAVEPOINT lookupjoin_recheck;"
+RECHECKS = re.compile(rf"^(?:.*statement: SAVEPOINT s\d+\n)*.*{RECHECK}.*\n", re.M)
 KINDS = ["plain", "analyzed", "estimate"]  # of foreign tables
 
 FACTOR = 1.25
@@ -160,7 +163,12 @@ class Meter:
         """The load since reset().  Locks show while the session's transaction is open."""
         ((rows, requests, by_ctid),) = self.admin.run(TRAFFIC)
         locked = frozenset(self.admin.run(LOCKED, session.pid))
-        log = self.last_log = self._new_log()
+        log = self._new_log()
+        if RECHECK in log:
+            for found in RECHECKS.findall(log):
+                requests -= found.count("statement: SAVEPOINT") + 1
+            log = RECHECKS.sub("", log)
+        self.last_log = log
         remote = rows, requests, locked, keys_in_log(log), by_ctid, log.count(COMPILED)
         return Load(*remote, *self._local(session))
 

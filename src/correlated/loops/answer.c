@@ -21,6 +21,12 @@
 /* It takes so many to pay for that query, where the server is near. */
 #define WORTHWHILE_CALLS 32
 
+/* To copy and hash a larger key takes longer than to send it. */
+#define MOST_KEY_BYTES 8192
+
+/* Batches end once so many more keys had to be asked for again than they have served. */
+#define MOST_DOUBTS 16
+
 typedef struct Answer
 {
 	LjSite *site;
@@ -74,7 +80,8 @@ prepare(Answer *answer)
 									call->snapshot, &answer->tables);
 
 	if (stamp == 0 || !has_real_types(answer) || !lj_activate_site(site) ||
-		!lj_try_ahead(compute_key, answer, site->key_can_fail))
+		!lj_try_ahead(compute_key, answer, site->key_can_fail) ||
+		VARSIZE(DatumGetPointer(answer->key)) > MOST_KEY_BYTES)
 		return false;
 	site->has_parts = false;
 	foreach_ptr(const LjRemoteTable, table, answer->tables)
@@ -109,6 +116,8 @@ may_batch(const Answer *answer)
 {
 	LjSite *site = answer->site;
 
+	if (site->computes_with_keys || site->doubts >= MOST_DOUBTS)
+		return false;
 	foreach_ptr(const LjRemoteTable, table, answer->tables)
 		if (lj_why_not_batched(&site->query, &site->credit, table) != NULL)
 			return false;
@@ -245,6 +254,10 @@ answer_from_cache(Answer *answer, MemoryContext context, LjRows *rows)
 						is_answered ? rows->count : 0);
 	if (is_alone && !is_answered)
 		lj_credit_note_waste(&site->credit, 1, site->query.rows);
+	if (answer->must_ask_alone)
+		site->doubts += is_alone;
+	else if (!is_alone && is_answered && site->doubts > PG_INT32_MIN)
+		site->doubts--;
 	site->kept.spent += is_alone * LJ_REQUEST_PRICE;
 	if (is_hit && is_answered)
 		note_hit(site);
@@ -259,7 +272,8 @@ answer_call(const LjCall *call, MemoryContext context, LjRows *rows)
 
 	site->calls++;
 	site->calls_in_transaction++;
-	if (is_warm(site) && !site->is_outdated && prepare(&answer))
+	if (is_warm(site) && !site->is_outdated &&
+		!lj_connection_is_aborted(site->query.connection) && prepare(&answer))
 		return answer_from_cache(&answer, context, rows);
 	lj_guess_note(site->guess, call->values, call->nulls);
 	return false;

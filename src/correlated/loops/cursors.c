@@ -8,15 +8,19 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "correlated/loops/sight.h"
 #include "safety/statement.h"
 #include "source/plan_run.h"
 
+/* A function's owner may have no right to the rows of a transition table. */
 static List *
 add_query(List *sights, QueryDesc *query, bool of_output)
 {
+	if (query->queryEnv != NULL && InLocalUserIdChange())
+		return sights;
 	return lj_add_plan_sights(sights,
 							  (LjOriginal){query, query->estate->es_plannedstmt,
 										   query->planstate, query->snapshot,
@@ -49,13 +53,16 @@ read_store(void *arg, const LjPreview *preview)
 	ExecDropSingleTupleTableSlot(row);
 }
 
-/* A trigger's transition tables may be gone, unless its loop is still going on. */
+/*
+ * A store does not tell where its rows came from, so a function's owner is shown none.  A
+ * trigger's transition tables may be gone, unless its loop is still going on.
+ */
 static List *
 add_portal(List *sights, Portal portal)
 {
-	if (portal == NULL || portal->status != PORTAL_READY || portal->atStart)
+	if (portal->status != PORTAL_READY || portal->atStart)
 		return sights;
-	if (portal->holdStore != NULL && portal->tupDesc != NULL)
+	if (portal->holdStore != NULL && portal->tupDesc != NULL && !InLocalUserIdChange())
 		return lj_add_sight(sights, (LjSight){portal->holdStore, 0, read_store, portal});
 	if (portal->strategy == PORTAL_ONE_SELECT && portal->queryDesc != NULL &&
 		(portal->queryEnv == NULL || portal->portalPinned))
@@ -68,15 +75,28 @@ add_portal(List *sights, Portal portal)
  * memory context that bears its name, and those have one parent.
  */
 List *
-lj_add_statement_sights(List *sights)
+lj_list_portals(void)
 {
+	List *portals = NIL;
 	MemoryContext parent =
 		ActivePortal != NULL ? MemoryContextGetParent(ActivePortal->portalContext) : NULL;
 
 	for (MemoryContext context = parent != NULL ? parent->firstchild : NULL;
 		 context != NULL; context = context->nextchild)
-		if (context->ident != NULL)
-			sights = add_portal(sights, GetPortalByName(context->ident));
+	{
+		Portal portal = context->ident != NULL ? GetPortalByName(context->ident) : NULL;
+
+		if (portal != NULL)
+			portals = lappend(portals, portal);
+	}
+	return portals;
+}
+
+List *
+lj_add_statement_sights(List *sights)
+{
+	foreach_ptr(PortalData, portal, lj_list_portals())
+		sights = add_portal(sights, portal);
 	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
 		if (run->query->planstate != NULL && !lj_is_plan_run(run->query))
 			sights = add_query(sights, run->query, false);

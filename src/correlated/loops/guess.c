@@ -15,10 +15,12 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "correlated/loops/guess.h"
 #include "correlated/loops/quiet.h"
+#include "correlated/loops/savepoints.h"
 #include "correlated/loops/sight.h"
 #include "source/attempt.h"
 #include "source/wrapper.h"
@@ -368,7 +370,11 @@ list_sights(void *arg)
 	Search *search = arg;
 	const LjMiss *miss = search->miss;
 
-	search->sights = lj_add_foreach_sights(lj_add_statement_sights(NIL));
+	search->sights = lj_add_statement_sights(NIL);
+
+	/* A function's owner may have no right to the values in its caller's array. */
+	if (!InLocalUserIdChange())
+		search->sights = lj_add_foreach_sights(search->sights);
 	if (miss->add_sights != NULL)
 		search->sights = miss->add_sights(miss->arg, search->sights);
 }
@@ -428,14 +434,16 @@ search_for_lead(LjGuess *guess, const LjMiss *miss, uint64 mark)
 
 /*
  * For a miss that has been noted.  Returns whether lj_guess_each_key() has keys to give.
- * Rows that are read in vain could make a serializable transaction fail.
+ * Rows that are read in vain could make a serializable transaction fail, and a scout
+ * makes remote savepoints.
  */
 bool
 lj_guess_ahead(LjGuess *guess, const LjMiss *miss)
 {
 	uint64 mark = lj_mark_of_call(&guess->trail, miss->values, miss->nulls);
 
-	if (guess->trail.length < LJ_MATCHED_CALLS || IsolationIsSerializable())
+	if (guess->trail.length < LJ_MATCHED_CALLS || IsolationIsSerializable() ||
+		(IsSubTransaction() && lj_has_foreign_cursor()))
 		return false;
 	foreach_ptr(Lead, lead, guess->leads)
 		if (find_in_lead(lead, miss, mark))

@@ -7,12 +7,6 @@
 
 #include "correlated/loops/match.h"
 
-/*
- * A server may end a transaction that is idle, and others may alter its tables.  One that
- * is used hears of us this often.
- */
-#define LJ_MOST_SILENT_SECONDS 0.2
-
 typedef struct LjGuess LjGuess;
 
 /* A call whose key is missing. */

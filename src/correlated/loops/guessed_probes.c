@@ -10,15 +10,24 @@
  *
  * A lookup hears of the transaction's writes, but not of those that a remote view makes
  * when it is read.  A key that is probed for the first time must show these too.  So the
- * keys that have not been used are dropped before such a read.
+ * keys that have not been used are dropped before such a read, and when the
+ *subtransaction that has fetched them is rolled back, or the transaction ends.
+ *
+ * A hit does not come here.  So it can neither keep a remote transaction from being idle,
+ * nor make a savepoint for a foreign cursor, and there are no guesses where those matter.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/transam.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
 #include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -40,6 +49,10 @@
 
 /* Fewer probes are not worth a look at the source. */
 #define LEAST_CALLS 8
+
+#define QUERY_TEXT "lookupjoin request for the idle timeout"
+#define IDLE_QUERY                                                                       \
+	"SELECT NULL WHERE current_setting('idle_in_transaction_session_timeout') <> '0'"
 
 typedef enum Verdict
 {
@@ -63,9 +76,8 @@ typedef struct Probed
 	uint64 calls;
 	uint64 probes;	   /* by the lookup's counters, at the last miss */
 	TimestampTz since; /* of its cache then */
-	instr_time answered;
-	uint64 ahead; /* keys that have been fetched so, and are not yet taken for used */
-	bool has_unused;
+	uint64 ahead;	  /* keys that have been fetched so, and are not yet taken for used */
+	int unused_level; /* the deepest subtransaction that has fetched such keys; or 0 */
 } Probed;
 
 typedef struct Fetch
@@ -123,13 +135,21 @@ lj_forget_probed(void)
 	all_probed = NIL;
 }
 
-/* The connectors' functions are volatile only because other servers' rows may change. */
+/*
+ * The connectors' functions are volatile only because other servers' rows may change. How
+ * a name is quoted depends on a setting that a lookup does not watch.  A stable function
+ * of the user's may read a view that writes, and is trusted only as a batched source.
+ */
 static bool
-only_reads(Oid function)
+only_reads(Oid function, bool is_batched)
 {
 	const char *name = get_func_name(function);
 
-	return lj_function_may_repeat(function) ||
+	if (function == F_QUOTE_IDENT || function == F_FORMAT_TEXT_ANY)
+		return false;
+	return lj_function_is_immutable(function) ||
+		   ((is_batched || function < FirstNormalObjectId) &&
+			lj_function_may_repeat(function)) ||
 		   (get_func_namespace(function) == get_namespace_oid("lookupjoin", true) &&
 			(strcmp(name, "mongodb_find") == 0 || strcmp(name, "hbase_get") == 0));
 }
@@ -141,13 +161,11 @@ only_reads(Oid function)
 static bool
 is_read_alike(Oid type, const LjRemoteColumn *remote)
 {
-	Oid element = OidIsValid(get_element_type(type)) ? get_element_type(type) : type;
-
-	if (get_typtype(element) == TYPTYPE_DOMAIN ||
-		!(lj_has_one_meaning(element) || type_is_enum(element)))
+	if (type_is_array(type) || type == XMLOID || get_typtype(type) == TYPTYPE_DOMAIN ||
+		!(lj_has_one_meaning(type) || type_is_enum(type)))
 		return false;
 	return (remote != NULL && remote->same_type) ||
-		   (element != TIMESTAMPTZOID && element != TIMETZOID &&
+		   (type != TIMESTAMPTZOID && type != TIMETZOID &&
 			(remote == NULL || remote->comparable || lj_is_string_type(type)));
 }
 
@@ -190,7 +208,36 @@ note_table(Probed *probed, Oid relid)
 	MemoryContextSwitchTo(old);
 }
 
-/* A local table is searched in less time than a guess would take. */
+static bool
+note_row(void *has_row, Datum *values, bool *nulls)
+{
+	*(bool *) has_row = true;
+	return true;
+}
+
+static bool
+has_idle_timeout(Oid relid, Snapshot snapshot)
+{
+	bool has_row = false;
+
+	lj_plan_run_each(lj_plan_remote_sql(relid, GetUserId(), IDLE_QUERY, NIL), QUERY_TEXT,
+					 snapshot, 1, note_row, &has_row);
+	return has_row;
+}
+
+static bool
+checks_domain(Node *node, void *unused)
+{
+	if (node != NULL && IsA(node, Query))
+		return query_tree_walker((Query *) node, checks_domain, NULL, 0);
+	return node != NULL && (IsA(node, CoerceToDomain) ||
+							expression_tree_walker(node, checks_domain, NULL));
+}
+
+/*
+ * A local table may change from one statement to the next, and its partitions or children
+ * may be anything, on any server.
+ */
 static void
 judge_source(LjSource *source, Snapshot snapshot, void *arg)
 {
@@ -198,28 +245,37 @@ judge_source(LjSource *source, Snapshot snapshot, void *arg)
 	LjLeaf *leaf = linitial(source->leaves);
 	LjDependencies found = lj_survey_dependencies((Node *) leaf->query);
 
-	if (!(source->foreign || leaf->batched) || !lj_takes_batches(source) ||
+	if (list_length(source->leaves) > 1 || checks_domain((Node *) leaf->query, NULL) ||
+		!(source->foreign || leaf->batched) || !lj_takes_batches(source) ||
 		(found.needs.flags & LJ_NEEDS_UNKNOWN))
 		return;
 	foreach_oid(function, found.functions)
-		if (!only_reads(function))
+		if (!only_reads(function, leaf->batched))
 			return;
+	found.relations = list_concat_unique_oid(found.relations, found.guessed);
 	foreach_oid(relid, found.relations)
-		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
-			!may_read_early(probed, relid, snapshot))
+		if (get_rel_relkind(relid) != RELKIND_VIEW &&
+			(get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE || has_subclass(relid) ||
+			 !may_read_early(probed, relid, snapshot)))
 			return;
 	foreach_oid(relid, found.relations)
 		if (lj_wrapper_of(relid)->open_plans)
 			note_table(probed, relid);
+	foreach_oid(relid, probed->tables)
+		if (has_idle_timeout(relid, snapshot))
+			return;
 	probed->verdict = MAY_GUESS;
 }
 
+/* A batch may bring a key's rows in another order than its own request. */
 static void
 judge(void *arg)
 {
 	Fetch *fetch = arg;
+	const LjOptions *options = lj_options(fetch->access.lookup);
 
-	lj_access_read(&fetch->access, judge_source, fetch->probed);
+	if (options->on_duplicate == LJ_DUPLICATE_ERROR || options->order_by != NULL)
+		lj_access_read(&fetch->access, judge_source, fetch->probed);
 }
 
 static Datum
@@ -272,17 +328,24 @@ run_fetch(void *arg)
 		lj_access_find_cached(&fetch->access, fetch->probe, fetch->matches, &missed);
 }
 
-/* Could a statement change a lookup's source by reading?  It is not known of every table.
- */
+static bool
+reads_server_of(const Probed *probed, const RangeTblEntry *rte)
+{
+	return rte->rtekind == RTE_RELATION && rte->relkind == RELKIND_FOREIGN_TABLE &&
+		   list_member_oid(probed->servers, GetForeignServerIdByRelId(rte->relid));
+}
+
+/* Could a statement change a lookup's source by reading?  Not every table is known. */
 static bool
 may_change_source(const Probed *probed, const PlannedStmt *statement)
 {
+	if (statement->commandType == CMD_UTILITY)
+		return probed->servers != NIL && IsA(statement->utilityStmt, VacuumStmt);
 	foreach_ptr(const RangeTblEntry, rte, statement->rtable)
 	{
 		LjRemoteTable *table;
 
-		if (rte->rtekind != RTE_RELATION || rte->relkind != RELKIND_FOREIGN_TABLE ||
-			!list_member_oid(probed->servers, GetForeignServerIdByRelId(rte->relid)))
+		if (!reads_server_of(probed, rte))
 			continue;
 		table = lj_remote->recall_table((LjInquiry){rte->relid, probed->reader});
 		if (table == NULL || lj_may_have_effects(table))
@@ -302,12 +365,27 @@ remove_unused(LjTable *table)
 			lj_table_remove(table, ref, NULL, NULL);
 }
 
-static void
-forget_unused(Probed *probed, LjNamed *lookup)
+/* NULL if it has been defined anew, or is in the middle of a request. */
+static LjNamed *
+lookup_of(const Probed *probed)
 {
-	LjCache *cache = lookup->holding.engine.cache;
+	LjNamed *lookup = lj_registry_peek(probed->relid);
 
-	probed->has_unused = false;
+	return lookup != NULL && lookup->serial == probed->serial && !lookup->reading ? lookup
+																				  : NULL;
+}
+
+static void
+forget_unused(Probed *probed)
+{
+	LjNamed *lookup = lookup_of(probed);
+	LjCache *cache;
+
+	if (lookup == NULL)
+		return;
+	cache = lookup->holding.engine.cache;
+	probed->unused_level = 0;
+	probed->since = 0;
 	lj_credit_note_void(&probed->credit);
 	if (cache == NULL || cache->changing)
 		return;
@@ -325,13 +403,40 @@ void
 lj_forget_guesses_before(const PlannedStmt *statement)
 {
 	foreach_ptr(Probed, probed, all_probed)
-	{
-		LjNamed *lookup = probed->has_unused && may_change_source(probed, statement)
-							  ? lj_registry_peek(probed->relid)
-							  : NULL;
+		if (probed->unused_level > 0 && may_change_source(probed, statement))
+			forget_unused(probed);
+}
 
-		if (lookup != NULL && lookup->serial == probed->serial && !lookup->reading)
-			forget_unused(probed, lookup);
+/* For one that is about to start.  A cursor's has no receiver yet. */
+void
+lj_forget_guesses_at_open(const QueryDesc *query)
+{
+	if (all_probed == NIL || query->dest != None_Receiver || lj_is_quiet ||
+		lj_is_plan_run(query))
+		return;
+	foreach_ptr(Probed, probed, all_probed)
+		foreach_ptr(const RangeTblEntry, rte, query->plannedstmt->rtable)
+			if (probed->unused_level > 0 && reads_server_of(probed, rte))
+				forget_unused(probed);
+}
+
+/*
+ * A subtransaction has ended or, at level 1, the transaction is about to.  A rollback is
+ * no time to copy the rows of the lookup's open scans, so those inherit the whole cache.
+ */
+void
+lj_end_guesses_level(int level, bool commit)
+{
+	foreach_ptr(Probed, probed, all_probed)
+	{
+		LjNamed *lookup = probed->unused_level >= level ? lookup_of(probed) : NULL;
+
+		probed->unused_level = Min(probed->unused_level, level - 1);
+		if (lookup == NULL || (commit && level > 1))
+			continue;
+		if (!commit && !dlist_is_empty(&lookup->holding.cursors))
+			lj_holding_drop(&lookup->holding);
+		forget_unused(probed);
 	}
 }
 
@@ -347,19 +452,20 @@ has_guessed(Fetch *fetch)
 				   make_key,
 				   add_sights,
 				   probed->key};
-	int affordable;
 
 	if (probed->verdict == MAY_NOT_GUESS || probed->calls < LEAST_CALLS)
 		return false;
-	affordable = lj_credit_keys(&probed->credit);
-	if ((fetch->most_keys = Min(affordable, fetch->most_keys)) < 2)
+	fetch->most_keys = lj_credit_keys(&probed->credit);
+	if (fetch->most_keys < 2)
 		return false;
 	if (probed->verdict == UNJUDGED)
 	{
 		probed->verdict = MAY_NOT_GUESS;
 		lj_try_remotely(judge, fetch);
 	}
-	if (probed->verdict != MAY_GUESS || !lj_guess_ahead(probed->guess, &miss))
+	if (probed->verdict != MAY_GUESS ||
+		(probed->servers != NIL && lj_has_foreign_cursor()) ||
+		!lj_guess_ahead(probed->guess, &miss))
 		return false;
 	for (const LjRunning *run = lj_running; run != NULL; run = run->outer)
 		if (may_change_source(probed, run->query->plannedstmt))
@@ -401,11 +507,11 @@ try_fetch(Fetch *fetch)
 	LjNamed *lookup = fetch->access.lookup;
 	bool has_run = lj_try_remotely(run_batch, fetch);
 
-	fetch->probed->has_unused = true;
+	fetch->probed->unused_level = GetCurrentTransactionNestLevel();
 	if (fetch->has_notices && lookup->holding.store != NULL)
 		lj_holding_drop(&lookup->holding);
 	else if (fetch->has_notices)
-		forget_unused(fetch->probed, lookup);
+		forget_unused(fetch->probed);
 	return has_run && !fetch->has_notices;
 }
 
@@ -420,8 +526,6 @@ fetch_with_guesses(Fetch *fetch)
 
 	ereport(DEBUG2, (errmsg_internal("lookup keys were guessed")));
 	INSTR_TIME_SET_CURRENT(started);
-	foreach_oid(server, fetch->probed->servers)
-		lj_owe_all_savepoints(server, fetch->probed->reader);
 	fetch->access.coming = (LjKeyStream){each_coming_key, fetch};
 	if (!try_fetch(fetch))
 	{
@@ -438,18 +542,6 @@ fetch_with_guesses(Fetch *fetch)
 									 lj_seconds_since(started)});
 	lj_credit_note_call(&fetch->probed->credit, true, fetch->matches->count);
 	return true;
-}
-
-/*
- * A hit does not come here, so a batch must be used up before the source is kept waiting.
- */
-static int
-count_timely_keys(const Probed *probed, uint64 calls)
-{
-	double seconds = Max(lj_seconds_since(probed->answered), 1e-6);
-
-	return (int) Min((double) calls * LJ_MOST_SILENT_SECONDS / seconds,
-					 LJ_MAX_BATCH_SIZE);
 }
 
 /* As lj_access_find_cached(), for a key that is missing. */
@@ -474,7 +566,6 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 		lj_credit_note_void(&probed->credit);
 	probed->since = lookup->holding.since;
 	lj_guess_note(probed->guess, probe->values, probe->nulls);
-	fetch.most_keys = count_timely_keys(probed, hits + 1);
 	if (has_guessed(&fetch) && fetch_with_guesses(&fetch))
 		access->prepaid += fetch.access.prepaid;
 	else
@@ -486,7 +577,6 @@ find_missing(LjAccess *access, const LjProbe *probe, LjMatches *matches)
 	}
 	if (lookup->holding.engine.cache != NULL) /* the key counts as used */
 		lj_cache_find(lookup->holding.engine.cache, probe->values, probe->nulls, true);
-	INSTR_TIME_SET_CURRENT(probed->answered);
 	return fetch.is_found;
 }
 

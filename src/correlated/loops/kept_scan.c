@@ -109,10 +109,9 @@ begin(CustomScanState *state, EState *estate, int eflags)
 										  ALLOCSET_DEFAULT_SIZES);
 	ExecStoreAllNullTuple(state->ss.ss_ScanTupleSlot);
 	if (!lj_private_int(plan, ITEM_RUNS_AT_ONCE) ||
-		!lj_is_in_session(scan->fs_server, node->call.user))
+		!lj_is_in_session(scan->fs_server, node->call.user) ||
+		(IsSubTransaction() && lj_has_foreign_cursor()))
 		start_scan(node);
-	else
-		lj_owe_savepoint(estate->es_plannedstmt, scan->fs_server, node->call.user);
 }
 
 static uint64

@@ -13,9 +13,9 @@
 
 #include "correlated/loops/kept_scan.h"
 #include "correlated/loops/loops.h"
-#include "correlated/loops/savepoints.h"
 #include "correlated/loops/site.h"
 #include "correlated/rewrite.h"
+#include "join/plan/plan.h"
 #include "join/plan/restate/restate.h"
 #include "lookup/totals.h"
 #include "safety/statement.h"
@@ -44,7 +44,11 @@ can_cover(const PlannedStmt *statement, const ForeignScan *scan)
 		   lj_is_plain_remote_scan(statement, scan);
 }
 
-/* Other nodes of ours know what is below them. */
+/*
+ * Other nodes of ours know what is below them.  A LookupTotals runs its child for a key
+ * that has few rows, but looks for the child's scans before that, so they must be
+ * started.
+ */
 static void
 cover_below(Cover *cover, const Plan *parent, Plan **slot, int most_rows)
 {
@@ -53,8 +57,9 @@ cover_below(Cover *cover, const Plan *parent, Plan **slot, int most_rows)
 	ListCell *cell;
 
 	check_stack_depth();
-	if (plan == NULL || IsA(plan, CustomScan))
+	if (plan == NULL || (IsA(plan, CustomScan) && !lj_plan_is(plan, LJ_TOTALS_NAME)))
 		return;
+	cover->runs_at_once &= !IsA(plan, CustomScan);
 	foreach_ptr(SubPlan, subplan,
 				statement->subplans != NIL ? lj_plan_subplans(plan) : NIL)
 		cover_below(cover, NULL, lj_subplan_slot(statement, subplan->plan_id),
@@ -136,12 +141,14 @@ transaction_event(XactEvent event, void *unused)
 {
 	bool goes_on = lj_nesting > 0;
 
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ||
+		event == XACT_EVENT_ABORT)
+		lj_end_guesses_level(1, event != XACT_EVENT_ABORT);
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT &&
 		event != XACT_EVENT_PREPARE)
 		return;
 	if (!goes_on)
 		lj_forget_probed();
-	lj_end_savepoints_level(1);
 	if (!has_runs)
 		return;
 	lj_end_remote_sessions();
@@ -155,12 +162,12 @@ static void
 subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
 					 void *unused)
 {
-	if (!has_runs ||
-		(event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB))
+	bool commit = event == SUBXACT_EVENT_COMMIT_SUB;
+
+	if (!commit && event != SUBXACT_EVENT_ABORT_SUB)
 		return;
-	lj_end_savepoints_level(GetCurrentTransactionNestLevel());
-	lj_end_sites_level(GetCurrentTransactionNestLevel(),
-					   event == SUBXACT_EVENT_COMMIT_SUB);
+	lj_end_guesses_level(GetCurrentTransactionNestLevel(), commit);
+	lj_end_sites_level(GetCurrentTransactionNestLevel(), commit);
 }
 
 void

@@ -16,7 +16,6 @@
 #include "correlated/loops/guessed_probes.h"
 #include "correlated/loops/quiet.h"
 #include "correlated/loops/remote_session.h"
-#include "correlated/loops/savepoints.h"
 
 /* loops.c */
 extern void lj_loops_init(void);

@@ -12,12 +12,14 @@
 #include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
 #include "correlated/loops/site.h"
 #include "pgfdw/pgfdw.h"
+#include "safety/expression.h"
 
 /* Each of a key's rows is compared with every other. */
 #define MOST_COMPARED_ROWS 200
@@ -36,13 +38,37 @@ lj_aggregates_in_order(Node *node, void *unused)
 			strcmp(get_func_name(call->aggfnoid), "any_value") == 0);
 }
 
-/* The parent is NULL at the top of a plan. */
+static bool
+may_fail(Node *node, void *unused)
+{
+	return node != NULL && ((!IsA(node, MinMaxExpr) && lj_node_can_fail(node)) ||
+							expression_tree_walker(node, may_fail, NULL));
+}
+
+/* Could what a node computes for each row tell in which order they come? */
+static bool
+watches_rows(const Plan *plan)
+{
+	List *exprs = list_make2(plan->targetlist, plan->qual);
+
+	return !lj_may_repeat(exprs) || contain_subplans((Node *) exprs);
+}
+
+/*
+ * The parent is NULL at the top of a plan.  Any but an aggregate may stop at the first
+ * row, before one for which the filter fails.
+ */
 bool
 lj_ignores_order(const Plan *parent, const ForeignScan *scan)
 {
+	const Plan *plan = &scan->scan.plan;
+
+	if (watches_rows(plan))
+		return false;
 	if (parent == NULL || !IsA(parent, Agg))
-		return !contain_var_clause((Node *) scan->scan.plan.targetlist);
-	return ((const Agg *) parent)->aggstrategy == AGG_PLAIN &&
+		return !contain_var_clause((Node *) plan->targetlist) &&
+			   !may_fail((Node *) plan->qual, NULL);
+	return ((const Agg *) parent)->aggstrategy == AGG_PLAIN && !watches_rows(parent) &&
 		   !lj_aggregates_in_order((Node *) list_make2(parent->targetlist, parent->qual),
 								   NULL);
 }
@@ -64,7 +90,9 @@ lj_fields_sorted_by(const Plan *parent, const ForeignScan *scan)
 	const Sort *sort = (const Sort *) parent;
 	List *fields = NIL;
 
-	for (int i = 0; parent != NULL && IsA(parent, Sort) && i < sort->numCols; i++)
+	if (parent == NULL || !IsA(parent, Sort) || watches_rows(&scan->scan.plan))
+		return NIL;
+	for (int i = 0; i < sort->numCols; i++)
 	{
 		const TargetEntry *entry =
 			list_nth(scan->scan.plan.targetlist, sort->sortColIdx[i] - 1);

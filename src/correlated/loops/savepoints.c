@@ -1,109 +1,45 @@
 /*
  * savepoints.c
- *		Makes up for the remote savepoints that a scan which is not started leaves out.
+ *		Tells whether a remote savepoint that is left out, or added, could show.
  *
  * postgres_fdw makes a savepoint for the present subtransaction when a scan starts, but
- * not when an open one fetches.  So a FETCH in an EXCEPTION block may depend on the
- * savepoint of a lookup before it.  Without that, its error would leave the remote
- * transaction aborted, and the commit would lose its writes.  We therefore make the
- * savepoint before any other statement that reads that server is run.
+ * not when an open one fetches or is closed.  So a FETCH in an EXCEPTION block depends on
+ * the lookups before it.  With a savepoint too few, its error leaves the remote
+ * transaction aborted, and the commit loses its writes.  With one too many, a rollback
+ * closes its remote cursor.  While such a cursor is open, each lookup must therefore make
+ * just the savepoints that it always did.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/pg_class.h"
-#include "foreign/fdwapi.h"
-#include "foreign/foreign.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
+#include "utils/portal.h"
 
+#include "compat.h"
 #include "correlated/loops/savepoints.h"
-#include "pgfdw/connection.h"
-#include "pgfdw/pgfdw.h"
+#include "correlated/loops/sight.h"
 
-typedef struct Debt
+#define GENERATED_NAME "<unnamed portal"
+
+/* A FOR loop fetches from its query in the subtransaction that has opened it. */
+static bool
+may_fetch_anywhere(Portal portal)
 {
-	Oid server;
-	Oid user;
-	int level;		  /* of the subtransaction that its connection would have come to */
-	bool is_standing; /* for every subtransaction? */
-} Debt;
-
-static List *debts; /* in TopTransactionContext */
-
-/* It has just been started, and its own scans will make what they need. */
-static const PlannedStmt *debtor;
-
-static Debt *
-find_debt(Oid server, Oid user)
-{
-	MemoryContext old;
-
-	foreach_ptr(Debt, debt, debts)
-		if (debt->server == server && debt->user == user)
-			return debt;
-	old = MemoryContextSwitchTo(TopTransactionContext);
-	debts =
-		lappend(debts, memcpy(palloc(sizeof(Debt)), &(Debt){server, user}, sizeof(Debt)));
-	MemoryContextSwitchTo(old);
-	return llast(debts);
+	return portal->status == PORTAL_READY && portal->queryDesc != NULL &&
+		   !(portal->portalPinned &&
+			 strncmp(portal->name, GENERATED_NAME, strlen(GENERATED_NAME)) == 0);
 }
 
-/* For a scan that is not started with its statement. */
-void
-lj_owe_savepoint(const PlannedStmt *statement, Oid server, Oid user)
+bool
+lj_has_foreign_cursor(void)
 {
-	debtor = statement;
-	if (IsSubTransaction())
-		find_debt(server, user)->level = GetCurrentTransactionNestLevel();
-}
+	List *portals = lj_list_portals();
+	bool has_one = false;
 
-/* For rows that get() has fetched ahead.  We hear nothing of their use. */
-void
-lj_owe_all_savepoints(Oid server, Oid user)
-{
-	find_debt(server, user)->is_standing = true;
-}
-
-static int
-level_of(const Debt *debt)
-{
-	return debt->is_standing ? GetCurrentTransactionNestLevel() : debt->level;
-}
-
-static void
-pay(Debt *debt, Oid relid)
-{
-	const LjConnection *connection =
-		lj_connection_for(GetUserMapping(debt->user, debt->server)->umid);
-
-	if (connection == NULL || connection->depth < level_of(debt))
-		lj_use_connection(relid, debt->user, GetActiveSnapshot());
-	debt->level = 0;
-}
-
-/* For a statement that is about to be run. */
-void
-lj_make_owed_savepoints(const PlannedStmt *statement)
-{
-	bool is_debtor = statement == debtor;
-
-	debtor = NULL;
-	foreach_ptr(Debt, debt, is_debtor ? NIL : debts)
-		foreach_ptr(const RangeTblEntry, rte, statement->rtable)
-			if (level_of(debt) > 1 && rte->rtekind == RTE_RELATION &&
-				rte->relkind == RELKIND_FOREIGN_TABLE &&
-				GetForeignServerIdByRelId(rte->relid) == debt->server)
-				pay(debt, rte->relid);
-}
-
-/* A subtransaction has ended or, at level 1, the transaction. */
-void
-lj_end_savepoints_level(int level)
-{
-	debtor = NULL;
-	if (level == 1)
-		debts = NIL;
-	foreach_ptr(Debt, debt, debts)
-		debt->level = Min(debt->level, level - 1);
+	foreach_ptr(PortalData, portal, portals)
+		foreach_ptr(const RangeTblEntry, rte,
+					may_fetch_anywhere(portal) ? portal->queryDesc->plannedstmt->rtable
+											   : NIL)
+			has_one |= rte->relkind == RELKIND_FOREIGN_TABLE;
+	list_free(portals);
+	return has_one;
 }

@@ -47,6 +47,7 @@ typedef struct LjOriginal
 extern List *lj_add_plan_sights(List *sights, LjOriginal original, bool of_output);
 
 /* cursors.c */
+extern List *lj_list_portals(void);
 extern List *lj_add_statement_sights(List *sights);
 
 /* foreach.c */

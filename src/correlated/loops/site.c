@@ -206,6 +206,7 @@ prepare_keys(LjSite *site)
 	site->econtext->ecxt_param_list_info = inputs;
 	site->key_states = ExecInitExprList(site->keyed.keys, NULL);
 	site->has_limit = lj_sql_has_limit(site->sql);
+	site->computes_with_keys = lj_computes_with_keys(site->keyed);
 	site->key_can_fail = lj_can_fail(site->keyed.keys);
 	site->query = (LjBatchQuery){scan, NULL, linitial_oid(site->relids), site->user,
 								 lj_fetch_size_of(site->scan)};

@@ -92,6 +92,8 @@ typedef struct LjSite
 	Bitmapset *varying; /* the parts in which other keys have differed from that */
 	bool has_parts;		/* has a remote table of its query partitions or children? */
 	bool has_limit;
+	bool computes_with_keys;
+	int doubts; /* keys that batches have fetched in vain, less those that were of use */
 	bool has_served;
 
 	/* See check.c. */

@@ -97,7 +97,11 @@ may_write(Node *node, void *unused)
 		   expression_tree_walker(node, may_write, NULL);
 }
 
-/* Other code runs between the rows of a cursor, and of a function that returns a set. */
+/*
+ * Other code runs between the rows of a cursor, of a function that returns a set, and of
+ * a driver's portal that is fetched in pieces.  A planner can tell a Bind message from a
+ * simple query only by its error context.
+ */
 static bool
 runs_undisturbed(Query *query, int options)
 {
@@ -105,7 +109,8 @@ runs_undisturbed(Query *query, int options)
 		query->hasAggs && query->groupClause == NIL && query->groupingSets == NIL;
 
 	return (has_one_row || ((options & CURSOR_OPT_PARALLEL_OK) && lj_running == NULL &&
-							query->limitCount == NULL && query->limitOffset == NULL)) &&
+							error_context_stack == NULL && query->limitCount == NULL &&
+							query->limitOffset == NULL)) &&
 		   query->cteList == NIL && query->rowMarks == NIL && !query->hasTargetSRFs &&
 		   !query->hasWindowFuncs && !query->hasDistinctOn &&
 		   lj_may_repeat(query->jointree->quals) &&

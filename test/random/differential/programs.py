@@ -52,7 +52,7 @@ SELECT lookupjoin.create_lookup('by_code', key => 'code', source => 'item');
 SELECT lookupjoin.create_lookup('risky', key => 'id', mode => 'cached',
                                 query => 'SELECT id, 60 / v AS v FROM item');
 SELECT lookupjoin.create_lookup('lines', key => 'item', source => 'line',
-                                mode => 'cached', on_duplicate => 'all');
+                                mode => 'cached', on_duplicate => 'all', order_by => 'n');
 GRANT ALL ON SCHEMA round TO PUBLIC;
 GRANT ALL ON ALL TABLES IN SCHEMA round TO PUBLIC;
 REVOKE ALL ON r_item, r_line, r_journal, r_log FROM PUBLIC;
