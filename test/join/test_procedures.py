@@ -1073,3 +1073,27 @@ def test_rows_of_unknown_origin_give_no_keys_to_a_functions_owner(client, head, 
     client.db.run(block(steps, head))
     turns = len(client.db.value("SHOW app.seen").split())
     assert client.meter.read(client.db).rows <= turns + 5
+
+
+def test_a_lookup_whose_transactions_are_short_is_left_alone(client):
+    steps = loop(GET, "FOR i IN 1..12")
+    client.db.run(steps)
+    assert client.check(steps).keys == 12
+
+
+def test_a_source_is_judged_again_after_a_commit(client):
+    other, info = client.meter.admin, client.db.connection.info
+    other.run(f"{SHIFTING.format('')}; CREATE SEQUENCE s")
+    address = f"host={info.host} port={info.port} dbname={info.dbname} user={info.user}"
+    swap = """ALTER TABLE shifting.r RENAME TO old; CREATE VIEW shifting.r AS
+        SELECT id, nextval('shifting.s')::int AS v FROM remote.kind WHERE id = 1"""
+    steps = f"""IF i = 60 THEN COMMIT; PERFORM dblink_exec('{address}', $s${swap}$s$);
+        RAISE DEBUG 'swapped'; END IF; x := lookupjoin.has(NULL::l, i);"""
+    client.db.run(f"{declare('TABLE shifting.f')} SET client_min_messages = debug2")
+    client.db.connection.notices = notices = []
+    try:
+        client.db.run(block(steps, "FOR i IN 1..100"))
+    finally:
+        client.db.run("DROP FOREIGN TABLE l")
+    before, after = "".join(notices).split("DEBUG:  swapped")
+    assert "keys were guessed" in before and "keys were guessed" not in after

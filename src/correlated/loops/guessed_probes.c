@@ -50,6 +50,13 @@
 /* Fewer probes are not worth a look at the source. */
 #define LEAST_CALLS 8
 
+/* It takes so many to pay for that.  A transaction is expected to be like the one before.
+ */
+#define WORTHWHILE_CALLS 32
+
+/* To judge a source, with its savepoint. */
+#define JUDGING_REQUESTS 4
+
 #define QUERY_TEXT "lookupjoin request for the idle timeout"
 #define IDLE_QUERY                                                                       \
 	"SELECT NULL WHERE current_setting('idle_in_transaction_session_timeout') <> '0'"
@@ -97,6 +104,9 @@ typedef struct Fetch
 static MemoryContext context;
 static List *all_probed;
 
+/* By the lookup's OID: had it only a few calls in the last transaction that had any? */
+static bool was_brief[64];
+
 static Probed *
 find_probed(const LjNamed *lookup)
 {
@@ -127,9 +137,24 @@ find_probed(const LjNamed *lookup)
 	return probed;
 }
 
+/* With the hits since the last miss. */
+static uint64
+count_calls(const Probed *probed)
+{
+	const LjNamed *lookup = lj_registry_peek(probed->relid);
+	uint64 probes = lookup != NULL
+						? lookup->counters->engine.hits + lookup->counters->engine.misses
+						: 0;
+
+	return probed->calls + (probes > probed->probes ? probes - probed->probes - 1 : 0);
+}
+
 void
 lj_forget_probed(void)
 {
+	foreach_ptr(const Probed, probed, all_probed)
+		was_brief[probed->relid % lengthof(was_brief)] =
+			count_calls(probed) < WORTHWHILE_CALLS;
 	if (all_probed != NIL)
 		MemoryContextReset(context);
 	all_probed = NIL;
@@ -423,6 +448,7 @@ lj_forget_guesses_at_open(const QueryDesc *query)
 /*
  * A subtransaction has ended or, at level 1, the transaction is about to.  A rollback is
  * no time to copy the rows of the lookup's open scans, so those inherit the whole cache.
+ * In a procedure's next transaction, the remote tables may be others.
  */
 void
 lj_end_guesses_level(int level, bool commit)
@@ -431,6 +457,11 @@ lj_end_guesses_level(int level, bool commit)
 	{
 		LjNamed *lookup = probed->unused_level >= level ? lookup_of(probed) : NULL;
 
+		if (level == 1 && probed->verdict == MAY_GUESS && probed->servers != NIL)
+		{
+			probed->verdict = UNJUDGED;
+			lj_credit_note_waste(&probed->credit, JUDGING_REQUESTS, 0);
+		}
 		probed->unused_level = Min(probed->unused_level, level - 1);
 		if (lookup == NULL || (commit && level > 1))
 			continue;
@@ -453,7 +484,9 @@ has_guessed(Fetch *fetch)
 				   add_sights,
 				   probed->key};
 
-	if (probed->verdict == MAY_NOT_GUESS || probed->calls < LEAST_CALLS)
+	if (probed->verdict == MAY_NOT_GUESS ||
+		probed->calls < (was_brief[probed->relid % lengthof(was_brief)] ? WORTHWHILE_CALLS
+																		: LEAST_CALLS))
 		return false;
 	fetch->most_keys = lj_credit_keys(&probed->credit);
 	if (fetch->most_keys < 2)
