@@ -151,6 +151,12 @@ calls_user_function(Node *node, void *unused)
 							expression_tree_walker(node, calls_user_function, NULL));
 }
 
+bool
+lj_calls_user_function(void *expr)
+{
+	return calls_user_function(expr, NULL);
+}
+
 /* Might it raise an error, for some values of its columns? */
 bool
 lj_can_fail(void *expr)
@@ -194,7 +200,7 @@ bool
 lj_may_compute_for_batch(void *expr)
 {
 	return lj_may_repeat_elsewhere(expr) && !needs_more_than_row(expr, NULL) &&
-		   !calls_user_function(expr, NULL);
+		   !lj_calls_user_function(expr);
 }
 
 /* Has it the same value at any time, in any session and on any server? */

@@ -8,6 +8,7 @@
 #include "nodes/nodes.h"
 
 /* An "expr" is any expression, a list of them, or NULL. */
+extern bool lj_calls_user_function(void *expr);
 extern bool lj_can_fail(void *expr);
 extern bool lj_may_repeat(void *expr);
 extern bool lj_may_repeat_elsewhere(void *expr);

@@ -64,7 +64,7 @@ is_only_of(int varno, Node *expr)
 	return own != NIL && list_difference(lj_columns_in(expr), own) == NIL;
 }
 
-/* A hashable equality of the fact and a dimension, with the fact on its left; or NULL. */
+/* A hashable equality of the fact, on its left, and a dimension's column; or NULL. */
 static OpExpr *
 as_key(OpExpr *op, int varno)
 {
@@ -73,7 +73,9 @@ as_key(OpExpr *op, int varno)
 		return NULL;
 	if (is_only_of(varno, linitial(op->args)))
 		CommuteOpExpr(op = copyObject(op));
-	return is_only_of(LJ_FACT, linitial(op->args)) && is_only_of(varno, lsecond(op->args))
+	return is_only_of(LJ_FACT, linitial(op->args)) &&
+				   is_only_of(varno, lsecond(op->args)) &&
+				   lj_column_of(lsecond(op->args)) != NULL && op_strict(op->opno)
 			   ? op
 			   : NULL;
 }

@@ -484,7 +484,7 @@ count_repeats(const LjTotalsRun *run)
 	foreach_ptr(const LjStep, step, run->plan.steps)
 		if (step->role == LJ_ROLE_SENT && step->type != JOIN_SEMI &&
 			step->type != JOIN_ANTI)
-			times *= fmax(fan_out(step), 1);
+			times *= fmax(fmax(fan_out(step), step->repeats), 1);
 	return (times - 1) * count_matching(run, LJ_ROLE_FILTER);
 }
 

@@ -82,21 +82,6 @@ lj_start_local_query(LjTotalsRun *run, Query *query, const char *text,
 								  rows);
 }
 
-static List *
-bare_key_columns(const LjStep *step)
-{
-	List *columns = NIL;
-
-	foreach_ptr(const OpExpr, key, step->keys)
-	{
-		const Var *column = lj_column_of(lsecond(key->args));
-
-		if (column != NULL && op_strict(key->opno))
-			columns = lappend(columns, unconstify(Var *, column));
-	}
-	return columns;
-}
-
 static bool
 lacks_key(const Reading *reading, const bool *nulls)
 {
@@ -164,18 +149,33 @@ read_rows(void *arg)
  * Returns false unless a row of the fact has one at most, once repeats have been dropped.
  */
 static bool
-keep_one_match(LjStep *step, const List *key_columns)
+keep_one_match(LjStep *step)
 {
 	LjListed *listed = step->listed;
 
-	if (list_length(key_columns) < list_length(step->keys))
-		return false;
 	if (list_length(step->keys) == list_length(step->conditions))
 	{
 		listed->rows = list_concat(list_truncate(listed->rows, 0), listed->examples);
 		step->count = list_length(listed->rows);
 	}
 	return step->count <= step->distinct_keys;
+}
+
+/* How many rows have a row's number, on average.  Equal numbers lie together. */
+static double
+count_repeats(const List *rows)
+{
+	double pairs = 0;
+	double run = 0;
+	int number = 0;
+
+	foreach_ptr(const Row, row, rows)
+	{
+		run = row->number == number ? run + 1 : 1;
+		number = row->number;
+		pairs += 2 * run - 1;
+	}
+	return pairs / Max(list_length(rows), 1);
 }
 
 /* Returns false if it is not to be sent, or its rows could not be computed. */
@@ -185,7 +185,9 @@ lj_read_listed(LjTotalsRun *run, LjStep *step, double most_rows)
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "lookupjoin dimension", ALLOCSET_DEFAULT_SIZES);
 	LjListed *listed = palloc0(sizeof(LjListed));
-	Reading reading = {run, step, listed, bare_key_columns(step), .most_rows = most_rows};
+	Reading reading = {run, step, listed,
+					   lj_columns_of(lj_varno_of(&run->plan, step), step->keys),
+					   .most_rows = most_rows};
 	MemoryContext old;
 	bool is_read;
 
@@ -206,13 +208,11 @@ lj_read_listed(LjTotalsRun *run, LjStep *step, double most_rows)
 	run->list_bytes += reading.bytes;
 	step->listed = listed;
 	step->count = list_length(listed->rows);
-	step->distinct_keys =
-		step->keys != NIL
-			? lj_number_listed(step,
-							   lj_columns_of(lj_varno_of(&run->plan, step), step->keys))
-			: Min(step->count, 1);
+	step->distinct_keys = step->keys != NIL ? lj_number_listed(step, reading.key_columns)
+											: Min(step->count, 1);
+	step->repeats = count_repeats(listed->rows);
 	if (step->type == JOIN_ANTI && step->keys != NIL)
-		return keep_one_match(step, reading.key_columns);
+		return keep_one_match(step);
 	return reading.keyless_rows <= MOST_KEYLESS_ROWS;
 }
 
@@ -258,8 +258,7 @@ is_all_null(const Row *row, const List *columns)
 	return true;
 }
 
-/* Numbers the rows by some columns, and returns the last number; a guess if none were
- * read. */
+/* Numbers the rows by some columns.  Returns the last number, or a guess if unread. */
 int
 lj_number_listed(const LjStep *step, List *columns)
 {

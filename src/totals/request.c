@@ -101,7 +101,7 @@ match_keys(const LjStep *step)
 		const Var *column = lj_column_of(lsecond(key->args));
 		Oid type = exprType(linitial(key->args));
 		ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
-		Const *values = column != NULL && lj_column_of(linitial(key->args)) != NULL
+		Const *values = lj_column_of(linitial(key->args)) != NULL
 							? lj_listed_values(step, column, type)
 							: NULL;
 
@@ -113,14 +113,6 @@ match_keys(const LjStep *step)
 		tests = lappend(tests, any);
 	}
 	return tests;
-}
-
-/* Then a row of NULLs in its list matches nothing. */
-static bool
-has_one_bare_key(const LjStep *step)
-{
-	return list_length(step->conditions) == 1 && step->keys != NIL &&
-		   lj_column_of(lsecond(linitial_node(OpExpr, step->keys)->args)) != NULL;
 }
 
 /*
@@ -143,8 +135,9 @@ join_list(Request *request, const LjStep *step, List *columns, bool with_numbers
 	join->quals = hide_columns(
 		(Node *) (join->jointype == JOIN_SEMI ? step->keys : step->conditions), NULL);
 	request->from = (Node *) join;
-	request->is_foreseeable &= has_one_bare_key(step) && (join->jointype == JOIN_INNER ||
-														  join->jointype == JOIN_LEFT);
+	request->is_foreseeable &=
+		list_length(step->conditions) == 1 && step->keys != NIL &&
+		(join->jointype == JOIN_INNER || join->jointype == JOIN_LEFT);
 	if (with_numbers)
 		attnums = lappend_int(attnums, list_length(step->columns) + 1);
 	item = lj_sql_item(varno,
@@ -341,7 +334,13 @@ can_fail(const LjTotalsRun *run)
 	bool fails = aggregates_can_fail(run);
 
 	foreach_ptr(const LjStep, step, run->plan.steps)
+	{
 		fails |= step->role != LJ_ROLE_LOCAL && lj_can_fail(step->conditions);
+
+		/* A server refuses a full join whose key it has folded into a constant. */
+		foreach_ptr(const OpExpr, key, step->role != LJ_ROLE_LOCAL ? step->keys : NIL)
+			fails |= lj_column_of(linitial(key->args)) == NULL;
+	}
 	foreach_ptr(const LjFactPart, part, run->plan.parts)
 	{
 		fails |= lj_can_fail(part->outputs) || lj_query_can_fail(part->from);

@@ -17,6 +17,7 @@
 #include "join/plan/path.h"
 #include "join/plan/side/side.h"
 #include "pgfdw/deparse.h"
+#include "safety/expression.h"
 #include "totals/aggregates.h"
 #include "totals/totals.h"
 
@@ -31,7 +32,7 @@ typedef struct Unit
 	RelOptInfo *rel;
 	LjJoined step; /* that joins a dimension */
 	RelOptInfo *join;
-	bool is_nullable;
+	bool is_nullable; /* by the steps that have been described */
 	List *exprs;
 	List *columns; /* a Var for each of those */
 } Unit;
@@ -41,6 +42,7 @@ typedef struct Star
 	PlannerInfo *root;
 	List *units; /* by varno, less 1 */
 	bool has_right_join;
+	bool is_in_condition; /* is the expression that is being lifted? */
 	Query *grouping;
 	List *keys; /* the TargetEntries that it groups by, as the planner has them */
 	bool has_failed;
@@ -108,9 +110,7 @@ find_units(Star *star, RelOptInfo *rel)
 		LjJoined step = lj_notes_on(rel)->step;
 		Unit *unit = palloc(sizeof(Unit));
 
-		*unit = (Unit){step.inner != NULL ? step.inner : rel, step, rel,
-					   star->has_right_join || step.type == JOIN_LEFT ||
-						   step.type == JOIN_ANTI};
+		*unit = (Unit){step.inner != NULL ? step.inner : rel, step, rel};
 		star->units = lcons(unit, star->units);
 		if (step.outer == NULL)
 			return is_fact(star->root, rel);
@@ -162,8 +162,12 @@ survives_null(Node *node, void *unused)
 	return expression_tree_walker(node, survives_null, NULL);
 }
 
+/*
+ * A dimension's columns are computed for all of its rows.  A user's function may take any
+ * time, so that is done with one only where a join would do it too.
+ */
 static bool
-can_be_column(const Unit *unit, int varno, Node *expr)
+can_be_column(const Star *star, const Unit *unit, int varno, Node *expr)
 {
 	if (get_typtype(exprType(expr)) == TYPTYPE_PSEUDO ||
 		(IsA(expr, Var) && ((Var *) expr)->varattno <= 0))
@@ -172,8 +176,9 @@ can_be_column(const Unit *unit, int varno, Node *expr)
 		return true;
 	if (IsA(expr, RelabelType) || (unit->is_nullable && survives_null(expr, NULL)))
 		return false;
-	return varno != LJ_FACT ||
-		   (lj_has_one_spelling(expr) && lj_can_send(lj_plain_expr(expr)));
+	return varno == LJ_FACT
+			   ? lj_has_one_spelling(expr) && lj_can_send(lj_plain_expr(expr))
+			   : star->is_in_condition || !lj_calls_user_function(expr);
 }
 
 static Var *
@@ -202,7 +207,7 @@ lift(Node *node, Star *star)
 	int varno = node != NULL && lj_is_operand(node) ? find_owner(star, node) : 0;
 	Unit *unit = varno != 0 ? list_nth(star->units, varno - LJ_FACT) : NULL;
 
-	if (unit != NULL && can_be_column(unit, varno, node))
+	if (unit != NULL && can_be_column(star, unit, varno, node))
 		return (Node *) add_column(star, unit, varno, node);
 	if (node == NULL || (!IsA(node, Var) && !IsA(node, PlaceHolderVar)))
 		return expression_tree_mutator(node, lift, star);
@@ -317,9 +322,18 @@ uses_only(void *expr, int varno, int other)
 	return true;
 }
 
+static void
+note_nulled_units(const Star *star, Unit *joined, int varno)
+{
+	joined->is_nullable =
+		joined->step.type == JOIN_LEFT || joined->step.type == JOIN_ANTI;
+	for (int i = 0; joined->step.type == JOIN_RIGHT && i < varno - LJ_FACT; i++)
+		((Unit *) list_nth(star->units, i))->is_nullable = true;
+}
+
 /* An inner join can leave a condition for later, and so still be sent. */
 static LjStep *
-describe_step(Star *star, const Unit *unit, int varno)
+describe_step(Star *star, Unit *unit, int varno)
 {
 	LjStep *step = palloc0(sizeof(LjStep));
 	List *conditions = NIL;
@@ -331,8 +345,12 @@ describe_step(Star *star, const Unit *unit, int varno)
 	if (star->has_failed)
 		return step;
 	step->type = unit->step.type;
+	star->is_in_condition = true;
+	conditions = (List *) lift((Node *) conditions, star);
+	star->is_in_condition = false;
+	note_nulled_units(star, unit, varno);
 	step->filters = (List *) lift((Node *) filters, star);
-	foreach_ptr(Node, condition, (List *) lift((Node *) conditions, star))
+	foreach_ptr(Node, condition, conditions)
 		if (step->type != JOIN_INNER || star->has_failed ||
 			(uses_only(condition, LJ_FACT, varno) && lj_can_send(condition)))
 			step->conditions = lappend(step->conditions, condition);
@@ -440,7 +458,7 @@ lj_describe_totals(PlannerInfo *root, RelOptInfo *input, const PathTarget *targe
 	if (!find_units(&star, input) ||
 		!lj_is_repeatable(root, (Node *) list_make2(root->processed_tlist, having)))
 		return NULL;
-	foreach_ptr(const Unit, unit, star.units)
+	foreach_ptr(Unit, unit, star.units)
 		if (unit->step.outer != NULL)
 			plan->steps = lappend(
 				plan->steps,

@@ -74,6 +74,7 @@ typedef struct LjStep
 	LjRole role;
 	List *keys; /* those conditions that are equalities, with the fact on the left */
 	double distinct_keys;
+	double repeats;			 /* rows with the key of a row, on average; 0 if unread */
 	struct LjListed *listed; /* its rows, if they have been read */
 } LjStep;
 

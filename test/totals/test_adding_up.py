@@ -175,6 +175,19 @@ def test_each_scan_has_its_own_groups_and_lookup_rows(shop):
         assert share_added(shop, sql) > 0.9
 
 
+def test_a_rescan_leaves_no_hashed_list_behind(shop):
+    shop.set({"lookupjoin.totals": "always"})
+    names = ", ".join(f"'name {n}'" for n in range(5000))
+    sql = f"""SELECT (SELECT count(*) FILTER (WHERE region IN ({names}))
+                FROM (SELECT * FROM sale LIMIT 2000) s JOIN store t ON t.id = s.store
+                WHERE s.id <> n),
+            (SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE n > 0)
+        FROM generate_series(1, 100) n"""
+    assert any(node.get("Rows Added Up") for node in plan_nodes(shop.plan(sql, True)))
+    sizes = [size for _, size in shop.run(sql)]
+    assert sizes[-1] - sizes[9] < 1 << 20
+
+
 def test_groups_that_the_aggregate_spills(shop):
     shop.set({"work_mem": "64kB", "lookupjoin.memory_limit": "8MB"})
     shop.set({"lookupjoin.totals": "always"})

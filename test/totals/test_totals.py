@@ -345,6 +345,51 @@ def test_a_prepared_statement_sends_each_execution_its_values(client):
     assert client.trace.totals >= 2
 
 
+@pytest.mark.parametrize(
+    "joins",
+    [
+        "store t LEFT JOIN sale s ON t.id = coalesce($1, s.store)",
+        "sale s LEFT JOIN store t ON s.store = coalesce($1, t.id)",
+        """store t LEFT JOIN sale s ON t.id = s.store
+        LEFT JOIN zone z ON z.id = coalesce($1, s.qty, 0)""",
+        "sale s LEFT JOIN store t ON s.loose * $1 = t.rate",
+    ],
+)
+def test_a_value_may_make_a_constant_of_a_key(client, joins):
+    client.db.set({"plan_cache_mode": "force_generic_plan"})
+    client.db.set({"lookupjoin.totals": "always"})
+    sql = f"PREPARE p (int) AS SELECT region, count(*), sum(qty) FROM {joins} GROUP BY 1"
+    both(client, [sql, "EXECUTE p (NULL)", "EXECUTE p (4)"])
+
+
+def test_a_list_has_no_rows_whose_computed_key_is_null(client):
+    sql = """SELECT count(g.id), sum(qty) FROM sale s
+        LEFT JOIN gappy g ON s.store = coalesce(g.id, g.id + 1)"""
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert node["Lookup Keys Sent"] == 40
+
+
+def test_a_list_with_a_placeholder_key_is_not_joined_there(client):
+    sql = """SELECT kind, sum(qty) FROM sale s
+        JOIN (SELECT CASE WHEN id < 2000 THEN id ELSE 0 END AS id, kind FROM person) p
+        ON p.id = s.store WHERE NOT EXISTS (SELECT FROM zone z WHERE z.id = s.store)
+        GROUP BY 1"""
+    client.check(sql)
+    (node,) = totals_nodes(client.db, sql)
+    assert node["Lookup Keys Sent"] <= 6
+
+
+def test_a_users_function_is_called_for_no_more_rows_than_by_stock(client):
+    function = """SET LOCAL track_functions = 'all';
+        CREATE FUNCTION rate(int) RETURNS int STABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN $1; END'"""
+    sql = """SELECT brand, sum(qty * rate(i.id)) FROM sale s JOIN item i ON i.id = s.item
+        WHERE s.id + 0 <= 5 GROUP BY 1"""
+    calls = "SELECT pg_stat_get_xact_function_calls('rate'::regproc)"
+    assert both(client, [function, sql, calls]) == [(5,)]
+
+
 def test_a_rescan_asks_no_more(client):
     client.db.set({"enable_material": "off"})
     sql = f"SELECT * FROM zone z LEFT JOIN ({REGION_SUMS}) r ON r.sum > z.id"

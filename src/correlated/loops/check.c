@@ -4,8 +4,8 @@
  *
  * A REVOKE or a new child table takes effect at once, and so does any DDL while we have
  * no lock on the table.  So a site's rows are used, or fetched ahead, only within a
- *moment of a check that has locked its tables.  A moment ends with the client's
- *statement.  The checks also keep the server from taking the transaction for idle.
+ * moment of a check that has locked its tables.  A moment ends with the client's
+ * statement.  The checks also keep the server from taking the transaction for idle.
  *
  * A further partition leaves no trace that could be seen without locking all of them.  So
  * the rows of a table with parts last only for a moment.

@@ -10,8 +10,8 @@
  *
  * A lookup hears of the transaction's writes, but not of those that a remote view makes
  * when it is read.  A key that is probed for the first time must show these too.  So the
- * keys that have not been used are dropped before such a read, and when the
- *subtransaction that has fetched them is rolled back, or the transaction ends.
+ * keys that have not been used are dropped before such a read, when the transaction ends,
+ * and when the subtransaction that has fetched them is rolled back.
  *
  * A hit does not come here.  So it can neither keep a remote transaction from being idle,
  * nor make a savepoint for a foreign cursor, and there are no guesses where those matter.

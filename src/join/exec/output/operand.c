@@ -59,6 +59,7 @@ struct LjOperand
 
 	/* KIND_REMEMBERED */
 	ExprState *expr;
+	ExprContext econtext; /* the Agg node's, but what it keeps goes with the operand */
 	Memo memo;
 };
 
@@ -102,6 +103,8 @@ create_remembered(const LjAdding *adding, Expr *expr)
 	operand = new_operand(KIND_REMEMBERED, adding->node->output.room.count);
 	operand->column = column->varattno - 1;
 	operand->expr = ExecInitExpr(expr, NULL);
+	operand->econtext = *adding->agg->tmpcontext;
+	operand->econtext.ecxt_per_query_memory = CurrentMemoryContext;
 	operand->memo.owner = owner;
 	return operand;
 }
@@ -183,18 +186,11 @@ create_operand(LjAdding *adding, Expr *expr)
 	return OidIsValid(function) ? create_call(adding, expr, function, arguments) : NULL;
 }
 
-static bool
-calls_user_function(Node *node, void *unused)
-{
-	return node != NULL && (lj_node_calls_user_function(node) ||
-							expression_tree_walker(node, calls_user_function, NULL));
-}
-
 /* Returns NULL if it is no operand, or if anybody could tell in what order it is run. */
 LjOperand *
 lj_operand_create(LjAdding *adding, Expr *expr)
 {
-	return lj_may_repeat_elsewhere(expr) && !calls_user_function((Node *) expr, NULL)
+	return lj_may_repeat_elsewhere(expr) && !lj_calls_user_function(expr)
 			   ? create_operand(adding, expr)
 			   : NULL;
 }
@@ -286,7 +282,7 @@ review_memo(LjAdding *adding, Memo *memo)
 static void
 evaluate(LjAdding *adding, LjOperand *operand, LjVector input, Size place)
 {
-	ExprContext *econtext = adding->agg->tmpcontext;
+	ExprContext *econtext = &operand->econtext;
 	TupleTableSlot *slot = adding->node->output.target;
 
 	slot->tts_values[operand->column] = input.values[place * input.stride];
