@@ -253,7 +253,9 @@ class TotalForms:
             )
         if keys and self.dice.one_in(3):
             order = self.dice.pick(["", " DESC", " NULLS FIRST"])
-            return self._total_case(f"{text} ORDER BY 1{order}", 1)
+            # Before 18, a key that WHERE fixes is not sorted by, though sets null it.
+            unsorted = re.search(r"WHERE.*\.\w+ = \d.*(ROLLUP|CUBE|SETS)", text)
+            return self._total_case(f"{text} ORDER BY 1{order}", int(not unsorted))
         if keys and re.fullmatch(r"[\w.]+( % \d)?", keys[0]) and self.dice.one_in(3):
             main = self.dice.pick(self.schema.local_tables)
             text = f"SELECT m.id, s.* FROM {main} m JOIN ({text}) s ON s.o0 = m.v"
