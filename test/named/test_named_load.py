@@ -1,9 +1,11 @@
 """load() against a plain model with random feeds, and beside other connections."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psycopg2
 import pytest
@@ -74,11 +76,7 @@ class Member:
         last = max((v.since for v in self.versions), default=0)
         if last > point and not 0 < as_of <= point:
             return True
-        later = self.seen_after(max(point, as_of))
-        return any(
-            v is self.at(point) or v.since == last or last <= point < v.since
-            for v in later
-        )
+        return bool(self.seen_after(max(point, as_of)))
 
     def cut(self, point, as_of=0):
         """Leaves nothing valid at a point.  Returns where the gap ends."""
@@ -119,6 +117,9 @@ class Member:
         held, first_seen = self.at(point), min(point, as_of or point)
         if held and held.city == city:
             held.seen = max(held.seen, first_seen if held.since == point else point)
+            return "unchanged"
+        ended = [v for v in self.empty if v.since == point <= v.seen and v.city == city]
+        if ended and self.confirms and not held and not as_of:
             return "unchanged"
         outcome = "versioned" if self.versions else "inserted"
         outcome = "overwritten" if held and held.since == point else outcome
@@ -162,17 +163,20 @@ class Model:
         self.confirms = confirms
         self.members = defaultdict(lambda: Member(confirms, keeps_empty))
 
-    def is_late(self, as_of):
+    def is_late(self, feed, as_of):
         members = self.members.values()
         later = [v.seen > as_of for m in members for v in m.versions if not v.until]
         again = any(v.seen > v.since for m in members for v in m.seen_after(as_of))
-        return self.confirms and 2 * sum(later) + again > len(later)
+        known = {code for code, m in self.members.items() if m.versions or m.empty}
+        codes = {number(row[0]) for row in feed if row[3] is None or number(row[3])}
+        new = codes - known - {None}
+        return self.confirms and 2 * sum(later) + again > len(later) + len(new)
 
     def load(self, feed, complete, as_of):
         """Returns the counts, and the rejected rows."""
         twins, good = defaultdict(list), defaultdict(list)
         counts, rejected = Counter(), []
-        late = complete and self.is_late(as_of)
+        late = complete and self.is_late(feed, as_of)
         later = {
             code: {v.since for v in member.seen_after(as_of)}
             for code, member in (self.members.items() if late else ())
@@ -693,6 +697,20 @@ def test_members_that_wait_for_others_are_written(db):
               FROM generate_series(1, 900) g"""
     assert db.run(load_call(feed, ", true")) == [(900, 0, 0, 0, 10, 0)]
     assert db.run("TABLE plain ORDER BY 1") == db.run(feed)
+
+
+def test_the_recipe_for_a_csv_file_refuses_bad_rows(db):
+    page = (Path(__file__).parents[2] / "docs/coming-from-etl.md").read_text()
+    recipe = re.search(r"CREATE DOMAIN filled.*?\$\$\);", page, re.S)[0]
+    db.run(f"{TABLES}; CREATE TABLE price_file (article text, name text, price text)")
+    db.run(recipe)
+    fill = "TRUNCATE price_file; INSERT INTO price_file VALUES (%s, 'Tea', %s)"
+    db.run(fill, "tea", "-1.234.567,5")
+    assert db.value("SELECT price FROM list_price") == -1234567.5
+    for row in [("tea", "1.2.345"), ("tea", "1 2"), (" ", "1"), (None, None)]:
+        db.run(fill, *row)
+        with pytest.raises((psycopg2.DataError, psycopg2.IntegrityError)):
+            db.run("TABLE list_price")
 
 
 def test_a_foreign_query_with_bad_rows(db):

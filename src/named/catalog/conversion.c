@@ -84,6 +84,17 @@ is_exact(Node *value, Oid type, int32 typmod)
 	return IsA(limited, RelabelType) || IsA(limited, CoerceToDomainValue);
 }
 
+/* Might a value of one column be another in the second?  Whole ones can only overflow. */
+bool
+lj_may_round(Form_pg_attribute from, Form_pg_attribute to)
+{
+	int32 typmod = from->atttypmod;
+	Oid type = getBaseTypeAndTypmod(from->atttypid, &typmod);
+
+	return type != DATEOID && type != INT2OID && type != INT4OID && type != INT8OID &&
+		   !is_exact(lj_operand(type, typmod), to->atttypid, to->atttypmod);
+}
+
 static Const *
 name_constant(const char *name)
 {

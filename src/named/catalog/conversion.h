@@ -11,6 +11,7 @@
 #include "named/catalog/definition.h"
 
 extern Node *lj_convert_column(const LjDefinition *definition, int column, Node *value);
+extern bool lj_may_round(Form_pg_attribute from, Form_pg_attribute to);
 extern bool lj_is_checked_conversion(Node *expression);
 
 /* operand.c */

@@ -36,13 +36,6 @@ nth_member(const Run *run, int n)
 	return list_nth(run->members, n);
 }
 
-static int
-compare_versions(const void *a, const void *b, void *job)
-{
-	return lj_order_by_start(job, *(LjValues *) lfirst((const ListCell *) a),
-							 *(LjValues *) lfirst((const ListCell *) b));
-}
-
 static List *
 read_member(LjLoadJob *job, const LjMember *member, Snapshot snapshot)
 {
@@ -51,22 +44,7 @@ read_member(LjLoadJob *job, const LjMember *member, Snapshot snapshot)
 	foreach_ptr(LjValues, version, lj_read_versions(job->lookup, member->key, snapshot))
 		if (lj_have_one_key(job, member->key, *version) && lj_is_reachable(job, *version))
 			versions = lappend(versions, version);
-	if (job->versioned && versions != NIL)
-		qsort_arg(list_head(versions), list_length(versions), sizeof(ListCell),
-				  compare_versions, job);
-	return versions;
-}
-
-static bool
-are_same_versions(const LjLoadJob *job, const List *a, const List *b)
-{
-	if (list_length(a) != list_length(b))
-		return false;
-	foreach_ptr(LjValues, version, a)
-		if (!lj_are_same_rows(job->shape, *version,
-							  *(LjValues *) list_nth(b, foreach_current_index(version))))
-			return false;
-	return true;
+	return job->versioned ? lj_sort_versions(job->shape, versions) : versions;
 }
 
 /*
@@ -91,8 +69,8 @@ check_snapshot(const Run *run)
 		MemoryContext old = MemoryContextSwitchTo(job->scratch);
 
 		if (member->is_written && !member->is_trial &&
-			!are_same_versions(job, member->versions,
-							   read_member(job, member, GetTransactionSnapshot())))
+			!lj_are_same_versions(job->shape, member->versions,
+								  read_member(job, member, GetTransactionSnapshot())))
 			lj_report_unseen_write(job->lookup, member->key);
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(job->scratch);
@@ -277,7 +255,7 @@ catch_up(LjLoadJob *job, LjMember *member, ErrorData *error)
 	{
 		List *versions = read_member(job, member, GetLatestSnapshot());
 
-		if (are_same_versions(job, versions, member->versions))
+		if (lj_are_same_versions(job->shape, versions, member->versions))
 			break;
 		member->versions = versions;
 		error = attempt_member(job, member);
@@ -296,8 +274,9 @@ postpone_row(void *arg, Datum *values, bool *nulls)
 
 /* To the next round. */
 void
-lj_postpone(LjLoadJob *job, const LjMember *member)
+lj_postpone(LjLoadJob *job, LjMember *member)
 {
+	member->is_postponed = true;
 	if (job->postponed == NULL)
 		job->postponed = lj_sort_begin(job, LJ_POSTPONED_SHARE);
 	foreach_ptr(LjValues, version, member->versions)
@@ -358,10 +337,18 @@ static void
 mend_member(LjLoadJob *job, LjMember *member, ErrorData *error)
 {
 	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(error));
+	const List *versions = member->versions;
 
 	error = catch_up(job, member, error);
 	if (error != NULL && job->may_postpone && lj_may_depend_on_others(job, error))
-		lj_postpone(job, member);
+	{
+		/* Versions that have been read again last only as long as the error. */
+		if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && !job->versioned &&
+			member->rows != NIL && member->versions == versions)
+			member->awaited = MemoryContextStrdup(old, error->constraint_name);
+		else
+			lj_postpone(job, member);
+	}
 	else
 	{
 		if (error != NULL)
@@ -408,6 +395,27 @@ write_until_fault(Run run)
 	}
 }
 
+/* A foreign key is checked after each statement, so one can write a chain or a cycle. */
+static void
+write_waiting(LjLoadJob *job, const List *members)
+{
+	List *mutual = lj_find_mutual(job, members);
+	ErrorData *error =
+		mutual != NIL ? attempt(&(Run){job, mutual, 0, list_length(mutual)}) : NULL;
+
+	if (error != NULL)
+		free_error(error);
+	else
+		foreach_ptr(LjMember, member, mutual)
+		{
+			member->awaited = NULL;
+			count_member(job, member);
+		}
+	foreach_ptr(LjMember, member, members)
+		if (member->awaited != NULL)
+			lj_postpone(job, member);
+}
+
 /* Also counts their rows, and puts aside those that fail. */
 void
 lj_write_chunk(LjLoadJob *job, const List *members)
@@ -419,4 +427,5 @@ lj_write_chunk(LjLoadJob *job, const List *members)
 		job->run_length = Max(job->run_length, 2 * (int64) length);
 		from = write_until_fault((Run){job, members, from, from + length});
 	}
+	write_waiting(job, members);
 }

@@ -30,6 +30,7 @@ typedef struct Gathering
 	LjLoadJob *job;
 	List *members;
 	LjMember *member; /* the latest, which may not be in the list yet */
+	List *spoiled;	  /* its rows that could not be converted, one for each start */
 	Size bytes;		  /* that the chunk takes, roughly */
 } Gathering;
 
@@ -126,6 +127,33 @@ reject_twins(LjLoadJob *job, LjIncoming *incoming)
 	lj_count_incoming(job, incoming);
 }
 
+static int
+order_rows(const LjLoadJob *job, const LjIncoming *a, LjValues b)
+{
+	return job->versioned ? lj_order_by_start(job, a->row, b) : 0;
+}
+
+/* Rejects a row if its twin could not be converted.  *passed is a place among those. */
+static bool
+reject_if_spoiled(const Gathering *gathering, LjIncoming *incoming, int *passed)
+{
+	LjLoadJob *job = gathering->job;
+	int order = -1;
+
+	while (*passed < list_length(gathering->spoiled) &&
+		   (order = order_rows(job, list_nth(gathering->spoiled, *passed),
+							   incoming->row)) < 0)
+		(*passed)++;
+	if (order != 0)
+		return false;
+	incoming->reason = psprintf(
+		"column \"%s\": another row for key %s has a value that cannot be converted",
+		NameStr(lj_column(job->definition, 0)->attname),
+		lj_describe_identity(job->definition, incoming->row.values, incoming->row.nulls));
+	lj_count_incoming(job, incoming);
+	return true;
+}
+
 static void
 write_chunk(Gathering *gathering)
 {
@@ -145,6 +173,7 @@ end_member(Gathering *gathering)
 {
 	LjLoadJob *job = gathering->job;
 	LjMember *member = gathering->member;
+	int passed = 0;
 	ListCell *cell;
 
 	foreach(cell, member->rows)
@@ -157,7 +186,10 @@ end_member(Gathering *gathering)
 			reject_twins(job, incoming);
 			member->rows = foreach_delete_current(member->rows, cell);
 		}
+		else if (reject_if_spoiled(gathering, incoming, &passed))
+			member->rows = foreach_delete_current(member->rows, cell);
 	}
+	gathering->spoiled = NIL;
 	if (job->versioned && job->definition->confirmed >= 0)
 		lj_reject_doubtful(job, member);
 	if (job->closes && member->is_absent && job->deletes_last)
@@ -197,17 +229,19 @@ gather(Gathering *gathering, LjValues sorted, LjRowKind kind)
 		add_twin(job, member, sorted);
 		return;
 	}
-	if (kind == LJ_ROW_REJECTED && member->key.values != NULL)
+	if (kind == LJ_ROW_REJECTED && gathering->spoiled != NIL &&
+		order_rows(job, llast(gathering->spoiled), sorted) == 0)
 		return;
 	copy = copy_sorted(job, sorted);
 	member->key = copy->row;
 	if (kind == LJ_ROW_INCOMING)
 		member->rows = lappend(member->rows, copy);
 	else if (kind == LJ_ROW_STORED)
-	{
 		member->versions = lappend(member->versions, &copy->row);
+	else
+		gathering->spoiled = lappend(gathering->spoiled, copy);
+	if (kind != LJ_ROW_INCOMING)
 		gathering->bytes += GetMemoryChunkSpace(copy) + ROW_OVERHEAD;
-	}
 }
 
 static void
@@ -236,6 +270,7 @@ lj_write_sorted(LjLoadJob *job)
 		MAXALIGN(Max(block, ALLOCSET_SMALL_MAXSIZE)));
 	MemoryContext old = MemoryContextSwitchTo(context);
 
+	lj_count_new_members(job);
 	job->twins.stash = lj_job_create_stash(job, LJ_TWINS_SHARE);
 	lj_progress_start(&job->progress, lj_named_subject(job->lookup), LJ_PHASE_WRITING,
 					  (double) job->nsorted);

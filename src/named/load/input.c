@@ -360,12 +360,16 @@ put_aside(Input *input, LjValues row, Fault fault)
 {
 	LjLoadJob *job = input->job;
 	int nkeys = job->member_key->ncolumns;
+	int start = job->definition->start;
+	int kept =
+		fault.column >= job->definition->nidentity ? job->definition->nidentity : nkeys;
 
 	lj_reject_row(job, row, fault.reason);
-	if (!job->complete || fault.column < nkeys ||
-		lj_key_is_void(job->member_key, row.nulls))
+	if (start >= 0 && row.nulls[start])
+		lj_set_value(row, start, job->as_of);
+	if (fault.column < nkeys || lj_key_is_void(job->member_key, row.nulls))
 		return;
-	memset(row.nulls + nkeys, true, job->desc->natts - nkeys);
+	memset(row.nulls + kept, true, job->desc->natts - kept);
 	pass_on(input, row, LJ_ROW_REJECTED);
 }
 

@@ -11,6 +11,7 @@
  *	late.c		judges what has arrived after a later load
  *	screen.c	rejects the rows that are sure to fail a constraint
  *	chunk.c		writes a chunk, and finds the other rows that the table refuses
+ *	parents.c	finds the members that wait only for each other
  *	member.c	works out a member's writes, by the rules that put_version() follows
  *	writes.c	makes them, in one statement for all that are alike
  *
@@ -40,7 +41,7 @@
 typedef enum LjRowKind
 {
 	LJ_ROW_INCOMING,
-	LJ_ROW_REJECTED, /* only its key counts, as present */
+	LJ_ROW_REJECTED, /* only its key counts, as present, and any start for its twins */
 	LJ_ROW_STORED	 /* in the lookup */
 } LjRowKind;
 
@@ -106,6 +107,7 @@ typedef struct LjLoadJob
 	bool has_later;	   /* was any version, and after its own start? */
 	LjValues blank;	   /* a new member's values; or none */
 	bool has_warned;
+	bool has_warned_of_blank;
 
 	/* See chunk.c.  Both count members. */
 	int64 run_length;
@@ -151,6 +153,8 @@ typedef struct LjMember
 	bool is_absent;
 	bool is_trial; /* has it only some of its rows and versions? */
 	bool is_written;
+	bool is_postponed;
+	const char *awaited; /* the foreign key for whose parent it waits; or NULL */
 } LjMember;
 
 /* In the order in which they are made, so that no two versions ever overlap. */
@@ -260,6 +264,7 @@ extern void lj_count_incoming(LjLoadJob *job, const LjIncoming *incoming);
 
 /* late.c */
 extern void lj_note_sighting(LjLoadJob *job, LjValues version);
+extern void lj_count_new_members(LjLoadJob *job);
 extern bool lj_is_overtaken(const LjLoadJob *job, const LjMember *member);
 extern bool lj_is_superseded(const LjLoadJob *job, const LjMember *member, LjValues row);
 extern void lj_reject_doubtful(LjLoadJob *job, LjMember *member);
@@ -287,8 +292,11 @@ extern bool lj_sort_next(LjLoadJob *job, LjValues *row, LjRowKind *kind);
 extern void lj_write_sorted(LjLoadJob *job);
 
 /* chunk.c */
-extern void lj_postpone(LjLoadJob *job, const LjMember *member);
+extern void lj_postpone(LjLoadJob *job, LjMember *member);
 extern void lj_write_chunk(LjLoadJob *job, const List *members);
+
+/* parents.c */
+extern List *lj_find_mutual(const LjLoadJob *job, const List *members);
 
 /* member.c */
 extern void lj_plan_member(LjLoadJob *job, LjMember *member, LjWrites *writes);

@@ -150,7 +150,7 @@ compile_defaults(LjLoadJob *job)
 			job->defaults[i] =
 				lj_operand_compile(lj_convert_column(job->definition, i, value));
 	}
-	if (job->definition->confirmed >= 0 && !bms_is_empty(job->rules.carried))
+	if (job->definition->confirmed >= 0)
 		compute_blank(job);
 	lj_job_become_caller(job, &scope);
 }

@@ -26,6 +26,7 @@ typedef struct Copy
 	LjKeeper keeper;
 	LjLoadJob *job;
 	List *versions; /* in order of start */
+	bool overlaps;	/* did any of them, to begin with? */
 } Copy;
 
 /* Its values are shared. */
@@ -81,6 +82,30 @@ count_until(const Copy *copy, LjValues row)
 	return low;
 }
 
+static bool
+is_tombstone(const Copy *copy, int n)
+{
+	int confirmed = copy->job->definition->confirmed;
+
+	return confirmed >= 0 && is_empty(copy, n) &&
+		   lj_is_never_seen(copy->job->shape,
+							lj_value_of(nth_version(copy, n)->row, confirmed));
+}
+
+/* For a row that no version holds.  So many start no later than it. */
+static void
+find_in_gap(const Copy *copy, LjValues row, int until, LjNeighbours *found)
+{
+	if (until > 0 &&
+		lj_order_by_start(copy->job, nth_version(copy, until - 1)->row, row) == 0)
+		found->at_point = nth_version(copy, until - 1)->row;
+	for (int i = until; i < list_length(copy->versions) && is_empty(copy, i) &&
+						found->tombstone.values == NULL;
+		 i++)
+		if (is_tombstone(copy, i))
+			found->tombstone = nth_version(copy, i)->row;
+}
+
 static LjNeighbours
 find_neighbours(LjKeeper *keeper, LjValues row)
 {
@@ -90,9 +115,18 @@ find_neighbours(LjKeeper *keeper, LjValues row)
 	int until = count_until(copy, row);
 	LjNeighbours found = {0};
 
-	for (int i = until - 1; i >= 0 && found.holding.values == NULL; i--)
-		if (!lj_has_ended(copy->job->shape, nth_version(copy, i)->row, point))
-			found.holding = nth_version(copy, i)->row;
+	for (int i = until - 1; i >= 0 && (found.holding.values == NULL || copy->overlaps);
+		 i--)
+	{
+		if (lj_has_ended(copy->job->shape, nth_version(copy, i)->row, point))
+			continue;
+		found.has_overlap = found.holding.values != NULL;
+		if (found.has_overlap)
+			break;
+		found.holding = nth_version(copy, i)->row;
+	}
+	if (found.holding.values == NULL)
+		find_in_gap(copy, row, until, &found);
 	for (int i = until; i < count && found.next.values == NULL; i++)
 		if (!is_empty(copy, i))
 			found.next = nth_version(copy, i)->row;
@@ -108,7 +142,7 @@ find_neighbours(LjKeeper *keeper, LjValues row)
 	for (int i = count - 1; i >= (found.last.values != NULL ? until : 0) &&
 							found.next.values == NULL && found.emptied.values == NULL;
 		 i--)
-		if (is_empty(copy, i))
+		if (is_empty(copy, i) && !is_tombstone(copy, i))
 			found.emptied = nth_version(copy, i)->row;
 	return found;
 }
@@ -148,7 +182,8 @@ fill_new_row(const LjLoadJob *job, LjValues row, const Bitmapset *defaulted)
 }
 
 static void
-change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
+change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns,
+			   const NullableDatum *old_end)
 {
 	const Copy *copy = (Copy *) keeper;
 	Version *version = nth_version(copy, count_until(copy, *row) - 1);
@@ -297,8 +332,7 @@ close_member(Copy *copy, LjValues key)
 	}
 }
 
-/* A version, and after it the key and range of its ancestor, which may be its old self.
- */
+/* A version, and then the key and range of its ancestor, which may be its old self. */
 static LjValues *
 add_ancestor(const LjLoadJob *job, const Version *version)
 {
@@ -321,6 +355,7 @@ plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 	Copy copy = {{&job->rules, find_neighbours, list_versions, NULL, change_version,
 				  insert_version, bequeath, job->complete ? &job->as_of : NULL},
 				 job};
+	const LjValues *previous = NULL;
 
 	foreach_ptr(LjValues, stored, member->versions)
 	{
@@ -330,6 +365,13 @@ plan_versions(LjLoadJob *job, LjMember *member, LjWrites *writes)
 
 		version->ancestor = stored;
 		copy.versions = lappend(copy.versions, version);
+		if (was_empty)
+			continue;
+		copy.overlaps |=
+			previous != NULL && (stored->nulls[job->definition->start] ||
+								 !lj_has_ended(job->shape, *previous,
+											   stored->values[job->definition->start]));
+		previous = stored;
 	}
 	if (member->is_absent)
 		close_member(&copy, member->key);

@@ -5,69 +5,113 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_index.h"
+#include "optimizer/optimizer.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/partcache.h"
 #include "utils/syscache.h"
 
 #include "named/load/job.h"
 
-/* The columns in an array of a catalog's row.  An index has 0 for an expression. */
+/* Of these attributes, among which an expression has 0, and of those in expressions. */
 static List *
-columns_in_catalog(int cache, Oid object, AttrNumber array, Oid relid)
+name_columns(Oid relid, const int16 *attributes, int count, List *expressions)
 {
-	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(object));
+	Bitmapset *used = NULL;
+	List *numbers = NIL;
 	List *names = NIL;
+
+	for (int i = 0; i < count; i++)
+		numbers = lappend_int(numbers, attributes[i]);
+	pull_varattnos((Node *) expressions, 1, &used);
+	for (int i = -1; (i = bms_next_member(used, i)) >= 0;)
+		numbers = list_append_unique_int(numbers, i + FirstLowInvalidHeapAttributeNumber);
+	foreach_int(attnum, numbers)
+		if (attnum > 0)
+			names = lappend(names, get_attname(relid, (AttrNumber) attnum, false));
+	return names;
+}
+
+static List *
+constraint_columns(Oid relid, Oid constraint)
+{
+	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
 	ArrayType *numbers;
 	Datum value;
 	bool isnull;
 
 	if (!HeapTupleIsValid(tuple))
 		return NIL;
-	value = SysCacheGetAttr(cache, tuple, array, &isnull);
-	numbers = isnull ? NULL : DatumGetArrayTypeP(value);
-	for (int i = 0; numbers != NULL && i < ARR_DIMS(numbers)[0]; i++)
-	{
-		char *name = get_attname(relid, ((int16 *) ARR_DATA_PTR(numbers))[i], true);
-
-		if (name != NULL)
-			names = lappend(names, name);
-	}
+	value = SysCacheGetAttr(CONSTROID, tuple, Anum_pg_constraint_conkey, &isnull);
+	numbers = isnull ? NULL : DatumGetArrayTypePCopy(value);
 	ReleaseSysCache(tuple);
+	return isnull ? NIL
+				  : name_columns(relid, (int16 *) ARR_DATA_PTR(numbers),
+								 ARR_DIMS(numbers)[0], NIL);
+}
+
+static List *
+index_columns(Oid index_oid)
+{
+	Relation index = index_open(index_oid, AccessShareLock);
+	Form_pg_index form = index->rd_index;
+	List *names = name_columns(form->indrelid, form->indkey.values, form->indnkeyatts,
+							   RelationGetIndexExpressions(index));
+
+	index_close(index, AccessShareLock);
 	return names;
 }
 
-/* The table that an error names along with a constraint, or InvalidOid. */
+static List *
+partition_columns(Oid relid)
+{
+	Relation table = table_open(relid, AccessShareLock);
+	PartitionKey key = RelationGetPartitionKey(table);
+	List *names =
+		key != NULL ? name_columns(relid, key->partattrs, key->partnatts, key->partexprs)
+					: NIL;
+
+	table_close(table, AccessShareLock);
+	return names;
+}
+
+/* The table that an error names, or InvalidOid. */
 static Oid
 constrained_table(const ErrorData *error)
 {
-	if (error->schema_name == NULL || error->table_name == NULL ||
-		error->constraint_name == NULL)
+	if (error->schema_name == NULL || error->table_name == NULL)
 		return InvalidOid;
 	return get_relname_relid(error->table_name,
 							 get_namespace_oid(error->schema_name, true));
 }
 
-/* Those of the constraint or unique index that an error names. */
+/* Those of the constraint, unique index or partitioned table that an error names. */
 static List *
 constrained_columns(const ErrorData *error)
 {
 	Oid relid = constrained_table(error);
 	Oid constraint;
+	Oid index;
 
 	if (!OidIsValid(relid))
 		return NIL;
+	if (error->constraint_name == NULL)
+		return error->sqlerrcode == ERRCODE_CHECK_VIOLATION ? partition_columns(relid)
+															: NIL;
 	constraint = get_relation_constraint_oid(relid, error->constraint_name, true);
-	if (OidIsValid(constraint))
-		return columns_in_catalog(CONSTROID, constraint, Anum_pg_constraint_conkey,
-								  relid);
-	return columns_in_catalog(
-		INDEXRELID, get_relname_relid(error->constraint_name, get_rel_namespace(relid)),
-		Anum_pg_index_indkey, relid);
+	index = OidIsValid(constraint)
+				? get_constraint_index(constraint)
+				: get_relname_relid(error->constraint_name, get_rel_namespace(relid));
+	return get_rel_relkind(index) == RELKIND_INDEX
+			   ? index_columns(index)
+			   : constraint_columns(relid, constraint);
 }
 
 /* Has one run out, or given a surrogate key that is taken? */
@@ -118,7 +162,7 @@ lj_may_depend_on_others(const LjLoadJob *job, const ErrorData *error)
 	if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION)
 		return error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
 			   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
-	if (!OidIsValid(relid) ||
+	if (!OidIsValid(relid) || error->constraint_name == NULL ||
 		(relid != job->source &&
 		 !list_member_oid(get_partition_ancestors(relid), job->source)))
 		return false;

@@ -170,15 +170,15 @@ test_checks(const LjScreen *screen, LjValues row, const Bitmapset *unused)
 static bool
 may_be_late(const LjLoadJob *job, const LjMember *member, const LjIncoming *incoming)
 {
-	int confirmed = job->definition->confirmed;
 	LjValues *last = member->versions != NIL ? llast(member->versions) : NULL;
 
 	if (!job->versioned || incoming != llast(member->rows) || last == NULL)
 		return incoming != llast(member->rows);
-	return lj_order_by_start(job, *last, incoming->row) > 0 ||
-		   (confirmed >= 0 &&
-			lj_compare_starts(&job->shape->bounds, lj_value_of(*last, confirmed),
-							  lj_value_of(incoming->row, job->definition->start)) > 0);
+	foreach_ptr(LjValues, version, member->versions)
+		if (lj_is_seen_after(job->shape, *version,
+							 lj_value_of(incoming->row, job->definition->start)))
+			return true;
+	return lj_order_by_start(job, *last, incoming->row) > 0;
 }
 
 /*

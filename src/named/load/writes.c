@@ -59,18 +59,38 @@ lj_report_several_rows(const LjLoadJob *job)
 				   job->definition->name));
 }
 
-/* A version under another key or start would be added again by every load. */
+/* Of a row that has been inserted, and is not found as it was given. */
+static void
+report_change(const LjLoadJob *job, LjValues row, const Bitmapset *compared)
+{
+	LjValues stored = lj_values_create(job->shape);
+
+	if (!lj_upsert_select(job->lookup, row, &stored))
+		lj_report_changed_identity(job->lookup);
+	for (int i = -1; (i = bms_next_member(compared, i)) >= 0;)
+		if (lj_rules_differ(&job->rules, i, row, stored))
+			lj_report_changed_value(job->lookup, i);
+}
+
+/* A version with another key, start or value would be added again by every load. */
 static void
 check_inserted(const LjLoadJob *job, const List *rows)
 {
 	List *findable = NIL;
+	Bitmapset *compared = NULL;
 
+	for (int i = -1; job->versioned && (i = bms_next_member(job->rules.tracked, i)) >= 0;)
+		if (OidIsValid(job->rules.columns[i].equal.fn_oid) &&
+			!bms_is_member(i, job->rules.varying))
+			compared = bms_add_member(compared, i);
 	foreach_ptr(LjValues, row, rows)
 		if (memchr(row->nulls, true, job->definition->nidentity) == NULL)
 			findable = lappend(findable, row);
-	if (findable != NIL && lj_upsert_rows(job->lookup, CMD_SELECT,
-										  &(LjRowSet){findable}) < list_length(findable))
-		lj_report_changed_identity(job->lookup);
+	if (findable != NIL &&
+		lj_upsert_rows(job->lookup, CMD_SELECT, &(LjRowSet){findable, compared}) <
+			list_length(findable))
+		foreach_ptr(LjValues, row, findable)
+			report_change(job, *row, compared);
 }
 
 /* The rest of a member's history rests on each write, so none may be left out. */

@@ -14,12 +14,14 @@
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
 #include "compat.h"
 #include "named/catalog/clean.h"
+#include "named/catalog/conversion.h"
 #include "named/rows/source_checks.h"
 #include "safety/expression.h"
 #include "shorthand.h"
@@ -44,6 +46,41 @@ is_unique_on_identity(const LjDefinition *definition, Relation table, Relation i
 			return false;
 	}
 	return true;
+}
+
+/* NULL if the table has none. */
+static Form_pg_attribute
+source_column(const LjDefinition *definition, Relation table, int column)
+{
+	int attnum =
+		attnameAttNum(table, NameStr(lj_column(definition, column)->attname), false);
+
+	return attnum > 0 ? TupleDescAttr(RelationGetDescr(table), attnum - 1) : NULL;
+}
+
+/* A version's end and "confirmed_at" are given the start of another. */
+static void
+check_holds_starts(const LjDefinition *definition, Relation table, int column)
+{
+	Form_pg_attribute start = lj_column(definition, definition->start);
+	Form_pg_attribute stored = source_column(definition, table, definition->start);
+	const Form_pg_attribute targets[] = {lj_column(definition, column),
+										 source_column(definition, table, column)};
+
+	for (int i = 0; i < lengthof(targets); i++)
+		if (targets[i] != NULL && lj_may_round(start, targets[i]) &&
+			lj_may_round(stored, targets[i]))
+			ereport(
+				ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg(
+					"column \"%s\" of writable lookup \"%s\" cannot hold every start of a version",
+					NameStr(targets[i]->attname), definition->name),
+				errdetail(
+					"It is of type %s, and \"%s\" is of type %s.",
+					format_type_with_typemod(targets[i]->atttypid, targets[i]->atttypmod),
+					NameStr(start->attname),
+					format_type_with_typemod(stored->atttypid, stored->atttypmod)),
+				errhint("Give both columns the same type."));
 }
 
 void
@@ -71,6 +108,37 @@ lj_check_writable_source(const LjDefinition *definition, Oid relid)
 				   RelationGetRelationName(table)),
 			errhint("Create a unique index on %s that is neither partial nor deferrable.",
 					lj_describe_columns(definition, NULL, definition->nidentity)));
+	if (definition->nkeys > 0 && definition->end >= 0)
+		check_holds_starts(definition, table, definition->end);
+	if (definition->confirmed >= 0)
+		check_holds_starts(definition, table, definition->confirmed);
+	table_close(table, NoLock);
+}
+
+/* The unique index may begin with the start, and then does not find a key's versions. */
+void
+lj_suggest_key_index(const LjDefinition *definition, Oid relid)
+{
+	Relation table = table_open(relid, NoLock);
+	bool found = false;
+
+	foreach_oid(index_oid, RelationGetIndexList(table))
+	{
+		Relation index = index_open(index_oid, AccessShareLock);
+
+		for (int i = 0; i < definition->nkeys; i++)
+			found |= index->rd_index->indkey.values[0] ==
+						 source_column(definition, table, i)->attnum &&
+					 RelationGetIndexPredicate(index) == NIL;
+		index_close(index, AccessShareLock);
+	}
+	if (!found)
+		ereport(NOTICE,
+				errmsg("lookup \"%s\" has no index that begins with its key in \"%s\"",
+					   definition->name, RelationGetRelationName(table)),
+				errdetail("Each write of a version may have to read a whole index."),
+				errhint("Create an index on %s.",
+						lj_describe_columns(definition, NULL, definition->nkeys)));
 	table_close(table, NoLock);
 }
 

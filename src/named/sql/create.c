@@ -334,6 +334,9 @@ lj_create_lookup(PG_FUNCTION_ARGS)
 	check_lifetime(lookup);
 	if (options.writable && lookup->shape.definition.cleaned != NULL)
 		lj_suggest_cleaned_index(&lookup->shape.definition, lookup->origin.relid);
+	else if (options.writable && !options.simple && lookup->shape.definition.nkeys > 0 &&
+			 lookup->shape.definition.end >= 0)
+		lj_suggest_key_index(&lookup->shape.definition, lookup->origin.relid);
 	if (new_source)
 		check_constraints(lookup);
 	MemoryContextDelete(lookup->context);

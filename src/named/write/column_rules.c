@@ -10,6 +10,8 @@
 #include "access/genam.h"
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
@@ -131,7 +133,22 @@ find_unique_attributes(Relation table, const Bitmapset *telling)
 	return unique;
 }
 
-/* Not those that the table generates, whose default varies, or that must be unique. */
+/*
+ * Does a new version get this default anew?  It does if that is new each time, or is the
+ * time of the write.  Others, such as current_user, say something about the member.
+ */
+static bool
+is_renewed(Node *value)
+{
+	Oid type;
+
+	if (lj_is_immutable(value))
+		return false;
+	type = getBaseType(exprType(value));
+	return !lj_may_repeat(value) || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
+}
+
+/* Not those that the table generates or renews, or that must be unique. */
 static List *
 find_unlisted(const LjDefinition *definition, Relation table)
 {
@@ -148,7 +165,7 @@ find_unlisted(const LjDefinition *definition, Relation table)
 		if (attribute->attisdropped)
 			continue;
 		if (attribute->attgenerated || attribute->attidentity ||
-			!lj_is_immutable(build_column_default(table, attribute->attnum)))
+			is_renewed(build_column_default(table, attribute->attnum)))
 			telling = bms_add_member(telling, bit);
 		else
 			others = bms_add_member(others, bit);
@@ -223,8 +240,7 @@ lj_rules_init(LjColumnRules *rules, LjNamed *lookup)
 
 /*
  * Says that the incoming rows lack some columns, in which the lookup's own default then
- * comes first.  A member keeps its values there, unless the default varies, as now()
- * does.
+ * comes first.  A member keeps its values there, unless the default is renewed.
  */
 void
 lj_rules_omit(LjColumnRules *rules, Bitmapset *omitted)
@@ -242,7 +258,7 @@ lj_rules_omit(LjColumnRules *rules, Bitmapset *omitted)
 			rules->columns[i].default_value = build_column_default(own, attnum);
 		if (bms_is_member(i, rules->overwritten) ||
 			(bms_is_member(i, rules->tracked) &&
-			 lj_is_immutable(rules->columns[i].default_value)))
+			 !is_renewed(rules->columns[i].default_value)))
 			rules->carried = bms_add_member(rules->carried, i);
 	}
 	table_close(own, NoLock);

@@ -34,9 +34,8 @@ typedef struct LjColumnRules
 	Bitmapset *required;	/* the source refuses a NULL */
 	Bitmapset *varying;		/* a NULL takes a default that is not constant */
 	Bitmapset *drawn;		/* and that is new each time, as a surrogate key is */
-	List *
-		unlisted; /* the table's other attributes that a new version takes from the old */
-	bool converts; /* must "assign" run as the reader? */
+	List *unlisted;			/* the table's other attributes that a new version keeps */
+	bool converts;			/* must "assign" run as the reader? */
 } LjColumnRules;
 
 static inline void

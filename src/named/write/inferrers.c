@@ -33,17 +33,19 @@ lj_note_inferrer(LjNamed *lookup)
 	static MemoryContextCallback forget = {forget_inferrers};
 	const LjDefinition *definition = &lookup->shape.definition;
 	MemoryContext old;
+	Oid source;
 
 	if (definition->options.simple || list_member_oid(lookups, definition->relid))
 		return;
 	lj_origin_resolve(lookup);
+	source = lj_writers_table(lookup);
 	old = MemoryContextSwitchTo(TopTransactionContext);
 	if (sources == NIL)
 	{
-		sources = list_make1_oid(lookup->origin.relid);
+		sources = list_make1_oid(source);
 		MemoryContextRegisterResetCallback(TopTransactionContext, &forget);
 	}
-	sources = list_append_unique_oid(sources, lookup->origin.relid);
+	sources = list_append_unique_oid(sources, source);
 	lookups = lappend_oid(lookups, definition->relid);
 	MemoryContextSwitchTo(old);
 }
@@ -64,8 +66,7 @@ release(Oid source)
 	LockRelease(&tag, ExclusiveLock, false);
 }
 
-/* Takes the other locks.  If one is busy, lets go of this one and those, and returns it.
- */
+/* Takes the other locks.  If one is busy, lets go of all, and returns that one. */
 static Oid
 take_others(Oid taken)
 {
@@ -92,7 +93,7 @@ lj_lock_to_infer(LjNamed *lookup)
 		return;
 	PreventCommandIfReadOnly("get_or_infer()");
 	lj_origin_resolve(lookup);
-	source = lookup->origin.relid;
+	source = lj_writers_table(lookup);
 	if (acquire(source, true) != LOCKACQUIRE_OK)
 		return;
 	while (OidIsValid(source = take_others(source)))

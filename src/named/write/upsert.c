@@ -3,7 +3,7 @@
  *		Writes and runs the statements that write a named lookup's source table.
  *
  * Values are always parameters: $1 to $n are a stored row, and those that follow are the
- * key and start of the row to find.  A statement's text depends on which values are NULL,
+ * key and range of the row to find.  A statement's text depends on which values are NULL,
  * so a lookup keeps a few of them prepared.
  *
  * A statement for many rows reads them from a named tuplestore instead, whose columns are
@@ -66,23 +66,34 @@ typedef struct Statement
 	char *nulls;
 } Statement;
 
+/*
+ * Never a domain, and always without a type modifier.  The parser would trust either, and
+ * store unchecked what we have computed, such as an end.
+ */
+static Oid
+param_type(const Statement *statement, int param)
+{
+	int column = param % statement->lookup->shape.ncolumns;
+
+	return getBaseType(lj_column(statement->definition, column)->atttypid);
+}
+
 /* All are NULL.  A legacy's values come in the place of a key to find. */
 static void
 declare_params(Statement *statement, const LjLegacy *legacy)
 {
 	int ncolumns = statement->lookup->shape.ncolumns;
-	int count = ncolumns +
-				(legacy != NULL ? legacy->desc->natts : statement->definition->nidentity);
+	int nfound = Max(statement->definition->nidentity, statement->definition->end + 1);
+	int count = ncolumns + (legacy != NULL ? legacy->desc->natts : nfound);
 
 	statement->nparams = count;
 	statement->types = palloc(count * sizeof(Oid));
 	statement->params = palloc0(count * sizeof(Datum));
 	statement->nulls = memset(palloc(count), 'n', count);
 	for (int i = 0; i < count; i++)
-		statement->types[i] =
-			i >= ncolumns && legacy != NULL
-				? TupleDescAttr(legacy->desc, i - ncolumns)->atttypid
-				: lj_column(statement->definition, i % ncolumns)->atttypid;
+		statement->types[i] = i >= ncolumns && legacy != NULL
+								  ? TupleDescAttr(legacy->desc, i - ncolumns)->atttypid
+								  : param_type(statement, i);
 }
 
 static void
@@ -197,6 +208,31 @@ append_where(Statement *statement, LjValues identity)
 		appendStringInfoString(&statement->sql, i == 0 ? " WHERE " : " AND ");
 		append_condition(statement, identity, i);
 	}
+}
+
+/* Adds that a column is not distinct from a parameter. */
+static void
+append_sameness(Statement *statement, int column, const char *param)
+{
+	Oid type = lj_column(statement->definition, column)->atttypid;
+
+	appendStringInfo(&statement->sql, " AND (%s IS NULL AND %s IS NULL OR ",
+					 qualified_name(statement, column), param);
+	generate_operator_clause(&statement->sql, column_value(statement, column), type,
+							 lj_shape_equality(&statement->lookup->shape, column), param,
+							 type);
+	appendStringInfoChar(&statement->sql, ')');
+}
+
+/* Plain SQL takes no lock of ours, and may have ended a version since it was read. */
+static void
+append_end_check(Statement *statement, NullableDatum old)
+{
+	int end = statement->definition->end;
+
+	append_sameness(statement, end,
+					bind_value(statement, statement->lookup->shape.ncolumns + end,
+							   (LjValues){&old.value, &old.isnull}, 0));
 }
 
 /* Appends a keyword, and something for each of the first columns. */
@@ -563,7 +599,7 @@ keeps_value(const Statement *statement, LjValues row, int column)
 
 static bool
 run_update(Statement *statement, LjValues identity, LjValues row,
-		   const Bitmapset *columns, LjValues *result)
+		   const Bitmapset *columns, const NullableDatum *old_end, LjValues *result)
 {
 	const char *separator = " SET ";
 
@@ -577,19 +613,21 @@ run_update(Statement *statement, LjValues identity, LjValues row,
 		appendStringInfo(&statement->sql, "%s%s = %s", separator,
 						 column_name(statement, i), new_value(statement, row, i));
 	append_where(statement, identity);
+	if (old_end != NULL)
+		append_end_check(statement, *old_end);
 	append_returning(statement);
 	return run_statement(statement, result);
 }
 
-/* Sets these columns. */
+/* Sets these columns.  If an end is given, the row must still have that. */
 bool
 lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
-				 const Bitmapset *columns, LjValues *result)
+				 const Bitmapset *columns, const NullableDatum *old_end, LjValues *result)
 {
 	Statement statement;
 
 	begin_statement(&statement, lookup);
-	return run_update(&statement, identity, row, columns, result);
+	return run_update(&statement, identity, row, columns, old_end, result);
 }
 
 /* Sets all but the key, the start and the omitted columns, and none to a refused NULL. */
@@ -606,7 +644,7 @@ lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 		if (!bms_is_member(i, omitted) && !keeps_value(&statement, row, i))
 			columns = bms_add_member(columns, i);
 	}
-	return run_update(&statement, row, row, columns, result);
+	return run_update(&statement, row, row, columns, NULL, result);
 }
 
 bool
@@ -621,10 +659,7 @@ lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result)
 	return run_statement(&statement, result);
 }
 
-/*
- * Of many rows: so many of the parameters, and then these attributes of the table.  The
- * former are not domains, so that a statement checks those.
- */
+/* Of many rows: so many of the parameters, and then these attributes of the table. */
 static TupleDesc
 describe_rows(const Statement *statement, int nparams, const List *attributes)
 {
@@ -633,15 +668,13 @@ describe_rows(const Statement *statement, int nparams, const List *attributes)
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute column =
-			i < nparams
-				? lj_column(statement->definition, i % statement->lookup->shape.ncolumns)
-				: TupleDescAttr(RelationGetDescr(statement->table),
-								list_nth_int(attributes, i - nparams) - 1);
-		int32 typmod = column->atttypmod;
-		Oid type = i < nparams ? getBaseTypeAndTypmod(column->atttypid, &typmod)
-							   : column->atttypid;
+			i < nparams ? NULL
+						: TupleDescAttr(RelationGetDescr(statement->table),
+										list_nth_int(attributes, i - nparams) - 1);
 
-		TupleDescInitEntry(desc, i + 1, psprintf("c%d", i + 1), type, typmod, 0);
+		TupleDescInitEntry(desc, i + 1, psprintf("c%d", i + 1),
+						   column != NULL ? column->atttypid : param_type(statement, i),
+						   column != NULL ? column->atttypmod : -1, 0);
 	}
 	return desc;
 }
@@ -721,22 +754,6 @@ write_insert(Statement *statement, const LjRowSet *set)
 	appendStringInfoString(&statement->sql, " FROM " ROWS_NAME " r");
 }
 
-/* Plain SQL takes no lock of ours, and may have ended a version since it was read. */
-static void
-append_end_check(Statement *statement)
-{
-	const LjShape *shape = &statement->lookup->shape;
-	int end = statement->definition->end;
-	Oid type = lj_column(statement->definition, end)->atttypid;
-	const char *old = psprintf("r.c%d", shape->ncolumns + end + 1);
-
-	appendStringInfo(&statement->sql, " AND (%s IS NULL AND %s IS NULL OR ",
-					 qualified_name(statement, end), old);
-	generate_operator_clause(&statement->sql, column_value(statement, end), type,
-							 lj_shape_equality(shape, end), old, type);
-	appendStringInfoChar(&statement->sql, ')');
-}
-
 static void
 write_for_rows(Statement *statement, CmdType command, const LjRowSet *set)
 {
@@ -761,7 +778,10 @@ write_for_rows(Statement *statement, CmdType command, const LjRowSet *set)
 	statement->identity_at = 0;
 	append_where(statement, *(LjValues *) linitial(set->rows));
 	if (set->checks_end)
-		append_end_check(statement);
+		append_end_check(statement, (NullableDatum){0});
+	for (int i = -1;
+		 command == CMD_SELECT && (i = bms_next_member(set->columns, i)) >= 0;)
+		append_sameness(statement, i, psprintf("r.c%d", i + 1));
 }
 
 /* Without a lookup join, whose progress would be shown in the place of the caller's. */

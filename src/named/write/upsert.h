@@ -23,11 +23,10 @@ typedef struct LjLegacy
 typedef struct LjRowSet
 {
 	List *rows;					   /* each an LjValues */
-	Bitmapset *columns;			   /* that are written */
+	Bitmapset *columns;			   /* that are written, or that a SELECT compares */
 	const Bitmapset *kept_if_null; /* by an update */
-	bool checks_end;  /* does each row go on with old columns, up to an end that it must
-						 still have? */
-	LjLegacy *legacy; /* for an insert; or NULL */
+	bool checks_end;			   /* does each row go on with an old key and range? */
+	LjLegacy *legacy;			   /* for an insert; or NULL */
 } LjRowSet;
 
 /*
@@ -38,7 +37,8 @@ extern bool lj_upsert_select(LjNamed *lookup, LjValues identity, LjValues *resul
 extern bool lj_upsert_insert(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 							 const LjLegacy *legacy, LjValues *result);
 extern bool lj_upsert_update(LjNamed *lookup, LjValues identity, LjValues row,
-							 const Bitmapset *columns, LjValues *result);
+							 const Bitmapset *columns, const NullableDatum *old_end,
+							 LjValues *result);
 extern bool lj_upsert_replace(LjNamed *lookup, LjValues row, const Bitmapset *omitted,
 							  LjValues *result);
 extern bool lj_upsert_delete(LjNamed *lookup, LjValues identity, LjValues *result);

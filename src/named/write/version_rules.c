@@ -12,6 +12,9 @@
  * row before that is late: it holds only until then, when the version's values resume.
  * That point stays when the version is cut short, and may then lie past its end.  It lies
  * before the start of a version that a complete load has only announced.
+ *
+ * An end that finds nothing to end leaves a "tombstone" for late rows: an empty version
+ * that has never been seen.  Its values mean nothing.
  */
 #include "postgres.h"
 
@@ -19,6 +22,7 @@
 #include "utils/builtins.h"
 
 #include "named/write/version_rules.h"
+#include "named/write/write.h"
 
 /* One call. */
 typedef struct Put
@@ -152,6 +156,16 @@ lj_check_start(LjShape *shape, LjValues row)
 				name, definition->name));
 }
 
+/* Its values are shared. */
+static LjValues
+copy_row(const LjShape *shape, LjValues row)
+{
+	LjValues copy = lj_values_create(shape);
+
+	lj_copy_columns(copy, row, bms_add_range(NULL, 0, shape->ncolumns - 1));
+	return copy;
+}
+
 static void
 find(Put *put)
 {
@@ -178,7 +192,7 @@ verify(const Put *put)
 static void
 change(const Put *put, LjValues *version, const Bitmapset *columns)
 {
-	put->keeper->change(put->keeper, version, columns);
+	put->keeper->change(put->keeper, version, columns, NULL);
 }
 
 /* Of these columns, those that the row replaces in a version: not its surrogate key. */
@@ -234,18 +248,24 @@ first_sighting(const Put *put)
 			   : lj_value_of(put->row, put->definition->start);
 }
 
-/* For a row that equals the version that holds its start. */
+/* When the row shows that a version was seen. */
+static NullableDatum
+sighting_of(const Put *put, LjValues version)
+{
+	return starts_with_row(put, version) ? first_sighting(put)
+										 : lj_value_of(put->row, put->definition->start);
+}
+
+/* For a row that equals a version. */
 static void
-confirm(Put *put)
+confirm(const Put *put, LjValues *version)
 {
 	int confirmed = put->definition->confirmed;
-	LjValues *version = &put->found.holding;
 	NullableDatum seen;
 
 	if (confirmed < 0)
 		return;
-	seen = starts_with_row(put, *version) ? first_sighting(put)
-										  : lj_value_of(put->row, put->definition->start);
+	seen = sighting_of(put, *version);
 	if (lj_compare_starts(&put->shape->bounds, lj_value_of(*version, confirmed), seen) >=
 		0)
 		return;
@@ -261,14 +281,18 @@ latest_version(const Put *put)
 	return put->found.last.values != NULL ? put->found.last : put->found.emptied;
 }
 
-/* Puts the row's type 1 values in all versions of its key. */
-static void
+/* Puts the row's type 1 values in all versions of its key, unless one was seen later. */
+static bool
 overwrite(Put *put)
 {
+	List *versions = put->keeper->list(put->keeper, put->row);
 	Bitmapset *columns =
 		replaced_columns(put, put->rules->overwritten, put->rules->varying);
 
-	foreach_ptr(LjValues, version, put->keeper->list(put->keeper, put->row))
+	foreach_ptr(LjValues, version, versions)
+		if (precedes_confirmation(put, *version))
+			return false;
+	foreach_ptr(LjValues, version, versions)
 	{
 		if (!lj_rules_find_change(put->rules, columns, put->row, *version) ||
 			(put->definition->options.simple &&
@@ -277,6 +301,7 @@ overwrite(Put *put)
 		change_values(put, version, columns);
 	}
 	find(put);
+	return true;
 }
 
 /* Ends the version that holds the row's start, and takes the flag from the last one. */
@@ -284,18 +309,21 @@ static void
 make_room(Put *put)
 {
 	const LjDefinition *definition = put->definition;
-	LjValues version = put->found.holding;
+	bool ends = put->found.holding.values != NULL;
+	LjValues version = ends ? put->found.holding : put->found.last;
 	Bitmapset *columns = NULL;
+	NullableDatum old_end;
 
-	if (version.values != NULL)
+	if (version.values == NULL)
+		return;
+	old_end = lj_value_of(version, definition->end);
+	if (ends)
 	{
 		lj_set_value(version, definition->end,
 					 lj_end_before(definition, put->row.values[definition->start]));
 		columns = bms_make_singleton(definition->end);
 	}
-	else
-		version = put->found.last;
-	if (version.values != NULL && put->found.next.values == NULL &&
+	if (put->found.next.values == NULL &&
 		(lj_has_flag(version, definition->flag) ||
 		 (definition->flag >= 0 && version.nulls[definition->flag])))
 	{
@@ -303,13 +331,14 @@ make_room(Put *put)
 		columns = bms_add_member(columns, definition->flag);
 	}
 	if (columns != NULL)
-		change(put, &version, columns);
+		put->keeper->change(put->keeper, &version, columns, &old_end);
 }
 
 static NullableDatum
 choose_end(const Put *put)
 {
-	LjValues next = put->found.next;
+	LjValues next =
+		put->found.tombstone.values != NULL ? put->found.tombstone : put->found.next;
 
 	if (put->found.holding.values != NULL)
 		return lj_value_of(put->found.holding, put->definition->end);
@@ -327,7 +356,7 @@ becomes_current(const Put *put)
 {
 	LjValues holding = put->found.holding;
 
-	if (put->found.next.values != NULL)
+	if (put->found.next.values != NULL || put->found.tombstone.values != NULL)
 		return false;
 	if (holding.values == NULL)
 		return !precedes_confirmation(put, put->found.emptied);
@@ -396,16 +425,22 @@ add_version(Put *put)
 }
 
 static LjValues
-replace_version(Put *put)
+replace_version(const Put *put, LjValues *version)
 {
+	int confirmed = put->definition->confirmed;
+	Put seen = *put;
 	Bitmapset *columns = replaced_columns(put, put->rules->tracked, put->rules->drawn);
 
-	if (put->definition->confirmed >= 0)
-		columns = bms_add_member(columns, put->definition->confirmed);
-	if (lj_has_flag(put->found.holding, put->definition->inferred))
+	if (confirmed >= 0)
+	{
+		seen.row = copy_row(put->shape, put->row);
+		lj_set_value(seen.row, confirmed, sighting_of(put, *version));
+		columns = bms_add_member(columns, confirmed);
+	}
+	if (lj_has_flag(*version, put->definition->inferred))
 		columns = bms_add_member(columns, put->definition->inferred);
-	change_values(put, &put->found.holding, columns);
-	return put->found.holding;
+	change_values(&seen, version, columns);
+	return *version;
 }
 
 /* Was the version that holds the row's start seen again later, and before its end? */
@@ -418,25 +453,31 @@ is_interrupted(const Put *put)
 		   !lj_has_ended(put->shape, version, version.values[put->definition->confirmed]);
 }
 
+/* A copy that can be inserted beside the version. */
+static LjValues
+clone_version(const Put *put, LjValues version)
+{
+	LjValues row = copy_row(put->shape, version);
+
+	for (int i = 0; i < put->shape->ncolumns; i++)
+		row.nulls[i] |= bms_is_member(i, put->rules->surrogate) ||
+						bms_is_member(i, put->rules->generated);
+	return row;
+}
+
 /* Splits that version where it was last seen, so that its values resume there. */
 static void
 resume_version(Put *put)
 {
 	const LjDefinition *definition = put->definition;
-	LjShape *shape = put->shape;
 	Put resumed;
 
 	take_legacy(put);
 	resumed = *put;
-	resumed.row = lj_values_create(shape);
-	lj_copy_columns(resumed.row, put->found.holding,
-					bms_add_range(NULL, 0, shape->ncolumns - 1));
+	resumed.row = clone_version(put, put->found.holding);
 	lj_copy_columns(resumed.row, put->row, definition->audit);
 	lj_set_value(resumed.row, definition->start,
 				 lj_value_of(put->found.holding, definition->confirmed));
-	for (int i = 0; i < shape->ncolumns; i++)
-		resumed.row.nulls[i] |= bms_is_member(i, put->rules->surrogate) ||
-								bms_is_member(i, put->rules->generated);
 	add_version(&resumed);
 	find(put);
 }
@@ -480,22 +521,78 @@ is_latest_word(const Put *put)
 		   !precedes_confirmation(put, put->found.emptied);
 }
 
+/* Was the row's own version ended at its start?  A complete load overrules that. */
+static bool
+repeats_ended_version(const Put *put)
+{
+	LjValues ended = put->found.at_point;
+	int confirmed = put->definition->confirmed;
+
+	return confirmed >= 0 && put->keeper->as_of == NULL && ended.values != NULL &&
+		   compare_to_start(put->shape, lj_value_of(ended, confirmed), put->row) >= 0 &&
+		   !differs(put->rules, put->row, ended);
+}
+
+static void
+check_overlap(const Put *put)
+{
+	const LjDefinition *definition = put->definition;
+
+	if (put->found.has_overlap && definition->options.on_duplicate == LJ_DUPLICATE_ERROR)
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("lookup \"%s\" has several versions that are valid for key %s",
+					   definition->name,
+					   lj_describe_identity(definition, put->row.values, put->row.nulls)),
+				errhint("End all but one of them in column \"%s\".",
+						NameStr(lj_column(definition, definition->end)->attname)));
+}
+
+/* Adds a version, which a trigger must not make the same as the one that it follows. */
+static LjValues
+add_other_version(Put *put)
+{
+	const LjColumnRules *rules = put->rules;
+	LjValues old = put->found.holding;
+	LjValues given = copy_row(put->shape, put->row);
+	LjValues stored;
+
+	if (old.values != NULL)
+		old = copy_row(put->shape, old);
+	stored = add_version(put);
+	if (old.values == NULL || differs(rules, stored, old))
+		return stored;
+	for (int i = -1; (i = bms_next_member(rules->tracked, i)) >= 0;)
+		if (!given.nulls[i] && lj_rules_differ(rules, i, given, stored))
+			lj_report_changed_value(rules->lookup, i);
+	return stored;
+}
+
 /* For a row whose values no version has at its start. */
 static LjOutcome
 start_version(Put *put, LjValues *result)
 {
 	LjValues *holding = &put->found.holding;
+	LjValues *nearest = &put->found.nearest;
 	bool is_new = put->found.last.values == NULL;
 
+	check_overlap(put);
 	if (is_interrupted(put))
 		resume_version(put);
 	if (holding->values != NULL && (lj_has_flag(*holding, put->definition->inferred) ||
 									starts_with_row(put, *holding)))
 	{
-		*result = replace_version(put);
+		*result = replace_version(put, holding);
 		return LJ_OVERWRITTEN;
 	}
-	*result = add_version(put);
+
+	/* An inferred version that has been ended has facts too. */
+	if (holding->values == NULL && !is_new &&
+		lj_has_flag(*nearest, put->definition->inferred))
+	{
+		replace_version(put, nearest);
+		find(put);
+	}
+	*result = add_other_version(put);
 	return is_new ? LJ_INSERTED : LJ_VERSIONED;
 }
 
@@ -510,8 +607,9 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 	Put put = start_put(keeper, *row);
 	const LjDefinition *definition = put.definition;
 	LjNeighbours *found = &put.found;
-	bool is_change =
-		found->holding.values == NULL || differs(put.rules, *row, found->holding);
+	bool is_change = found->holding.values != NULL
+						 ? differs(put.rules, *row, found->holding)
+						 : !repeats_ended_version(&put);
 	bool overwrites = may_overwrite && is_latest_word(&put) &&
 					  latest_version(&put).values != NULL &&
 					  lj_rules_find_change(put.rules, put.rules->overwritten, *row,
@@ -522,50 +620,13 @@ lj_apply_version(LjKeeper *keeper, LjValues *row, bool may_overwrite)
 	lj_set_flag(*row, definition->inferred, false);
 	if (is_change || overwrites)
 		verify(&put);
-	if (overwrites)
-		overwrite(&put);
-	if (is_change || found->holding.values == NULL)
+	overwrites = overwrites && overwrite(&put);
+	if (is_change || (found->holding.values == NULL && !repeats_ended_version(&put)))
 		return start_version(&put, row);
-	confirm(&put);
-	*row = found->holding;
+	if (found->holding.values != NULL)
+		confirm(&put, &found->holding);
+	*row = found->holding.values != NULL ? found->holding : found->at_point;
 	return overwrites ? LJ_OVERWRITTEN : LJ_UNCHANGED;
-}
-
-/*
- * Ends there each version that holds a row's start, and returns whether there was one.
- * Only the row's key and start count.
- */
-bool
-lj_apply_end(LjKeeper *keeper, LjValues row)
-{
-	Put put = start_put(keeper, row);
-	LjValues ended;
-
-	verify(&put);
-	if (put.found.holding.values == NULL)
-		return false;
-	while (put.found.holding.values != NULL)
-	{
-		lj_copy_columns(row, put.found.holding, put.definition->audit);
-		if (is_interrupted(&put))
-			resume_version(&put);
-
-		/* An empty version tells late rows when the member was found to be gone. */
-		if (starts_with_row(&put, put.found.holding))
-			confirm(&put);
-		make_room(&put);
-		put.legacy = NULL;
-		ended = put.found.holding;
-		find(&put);
-
-		/* A trigger may have undone that. */
-		if (put.found.holding.values != NULL &&
-			compare_to_start(put.shape,
-							 lj_value_of(put.found.holding, put.definition->start),
-							 ended) >= 0)
-			break;
-	}
-	return true;
 }
 
 /* The text of the least value of a type, or NULL if none is known. */
@@ -614,9 +675,118 @@ lj_was_inferred(LjShape *shape, LjValues version)
 		   compare_to_start(shape, earliest_start(&shape->definition), version) == 0;
 }
 
+/* An empty version for which this holds is a tombstone. */
+bool
+lj_is_never_seen(LjShape *shape, NullableDatum confirmed_at)
+{
+	return confirmed_at.isnull ||
+		   lj_compare_starts(&shape->bounds, confirmed_at,
+							 earliest_start(&shape->definition)) <= 0;
+}
+
+static void
+name_tombstone(void *name)
+{
+	errcontext("recording in an empty version that a member of lookup \"%s\" has ended",
+			   (const char *) name);
+}
+
+/* It has the member's values, if there are any, to satisfy the table's constraints. */
+static void
+add_tombstone(Put *put, NullableDatum end)
+{
+	const LjDefinition *definition = put->definition;
+	ErrorContextCallback context = {error_context_stack, name_tombstone,
+									definition->name};
+	NullableDatum start = lj_value_of(put->row, definition->start);
+	bool is_known = latest_version(put).values != NULL;
+	Bitmapset *defaulted;
+
+	take_legacy(put);
+	if (is_known)
+		put->row = clone_version(put, latest_version(put));
+	lj_set_value(put->row, definition->start, start);
+	lj_set_value(put->row, definition->end, end);
+	lj_set_flag(put->row, definition->flag, false);
+	lj_set_flag(put->row, definition->inferred, false);
+	lj_set_value(put->row, definition->confirmed, earliest_start(definition));
+	defaulted =
+		is_known ? put->rules->generated
+				 : lj_null_columns(put->row, definition->end + 1, put->shape->ncolumns);
+	put->row.nulls[definition->confirmed] |=
+		!bms_is_member(definition->confirmed, put->rules->required);
+	error_context_stack = &context;
+	insert(put, bms_del_member(bms_copy(defaulted), definition->confirmed));
+	error_context_stack = context.previous;
+}
+
+/* For an end that finds nothing to end, unless the table already shows it. */
+static void
+record_end(Put *put)
+{
+	const LjDefinition *definition = put->definition;
+	LjNeighbours *found = &put->found;
+	NullableDatum end;
+
+	if (definition->confirmed < 0 || definition->options.simple ||
+		found->next.values != NULL || !lj_is_valid_start(put->shape, put->row))
+		return;
+	if (found->at_point.values != NULL)
+	{
+		if (!lj_is_never_seen(put->shape,
+							  lj_value_of(found->at_point, definition->confirmed)))
+			confirm(put, &found->at_point);
+		return;
+	}
+	end = lj_end_before(definition, put->row.values[definition->start]);
+	if (found->last.values == NULL ||
+		lj_compare_starts(&put->shape->bounds, lj_value_of(found->last, definition->end),
+						  end) != 0)
+		add_tombstone(put, end);
+}
+
 /*
- * Unless its key has a version, makes a row the one for all times.  NULLs are defaults.
+ * Ends there each version that holds a row's start, and returns whether there was one.
+ * Only the row's key and start count.
  */
+bool
+lj_apply_end(LjKeeper *keeper, LjValues row)
+{
+	Put put = start_put(keeper, row);
+	LjValues ended;
+
+	verify(&put);
+	if (put.found.holding.values == NULL)
+	{
+		if (keeper->as_of == NULL)
+			record_end(&put);
+		return false;
+	}
+	while (put.found.holding.values != NULL)
+	{
+		lj_copy_columns(row, put.found.holding, put.definition->audit);
+		if (is_interrupted(&put))
+			resume_version(&put);
+
+		/* An empty version tells late rows when the member was found to be gone. */
+		if (starts_with_row(&put, put.found.holding))
+			confirm(&put, &put.found.holding);
+		make_room(&put);
+		put.legacy = NULL;
+		ended = put.found.holding;
+		find(&put);
+
+		/* A trigger may have undone that. */
+		if (put.found.holding.values != NULL &&
+			compare_to_start(put.shape,
+							 lj_value_of(put.found.holding, put.definition->start),
+							 ended) >= 0)
+			break;
+	}
+	return true;
+}
+
+/* Unless its key has a version, makes a row its first.  NULLs are defaults. */
 void
 lj_apply_inferred(LjKeeper *keeper, LjValues row)
 {
@@ -631,8 +801,9 @@ lj_apply_inferred(LjKeeper *keeper, LjValues row)
 		return;
 	if (put.found.emptied.values != NULL)
 		take_overwritten(&put, put.found.emptied);
-	lj_set_value(row, definition->end, shape->open_end);
-	lj_set_flag(row, definition->flag, true);
+	put.found.emptied = (LjValues){0};
+	lj_set_value(row, definition->end, choose_end(&put));
+	lj_set_flag(row, definition->flag, becomes_current(&put));
 	lj_set_flag(row, definition->inferred, true);
 	if (definition->confirmed >= 0)
 		lj_set_value(row, definition->confirmed, lj_value_of(row, definition->start));

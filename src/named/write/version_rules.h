@@ -28,10 +28,16 @@ typedef struct LjNeighbours
 	LjValues nearest; /* by the point, or else the next */
 
 	/*
-	 * The empty one that starts last.  It is left out if there is a next, or if there is
-	 * a last and it does not start after the point.
+	 * The empty one that starts last, other than a tombstone.  It is left out if there is
+	 * a next, or if there is a last and it does not start after the point.
 	 */
 	LjValues emptied;
+
+	/* These empty ones are left out if a version holds the point. */
+	LjValues at_point;
+	LjValues tombstone; /* the first after the point, if that comes before the next */
+
+	bool has_overlap; /* does another version hold the point too? */
 } LjNeighbours;
 
 /*
@@ -44,7 +50,7 @@ struct LjKeeper
 {
 	const LjColumnRules *rules;
 
-	/* Around a row's start.  Only "emptied" is ever an empty version. */
+	/* Around a row's start. */
 	LjNeighbours (*find)(LjKeeper *keeper, LjValues row);
 
 	/* All of a row's key, each an LjValues. */
@@ -53,8 +59,12 @@ struct LjKeeper
 	/* If set, is called before a write that rests on what was found. */
 	void (*verify)(LjKeeper *keeper, LjValues row, const LjNeighbours *found);
 
-	/* These leave in *row what is stored.  False if an empty version has that start. */
-	void (*change)(LjKeeper *keeper, LjValues *row, const Bitmapset *columns);
+	/*
+	 * These leave in *row what is stored.  A change may rest on the end that was found.
+	 * An insert returns false if an empty version has that start.
+	 */
+	void (*change)(LjKeeper *keeper, LjValues *row, const Bitmapset *columns,
+				   const NullableDatum *old_end);
 	bool (*insert)(LjKeeper *keeper, LjValues *row, const Bitmapset *defaulted,
 				   const void *legacy);
 
@@ -77,6 +87,7 @@ extern void lj_check_start(LjShape *shape, LjValues row);
 extern bool lj_is_open(LjShape *shape, LjValues version);
 extern bool lj_has_ended(LjShape *shape, LjValues version, Datum point);
 extern bool lj_is_seen_after(LjShape *shape, LjValues version, NullableDatum point);
+extern bool lj_is_never_seen(LjShape *shape, NullableDatum confirmed_at);
 extern bool lj_was_inferred(LjShape *shape, LjValues version);
 extern NullableDatum lj_end_before(const LjDefinition *definition, Datum start);
 extern bool lj_repeats_open_version(const LjColumnRules *rules, LjValues row,

@@ -33,6 +33,8 @@ typedef struct Search
 	LjRef last;
 	LjRef before; /* the last that does not start after the point */
 	LjRef emptied;
+	LjRef at_point;
+	LjRef tombstone;
 	bool has_overlap; /* does another version hold the point too? */
 } Search;
 
@@ -49,7 +51,7 @@ static const Loader *innermost;
 void
 lj_call_as_loader(const LjNamed *lookup, void (*write)(void *arg), void *arg)
 {
-	Loader loader = {innermost, lookup->origin.relid};
+	Loader loader = {innermost, lj_writers_table(lookup)};
 
 	innermost = &loader;
 	PG_TRY();
@@ -67,7 +69,7 @@ void
 lj_check_not_loading(const LjNamed *lookup)
 {
 	for (const Loader *loader = innermost; loader != NULL; loader = loader->outer)
-		if (!lj_options(lookup)->simple && loader->source == lookup->origin.relid)
+		if (!lj_options(lookup)->simple && loader->source == lj_writers_table(lookup))
 			ereport(
 				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("cannot write versions of lookup \"%s\" from within its load",
@@ -169,11 +171,25 @@ starts_after(const Search *search, LjRef ref, LjRef other)
 static bool
 consider_empty(Search *search, LjRef ref)
 {
+	int confirmed = search->shape->definition.confirmed;
+	int order;
+
 	if (!lj_holds_nothing(search->shape, search->table, ref))
 		return false;
-	if (!search->shape->definition.options.simple &&
-		(search->emptied == LJ_NO_ROW || starts_after(search, ref, search->emptied)))
-		search->emptied = ref;
+	if (search->shape->definition.options.simple)
+		return true;
+	order = compare_start(search, ref, search->point);
+	if (order == 0)
+		search->at_point = ref;
+	if (confirmed < 0 ||
+		!lj_is_never_seen(search->shape, lj_table_cell(search->table, ref, confirmed)))
+	{
+		if (search->emptied == LJ_NO_ROW || starts_after(search, ref, search->emptied))
+			search->emptied = ref;
+	}
+	else if (order > 0 && (search->tombstone == LJ_NO_ROW ||
+						   starts_after(search, search->tombstone, ref)))
+		search->tombstone = ref;
 	return true;
 }
 
@@ -252,6 +268,14 @@ neighbours_of(const Search *search)
 		(search->last == LJ_NO_ROW ||
 		 compare_start(search, search->emptied, search->point) > 0))
 		found.emptied = copy_version(search, search->emptied);
+	found.has_overlap = search->has_overlap;
+	if (search->holding != LJ_NO_ROW)
+		return found;
+	found.at_point = copy_version(search, search->at_point);
+	if (search->tombstone != LJ_NO_ROW &&
+		(search->next == LJ_NO_ROW ||
+		 starts_after(search, search->next, search->tombstone)))
+		found.tombstone = copy_version(search, search->tombstone);
 	return found;
 }
 
@@ -386,15 +410,62 @@ lj_read_versions(LjNamed *lookup, LjValues row, Snapshot snapshot)
 	return listing.versions;
 }
 
-/* The latest of them. */
+static int
+compare_versions(const void *a, const void *b, void *arg)
+{
+	LjShape *shape = arg;
+	int start = shape->definition.start;
+
+	return lj_compare_starts(
+		&shape->bounds, lj_value_of(*(LjValues *) lfirst((const ListCell *) a), start),
+		lj_value_of(*(LjValues *) lfirst((const ListCell *) b), start));
+}
+
+/* By start, in place. */
+List *
+lj_sort_versions(LjShape *shape, List *versions)
+{
+	if (versions != NIL)
+		qsort_arg(list_head(versions), list_length(versions), sizeof(ListCell),
+				  compare_versions, shape);
+	return versions;
+}
+
+bool
+lj_are_same_versions(const LjShape *shape, const List *a, const List *b)
+{
+	if (list_length(a) != list_length(b))
+		return false;
+	foreach_ptr(LjValues, version, a)
+		if (!lj_are_same_rows(shape, *version,
+							  *(LjValues *) list_nth(b, foreach_current_index(version))))
+			return false;
+	return true;
+}
+
+/* The latest of them, to be written.  The snapshot must not hide any. */
 List *
 lj_list_versions(LjKeeper *keeper, LjValues row)
 {
 	LjVersioner *versioner = (LjVersioner *) keeper;
-	LjStore *store = trusted_store(versioner);
+	LjNamed *lookup = versioner->rules.lookup;
+	LjShape *shape = &lookup->shape;
+	LjStore *store;
+	List *seen;
 
+	if (IsolationUsesXactSnapshot() && !lj_options(lookup)->simple)
+	{
+		seen = lj_sort_versions(shape, lj_read_versions(lookup, row, NULL));
+		if (!lj_are_same_versions(
+				shape, seen,
+				lj_sort_versions(shape,
+								 lj_read_versions(lookup, row, GetLatestSnapshot()))))
+			lj_report_unseen_write(lookup, row);
+		return seen;
+	}
+	store = trusted_store(versioner);
 	return store != NULL ? list_in_store(store, row)
-						 : lj_read_versions(versioner->rules.lookup, row, NULL);
+						 : lj_read_versions(lookup, row, NULL);
 }
 
 void
@@ -444,6 +515,8 @@ lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen)
 	if (!lj_are_same_rows(&lookup->shape, seen->holding, latest.holding) ||
 		!lj_are_same_rows(&lookup->shape, seen->next, latest.next) ||
 		!lj_are_same_rows(&lookup->shape, seen->last, latest.last) ||
-		!lj_are_same_rows(&lookup->shape, seen->emptied, latest.emptied))
+		!lj_are_same_rows(&lookup->shape, seen->emptied, latest.emptied) ||
+		!lj_are_same_rows(&lookup->shape, seen->at_point, latest.at_point) ||
+		!lj_are_same_rows(&lookup->shape, seen->tombstone, latest.tombstone))
 		lj_report_unseen_write(lookup, row);
 }

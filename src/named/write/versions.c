@@ -10,15 +10,20 @@
 #include "named/write/write.h"
 
 static void
-change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns)
+change_version(LjKeeper *keeper, LjValues *row, const Bitmapset *columns,
+			   const NullableDatum *old_end)
 {
 	LjNamed *lookup = keeper->rules->lookup;
+	LjShape *shape = &lookup->shape;
 	LjValues present;
 
-	if (lj_write_change(lookup, row, columns))
+	if (lj_write_change(lookup, row, columns, old_end))
 		return;
-	present = lj_values_create(&lookup->shape);
-	if (!lj_options(lookup)->simple && lj_upsert_select(lookup, *row, &present))
+	present = lj_values_create(shape);
+	if (!lj_options(lookup)->simple && lj_upsert_select(lookup, *row, &present) &&
+		(old_end == NULL ||
+		 lj_compare_starts(&shape->bounds, lj_value_of(present, shape->definition.end),
+						   *old_end) == 0))
 		lj_report_skipped_write(lookup);
 	lj_report_unseen_write(lookup, *row);
 }

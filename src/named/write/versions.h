@@ -35,6 +35,8 @@ extern LjNeighbours lj_find_neighbours(LjKeeper *keeper, LjValues row);
 extern void lj_check_neighbours(LjKeeper *keeper, LjValues row, const LjNeighbours *seen);
 extern List *lj_list_versions(LjKeeper *keeper, LjValues row);
 extern List *lj_read_versions(LjNamed *lookup, LjValues row, Snapshot snapshot);
+extern List *lj_sort_versions(LjShape *shape, List *versions);
+extern bool lj_are_same_versions(const LjShape *shape, const List *a, const List *b);
 extern bool lj_are_same_rows(const LjShape *shape, LjValues a, LjValues b);
 extern void lj_report_unseen_write(const LjNamed *lookup, LjValues row);
 

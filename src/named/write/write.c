@@ -10,10 +10,13 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -130,6 +133,21 @@ lj_report_changed_identity(const LjNamed *lookup)
 			   definition->name),
 		errhint(
 			"Give the values that the trigger would make, or set the option \"clean_key\"."));
+}
+
+/* The same row would start another version each time that it came. */
+void
+lj_report_changed_value(const LjNamed *lookup, int column)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+
+	ereport(
+		ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+		errmsg("a trigger changes column \"%s\" in a new version of lookup \"%s\"",
+			   NameStr(lj_column(definition, column)->attname), definition->name),
+		errdetail("The row would start another version each time that it is loaded."),
+		errhint(
+			"Give the value that the trigger would make, or name the column in \"audit\"."));
 }
 
 static void
@@ -304,22 +322,33 @@ meet_source_row(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 	return true;
 }
 
+/* The source, or the root of its partition tree, through which it can be written too. */
+Oid
+lj_writers_table(const LjNamed *lookup)
+{
+	Oid source = lookup->origin.relid;
+	List *ancestors =
+		get_rel_relispartition(source) ? get_partition_ancestors(source) : NIL;
+
+	return ancestors != NIL ? llast_oid(ancestors) : source;
+}
+
 /* Has one transaction at a time make the writes that no unique index keeps apart. */
 void
 lj_lock_writers(LjNamed *lookup, const char *command)
 {
 	PreventCommandIfReadOnly(command);
 	lj_origin_resolve(lookup);
-	LockDatabaseObject(RelationRelationId, lookup->origin.relid, 0, ExclusiveLock);
+	LockDatabaseObject(RelationRelationId, lj_writers_table(lookup), 0, ExclusiveLock);
 }
 
 /* The lock that that takes. */
 LOCKTAG
-lj_writers_lock(Oid source)
+lj_writers_lock(Oid table)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, source, 0);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, table, 0);
 	return tag;
 }
 
@@ -418,6 +447,23 @@ lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *omitted, bool only
 	return written;
 }
 
+/* A simple lookup has no table to check the points that we have computed. */
+static void
+check_simple_row(const LjNamed *lookup, LjValues row)
+{
+	const LjDefinition *definition = &lookup->shape.definition;
+	const int points[] = {definition->start, definition->end, definition->confirmed};
+
+	for (int i = 0; i < lengthof(points) && points[i] >= 0; i++)
+	{
+		Oid type = lj_column(definition, points[i])->atttypid;
+
+		if (getBaseType(type) != type)
+			domain_check(row.values[points[i]], row.nulls[points[i]], type, NULL, NULL);
+	}
+	lj_check_constraints(lookup, row);
+}
+
 /* Adds a row whose key and start are expected to be new.  False if they are not. */
 bool
 lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
@@ -427,7 +473,7 @@ lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 
 	if (lj_options(lookup)->simple)
 	{
-		lj_check_constraints(lookup, *row);
+		check_simple_row(lookup, *row);
 		return put_simple(lookup, row, LJ_DUPLICATE_ERROR) == LJ_WROTE_NEW;
 	}
 	stored = lj_values_create(&lookup->shape);
@@ -451,20 +497,22 @@ remove_simple(LjNamed *lookup, LjValues row)
 }
 
 /*
- * Gives the row of that key and start these columns.  Returns false if there is none.  A
- * simple lookup drops a version that becomes empty, since no write could find it again.
+ * Gives the row of that key and start these columns.  Returns false if there is none, or
+ * if it has not the old end that is given.  A simple lookup drops a version that becomes
+ * empty, since no write could find it again.
  */
 bool
-lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns)
+lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns,
+				const NullableDatum *old_end)
 {
 	if (lj_options(lookup)->simple)
 	{
 		if (lj_shape_is_empty(&lookup->shape, row->values, row->nulls))
 			return remove_simple(lookup, *row) > 0;
-		lj_check_constraints(lookup, *row);
+		check_simple_row(lookup, *row);
 		return put_simple(lookup, row, LJ_DUPLICATE_LAST) == LJ_WROTE_ANOTHER;
 	}
-	if (!lj_upsert_update(lookup, *row, *row, columns, row))
+	if (!lj_upsert_update(lookup, *row, *row, columns, old_end, row))
 		return false;
 	follow_source(lookup, *row, true);
 	return true;
@@ -514,7 +562,7 @@ lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row,
 	if (lookup->shape.definition.cleaned != NULL && !same_identity(lookup, old, *row) &&
 		lj_upsert_select(lookup, *row, row))
 		report_taken(lookup, *row);
-	if (!lj_upsert_update(lookup, old, *row, columns, row))
+	if (!lj_upsert_update(lookup, old, *row, columns, NULL, row))
 		return false;
 	if (!same_identity(lookup, old, *row))
 		follow_source(lookup, old, false);
@@ -596,7 +644,7 @@ write_simple_rows(LjNamed *lookup, CmdType command, const List *rows)
 		if (command == CMD_INSERT)
 			count += lj_write_insert(lookup, row, NULL, NULL);
 		else if (command == CMD_UPDATE)
-			count += lj_write_change(lookup, row, NULL);
+			count += lj_write_change(lookup, row, NULL, NULL);
 		else
 			count += remove_simple(lookup, *row);
 	}

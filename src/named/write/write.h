@@ -20,7 +20,9 @@ extern void lj_check_writable(const LjNamed *lookup);
 extern void lj_check_key(const LjNamed *lookup, LjValues row);
 extern void lj_report_skipped_write(const LjNamed *lookup);
 extern void lj_report_changed_identity(const LjNamed *lookup);
-extern LOCKTAG lj_writers_lock(Oid source);
+extern void lj_report_changed_value(const LjNamed *lookup, int column);
+extern Oid lj_writers_table(const LjNamed *lookup);
+extern LOCKTAG lj_writers_lock(Oid table);
 extern void lj_lock_writers(LjNamed *lookup, const char *command);
 extern bool lj_has_constraints(const LjNamed *lookup);
 extern void lj_check_constraints(const LjNamed *lookup, LjValues row);
@@ -34,7 +36,8 @@ extern LjWritten lj_write_put(LjNamed *lookup, LjValues *row, const Bitmapset *o
 							  bool only_if_new);
 extern bool lj_write_insert(LjNamed *lookup, LjValues *row, const Bitmapset *omitted,
 							const LjLegacy *legacy);
-extern bool lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns);
+extern bool lj_write_change(LjNamed *lookup, LjValues *row, const Bitmapset *columns,
+							const NullableDatum *old_end);
 extern bool lj_write_update(LjNamed *lookup, uint64 row_id, LjValues old, LjValues *row,
 							const Bitmapset *columns);
 extern bool lj_write_delete(LjNamed *lookup, uint64 row_id, LjValues *row);
