@@ -51,7 +51,14 @@ ALTER TABLE dim DROP CONSTRAINT has_city;
 -- A late row overwrites nothing, also when it comes again.
 TRUNCATE dim;
 SELECT feed('a', 'y', 'new', 1), feed('a', 'y', 'new', 3), finish('a', 3), feed('a', 'x', 'old', 2), feed('a', 'x', 'old', 2);
+SELECT feed('a', 'z', 'old', 1), feed('a', 'z', 'old', 1);
 SELECT DISTINCT phone FROM dim;
+
+-- A late row that lacks columns is also judged at the as_of of a complete load.
+TRUNCATE dim;
+SELECT feed('a', 'x', '1', 1), feed('a', 'y', '1', 5), feed('a', 'y', '1', 9), feed('b', 'x', '1', 1), feed('c', 'x', '1', 1);
+SELECT load('customer', $$SELECT unnest('{a,b,c}'::text[]) AS code, 'x' AS city, 1 AS lo$$, true, 7, 'bad');
+DELETE FROM bad RETURNING *;
 
 -- A member that has been filled in is not written by a repeat, of that night or an earlier one.
 TRUNCATE dim;

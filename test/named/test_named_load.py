@@ -123,6 +123,8 @@ class Member:
             return "unchanged"
         outcome = "versioned" if self.versions else "inserted"
         outcome = "overwritten" if held and held.since == point else outcome
+        if outcome == "overwritten" and held.seen >= (held.until or NO_END):
+            first_seen = held.seen if held.seen > as_of else first_seen
         self.add(Version(city, point, self.cut(point, as_of), first_seen))
         return outcome
 

@@ -238,6 +238,22 @@ find_unseen_column(const LjLoadJob *job, Walk *walk, LjValues row)
 	return -1;
 }
 
+/* The same at "as_of", where a complete load states an earlier row again. */
+static int
+find_unseen_at_as_of(const LjLoadJob *job, const Walk *walk, LjValues row)
+{
+	Walk fresh = {walk->member, walk->last, list_length(walk->member->versions)};
+	LjValues restated;
+
+	if (!job->complete || compare_start(job, row, job->as_of) >= 0 ||
+		lj_is_overtaken(job, walk->member))
+		return -1;
+	restated = lj_values_create(job->shape);
+	lj_copy_columns(restated, row, job->rules.tracked);
+	lj_set_value(restated, job->definition->start, job->as_of);
+	return find_unseen_column(job, &fresh, restated);
+}
+
 static const char *
 column_name(const LjLoadJob *job, int column)
 {
@@ -337,7 +353,8 @@ reject_latest(LjLoadJob *job, Walk *walk, LjIncoming *incoming)
 		warn_of_blank(job, member, row);
 	if (bms_is_empty(job->rules.carried) || !has_other_values(job, member))
 		return false;
-	if ((column = find_unseen_column(job, walk, row)) >= 0)
+	if ((column = find_unseen_column(job, walk, row)) >= 0 ||
+		(column = find_unseen_at_as_of(job, walk, row)) >= 0)
 		reject(job, incoming, column, "later ones may have lacked this column",
 			   COLUMNS_HINT);
 	else

@@ -424,14 +424,15 @@ add_version(Put *put)
 	return put->row;
 }
 
+/* A sighting past the version's end is kept, unless another version resumes there. */
 static LjValues
-replace_version(const Put *put, LjValues *version)
+replace_version(const Put *put, LjValues *version, bool keeps_sighting)
 {
 	int confirmed = put->definition->confirmed;
 	Put seen = *put;
 	Bitmapset *columns = replaced_columns(put, put->rules->tracked, put->rules->drawn);
 
-	if (confirmed >= 0)
+	if (confirmed >= 0 && !keeps_sighting)
 	{
 		seen.row = copy_row(put->shape, put->row);
 		lj_set_value(seen.row, confirmed, sighting_of(put, *version));
@@ -574,6 +575,7 @@ start_version(Put *put, LjValues *result)
 	LjValues *holding = &put->found.holding;
 	LjValues *nearest = &put->found.nearest;
 	bool is_new = put->found.last.values == NULL;
+	bool keeps_sighting = precedes_confirmation(put, *holding) && !is_interrupted(put);
 
 	check_overlap(put);
 	if (is_interrupted(put))
@@ -581,7 +583,7 @@ start_version(Put *put, LjValues *result)
 	if (holding->values != NULL && (lj_has_flag(*holding, put->definition->inferred) ||
 									starts_with_row(put, *holding)))
 	{
-		*result = replace_version(put, holding);
+		*result = replace_version(put, holding, keeps_sighting);
 		return LJ_OVERWRITTEN;
 	}
 
@@ -589,7 +591,7 @@ start_version(Put *put, LjValues *result)
 	if (holding->values == NULL && !is_new &&
 		lj_has_flag(*nearest, put->definition->inferred))
 	{
-		replace_version(put, nearest);
+		replace_version(put, nearest, false);
 		find(put);
 	}
 	*result = add_other_version(put);
