@@ -14,8 +14,15 @@ SELECT outcome($$SELECT put_version(('a', 1, NULL)::sane_simple)$$);
 
 -- A column that would round a start cannot hold one.
 CREATE TABLE stamped (code text, lo timestamp(3), hi timestamp, coarse timestamp(0), UNIQUE (code, lo));
-SELECT outcome(format($$SELECT create_lookup('stamp', key => 'code', source => 'stamped', writable => true, %s)$$, options))
-FROM unnest(ARRAY[$$range => 'lo, coarse'$$, $$range => 'lo, hi', confirmed_at => 'coarse'$$, $$range => 'lo, hi'$$]) options;
+SELECT create_lookup('coarse_end', key => 'code', source => 'stamped', writable => true, range => 'lo, coarse');
+SELECT create_lookup('coarse_seen', key => 'code', source => 'stamped', writable => true, range => 'lo, hi', confirmed_at => 'coarse');
+SELECT create_lookup('fine', key => 'code', source => 'stamped', writable => true, range => 'lo, hi');
+SELECT outcome(format(call, name))
+FROM unnest(ARRAY['coarse_end', 'coarse_seen', 'fine']) WITH ORDINALITY l (name, i), unnest(ARRAY[
+	$$SELECT put_version(('a', '2024-01-01', NULL, NULL)::%s)$$,
+	$$SELECT load('%s', 'SELECT ''b'' AS code, timestamp ''2024-01-01'' AS lo')$$,
+	$$SELECT get(NULL::%s, 'a', timestamp '2024-01-02')$$]) WITH ORDINALITY c (call, j)
+ORDER BY i, j;
 
 -- An index that begins with the start finds no key.
 CREATE TABLE backward (code text, lo int, hi int, UNIQUE (lo, code));

@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "named/rows/source_checks.h"
 #include "named/catalog/conversion.h"
 #include "named/load/job.h"
 #include "named/load/load.h"
@@ -179,6 +180,8 @@ init_job(LjLoadJob *job, LjNamed *lookup, const LjLoadCall *call)
 	if (OidIsValid(call->rejects))
 		job->rejects = lj_rejects_create(job->context);
 	lj_rules_init(&job->rules, lookup);
+	if (job->versioned && !definition->options.simple)
+		lj_check_source_of_versions(definition, lookup->origin.relid);
 	take_as_of(job, call);
 	take_now(job);
 }

@@ -83,6 +83,18 @@ check_holds_starts(const LjDefinition *definition, Relation table, int column)
 				errhint("Give both columns the same type."));
 }
 
+/* Only for those who write versions.  Such a lookup can still be read. */
+void
+lj_check_source_of_versions(const LjDefinition *definition, Oid relid)
+{
+	Relation table = table_open(relid, NoLock);
+
+	check_holds_starts(definition, table, definition->end);
+	if (definition->confirmed >= 0)
+		check_holds_starts(definition, table, definition->confirmed);
+	table_close(table, NoLock);
+}
+
 void
 lj_check_writable_source(const LjDefinition *definition, Oid relid)
 {
@@ -108,10 +120,6 @@ lj_check_writable_source(const LjDefinition *definition, Oid relid)
 				   RelationGetRelationName(table)),
 			errhint("Create a unique index on %s that is neither partial nor deferrable.",
 					lj_describe_columns(definition, NULL, definition->nidentity)));
-	if (definition->nkeys > 0 && definition->end >= 0)
-		check_holds_starts(definition, table, definition->end);
-	if (definition->confirmed >= 0)
-		check_holds_starts(definition, table, definition->confirmed);
 	table_close(table, NoLock);
 }
 

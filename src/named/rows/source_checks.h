@@ -7,6 +7,7 @@
 
 #include "named/freshness/fingerprint.h"
 
+extern void lj_check_source_of_versions(const LjDefinition *definition, Oid relid);
 extern void lj_check_writable_source(const LjDefinition *definition, Oid relid);
 extern void lj_suggest_key_index(const LjDefinition *definition, Oid relid);
 extern void lj_suggest_cleaned_index(const LjDefinition *definition, Oid relid);

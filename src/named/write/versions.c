@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "named/rows/source_checks.h"
 #include "named/write/versions.h"
 #include "named/write/write.h"
 
@@ -64,6 +65,8 @@ lj_versioner_init(LjVersioner *versioner, LjNamed *lookup)
 		(LjVersioner){{&versioner->rules, lj_find_neighbours, lj_list_versions,
 					   lj_check_neighbours, change_version, insert_version, bequeath}};
 	lj_rules_init(&versioner->rules, lookup);
+	if (!lj_options(lookup)->simple)
+		lj_check_source_of_versions(&lookup->shape.definition, lookup->origin.relid);
 	lj_lock_versions(versioner);
 }
 
