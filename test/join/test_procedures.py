@@ -198,7 +198,9 @@ def test_one_lookup_finds_the_keys_of_the_next(client):
 @pytest.mark.parametrize(
     "lookup", [BY_KEY, "x := (lookupjoin.get(NULL::by_id, a)).code;"]
 )
-@pytest.mark.parametrize("turns, most_requests", [(100, 45), (1, ORDERS + 5)])
+@pytest.mark.parametrize(
+    "turns, most_requests", [(100, 45), (2, ORDERS + 5), (1, ORDERS + 5)]
+)
 def test_a_procedure_may_commit(client, lookup, turns, most_requests):
     def run(enabled):
         client.db.set({"lookupjoin.enabled": enabled})

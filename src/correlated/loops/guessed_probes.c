@@ -50,8 +50,7 @@
 /* Fewer probes are not worth a look at the source. */
 #define LEAST_CALLS 8
 
-/* It takes so many to pay for that.  A transaction is expected to be like the one before.
- */
+/* It takes so many to pay for that.  A transaction is taken to be like the last. */
 #define WORTHWHILE_CALLS 32
 
 /* To judge a source, with its savepoint. */
@@ -400,6 +399,14 @@ lookup_of(const Probed *probed)
 																				  : NULL;
 }
 
+/* Batches are made to last as long as guessed keys have been seen to. */
+static void
+end_span(Probed *probed)
+{
+	probed->since = 0;
+	lj_credit_note_void(&probed->credit);
+}
+
 static void
 forget_unused(Probed *probed)
 {
@@ -410,8 +417,7 @@ forget_unused(Probed *probed)
 		return;
 	cache = lookup->holding.engine.cache;
 	probed->unused_level = 0;
-	probed->since = 0;
-	lj_credit_note_void(&probed->credit);
+	end_span(probed);
 	if (cache == NULL || cache->changing)
 		return;
 	lj_named_end_batch(lookup);
@@ -463,6 +469,8 @@ lj_end_guesses_level(int level, bool commit)
 			lj_credit_note_waste(&probed->credit, JUDGING_REQUESTS, 0);
 		}
 		probed->unused_level = Min(probed->unused_level, level - 1);
+		if (lookup == NULL && level == 1)
+			end_span(probed);
 		if (lookup == NULL || (commit && level > 1))
 			continue;
 		if (!commit && !dlist_is_empty(&lookup->holding.cursors))
@@ -489,7 +497,8 @@ has_guessed(Fetch *fetch)
 																		: LEAST_CALLS))
 		return false;
 	fetch->most_keys = lj_credit_keys(&probed->credit);
-	if (fetch->most_keys < 2)
+	if (fetch->most_keys < 2 ||
+		(probed->verdict == UNJUDGED && fetch->most_keys <= 2 * JUDGING_REQUESTS))
 		return false;
 	if (probed->verdict == UNJUDGED)
 	{
