@@ -229,14 +229,13 @@ start_executor(QueryDesc *query, int flags)
 	lj_frame_end(&lj_first_frame, query);
 }
 
-/* First thing in a PG_TRY, for a statement that could reach a foreign server. */
+/* First thing in a PG_TRY, for a statement that has begun and could reach a server. */
 static void
-enter(LjRunning *run, QueryDesc *query, uint64 count)
+enter(const LjRunning *run)
 {
-	lj_running_begin(run, query, count);
 	lj_nesting++;
 	lj_statement_enter(run);
-	lj_forget_guesses_before(query->plannedstmt);
+	lj_forget_guesses_before(run->query->plannedstmt);
 }
 
 /* After an error too. */
@@ -263,9 +262,10 @@ run_any(LJ_RUN_PARAMETERS)
 	if (is_parallel)
 		lj_forget_workers();
 	INSTR_TIME_SET_CURRENT(started);
+	lj_running_begin(&run, query, count);
 	PG_TRY();
 	{
-		enter(&run, query, count);
+		enter(&run);
 		if (is_parallel && count == 0 && !IsInParallelMode())
 			lj_nodes_before_parallel_run(query);
 		lj_own_writes_run(LJ_RUN_ARGUMENTS, next.run);
@@ -320,9 +320,10 @@ finish_with_query(QueryDesc *query)
 {
 	LjRunning run;
 
+	lj_running_begin(&run, query, 0);
 	PG_TRY();
 	{
-		enter(&run, query, 0);
+		enter(&run);
 		next.finish(query);
 	}
 	PG_FINALLY();
@@ -389,9 +390,10 @@ run_as_query(LJ_UTILITY_PARAMETERS)
 	LjRunning run;
 
 	command.relationOids = lj_targets_of_utility(statement->utilityStmt);
+	lj_running_begin(&run, &query, 0);
 	PG_TRY();
 	{
-		enter(&run, &query, 0);
+		enter(&run);
 		next.utility(LJ_UTILITY_ARGUMENTS);
 	}
 	PG_FINALLY();
