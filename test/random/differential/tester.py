@@ -158,8 +158,9 @@ class Tester(ExitStack):
             return f"{error.pgcode}: {error}", load
         return difference(case, expected, actual) or "same", load
 
-    def _stock_outcome(self, case, expected):
-        return self._outcome(case, expected, [*case.settings, *STOCK, IMPATIENT])[0]
+    def _stock_outcome(self, case, expected, *more):
+        settings = [*case.settings, *STOCK, IMPATIENT, *more]
+        return self._outcome(case, expected, settings)[0]
 
     def _harm(self, case, expected, load):
         """Describe a load's harm, or return None.  A light one needs no run of stock."""
@@ -272,6 +273,9 @@ class Tester(ExitStack):
         stock = self._stock_outcome(case, expected)
         if case.only_once and stock != "same":
             return "skipped"
+        # A merge join may end before the group whose aggregate fails.
+        if stock == "same" and case.form == "total" and outcome.startswith("22012"):
+            stock = self._stock_outcome(case, expected, "enable_mergejoin = off")
         alike = stock.partition("CONTEXT:")[0] == outcome.partition("CONTEXT:")[0]
         if alike and outcome.startswith("None"):  # a lost connection has no code
             alike = self._stock_crashed_as_it_does_alone()
