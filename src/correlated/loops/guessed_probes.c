@@ -77,6 +77,7 @@ typedef struct Probed
 	List *servers; /* those of postgres_fdw that its source reads */
 	List *tables;  /* one of each of those */
 	Oid reader;
+	bool is_timed; /* might a slow batch tell of a bad remote plan? */
 	LjGuess *guess;
 	LjCredit credit;
 	uint64 calls;
@@ -288,6 +289,7 @@ judge_source(LjSource *source, Snapshot snapshot, void *arg)
 	foreach_oid(relid, probed->tables)
 		if (has_idle_timeout(relid, snapshot))
 			return;
+	probed->is_timed = !leaf->batched || found.relations != NIL;
 	probed->verdict = MAY_GUESS;
 }
 
@@ -578,10 +580,10 @@ fetch_with_guesses(Fetch *fetch)
 	}
 	keys = (int) fetch->access.prepaid + 1;
 	fetch->probed->ahead += fetch->access.prepaid;
-	lj_credit_note_batch(&fetch->probed->credit,
-						 (LjOutcome){keys, keys,
-									 stats->rows_fetched - before.rows_fetched,
-									 lj_seconds_since(started)});
+	lj_credit_note_batch(
+		&fetch->probed->credit,
+		(LjOutcome){keys, keys, stats->rows_fetched - before.rows_fetched,
+					fetch->probed->is_timed ? lj_seconds_since(started) : 0});
 	lj_credit_note_call(&fetch->probed->credit, true, fetch->matches->count);
 	return true;
 }
