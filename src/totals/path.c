@@ -54,6 +54,17 @@ find_sort_clause(PlannerInfo *root, const Query *grouping, const PathKey *key)
 	return NULL;
 }
 
+/* An enclosing query's test of row_number() may end a window, as a LIMIT would. */
+static bool
+may_window_stop(const PlannerInfo *root)
+{
+	for (; root->parent_root != NULL; root = root->parent_root)
+		if (root->parse->hasWindowFuncs &&
+			root->parent_root->parse->jointree->quals != NULL)
+			return true;
+	return false;
+}
+
 /* The node keeps a path's order, as far as that is by the keys of the groups. */
 static Path *
 wrap_path(PlannerInfo *root, Path *path, LjTotalsPlan plan)
@@ -69,7 +80,7 @@ wrap_path(PlannerInfo *root, Path *path, LjTotalsPlan plan)
 			break;
 		plan.grouping->sortClause = lappend(plan.grouping->sortClause, clause);
 	}
-	plan.may_stop = lj_find_demand(root) == LJ_DEMAND_SOME &&
+	plan.may_stop = (lj_find_demand(root) == LJ_DEMAND_SOME || may_window_stop(root)) &&
 					2 * path->startup_cost < path->total_cost;
 
 	custom->path = *path;

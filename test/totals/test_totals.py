@@ -541,6 +541,10 @@ def test_a_limit_that_stops_after_one_group_gets_no_totals(metered):
     assert client.trace.totals == 0
     client.check(sql)
     assert client.trace.totals == 1
+    client.db.run("ANALYZE sale; SET enable_hashagg = off; SET enable_sort = off")
+    numbered = sql.replace("count(*)", "count(*), row_number() OVER (ORDER BY day) AS n")
+    client.check(f"SELECT * FROM ({numbered}) days WHERE n <= 1")
+    assert client.trace.totals == 1, "no further total was sent"
 
 
 def test_a_partition_that_one_scan_prunes_gives_that_scan_no_rows(metered):
