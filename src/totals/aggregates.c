@@ -287,6 +287,19 @@ lj_aggregate_can_fail(const Aggref *aggregate)
 		   lj_can_fail(list_make2(aggregate->args, aggregate->aggfilter));
 }
 
+/* A part of a sum may overflow where the whole does not, if its terms have no bound. */
+bool
+lj_partial_can_fail(const Aggref *aggregate)
+{
+	const Node *term = is_named(aggregate, "sum")
+						   ? (Node *) linitial_node(TargetEntry, aggregate->args)->expr
+						   : NULL;
+
+	return lj_aggregate_can_fail(aggregate) ||
+		   (term != NULL && getBaseType(exprType(term)) == NUMERICOID &&
+			exprTypmod(term) < 0);
+}
+
 Aggref *
 lj_count_rows(void)
 {

@@ -20,6 +20,7 @@ extern Expr *lj_split_aggregate(const Aggref *aggregate);
 extern bool lj_is_counted_once(const Aggref *aggregate);
 extern bool lj_can_send_aggregate(const Aggref *aggregate);
 extern bool lj_aggregate_can_fail(const Aggref *aggregate);
+extern bool lj_partial_can_fail(const Aggref *aggregate);
 extern Expr *lj_make_bigint(int64 value);
 extern Aggref *lj_count_rows(void);
 extern Oid lj_partial_type(const Aggref *aggregate);

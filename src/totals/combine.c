@@ -245,7 +245,7 @@ combine(void *arg)
 	lj_plan_run_end(query);
 }
 
-/* Our own arithmetic on partials fails only where that of floats does. */
+/* Our own arithmetic on partials fails only where that of a server could. */
 static bool
 can_fail(const LjTotalsPlan *plan)
 {
@@ -260,7 +260,7 @@ can_fail(const LjTotalsPlan *plan)
 
 		fails |= output->ressortgroupref != 0 && lj_can_fail(output);
 		foreach_ptr(const Aggref, aggregate, pieces)
-			fails |= IsA(aggregate, Aggref) && lj_aggregate_can_fail(aggregate);
+			fails |= IsA(aggregate, Aggref) && lj_partial_can_fail(aggregate);
 	}
 	return fails;
 }

@@ -331,8 +331,10 @@ plan_query(const List *parts, LjSql sql, List *columns, int fetch_size)
 static bool
 can_fail(const LjTotalsRun *run)
 {
-	bool fails = aggregates_can_fail(run);
+	bool fails = false;
 
+	foreach_ptr(const Aggref, aggregate, run->aggregates)
+		fails |= lj_partial_can_fail(aggregate);
 	foreach_ptr(const LjStep, step, run->plan.steps)
 	{
 		fails |= step->role != LJ_ROLE_LOCAL && lj_can_fail(step->conditions);

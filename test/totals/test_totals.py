@@ -529,6 +529,19 @@ def test_no_list_makes_a_server_compare_pairs_in_vain(client, rows, keys):
     assert node["Lookup Keys Sent"] == keys
 
 
+def test_a_part_of_a_sum_may_overflow_where_the_whole_does_not(metered):
+    client = metered(
+        """CREATE TABLE remote.sale AS SELECT n % 2 AS k,
+            CASE WHEN n <= 4 THEN (2 * (n % 2) - 1) * 9e131071 ELSE 0 END AS amount
+        FROM generate_series(1, 6000) n;
+        CREATE TABLE kind AS SELECT generate_series(0, 1) AS k; ANALYZE"""
+    )
+    sql = "SELECT sum(amount) FROM sale s JOIN kind d ON s.k >= d.k AND s.k <= d.k"
+    assert both(client, [sql]) == [(0,)]
+    (node,) = totals_nodes(client.db, sql)
+    assert "error" in node["Lookup Note"]
+
+
 def test_a_limit_that_stops_after_one_group_gets_no_totals(metered):
     client = metered(
         """CREATE TABLE remote.sale AS
