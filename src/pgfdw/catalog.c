@@ -568,11 +568,9 @@ name_tables(const List *tables)
 	for (int i = 0; i < count; i++)
 	{
 		const LjRemoteTable *table = list_nth(tables, i);
-		List *options = GetForeignTable(table->relid)->options;
 
-		names[i] = remote_name(options, "schema_name",
-							   get_namespace_name(get_rel_namespace(table->relid)));
-		names[count + i] = remote_name(options, "table_name", get_rel_name(table->relid));
+		names[i] = CStringGetTextDatum(lj_remote_schema_name(table->relid));
+		names[count + i] = CStringGetTextDatum(lj_remote_table_name(table->relid));
 		names[2 * count + i] = name_columns(table);
 	}
 	for (int i = 0; i < 3; i++)

@@ -14,7 +14,6 @@
 
 #include "access/table.h"
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_collate.h"
@@ -513,14 +512,6 @@ lj_sql_showing_ties(const char *sql)
 		text_of((Span){sql, from}), text_of((Span){order, limit}), from);
 }
 
-static const char *
-option_or(Oid relid, const char *name, const char *otherwise)
-{
-	DefElem *option = lj_table_option(relid, name);
-
-	return option != NULL ? defGetString(option) : otherwise;
-}
-
 /*
  * A query that fails unless a keyed one may still be run, and nobody has changed its
  * tables, their schemas or an enum's label since the remote snapshot.  It locks the
@@ -551,10 +542,8 @@ lj_sql_for_check(const char *sql, const List *relids)
 			" AND EXISTS (SELECT FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace "
 			"WHERE c.oid = %s::regclass AND NOT " IS_REPLACED(
 				"c") " AND NOT " IS_REPLACED("s") ")",
-			quote_literal_cstr(quote_qualified_identifier(
-				option_or(relid, "schema_name",
-						  get_namespace_name(get_rel_namespace(relid))),
-				option_or(relid, "table_name", get_rel_name(relid)))));
+			quote_literal_cstr(quote_qualified_identifier(lj_remote_schema_name(relid),
+														  lj_remote_table_name(relid))));
 	appendStringInfo(
 		&check,
 		" AND NOT EXISTS (SELECT FROM pg_enum e WHERE " IS_REPLACED(

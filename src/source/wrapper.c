@@ -138,6 +138,25 @@ lj_table_option(Oid relid, const char *name)
 	return NULL;
 }
 
+/* For postgres_fdw and mysql_fdw. */
+const char *
+lj_remote_schema_name(Oid relid)
+{
+	DefElem *option =
+		lj_table_option(relid, lj_wrapper_of(relid)->is_mysql ? "dbname" : "schema_name");
+
+	return option != NULL ? defGetString(option)
+						  : get_namespace_name(get_rel_namespace(relid));
+}
+
+const char *
+lj_remote_table_name(Oid relid)
+{
+	DefElem *option = lj_table_option(relid, "table_name");
+
+	return option != NULL ? defGetString(option) : get_rel_name(relid);
+}
+
 static bool
 is_on(Oid relid, const char *name, bool by_default)
 {

@@ -54,6 +54,8 @@ extern const LjWrapper *const lj_local_table;
 
 extern const LjWrapper *lj_wrapper_of(Oid relid);
 extern DefElem *lj_table_option(Oid relid, const char *name);
+extern const char *lj_remote_schema_name(Oid relid);
+extern const char *lj_remote_table_name(Oid relid);
 extern bool lj_wrapper_estimates(const LjWrapper *wrapper, Oid relid);
 extern bool lj_wrapper_is_async(const LjWrapper *wrapper, Oid relid);
 extern Oid lj_wrapper_exposure(const LjWrapper *wrapper, Oid server);

@@ -22,7 +22,6 @@
 #include "source/attempt.h"
 #include "source/filter/text_list.h"
 #include "source/narrow/narrow.h"
-#include "source/relabel.h"
 #include "totals/run.h"
 
 #define QUERY_TEXT "lookupjoin request for a dimension of totals"

@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "commands/defrem.h"
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -72,12 +71,9 @@ keep_column(void *table, Datum *values, bool *nulls)
 }
 
 static Const *
-name_in_option(Oid relid, const char *option, const char *by_default)
+make_name(const char *name)
 {
-	DefElem *given = lj_table_option(relid, option);
-
-	return makeConst(TEXTOID, -1, InvalidOid, -1,
-					 CStringGetTextDatum(given ? defGetString(given) : by_default), false,
+	return makeConst(TEXTOID, -1, InvalidOid, -1, CStringGetTextDatum(name), false,
 					 false);
 }
 
@@ -100,11 +96,9 @@ real_columns(LjSource *source, const LjBaseColumn *base, Snapshot snapshot)
 {
 	Oid relid = base->relid;
 	Const *field = makeNullConst(TEXTOID, -1, InvalidOid);
-	LjRemoteQuery query = {
-		TYPES_QUERY, list_make3(field, field, field),
-		list_make2(
-			name_in_option(relid, "dbname", get_namespace_name(get_rel_namespace(relid))),
-			name_in_option(relid, "table_name", get_rel_name(relid)))};
+	LjRemoteQuery query = {TYPES_QUERY, list_make3(field, field, field),
+						   list_make2(make_name(lj_remote_schema_name(relid)),
+									  make_name(lj_remote_table_name(relid)))};
 	RealTable table = {
 		list_make2(list_make2_oid(GetForeignServerIdByRelId(relid),
 								  OidIsValid(base->user) ? base->user : GetUserId()),
